@@ -1,0 +1,1 @@
+"""k-means over tables that never leave their sites."""

@@ -1,0 +1,1 @@
+"""A site's pass over its own rows."""

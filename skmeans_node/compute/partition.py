@@ -1,0 +1,107 @@
+"""What the protocol may ask of a site's rows.
+
+Every answer is exact: it depends on the rows and the question, never on the order of the rows, the
+threads, the machine or earlier questions. Shapes: n rows, d features, k centres.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from skmeans_node.arrays import Bools, Floats, Int128s, Ints, Labels
+
+MOMENT_FRACTION_BITS = 384  # the first Π-sum counts in units of 2^-384
+MAX_STEPS = 2**55  # on the grid a value is clipped to this; an honest grid never comes near it
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A column of the stored table or, with `level`, the 0/1 mark of one of its categories."""
+
+    index: int
+    level: int | None = None
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Order statistics of the values that are present, each (d,). They never leave the site."""
+
+    counts: Ints
+    low: Floats  # the R-th smallest, R = max(1, min(rank, count // 4)); 0 if there is none
+    high: Floats  # the R-th largest
+    smallest_gap: Floats  # between distinct values; 0 if there are fewer than two
+
+
+@dataclass(frozen=True)
+class Fence:
+    """How values count in sums, each (d,). Labels and distances ignore it."""
+
+    below: Floats  # a value under this ...
+    low: Floats  # ... counts as this
+    above: Floats
+    high: Floats
+    hidden: Bools  # every value of such a feature counts as missing
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Per feature, over the values that are present, with u = trunc(x · 2^MOMENT_FRACTION_BITS)."""
+
+    counts: list[int]
+    sums: list[int]  # Σu
+    squares: list[int]  # Σu²
+    n_fenced: list[int]  # how many values the fence moved
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The public frame of a job, each (d,). It follows from the first Π-sum."""
+
+    mean: Floats  # a missing cell takes this value
+    scale: Floats  # distance² = Σ ((x − c) / scale)², summed in feature order in float64
+    origin: Floats
+    step: Floats  # a power of two; x counts as q = rint((x − origin) / step), within ±MAX_STEPS
+    reach: int  # anchors stay within this many steps, so that no square overflows
+
+    def anchors(self, centers: Floats) -> Ints:
+        """The grid points (k, d) that sums are taken from: the centres, unless they lie far out."""
+        steps = np.rint((centers - self.origin) / self.step)
+        anchors: Ints = np.clip(steps, -self.reach, self.reach).astype(np.int64)
+        return anchors
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One site's rows by nearest centre (the first, on a tie), from its anchor a, modulo 2^128."""
+
+    counts: Ints  # (k,)
+    sums: Int128s  # (k, d, 2): Σ(q − a)
+    squares: Int128s  # (k, d, 2): Σ(q − a)²
+
+
+class Partition(Protocol):
+    """One job's view of one site's rows. Calls block, and come one at a time."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    def spread(self, rank: int) -> Spread: ...
+
+    def moments(self, fence: Fence | None) -> Moments: ...
+
+    def prepare(self, grid: Grid, fence: Fence | None) -> None:
+        """Fix the frame for `tally` and `label`."""
+
+    def tally(self, models: Mapping[int, Floats]) -> dict[int, Tally]:
+        """Assign the rows to each model's centres (k, d), given in the data's units.
+
+        A key names a model from round to round, so that work can be kept while its centres move
+        little. Its k may change. Whatever was kept for a key that is now absent is dropped.
+        """
+
+    def label(self, centers: Floats) -> Iterator[tuple[Labels, Floats]]:
+        """Each row's nearest centre and its distance to it, in chunks, in the table's order."""
+
+    def close(self) -> None: ...

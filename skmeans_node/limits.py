@@ -1,0 +1,15 @@
+"""Every stated limit. docs/operating.md lists them for users."""
+
+MIN_ROWS = 10
+MAX_SITES = 1_000
+MAX_FEATURES = 10_000  # a numeric column is one feature, a categorical one has one per level
+MAX_K = 1_000
+MAX_ITER = 10_000
+MAX_MODELS = 400  # fitted side by side in one job
+MAX_ROUND_VALUES = 1_500_000  # centres × features in one round, which keeps it within a frame
+MAX_MAGNITUDE = 1e100  # of a cell; the first Π-sum is sized for it
+
+MAX_FRAME_BYTES = 64 * 2**20
+MAX_OPEN_JOBS = 32
+MAX_UNAUTHENTICATED = 256
+HANDSHAKE_SECONDS = 10.0
