@@ -1,0 +1,142 @@
+"""Typed columns: a Parquet file, a folder of them, or a data frame.
+
+Every row is data, also one of nulls. The files of a folder are matched by column name, never by position.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from skmeans_node.errors import TableError
+from skmeans_node.tables.files import parquet_files
+from skmeans_node.tables.grid import Batch, Grid, array_of
+from skmeans_node.tables.names import column_key
+
+BATCH_CELLS = 2**20
+_READ_BUFFER_BYTES = 2**16  # per column; without it Arrow reads a whole row group at once
+
+
+@dataclass(frozen=True)
+class _Part:
+    path: Path
+    n_rows: int
+    stored: list[str]
+    from_path: dict[str, str]  # the columns of a folder such as year=2024/
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.stored, *self.from_path]
+
+
+def open_parquet(path: Path) -> Grid:
+    is_folder = path.is_dir()
+    parts = [_describe(file, path) for file in parquet_files(path)] if is_folder else [_describe(path, path)]
+    names = parts[0].names
+    for part in parts[1:]:
+        if sorted(map(column_key, part.names)) != sorted(map(column_key, names)):
+            raise TableError(
+                f"{part.path} and {parts[0].path} have different columns; a folder must hold one table",
+                public="the files of its table have different columns",
+            )
+    ends = list(accumulate(part.n_rows for part in parts))
+
+    def place(line: int) -> str:
+        at = bisect_left(ends, line)
+        return f"{parts[at].path}, row {line - ends[at] + parts[at].n_rows}"
+
+    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+        for part, end in zip(parts, ends, strict=True):
+            own = {column_key(name): name for name in part.names}
+            wanted = {
+                at: names[at] if names[at] in part.names else own[column_key(names[at])] for at in positions
+            }
+            yield from _read(part, wanted, end - part.n_rows + 1)
+
+    return Grid(
+        str(path), names, batches, place, [f"{len(parts):,} Parquet files" if is_folder else "Parquet"]
+    )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        # Given a name, Arrow would also accept the address of a remote store.
+        with pa.OSFile(str(path)) as stream:
+            yield pq.ParquetFile(
+                stream, pre_buffer=False, buffer_size=_READ_BUFFER_BYTES, page_checksum_verification=True
+            )
+    except PermissionError:
+        raise TableError(f"cannot read {path}: permission denied") from None
+    except (pa.ArrowException, OSError, UnicodeError):
+        raise TableError(f"{path} is not a Parquet file, or is damaged or cut short") from None
+
+
+def _describe(file: Path, root: Path) -> _Part:
+    with _opened(file) as parquet:
+        stored, n_rows = parquet.schema_arrow.names, parquet.metadata.num_rows
+    pairs = [folder.split("=", 1) for folder in file.relative_to(root).parts[:-1] if "=" in folder]
+    from_path = {
+        unquote(name): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for name, value in pairs
+        if unquote(name) not in stored
+    }
+    return _Part(file, n_rows, stored, from_path)
+
+
+def _read(part: _Part, wanted: dict[int, str], line: int) -> Iterator[Batch]:
+    stored = [name for name in dict.fromkeys(wanted.values()) if name not in part.from_path]
+    with _opened(part.path) as parquet:
+        for rows in parquet.iter_batches(_batch_rows(len(wanted)), columns=stored, use_threads=False):
+            found = rows.schema.names
+            columns = {
+                at: pa.repeat(part.from_path[name], len(rows))
+                if name in part.from_path
+                else rows.column(found.index(name))
+                for at, name in wanted.items()
+            }
+            yield Batch(columns, np.arange(line, line + len(rows)))
+            line += len(rows)
+
+
+def _batch_rows(width: int) -> int:
+    return min(2**17, max(1024, BATCH_CELLS // max(1, width)))
+
+
+def open_frame(data: Any) -> Grid:
+    """A pandas frame, or anything that Arrow can take: polars, PyArrow, a dict of columns."""
+    try:
+        table = _from_pandas(data) if hasattr(data, "iloc") else pa.table(data)
+    except (pa.ArrowException, TypeError, ValueError, AttributeError):
+        raise TableError(f"cannot read a {type(data).__name__} as a table; pass a data frame") from None
+
+    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+        line = 1
+        for rows in table.to_batches(_batch_rows(table.num_columns)):
+            yield Batch({at: rows.column(at) for at in positions}, np.arange(line, line + len(rows)))
+            line += len(rows)
+
+    return Grid("the data frame", table.column_names, batches, lambda line: f"the data frame, row {line}")
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    """Column by column, since Arrow refuses a whole frame for one column that mixes numbers and text."""
+    series = [(name, frame.index.get_level_values(name)) for name in frame.index.names if name is not None]
+    series = [(name, cells) for name, cells in series if name not in frame.columns] + list(frame.items())
+    arrays = []
+    for _, cells in series:
+        if cells.dtype == object:
+            arrays.append(
+                array_of([None if gap else cell for cell, gap in zip(cells, cells.isna(), strict=True)])
+            )
+        else:
+            arrays.append(pa.array(cells, from_pandas=True))
+    return pa.Table.from_arrays(arrays, [str(name) for name, _ in series])

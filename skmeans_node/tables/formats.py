@@ -1,0 +1,56 @@
+"""Which reader opens a source. A file is known by its first bytes: its extension may be anything."""
+
+import bz2
+import gzip
+import lzma
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, cast
+
+from skmeans_node.errors import TableError
+from skmeans_node.tables.columnar import open_parquet
+from skmeans_node.tables.delimited import open_delimited
+from skmeans_node.tables.files import unreadable
+from skmeans_node.tables.grid import Grid
+from skmeans_node.tables.source import TableSource
+
+_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LAYOUT_SETTINGS = ("skip_rows", "skip_last_rows", "units_row")
+
+
+def open_file(path: Path, source: TableSource) -> Grid:
+    try:
+        if path.is_dir():
+            return with_own_names(open_parquet(path), source)
+        with path.open("rb") as stream:
+            start = stream.read(16)
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+    if start.startswith(b"PAR1\x15"):  # the fifth byte tells it from a header that starts with PAR1
+        return with_own_names(open_parquet(path), source)
+    if start.startswith(_WORKBOOK):
+        from skmeans_node.tables.workbook import open_workbook
+
+        return open_workbook(path, source)
+    if start.startswith(b"SQLite format 3"):
+        raise TableError(f'{path} is a SQLite database; set database = "sqlite:///FILE" and query, not path')
+
+    def opener() -> IO[bytes]:
+        if start.startswith(b"\x1f\x8b"):
+            return cast(IO[bytes], gzip.open(path))
+        if start.startswith(b"BZh") and start[4:10] == b"1AY&SY":
+            return bz2.open(path)
+        if start.startswith(b"\xfd7zXZ"):
+            return lzma.open(path)
+        return path.open("rb")
+
+    return open_delimited(path, opener, source)
+
+
+def with_own_names(grid: Grid, source: TableSource) -> Grid:
+    """For sources whose names are not a row. Ignoring `skip_last_rows` there would keep the rows."""
+    for setting in _LAYOUT_SETTINGS:
+        if getattr(source, setting):
+            raise TableError(f"{grid.label}: {setting} applies only to text files and workbooks; remove it")
+    return grid if source.header else replace(grid, names=[f"c{at + 1}" for at in range(len(grid.names))])

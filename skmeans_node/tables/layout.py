@@ -1,0 +1,144 @@
+"""Where the table starts in a text file or a sheet, judged from its first rows.
+
+Column names go to other sites, so a row is the header only if it cannot be data. Rows above it are
+skipped, but never when there is no header: there a sparse row is a row with missing cells.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from skmeans_node.errors import TableError
+from skmeans_node.tables.names import column_key
+from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.spelling import DASHES, is_missing, is_number, trim
+
+SAMPLE_ROWS = 200
+_FIGURES_ONLY = re.compile(r"[\W_]*\d[\W\d_]*")  # a date, a time, <0.1, 45%
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    header: Record | None
+    first_line: int  # of the data
+    notes: list[str]
+
+
+def no_rows(label: str) -> TableError:
+    return TableError(f"{label} holds no rows of data", public="its table has no rows")
+
+
+def find_layout(sample: list[Record], source: TableSource, label: str, place: Callable[[int], str]) -> Layout:
+    """`sample` holds the first rows that are not empty, after `skip_rows`."""
+    sample = [Record(line, [trim(cell) for cell in cells]) for line, cells in sample]
+    if not sample:
+        raise no_rows(label)
+    codes = {trim(str(code)).lower() for listed in source.missing.values() for code in listed}
+    if not source.header:
+        return _without_header(sample, source, codes, place)
+
+    at = _skip_titles(sample) if source.skip_rows is None else 0
+    header, below = sample[at], sample[at + 1 + source.units_row :]
+    _require_names(header, below, source, codes, place)
+    if not below:
+        raise no_rows(label)
+    if not source.keep_all_rows and _is_caption(below[0], below[1:], codes):
+        raise TableError(
+            f"{place(below[0].line)}: the row under the header holds no number. If it gives units, set "
+            f"units_row = true (--units-row); if it holds the column names, set skip_rows = "
+            f"{below[0].line - 1} (--skip-rows {below[0].line - 1}); if it is data, set keep_all_rows = true "
+            "(--keep-all-rows)",
+            public="its table has a second row of headings",
+        )
+    names = list(header.cells)
+    names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes a header
+    notes = [f"skipped {at} title row{'s' * (at > 1)} above the header"] if at else []
+    if source.units_row:
+        notes.append("skipped the row of units")
+    return Layout(names, header, below[0].line, notes)
+
+
+def _without_header(
+    sample: list[Record], source: TableSource, codes: set[str], place: Callable[[int], str]
+) -> Layout:
+    first = sample[0]
+    if not source.keep_all_rows and _is_caption(first, sample[1:], codes):
+        raise TableError(
+            f"{place(first.line)}: the first row holds no number, unlike those below. If it holds the column "
+            f"names, remove header = false (--no-header); if it is a title, set skip_rows = {first.line} "
+            f"(--skip-rows {first.line}); if it is data, set keep_all_rows = true (--keep-all-rows)",
+            public="its table starts with a row that is not data",
+        )
+    return Layout([f"c{position + 1}" for position in range(len(first.cells))], None, first.line, [])
+
+
+def _skip_titles(sample: list[Record]) -> int:
+    """The first row that spans most of the table. Titles and export details do not."""
+    counts = sorted(sum(map(bool, record.cells)) for record in sample)
+    usual = counts[len(counts) * 3 // 4]
+    for at, (_, cells) in enumerate(sample):
+        filled = sum(map(bool, cells))
+        is_index_header = cells[:1] == [""] and filled == 1 and usual == 2 and all(cells[1:2])
+        is_remark = cells[0].startswith("#") or cells[0].endswith(":")
+        if is_index_header or (filled >= usual if is_remark else filled * 2 > usual):
+            return at
+    return 0
+
+
+def _numeric_positions(records: list[Record], codes: set[str]) -> list[int]:
+    """The columns that hold more numbers than words."""
+    balance: dict[int, int] = {}
+    for record in records[:30] if records and len(records[0].cells) > 100 else records:
+        for position, cell in enumerate(record.cells):
+            if not is_missing(cell) and cell.lower() not in codes:
+                balance[position] = balance.get(position, 0) + (1 if is_number(cell) else -1)
+    return [position for position, lead in balance.items() if lead > 0]
+
+
+def _cells_at(record: Record, positions: list[int]) -> list[str]:
+    return [record.cells[position] for position in positions if position < len(record.cells)]
+
+
+def _require_names(
+    header: Record, below: list[Record], source: TableSource, codes: set[str], place: Callable[[int], str]
+) -> None:
+    if source.numeric_names:
+        return
+    declared = {column_key(name) for name in [*source.rename, *(source.columns or []), *source.categories]}
+    declared |= {column_key(source.id)} if source.id else set()
+    undeclared = [cell for cell in header.cells if cell and column_key(cell) not in declared]
+    if any(is_number(cell) or _FIGURES_ONLY.fullmatch(cell) for cell in undeclared):
+        cause = "holds numbers"
+    elif len(undeclared) < sum(map(bool, header.cells)) or not below:
+        return  # the steward's own names are in it
+    else:
+        above_numbers = _cells_at(header, _numeric_positions(below, codes))
+        # `Na` is sodium; `NA` is a missing value.
+        if any(cell == "Na" or not (is_missing(cell) or cell.lower() in codes) for cell in above_numbers):
+            return
+        cause = "names no column of numbers"
+    raise TableError(
+        f"{place(header.line)} should be the header, but {cause}. If there is no header, set header = false "
+        "(--no-header); if it is further down, set skip_rows (--skip-rows); if the columns are split wrongly, "
+        "set separator (--separator); if these are the names, set numeric_names = true (--numeric-names)",
+        public="its table has no header",
+    )
+
+
+def _is_caption(record: Record, below: list[Record], codes: set[str]) -> bool:
+    """Whether a row has words or dashes where the rows below have numbers, and no number itself."""
+    if any(map(is_number, record.cells)):
+        return False
+    above_numbers = _cells_at(record, _numeric_positions(below, codes))
+    if any(not is_missing(cell) and cell.lower() not in codes for cell in above_numbers):
+        return True
+    only_dashes = all(not cell or cell in DASHES for cell in record.cells)
+    dash_means_missing = bool(codes & DASHES) or any(cell in DASHES for row in below for cell in row.cells)
+    return bool(above_numbers) and only_dashes and not dash_means_missing

@@ -1,0 +1,24 @@
+"""When two spellings are the same column, or the same level of a category."""
+
+import re
+import unicodedata
+
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff"))
+_CODE = re.compile(r"[+-]?(\d+\.?\d*|\.\d+|\d+,\d\d?)(e[+-]?\d{1,3})?", re.ASCII)
+_WHOLE = re.compile(r"([+-]?\d{1,100})(\.0*)?", re.ASCII)
+
+
+def column_key(name: str) -> str:
+    """Letter case, Unicode form and spacing do not matter, and an underscore is a space."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())
+    return " ".join(folded.translate(_INVISIBLE).replace("_", " ").split())
+
+
+def level_key(level: str) -> str | float:
+    """As `column_key`, but a code is its number: 1, 1.0, 01 and true are one level."""
+    key = column_key(level)
+    if whole := _WHOLE.fullmatch(key):
+        return int(whole[1])  # a float would merge long codes
+    if _CODE.fullmatch(key):
+        return float(key.replace(",", "."))
+    return {"true": 1, "false": 0}.get(key, key)

@@ -1,0 +1,194 @@
+"""Rows of a text file or a sheet that are not data.
+
+Only what cannot be data is dropped: empty rows and repeats of the header. A row that looks like totals or
+a remark might be data, so it is an error until the steward says which it is.
+"""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from skmeans_node.arrays import Bools, Floats
+from skmeans_node.errors import TableError
+from skmeans_node.tables.grid import Batch, flags, matches, text_of
+from skmeans_node.tables.layout import Layout, no_rows
+from skmeans_node.tables.names import column_key
+from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.spelling import is_number, trim, trim_all
+from skmeans_node.tables.table import row_slices
+
+_TOTAL = r"(grand |sub[ -]?)?totals?|totale|totaal|total général|gesamt(summe|ergebnis)?|(zwischen)?summe"
+_TOTALS_ANYWHERE = rf"(?i)^\s*({_TOTAL}|.+ total)\s*:?\s*$"
+_TOTALS_AT_THE_END = re.compile(
+    rf"({_TOTAL}|sum|mean|average|avg|median|overall|all|mittelwert|moyenne|合计|合計|итого)\s*([:(].*)?"
+    rf"|({_TOTAL}|sum) .*"
+)
+_PROSE = r"^[#*(`]|\S\s+\S|:"
+_KEEP = "if it is data, set keep_all_rows = true (--keep-all-rows)"
+_MIN_SUMMED_CELLS = 4
+
+
+@dataclass(frozen=True)
+class RawBatch:
+    batch: Batch
+    misfits: dict[int, TableError]  # by line: an error unless `skip_last_rows` takes the row
+
+
+def data_rows(
+    raw: Iterable[RawBatch],
+    layout: Layout,
+    source: TableSource,
+    label: str,
+    place: Callable[[int], str],
+    notes: list[str],
+) -> Iterator[Batch]:
+    n_empty = n_headers = 0
+
+    def filled() -> Iterator[RawBatch]:
+        nonlocal n_empty, n_headers
+        for item in raw:
+            batch = item.batch
+            # With one column, an empty cell that the reader passed on is a missing value.
+            empty = _blank(batch, list(batch.columns)) & (len(batch.columns) > 1)
+            empty &= ~np.isin(batch.lines, list(item.misfits))
+            headers = _repeats_header(batch, layout)
+            n_empty += int(empty.sum())
+            n_headers += int(headers.sum())
+            yield RawBatch(batch.keep(~(empty | headers)), item.misfits)
+
+    last = None
+    for item in _without_last(filled(), source.skip_last_rows):
+        if not len(item.batch):
+            continue
+        for line, error in item.misfits.items():
+            if line <= item.batch.lines[-1]:
+                raise error
+        if not source.keep_all_rows:
+            _refuse_labels(item.batch, source, place)
+        yield item.batch
+        last = item.batch
+    if last is None:
+        raise no_rows(label)
+    if not source.keep_all_rows:
+        _refuse_last_row(last, source, place)
+    for count, what in (
+        (n_empty, "empty row"),
+        (n_headers, "repeated header"),
+        (source.skip_last_rows, "last row"),
+    ):
+        if count:
+            notes.append(f"skipped {count:,} {what}{'s' * (count > 1)}")
+
+
+def _without_last(items: Iterable[RawBatch], n_last: int) -> Iterator[RawBatch]:
+    held: deque[RawBatch] = deque()
+    n_held = 0
+    for item in items:
+        held.append(item)
+        n_held += len(item.batch)
+        while held and n_held - len(held[0].batch) >= n_last:
+            n_held -= len(held[0].batch)
+            yield held.popleft()
+    if n_held > n_last:
+        batch = held[0].batch
+        yield RawBatch(batch.keep(np.arange(len(batch)) < n_held - n_last), held[0].misfits)
+
+
+def _blank(batch: Batch, positions: list[int]) -> Bools:
+    """The rows with nothing in any of these columns. Most batches are settled by one column."""
+    blank = np.ones(len(batch), np.bool_)
+    for position in reversed(positions):
+        blank &= flags(pc.equal(trim_all(text_of(batch.columns[position])), ""))
+        if not blank.any():
+            break
+    return blank
+
+
+def _row(batch: Batch, row: int) -> list[str]:
+    return [trim(text_of(cells.slice(row, 1))[0].as_py()) for cells in batch.columns.values()]
+
+
+def _repeats_header(batch: Batch, layout: Layout) -> Bools:
+    """As where exports were joined end to end. Years as names could equal a row of data."""
+    repeats = np.zeros(len(batch), np.bool_)
+    names = layout.header.cells if layout.header else []
+    worded = [at for at, name in enumerate(names) if name and not is_number(name) and at in batch.columns]
+    if worded:
+        first = trim_all(text_of(batch.columns[worded[0]]))
+        keys = [column_key(name) for name in names]
+        for row in np.flatnonzero(flags(pc.equal(first, names[worded[0]]))):
+            repeats[row] = all(
+                column_key(cell) == key for cell, key in zip(_row(batch, row), keys, strict=False)
+            )
+    return repeats
+
+
+def _levels(source: TableSource) -> set[str]:
+    return {column_key(level) for levels in source.categories.values() for level in levels}
+
+
+def _refuse_labels(batch: Batch, source: TableSource, place: Callable[[int], str]) -> None:
+    """Subtotals and remarks, wherever they are. Both are labelled in the first column."""
+    first, *rest = batch.columns
+    labels = text_of(batch.columns[first])
+    for row in np.flatnonzero(matches(labels, _TOTALS_ANYWHERE)):
+        if column_key(labels[row].as_py()) not in _levels(source):
+            raise _stray(place(int(batch.lines[row])), "totals", source)
+    alone = _blank(batch, rest) if rest else np.zeros(len(batch), np.bool_)
+    if alone.any():
+        labels = trim_all(labels)
+        prose = matches(labels, _PROSE)
+        if np.count_nonzero(prose & ~alone) * 10 <= np.count_nonzero(~alone):  # unlike a column of names
+            for row in np.flatnonzero(alone & prose):
+                if not _is_like_data(labels, row, source):
+                    raise _stray(place(int(batch.lines[row])), "a remark", source)
+
+
+def _is_like_data(labels: pa.Array, row: int, source: TableSource) -> bool:
+    label = trim(labels[row].as_py())
+    recurs = pc.equal(labels, labels[row]).true_count > 1
+    return bool(recurs) or is_number(label) or column_key(label) in _levels(source)
+
+
+def _refuse_last_row(batch: Batch, source: TableSource, place: Callable[[int], str]) -> None:
+    row = len(batch) - 1
+    cells = _row(batch, row)
+    is_alone = len(cells) > 1 and sum(map(bool, cells)) == 1
+    for cell, column in zip(cells, batch.columns.values(), strict=True):
+        is_totals = _TOTALS_AT_THE_END.fullmatch(column_key(cell)) and cell == next(filter(None, cells))
+        is_totals = is_totals or re.fullmatch(_TOTAL, column_key(cell))
+        is_remark = is_alone and re.search(r"^\D{4,}$|: ", cell) and cell.lower() not in ("null", "none")
+        if (is_totals or is_remark) and not _is_like_data(text_of(column), row, source):
+            raise _stray(place(int(batch.lines[row])), "totals" if is_totals else "a remark", source)
+
+
+def _stray(where: str, what: str, source: TableSource | None = None) -> TableError:
+    n_last = 1 + (source.skip_last_rows if source else 0)
+    return TableError(
+        f"{where} looks like {what}, not data. Delete it or, at the end of the table, set skip_last_rows to "
+        f"the number of such rows (--skip-last-rows {n_last}); {_KEEP}",
+        public=f"its table has a row that looks like {what}",
+    )
+
+
+def unlabelled_totals(values: Floats, measured: list[int], where: str) -> TableError | None:
+    """Whether the last row is the sum of the others, in at least half of the columns that it fills."""
+    if len(values) <= _MIN_SUMMED_CELLS:
+        return None
+    filled = [index for index in measured if not np.isnan(values[-1, index])]
+    last = values[-1, filled]
+    recent = np.abs(np.nan_to_num(values[-1000:-1, filled])).max(axis=0)
+    if not filled or np.count_nonzero(np.abs(last) > recent) * 2 < len(filled):
+        return None  # the usual case, settled without a pass over the table
+    sums, n_summed = np.zeros(len(filled)), np.zeros(len(filled), np.int64)
+    for rows in row_slices(values[:-1]):
+        cells = np.nan_to_num(rows[:, filled])
+        sums += cells.sum(axis=0)
+        n_summed += np.count_nonzero(cells, axis=0)
+    is_sum = np.isclose(last, sums, rtol=1e-4, atol=0) & (n_summed >= _MIN_SUMMED_CELLS)
+    return _stray(where, "totals") if np.count_nonzero(is_sum) * 2 >= len(filled) else None
