@@ -1,0 +1,110 @@
+"""How kernels read features from the stored table.
+
+Kernels see the features in the table's own order, so that neighbouring columns are one load.
+A position in that order is a slot. Slots are padded to whole vectors; what the padding holds is
+never used. Only the float64 distance depends on the job's order of features, and follows `slots`.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from skmeans_node.arrays import Floats, Ints
+from skmeans_node.compute.jit import inlined, lean_kernel
+from skmeans_node.compute.kernels.simd import lane_of, load, prefetch, take, where
+from skmeans_node.compute.kernels.vector import LANES, Vector
+from skmeans_node.compute.partition import Feature, Fence, Grid
+
+# The lines of a frame, which is one array (FRAME_LINES, slots) of all that is fixed per feature.
+FRAME_LINES = 11
+BELOW, LOW, ABOVE, HIGH, HIDDEN, MEAN, SCALE, PER_SCALE, ORIGIN, PER_STEP, PER_STEP_REST = range(FRAME_LINES)
+
+
+class Rows(NamedTuple):
+    cells: Floats  # (n · n_columns,)
+    n_rows: int
+    n_columns: int
+    columns: Ints  # (slots,)
+    levels: Floats  # (slots,), NaN for a numeric column
+    slots: Ints  # (d,), the slot of each feature
+    n_adjacent: int  # the rows before this one can be read by plain loads
+
+
+def rows_of(values: Floats, features: Sequence[Feature]) -> Rows:
+    n_rows, n_columns = values.shape
+    if not all(0 <= feature.index < n_columns for feature in features):
+        raise IndexError("a feature is not a column of the table")
+    order = sorted(range(len(features)), key=lambda position: features[position].index)
+    ordered = [features[position] for position in order]
+    adjacent = ordered == [Feature(ordered[0].index + slot) for slot in range(len(ordered))]
+    ordered += ordered[-1:] * (-len(ordered) % LANES)
+    cells = np.ascontiguousarray(values, np.float64).reshape(-1)
+    cells.flags.writeable = False  # or numba would compile each kernel twice
+    return Rows(
+        cells,
+        n_rows,
+        n_columns,
+        np.array([feature.index for feature in ordered], np.int64),
+        np.array([np.nan if feature.level is None else feature.level for feature in ordered], np.float64),
+        np.argsort(order).astype(np.int64),
+        n_rows - LANES if adjacent else 0,  # a load may run past the row, but never past the table
+    )
+
+
+def frame_of(rows: Rows, fence: Fence | None, grid: Grid | None = None) -> Floats:
+    lines = np.zeros((FRAME_LINES, len(rows.slots)))
+    lines[BELOW], lines[ABOVE] = -np.inf, np.inf
+    if fence is not None:
+        lines[BELOW : HIDDEN + 1] = fence.below, fence.low, fence.above, fence.high, fence.hidden
+    if grid is not None:
+        with np.errstate(all="ignore"):
+            lines[MEAN : ORIGIN + 1] = grid.mean, grid.scale, 1 / grid.scale, grid.origin
+            # 1 / step in two factors, because it overflows for the smallest steps.
+            lines[PER_STEP] = np.minimum(1 / grid.step, 2.0**1000)
+            lines[PER_STEP_REST] = 1 / (grid.step * lines[PER_STEP])
+    frame = np.ones((FRAME_LINES, len(rows.columns)))
+    frame[:, rows.slots] = lines
+    return frame
+
+
+@inlined
+def read(rows: Rows, row: int, slot: int) -> Vector:
+    """A row's features from `slot` on, with NaN where they are missing."""
+    start = row * rows.n_columns
+    if row < rows.n_adjacent:
+        return load(rows.cells, start + rows.columns[0] + slot)
+    cells = take(rows.cells, load(rows.columns, slot) + start)
+    levels = load(rows.levels, slot)
+    return where((levels == levels) & (cells == cells), where(cells == levels, 1.0, levels * 0.0), cells)
+
+
+@inlined
+def fenced(x: Vector, frame: Floats, slot: int) -> Vector:
+    inside = where(x > load(frame, (ABOVE, slot)), load(frame, (HIGH, slot)), x)
+    inside = where(x < load(frame, (BELOW, slot)), load(frame, (LOW, slot)), inside)
+    return where(load(frame, (HIDDEN, slot)) > 0.0, np.nan, inside)
+
+
+@inlined
+def or_mean(x: Vector, frame: Floats, slot: int) -> Vector:
+    return where(x == x, x, load(frame, (MEAN, slot)))
+
+
+@inlined
+def prefetch_row(rows: Rows, row: int) -> None:
+    start = row * rows.n_columns
+    for slot in range(0, len(rows.columns), LANES):
+        prefetch(rows.cells, start + rows.columns[slot])
+    prefetch(rows.cells, start + rows.columns[len(rows.columns) - 1])
+
+
+@lean_kernel
+def copy_slots(rows: Rows, first_slot: int, out: Floats) -> None:
+    """Fill out (up to LANES, n) with one line for each slot from `first_slot` on."""
+    for row in range(rows.n_rows):
+        prefetch(rows.cells, (row + 16) * rows.n_columns + rows.columns[first_slot])
+        x = read(rows, row, first_slot)
+        for lane in range(LANES):
+            if lane < len(out):
+                out[lane, row] = lane_of(x, lane)

@@ -1,0 +1,97 @@
+"""Rows and centres in float32, and how far distances between them can be trusted.
+
+A sketch is (x − mean) / scale. With y a row's sketch and c a centre's, the true distance² lies within
+error · (|y|² + |c|²) + FLOOR of |y|² + |c|² − 2 y·c as float32 computes it, in any order: the sum
+of d products costs d roundings of 2^-24, the norms as many, and everything else fewer than 24.
+That holds while |y|² < ROW_LIMIT. A centre beyond _CENTER_LIMIT is only known to be far away.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skmeans_node.arrays import Floats
+from skmeans_node.compute.jit import inlined, lean_kernel
+from skmeans_node.compute.kernels.rows import MEAN, PER_SCALE, SCALE, Rows, prefetch_row, read
+from skmeans_node.compute.kernels.simd import load, store, to_float32, where
+from skmeans_node.compute.kernels.vector import LANES
+
+Singles = NDArray[np.float32]
+
+GROUP = 4  # centres scored side by side
+FLOOR = 2.0**-100  # covers underflow
+ROW_LIMIT = 2.0**90
+_CENTER_LIMIT = 2.0**100
+MARGIN = 2.0**-20  # a relative allowance for a few float32 roundings, and for all of the reference's
+
+
+class Centers(NamedTuple):
+    """One model's centres. The float32 arrays are padded to whole groups with centres that never win."""
+
+    exact: Floats  # (k, slots)
+    weights: Singles  # (groups, d, GROUP): −2c
+    biases: Singles  # (groups · GROUP,): |c|² less its share of the error, so that scores err low
+    slacks: Singles  # (k,): twice that share
+    drifts: Singles  # (k,): the most that a row's lead can have shrunk, in all rounds so far
+
+
+def blank_centers(k: int, rows: Rows) -> Centers:
+    groups = -(-k // GROUP)
+    return Centers(
+        np.zeros((k, len(rows.columns))),
+        np.zeros((groups, len(rows.slots), GROUP), np.float32),
+        np.full(groups * GROUP, np.inf, np.float32),
+        np.zeros(k, np.float32),
+        np.zeros(k, np.float32),
+    )
+
+
+@inlined
+def relative_error(d: int) -> float:
+    return (2 * d + 24) * 2.0**-24
+
+
+@inlined
+def sketch_row(rows: Rows, frame: Floats, row: int, sketches: Singles) -> None:
+    """The last vector spills into the next row's place, so rows must be sketched in order."""
+    d = len(rows.slots)
+    prefetch_row(rows, row + 16)
+    for slot in range(0, d, LANES):
+        x = read(rows, row, slot)
+        y = (x - load(frame, (MEAN, slot))) * load(frame, (PER_SCALE, slot))
+        store(sketches, row * d + slot, to_float32(where(x == x, y, 0.0)))
+
+
+@lean_kernel
+def move_centers(centers: Centers, frame: Floats, moved: Floats, shifts: Floats) -> None:
+    """Move the centres to `moved` (k, slots), and add to the drifts. `shifts` (k,) is working space."""
+    k, d = len(moved), centers.weights.shape[1]
+    error = relative_error(d)
+    largest = second_largest = 0.0
+    for cluster in range(k):
+        group, member = divmod(cluster, GROUP)
+        norm = shift = 0.0
+        for slot in range(d):
+            x = moved[cluster, slot]
+            step = (x - centers.exact[cluster, slot]) / frame[SCALE, slot]
+            c = (x - frame[MEAN, slot]) / frame[SCALE, slot]
+            shift += step * step
+            norm += c * c
+            centers.exact[cluster, slot] = x
+            centers.weights[group, slot, member] = -2 * c
+        if norm < _CENTER_LIMIT:
+            centers.biases[cluster] = norm * (1 - error)
+            centers.slacks[cluster] = 2 * error * norm
+        else:
+            for slot in range(d):
+                centers.weights[group, slot, member] = 0
+            centers.biases[cluster] = _CENTER_LIMIT / 2
+            centers.slacks[cluster] = np.inf
+        shifts[cluster] = shift = math.sqrt(shift) + FLOOR if shift == shift else np.inf
+        second_largest = max(second_largest, min(largest, shift))
+        largest = max(largest, shift)
+    for cluster in range(k):
+        rival = second_largest if shifts[cluster] == largest else largest
+        centers.drifts[cluster] = (centers.drifts[cluster] + shifts[cluster] + rival) * (1 + MARGIN)

@@ -1,0 +1,86 @@
+"""A partition whose rows are on this machine, in memory or in a mapped file.
+
+The rows are cut into one shard per thread, and the shards' integers are added. No BLAS or OpenMP
+is used, so a node keeps exactly as many cores busy as it was given threads.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from skmeans_node.arrays import Floats, Labels
+from skmeans_node.compute.combine import add_moments, add_tallies
+from skmeans_node.compute.kernels.moments import moments_of
+from skmeans_node.compute.kernels.rows import rows_of
+from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Spread, Tally
+from skmeans_node.compute.shard import Shard, Work
+from skmeans_node.compute.spread import collect, sorted_features, spread_of_sorted
+from skmeans_node.compute.workspace import Workspace
+
+Part = TypeVar("Part")
+Answer = TypeVar("Answer")
+
+MIN_SHARD_CELLS = 2**16  # below this, waking a thread costs more than it saves
+LABEL_CHUNK_ROWS = 2**18
+
+
+class LocalPartition:
+    def __init__(
+        self, values: Floats, features: Sequence[Feature], *, scratch: Path | None = None, threads: int = 1
+    ) -> None:
+        """`values` is (n, columns) in C order, with NaN for a missing cell. It must not change."""
+        self._rows = rows_of(values, features)
+        n_parts = max(1, min(threads, len(values), len(values) * len(features) // MIN_SHARD_CELLS))
+        self._parts = [self._rows]
+        if n_parts > 1:
+            self._parts = [rows_of(part, features) for part in np.array_split(values, n_parts)]
+        self._pool = ThreadPoolExecutor(n_parts, "compute") if n_parts > 1 else None
+        self._workspace = Workspace(scratch)
+        self._shards: list[Shard] = []
+
+    @property
+    def n_rows(self) -> int:
+        return self._rows.n_rows
+
+    @property
+    def work(self) -> Work:
+        """Since `prepare`."""
+        return Work(*map(sum, zip(*(astuple(shard.work) for shard in self._shards), strict=True)))
+
+    def spread(self, rank: int) -> Spread:
+        by_slot = [spread_of_sorted(values, rank) for values in sorted_features(self._rows, self._workspace)]
+        return collect(by_slot[slot] for slot in self._rows.slots)
+
+    def moments(self, fence: Fence | None) -> Moments:
+        return add_moments(self._map(lambda rows: moments_of(rows, fence), self._parts))
+
+    def prepare(self, grid: Grid, fence: Fence | None) -> None:
+        self._shards = []  # frees the budget first
+        self._shards = [Shard(rows, grid, fence, self._workspace) for rows in self._parts]
+
+    def tally(self, models: Mapping[int, Floats]) -> dict[int, Tally]:
+        return add_tallies(self._map(lambda shard: shard.tally(models), self._prepared()))
+
+    def label(self, centers: Floats) -> Iterator[tuple[Labels, Floats]]:
+        shards = self._prepared()
+        for shard, labels in zip(shards, self._map(lambda shard: shard.label(centers), shards), strict=True):
+            for start in range(0, len(labels), LABEL_CHUNK_ROWS):
+                chunk = labels[start : start + LABEL_CHUNK_ROWS].copy()
+                yield chunk, shard.distances(centers, start, chunk)
+
+    def close(self) -> None:
+        self._shards = []
+        if self._pool is not None:
+            self._pool.shutdown()
+
+    def _prepared(self) -> list[Shard]:
+        if not self._shards:
+            raise RuntimeError("the partition is closed, or was never prepared")
+        return self._shards
+
+    def _map(self, function: Callable[[Part], Answer], parts: list[Part]) -> list[Answer]:
+        return list((map if self._pool is None else self._pool.map)(function, parts))

@@ -1,0 +1,51 @@
+"""Order statistics of a feature, from its sorted values."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from skmeans_node.arrays import Floats
+from skmeans_node.compute.kernels.rows import Rows, copy_slots
+from skmeans_node.compute.kernels.vector import LANES
+from skmeans_node.compute.partition import Spread
+from skmeans_node.compute.workspace import Workspace
+
+_CHUNK_VALUES = 2**16
+
+
+class FeatureSpread(NamedTuple):
+    n_present: int
+    low: float
+    high: float
+    smallest_gap: float
+
+
+def sorted_features(rows: Rows, workspace: Workspace) -> Iterator[Floats]:
+    """The values present in each slot, ascending. Each array is overwritten by a later one."""
+    d = len(rows.slots)
+    lines = workspace.zeros(min(d, LANES) * rows.n_rows, np.float64).reshape(min(d, LANES), rows.n_rows)
+    for first in range(0, d, LANES):
+        copy_slots(rows, first, lines[: d - first])
+        for line in lines[: d - first]:
+            line.sort()  # in place, with NaN last
+            yield line[: line.searchsorted(np.nan)]
+
+
+def spread_of_sorted(values: Floats, rank: int) -> FeatureSpread:
+    if not len(values):
+        return FeatureSpread(0, 0.0, 0.0, 0.0)
+    smallest = np.inf
+    for start in range(0, len(values), _CHUNK_VALUES):
+        chunk = values[start : start + _CHUNK_VALUES + 1]
+        gaps = chunk[1:] - chunk[:-1]
+        smallest = min(smallest, np.where(gaps > 0, gaps, np.inf).min(initial=np.inf))
+    depth = max(1, min(rank, len(values) // 4))
+    # Adding zero turns −0.0 into 0.0: which of the two a sort puts first depends on the rows' order.
+    low, high = values[depth - 1] + 0.0, values[-depth] + 0.0
+    return FeatureSpread(len(values), low, high, smallest if smallest < np.inf else 0.0)
+
+
+def collect(features: Iterable[FeatureSpread]) -> Spread:
+    counts, low, high, gaps = zip(*features, strict=True)
+    return Spread(np.array(counts, np.int64), np.array(low), np.array(high), np.array(gaps))

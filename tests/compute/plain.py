@@ -1,0 +1,96 @@
+"""The Partition interface once more, slowly, in Python's own integers and fractions."""
+
+from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
+
+from skmeans_node.compute.partition import MAX_STEPS, MOMENT_FRACTION_BITS, Grid, Moments
+from skmeans_node.compute.reference import nearest
+
+
+def expand(values, features):
+    """(n, d), with NaN where a feature is missing."""
+    columns = [values[:, feature.index] for feature in features]
+    return np.column_stack(
+        [
+            column if feature.level is None else np.where(np.isnan(column), np.nan, column == feature.level)
+            for column, feature in zip(columns, features, strict=True)
+        ]
+    )
+
+
+def fenced(rows, fence):
+    if fence is None:
+        return rows
+    inside = np.where(rows < fence.below, fence.low, np.where(rows > fence.above, fence.high, rows))
+    return np.where(fence.hidden, np.nan, inside)
+
+
+def spread(rows, rank):
+    """Per feature: count, low, high, smallest gap."""
+    result = []
+    for column in rows.T:
+        present = sorted(column[~np.isnan(column)].tolist())
+        depth = max(1, min(rank, len(present) // 4))
+        gap = min((b - a for a, b in pairwise(present) if b > a), default=0.0)
+        result.append((len(present), present[depth - 1], present[-depth], gap) if present else (0, 0, 0, 0))
+    return result
+
+
+def moments(rows, fence):
+    kept = fenced(rows, fence)
+    units = [[int(Fraction(x) * 2**MOMENT_FRACTION_BITS) for x in xs.tolist() if x == x] for xs in kept.T]
+    return Moments(
+        [len(us) for us in units],
+        [sum(us) for us in units],
+        [sum(u * u for u in us) for us in units],
+        ((kept != rows) & ~np.isnan(kept)).sum(axis=0).tolist(),
+    )
+
+
+def label(rows, grid, centers):
+    return nearest(np.where(np.isnan(rows), grid.mean, rows), centers, grid.scale)
+
+
+def tally(rows, grid, fence, centers):
+    """Counts, sums and squares as lists, modulo 2^128."""
+    labels, _ = label(rows, grid, centers)
+    kept = fenced(rows, fence)
+    with np.errstate(all="ignore"):
+        steps = np.rint((np.where(np.isnan(kept), grid.mean, kept) - grid.origin) / grid.step)
+        anchors = grid.anchors(centers).astype(object)
+    q = np.clip(steps, -MAX_STEPS, MAX_STEPS).astype(np.int64).astype(object)
+    offsets = [q[labels == cluster] - anchor for cluster, anchor in enumerate(anchors)]
+    return (
+        [len(members) for members in offsets],
+        [[sum(column) % 2**128 for column in members.T] for members in offsets],
+        [[sum(column * column) % 2**128 for column in members.T] for members in offsets],
+    )
+
+
+def as_lists(tally):
+    def integers(halves):
+        return (halves[..., 0].astype(object) + (halves[..., 1].astype(object) << 64)).tolist()
+
+    return tally.counts.tolist(), integers(tally.sums), integers(tally.squares)
+
+
+def spread_as_lists(spread):
+    return list(zip(spread.counts, spread.low, spread.high, spread.smallest_gap, strict=True))
+
+
+def labels_of(partition, centers):
+    labels, distances = zip(*partition.label(centers), strict=True)
+    return np.concatenate(labels), np.concatenate(distances)
+
+
+def honest_grid(rows, *, standard):
+    """A grid like the one that the first Π-sum gives."""
+    columns = [column[~np.isnan(column)] for column in rows.T]
+    mean = np.array([column.mean() if len(column) else 0.0 for column in columns])
+    deviation = np.array([column.std() if len(column) else 0.0 for column in columns])
+    deviation[deviation == 0] = 1.0
+    step = 2.0 ** (np.ceil(np.log2(deviation * len(rows) ** 0.5)) - 52)
+    scale = deviation if standard else np.ones_like(deviation)
+    return Grid(mean, scale, mean, step, int(2**62 / len(rows) ** 0.5))
