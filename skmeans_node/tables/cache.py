@@ -51,6 +51,8 @@ def cached_table(
         finally:
             lock.release()
     except OSError as error:
+        if error.errno is None:
+            raise  # not the system's: `progress` may abort with a TimeoutError
         raise TableError(
             f"cannot write the converted table to {folder}: {error.strerror}. It needs a writable folder "
             "with 8 bytes free for every cell",

@@ -96,6 +96,7 @@ def _read(part: _Part, wanted: dict[int, str], line: int) -> Iterator[Batch]:
     stored = [name for name in dict.fromkeys(wanted.values()) if name not in part.from_path]
     with _opened(part.path) as parquet:
         for rows in parquet.iter_batches(_batch_rows(len(wanted)), columns=stored, use_threads=False):
+            rows.validate(full=True)  # the reader does not check that text is UTF-8
             found = rows.schema.names
             columns = {
                 at: pa.repeat(part.from_path[name], len(rows))

@@ -15,10 +15,10 @@ from skmeans_node.tables.categorical import CategoryReader
 from skmeans_node.tables.grid import Grid, text_of
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.numeric import NumericReader, settle_decimal
-from skmeans_node.tables.selection import Selection, select
+from skmeans_node.tables.selection import Offered, Selection, select
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.store import Store
-from skmeans_node.tables.strays import unlabelled_totals
+from skmeans_node.tables.strays import refuse_unlabelled_totals
 from skmeans_node.tables.table import Column, Table, digest_of, make_canonical, row_slices
 
 Progress = Callable[[int], None]
@@ -30,21 +30,11 @@ _MIN_COUNTED_ROWS = 10
 
 def convert(grid: Grid, source: TableSource, store: Store, progress: Progress) -> Table:
     selection = select(grid, source)
-    readers: list[Reader] = [
-        CategoryReader(column.name, column.codes, column.levels)
-        if column.levels
-        else NumericReader(column.name, column.codes, source.decimal)
-        for column in selection.offered
-    ]
+    readers = [_reader(column, source.decimal) for column in selection.offered]
     last_line = _fill(store, grid, selection, readers, progress)
     marks = _decimal_marks(grid, selection, readers, progress)
     if any(_took_thousands_for_decimals(reader, mark) for reader, mark in zip(readers, marks, strict=True)):
-        readers = [
-            CategoryReader(column.name, column.codes, column.levels)
-            if column.levels
-            else NumericReader(column.name, column.codes, mark)
-            for column, mark in zip(selection.offered, marks, strict=True)
-        ]
+        readers = [_reader(column, mark) for column, mark in zip(selection.offered, marks, strict=True)]
         last_line = _fill(store, grid, selection, readers, progress)
 
     columns, kept = [], list[int]()
@@ -65,11 +55,16 @@ def convert(grid: Grid, source: TableSource, store: Store, progress: Progress) -
     ]
     if grid.is_laid_out and not source.keep_all_rows:
         measured = [c.index for c in columns if not (c.is_text or c.levels or c.is_row_number)]
-        if error := unlabelled_totals(values, measured, grid.place(last_line)):
-            raise error
+        refuse_unlabelled_totals(values, measured, grid.place(last_line), source)
     digest = digest_of(values, read_ids() if read_ids else None)
     notes = tuple(dict.fromkeys([*grid.notes, *selection.notes]))
     return Table(tuple(columns), values, digest, source.id, notes, read_ids)
+
+
+def _reader(column: Offered, decimal: str | None) -> Reader:
+    if column.levels:
+        return CategoryReader(column.name, column.codes, column.levels)
+    return NumericReader(column.name, column.codes, decimal)
 
 
 def _fill(store: Store, grid: Grid, selection: Selection, readers: list[Reader], progress: Progress) -> int:
@@ -115,11 +110,11 @@ def _decimal_marks(
             n_rows += len(batch)
             progress(n_rows)
         witnesses += others.values()
-    proven_by = {mark: sum(mark in witness.proven_marks for witness in witnesses) for mark in ".,"}
+    proven_by = {mark: sum(mark in witness.testimony for witness in witnesses) for mark in ".,"}
     return [
         settle_decimal(
             reader,
-            {mark for mark, count in proven_by.items() if count > (mark in reader.proven_marks)},
+            {mark for mark, count in proven_by.items() if count > (mark in reader.testimony)},
             grid.writes_points,
         )
         if isinstance(reader, NumericReader)

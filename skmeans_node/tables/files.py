@@ -5,16 +5,16 @@ from pathlib import Path
 
 from skmeans_node.errors import TableError
 
-_PARQUET_SUFFIXES = {".parquet", ".parq", ".pq", ""}
+_DOCUMENT_SUFFIXES = {".md", ".txt", ".json", ".yaml", ".yml", ".crc", ".log", ".pdf"}
 
 
 def parquet_files(folder: Path) -> list[Path]:
-    """In row order. Names that start with `_` or `.` are writers' bookkeeping."""
+    """In row order. Any file may hold rows, but for documents and writers' `_` and `.` bookkeeping."""
     files = sorted(
         path
         for path in folder.rglob("*")
         if not any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
-        and path.suffix.lower() in _PARQUET_SUFFIXES
+        and path.suffix.lower() not in _DOCUMENT_SUFFIXES
         and not path.is_dir()
     )
     if not files:

@@ -5,6 +5,7 @@ about `1.234` never touches them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -63,6 +64,9 @@ def array_of(cells: Sequence[object]) -> pa.Array:
     kinds = set(map(type, cells)) - {type(None)}
     if kinds <= {float}:
         return pa.array(cells, pa.float64())
+    if kinds == {int}:
+        with suppress(OverflowError):
+            return pa.array(cells, pa.int64())
     if kinds == {str}:
         return pa.array(cells, pa.string())
     numbers = [

@@ -49,6 +49,10 @@ def find_layout(sample: list[Record], source: TableSource, label: str, place: Ca
     _require_names(header, below, source, codes, place)
     if not below:
         raise no_rows(label)
+    if source.units_row and _is_all_numbers(sample[at + 1], below, codes):
+        raise TableError(
+            f"{place(sample[at + 1].line)} holds numbers, not units; remove units_row (--units-row)"
+        )
     if not source.keep_all_rows and _is_caption(below[0], below[1:], codes):
         raise TableError(
             f"{place(below[0].line)}: the row under the header holds no number. If it gives units, set "
@@ -116,8 +120,12 @@ def _require_names(
     undeclared = [cell for cell in header.cells if cell and column_key(cell) not in declared]
     if any(is_number(cell) or _FIGURES_ONLY.fullmatch(cell) for cell in undeclared):
         cause = "holds numbers"
-    elif len(undeclared) < sum(map(bool, header.cells)) or not below:
+    elif not below or any(column_key(cell) in declared and not is_number(cell) for cell in header.cells):
         return  # the steward's own names are in it
+    elif any(map(is_number, header.cells)):
+        if sum(map(is_number, header.cells)) > 1 and not any(map(is_missing, undeclared)):
+            return  # several declared names such as 2019 do not meet in a row of data by chance
+        cause = "holds numbers"
     else:
         above_numbers = _cells_at(header, _numeric_positions(below, codes))
         # `Na` is sodium; `NA` is a missing value.
@@ -126,10 +134,18 @@ def _require_names(
         cause = "names no column of numbers"
     raise TableError(
         f"{place(header.line)} should be the header, but {cause}. If there is no header, set header = false "
-        "(--no-header); if it is further down, set skip_rows (--skip-rows); if the columns are split wrongly, "
-        "set separator (--separator); if these are the names, set numeric_names = true (--numeric-names)",
+        "(--no-header); if it is further down, set skip_rows (--skip-rows); if the columns are split "
+        "wrongly, set separator (--separator); if these are the names, set numeric_names = true "
+        "(--numeric-names)",
         public="its table has no header",
     )
+
+
+def _is_all_numbers(record: Record, below: list[Record], codes: set[str]) -> bool:
+    above_numbers = [
+        cell for cell in _cells_at(record, _numeric_positions(below, codes)) if not is_missing(cell)
+    ]
+    return bool(above_numbers) and all(map(is_number, above_numbers))
 
 
 def _is_caption(record: Record, below: list[Record], codes: set[str]) -> bool:

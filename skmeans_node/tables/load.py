@@ -89,10 +89,13 @@ def _convert_query(source: TableSource, base: Path, store: Store, progress: Call
 
     try:
         from skmeans_node.tables.sql import open_query
-    except ImportError:
+
+        with open_query(source, base) as grid:
+            return convert(with_own_names(grid, source), source, store, progress)
+    except ModuleNotFoundError as error:
+        if error.name not in ("sqlalchemy", "psycopg"):
+            raise
         raise TableError('reading a database needs an extra: pip install "skmeans-node[sql]"') from None
-    with open_query(source, base) as grid:
-        return convert(with_own_names(grid, source), source, store, progress)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from skmeans_node.limits import MAX_MAGNITUDE
 from skmeans_node.tables.grid import MIXED, flags, is_number_type, matches, plain, text_of
 from skmeans_node.tables.names import level_key
 from skmeans_node.tables.spelling import AMBIGUOUS, MARKS, MISSING, OTHER_MARK, read_cells, trim
-from skmeans_node.tables.table import Column, cell_error, out_of_range
+from skmeans_node.tables.table import Column, cell_error, out_of_range, string_parts
 
 _COMMON_MISSING = ("", "NA", "?", "N/A", "NULL", "null", "None", "\\N")
 _MARK_NAMES = {".": "point", ",": "comma"}
@@ -92,12 +92,12 @@ class NumericReader:
             fits, fits_other = cells.fits[mark], cells.fits[OTHER_MARK[mark]]
             self.proofs[mark].add(fits & ~fits_other, lines)
             self.doubts[mark].add(fits & fits_other & cells.holds[mark], lines)
-        self._is_clean = np.count_nonzero(words | cells.boolean) * 10 <= len(words)
+        self._is_clean = int(np.count_nonzero(words | cells.boolean)) * 10 <= len(words)
         return cells.values
 
     def _read_clean(self, texts: pa.Array, lines: Ints) -> Floats | None:
         """The fast path: plain digits with one kind of mark, and the commonest missing values."""
-        raw = (texts.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+        raw = string_parts(texts)[1].tobytes()
         held = [mark for mark in MARKS if mark.encode() in raw]
         if len(held) > 1 or b"(" in raw or (held and self.decimal not in (None, held[0])):
             return None  # Arrow would take "nan(1)" for NaN
@@ -123,6 +123,11 @@ class NumericReader:
     @property
     def proven_marks(self) -> set[str]:
         return set() if self.is_text else {mark for mark in MARKS if self.proofs[mark]}
+
+    @property
+    def testimony(self) -> set[str]:
+        """What other columns may rely on. Among cells like `1,2,3`, `1,2` is a list and proves nothing."""
+        return set() if self._words.count * 100 > self.n_rows else self.proven_marks
 
     @property
     def doubted_marks(self) -> set[str]:
@@ -179,8 +184,8 @@ class NumericReader:
         elif decimal is None and self.doubted_marks:
             line, mark = min((self.doubts[mark].first_line, mark) for mark in self.doubted_marks)
             message = (
-                f'the {_MARK_NAMES[mark]} may mark decimals or thousands; for decimals set decimal = "{mark}" '
-                f'(--decimal {mark}), for thousands set decimal = "{OTHER_MARK[mark]}" '
+                f"the {_MARK_NAMES[mark]} may mark decimals or thousands; for decimals set decimal = "
+                f'"{mark}" (--decimal {mark}), for thousands set decimal = "{OTHER_MARK[mark]}" '
                 f"(--decimal {OTHER_MARK[mark]})"
             )
             report(line, message, "holds numbers whose decimal mark is ambiguous")
@@ -198,11 +203,9 @@ def settle_decimal(reader: NumericReader, elsewhere: set[str], writes_points: bo
         outnumbered = reader.proofs[mark].count < sum(reader.doubts[held].count for held in MARKS)
         is_usual = writes_points and mark == "."
         return None if outnumbered and elsewhere == {OTHER_MARK[mark]} and not is_usual else mark
-    if not own and len(elsewhere) == 1:
-        return next(iter(elsewhere))
-    if not own and not elsewhere and writes_points and reader.doubted_marks == {"."}:
-        return "."
-    return None
+    if writes_points and reader.doubted_marks == {"."}:
+        elsewhere = elsewhere | {"."}  # the format itself is a witness
+    return next(iter(elsewhere)) if not own and len(elsewhere) == 1 else None
 
 
 def _floats(cells: pa.Array) -> Floats:

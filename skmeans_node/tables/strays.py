@@ -19,17 +19,15 @@ from skmeans_node.tables.grid import Batch, flags, matches, text_of
 from skmeans_node.tables.layout import Layout, no_rows
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.spelling import is_number, trim, trim_all
+from skmeans_node.tables.spelling import is_missing, is_number, trim, trim_all
 from skmeans_node.tables.table import row_slices
 
 _TOTAL = r"(grand |sub[ -]?)?totals?|totale|totaal|total général|gesamt(summe|ergebnis)?|(zwischen)?summe"
 _TOTALS_ANYWHERE = rf"(?i)^\s*({_TOTAL}|.+ total)\s*:?\s*$"
-_TOTALS_AT_THE_END = re.compile(
-    rf"({_TOTAL}|sum|mean|average|avg|median|overall|all|mittelwert|moyenne|合计|合計|итого)\s*([:(].*)?"
-    rf"|({_TOTAL}|sum) .*"
-)
+_STATISTIC = r"sum|mean|average|avg|median|sd|std|stdev|count|overall|all|mittelwert|moyenne|合计|合計|итого"
+_SUMMARY = rf"({_TOTAL}|{_STATISTIC})\s*([:(].*)?|({_TOTAL}|sum) .*"
 _PROSE = r"^[#*(`]|\S\s+\S|:"
-_KEEP = "if it is data, set keep_all_rows = true (--keep-all-rows)"
+_REMARK = r"^\D{4,}$|: "
 _MIN_SUMMED_CELLS = 4
 
 
@@ -55,7 +53,6 @@ def data_rows(
             batch = item.batch
             # With one column, an empty cell that the reader passed on is a missing value.
             empty = _blank(batch, list(batch.columns)) & (len(batch.columns) > 1)
-            empty &= ~np.isin(batch.lines, list(item.misfits))
             headers = _repeats_header(batch, layout)
             n_empty += int(empty.sum())
             n_headers += int(headers.sum())
@@ -70,12 +67,14 @@ def data_rows(
                 raise error
         if not source.keep_all_rows:
             _refuse_labels(item.batch, source, place)
+            if last is None:
+                _refuse_edge_row(item.batch, source, place, is_last=False)
         yield item.batch
         last = item.batch
     if last is None:
         raise no_rows(label)
     if not source.keep_all_rows:
-        _refuse_last_row(last, source, place)
+        _refuse_edge_row(last, source, place, is_last=True)
     for count, what in (
         (n_empty, "empty row"),
         (n_headers, "repeated header"),
@@ -121,7 +120,7 @@ def _repeats_header(batch: Batch, layout: Layout) -> Bools:
     if worded:
         first = trim_all(text_of(batch.columns[worded[0]]))
         keys = [column_key(name) for name in names]
-        for row in np.flatnonzero(flags(pc.equal(first, names[worded[0]]))):
+        for row in np.flatnonzero(flags(pc.equal(first, names[worded[0]]))).tolist():
             repeats[row] = all(
                 column_key(cell) == key for cell, key in zip(_row(batch, row), keys, strict=False)
             )
@@ -136,7 +135,7 @@ def _refuse_labels(batch: Batch, source: TableSource, place: Callable[[int], str
     """Subtotals and remarks, wherever they are. Both are labelled in the first column."""
     first, *rest = batch.columns
     labels = text_of(batch.columns[first])
-    for row in np.flatnonzero(matches(labels, _TOTALS_ANYWHERE)):
+    for row in np.flatnonzero(matches(labels, _TOTALS_ANYWHERE)).tolist():
         if column_key(labels[row].as_py()) not in _levels(source):
             raise _stray(place(int(batch.lines[row])), "totals", source)
     alone = _blank(batch, rest) if rest else np.zeros(len(batch), np.bool_)
@@ -144,7 +143,7 @@ def _refuse_labels(batch: Batch, source: TableSource, place: Callable[[int], str
         labels = trim_all(labels)
         prose = matches(labels, _PROSE)
         if np.count_nonzero(prose & ~alone) * 10 <= np.count_nonzero(~alone):  # unlike a column of names
-            for row in np.flatnonzero(alone & prose):
+            for row in np.flatnonzero(alone & prose).tolist():
                 if not _is_like_data(labels, row, source):
                     raise _stray(place(int(batch.lines[row])), "a remark", source)
 
@@ -155,40 +154,43 @@ def _is_like_data(labels: pa.Array, row: int, source: TableSource) -> bool:
     return bool(recurs) or is_number(label) or column_key(label) in _levels(source)
 
 
-def _refuse_last_row(batch: Batch, source: TableSource, place: Callable[[int], str]) -> None:
-    row = len(batch) - 1
+def _refuse_edge_row(
+    batch: Batch, source: TableSource, place: Callable[[int], str], *, is_last: bool
+) -> None:
+    """Titles, totals and footers go first or last, so there less is enough to suspect a row."""
+    row = len(batch) - 1 if is_last else 0
     cells = _row(batch, row)
-    is_alone = len(cells) > 1 and sum(map(bool, cells)) == 1
-    for cell, column in zip(cells, batch.columns.values(), strict=True):
-        is_totals = _TOTALS_AT_THE_END.fullmatch(column_key(cell)) and cell == next(filter(None, cells))
-        is_totals = is_totals or re.fullmatch(_TOTAL, column_key(cell))
-        is_remark = is_alone and re.search(r"^\D{4,}$|: ", cell) and cell.lower() not in ("null", "none")
+    filled = [(cell, column) for cell, column in zip(cells, batch.columns.values(), strict=True) if cell]
+    for order, (cell, column) in enumerate(filled):
+        is_totals = re.fullmatch(_SUMMARY if order == 0 and is_last else _TOTAL, column_key(cell))
+        is_remark = len(filled) == 1 < len(cells) and re.search(_REMARK, cell) and not is_missing(cell)
         if (is_totals or is_remark) and not _is_like_data(text_of(column), row, source):
             raise _stray(place(int(batch.lines[row])), "totals" if is_totals else "a remark", source)
 
 
-def _stray(where: str, what: str, source: TableSource | None = None) -> TableError:
-    n_last = 1 + (source.skip_last_rows if source else 0)
+def _stray(where: str, what: str, source: TableSource) -> TableError:
     return TableError(
         f"{where} looks like {what}, not data. Delete it or, at the end of the table, set skip_last_rows to "
-        f"the number of such rows (--skip-last-rows {n_last}); {_KEEP}",
+        f"the number of such rows (--skip-last-rows {source.skip_last_rows + 1}); if it is data, set "
+        "keep_all_rows = true (--keep-all-rows)",
         public=f"its table has a row that looks like {what}",
     )
 
 
-def unlabelled_totals(values: Floats, measured: list[int], where: str) -> TableError | None:
-    """Whether the last row is the sum of the others, in at least half of the columns that it fills."""
+def refuse_unlabelled_totals(values: Floats, measured: list[int], where: str, source: TableSource) -> None:
+    """A last row that is the sum of the others, in at least half of the columns that it fills."""
     if len(values) <= _MIN_SUMMED_CELLS:
-        return None
+        return
     filled = [index for index in measured if not np.isnan(values[-1, index])]
     last = values[-1, filled]
     recent = np.abs(np.nan_to_num(values[-1000:-1, filled])).max(axis=0)
     if not filled or np.count_nonzero(np.abs(last) > recent) * 2 < len(filled):
-        return None  # the usual case, settled without a pass over the table
+        return  # the usual case, settled without a pass over the table
     sums, n_summed = np.zeros(len(filled)), np.zeros(len(filled), np.int64)
     for rows in row_slices(values[:-1]):
         cells = np.nan_to_num(rows[:, filled])
         sums += cells.sum(axis=0)
         n_summed += np.count_nonzero(cells, axis=0)
     is_sum = np.isclose(last, sums, rtol=1e-4, atol=0) & (n_summed >= _MIN_SUMMED_CELLS)
-    return _stray(where, "totals") if np.count_nonzero(is_sum) * 2 >= len(filled) else None
+    if np.count_nonzero(is_sum) * 2 >= len(filled):
+        raise _stray(where, "totals", source)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from skmeans_node.arrays import Floats
 from skmeans_node.errors import TableError
@@ -97,16 +97,23 @@ def row_slices(values: Floats) -> Iterator[Floats]:
     return (values[start : start + step] for start in range(0, len(values), step))
 
 
+def string_parts(texts: pa.Array) -> tuple[NDArray[np.int32], memoryview]:
+    """The offsets and the bytes of an Arrow string array, which may be a slice of a longer one."""
+    if not len(texts):
+        return np.zeros(1, np.int32), memoryview(b"")
+    _, offsets, data = texts.buffers()
+    ends = np.frombuffer(offsets, np.int32, count=len(texts) + 1, offset=4 * texts.offset)
+    return ends, memoryview(data or b"")[ends[0] : ends[-1]]
+
+
 def digest_of(values: Floats, ids: pa.ChunkedArray | None) -> bytes:
     """The same for the same rows, whatever the file's format and however it was cut into batches."""
     digest = hashlib.sha256(repr(values.shape).encode())
     digest.update(values.reshape(-1).view(np.uint8).data)
     if ids is not None:
         lengths, texts = hashlib.sha256(), hashlib.sha256()
-        for chunk in filter(len, ids.chunks):
-            _, offsets, data = chunk.buffers()
-            ends = np.frombuffer(offsets, np.int32)[chunk.offset : chunk.offset + len(chunk) + 1]
+        for ends, data in map(string_parts, ids.chunks):
             lengths.update(np.diff(ends).tobytes())
-            texts.update(memoryview(data or b"")[ends[0] : ends[-1]])
+            texts.update(data)
         digest.update(lengths.digest() + texts.digest())
     return digest.digest()

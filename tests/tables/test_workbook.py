@@ -1,0 +1,88 @@
+"""Workbooks: typed cells, several sheets, and cells that failed to compute."""
+
+from datetime import date
+
+import openpyxl
+import pytest
+
+from tests.tables.helpers import SECRET, cells, column, load, problem, read, refusal
+
+ROWS = [["id", "x", "y"], ["007", 1.234, 5], [8, "NA", 6], ["NA", 3, None]]
+NOTES = [["Read me"], ["Exported in", 2024]]
+
+
+def write(folder, hidden=(), **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name in hidden else "visible"
+        for row in rows:
+            sheet.append(row)
+    book.save(folder / "book.data")
+    return folder / "book.data"
+
+
+@pytest.mark.parametrize(
+    "sheets",
+    [
+        {"data": ROWS},
+        {"notes": NOTES, "data": ROWS, "blank": []},
+        {
+            "data": [
+                [],
+                [None, "Report"],
+                [],
+                *([None, *row] for row in ROWS[:2]),
+                [],
+                *([None, *r] for r in ROWS[2:]),
+            ]
+        },
+    ],
+)
+def test_a_workbook_equals_its_csv_twin(tmp_path, sheets):
+    twin = read(tmp_path, "id,x,y\n007,1.234,5\n8,,6\nNA,3,\n", id="id")
+    table = load(write(tmp_path, **sheets), id="id")
+    assert cells(table, "x") == [1.234, None, 3]
+    assert table.digest == twin.digest
+
+
+def test_two_tables_need_the_sheet_named(tmp_path):
+    sheets = {"old": ROWS, "New": [["x"], [7], [8]]}
+    assert "set sheet (--sheet) to one of 'old', 'New'" in refusal(load, write(tmp_path, **sheets))
+    assert "no sheet 'other'" in refusal(load, write(tmp_path, **sheets), sheet="other")
+    assert cells(load(write(tmp_path, **sheets), sheet="new"), "x") == [7, 8]
+    assert cells(load(write(tmp_path, hidden=["old"], **sheets)), "x") == [7, 8]
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#REF!", "=1+1", SECRET, date(2024, 1, 31)])
+def test_a_failed_cell_is_not_taken_for_missing(tmp_path, cell):
+    table = load(write(tmp_path, notes=NOTES, data=[*ROWS, ["p", cell, "#N/A"]]))
+    assert "sheet 'data', row 5, column 'x': the cell is not a number" in problem(table, "x")
+    assert cells(table, "y") == [5, 6, None, None]
+
+
+def test_the_decimal_mark_concerns_only_numbers_stored_as_text(tmp_path):
+    path = write(tmp_path, data=[["x"], [1.234], [2.5], ["1.234"]])
+    assert "row 4" in problem(load(path), "x")
+    assert cells(load(path, decimal=","), "x") == [1.234, 2.5, 1234]
+
+
+def test_dates_booleans_and_totals(tmp_path):
+    rows = [
+        ["seen", "smoker", "x"],
+        [date(2024, 1, 31), True, 1],
+        [date(2024, 2, 1), False, 2],
+        ["Total", None, 3],
+    ]
+    assert "row 4 looks like totals" in refusal(load, write(tmp_path, data=rows))
+    table = load(write(tmp_path, data=rows), skip_last_rows=1)
+    assert column(table, "seen").is_text
+    assert cells(table, "smoker") == [1, 0]
+
+
+def test_an_empty_or_damaged_workbook(tmp_path):
+    path = write(tmp_path, data=[])
+    assert "no rows" in refusal(load, path)
+    path.write_bytes(path.read_bytes()[:500])
+    assert "damaged" in refusal(load, path)
