@@ -77,7 +77,11 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     except PermissionError:
         raise TableError(f"cannot read {path}: permission denied") from None
     except (pa.ArrowException, OSError, UnicodeError):
-        raise TableError(f"{path} is not a Parquet file, or is damaged or cut short") from None
+        raise _damaged(path) from None
+
+
+def _damaged(path: Path) -> TableError:
+    return TableError(f"{path} is not a Parquet file, or is damaged or cut short")
 
 
 def _describe(file: Path, root: Path) -> _Part:
@@ -94,6 +98,7 @@ def _describe(file: Path, root: Path) -> _Part:
 
 def _read(part: _Part, wanted: dict[int, str], line: int) -> Iterator[Batch]:
     stored = [name for name in dict.fromkeys(wanted.values()) if name not in part.from_path]
+    end = line + part.n_rows
     with _opened(part.path) as parquet:
         for rows in parquet.iter_batches(_batch_rows(len(wanted)), columns=stored, use_threads=False):
             rows.validate(full=True)  # the reader does not check that text is UTF-8
@@ -106,6 +111,8 @@ def _read(part: _Part, wanted: dict[int, str], line: int) -> Iterator[Batch]:
             }
             yield Batch(columns, np.arange(line, line + len(rows)))
             line += len(rows)
+    if line != end:
+        raise _damaged(part.path)
 
 
 def _batch_rows(width: int) -> int:

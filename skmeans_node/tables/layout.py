@@ -89,11 +89,21 @@ def _skip_titles(sample: list[Record]) -> int:
     usual = counts[len(counts) * 3 // 4]
     for at, (_, cells) in enumerate(sample):
         filled = sum(map(bool, cells))
+        if at + 1 < len(sample) and _stands_above(sample[at], sample[at + 1]):
+            continue
         is_index_header = cells[:1] == [""] and filled == 1 and usual == 2 and all(cells[1:2])
         is_remark = cells[0].startswith("#") or cells[0].endswith(":")
         if is_index_header or (filled >= usual if is_remark else filled * 2 > usual):
             return at
     return 0
+
+
+def _stands_above(title: Record, header: Record) -> bool:
+    """A title with commas in it can be wide, but it is narrower than the row of words set apart below it."""
+    is_apart = len(title.cells) < len(header.cells) or header.line > title.line + 1
+    is_narrower = sum(map(bool, title.cells)) < sum(map(bool, header.cells))
+    is_words = all(header.cells) and not any(is_number(cell) or is_missing(cell) for cell in header.cells)
+    return is_apart and is_narrower and is_words
 
 
 def _numeric_positions(records: list[Record], codes: set[str]) -> list[int]:

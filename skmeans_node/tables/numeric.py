@@ -101,6 +101,7 @@ class NumericReader:
         held = [mark for mark in MARKS if mark.encode() in raw]
         if len(held) > 1 or b"(" in raw or (held and self.decimal not in (None, held[0])):
             return None  # Arrow would take "nan(1)" for NaN
+        texts = pc.ascii_trim(texts, " ") if b" " in raw else texts
         missing = pc.is_in(texts, self._missing_exactly)
         digits = pc.if_else(missing, _NO_TEXT, texts) if missing.true_count else texts
         try:

@@ -1,7 +1,7 @@
 """Delimited text to cells, each row with its true line.
 
-The text is cut into blocks of whole lines. Arrow splits a block in which every line is one full row; any
-other block goes to `csv`, which is slower but knows the line of every row. Both give the same cells.
+The text is cut into blocks of whole lines. Arrow splits a block in which every line is a full row or empty;
+any other block goes to `csv`, which is slower but knows the line of every row. Both give the same cells.
 """
 
 import csv
@@ -13,12 +13,13 @@ from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from skmeans_node.errors import TableError
 from skmeans_node.tables.grid import Batch
 from skmeans_node.tables.layout import Record
-from skmeans_node.tables.spelling import trim
+from skmeans_node.tables.spelling import trim, trim_all
 from skmeans_node.tables.strays import RawBatch
 
 BLOCK_CHARS = 2**22
@@ -65,7 +66,7 @@ class Splitter:
             block += "" if block.endswith("\n") else "\n"
             n_lines = block.count("\n")
             if (batch := self._split_regular(block, line, n_lines)) is not None:
-                yield RawBatch(batch, {})
+                yield RawBatch(batch, {}, n_lines - len(batch))
             else:
                 item, n_lines = self._split_any(block, text, line, n_lines)
                 yield item
@@ -85,18 +86,24 @@ class Splitter:
             )
         except pa.ArrowInvalid:
             return None
-        if table.num_rows != n_lines or (self.width == 1 and "\n " in "\n" + block):
+        lines = np.arange(line, line + n_lines)
+        if table.num_rows < n_lines:  # Arrow has skipped the empty ones
+            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+            lines = lines[np.diff(ends, prepend=-1) > 1]
+        if not 0 < table.num_rows == len(lines):
             return None
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
+        if self.width == 1 and pc.equal(trim_all(columns[0]), "").true_count:
+            return None  # a line of spaces is an empty row, but "" is a missing cell
         if "\n" in columns[-1][-1].as_py():
             return None  # the block ends inside a quoted cell
         if any(trim(cell) for extra in columns[self.n_columns :] for cell in extra.unique().to_pylist()):
             return None
-        return Batch(dict(enumerate(columns[: self.n_columns])), np.arange(line, line + n_lines))
+        return Batch(dict(enumerate(columns[: self.n_columns])), lines)
 
     def _split_any(self, block: str, text: TextIO, line: int, n_lines: int) -> tuple[RawBatch, int]:
         """Also returns the lines used: a quoted cell may run on past the block."""
-        n_used = 0
+        n_used = n_empty = 0
         latest = ""
 
         def counted() -> Iterator[str]:
@@ -109,6 +116,7 @@ class Splitter:
         for start, cells in records(counted(), self.separator, line, self.place):
             fits = len(cells) == self.width and not any(map(trim, cells[self.n_columns :]))
             is_empty = not trim(latest) if self.width == 1 else not fits and not any(map(trim, cells))
+            n_empty += is_empty
             if not is_empty:
                 if not fits and not misfits:
                     misfits[start] = self._misfit(start, len(cells))
@@ -118,7 +126,7 @@ class Splitter:
                 break
         by_column = list(zip(*rows, strict=True)) or [()] * self.width
         columns = {at: pa.array(by_column[at], pa.string()) for at in range(self.n_columns)}
-        return RawBatch(Batch(columns, np.array(lines, np.int64)), misfits), n_used
+        return RawBatch(Batch(columns, np.array(lines, np.int64)), misfits, n_empty), n_used
 
     def _misfit(self, line: int, n_fields: int) -> TableError:
         expected = self.n_columns if n_fields == self.width else self.width

@@ -35,6 +35,7 @@ _MIN_SUMMED_CELLS = 4
 class RawBatch:
     batch: Batch
     misfits: dict[int, TableError]  # by line: an error unless `skip_last_rows` takes the row
+    n_empty: int = 0  # rows that the reader has left out already
 
 
 def data_rows(
@@ -54,7 +55,7 @@ def data_rows(
             # With one column, an empty cell that the reader passed on is a missing value.
             empty = _blank(batch, list(batch.columns)) & (len(batch.columns) > 1)
             headers = _repeats_header(batch, layout)
-            n_empty += int(empty.sum())
+            n_empty += item.n_empty + int(empty.sum())
             n_headers += int(headers.sum())
             yield RawBatch(batch.keep(~(empty | headers)), item.misfits)
 

@@ -14,7 +14,14 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
-from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    PasswordError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from skmeans_node.errors import TableError
 from skmeans_node.tables.grid import Batch, Grid, array_of, spell
@@ -27,6 +34,8 @@ from skmeans_node.tables.strays import RawBatch, data_rows
 Rows = list[list[object]]
 
 _BATCH_ROWS = 2**14
+_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError)
+_DAMAGE = (CalamineError, OSError, ElementTree.ParseError, *_ZIP_DAMAGE)
 _MAY_HOLD_FAILURES = re.compile(rb"""t=["']e["']|<(\w+:)?f[ >/]""")
 
 
@@ -38,7 +47,7 @@ def open_workbook(path: Path, source: TableSource) -> Grid:
         _restore_failed_cells(path, sheet, rows)
     except PasswordError:
         raise TableError(f"{path} is protected by a password; save a copy without one") from None
-    except (CalamineError, OSError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError, KeyError):
+    except _DAMAGE:
         raise TableError(f"{path} is not a workbook, or is damaged; if it is an archive, unpack it") from None
 
     label = f"{path}, sheet {sheet!r}"
@@ -63,7 +72,8 @@ def open_workbook(path: Path, source: TableSource) -> Grid:
             part = rows[start : start + _BATCH_ROWS]
             columns = {at: array_of(cells) for at, cells in enumerate(zip(*part, strict=True))}
             batch = Batch(columns, np.arange(start + 1, start + 1 + len(part)))
-            yield RawBatch(batch.keep(np.array([any(cell != "" for cell in row) for row in part])), {})
+            filled = batch.keep(np.array([any(cell != "" for cell in row) for row in part]))
+            yield RawBatch(filled, {}, len(batch) - len(filled))
 
     def batches(_positions: Sequence[int]) -> Iterator[Batch]:
         return data_rows(raw(), layout, source, label, place, notes)
@@ -79,9 +89,6 @@ def _filled_records(rows: Rows, n_skipped: int = 0) -> Iterator[Record]:
 
 
 def _choose_sheet(book: CalamineWorkbook, path: Path, wanted: str | None) -> tuple[str, Rows]:
-    def rows_of(name: str, limit: int | None = None) -> Rows:
-        return [list(row) for row in book.get_sheet_by_name(name).to_python(False, limit)]
-
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if wanted is not None:
         names = [sheet.name for sheet in sheets]
@@ -91,17 +98,28 @@ def _choose_sheet(book: CalamineWorkbook, path: Path, wanted: str | None) -> tup
     else:
         names = found = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
         if len(names) > 1:
-            found = [name for name in names if _holds_table(rows_of(name, SAMPLE_ROWS))]
+            found = [name for name in names if _holds_table(book.get_sheet_by_name(name))]
         cause = "has more than one sheet with a table" if found else "has no sheet with a table of numbers"
     if len(found) != 1:
         raise TableError(
             f"{path} {cause}; set sheet (--sheet) to one of {', '.join(map(repr, found or names))}",
             public="the sheet of its workbook is not settled",
         )
-    return found[0], rows_of(found[0])
+    return found[0], _unmerged(book.get_sheet_by_name(found[0]))
 
 
-def _holds_table(rows: Rows) -> bool:
+def _unmerged(sheet: CalamineSheet) -> Rows:
+    """A cell merged down a column holds for each of its rows, though only the first stores it."""
+    rows: Rows = [list(row) for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
+        if left == right and top < len(rows) and left < len(rows[top]):
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
+    return rows
+
+
+def _holds_table(sheet: CalamineSheet) -> bool:
+    rows: Rows = [list(row) for row in sheet.to_python(nrows=SAMPLE_ROWS)]
     return sum(any(map(is_number, record.cells)) for record in _filled_records(rows)) > 1
 
 

@@ -47,6 +47,10 @@ def test_the_line_counts_titles_blank_lines_and_broken_cells(tmp_path, monkeypat
     assert "line 11, column 'x'" in problem(read(tmp_path, content), "x")
 
 
+def test_the_line_counts_blank_lines_among_regular_rows(tmp_path):
+    assert "line 7, column 'x'" in problem(read(tmp_path, "x,y\n1,1\n\n\n2,2\n\ninf,3\n\n"), "x")
+
+
 def test_words_and_dates_are_text_and_take_no_room(tmp_path):
     table = read(tmp_path, f"name,x,seen,y\n{SECRET},1,2024-01-31,5\nbob,2,31.01.2024,6\n7,3,NA,7\n")
     assert [c.name for c in table.columns if c.is_text] == ["name", "seen"]

@@ -47,6 +47,7 @@ SPELLINGS = {
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
     "title": "Ward report, 2024\n\n" + SEMICOLONS,
+    "title with a comma": "Ward report, 2024\n" + CLEAN,
     "padded title": "Ward report,,\n,,\n" + CLEAN,
     "export details": "# Exported: 2024-01-31\nYear:,2024\n" + CLEAN,
     "sep line": "\ufeffsep=;\n" + SEMICOLONS,
@@ -106,11 +107,11 @@ def test_utf_16_without_its_mark_names_the_setting(tmp_path):
 
 
 def test_notes_say_what_was_detected(tmp_path):
-    content = ("Report;;\n" + SEMICOLONS + ";;\n").encode("utf-16")
+    content = ("Report;;\n" + SEMICOLONS + ";;\n\n").encode("utf-16")
     assert read(tmp_path, content).notes == (
         "text in utf-16, separated by semicolons",
         "skipped 1 title row above the header",
-        "skipped 1 empty row",
+        "skipped 2 empty rows",
     )
 
 

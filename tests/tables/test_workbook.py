@@ -81,6 +81,15 @@ def test_dates_booleans_and_totals(tmp_path):
     assert cells(table, "smoker") == [1, 0]
 
 
+def test_a_cell_merged_down_a_column_holds_for_each_row(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["ward", "x"], ["a", 1], ["b", 2], [None, 3], [None, 4]]:
+        book.active.append(row)
+    book.active.merge_cells("A3:A4")
+    book.save(tmp_path / "book.xlsx")
+    assert cells(load(tmp_path / "book.xlsx", categories={"ward": ["a", "b"]}), "ward") == [0, 1, 1, None]
+
+
 def test_an_empty_or_damaged_workbook(tmp_path):
     path = write(tmp_path, data=[])
     assert "no rows" in refusal(load, path)
