@@ -32,3 +32,7 @@ class Refusal(SkmeansError):
 
 class ProtocolError(SkmeansError):
     """A peer broke the protocol, or a message was changed on its way."""
+
+
+class JobError(SkmeansError):
+    """The job cannot be done as asked, and every site can see why. The message names any site at fault."""

@@ -8,8 +8,10 @@ MAX_ITER = 10_000
 MAX_MODELS = 400  # fitted side by side in one job
 MAX_ROUND_VALUES = 1_500_000  # centres × features in one round, which keeps it within a frame
 MAX_MAGNITUDE = 1e100  # of a cell; the first Π-sum is sized for it
+MAX_WAIT_SECONDS = 7 * 24 * 3600.0  # also how long a job waits for a steward to decide
 
 MAX_FRAME_BYTES = 64 * 2**20
 MAX_OPEN_JOBS = 32
 MAX_UNAUTHENTICATED = 256
 HANDSHAKE_SECONDS = 10.0
+MAX_RUNNING_JOBS = 2
