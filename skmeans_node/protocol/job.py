@@ -1,0 +1,117 @@
+"""What an analyst asks for, and the signed form in which it travels."""
+
+import math
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from skmeans_node import limits
+from skmeans_node.errors import ProtocolError
+from skmeans_node.trust.identity import Identity, is_signed
+from skmeans_node.trust.roster import Outline, Roster
+from skmeans_node.wire import Message, Name, Text, decode, digest, encode
+
+START_ROUNDS = 60  # the most that the split-and-merge start may take
+CLOSING_ROUNDS = 10  # to measure the last centres, again if one is withheld
+MODELS_PER_JOB = 8  # this many side by side count as one job against an allowance
+
+Privacy = Literal["blurred", "exact"]
+Mode = Literal["ring"]
+JobId = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
+ColumnNames = Annotated[list[Text], Field(min_length=1, max_length=limits.MAX_FEATURES)]
+
+
+class Centers(Message):
+    """Starting centres in the data's units, as little-endian float64, row by row."""
+
+    columns: ColumnNames
+    values: bytes
+
+
+class JobSpec(Message):
+    dataset: Name
+    k_min: Annotated[int, Field(ge=1, le=limits.MAX_K)]
+    k_max: Annotated[int, Field(ge=1, le=limits.MAX_K)]
+    columns: ColumnNames | None = None
+    scale: Literal["standard", "none"] = "standard"
+    privacy: Privacy = "blurred"
+    mode: Mode = "ring"
+    init: Centers | None = None
+    starts: Annotated[int, Field(ge=1, le=limits.MAX_MODELS)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    max_iter: Annotated[int, Field(ge=1, le=limits.MAX_ITER)] = 300
+    tol: Annotated[float, Field(ge=0)] = 1e-4
+    wait: Annotated[float, Field(gt=0, le=limits.MAX_WAIT_SECONDS)] = 600.0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.k_min > self.k_max:
+            raise ValueError("write a range of k from low to high, such as 2..10")
+        if self.init is not None:
+            if self.k_min != self.k_max or self.starts not in (None, 1):
+                raise ValueError("--init is one start for one k, so it goes with no range and no --starts")
+            n_given = len(self.init.values) / (8 * len(self.init.columns))
+            if n_given != self.k_max:
+                raise ValueError(f"--init holds {n_given:g} centres, but k is {self.k_max}")
+        if self.n_models > limits.MAX_MODELS:
+            raise ValueError(
+                f"that is {self.n_models:,} models side by side, and the limit is {limits.MAX_MODELS}; "
+                "narrow the range of k or lower --starts"
+            )
+        return self
+
+    @property
+    def ks(self) -> range:
+        return range(self.k_min, self.k_max + 1)
+
+    @property
+    def n_starts(self) -> int:
+        if self.init is not None:
+            return 1
+        return self.starts or max(2, MODELS_PER_JOB // len(self.ks))
+
+    @property
+    def n_models(self) -> int:
+        return self.n_starts * len(self.ks)
+
+    @property
+    def cost(self) -> int:
+        """How many jobs of a dataset's allowance this one uses."""
+        return math.ceil(self.n_models / MODELS_PER_JOB)
+
+    @property
+    def max_rounds(self) -> int:
+        return 1 + (START_ROUNDS if self.init is None else 0) + self.max_iter + CLOSING_ROUNDS
+
+    @cached_property
+    def request_digest(self) -> bytes:
+        """Equal for jobs that ask the same of the data."""
+        return digest(encode(self.model_copy(update={"wait": 1.0})))
+
+
+class Job(Message):
+    id: JobId
+    submitter: Name
+    roster: Outline
+    spec: JobSpec
+
+
+class SignedJob(Message):
+    body: bytes
+    signature: bytes
+
+    @classmethod
+    def create(cls, spec: JobSpec, submitter: str, identity: Identity, roster: Roster, job_id: str) -> "SignedJob":
+        body = encode(Job(id=job_id, submitter=submitter, roster=roster.outline, spec=spec))
+        return cls(body=body, signature=identity.sign("job", body))
+
+    @cached_property
+    def job(self) -> Job:
+        return decode(self.body, Job)
+
+    def verify(self, roster: Roster) -> None:
+        submitter = self.job.submitter
+        known = submitter in roster.positions
+        if not (known and is_signed(roster.card(submitter).parsed, "job", self.body, self.signature)):
+            raise ProtocolError(f"the job does not bear the signature of {submitter}")

@@ -1,0 +1,97 @@
+"""A job's result: the content of model.json. Every site holds the same one, and signs it."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from skmeans_node.errors import ProtocolError
+from skmeans_node.protocol.columns import Input
+from skmeans_node.protocol.job import Mode, Privacy
+from skmeans_node.trust.identity import is_signed
+from skmeans_node.trust.roster import Roster
+from skmeans_node.wire import Message, Name, Text, digest
+
+_UNSIGNED = ("seconds", "attestation")
+Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2})+$")]
+
+
+class Seconds(Message):
+    """As P1 timed the attempt that finished."""
+
+    load: float
+    init: float
+    lloyd: float
+
+
+class Score(Message):
+    k: int
+    n_clusters: int  # fewer than k if some were withheld
+    inertia: float
+    calinski_harabasz: float | None
+    davies_bouldin: float | None
+
+
+class Attestation(Message):
+    job: str
+    transcript: Hex
+    models: list[Hex]  # the digest of the model for each k
+    signatures: list[Hex] = Field(default_factory=list)  # in ring order
+
+    @property
+    def content(self) -> bytes:
+        return digest(self.job, self.transcript, *self.models)
+
+    def verify(self, roster: Roster) -> None:
+        if len(self.signatures) != len(roster.sites):
+            raise ProtocolError(f"{len(self.signatures)} sites signed, and the roster has {len(roster.sites)}")
+        for card, signature in zip(roster.sites, self.signatures, strict=True):
+            if not is_signed(card.parsed, "result", self.content, bytes.fromhex(signature)):
+                raise ProtocolError(f"{card.name} did not sign this model and transcript")
+
+
+class Model(Message):
+    format: Literal[1] = 1
+    dataset: Name
+    sites: list[Name]
+    privacy: Privacy
+    mode: Mode
+    k: int  # as asked
+    columns: list[Text]  # a categorical column has one for each level, named COLUMN=LEVEL
+    centers: Annotated[list[list[float]], Field(min_length=1)]
+    sizes: list[int]
+    inertia: float
+    n_iter: int
+    converged: bool
+    inputs: list[Input]
+    mean: list[float]
+    std: list[float]
+    scale: list[Annotated[float, Field(gt=0)]]
+    n_rows: int
+    imputed: list[int]  # cells, for each input
+    left_out: dict[str, Text]
+    notes: list[Text]
+    n_rounds: int
+    n_models: int  # fitted side by side
+    history: list[float]  # the inertia in each of this model's rounds
+    scores: list[Score]
+    seconds: Seconds
+    attestation: Attestation | None = None
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        names = [name for column in self.inputs for name in column.feature_names]
+        rows = [self.mean, self.std, self.scale, *self.centers]
+        if names != self.columns or any(len(row) != len(names) for row in rows):
+            raise ValueError("the columns, the centres and the scales do not fit together")
+        return self
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=1) + "\n"
+
+
+def model_digest(plain: Mapping[str, Any]) -> str:
+    """Of a model as JSON gives it, so that it can be checked whatever later formats add."""
+    signed = {name: value for name, value in plain.items() if name not in _UNSIGNED}
+    return digest(json.dumps(signed, sort_keys=True)).hex()

@@ -1,0 +1,149 @@
+"""From the finished descents to the published models.
+
+P1 only chooses: it names the round that measured each model. Every site then builds the models from
+the totals that it heard itself, with correctly rounded operations, so that all arrive at the same bytes.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from skmeans_node import limits
+from skmeans_node.errors import JobError, ProtocolError
+from skmeans_node.protocol.lloyd import Descent
+from skmeans_node.protocol.model import Model, Score, Seconds
+from skmeans_node.protocol.rounds import Rounds
+from skmeans_node.protocol.split import smallest_cluster
+from skmeans_node.protocol.totals import Totals
+from skmeans_node.wire import Message, Text
+
+
+class Choice(Message):
+    round_index: int
+    key: int
+    n_iter: int
+    converged: bool
+    history: list[float]
+    score: Score
+
+
+class Verdict(Message):
+    choices: Annotated[list[Choice], Field(min_length=1, max_length=limits.MAX_MODELS)]  # the recommended first
+    notes: list[Text]
+    n_models: int
+    seconds: Seconds
+
+
+def choose(rounds: Rounds, descents: Sequence[Descent], seconds: Seconds) -> Verdict:
+    """For each k the start with the least inertia, and among the k the best Calinski-Harabasz score."""
+    spec = rounds.party.spec
+    choices, notes = [], []
+    for k in spec.ks:
+        ended = [(descent, *descent.result) for descent in descents if descent.k == k and descent.result]
+        if not ended:
+            notes.append(f"with k={k}, no cluster is large enough to be published")
+            continue
+        descent, round_index, totals = min(ended, key=lambda end: (-len(end[2].counts), end[2].inertia))
+        n_filled = int((totals.counts > 0).sum())
+        if spec.privacy == "exact" and n_filled < k and not totals.errors.any():
+            notes.append(f"the data hold only {n_filled} distinct rows, too few for k={k}; lower k")
+            break
+        choices.append(
+            Choice(
+                round_index=round_index,
+                key=descent.key,
+                n_iter=descent.n_iter,
+                converged=descent.converged,
+                history=descent.inertias,
+                score=_score(k, totals),
+            )
+        )
+    if not choices:
+        raise JobError(notes[0])
+    best = max(choices, key=lambda choice: _merit(choice.score))
+    ordered = [best, *(choice for choice in choices if choice is not best)]
+    return Verdict(choices=ordered, notes=notes, n_models=len(descents), seconds=seconds)
+
+
+def _merit(score: Score) -> tuple[bool, float]:
+    separates_fully = score.inertia == 0 and score.n_clusters > 1
+    return score.n_clusters == score.k, math.inf if separates_fully else score.calinski_harabasz or 0.0
+
+
+def _score(k: int, totals: Totals) -> Score:
+    """Both scores follow from the totals that are open anyway, so they reveal nothing more."""
+    filled = totals.counts > 0
+    counts, centers = totals.counts[filled], totals.frame.scaled(totals.centers[filled])
+    within, n_clusters = totals.inertia, len(counts)
+    calinski_harabasz = davies_bouldin = None
+    if n_clusters > 1 and within > 0:
+        between = float(counts @ np.square(centers - counts @ centers / counts.sum()).sum(axis=1))
+        calinski_harabasz = between / (n_clusters - 1) / (within / max(1.0, counts.sum() - n_clusters))
+        radii = np.sqrt(np.maximum(totals.inertias[filled].sum(axis=1), 0) / counts)
+        apart = np.array([np.linalg.norm(centers - center, axis=1) for center in centers])
+        overlaps = (radii[:, None] + radii) / np.where(apart > 0, apart, np.inf)
+        davies_bouldin = float(overlaps.max(axis=1).mean())
+    return Score(
+        k=k,
+        n_clusters=len(totals.counts),
+        inertia=within,
+        calinski_harabasz=calinski_harabasz,
+        davies_bouldin=davies_bouldin,
+    )
+
+
+def publish(rounds: Rounds, verdict: Verdict) -> list[Model]:
+    """The recommended model first."""
+    ks = [choice.score.k for choice in verdict.choices]
+    if len(set(ks)) != len(ks) or not all(k in rounds.party.spec.ks for k in ks):
+        raise ProtocolError("the coordinator's result is for another k than the job's")
+    return [_model(rounds, verdict, choice) for choice in verdict.choices]
+
+
+def _model(rounds: Rounds, verdict: Verdict, choice: Choice) -> Model:
+    spec, frame, k = rounds.party.spec, rounds.frame, choice.score.k
+    layout, shown = frame.layout, frame.layout.shown_order
+    totals, smallest = rounds.recall(choice.round_index, choice.key), smallest_cluster(rounds)
+    if spec.privacy == "blurred" and totals.counts.min() < smallest:
+        raise ProtocolError("the coordinator's result holds a cluster that is too small to publish")
+    order = np.arange(len(totals.counts)) if spec.init else np.lexsort((*totals.centers.T[::-1], -totals.counts))
+
+    notes = list(verdict.notes)
+    if len(order) < k:
+        notes.append(
+            f"only {len(order)} of the {k} clusters can be published: any more would hold too few rows to hide "
+            f"them (under about {math.ceil(smallest)})"
+        )
+    if n_empty := int((totals.counts == 0).sum()):
+        notes.append(f"{n_empty} of the {k} clusters hold no row")
+    if not choice.converged:
+        notes.append(f"the centres were still moving after {choice.n_iter} iterations; raise --max-iter")
+    return Model(
+        dataset=spec.dataset,
+        sites=rounds.party.roster.names,
+        privacy=spec.privacy,
+        mode=spec.mode,
+        k=k,
+        columns=[layout.names[feature] for feature in shown],
+        centers=totals.centers[order][:, shown].tolist(),
+        sizes=[round(count) for count in totals.counts[order].tolist()],
+        inertia=max(0.0, math.fsum(totals.inertias.ravel().tolist())),
+        n_iter=choice.n_iter,
+        converged=choice.converged,
+        inputs=layout.inputs,
+        mean=frame.grid.mean[shown].tolist(),
+        std=np.sqrt(frame.variance)[shown].tolist(),
+        scale=frame.grid.scale[shown].tolist(),
+        n_rows=round(frame.n_rows),
+        imputed=[max(0, round(frame.n_rows - float(frame.counts[block[0]]))) for block in layout.blocks],
+        left_out=layout.left_out,
+        notes=notes,
+        n_rounds=rounds.count,
+        n_models=verdict.n_models,
+        history=choice.history,
+        scores=sorted((each.score for each in verdict.choices), key=lambda score: score.k),
+        seconds=verdict.seconds,
+    )
