@@ -1,0 +1,96 @@
+"""Accepts connections, and bounds what those that have not authenticated can hold.
+
+Past the limit, the oldest connection of the busiest address makes room, so a crowd on the port cannot
+keep a real peer out.
+"""
+
+import asyncio
+import socket
+import ssl
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from skmeans_node import limits
+from skmeans_node.errors import ConfigError, ProtocolError
+from skmeans_node.log import log
+from skmeans_node.net.link import Link
+
+_QUIET_SECONDS = 10.0  # between log lines about strangers
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=1024, dualstack_ipv6=host == "::")
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (")[0]
+        raise ConfigError(f"cannot listen on {host}:{port}: {cause}; check `listen` in site.toml") from None
+
+
+class Listener:
+    """`admit` authenticates a link and opens it, or raises."""
+
+    def __init__(self, sock: socket.socket, context: ssl.SSLContext, admit: Callable[[Link], Awaitable[None]]) -> None:
+        self.context = context
+        self._socket = sock
+        self._admit = admit
+        self._pending: dict[asyncio.Task[None], str] = {}
+        self._n_rejected = 0
+        self._quiet_until = 0.0
+        sock.setblocking(False)
+        self._accepting = asyncio.create_task(self._accept())
+
+    async def close(self) -> None:
+        tasks = [self._accepting, *self._pending]
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        self._socket.close()
+
+    async def _accept(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            try:
+                connection, address = await loop.sock_accept(self._socket)
+            except OSError:  # out of descriptors, or the peer left first
+                await asyncio.sleep(0.05)
+                continue
+            if len(self._pending) >= limits.MAX_UNAUTHENTICATED:
+                self._evict()
+            task = asyncio.create_task(self._greet(connection, address[0]))
+            self._pending[task] = address[0]
+            task.add_done_callback(lambda done: self._pending.pop(done, None))
+            await asyncio.sleep(0)  # the task takes the socket before it can be evicted
+
+    def _evict(self) -> None:
+        busiest = Counter(self._pending.values()).most_common(1)[0][0]
+        oldest = next(task for task, host in self._pending.items() if host == busiest)
+        del self._pending[oldest]
+        oldest.cancel()
+        self._note(busiest, f"over {limits.MAX_UNAUTHENTICATED} connections have not authenticated")
+
+    async def _greet(self, connection: socket.socket, host: str) -> None:
+        link, admitted = Link(), False
+        try:
+            async with asyncio.timeout(limits.HANDSHAKE_SECONDS):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                loop = asyncio.get_running_loop()
+                await loop.connect_accepted_socket(lambda: link, connection, ssl=self.context)
+                await self._admit(link)
+                admitted = True
+        except ssl.SSLCertVerificationError as error:
+            self._note(host, f"its certificate is not in the roster, or has expired ({error.verify_message})")
+        except ProtocolError as error:
+            self._note(host, str(error))
+        except OSError as error:
+            self._note(host, getattr(error, "reason", None) or type(error).__name__)
+        finally:
+            if not admitted:
+                link.close()
+
+    def _note(self, host: str, cause: str) -> None:
+        self._n_rejected += 1
+        now = asyncio.get_running_loop().time()
+        if now >= self._quiet_until:
+            log("connection rejected", level="warning", host=host, cause=cause, count=self._n_rejected)
+            self._quiet_until, self._n_rejected = now + _QUIET_SECONDS, 0
