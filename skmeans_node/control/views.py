@@ -1,0 +1,61 @@
+"""What a node shows its own people. `skmeans status --json` prints a `Status`."""
+
+from typing import Literal, TypedDict
+
+JobState = Literal["waiting", "queued", "running", "done", "failed", "refused", "cancelled"]
+OPEN_STATES = ("waiting", "queued", "running")
+
+
+class AwaitedView(TypedDict):
+    site: str
+    doing: Literal["gone", "checking", "approval", "loading", "ready", "computing"]
+    seconds_left: float | None  # until the job gives up on a site that is gone
+
+
+class JobView(TypedDict):
+    id: str
+    state: JobState
+    dataset: str
+    k: str
+    privacy: str
+    mode: str
+    submitter: str
+    options: dict[str, object]
+    created: str
+    ended: str | None
+    phase: str | None
+    round: int
+    rows_read: int  # at this site, while it loads
+    awaited: list[AwaitedView]
+    message: str | None  # why it gave no model, as every site heard it
+    site: str | None  # where that arose
+    detail: str | None  # the cause in full, if it arose here
+    warnings: list[str]  # for this site alone
+    n_models: int  # one for each k that gave one
+
+
+class SiteView(TypedDict):
+    name: str
+    address: str | None
+    state: Literal["up", "down", "unknown"]
+    successor: str
+    hop: Literal["direct", "relayed"] | None
+    problem: str | None
+
+
+class DatasetView(TypedDict):
+    name: str
+    jobs_used: int
+    max_jobs: int
+
+
+class Status(TypedDict):
+    site: str
+    coordinator: str
+    roster: str  # its fingerprint
+    route: str
+    sites: list[SiteView]
+    datasets: list[DatasetView]
+    jobs: list[JobView]
+    notices: list[str]
+    tasks: int

@@ -1,0 +1,1 @@
+"""The daemon: jobs, their stored state, the audit log and the control endpoint."""

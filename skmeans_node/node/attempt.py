@@ -1,0 +1,95 @@
+"""One try at a job, with fresh keys, at one site. It is the protocol's `Host`.
+
+A site stores the models and its labels before it signs them. So once P1 holds every signature, every
+site holds the whole result, whatever happens next.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from skmeans_node.compute.partition import Feature, Partition
+from skmeans_node.node.journal import StoredJournal
+from skmeans_node.node.post import AttemptPost
+from skmeans_node.node.rows import Rows, write_labels
+from skmeans_node.protocol import signing
+from skmeans_node.protocol.model import Attestation
+from skmeans_node.protocol.party import Party
+from skmeans_node.protocol.skmeans import sk_means
+from skmeans_node.site.config import Dataset
+
+if TYPE_CHECKING:
+    from skmeans_node.node.open_job import OpenJob
+
+T = TypeVar("T")
+
+_SLOW_SECONDS = 1.0  # past this, the others are told that this site is still computing
+
+
+class Attempt:
+    def __init__(self, job: OpenJob, attempt_id: bytes, dataset: Dataset, rows: Rows) -> None:
+        site = job.site
+        self.id = attempt_id
+        self.post = AttemptPost(site.network, site.roster, site.name, job.id, attempt_id)
+        self.phase = "keys"
+        self.round_index = 0
+        self.n_rows = rows.n_rows
+        self.columns = rows.columns
+        self.columns_are_declared = dataset.columns is not None
+        self.noise_secret = site.surroundings.noise_secret
+        self.fences_extremes = dataset.fence_extremes
+        self.journal = StoredJournal(site.store, site.audit, job.record.job, dataset, rows.digest)
+        self._job = job
+        self._rows = rows
+        self._partitions: list[Partition] = []
+
+    async def run(self) -> Attestation | None:
+        """At P1, it gives every site's signature."""
+        job, site = self._job, self._job.site
+        party = Party(
+            site.name,
+            site.identity,
+            site.roster,
+            job.record.signed,
+            self.post,
+            site.surroundings.random_bytes,
+        )
+        outcome = await sk_means(party, self, job.load_seconds)
+
+        self.report("labels", self.round_index)
+        labels_file = site.store.labels_file(job.id)
+        await self.compute(lambda: write_labels(labels_file, self._rows, outcome.labels()))
+        attestation = await self.compute(lambda: signing.unsigned(party, outcome))
+        with site.store.transaction():
+            site.store.save_models(job.id, outcome.models)
+            job.update(staged=attestation)
+        return await signing.sign(party, attestation)
+
+    def release(self) -> None:
+        """It blocks, and runs after the attempt's last piece of work."""
+        while self._partitions:
+            self._partitions.pop().close()
+
+    def open(self, features: Sequence[Feature]) -> Partition:
+        self._partitions.append(self._rows.partition(features))
+        return self._partitions[-1]
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        timer = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._job.now_doing, "computing")
+        try:
+            return await self._job.worker.run(work)
+        finally:
+            timer.cancel()
+            self._job.now_doing("ready")
+
+    def warn(self, text: str) -> None:
+        if text not in self._job.record.warnings:
+            self._job.update(warnings=[*self._job.record.warnings, text])
+
+    def report(self, phase: str, round_index: int) -> None:
+        self.phase, self.round_index = phase, round_index
+
+    def now_seconds(self) -> float:
+        return asyncio.get_running_loop().time()

@@ -1,0 +1,84 @@
+"""The audit log. Each entry holds the hash of the one before, and is signed with the site's key.
+
+So the newest signature vouches for all that came before it, under earlier keys too. Entries cut from
+the end leave no trace in the log itself: only a copy of its newest hash, kept elsewhere, shows that.
+"""
+
+import json
+import sqlite3
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from cryptography import x509
+
+from skmeans_node.errors import ConfigError, SkmeansError
+from skmeans_node.log import timestamp
+from skmeans_node.node.store import Store, check_format
+from skmeans_node.trust.identity import Identity, is_signed
+from skmeans_node.wire import digest
+
+
+class AuditLog:
+    def __init__(self, store: Store, identity: Identity) -> None:
+        self._store = store
+        self._identity = identity
+
+    def announce(self, roster_fingerprint: str, sites: list[str]) -> None:
+        """Enter the key and the roster in use, if they are not the ones last entered."""
+        if self._last("key").get("certificate") != self._identity.certificate_pem:
+            self.append("key", certificate=self._identity.certificate_pem)
+        if self._last("roster").get("fingerprint") != roster_fingerprint:
+            self.append("roster", fingerprint=roster_fingerprint, sites=sites)
+
+    def append(self, event: str, **fields: object) -> None:
+        db = self._store.db
+        with self._store.transaction():
+            last = db.execute("SELECT number, entry FROM audit ORDER BY number DESC LIMIT 1").fetchone()
+            number, previous = (last[0] + 1, entry_hash(last[1])) if last else (1, None)
+            entry = json.dumps({"number": number, "time": timestamp(), "event": event, **fields, "previous": previous})
+            signature = self._identity.sign("audit", entry.encode())
+            db.execute("INSERT INTO audit VALUES (?, ?, ?)", (number, entry, signature))
+
+    def _last(self, event: str) -> dict[str, Any]:
+        query = "SELECT entry FROM audit WHERE json_extract(entry, '$.event') = ? ORDER BY number DESC LIMIT 1"
+        row = self._store.db.execute(query, (event,)).fetchone()
+        return json.loads(row[0]) if row else {}
+
+
+def entry_hash(entry: str) -> str:
+    return digest(entry).hex()
+
+
+def read_entries(database: Path) -> Iterator[tuple[str, bytes]]:
+    """Whether or not the node is running."""
+    try:
+        with closing(sqlite3.connect(f"{database.resolve().as_uri()}?mode=ro", uri=True)) as db:
+            check_format(db, database)
+            yield from db.execute("SELECT entry, signature FROM audit ORDER BY number")
+    except sqlite3.Error as error:
+        raise ConfigError(f"cannot read the audit log in {database}: {error}; has the node ever run?") from None
+
+
+def verified(
+    entries: Iterable[tuple[str, bytes]], own_certificates: Collection[x509.Certificate]
+) -> Iterator[dict[str, Any]]:
+    """Each entry with its `hash`. Raises at the first that fails, or at the end if the last key is not ours."""
+    previous, certificate = None, None
+    for number, (text, signature) in enumerate(entries, 1):
+        try:
+            entry = json.loads(text)
+            if entry["event"] == "key":
+                certificate = x509.load_pem_x509_certificate(entry["certificate"].encode())
+            chained = entry["number"] == number and entry["previous"] == previous
+            signed = certificate is not None and is_signed(certificate, "audit", text.encode(), signature)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            chained, signed = True, False
+        if not (chained and signed):
+            cause = "an entry was removed, added or changed before it" if signed else "it was changed"
+            raise SkmeansError(f"the audit log fails at entry {number}: {cause}")
+        previous = entry_hash(text)
+        yield entry | {"hash": previous}
+    if certificate not in own_certificates:
+        raise SkmeansError("the audit log is empty, or its last entry is not signed with this site's key")

@@ -1,0 +1,38 @@
+"""What a site keeps about a job, beside its rounds, models and labels."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from skmeans_node.node.messages import Failure
+from skmeans_node.protocol.job import Job, SignedJob
+from skmeans_node.protocol.model import Attestation
+from skmeans_node.wire import Message
+
+State = Literal["open", "done", "failed", "refused", "cancelled"]
+
+
+class JobRecord(Message):
+    signed: SignedJob
+    created: str
+    ended: str | None = None
+    accepted: bool = False  # by the policy and, where it asks for one, a steward
+    data_digest: bytes | None = None
+    staged: Attestation | None = None  # what this site stored and signed
+    outcome: Failure | Attestation | None = None
+    settled: bool = False  # P1 has confirmed the end
+    detail: str | None = None  # the cause in full, where it arose here; it never leaves the site
+    warnings: list[str] = Field(default_factory=list)
+
+    @property
+    def job(self) -> Job:
+        return self.signed.job
+
+    @property
+    def state(self) -> State:
+        if self.outcome is None:
+            return "open"
+        return self.outcome.state if isinstance(self.outcome, Failure) else "done"
+
+    def but(self, **changes: object) -> "JobRecord":
+        return self.model_copy(update=changes)

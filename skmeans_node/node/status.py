@@ -1,0 +1,97 @@
+"""A node's state, as its own analysts and stewards see it."""
+
+import asyncio
+from collections.abc import Sequence
+
+from skmeans_node.control.views import AwaitedView, DatasetView, JobState, JobView, SiteView, Status
+from skmeans_node.errors import SkmeansError
+from skmeans_node.node.jobs import Jobs
+from skmeans_node.node.journal import jobs_used
+from skmeans_node.node.messages import Awaited, Failure, Overview
+from skmeans_node.node.record import JobRecord
+from skmeans_node.protocol.model import Attestation
+
+_RECENT_JOBS = 20
+
+
+def status(jobs: Jobs, notices: Sequence[str]) -> Status:
+    site, overview = jobs.site, jobs.overview()
+    notices = [*notices, *filter(None, (card.expiry_notice() for card in site.roster.sites))]
+    try:
+        datasets = site.surroundings.datasets()
+    except SkmeansError as error:
+        datasets, notices = {}, [*notices, str(error)]
+    recent = [record.job.id for record in site.store.latest_jobs(_RECENT_JOBS)]
+    shown = [*(job_id for job_id in jobs.open if job_id not in recent), *recent]
+    return Status(
+        site=site.name,
+        coordinator=site.roster.p1,
+        roster=site.roster.fingerprint,
+        route=site.roster.route,
+        sites=_sites(jobs, overview),
+        datasets=[
+            DatasetView(name=name, jobs_used=jobs_used(site.store, name), max_jobs=dataset.max_jobs)
+            for name, dataset in datasets.items()
+        ],
+        jobs=[job_view(jobs, record, overview) for record in filter(None, map(jobs.record, shown))],
+        notices=list(dict.fromkeys(notices)),
+        tasks=len(asyncio.all_tasks()),
+    )
+
+
+def _sites(jobs: Jobs, overview: Overview) -> list[SiteView]:
+    roster, news = jobs.site.roster, {each.name: each for each in overview.sites}
+    views = []
+    for card in roster.sites:
+        successor = roster.successor(card.name) if roster.route == "ring" else roster.p1
+        own, of_successor = news.get(card.name), news.get(successor)
+        view = SiteView(
+            name=card.name, address=card.address, state="unknown", successor=successor, hop=None, problem=None
+        )
+        if own is not None:
+            view["state"], view["problem"] = "up" if own.up else "down", own.problem
+            if own.up and of_successor is not None and of_successor.up and successor != card.name:
+                view["hop"] = "direct" if own.direct or successor == roster.p1 else "relayed"
+        views.append(view)
+    return views
+
+
+def job_view(jobs: Jobs, record: JobRecord, overview: Overview) -> JobView:
+    job, spec, outcome = record.job, record.job.spec, record.outcome
+    open_job = jobs.open.get(job.id)
+    attempt = open_job.attempt if open_job else None
+    news = next((each for each in overview.jobs if each.job == job.id), None)
+    awaited: list[Awaited] = []
+    state: JobState
+    if record.state != "open":
+        state = record.state
+    else:
+        # What this site knows of itself is newer than P1's word.
+        awaited = [each for each in (news.awaited if news else []) if each.site != jobs.site.name]
+        if open_job is not None and open_job.doing != "ready":
+            awaited.append(Awaited(site=jobs.site.name, doing=open_job.doing))
+        held_up = any(each.doing != "computing" for each in awaited)
+        running = attempt is not None and (news is None or news.running or not held_up)
+        state = "running" if running else "waiting" if held_up or news is None else "queued"
+    return JobView(
+        id=job.id,
+        state=state,
+        dataset=spec.dataset,
+        k=str(spec.k_min) if spec.k_min == spec.k_max else f"{spec.k_min}..{spec.k_max}",
+        privacy=spec.privacy,
+        mode=spec.mode,
+        submitter=job.submitter,
+        options=spec.model_dump(exclude={"dataset", "k_min", "k_max", "privacy", "mode", "init"})
+        | {"init": spec.init is not None, "starts": spec.n_starts, "counts_as_jobs": spec.cost},
+        created=record.created,
+        ended=record.ended,
+        phase=attempt.phase if attempt else None,
+        round=attempt.round_index if attempt else 0,
+        rows_read=open_job.rows_read if open_job else 0,
+        awaited=[AwaitedView(site=each.site, doing=each.doing, seconds_left=each.seconds_left) for each in awaited],
+        message=outcome.message if isinstance(outcome, Failure) else None,
+        site=outcome.site if isinstance(outcome, Failure) else None,
+        detail=record.detail,
+        warnings=record.warnings,
+        n_models=len(outcome.models) if isinstance(outcome, Attestation) else 0,
+    )

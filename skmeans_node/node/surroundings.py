@@ -1,0 +1,82 @@
+"""All that a node takes from its machine, beside the network and the store. The simulator replaces it."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol, TypeVar
+
+from skmeans_node.compute.jit import warm_up
+from skmeans_node.errors import ConfigError
+from skmeans_node.node.rows import Rows, open_rows
+from skmeans_node.site.config import Dataset, read_config
+from skmeans_node.site.folder import SiteFolder
+from skmeans_node.wire import digest
+
+T = TypeVar("T")
+
+
+class Worker(Protocol):
+    """Does one job's blocking work, a piece at a time, in the order given."""
+
+    async def run(self, work: Callable[[], T]) -> T: ...
+
+    def later(self, work: Callable[[], None]) -> None:
+        """After whatever is under way, which cannot be interrupted."""
+
+    def close(self) -> None: ...
+
+
+class Surroundings(Protocol):
+    @property
+    def noise_secret(self) -> bytes: ...
+
+    def datasets(self) -> dict[str, Dataset]:
+        """As the steward has them now."""
+
+    def load(self, name: str, dataset: Dataset, progress: Callable[[int], None]) -> Rows:
+        """It blocks."""
+
+    def worker(self) -> Worker: ...
+
+    def random_bytes(self, count: int) -> bytes: ...
+
+
+class ThreadWorker:
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "skmeans-job")
+
+    async def run(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    def later(self, work: Callable[[], None]) -> None:
+        self._thread.submit(work)
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
+
+
+class Machine:
+    def __init__(self, folder: SiteFolder, threads: int) -> None:
+        self._folder = folder
+        self.threads = threads
+        try:
+            secret = folder.noise_secret.read_bytes().strip()
+        except OSError as error:
+            raise ConfigError(f"cannot read {folder.noise_secret}: {error.strerror}") from None
+        if len(secret) < 32:
+            raise ConfigError(f"{folder.noise_secret} is damaged; restore it from a backup")
+        self.noise_secret = digest("noise", secret)
+
+    def datasets(self) -> dict[str, Dataset]:
+        return read_config(self._folder).datasets
+
+    def load(self, name: str, dataset: Dataset, progress: Callable[[int], None]) -> Rows:
+        warm_up()  # while the job is still said to be loading, so that no round waits for a compiler
+        return open_rows(self._folder, name, dataset, progress, self.threads)
+
+    def worker(self) -> Worker:
+        return ThreadWorker()
+
+    def random_bytes(self, count: int) -> bytes:
+        return os.urandom(count)

@@ -1,0 +1,1 @@
+"""A site on disk: its folder, its settings and its policy."""

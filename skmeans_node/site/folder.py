@@ -1,0 +1,55 @@
+"""Where things are in a site's folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Role = Literal["analyst", "steward"]
+ROLES: tuple[Role, ...] = ("steward", "analyst")
+
+
+@dataclass(frozen=True)
+class SiteFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "site.toml"
+
+    @property
+    def key(self) -> Path:
+        return self.path / "site.key"
+
+    @property
+    def next_key(self) -> Path:
+        """From `skmeans rekey`. It becomes the key once the roster names it."""
+        return self.path / "site.next.key"
+
+    @property
+    def noise_secret(self) -> Path:
+        """Apart from the key, because a new key must not bring fresh noise for old questions."""
+        return self.path / "noise.secret"
+
+    @property
+    def endpoint(self) -> Path:
+        return self.path / "control.json"
+
+    @property
+    def state(self) -> Path:
+        return self.path / "state"
+
+    @property
+    def database(self) -> Path:
+        return self.state / "node.db"
+
+    def card(self, name: str) -> Path:
+        return self.path / f"{name}.card"
+
+    def credential(self, role: Role) -> Path:
+        return self.path / f"{role}.token"
+
+    def private(self, name: str) -> Path:
+        """A folder within the state, made if need be."""
+        for folder in (self.state, self.state / name):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        return self.state / name
