@@ -1,0 +1,3 @@
+from skmeans_node.cli.main import main
+
+main()

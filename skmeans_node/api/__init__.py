@@ -1,0 +1,8 @@
+"""skmeans from Python. Every call blocks and runs no event loop, so it works inside a notebook's."""
+
+from skmeans_node.api.fitted import FittedModel, load_model
+from skmeans_node.api.jobs import Job, Node, connect, local
+from skmeans_node.errors import SkmeansError
+from skmeans_node.launch.follow import JobFailed
+
+__all__ = ["FittedModel", "Job", "JobFailed", "Node", "SkmeansError", "connect", "load_model", "local"]

@@ -1,0 +1,104 @@
+"""A job's model under scikit-learn's names."""
+
+from functools import cached_property
+from html import escape
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skmeans_node import files
+from skmeans_node.arrays import Floats, Ints, Labels
+from skmeans_node.errors import SkmeansError
+from skmeans_node.protocol.model import Model
+from skmeans_node.results.output import read_model, write_result
+from skmeans_node.results.predict import Predictor, source_for
+from skmeans_node.results.profile import headline
+from skmeans_node.results.report import render_report
+from skmeans_node.results.result import Result
+from skmeans_node.tables.load import table_from_frame
+from skmeans_node.tables.table import Table
+
+
+class FittedModel:
+    """Centres are in the data's units. Inertia and distances are in the scaled space that the job used."""
+
+    def __init__(self, model: Model, result: Result | None = None) -> None:
+        self.details = model
+        self.n_clusters = len(model.centers)
+        self.cluster_centers_: Floats = np.array(model.centers)
+        self.cluster_sizes_: Ints = np.array(model.sizes)
+        self.inertia_ = model.inertia
+        self.n_iter_ = model.n_iter
+        self.feature_names_in_: NDArray[np.object_] = np.array([column.name for column in model.inputs], object)
+        self.n_features_in_ = len(model.inputs)
+        self.center_columns_ = list(model.columns)
+        self._result = result
+        self._predictor = Predictor(model)
+
+    @cached_property
+    def site_labels_(self) -> dict[str, Labels]:
+        """The labels of the sites that you hold: your own, or with `local` all of them."""
+        held = self._result.labels if self._result else {}
+        return {
+            site: np.concatenate([batch.column(batch.num_columns - 2).to_numpy() for batch in batches()])
+            for site, batches in held.items()
+        }
+
+    @property
+    def labels_(self) -> Labels:
+        """`site_labels_`, one site after another."""
+        if not self.site_labels_:
+            raise AttributeError("only the model that a job recommended comes with labels; use predict")
+        return np.concatenate(list(self.site_labels_.values()))
+
+    @cached_property
+    def models_(self) -> dict[int, "FittedModel"]:
+        """The model for each k that the job fitted."""
+        others = {model.k: FittedModel(model) for model in (self._result.models[1:] if self._result else [])}
+        return dict(sorted((others | {self.details.k: self}).items()))
+
+    @property
+    def warnings_(self) -> dict[str, list[str]]:
+        return self._result.warnings if self._result else {}
+
+    def predict(self, rows: Any) -> Labels:
+        """`rows` is a data frame, matched by column name, or an array in the order of `feature_names_in_`."""
+        chunks = [labels for labels, _ in self._predictor.label(self._table(rows))]
+        return np.concatenate([np.empty(0, np.int32), *chunks])
+
+    def transform(self, rows: Any) -> Floats:
+        """Each row's distance to each centre."""
+        return np.concatenate([np.empty((0, self.n_clusters)), *self._predictor.distances(self._table(rows))])
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write what `--out` would, as far as this object holds it."""
+        if self._result is not None:
+            write_result(self._result, Path(folder))
+        else:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            files.write(Path(folder, "model.json"), self.details.to_json(), files.PUBLIC)
+
+    def _table(self, rows: Any) -> Table:
+        names = self.feature_names_in_.tolist()
+        if not hasattr(rows, "columns"):
+            cells = np.asarray(rows)
+            if cells.ndim != 2 or cells.shape[1] != len(names):
+                raise SkmeansError(f"expected rows of {len(names)} columns, and got the shape {cells.shape}")
+            if cells.dtype.kind in "fiub" and len(names) == len(self.center_columns_):
+                return Table.from_array(cells, names)
+            rows = {name: [None if x is None else str(x) for x in cells[:, at]] for at, name in enumerate(names)}
+        return table_from_frame(rows, source_for(self.details, keep_all_rows=True))
+
+    def __repr__(self) -> str:
+        return f"<FittedModel: {headline(self.details)}, privacy {self.details.privacy}>"
+
+    def _repr_html_(self) -> str:
+        page = escape(render_report(self.details))
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:40rem;border:0"></iframe>'
+
+
+def load_model(path: str | PathLike[str]) -> FittedModel:
+    return FittedModel(read_model(Path(path)))

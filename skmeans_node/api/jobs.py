@@ -1,0 +1,126 @@
+"""Submitting jobs from Python: to your own site's node, or to a consortium on this machine."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Unpack
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from skmeans_node.api.fitted import FittedModel
+from skmeans_node.control.client import Client
+from skmeans_node.control.views import JobView, Status
+from skmeans_node.errors import SkmeansError
+from skmeans_node.launch.follow import follow_to_end
+from skmeans_node.launch.loopback import DATASET, consortium
+from skmeans_node.launch.options import JobOptions, K, make_spec
+from skmeans_node.results.result import Result
+from skmeans_node.site.folder import SiteFolder
+
+OnProgress = Callable[[JobView], None]
+
+
+def _ignore(view: JobView) -> None:
+    pass
+
+
+class Job:
+    """It runs in the nodes, so it goes on if this process ends. `Node.job` finds it again."""
+
+    def __init__(self, new_client: Callable[[], Client], job_id: str) -> None:
+        self.id = job_id
+        self._new_client = new_client
+
+    def status(self) -> JobView:
+        with self._new_client() as client:
+            return client.job(self.id)
+
+    def follow(self) -> Iterator[JobView]:
+        """The job's state several times a second, until it has ended."""
+        with self._new_client() as client:
+            yield from client.follow(self.id)
+
+    def cancel(self) -> None:
+        with self._new_client() as client:
+            client.call("cancel", job=self.id)
+
+    def result(self, on_progress: OnProgress = _ignore) -> FittedModel:
+        """Wait for the end. Raises `JobFailed` if there is no model."""
+        with self._new_client() as client:
+            follow_to_end(client, self.id, on_progress)
+            result = Result.fetch(self.id, [client]).in_memory()
+        return FittedModel(result.models[0], result)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+
+class Node:
+    def __init__(self, folder: SiteFolder, credential: Path | None) -> None:
+        self._folder = folder
+        self._credential = credential
+
+    def status(self) -> Status:
+        with self._new_client() as client:
+            return client.status()
+
+    def submit(self, dataset: str, k: K = None, **options: Unpack[JobOptions]) -> Job:
+        """`k` is a number, or a range such as `range(2, 11)`. The options are those of `skmeans run`."""
+        spec = make_spec(dataset, k, options)
+        with self._new_client() as client:
+            return self.job(client.call("submit", spec=spec.model_dump()))
+
+    def job(self, job_id: str) -> Job:
+        return Job(self._new_client, job_id)
+
+    def _new_client(self) -> Client:
+        return Client(self._folder, self._credential)
+
+
+def connect(site: str | PathLike[str] = ".", credential: str | PathLike[str] | None = None) -> Node:
+    """The running node of the site in that folder."""
+    node = Node(SiteFolder(Path(site).absolute()), None if credential is None else Path(credential).absolute())
+    node.status()
+    return node
+
+
+def local(
+    tables: Sequence[Any],
+    k: K = None,
+    *,
+    reading: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    on_progress: OnProgress = _ignore,
+    **options: Unpack[JobOptions],
+) -> FittedModel:
+    """Cluster files or data frames through one node process each.
+
+    `reading` holds a dataset's settings as in site.toml, such as `id` and `categories`: one mapping for
+    all the tables, or one for each.
+    """
+    if isinstance(tables, str | PathLike) or hasattr(tables, "columns"):
+        raise SkmeansError("give a list of tables, one for each site")
+    settings = reading if isinstance(reading, Sequence) else [reading or {}] * len(tables)
+    if len(settings) != len(tables):
+        raise SkmeansError(f"there are {len(tables)} tables, and settings for {len(settings)}")
+    spec = make_spec(DATASET, k, options)
+    with tempfile.TemporaryDirectory(prefix="skmeans-") as scratch:
+        paths = [_as_file(table, Path(scratch, f"table {at}.parquet")) for at, table in enumerate(tables, 1)]
+        with consortium([{**own, "path": path} for own, path in zip(settings, paths, strict=True)]) as sites:
+            result = Result.fetch(sites.run(spec, on_progress), sites.clients).in_memory()
+    return FittedModel(result.models[0], result)
+
+
+def _as_file(table: Any, path: Path) -> Path:
+    if isinstance(table, str | PathLike):
+        return Path(table)
+    try:
+        if hasattr(table, "reset_index"):  # a pandas index is not a column
+            table = table.reset_index(drop=True)
+        elif getattr(table, "ndim", None) == 2 and not hasattr(table, "columns"):
+            table = {f"c{at}": column for at, column in enumerate(table.T, 1)}
+        pyarrow.parquet.write_table(pa.table(table), path)
+    except (TypeError, ValueError, pa.ArrowException):
+        raise SkmeansError(f"{path.stem} is not a path, a 2-D array or a data frame with one type a column") from None
+    return path

@@ -1,0 +1,1 @@
+"""The `skmeans` command: one file for each subcommand."""

@@ -1,0 +1,75 @@
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from skmeans_node import files
+from skmeans_node.cli import terminal
+from skmeans_node.cli.options import FILE, FILE_OR_FOLDER, site_option
+from skmeans_node.errors import ProtocolError, SkmeansError
+from skmeans_node.site.config import read_config, read_roster
+from skmeans_node.site.folder import SiteFolder
+from skmeans_node.trust.identity import Identity
+from skmeans_node.trust.roster import Roster
+
+_CHAIN_FIELDS = ("number", "time", "event", "job", "previous", "hash", "certificate")
+
+
+@click.command("audit")
+@click.argument("model", metavar="[MODEL]", required=False, type=FILE_OR_FOLDER)
+@click.option("--roster", "roster_file", type=FILE, help="Check MODEL against this roster, not the site's own.")
+@click.option("--job", "job_id", metavar="JOB", help="Show only this job's entries.")
+@click.option("--expect", metavar="HASH", help="Fail unless the log still holds the entry with this hash.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each entry.")
+@site_option
+def command(
+    model: Path | None,
+    roster_file: Path | None,
+    job_id: str | None,
+    expect: str | None,
+    as_json: bool,
+    folder: SiteFolder,
+) -> None:
+    """Show and verify this site's audit log, or check that every site signed MODEL."""
+    if model is not None:
+        roster = files.read_settings(roster_file, Roster) if roster_file else read_roster(folder, read_config(folder))
+        _check_model(model, roster)
+        return
+    from skmeans_node.node.audit import read_entries, verified
+
+    read_config(folder)
+    own = [Identity.load(folder.key).certificate]
+    console, found = terminal.console(), expect is None
+    for entry in verified(read_entries(folder.database), own):
+        found = found or entry["hash"] == expect
+        if job_id in (None, entry.get("job")):
+            console.print(json.dumps(entry) if as_json else _line(entry))
+    if not found:
+        raise SkmeansError("the log holds no entry with that hash: its end was cut off, or it was replaced")
+    click.echo(f"The log is intact: {entry['number']:,} entries, the newest with hash {entry['hash']}", err=as_json)
+
+
+def _line(entry: dict[str, Any]) -> str:
+    facts = {name: value for name, value in entry.items() if name not in _CHAIN_FIELDS and value is not None}
+    told = " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in facts.items())
+    return f"{entry['number']:>5}  {entry['time'][:19]}Z  {entry.get('job', ''):<12}  {entry['event']:<9}  {told}"
+
+
+def _check_model(path: Path, roster: Roster) -> None:
+    from skmeans_node.protocol.model import model_digest
+    from skmeans_node.results.output import model_file, read_model
+
+    model = read_model(path)
+    try:
+        if model.attestation is None:
+            raise ProtocolError("it bears no signatures")
+        if model_digest(json.loads(model_file(path).read_bytes())) not in model.attestation.models:
+            raise ProtocolError("it was changed after it was signed")
+        if model.sites != roster.names:
+            raise ProtocolError(f"it was made by {', '.join(model.sites)}, who are not this roster's sites")
+        model.attestation.verify(roster)
+    except ProtocolError as error:
+        raise SkmeansError(f"{path} does not verify against the roster {roster.fingerprint}: {error}") from None
+    click.echo(f"{path} is signed by every site of the roster: {', '.join(roster.names)}")
+    click.echo(f"Job {model.attestation.job}, transcript {model.attestation.transcript}")

@@ -1,0 +1,99 @@
+import asyncio
+from collections.abc import Callable
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+from skmeans_node import limits
+from skmeans_node.cli import terminal
+from skmeans_node.cli.options import site_option
+from skmeans_node.errors import SkmeansError
+from skmeans_node.net import tls
+from skmeans_node.net.dial import Hello, Unreachable, dial
+from skmeans_node.net.mesh import dialled_by
+from skmeans_node.site.config import Dataset, Membership, SiteConfig, read_config, read_membership
+from skmeans_node.site.folder import SiteFolder
+from skmeans_node.trust.roster import Card
+
+
+@click.command("check")
+@site_option
+def command(folder: SiteFolder) -> None:
+    """Check this site's settings, data and links, before any job.
+
+    It fails on what this site must mend. A site that is not up yet is only reported.
+    """
+    console, config = terminal.console(), read_config(folder)
+    console.print(f"Site {config.name}, in {folder.path}\n", style="bold")
+    problems: list[str] = []
+
+    def attempt(check: Callable[..., list[str]], *arguments: object) -> None:
+        try:
+            problems.extend(check(console, folder, *arguments))
+        except SkmeansError as error:
+            problems.append(str(error))
+
+    for name, dataset in config.datasets.items():
+        attempt(_check_dataset, name, dataset)
+    if not config.datasets:
+        console.print("No dataset is offered yet: add one to site.toml.\n", style="yellow")
+    attempt(_check_links, config)
+    if problems:
+        raise SkmeansError("\n       ".join(problems))
+    console.print("This site is in order.")
+
+
+def _check_dataset(console: Console, folder: SiteFolder, name: str, dataset: Dataset) -> list[str]:
+    from skmeans_node.node.rows import open_rows  # slow to import, and `skmeans --help` loads this file
+
+    with terminal.console(stderr=True).status(Text(f"reading {name}")) as line:
+        rows = open_rows(folder, name, dataset, lambda n_rows: line.update(Text(f"reading {name}: {n_rows:,} rows")))
+    rows.close()
+    console.print(f"Dataset {name}: {rows.n_rows:,} rows; privacy {', '.join(dataset.privacy)}", style="bold")
+    for note in rows.notes:
+        console.print(note)
+    table = terminal.table("column", "read as", "missing", numbers_from=2)
+    if rows.id_name is not None:
+        table.add_row(rows.id_name, "ids, as text; never clustered on", "")
+    for column in rows.columns:
+        table.add_row(column.name, column.reading, "" if column.is_text else f"{column.n_missing:,}")
+    terminal.show(console, table)
+    needed = [column for column in rows.columns if dataset.columns is not None or not column.is_text]
+    problems = [str(column.problem) for column in needed if column.problem is not None]
+    if rows.n_rows < limits.MIN_ROWS:
+        problems.append(f"{name} has fewer than {limits.MIN_ROWS} rows, so this site will refuse every job on it")
+    return problems
+
+
+def _check_links(console: Console, folder: SiteFolder, config: SiteConfig) -> list[str]:
+    membership = read_membership(folder, config)
+    roster = membership.roster
+    console.print(f"Roster: {', '.join(roster.names)}; {roster.p1} coordinates", style="bold")
+    console.print(f"Fingerprint: {roster.fingerprint}")
+    for notice in filter(None, (card.expiry_notice() for card in roster.sites)):
+        console.print(f"Notice: {notice}", style="yellow")
+    for name, dataset in config.datasets.items():
+        for unknown in set(dataset.submitters or ()) - set(roster.names):
+            console.print(f"Notice: {name} lets {unknown} submit, which is not in the roster", style="yellow")
+
+    cards = dialled_by(config.name, roster)
+    if config.name == roster.p1:
+        cards = [card for card in roster.sites if card.address is not None]
+
+    async def probe_all() -> list[str | None]:
+        return await asyncio.gather(*(_probe(console, membership, card) for card in cards if card.name != config.name))
+
+    return list(filter(None, asyncio.run(probe_all())))
+
+
+async def _probe(console: Console, own: Membership, card: Card) -> str | None:
+    context = tls.client_context(own.key_file, card.certificate)
+    try:
+        link, theirs = await dial(card, context, Hello(roster=own.roster.outline, probe=True))
+    except Unreachable as error:
+        console.print(f"Link to {card.name}: not reached at {error}", style="yellow")
+        return None
+    link.close()
+    console.print(f"Link to {card.name}: up")
+    return own.roster.outline.difference(theirs.roster, own.name, card.name)

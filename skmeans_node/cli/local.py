@@ -1,0 +1,32 @@
+from pathlib import Path
+from typing import Any, cast
+
+import click
+
+from skmeans_node.cli.options import FILE_OR_FOLDER, job_options
+from skmeans_node.cli.progress import showing_progress
+from skmeans_node.cli.reading import reading_options, take_settings
+from skmeans_node.files import require_writable
+from skmeans_node.launch.loopback import DATASET, consortium
+from skmeans_node.launch.options import JobOptions, make_spec
+
+
+@click.command("local")
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE_OR_FOLDER)
+@job_options
+@reading_options()
+def command(paths: tuple[Path, ...], k: str | None, out: Path | None, **options: Any) -> None:
+    """Cluster your own files, through one real node process for each.
+
+    The sites are named p1, p2, ... To set a reading option for one file alone, put its site before the
+    value: --missing p3:chol=0.
+    """
+    settings = take_settings(options, len(paths))
+    spec = make_spec(DATASET, k, cast(JobOptions, options))
+    require_writable(out or Path())
+    with consortium([own | {"path": path} for own, path in zip(settings, paths, strict=True)]) as sites:
+        with showing_progress() as on_progress:
+            job_id = sites.run(spec, on_progress)
+        from skmeans_node.cli.summary import deliver  # slow to import, so not before the nodes have started
+
+        deliver(job_id, sites.clients, out)

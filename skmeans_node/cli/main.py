@@ -1,0 +1,56 @@
+"""The entry point. A subcommand is imported only when it is used, and a user's mistake gets no traceback."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+
+import click
+
+from skmeans_node.errors import SkmeansError
+
+_COMMANDS = (
+    *("demo", "local"),
+    *("init", "roster", "rekey", "check", "node"),
+    *("run", "status", "cancel", "result"),
+    *("approve", "deny", "renew", "audit"),
+    *("predict", "plot"),
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"skmeans_node.cli.{cmd_name.replace('-', '_')}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except SkmeansError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{place}{error.strerror or error}") from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="skmeans-node", prog_name="skmeans")
+def skmeans() -> None:
+    """Cluster the union of several sites' tables, with no row leaving its site."""
+
+
+def main() -> None:
+    # No command multiplies large matrices, and the idle threads of several nodes would fight for the cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Unwind, so that `local` removes its copies of the tables. The node sets handlers of its own.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    skmeans(prog_name="skmeans")

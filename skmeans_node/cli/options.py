@@ -1,0 +1,81 @@
+"""Options that several commands share."""
+
+import csv
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from skmeans_node.control.client import CREDENTIAL_VARIABLE, Client
+from skmeans_node.site.folder import SiteFolder
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
+
+site_option = click.option(
+    "--site",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".",
+    metavar="DIR",
+    envvar="SKMEANS_SITE",
+    callback=lambda _context, _option, path: SiteFolder(path.absolute()),
+    help="The site's folder.  [default: the current one]",
+)
+out_option = click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Where the model, report and labels go.  [default: skmeans-JOB]",
+)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def with_client(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command `client`, a connection to the site's node."""
+
+    @site_option
+    @click.option(
+        "--credential",
+        type=FILE,
+        help=f"An analyst's or steward's token.  [default: ${CREDENTIAL_VARIABLE}, or the site's own]",
+    )
+    @functools.wraps(command)
+    def connected(folder: SiteFolder, credential: Path | None, **arguments: Any) -> None:
+        with Client(folder, credential) as client:
+            command(client=client, **arguments)
+
+    return connected
+
+
+def comma_list(text: str) -> list[str]:
+    """A name that holds a comma goes in double quotes."""
+    return [item.strip() for item in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), [])]
+
+
+job_options = together(
+    click.option("-k", "k", metavar="K", help="The number of clusters, or a range to choose from, such as 2..10."),
+    click.option(
+        "--columns",
+        metavar="A,B",
+        callback=lambda _context, _option, text: None if text is None else comma_list(text),
+        help="The columns to cluster on.  [default: all that are offered]",
+    ),
+    click.option("--scale", type=click.Choice(["standard", "none"]), help="[default: standard]"),
+    click.option("--privacy", type=click.Choice(["blurred", "exact"]), help="[default: blurred]"),
+    click.option("--mode", type=click.Choice(["ring"]), help="[default: ring]"),
+    click.option("--init", type=FILE, help="Starting centres: a CSV with a header, in the data's units."),
+    click.option("--starts", type=int, help="Starts for each k.  [default: 8 in all, and at least 2 for each k]"),
+    click.option("--seed", type=int, help="Seeds the start.  [default: 0]"),
+    click.option("--max-iter", type=int, help="[default: 300]"),
+    click.option("--tol", type=float, help="As in scikit-learn.  [default: 1e-4]"),
+    click.option("--wait", type=float, metavar="SECONDS", help="How long a site may be gone.  [default: 600]"),
+    out_option,
+)

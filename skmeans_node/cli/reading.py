@@ -1,0 +1,78 @@
+"""How to read a file, for the commands that take files: what a steward would put in site.toml.
+
+With several files, a value that starts with a site's name and a colon, such as `p2:`, is for that file alone.
+"""
+
+import re
+from typing import Any
+
+import click
+
+from skmeans_node.cli.options import comma_list, together
+
+_FOR_ONE_FILE = re.compile(r"p(\d+):(.*)", re.DOTALL)
+_VALUES = {
+    "id": ("COLUMN", "The column of ids. It is never clustered on."),
+    "separator": ("CHAR", "The character between cells, or `tab`."),
+    "decimal": (".|,", "The decimal mark."),
+    "encoding": ("NAME", "The text encoding, such as cp1252."),
+    "sheet": ("NAME", "The sheet of a workbook."),
+    "skip_rows": ("N", "Lines above the header."),
+    "skip_last_rows": ("N", "Rows below the data, such as totals."),
+}
+_PAIRS = {
+    "categories": ("COLUMN=A,B", "A categorical column and all of its levels."),
+    "missing": ("COLUMN=CODE", "Codes that mean missing. `*` stands for every column."),
+    "rename": ("OLD=NEW", "Give a file's column its agreed name."),
+}
+_FLAGS = {
+    "no_header": "The files have no header. The columns are then c1, c2, ...",
+    "units_row": "The row under the header holds units.",
+    "numeric_names": "The header holds numbers, such as years.",
+    "keep_all_rows": "Rows that look like totals or remarks are data.",
+}
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def reading_options(*, without: tuple[str, ...] = ()) -> Any:
+    valued = {name: text for name, text in (_VALUES | _PAIRS).items() if name not in without}
+    return together(
+        *(click.option(_flag(name), multiple=True, metavar=form, help=text) for name, (form, text) in valued.items()),
+        *(click.option(_flag(name), is_flag=True, help=text) for name, text in _FLAGS.items()),
+    )
+
+
+def take_settings(arguments: dict[str, Any], n_files: int) -> list[dict[str, Any]]:
+    """Remove the reading options from `arguments`, and return each file's settings."""
+    shared = {name: True for name in _FLAGS if arguments.pop(name)}
+    if shared.pop("no_header", False):
+        shared["header"] = False
+    settings: list[dict[str, Any]] = [dict(shared) for _ in range(n_files)]
+    for name in _VALUES | _PAIRS:
+        # Those for all files go first, so that one for a single file overrides them.
+        for text in sorted(arguments.pop(name, ()), key=lambda text: bool(_FOR_ONE_FILE.fullmatch(text))):
+            targets = settings
+            if match := _FOR_ONE_FILE.fullmatch(text):
+                if not 1 <= int(match[1]) <= n_files:
+                    raise click.BadParameter(f"there is no site p{match[1]}", param_hint=_flag(name))
+                targets, text = [settings[int(match[1]) - 1]], match[2]
+            for target in targets:
+                _set(target, name, text)
+    return settings
+
+
+def _set(settings: dict[str, Any], name: str, text: str) -> None:
+    if name in _VALUES:
+        settings[name] = text
+        return
+    column, equals, value = (part.strip() for part in text.partition("="))
+    if not (column and equals and value):
+        raise click.BadParameter(f"write it as {_PAIRS[name][0]}", param_hint=_flag(name))
+    pairs = settings.setdefault(name, {})
+    if name == "missing":
+        pairs[column] = pairs.get(column, []) + comma_list(value)
+    else:
+        pairs[column] = value if name == "rename" else comma_list(value)

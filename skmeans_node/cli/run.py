@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Any, cast
+
+import click
+
+from skmeans_node.cli.options import job_options, with_client
+from skmeans_node.cli.result import await_and_deliver
+from skmeans_node.control.client import Client
+from skmeans_node.files import require_writable
+from skmeans_node.launch.options import JobOptions, make_spec
+
+
+@click.command("run")
+@click.argument("dataset")
+@job_options
+@click.option("--detach", is_flag=True, help="Print the job's id and return; `skmeans result` fetches it later.")
+@with_client
+def command(client: Client, dataset: str, k: str | None, out: Path | None, detach: bool, **options: Any) -> None:
+    """Submit a job to all sites, follow it, and print the clusters."""
+    spec = make_spec(dataset, k, cast(JobOptions, options))
+    if not detach:
+        require_writable(out or Path())
+    job_id = client.call("submit", spec=spec.model_dump())
+    if detach:
+        click.echo(job_id)
+    else:
+        await_and_deliver(client, job_id, out)

@@ -1,0 +1,88 @@
+import json
+import time
+
+import click
+from rich.console import Console
+
+from skmeans_node.cli import terminal
+from skmeans_node.cli.options import with_client
+from skmeans_node.cli.progress import describe
+from skmeans_node.control.client import Client
+from skmeans_node.control.views import OPEN_STATES, JobView, SiteView, Status
+
+_WATCH_SECONDS = 1.0
+
+
+@click.command("status")
+@click.argument("job_id", metavar="[JOB]", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON; with --watch, one line a second.")
+@click.option("--watch", is_flag=True, help="Refresh every second, until Ctrl-C or the end of JOB.")
+@with_client
+def command(client: Client, job_id: str | None, as_json: bool, watch: bool) -> None:
+    """Show the sites, links and jobs, or one job."""
+    console = terminal.console()
+    try:
+        while True:
+            shown: Status | JobView = client.status() if job_id is None else client.job(job_id)
+            if as_json:
+                click.echo(json.dumps(shown, indent=None if watch else 1))
+            else:
+                with console:  # one write, so that the screen does not flicker
+                    if watch:
+                        console.clear()
+                    (_print_status if job_id is None else _print_job)(console, shown)  # type: ignore[arg-type]
+            if not watch or shown.get("state", "running") not in OPEN_STATES:
+                return
+            time.sleep(_WATCH_SECONDS)
+    except KeyboardInterrupt:
+        return
+
+
+def _print_status(console: Console, status: Status) -> None:
+    console.print(f"Site {status['site']}; {status['coordinator']} coordinates; route {status['route']}", style="bold")
+    console.print(f"Roster {status['roster']}\n")
+    sites = terminal.table("site", "address", "link", "next hop", "")
+    for site in status["sites"]:
+        sites.add_row(site["name"], site["address"] or "dials out", site["state"], _hop(site, status), site["problem"])
+    terminal.show(console, sites)
+
+    if status["datasets"]:
+        datasets = terminal.table("dataset", "jobs used")
+        for dataset in status["datasets"]:
+            datasets.add_row(dataset["name"], f"{dataset['jobs_used']} of {dataset['max_jobs']}")
+        terminal.show(console, datasets)
+
+    if status["jobs"]:
+        jobs = terminal.table("job", "dataset", "k", "privacy", "from", "state", "")
+        jobs.columns[0].no_wrap = True
+        for job in status["jobs"]:
+            remark = describe(job) or ("see its warnings" if job["warnings"] else "")
+            jobs.add_row(job["id"], job["dataset"], job["k"], job["privacy"], job["submitter"], job["state"], remark)
+        terminal.show(console, jobs)
+    else:
+        console.print("No jobs yet.")
+    for notice in status["notices"]:
+        console.print(f"Notice: {notice}", style="yellow")
+
+
+def _hop(site: SiteView, status: Status) -> str:
+    if site["hop"] is None:
+        return ""
+    how = "direct" if site["hop"] == "direct" else f"relayed through {status['coordinator']}"
+    return f"{site['successor']}, {how}"
+
+
+def _print_job(console: Console, job: JobView) -> None:
+    console.print(f"Job {job['id']}: {job['state']}", style="bold")
+    console.print(
+        f"{job['submitter']} asked at {job['created']}" + (f"; it ended at {job['ended']}" if job["ended"] else "")
+    )
+    console.print(f"dataset {job['dataset']}, k {job['k']}, privacy {job['privacy']}, mode {job['mode']}")
+    options = ((name.replace("_", " "), value) for name, value in job["options"].items() if value is not None)
+    console.print(", ".join(f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in options))
+    for line in filter(None, (describe(job), job["detail"])):
+        console.print(line)
+    for warning in job["warnings"]:
+        console.print(f"Warning: {warning}", style="yellow")
+    if job["state"] == "done":
+        console.print(f"`skmeans result {job['id']}` fetches the model, the report and this site's labels.")

@@ -1,0 +1,161 @@
+"""A consortium on this machine: one real node process for each table, over TLS on loopback.
+
+Whoever starts it holds all the tables, so every site gives every consent. The nodes stop when this
+process ends, however it ends, because they watch a pipe that only it holds open.
+"""
+
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import tomli_w
+from pydantic import ValidationError
+
+from skmeans_node import files, limits
+from skmeans_node.control.client import Client, NodeDown
+from skmeans_node.control.views import JobView
+from skmeans_node.errors import SkmeansError
+from skmeans_node.launch.follow import JobFailed, follow_to_end
+from skmeans_node.protocol.job import JobSpec, Mode, Privacy
+from skmeans_node.site.config import Dataset
+from skmeans_node.site.folder import SiteFolder
+from skmeans_node.site.setup import create_site
+from skmeans_node.trust.roster import Roster, Route
+
+DATASET = "local"
+EVERY_CONSENT = {
+    "privacy": list(get_args(Privacy)),
+    "modes": list(get_args(Mode)),
+    "min_sites": 2,
+    "max_rounds": 2 * limits.MAX_ITER,
+    "max_jobs": 10**9,
+}
+_STOP_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class LocalNode:
+    name: str
+    folder: SiteFolder
+    process: subprocess.Popen[bytes]
+    client: Client
+
+    def require_alive(self) -> None:
+        if self.process.poll() is not None:
+            last_line = (self.folder.path / "node.log").read_text(errors="replace").strip().rpartition("\n")[2]
+            cause = "" if last_line.startswith("{") else f": {last_line.removeprefix('Error: ')}"
+            raise SkmeansError(f"the node of {self.name} stopped with status {self.process.returncode}{cause}")
+
+
+class Consortium:
+    def __init__(self, nodes: Sequence[LocalNode]) -> None:
+        self.nodes = nodes
+        self.clients = [node.client for node in nodes]
+
+    def run(self, spec: JobSpec, on_progress: Callable[[JobView], None] = lambda view: None) -> str:
+        """The id of the job, once it is done at every site."""
+
+        def watch(view: JobView) -> None:
+            for node in self.nodes:
+                node.require_alive()
+            on_progress(view)
+
+        job_id: str = self.clients[0].call("submit", spec=spec.model_dump())
+        try:
+            for client in self.clients:
+                follow_to_end(client, job_id, watch)
+        except JobFailed as error:
+            raise JobFailed(error.view, self._detail(job_id, error.view)) from None
+        return job_id
+
+    def _detail(self, job_id: str, view: JobView) -> str | None:
+        """The file and line, which only the site at fault knows."""
+        at_fault = [node for node in self.nodes if node.name == view["site"]]
+        return at_fault[0].client.job(job_id)["detail"] if at_fault else None
+
+    def await_links(self) -> None:
+        for node in self.nodes:
+            while not self._sees_all(node):
+                for each in self.nodes:
+                    each.require_alive()
+                time.sleep(0.02)
+
+    @staticmethod
+    def _sees_all(node: LocalNode) -> bool:
+        try:
+            return all(site["state"] == "up" for site in node.client.status()["sites"])
+        except NodeDown:
+            return False
+
+
+@contextmanager
+def consortium(tables: Sequence[Mapping[str, Any]], route: Route = "ring") -> Iterator[Consortium]:
+    """Each table is a dataset's settings as site.toml has them. The sites are named p1, p2, ..."""
+    if len(tables) < 2:
+        raise SkmeansError("give at least two files, one for each site")
+    datasets = [_dataset(settings) for settings in tables]
+    with ExitStack() as stack:
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="skmeans-")))
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in tables]
+        folders = [SiteFolder(root / f"p{number}") for number in range(1, len(tables) + 1)]
+        addresses = [f"127.0.0.1:{sock.getsockname()[1]}" for sock in sockets]
+        cards = [
+            create_site(folder, folder.path.name, address) for folder, address in zip(folders, addresses, strict=True)
+        ]
+        roster = Roster(route=route, sites=cards)
+        nodes: list[LocalNode] = []
+        stack.callback(_stop, nodes)
+        for folder, dataset, sock in zip(folders, datasets, sockets, strict=True):
+            roster.save(folder.path / "roster.toml")
+            with folder.config.open("ab") as config:
+                tomli_w.dump({"datasets": {DATASET: dataset}}, config)
+            # The noise is keyed by the rows too. A fixed secret only makes the same command repeat its result.
+            folder.noise_secret.write_text(f"the noise secret of a local site named {folder.path.name}")
+            nodes.append(_start(folder, sock))
+            sock.close()
+        running = Consortium(nodes)
+        running.await_links()
+        yield running
+
+
+def _dataset(settings: Mapping[str, Any]) -> dict[str, Any]:
+    dataset = EVERY_CONSENT | {name: value for name, value in settings.items() if value is not None}
+    if "path" in dataset:
+        dataset["path"] = str(Path(str(dataset["path"])).absolute())
+    try:
+        return Dataset.model_validate(dataset).model_dump(exclude_unset=True, exclude_none=True)
+    except ValidationError as error:
+        raise SkmeansError(files.explain(error)) from None
+
+
+def _start(folder: SiteFolder, sock: socket.socket) -> LocalNode:
+    command = [sys.executable, "-P", "-m", "skmeans_node", "node", "--site", str(folder.path)]
+    with (folder.path / "node.log").open("wb") as log:
+        process = subprocess.Popen(
+            [*command, "--attached", str(sock.fileno())],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            pass_fds=[sock.fileno()],
+            start_new_session=True,  # Ctrl-C goes to us alone, and we stop them in order
+        )
+    return LocalNode(folder.path.name, folder, process, Client(folder, folder.credential("steward")))
+
+
+def _stop(nodes: Sequence[LocalNode]) -> None:
+    for node in nodes:
+        node.client.close()
+        node.process.terminate()
+    for node in nodes:
+        try:
+            node.process.communicate(timeout=_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            node.process.kill()
+            node.process.communicate()

@@ -1,0 +1,55 @@
+"""New rows against a model, by the same arithmetic as the job's own labels."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from skmeans_node.arrays import Floats, Labels
+from skmeans_node.compute.reference import nearest
+from skmeans_node.protocol.columns import Layout
+from skmeans_node.protocol.model import Model
+from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.table import Table, row_slices
+
+
+def source_for(model: Model, **settings: Any) -> TableSource:
+    """How to read a table so that it has the model's columns."""
+    categories = {column.name: column.levels for column in model.inputs if column.levels}
+    return TableSource.model_validate(
+        settings | {"columns": [column.name for column in model.inputs], "categories": categories}
+    )
+
+
+class Predictor:
+    def __init__(self, model: Model) -> None:
+        self._layout = Layout(model.inputs)
+        computed = np.argsort(self._layout.shown_order)
+        self.mean, self.scale = np.array(model.mean)[computed], np.array(model.scale)[computed]
+        self.centers = np.ascontiguousarray(np.array(model.centers)[:, computed])
+
+    def features(self, table: Table) -> Iterator[Floats]:
+        """The table's rows in chunks (n, d), with categories as marks and the pooled mean in the gaps."""
+        features = self._layout.features_in(table.columns)
+        indices = [feature.index for feature in features]
+        levels = np.array([np.nan if feature.level is None else feature.level for feature in features])
+        for rows in row_slices(table.values):
+            cells = rows[:, indices]
+            yield np.where(np.isnan(cells), self.mean, np.where(np.isnan(levels), cells, cells == levels))
+
+    def label(self, table: Table) -> Iterator[tuple[Labels, Floats]]:
+        return (nearest(rows, self.centers, self.scale) for rows in self.features(table))
+
+    def distances(self, table: Table) -> Iterator[Floats]:
+        """In chunks (n, k), in the scaled space."""
+        for rows in self.features(table):
+            yield np.stack([np.linalg.norm((rows - center) / self.scale, axis=1) for center in self.centers], axis=1)
+
+    def batches(self, table: Table) -> Iterator[pa.RecordBatch]:
+        ids, n_done = table.ids(), 0
+        for labels, distances in self.label(table):
+            own = [] if ids is None else [ids[n_done : n_done + len(labels)].combine_chunks()]
+            names = [*([table.id_name] if own else []), "cluster", "distance"]
+            yield pa.RecordBatch.from_arrays([*own, pa.array(labels), pa.array(distances)], names=names)
+            n_done += len(labels)

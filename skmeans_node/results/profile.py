@@ -1,0 +1,79 @@
+"""A model in the words and numbers that the terminal and the report share."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from skmeans_node.protocol.model import Model
+
+
+@dataclass(frozen=True)
+class Trait:
+    """One feature across the clusters."""
+
+    name: str
+    overall: str
+    values: list[str]
+    deviations: list[float]  # from the pooled mean, in standard deviations
+    weight: float  # how far it sets the clusters apart
+
+
+def traits(model: Model) -> list[Trait]:
+    labels = [
+        (f"{column.name}: {level}" if level else column.name, bool(level))
+        for column in model.inputs
+        for level in column.levels or [""]
+    ]
+    centers, found = np.array(model.centers), []
+    for at, (name, is_share) in enumerate(labels):
+        mean, std = model.mean[at], model.std[at]
+        deviations = (centers[:, at] - mean) / (std or 1.0)
+        overall, *values = (share(x) if is_share else figure(x, std) for x in (mean, *centers[:, at]))
+        weight = float(np.average(deviations**2, weights=np.maximum(model.sizes, 1)))
+        found.append(Trait(name, overall, values, deviations.tolist(), weight))
+    return found
+
+
+def most_telling(all_traits: list[Trait], count: int) -> list[Trait]:
+    """In their own order."""
+    ranked = sorted(range(len(all_traits)), key=lambda at: -all_traits[at].weight)
+    return [all_traits[at] for at in sorted(ranked[:count])]
+
+
+def share(fraction: float) -> str:
+    return f"{min(max(fraction, 0.0), 1.0):.0%}"  # noise can push it just outside
+
+
+def figure(value: float, spread: float) -> str:
+    """With digits down to about a hundredth of the spread."""
+    if spread == 0:
+        return f"{value:,.10g}"
+    decimals = max(0, 1 - math.floor(math.log10(spread)))
+    if decimals > 6 or abs(value) >= 1e15:
+        return f"{value:.{min(15, max(2, math.ceil(math.log10(abs(value) / spread + 1)) + 2))}e}"
+    return f"{value:z,.{decimals}f}"
+
+
+def score(value: float | None, decimals: int) -> str:
+    return "–" if value is None else f"{value:,.{decimals}f}"
+
+
+def about(model: Model) -> str:
+    """What goes before a count."""
+    return "" if model.privacy == "exact" else "about "
+
+
+def headline(model: Model) -> str:
+    n_clusters = len(model.centers)
+    clusters = f"{n_clusters} cluster{'s' * (n_clusters != 1)}"
+    return f"{clusters} of {about(model)}{model.n_rows:,} rows at {len(model.sites)} sites"
+
+
+def imputed_shares(model: Model) -> dict[str, str]:
+    """For each column that had gaps, how much of it took the pooled mean."""
+    return {
+        column.name: f"{n_cells / model.n_rows:.1%}" if n_cells >= model.n_rows / 1000 else "under 0.1%"
+        for column, n_cells in zip(model.inputs, model.imputed, strict=True)
+        if n_cells
+    }

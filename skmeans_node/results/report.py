@@ -1,0 +1,150 @@
+"""report.html: one offline page, built from the model alone, so it holds nothing that the model does not.
+
+It is meant to be mailed, so it also withholds the profile of a cluster small enough to show a row.
+Every name passes through `escape`, and the page forbids scripts and outside resources.
+"""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from importlib.resources import files
+
+from skmeans_node.protocol.model import Model
+from skmeans_node.results import charts, profile
+from skmeans_node.results.disclosure import disclosures
+
+_SMALLEST_SHOWN = 5
+_MOST_CELLS = 20_000
+_MOST_TRAITS = 150
+
+
+def render_report(model: Model, own_rows: str | None = None) -> str:
+    """With `own_rows`, a section that plots one site's rows, the page is marked private."""
+    title = f"{model.dataset}: {profile.headline(model)}"
+    banner = '<p class="private">PRIVATE: this copy shows single rows of one site. Keep it at that site.</p>'
+    how = f"{', '.join(model.sites[:12])}{', ...' * (len(model.sites) > 12)} · privacy {model.privacy}"
+    sections = [
+        banner if own_rows else "",
+        f'<h1>{escape(title)}</h1><p class="quiet">{escape(how)}</p>',
+        *(f'<p class="note">{escape(note[:1].upper() + note[1:])}.</p>' for note in model.notes),
+        _sizes(model),
+        _profiles(model),
+        own_rows or "",
+        _choice_of_k(model),
+        _convergence(model),
+        _columns(model),
+        "<h2>What this job revealed, and to whom</h2>",
+        _words(pair for pair in disclosures(model) if not (own_rows and "this page" in pair[0])),
+        f"<footer>Made by skmeans{f', job {escape(model.attestation.job)}' if model.attestation else ''}.</footer>",
+    ]
+    style = files("skmeans_node.results").joinpath("report.css").read_text(encoding="utf-8")
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+        f"<title>{'PRIVATE: ' if own_rows else ''}{escape(title)}</title><style>{style}</style></head>\n<body>\n"
+        + "\n".join(filter(None, sections))
+        + "\n</body></html>\n"
+    )
+
+
+def _table(kind: str, head: Sequence[str], rows: Iterable[str]) -> str:
+    titles = "".join(f"<th>{escape(title)}</th>" for title in head)
+    thead = f"<thead><tr>{titles}</tr></thead>" if head else ""
+    return f'<div class="scroll"><table class="{kind}">{thead}<tbody>{"".join(rows)}</tbody></table></div>'
+
+
+def _words(pairs: Iterable[tuple[str, str]]) -> str:
+    return _table("words", (), (f"<tr><th>{escape(name)}</th><td>{escape(text)}</td></tr>" for name, text in pairs))
+
+
+def _figure(chart: str, caption: str) -> str:
+    return f"<figure><figcaption>{caption}</figcaption>{chart}</figure>"
+
+
+def _sizes(model: Model) -> str:
+    total, largest = max(1, sum(model.sizes)), max(1, *model.sizes)
+    rows = (
+        f"<tr><th>Cluster {cluster}</th><td>{size:,}</td><td>{size / total:.1%}</td><td>"
+        f'<div class="bar" style="width:{size / largest:.1%};background:{charts.cluster_color(cluster)}"></div>'
+        "</td></tr>"
+        for cluster, size in enumerate(model.sizes)
+    )
+    noised = '<p class="quiet">Counts include a little noise.</p>' if profile.about(model) else ""
+    return f"<h2>Cluster sizes</h2>{noised}{_table('sizes', ('', 'Rows', 'Share', ''), rows)}"
+
+
+def _profiles(model: Model) -> str:
+    every = profile.traits(model)
+    traits = profile.most_telling(every, min(_MOST_TRAITS, _MOST_CELLS // len(model.centers)))
+    shown = [size >= _SMALLEST_SHOWN for size in model.sizes]
+    rows = []
+    for trait in traits:
+        cells = "".join(
+            f'<td style="background:{charts.heat_color(deviations)}">{value}</td>' if show else "<td>–</td>"
+            for value, deviations, show in zip(trait.values, trait.deviations, shown, strict=True)
+        )
+        rows.append(f"<tr><th>{escape(trait.name)}</th><td>{trait.overall}</td>{cells}</tr>")
+    legend = "".join(f'<span style="background:{charts.heat_color(z)}">{z:+}</span>' for z in (-2, -1, 1, 2))
+    remarks = [
+        f'Colour is the distance from the overall mean, in standard deviations: <span class="legend">{legend}</span>'
+    ]
+    if len(traits) < len(every):
+        remarks.append(f"These are the {len(traits)} of {len(every):,} columns that set the clusters apart most.")
+    if not all(shown):
+        remarks.append(
+            f"A cluster of fewer than {_SMALLEST_SHOWN} rows is left blank, since its centre would show them."
+        )
+    head = ["", "All rows", *(f"Cluster {cluster}" for cluster in range(len(shown)))]
+    return (
+        "<h2>What sets the clusters apart</h2>"
+        "<p>Each cluster's average, in the data's own units. A category shows its share of the cluster.</p>"
+        f'{_table("heat", head, rows)}<p class="quiet">{"<br>".join(remarks)}</p>'
+    )
+
+
+def _choice_of_k(model: Model) -> str:
+    if len(model.scores) < 2:
+        return ""
+    ks, inertias = [score.k for score in model.scores], [score.inertia for score in model.scores]
+    figures = _figure(
+        charts.line_chart(ks, inertias, "number of clusters, k", "Inertia", model.k),
+        "Inertia: the squared distances of the rows to their centres. It falls as k grows.",
+    )
+    if scored := {score.k: score.calinski_harabasz for score in model.scores if score.calinski_harabasz}:
+        figures += _figure(
+            charts.line_chart(list(scored), list(scored.values()), "number of clusters, k", "Score", model.k),
+            "Calinski-Harabasz score: spread between clusters against spread within. Higher is better.",
+        )
+    rows = (
+        f'<tr class="{"chosen" * (score.k == model.k)}"><th>{score.k}</th><td>{score.inertia:,.6g}</td>'
+        f"<td>{profile.score(score.calinski_harabasz, 1)}</td><td>{profile.score(score.davies_bouldin, 2)}</td></tr>"
+        for score in model.scores
+    )
+    at_edge = " That is an end of the range, so the data may have no clear number of groups." * (
+        model.k in (ks[0], ks[-1])
+    )
+    return (
+        f"<h2>How many clusters?</h2><p>Every k from {ks[0]} to {ks[-1]} was fitted. The one with the best "
+        f"Calinski-Harabasz score, k = {model.k}, is shown here.{at_edge}</p>"
+        f'<div class="charts">{figures}</div>'
+        + _table("scores", ("k", "Inertia", "Calinski-Harabasz", "Davies-Bouldin (lower is better)"), rows)
+    )
+
+
+def _convergence(model: Model) -> str:
+    ending = "settled" if model.converged else "were still moving"
+    chart = charts.line_chart(range(1, len(model.history) + 1), model.history, "round", "Inertia")
+    wobble = " Noise makes it wobble." if profile.about(model) else ""
+    return (
+        f"<h2>Convergence</h2><p>The centres {ending} after {model.n_iter} iteration{'s' * (model.n_iter != 1)}. "
+        f"The whole job took {model.n_rounds} rounds.</p>"
+        f'<div class="charts">{_figure(chart, f"Inertia in each round after the start.{wobble}")}</div>'
+    )
+
+
+def _columns(model: Model) -> str:
+    pairs = [("Used", ", ".join(column.name for column in model.inputs))]
+    gaps = ", ".join(f"{name} ({amount})" for name, amount in profile.imputed_shares(model).items())
+    pairs.append(("Gaps filled with the mean", gaps or "None"))
+    pairs += [(f"Left out: {name}", reason[:1].upper() + reason[1:]) for name, reason in model.left_out.items()]
+    return f"<h2>Columns</h2>{_words(pairs)}"
