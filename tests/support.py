@@ -1,0 +1,164 @@
+"""Real sites, run through the installed command, and the data that several tests share."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tomli_w
+
+from skmeans_node.control.client import Client, NodeDown
+from skmeans_node.site.folder import SiteFolder
+from skmeans_node.site.setup import create_site
+from skmeans_node.trust.roster import Roster
+
+ROOT = Path(__file__).parents[1]
+SHARED_DATA = ROOT.parent / "shared" / "data"
+SKMEANS = str(Path(sys.executable).with_name("skmeans"))
+needs_shared_data = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="the public data in ../shared is absent")
+
+
+def skmeans(*arguments, ok=True, cwd=None, **options):
+    done = subprocess.run(
+        [SKMEANS, *map(str, arguments)], capture_output=True, text=True, timeout=240, cwd=cwd, **options
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert (done.returncode == 0) == ok, done.stdout + done.stderr
+    return done
+
+
+def blobs(n_rows, k=3, d=2, seed=0, spread=8.0):
+    rng = np.random.default_rng(seed)
+    return rng.normal(0, spread, (k, d))[rng.integers(k, size=n_rows)] + rng.normal(size=(n_rows, d))
+
+
+def dealt(rows, n_sites):
+    return np.array_split(rows, n_sites)
+
+
+def write_csv(path, rows, names=None):
+    names = names or [f"c{number}" for number in range(1, rows.shape[1] + 1)]
+    np.savetxt(path, rows, fmt="%.17g", delimiter=",", header=",".join(names), comments="")
+    return path
+
+
+def read_model(folder):
+    return json.loads((Path(folder) / "model.json").read_text())
+
+
+def wait_for(condition, seconds=120):
+    """The bound only ends a test that would hang; nothing here measures speed."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.03)
+    return value
+
+
+def free_ports(count):
+    """Below the range that outgoing connections use, so that one cannot take a stopped node's port."""
+    ports, rng = [], np.random.default_rng()
+    with ExitStack() as stack:
+        for port in rng.integers(12_000, 32_000, 50 * count).tolist():
+            try:
+                stack.enter_context(socket.create_server(("127.0.0.1", port)))
+            except OSError:
+                continue
+            ports.append(port)
+            if len(ports) == count:
+                return ports
+    raise OSError("no free port")
+
+
+class Sites:
+    """One folder and one `skmeans node` process for each table. The dataset is named `data`.
+
+    `addresses` puts another address than the listening one in the roster, or None for a site that dials out.
+    """
+
+    def __init__(self, root, tables, *, settings=None, addresses=None, route="ring"):
+        self.root = Path(root)
+        self.names = list(tables)
+        self.ports = dict(zip(self.names, free_ports(len(tables)), strict=True))
+        self.processes = {}
+        self.wrappers = {}  # by name: a command to run the node under
+        self.cards = {}
+        for name, rows in tables.items():
+            listen = f"127.0.0.1:{self.ports[name]}"
+            address = (addresses or {}).get(name, listen)
+            self.cards[name] = create_site(self.folder(name), name, address, address and listen)
+            write_csv(self.root / name / "data.csv", rows)
+            self.offer(name, **(settings or {}))
+        self.route = route
+        self.share_roster()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes.values():
+            process.kill()
+            process.wait()
+
+    def folder(self, name):
+        return SiteFolder(self.root / name)
+
+    def offer(self, name, **settings):
+        config = self.folder(name).config
+        top = config.read_text().partition("\n[datasets.")[0]
+        draft = config.with_suffix(".draft")
+        draft.write_text(top + "\n" + tomli_w.dumps({"datasets": {"data": {"path": "data.csv", **settings}}}))
+        draft.replace(config)
+
+    def share_roster(self, names=None):
+        roster = Roster(route=self.route, sites=list(self.cards.values()))
+        for name in names or self.names:
+            roster.save(self.root / name / "roster.toml")
+
+    def start(self, *names):
+        for name in names or self.names:
+            with (self.root / name / "node.log").open("ab") as log:
+                command = [*self.wrappers.get(name, ()), SKMEANS, "node", "--site", str(self.root / name)]
+                self.processes[name] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        return self
+
+    def kill(self, name):
+        process = self.processes.pop(name)
+        process.kill()
+        process.wait()
+
+    def log(self, name):
+        return (self.root / name / "node.log").read_text()
+
+    def client(self, name, role="steward"):
+        return Client(self.folder(name), self.folder(name).credential(role))
+
+    def call(self, name, kind, **arguments):
+        with self.client(name) as client:
+            return client.call(kind, **arguments)
+
+    def status(self, name):
+        try:
+            return self.call(name, "status")
+        except NodeDown:
+            assert name not in self.processes or self.processes[name].poll() is None, self.log(name)
+            return None
+
+    def await_links(self):
+        def linked(name):
+            status = self.status(name)
+            return status and all(site["state"] == "up" and not site["problem"] for site in status["sites"])
+
+        for name in self.processes:
+            wait_for(lambda name=name: linked(name))
+        return self
+
+    def run(self, name, *arguments, ok=True):
+        """A command at that site, in its folder."""
+        return skmeans(*arguments, ok=ok, cwd=self.root / name, env=os.environ | {"SKMEANS_SITE": "."})
