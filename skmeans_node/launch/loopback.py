@@ -96,8 +96,13 @@ class Consortium:
 
 
 @contextmanager
-def consortium(tables: Sequence[Mapping[str, Any]], route: Route = "ring") -> Iterator[Consortium]:
-    """Each table is a dataset's settings as site.toml has them. The sites are named p1, p2, ..."""
+def consortium(
+    tables: Sequence[Mapping[str, Any]], route: Route = "ring", public_port: Callable[[int], int] = lambda port: port
+) -> Iterator[Consortium]:
+    """Each table is a dataset's settings as site.toml has them. The sites are named p1, p2, ...
+
+    `public_port` gives the port that the roster shows for a listening one, such as that of a proxy.
+    """
     if len(tables) < 2:
         raise SkmeansError("give at least two files, one for each site")
     datasets = [_dataset(settings) for settings in tables]
@@ -105,7 +110,7 @@ def consortium(tables: Sequence[Mapping[str, Any]], route: Route = "ring") -> It
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="skmeans-")))
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in tables]
         folders = [SiteFolder(root / f"p{number}") for number in range(1, len(tables) + 1)]
-        addresses = [f"127.0.0.1:{sock.getsockname()[1]}" for sock in sockets]
+        addresses = [f"127.0.0.1:{public_port(sock.getsockname()[1])}" for sock in sockets]
         cards = [
             create_site(folder, folder.path.name, address) for folder, address in zip(folders, addresses, strict=True)
         ]

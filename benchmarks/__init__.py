@@ -1,0 +1,1 @@
+"""Measurements behind docs/. Run one from the checkout: python -m benchmarks.NAME"""

@@ -1,0 +1,137 @@
+"""What the benchmarks share: the public data, Markdown tables, and real nodes behind slow links."""
+
+import asyncio
+import platform
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from skmeans_node.arrays import Floats
+from skmeans_node.launch.loopback import Consortium, consortium
+from skmeans_node.site.threads import usable_cores
+from skmeans_node.tables.load import load_table
+from skmeans_node.tables.source import TableSource
+from skmeans_node.trust.roster import Route
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+BENCHMARK_KS = {"s1": 15, "s3": 15, "a3": 50, "unbalance": 8, "birch1": 100, "pendigits": 10, "yeast": 10}
+
+
+def benchmark_set(name: str) -> tuple[Floats, Any]:
+    """The rows, in the file's order, and their published classes."""
+    table = pa.csv.read_csv(DATA / "benchmarks" / f"{name}.csv.gz")
+    columns = [column.to_numpy() for column in table.drop_columns("label").columns]
+    return np.column_stack(columns).astype(np.float64), table["label"].to_numpy()
+
+
+def hospitals() -> list[Floats]:
+    paths = sorted((DATA / "heart").glob("*.data"))
+    return [np.array(load_table(TableSource(path=str(path), header=False), Path()).values) for path in paths]
+
+
+def inertia(rows: Floats, centers: Floats) -> float:
+    return float(np.min([np.square(rows - center).sum(axis=1) for center in centers], axis=0).sum())
+
+
+def column_names(n_columns: int) -> list[str]:
+    return [f"c{number}" for number in range(1, n_columns + 1)]
+
+
+def as_arrow(rows: Floats) -> pa.Table:
+    return pa.table(dict(zip(column_names(rows.shape[1]), np.ascontiguousarray(rows.T), strict=True)))
+
+
+def print_table(titles: Sequence[str], rows: Iterator[Sequence[object]] | Sequence[Sequence[object]]) -> None:
+    """As Markdown, a line as soon as it is measured."""
+    print(f"\n| {' | '.join(titles)} |\n|{'---|' * len(titles)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def print_machine() -> None:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    name = next((line.partition(":")[2].strip() for line in lines if "model name" in line), platform.machine())
+    print(f"{usable_cores()} cores of {name}, Python {platform.python_version()}", flush=True)
+
+
+class SlowLinks:
+    """Loopback proxies that hold every byte for half a round trip in each direction."""
+
+    def __init__(self, round_trip_seconds: float) -> None:
+        self._delay = round_trip_seconds / 2
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._servers: list[asyncio.Server] = []
+        self._thread.start()
+
+    def in_front_of(self, port: int) -> int:
+        async def forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            try:
+                far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+            except OSError:
+                writer.close()
+                return
+            await asyncio.gather(self._pump(reader, far_writer), self._pump(far_reader, writer))
+
+        starting = asyncio.start_server(forward, "127.0.0.1", 0, family=socket.AF_INET, limit=2**22)
+        self._servers.append(asyncio.run_coroutine_threadsafe(starting, self._loop).result())
+        return int(self._servers[-1].sockets[0].getsockname()[1])
+
+    async def _pump(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        def write(data: bytes) -> None:
+            if not writer.is_closing():
+                writer.write(data)
+
+        try:
+            while data := await reader.read(2**22):
+                self._loop.call_later(self._delay, write, data)
+        except OSError:
+            pass
+        await asyncio.sleep(2 * self._delay)
+        writer.close()
+
+    def close(self) -> None:
+        async def finish() -> None:
+            for server in self._servers:
+                server.close()
+            if others := asyncio.all_tasks() - {asyncio.current_task()}:
+                await asyncio.wait(others, timeout=5)
+
+        asyncio.run_coroutine_threadsafe(finish(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+
+@contextmanager
+def real_nodes(
+    tables: Sequence[Floats | pa.Table],
+    *,
+    settings: Mapping[str, Any] | None = None,
+    route: Route = "ring",
+    round_trip_seconds: float = 0.0,
+) -> Iterator[Consortium]:
+    """One node process for each table, over TLS on loopback."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="skmeans-benchmark-")))
+        datasets = []
+        for number, table in enumerate(tables):
+            path = folder / f"{number}.parquet"
+            pyarrow.parquet.write_table(as_arrow(table) if isinstance(table, np.ndarray) else table, path)
+            datasets.append({"path": path, **(settings or {})})
+        options: dict[str, Any] = {}
+        if round_trip_seconds:
+            links = SlowLinks(round_trip_seconds)
+            stack.callback(links.close)
+            options["public_port"] = links.in_front_of
+        yield stack.enter_context(consortium(datasets, route, **options))
