@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import llvmlite.binding
 import numba
 import numpy as np
 from filelock import FileLock
@@ -67,7 +68,16 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         # The base class first imports all of the compiler and SciPy's BLAS, which loading does not need.
         rtsys.initialize(context)
-        return self._load_overload(signature, context)
+        loaded = self._load_overload(signature, context)
+        if loaded is None:
+            _tune_compiler()
+        return loaded
+
+
+@functools.cache
+def _tune_compiler() -> None:
+    """Most of our loops run two or three times, and LLVM would unroll them 32-fold."""
+    llvmlite.binding.set_option("", "-unroll-runtime=false")
 
 
 @functools.cache

@@ -7,6 +7,7 @@ is used, so a node keeps exactly as many cores busy as it was given threads.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,7 +26,6 @@ Part = TypeVar("Part")
 Answer = TypeVar("Answer")
 
 MIN_SHARD_CELLS = 2**16  # below this, waking a thread costs more than it saves
-LABEL_CHUNK_ROWS = 2**18
 
 
 class LocalPartition:
@@ -66,11 +66,7 @@ class LocalPartition:
         return add_tallies(self._map(lambda shard: shard.tally(models), self._prepared()))
 
     def label(self, centers: Floats) -> Iterator[tuple[Labels, Floats]]:
-        shards = self._prepared()
-        for shard, labels in zip(shards, self._map(lambda shard: shard.label(centers), shards), strict=True):
-            for start in range(0, len(labels), LABEL_CHUNK_ROWS):
-                chunk = labels[start : start + LABEL_CHUNK_ROWS].copy()
-                yield chunk, shard.distances(centers, start, chunk)
+        return chain.from_iterable(self._map(lambda shard: shard.label(centers), self._prepared()))
 
     def close(self) -> None:
         self._shards = []

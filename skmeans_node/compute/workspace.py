@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from skmeans_node.compute.kernels.vector import aligned_zeros
+
 MEMORY_BUDGET_BYTES = 512 * 2**20  # for one partition
 _WRITE_BYTES = 2**20
 
@@ -23,18 +25,18 @@ class Workspace:
     def __init__(self, scratch: Path | None) -> None:
         """With no `scratch` folder, everything stays in memory."""
         self._scratch = scratch
-        self._in_memory: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
+        self._in_memory: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
 
     def zeros(self, size: int, dtype: DTypeLike) -> NDArray[Any]:
         """A flat array. Its memory or disk space is given back with the last reference to it."""
         if self._scratch is None:
-            return np.zeros(size, dtype)
+            return aligned_zeros((size,), dtype)
         n_bytes = size * np.dtype(dtype).itemsize
         with self._lock:
             if n_bytes + sum(array.nbytes for array in self._in_memory.values()) <= MEMORY_BUDGET_BYTES:
-                array = np.zeros(size, dtype)
-                self._in_memory[id(array)] = array
+                array = aligned_zeros((size,), dtype)
+                self._in_memory[id(array.base)] = array.base  # which every view of it keeps alive
                 return array
         return np.frombuffer(_mapped_file(self._scratch, max(n_bytes, 1)), dtype, size)
 

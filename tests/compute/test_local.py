@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skmeans_node.compute import local, workspace
+from skmeans_node.compute import local, shard, workspace
+from skmeans_node.compute.kernels import bands
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Feature, Fence, Grid
 from tests.compute import plain
@@ -28,9 +29,7 @@ COLUMNS = {
     "timestamps": lambda rng, n: 1.7e9 + rng.integers(3, size=n) + rng.normal(size=n) / 10,
     "islands": lambda rng, n: 1e5 * rng.integers(2, size=n) + rng.normal(size=n),
     "one magnitude": lambda rng, n: rng.uniform(-1, 1, n) * 10.0 ** rng.integers(-170, 100),
-    "float32 limits": lambda rng, n: (
-        rng.uniform(-1, 1, n) * 10.0 ** rng.choice([-23, -19, -15, 13, 15, 19, 39])
-    ),
+    "float32 limits": lambda rng, n: rng.uniform(-1, 1, n) * 10.0 ** rng.choice([-23, -19, -15, 13, 15, 19, 39]),
     "all magnitudes": lambda rng, n: rng.uniform(-1, 1, n) * 10.0 ** rng.integers(-323, 100, size=n),
     "heavy tail": lambda rng, n: rng.standard_cauchy(n) ** 3,
 }
@@ -47,9 +46,7 @@ def tables(draw):
     values.flags.writeable = False
     features = [Feature(index) for index in range(len(kinds))]
     if draw(st.booleans()):
-        marks = [
-            Feature(int(index), level) for index in np.flatnonzero(kinds == "lattice") for level in (0, 2)
-        ]
+        marks = [Feature(int(index), level) for index in np.flatnonzero(kinds == "lattice") for level in (0, 2)]
         features += marks
     features = [features[position] for position in rng.permutation(len(features))]
     return values, features[: draw(st.sampled_from([1, 2, 9, 100, 100]))]
@@ -91,9 +88,7 @@ def changed(centers, change, rows, rng):
         case "duplicate":
             centers[one] = centers[-1]
         case "far":
-            centers[one] = rng.uniform(-1, 1, centers.shape[1]) * 10.0 ** rng.choice(
-                [8, 15, 16, 30, 200, 300]
-            )
+            centers[one] = rng.uniform(-1, 1, centers.shape[1]) * 10.0 ** rng.choice([8, 15, 16, 30, 200, 300])
         case "grow":
             centers = np.vstack([centers, some_rows])
         case "drop":
@@ -139,7 +134,9 @@ def check_rounds(partition, rows, grid, fence, changes, rng):
 @pytest.fixture(autouse=True, scope="module")
 def small_limits():
     with (
-        mock.patch.multiple(local, MIN_SHARD_CELLS=1, LABEL_CHUNK_ROWS=50),
+        mock.patch.object(local, "MIN_SHARD_CELLS", 1),
+        mock.patch.multiple(shard, LABEL_CHUNK_ROWS=50, MATCHING_COST_ROWS=0),
+        mock.patch.multiple(bands, MIN_CENTERS=6, MIN_PRODUCTS=0),
         mock.patch.object(workspace, "MEMORY_BUDGET_BYTES", 500),
     ):
         yield
@@ -148,9 +145,7 @@ def small_limits():
 @examples
 @given(tables(), st.integers(1, 12))
 def test_spread(table, rank):
-    assert plain.spread_as_lists(LocalPartition(*table).spread(rank)) == plain.spread(
-        plain.expand(*table), rank
-    )
+    assert plain.spread_as_lists(LocalPartition(*table).spread(rank)) == plain.spread(plain.expand(*table), rank)
 
 
 @examples

@@ -1,34 +1,43 @@
 """The float64 distance, bit for bit as `compute.reference` defines it."""
 
-import math
-
 from skmeans_node.arrays import Floats, Labels
 from skmeans_node.compute.jit import inlined, lean_kernel
 from skmeans_node.compute.kernels.rows import SCALE, Rows, or_mean, prefetch_row, read
-from skmeans_node.compute.kernels.simd import load, store
+from skmeans_node.compute.kernels.simd import item, load, store
 from skmeans_node.compute.kernels.vector import LANES
+
+SIDE_BY_SIDE = 4  # a sum in a fixed order waits for each addition, so several are run at once
 
 
 @inlined
-def squared_distance(
-    rows: Rows, frame: Floats, row: int, centers: Floats, cluster: int, terms: Floats
-) -> float:
-    """`centers` is (k, slots), and `terms` (slots,) is working space."""
-    for slot in range(0, len(terms), LANES):
+def _square(rows: Rows, frame: Floats, row: int, centers: Floats, cluster: int, terms: Floats, line: int) -> None:
+    for slot in range(0, len(rows.columns), LANES):
         x = or_mean(read(rows, row, slot), frame, slot)
         difference = (x - load(centers, (cluster, slot))) / load(frame, (SCALE, slot))
-        store(terms, slot, difference * difference)
+        store(terms, (line, slot), difference * difference)
+
+
+@inlined
+def squared_distance(rows: Rows, frame: Floats, row: int, centers: Floats, cluster: int, terms: Floats) -> float:
+    """`centers` is (k, slots), and `terms` (SIDE_BY_SIDE, slots) is working space."""
+    _square(rows, frame, row, centers, cluster, terms, 0)
     total = 0.0
     for slot in rows.slots:
-        total += terms[slot]
+        total += item(terms, (0, slot))
     return total
 
 
 @lean_kernel
 def measure(
-    rows: Rows, frame: Floats, centers: Floats, start: int, labels: Labels, terms: Floats, distances: Floats
+    rows: Rows, frame: Floats, centers: Floats, start: int, labels: Labels, terms: Floats, squares: Floats
 ) -> None:
-    """The distance to its centre of each row from `start` on."""
-    for i in range(len(labels)):
-        prefetch_row(rows, start + i + 16)
-        distances[i] = math.sqrt(squared_distance(rows, frame, start + i, centers, labels[i], terms))
+    """Each row's distance² to its centre, from row `start` on. `squares` has SIDE_BY_SIDE spare cells."""
+    for first in range(0, len(labels), SIDE_BY_SIDE):
+        for line in range(min(SIDE_BY_SIDE, len(labels) - first)):
+            prefetch_row(rows, start + first + line + 16)
+            _square(rows, frame, start + first + line, centers, item(labels, first + line), terms, line)
+        a = b = c = d = 0.0
+        for slot in rows.slots:
+            a, b = a + item(terms, (0, slot)), b + item(terms, (1, slot))
+            c, d = c + item(terms, (2, slot)), d + item(terms, (3, slot))
+        squares[first], squares[first + 1], squares[first + 2], squares[first + 3] = a, b, c, d

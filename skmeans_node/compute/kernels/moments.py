@@ -12,10 +12,10 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.jit import inlined, lean_kernel
-from skmeans_node.compute.kernels.rows import Rows, fenced, frame_of, read
+from skmeans_node.compute.kernels.rows import Rows, fence_at, fenced, frame_of, read
 from skmeans_node.compute.kernels.simd import (
-    any_lane,
     fill,
+    lane_bits,
     lane_of,
     load,
     magnitude,
@@ -25,7 +25,7 @@ from skmeans_node.compute.kernels.simd import (
     store,
     where,
 )
-from skmeans_node.compute.kernels.vector import LANES
+from skmeans_node.compute.kernels.vector import LANES, aligned_zeros
 from skmeans_node.compute.partition import MOMENT_FRACTION_BITS, Fence, Moments
 
 _BLOCK_ROWS = 256
@@ -41,7 +41,7 @@ def moments_of(rows: Rows, fence: Fence | None) -> Moments:
     n_slots = len(rows.columns)
     counts = np.zeros((2, n_slots))  # present, and moved by the fence
     sums, squares = np.zeros((2, n_slots, _DIGITS), np.int64)
-    _add_rows(rows, frame_of(rows, fence), counts, sums, squares, np.empty((_BLOCK_ROWS + 11, LANES)))
+    _add_rows(rows, frame_of(rows, fence), counts, sums, squares, aligned_zeros((_BLOCK_ROWS + 11, LANES), np.float64))
     present, moved = counts[:, rows.slots].astype(np.int64).tolist()
     return Moments(present, _integers(sums[rows.slots]), _integers(squares[rows.slots]), moved)
 
@@ -94,11 +94,11 @@ def _add_rows(rows: Rows, frame: Floats, counts: Floats, sums: Ints, squares: In
         size = min(_BLOCK_ROWS, rows.n_rows - start)
         for slot in range(0, d, LANES):
             lanes = min(LANES, d - slot)
-            zero = fill(0.0)
+            zero, fence = fill(0.0), fence_at(frame, slot)
             present, moved, largest = load(counts, (0, slot)), load(counts, (1, slot)), zero
             for i in range(size):
                 raw = read(rows, start + i, slot)
-                x = fenced(raw, frame, slot)
+                x = fenced(raw, fence)
                 present = where(x == x, present + 1.0, present)
                 moved = where((x < raw) | (x > raw), moved + 1.0, moved)
                 x = where(x == x, x, 0.0)
@@ -123,7 +123,7 @@ def _add_rows(rows: Rows, frame: Floats, counts: Floats, sums: Ints, squares: In
                 b = rint(rest)
                 c = (rest - b) * _PIECE
                 too_fine = c != rint(c)
-                if any_lane(too_fine):
+                if lane_bits(too_fine):
                     for lane in range(lanes):
                         if lane_of(too_fine, lane):
                             _add_alone(sums, squares, slot + lane, block[i, lane])

@@ -12,13 +12,13 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.jit import inlined, lean_kernel
-from skmeans_node.compute.kernels.simd import lane_of, load, prefetch, take, where
-from skmeans_node.compute.kernels.vector import LANES, Vector
+from skmeans_node.compute.kernels.simd import item, lane_of, load, prefetch, take, where
+from skmeans_node.compute.kernels.vector import LANES, Vector, aligned_zeros
 from skmeans_node.compute.partition import Feature, Fence, Grid
 
 # The lines of a frame, which is one array (FRAME_LINES, slots) of all that is fixed per feature.
-FRAME_LINES = 11
-BELOW, LOW, ABOVE, HIGH, HIDDEN, MEAN, SCALE, PER_SCALE, ORIGIN, PER_STEP, PER_STEP_REST = range(FRAME_LINES)
+FRAME_LINES = 10
+BELOW, LOW, ABOVE, HIGH, MEAN, SCALE, PER_SCALE, ORIGIN, PER_STEP, PER_STEP_REST = range(FRAME_LINES)
 
 
 class Rows(NamedTuple):
@@ -56,14 +56,17 @@ def frame_of(rows: Rows, fence: Fence | None, grid: Grid | None = None) -> Float
     lines = np.zeros((FRAME_LINES, len(rows.slots)))
     lines[BELOW], lines[ABOVE] = -np.inf, np.inf
     if fence is not None:
-        lines[BELOW : HIDDEN + 1] = fence.below, fence.low, fence.above, fence.high, fence.hidden
+        lines[BELOW : HIGH + 1] = fence.below, fence.low, fence.above, fence.high
+        # To hide a feature, every value is under the fence and counts as NaN.
+        lines[BELOW, fence.hidden], lines[LOW, fence.hidden] = np.inf, np.nan
     if grid is not None:
         with np.errstate(all="ignore"):
             lines[MEAN : ORIGIN + 1] = grid.mean, grid.scale, 1 / grid.scale, grid.origin
             # 1 / step in two factors, because it overflows for the smallest steps.
             lines[PER_STEP] = np.minimum(1 / grid.step, 2.0**1000)
             lines[PER_STEP_REST] = 1 / (grid.step * lines[PER_STEP])
-    frame = np.ones((FRAME_LINES, len(rows.columns)))
+    frame = aligned_zeros((FRAME_LINES, len(rows.columns)), np.float64)
+    frame[SCALE] = 1
     frame[:, rows.slots] = lines
     return frame
 
@@ -80,10 +83,15 @@ def read(rows: Rows, row: int, slot: int) -> Vector:
 
 
 @inlined
-def fenced(x: Vector, frame: Floats, slot: int) -> Vector:
-    inside = where(x > load(frame, (ABOVE, slot)), load(frame, (HIGH, slot)), x)
-    inside = where(x < load(frame, (BELOW, slot)), load(frame, (LOW, slot)), inside)
-    return where(load(frame, (HIDDEN, slot)) > 0.0, np.nan, inside)
+def fence_at(frame: Floats, slot: int) -> tuple[Vector, ...]:
+    below, low = load(frame, (BELOW, slot)), load(frame, (LOW, slot))
+    return below, low, load(frame, (ABOVE, slot)), load(frame, (HIGH, slot))
+
+
+@inlined
+def fenced(x: Vector, fence: tuple[Vector, ...]) -> Vector:
+    below, low, above, high = fence
+    return where(x < below, low, where(x > above, high, x))
 
 
 @inlined
@@ -95,8 +103,8 @@ def or_mean(x: Vector, frame: Floats, slot: int) -> Vector:
 def prefetch_row(rows: Rows, row: int) -> None:
     start = row * rows.n_columns
     for slot in range(0, len(rows.columns), LANES):
-        prefetch(rows.cells, start + rows.columns[slot])
-    prefetch(rows.cells, start + rows.columns[len(rows.columns) - 1])
+        prefetch(rows.cells, start + item(rows.columns, slot))
+    prefetch(rows.cells, start + item(rows.columns, len(rows.columns) - 1))
 
 
 @lean_kernel

@@ -13,19 +13,17 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from skmeans_node.compute.kernels.vector import (
-    TILE,
     WIDE,
     VectorType,
     as_vector,
     call_llvm,
-    shuffle,
     vector_of,
 )
 
 _INT32 = ir.IntType(32)
 
 
-class _Emitter:
+class Emitter:
     """The state of code generation for one call of an operation."""
 
     def __init__(self, context: Any, builder: Any, result: Any) -> None:
@@ -48,158 +46,140 @@ class _Emitter:
         self.builder.store(value, self.address(kind, array, at, value.type), align=1)
 
 
-def _operation(result: Any, arguments: list[Any], emit: Callable[..., Any]) -> Any:
+def operation(result: Any, arguments: list[Any], emit: Callable[..., Any]) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        value = emit(_Emitter(context, builder, result), *values)
+        value = emit(Emitter(context, builder, result), *values)
         return context.get_dummy_value() if result is types.void else value
 
     return result(*arguments), generate
 
 
-def _index(array: Any) -> Any:
+def index_of(array: Any) -> Any:
     return types.UniTuple(types.int64, array.ndim) if array.ndim > 1 else types.int64
 
 
 @intrinsic
 def load(_: Any, array: Any, at: Any) -> Any:
     kind = vector_of(array.dtype)
-    return _operation(kind, [array, _index(array)], lambda e, *place: e.load(array, *place, e.result))
+    return operation(kind, [array, index_of(array)], lambda e, *place: e.load(array, *place, e.result))
+
+
+@intrinsic
+def item(_: Any, array: Any, at: Any) -> Any:
+    """array[at], without the test for a negative index."""
+    return operation(array.dtype, [array, index_of(array)], lambda e, *place: e.load(array, *place, e.result))
 
 
 @intrinsic
 def load_wide(_: Any, array: Any, at: Any) -> Any:
     """The 128-bit integer whose low half is at `at`."""
-    return _operation(WIDE, [array, _index(array)], lambda e, *place: e.load(array, *place, e.result))
+    return operation(WIDE, [array, index_of(array)], lambda e, *place: e.load(array, *place, e.result))
 
 
 @intrinsic
 def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
-    return _operation(types.void, [array, _index(array), vector], lambda e, *rest: e.store(array, *rest))
+    return operation(types.void, [array, index_of(array), vector], lambda e, *rest: e.store(array, *rest))
 
 
 @intrinsic
 def take(_: Any, array: Any, indices: Any) -> Any:
     """array[indices], from a flat array."""
 
-    def emit(e: _Emitter, source: Any, picks: Any) -> Any:
+    def emit(e: Emitter, source: Any, picks: Any) -> Any:
         taken = e.result(ir.Undefined)
         for lane in map(_INT32, range(indices.lanes)):
             value = e.load(array, source, e.builder.extract_element(picks, lane), e.result.element)
             taken = e.builder.insert_element(taken, value, lane)
         return taken
 
-    return _operation(VectorType(array.dtype, indices.lanes), [array, indices], emit)
+    return operation(VectorType(array.dtype, indices.lanes), [array, indices], emit)
 
 
 @intrinsic
 def prefetch(_: Any, array: Any, at: Any) -> Any:
     """Start reading a cache line. It is harmless outside the array."""
 
-    def emit(e: _Emitter, *place: Any) -> None:
-        address = e.address(array, *place, ir.IntType(8))
+    def emit(e: Emitter, source: Any, place: Any) -> None:
+        address = e.address(array, source, place, ir.IntType(8))
         signature = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(e.builder.module, signature, "llvm.prefetch.p0")
         e.builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])  # read, keep, data
 
-    return _operation(types.void, [array, _index(array)], emit)
-
-
-@intrinsic
-def transpose_four(_: Any, source: Any, starts: Any, feature: Any, tile: Any) -> Any:
-    """tile[feature + j, lane] = source[starts[lane] + feature + j], for j < 4 and lane < TILE."""
-    quad = ir.VectorType(ir.FloatType(), 4)
-
-    def emit(e: _Emitter, flat: Any, offsets: Any, first: Any, out: Any) -> None:
-        builder, int64 = e.builder, first.type
-
-        def read(lane: int) -> Any:
-            start = e.load(starts, offsets, int64(lane), int64)
-            return e.load(source, flat, builder.add(start, first), quad)
-
-        def join(parts: list[Any]) -> Any:
-            if len(parts) == 1:
-                return parts[0]
-            left, right = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
-            return shuffle(builder, left, right, list(range(4 * len(parts))))
-
-        def mix(left: Any, right: Any, *picks: int) -> Any:  # the same picks within every four lanes
-            return shuffle(builder, left, right, [base + p for base in range(0, TILE, 4) for p in picks])
-
-        a, b, c, d = (join([read(lane) for lane in range(row, TILE, 4)]) for row in range(4))
-        for half in 0, 2:
-            upper = mix(a, b, half, TILE + half, half + 1, TILE + half + 1)
-            lower = mix(c, d, half, TILE + half, half + 1, TILE + half + 1)
-            for odd in 0, 1:
-                column = mix(upper, lower, 2 * odd, 2 * odd + 1, TILE + 2 * odd, TILE + 2 * odd + 1)
-                at = cgutils.pack_array(builder, [builder.add(first, int64(half + odd)), int64(0)])
-                e.store(tile, out, at, column)
-
-    return _operation(types.void, [source, starts, types.int64, tile], emit)
+    return operation(types.void, [array, index_of(array)], emit)
 
 
 @intrinsic
 def fill(_: Any, scalar: Any) -> Any:
     kind = vector_of(scalar)
-    return _operation(kind, [scalar], lambda e, value: as_vector(e.context, e.builder, value, scalar, kind))
+    return operation(kind, [scalar], lambda e, value: as_vector(e.context, e.builder, value, scalar, kind))
 
 
 @intrinsic
 def wide(_: Any, integer: Any) -> Any:
-    return _operation(WIDE, [types.int64], lambda e, x: as_vector(e.context, e.builder, x, types.int64, WIDE))
+    return operation(WIDE, [types.int64], lambda e, x: as_vector(e.context, e.builder, x, types.int64, WIDE))
 
 
 @intrinsic
 def lane_of(_: Any, vector: Any, lane: Any) -> Any:
-    return _operation(vector.element, [vector, types.int64], lambda e, *xs: e.builder.extract_element(*xs))
+    return operation(vector.element, [vector, types.int64], lambda e, *xs: e.builder.extract_element(*xs))
 
 
 @intrinsic
 def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     kind = chosen if isinstance(chosen, VectorType) else otherwise
 
-    def emit(e: _Emitter, condition: Any, left: Any, right: Any) -> Any:
+    def emit(e: Emitter, condition: Any, left: Any, right: Any) -> Any:
         left = as_vector(e.context, e.builder, left, chosen, kind)
         return e.builder.select(condition, left, as_vector(e.context, e.builder, right, otherwise, kind))
 
-    return _operation(kind, [mask, chosen, otherwise], emit)
+    return operation(kind, [mask, chosen, otherwise], emit)
 
 
 @intrinsic
-def any_lane(_: Any, mask: Any) -> Any:
+def lane_bits(_: Any, mask: Any) -> Any:
+    """An integer with bit i set where lane i is true."""
     bits = ir.IntType(mask.lanes)
-    return _operation(
-        types.boolean, [mask], lambda e, x: e.builder.icmp_unsigned("!=", e.builder.bitcast(x, bits), bits(0))
-    )
+    return operation(types.int64, [mask], lambda e, x: e.builder.zext(e.builder.bitcast(x, bits), e.result))
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return operation(types.int64, [types.int64], lambda e, x: e.builder.ctpop(x))
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    return operation(types.int64, [types.int64], lambda e, x: e.builder.cttz(x, cgutils.true_bit))
 
 
 @intrinsic
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
     """left · right + addend, rounded once or twice as the processor prefers."""
-    return _operation(left, [left, right, addend], lambda e, *xs: call_llvm(e.builder, "fmuladd", left, *xs))
+    return operation(left, [left, right, addend], lambda e, *xs: call_llvm(e.builder, "fmuladd", left, *xs))
 
 
 @intrinsic
 def sqrt(_: Any, vector: Any) -> Any:
-    return _operation(vector, [vector], lambda e, x: call_llvm(e.builder, "sqrt", vector, x))
+    return operation(vector, [vector], lambda e, x: call_llvm(e.builder, "sqrt", vector, x))
 
 
 @intrinsic
 def rint(_: Any, vector: Any) -> Any:
-    return _operation(vector, [vector], lambda e, x: call_llvm(e.builder, "rint", vector, x))
+    return operation(vector, [vector], lambda e, x: call_llvm(e.builder, "rint", vector, x))
 
 
 @intrinsic
 def magnitude(_: Any, vector: Any) -> Any:
-    return _operation(vector, [vector], lambda e, x: call_llvm(e.builder, "fabs", vector, x))
+    return operation(vector, [vector], lambda e, x: call_llvm(e.builder, "fabs", vector, x))
 
 
 @intrinsic
 def to_int64(_: Any, vector: Any) -> Any:
     """Undefined unless every lane fits."""
-    return _operation(vector_of(types.int64), [vector], lambda e, x: e.builder.fptosi(x, e.result))
+    return operation(vector_of(types.int64), [vector], lambda e, x: e.builder.fptosi(x, e.result))
 
 
 @intrinsic
 def to_float32(_: Any, vector: Any) -> Any:
     kind = VectorType(types.float32, vector.lanes)
-    return _operation(kind, [vector], lambda e, x: e.builder.fptrunc(x, e.result))
+    return operation(kind, [vector], lambda e, x: e.builder.fptrunc(x, e.result))

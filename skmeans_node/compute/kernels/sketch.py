@@ -2,7 +2,7 @@
 
 A sketch is (x − mean) / scale. With y a row's sketch and c a centre's, the true distance² lies within
 error · (|y|² + |c|²) + FLOOR of |y|² + |c|² − 2 y·c as float32 computes it, in any order: the sum
-of d products costs d roundings of 2^-24, the norms as many, and everything else fewer than 24.
+of d products costs d roundings of 2^-24, the norms as many, and everything else fewer than 32.
 That holds while |y|² < ROW_LIMIT. A centre beyond _CENTER_LIMIT is only known to be far away.
 """
 
@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skmeans_node.arrays import Floats
+from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.jit import inlined, lean_kernel
 from skmeans_node.compute.kernels.rows import MEAN, PER_SCALE, SCALE, Rows, prefetch_row, read
 from skmeans_node.compute.kernels.simd import load, store, to_float32, where
-from skmeans_node.compute.kernels.vector import LANES
+from skmeans_node.compute.kernels.vector import LANES, TILE, aligned_zeros
 
 Singles = NDArray[np.float32]
 
@@ -31,26 +31,38 @@ class Centers(NamedTuple):
     """One model's centres. The float32 arrays are padded to whole groups with centres that never win."""
 
     exact: Floats  # (k, slots)
-    weights: Singles  # (groups, d, GROUP): −2c
+    precedence: Ints  # (k,): the clusters in the order in which they win ties
+    weights: Singles  # (groups, slots, GROUP): −2c
     biases: Singles  # (groups · GROUP,): |c|² less its share of the error, so that scores err low
     slacks: Singles  # (k,): twice that share
     drifts: Singles  # (k,): the most that a row's lead can have shrunk, in all rounds so far
+    travels: Singles  # (k,): how far each centre has moved, likewise
+    band_travels: Singles  # (TILE,): the same for each round's fastest centre of each band
 
 
 def blank_centers(k: int, rows: Rows) -> Centers:
     groups = -(-k // GROUP)
     return Centers(
         np.zeros((k, len(rows.columns))),
-        np.zeros((groups, len(rows.slots), GROUP), np.float32),
+        np.arange(k, dtype=np.int64),
+        aligned_zeros((groups, len(rows.columns), GROUP), np.float32),
         np.full(groups * GROUP, np.inf, np.float32),
         np.zeros(k, np.float32),
         np.zeros(k, np.float32),
+        np.zeros(k, np.float32),
+        np.zeros(TILE, np.float32),
     )
 
 
 @inlined
+def band_size(k: int) -> int:
+    """Centres per band: whole groups, and enough that a row's bands fit in one vector."""
+    return (k + GROUP * TILE - 1) // (GROUP * TILE) * GROUP
+
+
+@inlined
 def relative_error(d: int) -> float:
-    return (2 * d + 24) * 2.0**-24
+    return (2.01 * d + 32) * 2.0**-24
 
 
 @inlined
@@ -65,9 +77,9 @@ def sketch_row(rows: Rows, frame: Floats, row: int, sketches: Singles) -> None:
 
 
 @lean_kernel
-def move_centers(centers: Centers, frame: Floats, moved: Floats, shifts: Floats) -> None:
+def move_centers(centers: Centers, frame: Floats, d: int, moved: Floats, shifts: Floats, is_first: bool) -> None:
     """Move the centres to `moved` (k, slots), and add to the drifts. `shifts` (k,) is working space."""
-    k, d = len(moved), centers.weights.shape[1]
+    k = len(moved)
     error = relative_error(d)
     largest = second_largest = 0.0
     for cluster in range(k):
@@ -89,9 +101,19 @@ def move_centers(centers: Centers, frame: Floats, moved: Floats, shifts: Floats)
                 centers.weights[group, slot, member] = 0
             centers.biases[cluster] = _CENTER_LIMIT / 2
             centers.slacks[cluster] = np.inf
-        shifts[cluster] = shift = math.sqrt(shift) + FLOOR if shift == shift else np.inf
+        if not (norm < np.inf and shift < np.inf):  # float64 itself overflowed, so nothing is known
+            centers.biases[cluster], centers.slacks[cluster], shift = -_CENTER_LIMIT, np.inf, np.inf
+        shifts[cluster] = shift = math.sqrt(shift) + FLOOR
         second_largest = max(second_largest, min(largest, shift))
         largest = max(largest, shift)
+    if is_first:
+        return
     for cluster in range(k):
         rival = second_largest if shifts[cluster] == largest else largest
         centers.drifts[cluster] = (centers.drifts[cluster] + shifts[cluster] + rival) * (1 + MARGIN)
+        centers.travels[cluster] = (centers.travels[cluster] + shifts[cluster]) * (1 + MARGIN)
+    for band, start in enumerate(range(0, k, band_size(k))):
+        fastest = 0.0
+        for cluster in range(start, min(start + band_size(k), k)):
+            fastest = max(fastest, shifts[cluster])
+        centers.band_travels[band] = (centers.band_travels[band] + fastest) * (1 + MARGIN)

@@ -9,74 +9,107 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skmeans_node.arrays import Floats, Int128s, Ints
+from skmeans_node.arrays import Floats, Int128s, Ints, Labels
 from skmeans_node.compute.jit import inlined, lean_kernel
-from skmeans_node.compute.kernels.rows import ORIGIN, PER_STEP, PER_STEP_REST, Rows, fenced, or_mean, read
-from skmeans_node.compute.kernels.simd import load, load_wide, rint, store, to_int64, where, wide
-from skmeans_node.compute.kernels.vector import LANES, Vector
+from skmeans_node.compute.kernels.rows import (
+    MEAN,
+    ORIGIN,
+    PER_STEP,
+    PER_STEP_REST,
+    Rows,
+    fence_at,
+    fenced,
+    prefetch_row,
+    read,
+)
+from skmeans_node.compute.kernels.simd import fill, item, load, load_wide, prefetch, rint, store, to_int64, where, wide
+from skmeans_node.compute.kernels.vector import LANES, aligned_zeros
 from skmeans_node.compute.partition import MAX_STEPS
 
 _LOW_BITS = 28
 _MAX_PENDING = 127  # each term is under 2^56
+_BATCH = 16  # rows that share one load of the frame
 _LIMIT = float(MAX_STEPS)
 
 
 class Totals(NamedTuple):
     counts: Ints  # (k,)
     settled: Int128s  # (k, slots, 4): Σq and Σq², two halves each
-    pending: Ints  # (k, 4, slots): Σq, Σlow², Σhigh·low, Σhigh²
+    pending: Ints  # (slots / LANES, k, 4, LANES): Σq, Σlow², Σhigh·low, Σhigh²
     n_pending: Ints  # (k,)
 
 
-def empty_totals(k: int, n_slots: int) -> Totals:
-    return Totals(
-        np.zeros(k, np.int64),
-        np.zeros((k, n_slots, 4), np.uint64),
-        np.zeros((k, 4, n_slots), np.int64),
-        np.zeros(k, np.int64),
-    )
-
-
-@inlined
-def _on_grid(x: Vector, frame: Floats, slot: int) -> Vector:
-    steps = (x - load(frame, (ORIGIN, slot))) * load(frame, (PER_STEP, slot))
-    steps *= load(frame, (PER_STEP_REST, slot))
-    steps = where(steps < _LIMIT, steps, _LIMIT)  # which also leaves no NaN
-    return to_int64(rint(where(steps > -_LIMIT, steps, -_LIMIT)))
+def new_totals(k: int, n_slots: int, fewer: Totals | None) -> Totals:
+    """Empty totals, or those of fewer clusters followed by empty ones."""
+    pending = aligned_zeros((n_slots // LANES, k, 4, LANES), np.int64)
+    totals = Totals(np.zeros(k, np.int64), np.zeros((k, n_slots, 4), np.uint64), pending, np.zeros(k, np.int64))
+    if fewer is not None:  # reported since they last changed, so nothing is pending
+        totals.counts[: len(fewer.counts)] = fewer.counts
+        totals.settled[: len(fewer.counts)] = fewer.settled
+    return totals
 
 
 @inlined
 def _settle(totals: Totals, cluster: int) -> None:
     settled, pending = totals.settled, totals.pending
-    for slot in range(settled.shape[1]):
-        square = wide(pending[cluster, 1, slot]) + (wide(pending[cluster, 2, slot]) << (_LOW_BITS + 1))
-        square += wide(pending[cluster, 3, slot]) << (2 * _LOW_BITS)
-        store(settled, (cluster, slot, 0), load_wide(settled, (cluster, slot, 0)) + pending[cluster, 0, slot])
-        store(settled, (cluster, slot, 2), load_wide(settled, (cluster, slot, 2)) + square)
+    for vector in range(len(pending)):
+        for lane in range(LANES):
+            square = wide(item(pending, (vector, cluster, 1, lane)))
+            square += wide(item(pending, (vector, cluster, 2, lane))) << (_LOW_BITS + 1)
+            square += wide(item(pending, (vector, cluster, 3, lane))) << (2 * _LOW_BITS)
+            sum_at, square_at = (cluster, vector * LANES + lane, 0), (cluster, vector * LANES + lane, 2)
+            store(settled, sum_at, load_wide(settled, sum_at) + item(pending, (vector, cluster, 0, lane)))
+            store(settled, square_at, load_wide(settled, square_at) + square)
         for part in range(4):
-            pending[cluster, part, slot] = 0
+            store(pending, (vector, cluster, part, 0), fill(np.int64(0)))
     totals.n_pending[cluster] = 0
 
 
 @inlined
-def move_row(rows: Rows, frame: Floats, totals: Totals, row: int, source: int, target: int) -> None:
-    """Move a row between clusters. A negative `source` is none."""
+def _count(totals: Totals, cluster: int, change: int) -> None:
+    store(totals.counts, cluster, item(totals.counts, cluster) + change)
+    store(totals.n_pending, cluster, item(totals.n_pending, cluster) + 1)
+    if item(totals.n_pending, cluster) > _MAX_PENDING - _BATCH:
+        _settle(totals, cluster)
+
+
+@inlined
+def move_rows(
+    rows: Rows, frame: Floats, totals: Totals, moved: Ints, n_moved: int, sources: Labels, labels: Labels
+) -> None:
+    """Move each row from its source, if that is not −1, to its label. `moved` has a batch to spare."""
     pending = totals.pending
-    for slot in range(0, len(rows.columns), LANES):
-        q = _on_grid(or_mean(fenced(read(rows, row, slot), frame, slot), frame, slot), frame, slot)
-        high, low = q >> _LOW_BITS, q & (2**_LOW_BITS - 1)
-        terms = (q, low * low, high * low, high * high)
-        for part in range(4):
-            store(pending, (target, part, slot), load(pending, (target, part, slot)) + terms[part])
-        if source >= 0:
-            for part in range(4):
-                store(pending, (source, part, slot), load(pending, (source, part, slot)) - terms[part])
-    for cluster, change in ((target, 1), (source, -1)):
-        if cluster >= 0:
-            totals.counts[cluster] += change
-            totals.n_pending[cluster] += 1
-            if totals.n_pending[cluster] == _MAX_PENDING:
-                _settle(totals, cluster)
+    for i in range(min(n_moved, _BATCH)):
+        prefetch_row(rows, item(moved, i))
+    for first in range(0, n_moved, _BATCH):
+        stop = min(first + _BATCH, n_moved)
+        for vector in range(len(pending)):
+            slot = vector * LANES
+            fence, mean, origin = fence_at(frame, slot), load(frame, (MEAN, slot)), load(frame, (ORIGIN, slot))
+            per_step, per_step_rest = load(frame, (PER_STEP, slot)), load(frame, (PER_STEP_REST, slot))
+            first_column, last_column = item(rows.columns, slot), item(rows.columns, slot + LANES - 1)
+            for i in range(first, stop):
+                prefetch(rows.cells, item(moved, i + _BATCH) * rows.n_columns + first_column)
+                prefetch(rows.cells, item(moved, i + _BATCH) * rows.n_columns + last_column)
+                source, target = item(sources, i), item(labels, item(moved, i))
+                x = fenced(read(rows, item(moved, i), slot), fence)
+                steps = (where(x == x, x, mean) - origin) * per_step * per_step_rest
+                steps = where(steps < _LIMIT, steps, _LIMIT)  # which also leaves no NaN
+                q = to_int64(rint(where(steps > -_LIMIT, steps, -_LIMIT)))
+                # Shifting down by 32 shows the compiler that a 32-bit multiplication will do.
+                high, low = (q << (32 - _LOW_BITS)) >> 32, q & (2**_LOW_BITS - 1)
+                terms = (q, low * low, high * low, high * high)
+                for part in range(4):
+                    at = (vector, target, part, 0)
+                    store(pending, at, load(pending, at) + terms[part])
+                if source >= 0:
+                    for part in range(4):
+                        at = (vector, source, part, 0)
+                        store(pending, at, load(pending, at) - terms[part])
+        for i in range(first, stop):
+            _count(totals, item(labels, item(moved, i)), 1)
+            if item(sources, i) >= 0:
+                _count(totals, item(sources, i), -1)
 
 
 @lean_kernel

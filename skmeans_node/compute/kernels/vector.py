@@ -5,22 +5,32 @@ Operators work lane by lane, with a scalar on either side standing for a vector 
 Each floating-point operation rounds once, exactly as its scalar form does.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
+from numpy.typing import DTypeLike, NDArray
 
 Vector: TypeAlias = Any  # what a kernel's annotations call a value of VectorType
 
+LINE_BYTES = 64
 LANES = 8
 # Four tiles of running sums must fit in the registers.
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 TILE = 32 if "+avx512f" in _FEATURES else 16
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """A vector that straddles two cache lines takes twice as long to load or store."""
+    space = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, space, -space.ctypes.data % LINE_BYTES)
 
 
 class VectorType(types.Type):  # type: ignore[misc]
