@@ -1,0 +1,173 @@
+"""A table that outgrows one machine: a folder of Parquet files, held by the site's own Dask workers.
+
+Each file is read once and stays on a worker. In a round, only integer totals come back to the node,
+so every answer equals that of `LocalPartition` on the same rows. If a worker dies, Dask reads its
+files again on another. One file, and for `spread` one whole column, must fit in a worker's memory.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from skmeans_node.arrays import Floats, Labels
+from skmeans_node.compute import remote
+from skmeans_node.compute.combine import add_moments, add_tallies
+from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Partition, Spread, Tally
+from skmeans_node.compute.scheduler import Future, Scheduler
+from skmeans_node.compute.spread import collect
+from skmeans_node.errors import TableError
+from skmeans_node.tables.names import column_key
+from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.table import Column
+
+FAN_IN = 16  # answers added by one task, and the most that come back to the node
+SPREAD_CELLS = 2**24  # gathered on one worker at a time, unless a single column has more
+
+
+@dataclass(frozen=True)
+class _File:
+    rows: Future
+    summary: remote.Summary
+    columns: dict[str, Column]  # by key: files may hold their columns in different orders
+
+
+def open_cluster_table(source: TableSource, base: Path, address: str) -> "ClusterTable":
+    """Have the workers of the scheduler at `address` read the folder that `source.path` names."""
+    if source.path is None:
+        raise TableError("a dataset on a cluster needs a path: a folder of Parquet files")
+    settings = source.model_dump(include=set(TableSource.model_fields))  # without a subclass's policy
+    folder = Path(source.path) if source.path.startswith("~") else base.absolute() / source.path
+    scheduler = Scheduler(address)
+    try:
+        [paths] = scheduler.gather([scheduler.submit(remote.list_files, folder)])
+        loaded = [scheduler.submit(remote.load, TableSource(**settings | {"path": path}), base) for path in paths]
+        summaries = scheduler.gather([scheduler.submit(remote.summarise, rows) for rows in loaded])
+        files = [
+            _File(rows, summary, {column_key(column.name): column for column in summary.columns})
+            for rows, summary in zip(loaded, summaries, strict=True)
+            if summary.n_rows
+        ]
+        if not files:
+            raise TableError(f"the files of {folder} hold no rows", public="its table has no rows")
+        return ClusterTable(scheduler, files, source.id)
+    except BaseException:
+        scheduler.close()
+        raise
+
+
+class ClusterTable:
+    """Like `Table`, without its values. Its digest also depends on how the rows are cut into files."""
+
+    def __init__(self, scheduler: Scheduler, files: list[_File], id_name: str | None) -> None:
+        self._scheduler = scheduler
+        self._files = files
+        self.id_name = id_name
+        self.n_rows = sum(file.summary.n_rows for file in files)
+        self.columns = _merged_columns(files)
+        self.digest = hashlib.sha256(b"".join(file.summary.digest for file in files)).digest()
+        notes = dict.fromkeys(note for file in files for note in file.summary.notes)
+        self.notes = (f"{len(files):,} files on a Dask cluster", *notes)
+
+    def partition(self, features: Sequence[Feature]) -> Partition:
+        keys = {column.index: column_key(column.name) for column in self.columns}
+        by_file = [
+            [Feature(file.columns[keys[feature.index]].index, feature.level) for feature in features]
+            for file in self._files
+        ]
+        return _ClusterPartition(self._scheduler, self._files, by_file)
+
+    def id_chunks(self) -> Iterator[Any]:
+        """For each chunk of a partition's `label`, its ids as a PyArrow array; None with no id column."""
+        for file in self._files:
+            [ids] = self._scheduler.gather([self._scheduler.submit(remote.ids, file.rows, file.summary.digest)])
+            yield ids
+
+    def close(self) -> None:
+        self._scheduler.close()
+
+
+def _merged_columns(files: list[_File]) -> tuple[Column, ...]:
+    for file in files:
+        if file.columns.keys() != files[0].columns.keys():
+            raise TableError(
+                f"{file.summary.path} and {files[0].summary.path} have different columns; a folder must hold one table",
+                public="the files of its table have different columns",
+            )
+    merged: list[Column] = []
+    for key in files[0].columns:
+        index = sum(not column.is_text for column in merged)
+        merged.append(_merged_column(files, [file.columns[key] for file in files], index))
+    return tuple(merged)
+
+
+def _merged_column(files: list[_File], parts: list[Column], index: int) -> Column:
+    filled = [part for part, file in zip(parts, files, strict=True) if part.n_missing < file.summary.n_rows]
+    first = (filled or parts)[0]
+    problem = next((part.problem for part in parts if part.problem), None)
+    if any(part.is_text for part in parts) and not all(part.is_text for part in filled):
+        problem = TableError(
+            f"column {first.name!r} holds numbers in some files and text in others",
+            public=f"its column {first.name!r} is not all numbers",
+        )
+    starts = [file.summary.counts_from.get(part.index) for part, file in zip(parts, files, strict=True)]
+    expected = list(accumulate((file.summary.n_rows for file in files[:-1]), initial=starts[0] or 0))
+    is_row_number = parts[0].is_row_number and starts == expected
+    return replace(
+        first,
+        index=-1 if first.is_text else index,
+        n_missing=sum(part.n_missing for part in parts),
+        problem=problem,
+        reading="numbers" if first.is_row_number and not is_row_number else first.reading,
+        is_row_number=is_row_number,
+    )
+
+
+class _ClusterPartition:
+    def __init__(self, scheduler: Scheduler, files: list[_File], features: list[list[Feature]]) -> None:
+        self._scheduler = scheduler
+        self._files = files
+        self._features = features  # for each file
+        self._prepared: list[Future] = []
+
+    @property
+    def n_rows(self) -> int:
+        return sum(file.summary.n_rows for file in self._files)
+
+    def spread(self, rank: int) -> Spread:
+        width, found = max(1, SPREAD_CELLS // self.n_rows), []
+        for start in range(0, len(self._features[0]), width):
+            by_file = self._on_each_file(remote.present_values, chosen=slice(start, start + width))
+            found += self._scheduler.gather([self._scheduler.submit(remote.spreads, by_file, rank)])[0]
+        return collect(found)
+
+    def moments(self, fence: Fence | None) -> Moments:
+        return add_moments(self._gather_few(add_moments, self._on_each_file(remote.moments, fence)))
+
+    def prepare(self, grid: Grid, fence: Fence | None) -> None:
+        self._prepared = self._on_each_file(remote.prepare, grid, fence)
+
+    def tally(self, models: Mapping[int, Floats]) -> dict[int, Tally]:
+        answers = [self._scheduler.submit(remote.tally, file, dict(models)) for file in self._prepared]
+        return add_tallies(self._gather_few(add_tallies, answers))
+
+    def label(self, centers: Floats) -> Iterator[tuple[Labels, Floats]]:
+        for answer in [self._scheduler.submit(remote.label, file, centers) for file in self._prepared]:
+            yield from self._scheduler.gather([answer])
+
+    def close(self) -> None:
+        self._prepared = []  # the workers drop what no future refers to
+
+    def _on_each_file(self, task: Callable[..., Any], *rest: Any, chosen: slice = slice(None)) -> list[Future]:
+        return [
+            self._scheduler.submit(task, file.rows, file.summary.digest, features[chosen], *rest)
+            for file, features in zip(self._files, self._features, strict=True)
+        ]
+
+    def _gather_few(self, add: Callable[..., Any], answers: list[Future]) -> list[Any]:
+        while len(answers) > FAN_IN:
+            starts = range(0, len(answers), FAN_IN)
+            answers = [self._scheduler.submit(add, answers[start : start + FAN_IN]) for start in starts]
+        return self._scheduler.gather(answers)

@@ -1,0 +1,139 @@
+"""What runs on a site's Dask workers: one task per file of the table.
+
+Dask may rerun a task, or copy its inputs to another worker, at any time. That is safe because every
+answer depends only on the rows and the question, and each use of the rows checks their digest.
+"""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skmeans_node.arrays import Floats, Labels
+from skmeans_node.compute.kernels.rows import rows_of
+from skmeans_node.compute.local import LocalPartition
+from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Tally
+from skmeans_node.compute.spread import FeatureSpread, sorted_features, spread_of_sorted
+from skmeans_node.compute.workspace import Workspace
+from skmeans_node.errors import TableError
+from skmeans_node.tables.files import parquet_files
+from skmeans_node.tables.load import load_table
+from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.table import Column
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that the node learns of a file."""
+
+    path: str
+    n_rows: int
+    columns: tuple[Column, ...]
+    digest: bytes
+    notes: tuple[str, ...]
+    counts_from: dict[int, float]  # by index, where a column rises by one in every row: its first value
+
+
+@dataclass(frozen=True, repr=False)  # a worker logs the arguments of a task that fails
+class LoadedFile:
+    summary: Summary
+    values: Floats
+    ids: Any  # a PyArrow array, or None
+
+    def __sizeof__(self) -> int:
+        """Dask runs a task where its largest input already is."""
+        return self.values.nbytes + int(0 if self.ids is None else self.ids.nbytes)
+
+    def unchanged(self, digest: bytes) -> "LoadedFile":
+        if self.summary.digest != digest:
+            raise TableError(
+                f"{self.summary.path} changed during the job, and a worker had to read it again; rerun the job",
+                public="its table changed during the job",
+            )
+        return self
+
+
+@dataclass(repr=False)
+class PreparedFile:
+    """A file's rows in one job's frame. What it keeps between rounds is left behind when it is copied."""
+
+    values: Floats
+    features: Sequence[Feature]
+    grid: Grid
+    fence: Fence | None
+    _partition: LocalPartition | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PreparedFile, (self.values, self.features, self.grid, self.fence)
+
+    def __sizeof__(self) -> int:
+        return len(self.values) * 4 * (len(self.features) + 2)  # besides the values, which the file holds
+
+    @contextmanager
+    def partition(self) -> Iterator[LocalPartition]:
+        with self._lock:  # a task that was given up on may still be running
+            if self._partition is None:
+                self._partition = LocalPartition(self.values, self.features)
+                self._partition.prepare(self.grid, self.fence)
+            yield self._partition
+
+
+def list_files(folder: Path) -> list[str]:
+    if not folder.expanduser().is_dir():
+        raise TableError(f"the workers see no folder {folder}", public="its table's folder is missing")
+    return [str(path) for path in parquet_files(folder.expanduser())]
+
+
+def load(source: TableSource, base: Path) -> LoadedFile:
+    table = load_table(source, base)
+    counts_from = {
+        index: float(column[0])
+        for index, column in enumerate(table.values.T)
+        if len(column) and column[-1] - column[0] == len(column) - 1 and (np.diff(column) == 1).all()
+    }
+    summary = Summary(str(source.path), table.n_rows, table.columns, table.digest, table.notes, counts_from)
+    return LoadedFile(summary, table.values, table.ids())
+
+
+def summarise(file: LoadedFile) -> Summary:
+    return file.summary
+
+
+def ids(file: LoadedFile, digest: bytes) -> Any:
+    return file.unchanged(digest).ids
+
+
+def present_values(file: LoadedFile, digest: bytes, features: Sequence[Feature]) -> list[Floats]:
+    rows = rows_of(file.unchanged(digest).values, features)
+    by_slot = [values.copy() for values in sorted_features(rows, Workspace(None))]
+    return [by_slot[slot] for slot in rows.slots]
+
+
+def spreads(by_file: Sequence[list[Floats]], rank: int) -> list[FeatureSpread]:
+    return [spread_of_sorted(np.sort(np.concatenate(parts)), rank) for parts in zip(*by_file, strict=True)]
+
+
+def moments(file: LoadedFile, digest: bytes, features: Sequence[Feature], fence: Fence | None) -> Moments:
+    return LocalPartition(file.unchanged(digest).values, features).moments(fence)
+
+
+def prepare(
+    file: LoadedFile, digest: bytes, features: Sequence[Feature], grid: Grid, fence: Fence | None
+) -> PreparedFile:
+    return PreparedFile(file.unchanged(digest).values, features, grid, fence)
+
+
+def tally(file: PreparedFile, models: Mapping[int, Floats]) -> dict[int, Tally]:
+    with file.partition() as partition:
+        return partition.tally(models)
+
+
+def label(file: PreparedFile, centers: Floats) -> tuple[Labels, Floats]:
+    with file.partition() as partition:
+        labels, distances = zip(*partition.label(centers), strict=True)
+    return np.concatenate(labels), np.concatenate(distances)

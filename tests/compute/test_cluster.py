@@ -1,0 +1,169 @@
+"""A real Dask scheduler and worker processes on loopback, against the same rows on one machine."""
+
+import socket
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from distributed import Client, LocalCluster
+
+from skmeans_node.compute import cluster, scheduler
+from skmeans_node.compute.cluster import open_cluster_table
+from skmeans_node.compute.local import LocalPartition
+from skmeans_node.compute.partition import Feature, Fence
+from skmeans_node.errors import SkmeansError, TableError
+from skmeans_node.tables.load import load_table
+from skmeans_node.tables.source import TableSource
+from tests.compute import plain
+
+SOURCE = TableSource(path="rows", id="patient", categories={"ward": ["a", "b", "c"]})
+
+
+class Site:
+    """A scheduler, and workers that nobody restarts."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.cluster = LocalCluster(
+            n_workers=0,
+            host="127.0.0.1",
+            protocol="tcp://",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        )
+        self.address = self.cluster.scheduler_address
+        self.client = Client(self.cluster, set_as_default=False)
+        self.workers = {}
+
+    def hire(self, *names):
+        for name in names:
+            options = f"--name {name} --host 127.0.0.1 --nthreads 1 --no-nanny --no-dashboard".split()
+            options += ["--dashboard-address", "127.0.0.1:0", "--local-directory", str(self.folder)]
+            self.workers[name] = subprocess.Popen([sys.executable, "-m", "dask", "worker", self.address, *options])
+        self.client.wait_for_workers(len(self.workers), timeout=60)
+
+    def kill(self, name):
+        worker = self.workers.pop(name)
+        worker.kill()
+        worker.wait()
+
+    def busiest(self):
+        return max(self.cluster.scheduler.workers.values(), key=lambda worker: worker.nbytes).name
+
+    def close(self):
+        for name in list(self.workers):
+            self.kill(name)
+        self.client.close()
+        self.cluster.close()
+
+
+@pytest.fixture
+def site(tmp_path):
+    with closing(Site(tmp_path)) as site:
+        yield site
+
+
+def write_files(base, seed=0):
+    (base / "rows").mkdir(exist_ok=True)
+    rng, start = np.random.default_rng(seed), 0
+    for number, n in enumerate([700, 1, 1200, 0, 300, 450]):
+        columns = {
+            "patient": pa.array([f"p{row:05}" for row in range(start, start + n)], pa.string()),
+            "row": np.arange(start, start + n),
+            "remark": pa.array(["fine"] * n, pa.string()),
+            "x": pa.array(rng.normal(size=n), mask=rng.random(n) < 0.1),
+            "y": 1e6 + rng.standard_cauchy(n),
+            "ward": pa.array(rng.choice(["a", "b", "c"], n), pa.string()),
+        }
+        ordered = dict(reversed(columns.items())) if number == 2 else columns
+        pq.write_table(pa.table(ordered), base / "rows" / f"part-{number}.parquet")
+        start += n
+
+
+def described(table):
+    columns = [replace(column, problem=column.problem and column.problem.public) for column in table.columns]
+    return table.n_rows, table.id_name, columns
+
+
+def job_on(table):
+    index = {column.name: column.index for column in table.columns}
+    features = [Feature(index["y"]), Feature(index["ward"], 2), Feature(index["x"]), Feature(index["ward"], 0)]
+    rows = plain.expand(table.values, features)
+    return features, plain.honest_grid(rows, standard=True), rows[~np.isnan(rows).any(axis=1)][:5]
+
+
+def test_every_answer_equals_one_machines_while_a_worker_dies(site, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "FAN_IN", 2)
+    monkeypatch.setattr(cluster, "SPREAD_CELLS", 8_000)
+    write_files(tmp_path)
+    site.hire("first", "second")
+    local = load_table(SOURCE, tmp_path)
+    features, grid, centers = job_on(local)
+    with closing(open_cluster_table(SOURCE, tmp_path, site.address)) as table:
+        assert described(table) == described(local)
+        far, near = table.partition(features), LocalPartition(local.values, features)
+        spread = near.spread(10)
+        assert plain.spread_as_lists(far.spread(10)) == plain.spread_as_lists(spread)
+        fence = Fence(spread.low, spread.low, spread.high, spread.high, np.arange(4) == 3)
+        assert far.moments(fence) == near.moments(fence)
+        far.prepare(grid, fence)
+        near.prepare(grid, fence)
+        for round_number in range(5):
+            if round_number == 2:
+                site.kill(site.busiest())
+            centers = centers + 0.01
+            models = {0: centers, 7: centers[:2]}
+            got, expected = far.tally(models), near.tally(models)
+            assert [plain.as_lists(got[key]) for key in models] == [plain.as_lists(expected[key]) for key in models]
+        np.testing.assert_array_equal(plain.labels_of(far, centers), plain.labels_of(near, centers))
+        ids = [chunk.to_pylist() for chunk in table.id_chunks()]
+        assert [len(chunk) for chunk in ids] == [len(labels) for labels, _ in far.label(centers)]
+        assert [one for chunk in ids for one in chunk] == local.ids().to_pylist()
+
+    pq.write_table(pa.table({"patient": ["q"], "ward": ["a"]}), tmp_path / "rows/part-9.parquet")
+    with pytest.raises(TableError, match="different columns"):
+        open_cluster_table(SOURCE, tmp_path, site.address)
+    with pytest.raises(TableError, match="no folder") as missing:
+        open_cluster_table(SOURCE, tmp_path / "elsewhere", site.address)
+    assert missing.value.public == "its table's folder is missing"
+
+
+def test_lost_workers_a_changed_file_and_a_lost_scheduler_are_errors(site, tmp_path, monkeypatch):
+    write_files(tmp_path)
+    site.hire("first")
+    features, grid, centers = job_on(load_table(SOURCE, tmp_path))
+    with closing(open_cluster_table(SOURCE, tmp_path, site.address)) as table:
+        partition = table.partition(features)
+        partition.prepare(grid, None)
+        write_files(tmp_path, seed=1)
+        assert partition.tally({0: centers})[0].counts.sum() == table.n_rows
+
+        site.kill("first")
+        with monkeypatch.context() as patch, pytest.raises(SkmeansError) as idle:
+            patch.setattr(scheduler, "PATIENCE_SECONDS", 1.0)
+            partition.tally({0: centers})
+        assert idle.value.public == "its compute cluster has no workers"
+
+        site.hire("second")
+        with pytest.raises(TableError) as changed:
+            partition.tally({0: centers})
+        assert changed.value.public == "its table changed during the job"
+
+        site.close()
+        monkeypatch.setattr(scheduler, "PATIENCE_SECONDS", 1.0)
+        with pytest.raises(SkmeansError) as lost:
+            partition.moments(None)
+        assert lost.value.public in ("its compute cluster failed", "its compute cluster was lost")
+
+
+def test_an_unreachable_scheduler_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(scheduler, "PATIENCE_SECONDS", 0.5)
+    with socket.socket() as deaf, pytest.raises(SkmeansError, match=r"127\.0\.0\.1") as raised:
+        deaf.bind(("127.0.0.1", 0))
+        open_cluster_table(SOURCE, tmp_path, f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
+    assert raised.value.public == "its compute cluster cannot be reached"
