@@ -56,14 +56,10 @@ def open_parquet(path: Path) -> Grid:
     def batches(positions: Sequence[int]) -> Iterator[Batch]:
         for part, end in zip(parts, ends, strict=True):
             own = {column_key(name): name for name in part.names}
-            wanted = {
-                at: names[at] if names[at] in part.names else own[column_key(names[at])] for at in positions
-            }
+            wanted = {at: names[at] if names[at] in part.names else own[column_key(names[at])] for at in positions}
             yield from _read(part, wanted, end - part.n_rows + 1)
 
-    return Grid(
-        str(path), names, batches, place, [f"{len(parts):,} Parquet files" if is_folder else "Parquet"]
-    )
+    return Grid(str(path), names, batches, place, [f"{len(parts):,} Parquet files" if is_folder else "Parquet"])
 
 
 @contextmanager
@@ -142,9 +138,7 @@ def _from_pandas(frame: Any) -> pa.Table:
     arrays = []
     for _, cells in series:
         if cells.dtype == object:
-            arrays.append(
-                array_of([None if gap else cell for cell, gap in zip(cells, cells.isna(), strict=True)])
-            )
+            arrays.append(array_of([None if gap else cell for cell, gap in zip(cells, cells.isna(), strict=True)]))
         else:
             arrays.append(pa.array(cells, from_pandas=True))
     return pa.Table.from_arrays(arrays, [str(name) for name, _ in series])

@@ -88,18 +88,14 @@ def _fill(store: Store, grid: Grid, selection: Selection, readers: list[Reader],
 
 def _ids(grid: Grid, cells: pa.Array) -> pa.Array:
     texts = text_of(cells)
-    # In `007, 3, 4` and `3, 007, 4` the space belongs to the separator.
-    return pc.utf8_trim(texts, " ") if grid.is_laid_out else texts
+    # In `3, 007, 4` the space belongs to the separator. Joined files leave byte-order marks.
+    return pc.utf8_trim(texts, " \ufeff") if grid.is_laid_out else texts
 
 
-def _decimal_marks(
-    grid: Grid, selection: Selection, readers: list[Reader], progress: Progress
-) -> list[str | None]:
+def _decimal_marks(grid: Grid, selection: Selection, readers: list[Reader], progress: Progress) -> list[str | None]:
     numeric = [reader for reader in readers if isinstance(reader, NumericReader)]
     witnesses = list(numeric)
-    in_doubt = [
-        reader for reader in numeric if reader.doubted_marks and not (reader.proven_marks or reader.decimal)
-    ]
+    in_doubt = [reader for reader in numeric if reader.doubted_marks and not (reader.proven_marks or reader.decimal)]
     if in_doubt and selection.others:
         # A column must read the same whichever others are offered, so those left out testify too.
         others = {position: NumericReader("", [], None) for position in selection.others}

@@ -60,18 +60,14 @@ def open_delimited(path: Path, opener: Opener, source: TableSource) -> Grid:
     else:
         names = layout.names[:width] if not any(layout.names[width:]) else layout.names
     splitter = Splitter(separator, max(width, len(names)), len(names), place)
-    notes = [
-        f"text in {encoding.replace('_', '-')}, separated by {_SEPARATORS.get(separator, repr(separator))}"
-    ]
+    notes = [f"text in {encoding.replace('_', '-')}, separated by {_SEPARATORS.get(separator, repr(separator))}"]
     notes += layout.notes
 
     def batches(_positions: Sequence[int]) -> Iterator[Batch]:
         with _readable(path), io.TextIOWrapper(opener(), encoding) as text:
             for _ in range(layout.first_line - 1):
                 text.readline()
-            yield from data_rows(
-                splitter.split(text, layout.first_line), layout, source, str(path), place, notes
-            )
+            yield from data_rows(splitter.split(text, layout.first_line), layout, source, str(path), place, notes)
 
     return Grid(str(path), names, batches, place, notes, is_laid_out=True, writes_points=separator == ",")
 

@@ -50,9 +50,7 @@ def find_layout(sample: list[Record], source: TableSource, label: str, place: Ca
     if not below:
         raise no_rows(label)
     if source.units_row and _is_all_numbers(sample[at + 1], below, codes):
-        raise TableError(
-            f"{place(sample[at + 1].line)} holds numbers, not units; remove units_row (--units-row)"
-        )
+        raise TableError(f"{place(sample[at + 1].line)} holds numbers, not units; remove units_row (--units-row)")
     if not source.keep_all_rows and _is_caption(below[0], below[1:], codes):
         raise TableError(
             f"{place(below[0].line)}: the row under the header holds no number. If it gives units, set "
@@ -69,9 +67,7 @@ def find_layout(sample: list[Record], source: TableSource, label: str, place: Ca
     return Layout(names, header, below[0].line, notes)
 
 
-def _without_header(
-    sample: list[Record], source: TableSource, codes: set[str], place: Callable[[int], str]
-) -> Layout:
+def _without_header(sample: list[Record], source: TableSource, codes: set[str], place: Callable[[int], str]) -> Layout:
     first = sample[0]
     if not source.keep_all_rows and _is_caption(first, sample[1:], codes):
         raise TableError(
@@ -152,9 +148,7 @@ def _require_names(
 
 
 def _is_all_numbers(record: Record, below: list[Record], codes: set[str]) -> bool:
-    above_numbers = [
-        cell for cell in _cells_at(record, _numeric_positions(below, codes)) if not is_missing(cell)
-    ]
+    above_numbers = [cell for cell in _cells_at(record, _numeric_positions(below, codes)) if not is_missing(cell)]
     return bool(above_numbers) and all(map(is_number, above_numbers))
 
 

@@ -142,9 +142,7 @@ class NumericReader:
                 f"(--categories {self.name}=A,B)"
             )
             problem = cell_error(place(self._words.first_line), self.name, message, "holds text, not numbers")
-            return Column(
-                self.name, -1, is_text=True, n_missing=self.n_missing, problem=problem, reading="text"
-            )
+            return Column(self.name, -1, is_text=True, n_missing=self.n_missing, problem=problem, reading="text")
         reading = "numbers"
         if self.n_missing == self.n_rows:
             reading = "empty"

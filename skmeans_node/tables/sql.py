@@ -40,9 +40,7 @@ def open_query(source: TableSource, base: Path) -> Iterator[Grid]:
     except (SQLAlchemyError, UnicodeError) as error:
         known = (fault for sign, fault in _CONNECTION_FAULTS.items() if sign in str(error))
         cause = next(known, "check the URL, and that the database is up and this user may read it")
-        raise TableError(
-            f"cannot open the database: {cause}", public="it cannot reach its database"
-        ) from None
+        raise TableError(f"cannot open the database: {cause}", public="it cannot reach its database") from None
 
     with _answered(), connection:
         # Without `no_parameters`, a % in the query would be taken for a placeholder.
@@ -85,9 +83,7 @@ def _engine(database: str, source: TableSource, base: Path) -> Engine:
     try:
         url = make_url(database)
     except (ArgumentError, ValueError):
-        raise TableError(
-            'database is not a URL such as "sqlite:///site.db" or "postgresql://user@host/name"'
-        ) from None
+        raise TableError('database is not a URL such as "sqlite:///site.db" or "postgresql://user@host/name"') from None
     if url.get_backend_name() == "sqlite":
         return _sqlite(base / Path(url.database or "").expanduser())
     if url.get_backend_name() in ("postgresql", "postgres"):

@@ -122,9 +122,7 @@ def _repeats_header(batch: Batch, layout: Layout) -> Bools:
         first = trim_all(text_of(batch.columns[worded[0]]))
         keys = [column_key(name) for name in names]
         for row in np.flatnonzero(flags(pc.equal(first, names[worded[0]]))).tolist():
-            repeats[row] = all(
-                column_key(cell) == key for cell, key in zip(_row(batch, row), keys, strict=False)
-            )
+            repeats[row] = all(column_key(cell) == key for cell, key in zip(_row(batch, row), keys, strict=False))
     return repeats
 
 
@@ -155,9 +153,7 @@ def _is_like_data(labels: pa.Array, row: int, source: TableSource) -> bool:
     return bool(recurs) or is_number(label) or column_key(label) in _levels(source)
 
 
-def _refuse_edge_row(
-    batch: Batch, source: TableSource, place: Callable[[int], str], *, is_last: bool
-) -> None:
+def _refuse_edge_row(batch: Batch, source: TableSource, place: Callable[[int], str], *, is_last: bool) -> None:
     """Titles, totals and footers go first or last, so there less is enough to suspect a row."""
     row = len(batch) - 1 if is_last else 0
     cells = _row(batch, row)

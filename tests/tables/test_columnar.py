@@ -70,9 +70,7 @@ def test_a_saved_pandas_index_is_left_out(tmp_path):
 
 
 def test_an_empty_partition_is_a_table_of_no_rows(tmp_path):
-    table = load(
-        write(tmp_path / "t.parquet", id=pa.array([], pa.string()), x=pa.array([], pa.int8())), id="id"
-    )
+    table = load(write(tmp_path / "t.parquet", id=pa.array([], pa.string()), x=pa.array([], pa.int8())), id="id")
     assert (table.values.shape, len(table.ids())) == ((0, 1), 0)
 
 

@@ -15,9 +15,9 @@ from tests.tables.helpers import SECRET, cells, column, load, problem, read, ref
 
 
 def test_names_match_whatever_the_case_spacing_or_unicode_form():
-    assert {
-        column_key(name) for name in ["Body Mass", " body  mass", "BODY_MASS", "\ufeffbody\u00a0mass"]
-    } == {"body mass"}
+    assert {column_key(name) for name in ["Body Mass", " body  mass", "BODY_MASS", "\ufeffbody\u00a0mass"]} == {
+        "body mass"
+    }
     assert column_key("Cafe\u0301") == column_key("CAFÉ")
     assert column_key("PM2.5") != column_key("PM25")
 

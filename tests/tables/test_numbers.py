@@ -11,9 +11,7 @@ def one_column(*written, other="1"):
     return "x;y\n" + "".join(f"{cell};{other}\n" for cell in written)
 
 
-@pytest.mark.parametrize(
-    "marker", ["", " ", "?", "NA", "n/a", "#N/A", "NaN", "NULL", "None", "-", ".", "\\N"]
-)
+@pytest.mark.parametrize("marker", ["", " ", "?", "NA", "n/a", "#N/A", "NaN", "NULL", "None", "-", ".", "\\N"])
 def test_usual_spellings_of_missing(tmp_path, marker):
     table = read(tmp_path, one_column(1, marker, 3))
     assert cells(table, "x") == [1, None, 3]
@@ -128,9 +126,7 @@ def test_marks_that_contradict_each_other_or_the_setting(tmp_path):
 
 @pytest.mark.parametrize("code", [0, 0.0, "0"])
 def test_a_missing_code_matches_by_value_and_only_in_its_column(tmp_path, code):
-    table = read(
-        tmp_path, "Chol,y\n0,0\n0.0,-9\n200,refused\n", missing={"chol": [code], "*": [-9, "Refused"]}
-    )
+    table = read(tmp_path, "Chol,y\n0,0\n0.0,-9\n200,refused\n", missing={"chol": [code], "*": [-9, "Refused"]})
     assert cells(table, "Chol") == [None, None, 200]
     assert cells(table, "y") == [0, None, None]
     assert [c.n_missing for c in table.columns] == [2, 2]

@@ -69,9 +69,7 @@ def test_a_row_of_group_names(tmp_path):
 
 
 @pytest.mark.usefixtures("any_block_size")
-@pytest.mark.parametrize(
-    "totals", ["Total,23,155", "Grand total:,23,", "Mean,4.6,31", ",23,155", "p6,23,155"]
-)
+@pytest.mark.parametrize("totals", ["Total,23,155", "Grand total:,23,", "Mean,4.6,31", ",23,155", "p6,23,155"])
 def test_a_row_of_totals(tmp_path, totals):
     content = f"{HEADER}{BODY}{totals}\n\n,,\n"
     message = refusal(read, tmp_path, content, id="id")
@@ -95,9 +93,7 @@ def test_footers(tmp_path, footer):
 
 def test_rows_that_only_resemble_totals_are_data(tmp_path):
     assert read(tmp_path, "rating,x\ngood,1\naverage,2\naverage,3\n").n_rows == 3
-    assert (
-        read(tmp_path, "knee,x\npartial,1\ntotal,2\n", categories={"knee": ["partial", "total"]}).n_rows == 2
-    )
+    assert read(tmp_path, "knee,x\npartial,1\ntotal,2\n", categories={"knee": ["partial", "total"]}).n_rows == 2
     assert read(tmp_path, HEADER + BODY + "p6,900,9000\n").n_rows == 6
 
 

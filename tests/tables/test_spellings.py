@@ -18,9 +18,7 @@ from skmeans_node.tables.table import Table
 from tests.tables.helpers import cells, column, read, refusal
 
 CLEAN = "id,größe,income\n007,1.5,1200\nNA,-2.25,NA\nZoë,3,1234567.5\n"
-TWIN = Table.from_array(
-    [[1.5, 1200], [-2.25, np.nan], [3, 1234567.5]], ["größe", "income"], ids=["007", "NA", "Zoë"]
-)
+TWIN = Table.from_array([[1.5, 1200], [-2.25, np.nan], [3, 1234567.5]], ["größe", "income"], ids=["007", "NA", "Zoë"])
 SEMICOLONS = CLEAN.replace(",", ";")
 SPELLINGS = {
     "clean": CLEAN,
@@ -61,6 +59,7 @@ SPELLINGS = {
     "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "header case": CLEAN.replace("id,größe,income", " ID ,GRO\u0308SSE,Income "),
     "repeated header": CLEAN.replace("\nZoë", "\n\ufeffid,größe,income\nZoë"),
+    "joined files": CLEAN.replace("\nZoë", "\n\ufeffZoë"),
     "id last": "größe, income, id\n1.5, 1200, 007\n-2.25, NA, NA\n3, 1234567.5, Zoë\n",
     "pandas index": ",id,größe,income\n0,007,1.5,1200\n1,NA,-2.25,\n2,Zoë,3,1234567.5\n",
     "index saved twice": "Unnamed: 0,id,größe,income\n0,007,1.5,1200\n1,NA,-2.25,\n2,Zoë,3,1234567.5\n",

@@ -131,7 +131,5 @@ def test_passwords(postgres, tmp_path, caplog):
 def test_a_server_that_is_down(tmp_path):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
-        source = TableSource(
-            database=f"postgresql://me@127.0.0.1:{unheard.getsockname()[1]}/db", query="SELECT 1"
-        )
+        source = TableSource(database=f"postgresql://me@127.0.0.1:{unheard.getsockname()[1]}/db", query="SELECT 1")
         assert "cannot open the database" in refusal(load_table, source, tmp_path)
