@@ -162,3 +162,8 @@ class Sites:
     def run(self, name, *arguments, ok=True):
         """A command at that site, in its folder."""
         return skmeans(*arguments, ok=ok, cwd=self.root / name, env=os.environ | {"SKMEANS_SITE": "."})
+
+
+def soak(*, quick, full):
+    """How much of an endurance test to run. `scripts/soak` runs them in full."""
+    return full if os.environ.get("SKMEANS_SOAK") else quick

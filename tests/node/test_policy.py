@@ -1,0 +1,169 @@
+"""Each site enforces its own steward's rules, and a refusal ends the job everywhere at once."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from benchmarks.common import as_arrow
+from skmeans_node import limits
+from skmeans_node.errors import SkmeansError
+from skmeans_node.launch.loopback import EVERY_CONSENT
+from skmeans_node.launch.options import make_spec
+from skmeans_node.node.journal import jobs_used, renew
+from skmeans_node.node.status import job_view
+from skmeans_node.protocol import lloyd, skmeans
+from skmeans_node.simulator.simulation import Simulation, as_table
+from tests.support import blobs, dealt
+
+SITES = dealt(blobs(240), 3)
+
+
+def with_p2(policy, sites=SITES):
+    return Simulation(sites, settings=[policy if at == 1 else EVERY_CONSENT for at in range(len(sites))])
+
+
+def view(simulation, name, job_id):
+    jobs = simulation.nodes[name]
+    return simulation.do(lambda: job_view(jobs, jobs.record(job_id), jobs.overview()))
+
+
+@pytest.mark.parametrize(
+    ("policy", "options", "rule", "allowing"),
+    [
+        ({}, {"privacy": "exact"}, "privacy", {"privacy": ["exact"]}),
+        ({}, {"init": as_arrow(SITES[0][:3])}, "allow_init", {"allow_init": True}),
+        ({}, {"init": as_arrow(SITES[0][:3])}, "allow_init", {"privacy": ["blurred", "exact"]}),
+        ({"submitters": ["p1"]}, {}, "submitters", {"submitters": ["p3"]}),
+        ({"modes": []}, {}, "modes", {}),
+        ({"min_sites": 4}, {}, "min_sites", {}),
+        ({"max_k": 2}, {}, "max_k", {"max_k": 3}),
+        ({"max_rounds": 100}, {}, "max_rounds", {"max_rounds": 371}),
+        ({"max_jobs": 1}, {"starts": 9}, "max_jobs", {"max_jobs": 2}),
+    ],
+)
+def test_a_refusal_names_the_site_and_the_rule(policy, options, rule, allowing):
+    with with_p2(policy) as simulation:
+        ending = simulation.run(3, at="p3", **options)
+        assert simulation.loop.time() < 2  # simulated seconds: no timeout was waited for
+        assert [record.state for record in ending.records.values()] == ["refused"] * 3
+        for record in ending.records.values():
+            assert record.outcome.message.startswith("p2 refused the job: ")
+            assert f"(rule: {rule})" in record.outcome.message
+    with with_p2(allowing) as simulation:
+        assert simulation.run(3, at="p3", **options).failure is None
+
+
+def test_two_sites_need_every_stewards_consent():
+    with with_p2({}, SITES[:2]) as simulation:
+        assert "(rule: min_sites)" in simulation.run(3).failure.message
+    with with_p2({"min_sites": 2}, SITES[:2]) as simulation:
+        assert simulation.run(3).failure is None
+
+
+def test_a_site_with_under_ten_rows_is_refused_by_name():
+    with Simulation([SITES[0], SITES[1][:9], SITES[2][:10]]) as simulation:
+        assert simulation.run(2).failure.message.startswith("p2 refused the job: it has fewer than 10 rows")
+
+
+def test_a_refusal_does_not_wait_for_a_site_that_is_gone():
+    with with_p2({}) as simulation:
+        simulation.do(partial(simulation.kill, "p3"))
+        assert simulation.run(3, privacy="exact").failure.state == "refused"
+
+
+def test_the_allowance_counts_distinct_jobs_across_versions_until_it_is_renewed():
+    with with_p2({"max_jobs": 3}) as simulation:
+        site = simulation.nodes["p2"].site
+        first = simulation.run(3)
+        assert simulation.run(3, wait=5).model.centers == first.model.centers
+        assert jobs_used(site.store, "data") == 1
+        simulation.run(3, seed=1)
+        simulation.machines["p2"].table = as_table(SITES[1][1:])
+        assert simulation.run(3).failure is None
+        simulation.do(partial(simulation.kill, "p2"))
+        simulation.do(partial(simulation.start, "p2"))
+        assert "has served 3 of its 3 jobs" in simulation.run(3, seed=1).failure.message
+        site = simulation.nodes["p2"].site
+        renew(site.store, site.audit, "data")
+        assert simulation.run(3, seed=1).failure is None
+
+
+def test_the_default_allowance_is_forty_jobs():
+    with with_p2({}, dealt(blobs(60), 3)) as simulation:
+        failures = [simulation.run(1, seed=seed, starts=32).failure for seed in range(11)]  # each counts as four
+    assert [failure is None for failure in failures] == [True] * 10 + [False]
+
+
+def test_a_repeated_job_with_other_centres_is_charged_again(monkeypatch):
+    with with_p2({"max_jobs": 1}) as simulation:
+        simulation.run(3)
+        monkeypatch.setattr(
+            skmeans, "lloyd", lambda rounds, starts: lloyd.lloyd(rounds, [(k, at + 1e-6) for k, at in starts])
+        )
+        assert "(rule: max_jobs)" in simulation.run(3).failure.message
+
+
+@pytest.mark.parametrize(
+    ("models", "n_rounds", "cause"),
+    [
+        ({0: np.zeros((4, 2))}, 1, "more models or centres"),
+        (dict.fromkeys(range(9), np.zeros((3, 2))), 1, "more models or centres"),
+        ({0: np.zeros((3, 2))}, 100, "more rounds"),
+    ],
+)
+def test_a_site_answers_no_more_than_the_signed_job(monkeypatch, models, n_rounds, cause):
+    async def greedy(rounds, starts):
+        rounds.party.spec = make_spec("data", 100, {"starts": 100})  # P1 lifts its own limits
+        for _ in range(n_rounds):
+            await rounds.ask("lloyd", models)
+
+    monkeypatch.setattr(skmeans, "lloyd", greedy)
+    with Simulation(SITES) as simulation:
+        failure = simulation.run(3, max_iter=5).failure
+    assert cause in failure.message
+    assert failure.site != "p1"
+
+
+def test_a_job_waits_for_manual_approval_and_does_not_hold_up_others():
+    with with_p2({"approval": "manual"}) as simulation:
+        p2 = simulation.nodes["p2"]
+        waiting = [simulation.submit(3, seed=seed, wait=5) for seed in range(4)]
+        simulation.do(then_wait=3_600)
+        assert view(simulation, "p3", waiting[0])["awaited"] == [{"site": "p2", "doing": "approval", "seconds_left": None}]
+        assert p2.site.store.count_rounds(waiting[0]) == (0, 0)
+
+        simulation.do(lambda: p2.open[waiting[3]].accept(by="steward"))
+        assert simulation.finish(waiting[3]).failure is None
+        simulation.do(lambda: p2.deny(p2.open[waiting[0]], "not in the study plan"))
+        message = simulation.finish(waiting[0]).failure.message
+        assert message == "p2 refused the job: its steward denied it: not in the study plan (rule: approval)"
+
+
+def test_jobs_queue_up_to_the_limit():
+    with Simulation(SITES) as simulation:
+        submit = partial(simulation.nodes["p1"].submit, make_spec("data", 2, {"starts": 1}))
+        *queued, extra = simulation.do(lambda: [submit() for _ in range(limits.MAX_OPEN_JOBS + 1)], then_wait=0.6)
+        assert "its queue is full" in view(simulation, "p1", extra)["message"]
+        states = [view(simulation, "p2", job_id)["state"] for job_id in queued]
+        assert states == ["running"] * limits.MAX_RUNNING_JOBS + ["queued"] * 30
+        assert all(simulation.finish(job_id).failure is None for job_id in queued)
+
+
+@pytest.mark.parametrize(
+    ("k", "options", "cause"),
+    [
+        (0, {}, "k: Input should be greater"),
+        (1001, {}, "less than or equal to 1000"),
+        ("5..2", {}, "from low to high"),
+        ("many", {}, "such as -k 4"),
+        (None, {}, "such as -k 4"),
+        ("1..300", {}, "the limit is 400"),
+        (2, {"tol": float("nan")}, "tol"),
+        (2, {"wait": 0}, "wait"),
+        (2, {"init": as_arrow(SITES[0][:3])}, "--init holds 3 centres, but k is 2"),
+    ],
+)
+def test_options_out_of_range_are_refused_before_any_job(k, options, cause):
+    with pytest.raises(SkmeansError, match=cause):
+        make_spec("data", k, options)
