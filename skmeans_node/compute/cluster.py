@@ -80,10 +80,10 @@ class ClusterTable:
         return _ClusterPartition(self._scheduler, self._files, by_file)
 
     def id_chunks(self) -> Iterator[Any]:
-        """For each chunk of a partition's `label`, its ids as a PyArrow array; None with no id column."""
-        for file in self._files:
-            [ids] = self._scheduler.gather([self._scheduler.submit(remote.ids, file.rows, file.summary.digest)])
-            yield ids
+        """PyArrow arrays in the table's order, fetched a file at a time; nothing if there is no id column."""
+        for file in self._files if self.id_name is not None else ():
+            ids = self._scheduler.submit(remote.ids, file.rows, file.summary.digest)
+            yield from self._scheduler.gather([ids])[0].chunks
 
     def close(self) -> None:
         self._scheduler.close()

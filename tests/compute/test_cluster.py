@@ -121,9 +121,7 @@ def test_every_answer_equals_one_machines_while_a_worker_dies(site, tmp_path, mo
             got, expected = far.tally(models), near.tally(models)
             assert [plain.as_lists(got[key]) for key in models] == [plain.as_lists(expected[key]) for key in models]
         np.testing.assert_array_equal(plain.labels_of(far, centers), plain.labels_of(near, centers))
-        ids = [chunk.to_pylist() for chunk in table.id_chunks()]
-        assert [len(chunk) for chunk in ids] == [len(labels) for labels, _ in far.label(centers)]
-        assert [one for chunk in ids for one in chunk] == local.ids().to_pylist()
+        assert pa.chunked_array(list(table.id_chunks())).equals(local.ids())
 
     pq.write_table(pa.table({"patient": ["q"], "ward": ["a"]}), tmp_path / "rows/part-9.parquet")
     with pytest.raises(TableError, match="different columns"):
