@@ -15,6 +15,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Labels
 from skmeans_node.compute.kernels.rows import rows_of
+from skmeans_node.compute.kernels.sort import sort_present
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Tally
 from skmeans_node.compute.spread import FeatureSpread, sorted_features, spread_of_sorted
@@ -115,7 +116,8 @@ def present_values(file: LoadedFile, digest: bytes, features: Sequence[Feature])
 
 
 def spreads(by_file: Sequence[list[Floats]], rank: int) -> list[FeatureSpread]:
-    return [spread_of_sorted(np.sort(np.concatenate(parts)), rank) for parts in zip(*by_file, strict=True)]
+    columns = (np.concatenate(parts) for parts in zip(*by_file, strict=True))
+    return [spread_of_sorted(sort_present(values, np.empty(len(values), np.int64)), rank) for values in columns]
 
 
 def moments(file: LoadedFile, digest: bytes, features: Sequence[Feature], fence: Fence | None) -> Moments:

@@ -7,6 +7,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.kernels.rows import Rows, copy_slots
+from skmeans_node.compute.kernels.sort import sort_present
 from skmeans_node.compute.kernels.vector import LANES
 from skmeans_node.compute.partition import Spread
 from skmeans_node.compute.workspace import Workspace
@@ -25,11 +26,11 @@ def sorted_features(rows: Rows, workspace: Workspace) -> Iterator[Floats]:
     """The values present in each slot, ascending. Each array is overwritten by a later one."""
     d = len(rows.slots)
     lines = workspace.zeros(min(d, LANES) * rows.n_rows, np.float64).reshape(min(d, LANES), rows.n_rows)
+    spare = workspace.zeros(rows.n_rows, np.int64)
     for first in range(0, d, LANES):
         copy_slots(rows, first, lines[: d - first])
         for line in lines[: d - first]:
-            line.sort()  # in place, with NaN last
-            yield line[: line.searchsorted(np.nan)]
+            yield sort_present(line, spare)
 
 
 def spread_of_sorted(values: Floats, rank: int) -> FeatureSpread:
@@ -41,8 +42,7 @@ def spread_of_sorted(values: Floats, rank: int) -> FeatureSpread:
         gaps = chunk[1:] - chunk[:-1]
         smallest = min(smallest, np.where(gaps > 0, gaps, np.inf).min(initial=np.inf))
     depth = max(1, min(rank, len(values) // 4))
-    # Adding zero turns −0.0 into 0.0: which of the two a sort puts first depends on the rows' order.
-    low, high = values[depth - 1] + 0.0, values[-depth] + 0.0
+    low, high = values[depth - 1], values[-depth]
     return FeatureSpread(len(values), low, high, smallest if smallest < np.inf else 0.0)
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from skmeans_node.compute import local, shard, workspace
 from skmeans_node.compute.kernels import bands
+from skmeans_node.compute.kernels.sort import sort_present
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Feature, Fence, Grid
 from tests.compute import plain
@@ -146,6 +147,14 @@ def small_limits():
 @given(tables(), st.integers(1, 12))
 def test_spread(table, rank):
     assert plain.spread_as_lists(LocalPartition(*table).spread(rank)) == plain.spread(plain.expand(*table), rank)
+
+
+@examples
+@given(st.lists(st.floats(), max_size=60), st.sampled_from(sorted(COLUMNS)), st.integers(0, 17), seeds)
+def test_sort(cells, kind, size_bits, seed):
+    values = np.concatenate([cells, COLUMNS[kind](np.random.default_rng(seed), 2**size_bits - 1)])
+    expected = np.sort(values[~np.isnan(values)])
+    np.testing.assert_array_equal(sort_present(values, np.empty(len(values), np.int64)), expected)
 
 
 @examples

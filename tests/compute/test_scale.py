@@ -69,6 +69,14 @@ def test_labels_reuse_the_last_round_and_break_ties_in_the_new_order():
     assert partition.work.rows_scored - scored == np.isin(rows, [20, 55]).sum()
 
 
+@pytest.mark.parametrize("exponent", [-170, -160, -45, -23, -22, -21, -15, 13, 14, 15, 19, 38, 99])
+def test_where_float32_or_float64_runs_out(exponent):
+    rows = blobs(2_000, 3, 7, 1) * 10.0**exponent
+    grid, centers = plain.honest_grid(rows, standard=False), rows[:7]
+    partition = prepared(rows, grid)
+    np.testing.assert_array_equal(plain.labels_of(partition, centers), plain.label(rows, grid, centers))
+
+
 def test_the_widest_table():
     rows = blobs(40, MAX_FEATURES, 3, 0.01)
     grid, centers = plain.honest_grid(rows, standard=True), rows[:3] / 100
