@@ -25,12 +25,13 @@ class FeatureSpread(NamedTuple):
 def sorted_features(rows: Rows, workspace: Workspace) -> Iterator[Floats]:
     """The values present in each slot, ascending. Each array is overwritten by a later one."""
     d = len(rows.slots)
+    values = workspace.zeros(rows.n_rows, np.float64)  # sorting scatters, so this has first call on memory
     lines = workspace.zeros(min(d, LANES) * rows.n_rows, np.float64).reshape(min(d, LANES), rows.n_rows)
-    spare = workspace.zeros(rows.n_rows, np.int64)
     for first in range(0, d, LANES):
         copy_slots(rows, first, lines[: d - first])
         for line in lines[: d - first]:
-            yield sort_present(line, spare)
+            values[:] = line
+            yield sort_present(values, spare=line.view(np.int64))
 
 
 def spread_of_sorted(values: Floats, rank: int) -> FeatureSpread:
