@@ -150,10 +150,11 @@ class Sites:
             assert name not in self.processes or self.processes[name].poll() is None, self.log(name)
             return None
 
-    def await_links(self):
+    def await_links(self, but=None):
         def linked(name):
             status = self.status(name)
-            return status and all(site["state"] == "up" and not site["problem"] for site in status["sites"])
+            others = [site for site in status["sites"] if site["name"] != but] if status else []
+            return others and all(site["state"] == "up" and not site["problem"] for site in others)
 
         for name in self.processes:
             wait_for(lambda name=name: linked(name))

@@ -20,6 +20,7 @@ def command(client: Client, dataset: str, k: str | None, out: Path | None, detac
     spec = make_spec(dataset, k, cast(JobOptions, options))
     if not detach:
         require_writable(out or Path())
+    client.await_node()
     job_id = client.call("submit", spec=spec.model_dump())
     if detach:
         click.echo(job_id)

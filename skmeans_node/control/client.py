@@ -24,6 +24,7 @@ from skmeans_node.site.folder import ROLES, SiteFolder
 CREDENTIAL_VARIABLE = "SKMEANS_CREDENTIAL"
 
 _REPLY_SECONDS = 60.0
+_START_SECONDS = 10.0
 _POLL_SECONDS = 0.2
 
 
@@ -59,6 +60,17 @@ class Client:
         except BaseException:
             self.close()  # a reply may still be on its way
             raise
+
+    def await_node(self) -> None:
+        """A node that was started a moment ago is still loading its libraries."""
+        deadline = time.monotonic() + _START_SECONDS
+        while self._socket is None:
+            try:
+                self.status()
+            except NodeDown:
+                if time.monotonic() > deadline or not self.folder.config.exists():
+                    raise
+                time.sleep(_POLL_SECONDS)
 
     def status(self) -> Status:
         status: Status = self.call("status")

@@ -4,6 +4,7 @@ Whoever starts it holds all the tables, so every site gives every consent. The n
 process ends, however it ends, because they watch a pipe that only it holds open.
 """
 
+import os
 import socket
 import subprocess
 import sys
@@ -49,8 +50,9 @@ class LocalNode:
 
     def require_alive(self) -> None:
         if self.process.poll() is not None:
-            last_line = (self.folder.path / "node.log").read_text(errors="replace").strip().rpartition("\n")[2]
-            cause = "" if last_line.startswith("{") else f": {last_line.removeprefix('Error: ')}"
+            log = self.folder.path / "node.log"
+            last_line = log.read_text(errors="replace").strip().rpartition("\n")[2] if log.exists() else ""
+            cause = f": {last_line}" if last_line and not last_line.startswith("{") else ""
             raise SkmeansError(f"the node of {self.name} stopped with status {self.process.returncode}{cause}")
 
 
@@ -141,10 +143,11 @@ def _dataset(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _start(folder: SiteFolder, sock: socket.socket) -> LocalNode:
-    command = [sys.executable, "-P", "-m", "skmeans_node", "node", "--site", str(folder.path)]
+    command = [sys.executable, "-P", "-m", "skmeans_node.launch.attached", str(folder.path), str(sock.fileno())]
     with (folder.path / "node.log").open("wb") as log:
         process = subprocess.Popen(
-            [*command, "--attached", str(sock.fileno())],
+            command,
+            env={"OPENBLAS_NUM_THREADS": "1"} | dict(os.environ),
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,

@@ -89,7 +89,9 @@ class Mesh:
         self._problems.clear()
 
     async def close(self) -> None:
+        dialling = self._dialling
         self.disconnect()
+        await asyncio.gather(*dialling, return_exceptions=True)
         if self._listener is not None:
             await self._listener.close()
 

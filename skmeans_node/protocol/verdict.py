@@ -103,6 +103,11 @@ def publish(rounds: Rounds, verdict: Verdict) -> list[Model]:
     return [_model(rounds, verdict, choice) for choice in verdict.choices]
 
 
+def _n_imputed(lacking: float) -> int:
+    """A full column shares the row count's noise, so any difference means that there is a gap."""
+    return max(1, round(lacking)) if lacking else 0
+
+
 def _model(rounds: Rounds, verdict: Verdict, choice: Choice) -> Model:
     spec, frame, k = rounds.party.spec, rounds.frame, choice.score.k
     layout, shown = frame.layout, frame.layout.shown_order
@@ -138,7 +143,7 @@ def _model(rounds: Rounds, verdict: Verdict, choice: Choice) -> Model:
         std=np.sqrt(frame.variance)[shown].tolist(),
         scale=frame.grid.scale[shown].tolist(),
         n_rows=round(frame.n_rows),
-        imputed=[max(0, round(frame.n_rows - float(frame.counts[block[0]]))) for block in layout.blocks],
+        imputed=[_n_imputed(frame.n_rows - float(frame.counts[block[0]])) for block in layout.blocks],
         left_out=layout.left_out,
         notes=notes,
         n_rounds=rounds.count,

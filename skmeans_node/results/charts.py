@@ -34,7 +34,7 @@ def heat_color(deviations: float) -> str:
 
 def line_chart(xs: Sequence[int], ys: Sequence[float], x_title: str, y_title: str, marked: int | None = None) -> str:
     x_ticks = [tick for tick in _ticks(min(xs), max(xs), 8) if tick == int(tick) and min(xs) <= tick <= max(xs)]
-    y_ticks = _ticks(min(ys), max(ys), 4)
+    y_ticks = _ticks(0.0, max(ys) or 1.0, 5)  # from zero, or noise would look like a trend
     x = _scale(min(xs), max(xs), _LEFT + 8, _WIDTH - _RIGHT - 8)
     y = _scale(y_ticks[0], y_ticks[-1], _HEIGHT - _BOTTOM, _TOP)
     parts = []

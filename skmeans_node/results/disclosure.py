@@ -1,6 +1,7 @@
 """What a job revealed, and to whom, in words for people who read no protocol."""
 
 from skmeans_node.protocol.model import Model
+from skmeans_node.results.profile import site_names
 
 _LEVELS = {
     "blurred": (
@@ -17,7 +18,6 @@ _LEVELS = {
 
 def disclosures(model: Model) -> list[tuple[str, str]]:
     """Pairs of who, and what they learned."""
-    sites = ", ".join(model.sites[:12]) + (", ..." if len(model.sites) > 12 else "")
     by_subtraction = (
         "With two sites, each could subtract its own sums and so see the other's."
         if len(model.sites) == 2
@@ -25,7 +25,7 @@ def disclosures(model: Model) -> list[tuple[str, str]]:
     )
     return [
         (
-            f"Every site ({sites})",
+            f"Every site ({site_names(model)})",
             "The names of the columns, and each column's count, mean and spread over all sites together. Then, in "
             f"each of {model.n_rounds - 1} rounds, the centres and every cluster's count, sum and sum of squares, "
             f"again over all sites together. {_LEVELS[model.privacy]}",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skmeans_node.arrays import Floats
 from skmeans_node.protocol.model import Model
 
 
@@ -25,24 +26,31 @@ def traits(model: Model) -> list[Trait]:
         for column in model.inputs
         for level in column.levels or [""]
     ]
-    centers, found = np.array(model.centers), []
+    points, found = _with_whole_shares(model, np.array([model.mean, *model.centers])), []
     for at, (name, is_share) in enumerate(labels):
-        mean, std = model.mean[at], model.std[at]
-        deviations = (centers[:, at] - mean) / (std or 1.0)
-        overall, *values = (share(x) if is_share else figure(x, std) for x in (mean, *centers[:, at]))
+        std = model.std[at]
+        deviations = (points[1:, at] - points[0, at]) / (std or 1.0)
+        overall, *values = (f"{x:.0%}" if is_share else figure(x, std) for x in points[:, at])
         weight = float(np.average(deviations**2, weights=np.maximum(model.sizes, 1)))
         found.append(Trait(name, overall, values, deviations.tolist(), weight))
     return found
+
+
+def _with_whole_shares(model: Model, points: Floats) -> Floats:
+    """Noise can push a share below zero, and a column's shares off 100%."""
+    first = 0
+    for column in model.inputs:
+        if column.levels:
+            shares = np.maximum(points[:, first : first + len(column.levels)], 0.0)
+            points[:, first : first + len(column.levels)] = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-9)
+        first += len(column.feature_names)
+    return points
 
 
 def most_telling(all_traits: list[Trait], count: int) -> list[Trait]:
     """In their own order."""
     ranked = sorted(range(len(all_traits)), key=lambda at: -all_traits[at].weight)
     return [all_traits[at] for at in sorted(ranked[:count])]
-
-
-def share(fraction: float) -> str:
-    return f"{min(max(fraction, 0.0), 1.0):.0%}"  # noise can push it just outside
 
 
 def figure(value: float, spread: float) -> str:
@@ -68,6 +76,10 @@ def headline(model: Model) -> str:
     n_clusters = len(model.centers)
     clusters = f"{n_clusters} cluster{'s' * (n_clusters != 1)}"
     return f"{clusters} of {about(model)}{model.n_rows:,} rows at {len(model.sites)} sites"
+
+
+def site_names(model: Model) -> str:
+    return ", ".join(model.sites[:12]) + (", ..." if model.sites[12:] else "")
 
 
 def imputed_shares(model: Model) -> dict[str, str]:

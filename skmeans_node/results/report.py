@@ -19,9 +19,9 @@ _MOST_TRAITS = 150
 
 def render_report(model: Model, own_rows: str | None = None) -> str:
     """With `own_rows`, a section that plots one site's rows, the page is marked private."""
-    title = f"{model.dataset}: {profile.headline(model)}"
+    title = profile.headline(model)
     banner = '<p class="private">PRIVATE: this copy shows single rows of one site. Keep it at that site.</p>'
-    how = f"{', '.join(model.sites[:12])}{', ...' * (len(model.sites) > 12)} · privacy {model.privacy}"
+    how = f"Dataset {model.dataset} · {profile.site_names(model)} · privacy {model.privacy}"
     sections = [
         banner if own_rows else "",
         f'<h1>{escape(title)}</h1><p class="quiet">{escape(how)}</p>',

@@ -48,7 +48,9 @@ class Lab:
         sock = listen("127.0.0.1", 0)
         self.port = sock.getsockname()[1]
         addresses = {"a": f"127.0.0.1:{self.port}", "b": None, "c": None}
-        cards = [Card(name=n, address=at, certificate=self.identities[n].certificate_pem) for n, at in addresses.items()]
+        cards = [
+            Card(name=n, address=at, certificate=self.identities[n].certificate_pem) for n, at in addresses.items()
+        ]
         self.roster, self.inbox, self.mesh = Roster(sites=cards), Inbox(), Mesh("a", sock)
         self.hello = Hello(roster=self.roster.outline)
         self.mesh.start(self.inbox, self.roster, self.keys["a"])

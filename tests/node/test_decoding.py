@@ -31,7 +31,9 @@ def real_frames():
     with Simulation(SITES, record=True) as simulation:
         simulation.run(2, at="p2")
         simulation.run(500, at="p2")
-        by_kind = {msgpack.unpackb(frame)["kind"]: frame for seen in simulation.wires.seen.values() for _, frame in seen}
+        by_kind = {
+            msgpack.unpackb(frame)["kind"]: frame for seen in simulation.wires.seen.values() for _, frame in seen
+        }
     return sorted(by_kind.values(), key=len)
 
 
@@ -52,7 +54,9 @@ def mutated(data, rng):
                 holder[key] = mutated(holder[key], rng) if is_bytes else rng.choice(ODD_VALUES)
             return pack(plain)
     at = rng.randrange(len(data))
-    return data[:at] + rng.choice([rng.randbytes(8), b"\xff" * 8, b"\x7f" * 8, b""]) + data[at + rng.choice([8, 8, 1]) :]
+    return (
+        data[:at] + rng.choice([rng.randbytes(8), b"\xff" * 8, b"\x7f" * 8, b""]) + data[at + rng.choice([8, 8, 1]) :]
+    )
 
 
 @seeded

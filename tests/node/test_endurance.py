@@ -82,7 +82,9 @@ def test_many_jobs_leave_memory_tasks_and_descriptors_flat(tmp_path):
 
     def use():
         nodes = [psutil.Process(sites.processes[name].pid) for name in "abc"]
-        counts = [[node.num_fds(), node.num_threads(), sites.status(n)["tasks"]] for n, node in zip("abc", nodes, strict=True)]
+        counts = [
+            [node.num_fds(), node.num_threads(), sites.status(n)["tasks"]] for n, node in zip("abc", nodes, strict=True)
+        ]
         return np.array(counts), np.array([node.memory_info().rss for node in nodes])
 
     n_jobs = soak(quick=30, full=500)
@@ -98,7 +100,9 @@ def test_many_jobs_leave_memory_tasks_and_descriptors_flat(tmp_path):
 
 
 def test_a_job_completes_while_a_crowd_sits_on_the_port(tmp_path):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(4096, (hard := resource.getrlimit(resource.RLIMIT_NOFILE)[1])), hard))
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (min(4096, (hard := resource.getrlimit(resource.RLIMIT_NOFILE)[1])), hard)
+    )
     with Sites(tmp_path, SMALL) as sites, ExitStack() as stack:
         sites.start("a")
         wait_for(lambda: sites.status("a"))

@@ -94,7 +94,10 @@ def test_a_slow_site_is_not_taken_for_a_gone_one():
         simulation.machines["p3"].most_work_seconds = 3_000
         simulation.do(then_wait=60)
         seen = view(simulation, "p2", job_id)
-        assert (seen["state"], seen["awaited"]) == ("running", [{"site": "p3", "doing": "computing", "seconds_left": None}])
+        assert (seen["state"], seen["awaited"]) == (
+            "running",
+            [{"site": "p3", "doing": "computing", "seconds_left": None}],
+        )
         simulation.machines["p3"].most_work_seconds = 0
         assert simulation.finish(job_id).failure is None
 

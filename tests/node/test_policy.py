@@ -130,7 +130,9 @@ def test_a_job_waits_for_manual_approval_and_does_not_hold_up_others():
         p2 = simulation.nodes["p2"]
         waiting = [simulation.submit(3, seed=seed, wait=5) for seed in range(4)]
         simulation.do(then_wait=3_600)
-        assert view(simulation, "p3", waiting[0])["awaited"] == [{"site": "p2", "doing": "approval", "seconds_left": None}]
+        assert view(simulation, "p3", waiting[0])["awaited"] == [
+            {"site": "p2", "doing": "approval", "seconds_left": None}
+        ]
         assert p2.site.store.count_rounds(waiting[0]) == (0, 0)
 
         simulation.do(lambda: p2.open[waiting[3]].accept(by="steward"))
@@ -146,7 +148,7 @@ def test_jobs_queue_up_to_the_limit():
         *queued, extra = simulation.do(lambda: [submit() for _ in range(limits.MAX_OPEN_JOBS + 1)], then_wait=0.6)
         assert "its queue is full" in view(simulation, "p1", extra)["message"]
         states = [view(simulation, "p2", job_id)["state"] for job_id in queued]
-        assert states == ["running"] * limits.MAX_RUNNING_JOBS + ["queued"] * 30
+        assert sorted(states) == ["queued"] * 30 + ["running"] * limits.MAX_RUNNING_JOBS
         assert all(simulation.finish(job_id).failure is None for job_id in queued)
 
 

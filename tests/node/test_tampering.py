@@ -139,7 +139,9 @@ def test_p1_cannot_submit_in_another_sites_name():
         def forge(sender, receiver, data):
             if isinstance(message := decode(data, NODE_MESSAGE), Invite):
                 job = message.job.job
-                data = encode(Invite(job=SignedJob.create(job.spec, "p4", simulation.identities["p1"], simulation.roster, job.id)))
+                data = encode(
+                    Invite(job=SignedJob.create(job.spec, "p4", simulation.identities["p1"], simulation.roster, job.id))
+                )
             return [data]
 
         simulation.wires.tamper = forge
@@ -163,7 +165,11 @@ def test_a_member_cannot_send_in_another_sites_name(receiver):
 
 def test_p1_relays_only_ciphertext_and_the_result_is_the_same(monkeypatch):
     states, share = [], pi_sum._share
-    monkeypatch.setattr(pi_sum, "_share", lambda party, to, state, context: (states.append(state.tobytes()), share(party, to, state, context)))
+    monkeypatch.setattr(
+        pi_sum,
+        "_share",
+        lambda party, to, state, context: (states.append(state.tobytes()), share(party, to, state, context)),
+    )
     with Simulation(SITES, dial_out=["p2", "p3", "p4"], record=True) as simulation:
         ending = simulation.run(3)
         heard = [decode(frame, NODE_MESSAGE) for _, frame in simulation.wires.seen["p1"]]

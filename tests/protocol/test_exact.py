@@ -83,7 +83,10 @@ def test_the_start_too_is_the_same_for_any_split_and_route():
 def test_tol_and_max_iter_mean_what_they_do_in_scikit_learn(options):
     rows = blobs(900, spread=0.7)
     start = start_for(rows, 3)
-    ending, (reference, centers, _) = exact(dealt(rows, 3), start, **options), pooled(rows, start, "standard", **options)
+    ending, (reference, centers, _) = (
+        exact(dealt(rows, 3), start, **options),
+        pooled(rows, start, "standard", **options),
+    )
     assert ending.model.n_iter == reference.n_iter_ < pooled(rows, start, "standard")[0].n_iter_
     assert ending.centers == pytest.approx(centers, abs=1e-9)
     assert (ending.labels == reference.labels_).all()
