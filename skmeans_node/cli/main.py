@@ -14,7 +14,7 @@ _COMMANDS = (
     *("init", "roster", "rekey", "check", "node"),
     *("run", "status", "cancel", "result"),
     *("approve", "deny", "renew", "audit"),
-    *("predict", "plot"),
+    *("predict", "plot", "leak-test"),
 )
 
 

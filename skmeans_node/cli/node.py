@@ -12,6 +12,8 @@ from skmeans_node.site.folder import SiteFolder
 def command(folder: SiteFolder) -> None:
     """Run this site's node until SIGTERM or Ctrl-C. It logs JSON lines to standard error."""
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # nothing is open yet
-    from skmeans_node.node.process import run_node  # slow to import, and `skmeans --help` loads this file
+    # Slow to import, and `skmeans --help` loads this file.
+    from skmeans_node.node.daemon import Daemon
+    from skmeans_node.node.process import run_nodes
 
-    run_node(folder)
+    run_nodes([Daemon(folder)])

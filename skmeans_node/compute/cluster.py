@@ -12,7 +12,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from skmeans_node.arrays import Floats, Labels
+import numpy as np
+
+from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute import remote
 from skmeans_node.compute.combine import add_moments, add_tallies
 from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Partition, Spread, Tally
@@ -142,6 +144,20 @@ class _ClusterPartition:
             by_file = self._on_each_file(remote.present_values, chosen=slice(start, start + width))
             found += self._scheduler.gather([self._scheduler.submit(remote.spreads, by_file, rank)])[0]
         return collect(found)
+
+    def positions_beyond(self, low: Floats, high: Floats) -> Ints:
+        by_file = self._scheduler.gather(self._on_each_file(remote.positions_beyond, low, high))
+        firsts = accumulate((file.summary.n_rows for file in self._files[:-1]), initial=0)
+        return np.concatenate([first + positions for first, positions in zip(firsts, by_file, strict=True)])
+
+    def rows_at(self, positions: Ints) -> Floats:
+        answers, first = [], 0
+        for file, features in zip(self._files, self._features, strict=True):
+            own = positions[(first <= positions) & (positions < first + file.summary.n_rows)] - first
+            if len(own):
+                answers.append(self._scheduler.submit(remote.rows_at, file.rows, file.summary.digest, features, own))
+            first += file.summary.n_rows
+        return np.concatenate(self._scheduler.gather(answers))
 
     def moments(self, fence: Fence | None) -> Moments:
         return add_moments(self._gather_few(add_moments, self._on_each_file(remote.moments, fence)))

@@ -13,14 +13,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from skmeans_node.arrays import Floats, Labels
+from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.combine import add_moments, add_tallies
 from skmeans_node.compute.kernels.moments import moments_of
 from skmeans_node.compute.kernels.rows import rows_of
-from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Spread, Tally
+from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Spread, Tally, features_of
 from skmeans_node.compute.shard import Shard, Work
 from skmeans_node.compute.spread import collect, sorted_features, spread_of_sorted
 from skmeans_node.compute.workspace import Workspace
+from skmeans_node.tables.table import row_slices
 
 Part = TypeVar("Part")
 Answer = TypeVar("Answer")
@@ -33,6 +34,7 @@ class LocalPartition:
         self, values: Floats, features: Sequence[Feature], *, scratch: Path | None = None, threads: int = 1
     ) -> None:
         """`values` is (n, columns) in C order, with NaN for a missing cell. It must not change."""
+        self._values, self._features = values, features
         self._rows = rows_of(values, features)
         n_parts = max(1, min(threads, len(values), len(values) * len(features) // MIN_SHARD_CELLS))
         self._parts = [self._rows]
@@ -54,6 +56,18 @@ class LocalPartition:
     def spread(self, rank: int) -> Spread:
         by_slot = [spread_of_sorted(values, rank) for values in sorted_features(self._rows, self._workspace)]
         return collect(by_slot[slot] for slot in self._rows.slots)
+
+    def positions_beyond(self, low: Floats, high: Floats) -> Ints:
+        bounded = np.flatnonzero(np.isfinite(low) | np.isfinite(high))
+        features, found, first = [self._features[at] for at in bounded.tolist()], [np.empty(0, np.int64)], 0
+        for rows in row_slices(self._values) if features else ():
+            cells = features_of(rows, features)
+            found.append(first + np.flatnonzero(((cells < low[bounded]) | (cells > high[bounded])).any(axis=1)))
+            first += len(rows)
+        return np.concatenate(found)
+
+    def rows_at(self, positions: Ints) -> Floats:
+        return features_of(self._values[positions], self._features)
 
     def moments(self, fence: Fence | None) -> Moments:
         return add_moments(self._map(lambda rows: moments_of(rows, fence), self._parts))

@@ -1,10 +1,10 @@
 """What the protocol may ask of a site's rows.
 
-Every answer is exact: it depends on the rows and the question, never on the order of the rows, the
-threads, the machine or earlier questions. Shapes: n rows, d features, k centres.
+Every answer is exact: it depends on the rows and the question, never on the threads, the machine or
+earlier questions, and no sum depends on the order of the rows. Shapes: n rows, d features, k centres.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -24,6 +24,13 @@ class Feature:
     level: int | None = None
 
 
+def features_of(rows: Floats, features: Sequence[Feature]) -> Floats:
+    """From rows (n, columns) as they are stored to (n, d), NaN where missing."""
+    cells = rows[:, [feature.index for feature in features]]
+    levels = np.array([np.nan if feature.level is None else feature.level for feature in features])
+    return np.where(np.isnan(cells) | np.isnan(levels), cells, cells == levels)
+
+
 @dataclass(frozen=True)
 class Spread:
     """Order statistics of the values that are present, each (d,). They never leave the site."""
@@ -32,6 +39,7 @@ class Spread:
     low: Floats  # the R-th smallest, R = max(1, min(rank, count // 4)); 0 if there is none
     high: Floats  # the R-th largest
     smallest_gap: Floats  # between distinct values; 0 if there are fewer than two
+    tails: Floats  # (d, 2 · rank): the values beyond `low` and `high`, filled up with those two
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,12 @@ class Partition(Protocol):
     def n_rows(self) -> int: ...
 
     def spread(self, rank: int) -> Spread: ...
+
+    def positions_beyond(self, low: Floats, high: Floats) -> Ints:
+        """In ascending order, the rows that hold a value under `low` or over `high`, each (d,)."""
+
+    def rows_at(self, positions: Ints) -> Floats:
+        """The features (len(positions), d) of some rows, NaN where missing. The positions ascend."""
 
     def moments(self, fence: Fence | None) -> Moments: ...
 

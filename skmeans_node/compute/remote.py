@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from skmeans_node.arrays import Floats, Labels
+from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.kernels.rows import rows_of
 from skmeans_node.compute.kernels.sort import sort_present
 from skmeans_node.compute.local import LocalPartition
-from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Tally
+from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Tally, features_of
 from skmeans_node.compute.spread import FeatureSpread, sorted_features, spread_of_sorted
 from skmeans_node.compute.workspace import Workspace
 from skmeans_node.errors import TableError
@@ -118,6 +118,14 @@ def present_values(file: LoadedFile, digest: bytes, features: Sequence[Feature])
 def spreads(by_file: Sequence[list[Floats]], rank: int) -> list[FeatureSpread]:
     columns = (np.concatenate(parts) for parts in zip(*by_file, strict=True))
     return [spread_of_sorted(sort_present(values, np.empty(len(values), np.int64)), rank) for values in columns]
+
+
+def positions_beyond(file: LoadedFile, digest: bytes, features: Sequence[Feature], low: Floats, high: Floats) -> Ints:
+    return LocalPartition(file.unchanged(digest).values, features).positions_beyond(low, high)
+
+
+def rows_at(file: LoadedFile, digest: bytes, features: Sequence[Feature], positions: Ints) -> Floats:
+    return features_of(file.unchanged(digest).values[positions], features)
 
 
 def moments(file: LoadedFile, digest: bytes, features: Sequence[Feature], fence: Fence | None) -> Moments:

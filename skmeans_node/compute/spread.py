@@ -20,6 +20,7 @@ class FeatureSpread(NamedTuple):
     low: float
     high: float
     smallest_gap: float
+    tails: Floats
 
 
 def sorted_features(rows: Rows, workspace: Workspace) -> Iterator[Floats]:
@@ -36,7 +37,7 @@ def sorted_features(rows: Rows, workspace: Workspace) -> Iterator[Floats]:
 
 def spread_of_sorted(values: Floats, rank: int) -> FeatureSpread:
     if not len(values):
-        return FeatureSpread(0, 0.0, 0.0, 0.0)
+        return FeatureSpread(0, 0.0, 0.0, 0.0, np.zeros(2 * rank))
     smallest = np.inf
     for start in range(0, len(values), _CHUNK_VALUES):
         chunk = values[start : start + _CHUNK_VALUES + 1]
@@ -44,9 +45,11 @@ def spread_of_sorted(values: Floats, rank: int) -> FeatureSpread:
         smallest = min(smallest, np.where(gaps > 0, gaps, np.inf).min(initial=np.inf))
     depth = max(1, min(rank, len(values) // 4))
     low, high = values[depth - 1], values[-depth]
-    return FeatureSpread(len(values), low, high, smallest if smallest < np.inf else 0.0)
+    outermost = np.minimum(np.arange(rank), depth - 1)
+    tails = values[np.concatenate([outermost, -1 - outermost[::-1]])]
+    return FeatureSpread(len(values), low, high, smallest if smallest < np.inf else 0.0, tails)
 
 
 def collect(features: Iterable[FeatureSpread]) -> Spread:
-    counts, low, high, gaps = zip(*features, strict=True)
-    return Spread(np.array(counts, np.int64), np.array(low), np.array(high), np.array(gaps))
+    counts, low, high, gaps, tails = zip(*features, strict=True)
+    return Spread(np.array(counts, np.int64), np.array(low), np.array(high), np.array(gaps), np.array(tails))

@@ -1,7 +1,7 @@
-"""A node of a loopback consortium: python -m skmeans_node.launch.attached FOLDER SOCKET_DESCRIPTOR
+"""Nodes of a loopback consortium: python -m skmeans_node.launch.attached FOLDER SOCKET_DESCRIPTOR ...
 
-It stops when its standard input closes, and removes its folder, which holds a copy of the table. So
-nothing is left even if the process that started it is killed.
+They stop when standard input closes, and remove their folders, which hold copies of the tables. So
+nothing is left even if the process that started them is killed.
 """
 
 import shutil
@@ -11,21 +11,24 @@ from contextlib import suppress
 from pathlib import Path
 
 from skmeans_node.errors import SkmeansError
-from skmeans_node.node.process import run_node
+from skmeans_node.node.daemon import Daemon
+from skmeans_node.node.process import run_nodes
 from skmeans_node.site.folder import SiteFolder
 
 
-def main(folder: Path, descriptor: int) -> None:
-    def remove_folder() -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-        with suppress(OSError):
-            folder.parent.rmdir()
+def main(descriptors: dict[Path, int]) -> None:
+    def remove_folders() -> None:
+        for folder in descriptors:
+            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                folder.parent.rmdir()
 
+    daemons = [Daemon(SiteFolder(folder), socket.socket(fileno=number)) for folder, number in descriptors.items()]
     try:
-        run_node(SiteFolder(folder), socket.socket(fileno=descriptor), stop_with=sys.stdin.fileno(), last=remove_folder)
+        run_nodes(daemons, stop_with=sys.stdin.fileno(), last=remove_folders)
     except SkmeansError as error:
         sys.exit(str(error))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    main(dict(zip(map(Path, sys.argv[1::2]), map(int, sys.argv[2::2]), strict=True)))

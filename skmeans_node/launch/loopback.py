@@ -1,4 +1,4 @@
-"""A consortium on this machine: one real node process for each table, over TLS on loopback.
+"""A consortium on this machine: one real node for each table, over TLS on loopback.
 
 Whoever starts it holds all the tables, so every site gives every consent. The nodes stop when this
 process ends, however it ends, because they watch a pipe that only it holds open.
@@ -38,20 +38,20 @@ EVERY_CONSENT = {
     "max_rounds": 2 * limits.MAX_ITER,
     "max_jobs": 10**9,
 }
+MOST_PROCESSES = 16  # each takes about 200 MB, so further sites share them
 _STOP_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
 class LocalNode:
     name: str
-    folder: SiteFolder
+    log: Path
     process: subprocess.Popen[bytes]
     client: Client
 
     def require_alive(self) -> None:
         if self.process.poll() is not None:
-            log = self.folder.path / "node.log"
-            last_line = log.read_text(errors="replace").strip().rpartition("\n")[2] if log.exists() else ""
+            last_line = self.log.read_text(errors="replace").strip().rpartition("\n")[2] if self.log.exists() else ""
             cause = f": {last_line}" if last_line and not last_line.startswith("{") else ""
             raise SkmeansError(f"the node of {self.name} stopped with status {self.process.returncode}{cause}")
 
@@ -99,7 +99,10 @@ class Consortium:
 
 @contextmanager
 def consortium(
-    tables: Sequence[Mapping[str, Any]], route: Route = "ring", public_port: Callable[[int], int] = lambda port: port
+    tables: Sequence[Mapping[str, Any]],
+    route: Route = "ring",
+    public_port: Callable[[int], int] = lambda port: port,
+    most_processes: int = MOST_PROCESSES,
 ) -> Iterator[Consortium]:
     """Each table is a dataset's settings as site.toml has them. The sites are named p1, p2, ...
 
@@ -107,7 +110,7 @@ def consortium(
     """
     if len(tables) < 2:
         raise SkmeansError("give at least two files, one for each site")
-    datasets = [_dataset(settings) for settings in tables]
+    datasets = [local_dataset(settings).model_dump(exclude_unset=True, exclude_none=True) for settings in tables]
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="skmeans-")))
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in tables]
@@ -119,51 +122,56 @@ def consortium(
         roster = Roster(route=route, sites=cards)
         nodes: list[LocalNode] = []
         stack.callback(_stop, nodes)
-        for folder, dataset, sock in zip(folders, datasets, sockets, strict=True):
+        for folder, dataset in zip(folders, datasets, strict=True):
             roster.save(folder.path / "roster.toml")
             with folder.config.open("ab") as config:
                 tomli_w.dump({"datasets": {DATASET: dataset}}, config)
             # The noise is keyed by the rows too. A fixed secret only makes the same command repeat its result.
             folder.noise_secret.write_text(f"the noise secret of a local site named {folder.path.name}")
-            nodes.append(_start(folder, sock))
-            sock.close()
-        running = Consortium(nodes)
+        sites = list(zip(folders, sockets, strict=True))
+        for first in range(min(len(sites), most_processes)):
+            nodes += _start(dict(sites[first::most_processes]))
+        running = Consortium(sorted(nodes, key=lambda node: roster.positions[node.name]))
         running.await_links()
         yield running
 
 
-def _dataset(settings: Mapping[str, Any]) -> dict[str, Any]:
+def local_dataset(settings: Mapping[str, Any]) -> Dataset:
     dataset = EVERY_CONSENT | {name: value for name, value in settings.items() if value is not None}
     if "path" in dataset:
         dataset["path"] = str(Path(str(dataset["path"])).absolute())
     try:
-        return Dataset.model_validate(dataset).model_dump(exclude_unset=True, exclude_none=True)
+        return Dataset.model_validate(dataset)
     except ValidationError as error:
         raise SkmeansError(files.explain(error)) from None
 
 
-def _start(folder: SiteFolder, sock: socket.socket) -> LocalNode:
-    command = [sys.executable, "-P", "-m", "skmeans_node.launch.attached", str(folder.path), str(sock.fileno())]
-    with (folder.path / "node.log").open("wb") as log:
+def _start(sockets: Mapping[SiteFolder, socket.socket]) -> list[LocalNode]:
+    """One process for these sites."""
+    arguments = [str(part) for folder, sock in sockets.items() for part in (folder.path, sock.fileno())]
+    log = next(iter(sockets)).path / "node.log"
+    with log.open("wb") as output:
         process = subprocess.Popen(
-            command,
+            [sys.executable, "-P", "-m", "skmeans_node.launch.attached", *arguments],
             env={"OPENBLAS_NUM_THREADS": "1"} | dict(os.environ),
             stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            pass_fds=[sock.fileno()],
+            stdout=output,
+            stderr=output,
+            pass_fds=[sock.fileno() for sock in sockets.values()],
             start_new_session=True,  # Ctrl-C goes to us alone, and we stop them in order
         )
-    return LocalNode(folder.path.name, folder, process, Client(folder, folder.credential("steward")))
+    for sock in sockets.values():
+        sock.close()
+    return [LocalNode(each.path.name, log, process, Client(each, each.credential("steward"))) for each in sockets]
 
 
 def _stop(nodes: Sequence[LocalNode]) -> None:
     for node in nodes:
         node.client.close()
         node.process.terminate()
-    for node in nodes:
+    for process in {node.process for node in nodes}:
         try:
-            node.process.communicate(timeout=_STOP_SECONDS)
+            process.communicate(timeout=_STOP_SECONDS)
         except subprocess.TimeoutExpired:
-            node.process.kill()
-            node.process.communicate()
+            process.kill()
+            process.communicate()

@@ -4,9 +4,8 @@ import asyncio
 import logging
 import os
 import signal
-import socket
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import uvloop
@@ -14,12 +13,10 @@ import uvloop
 from skmeans_node.errors import SkmeansError
 from skmeans_node.log import log_to_stderr
 from skmeans_node.node.daemon import Daemon
-from skmeans_node.site.folder import SiteFolder
 
 
-def run_node(
-    folder: SiteFolder,
-    listening: socket.socket | None = None,
+def run_nodes(
+    daemons: Sequence[Daemon],
     *,
     stop_with: int | None = None,
     last: Callable[[], None] = lambda: None,
@@ -33,7 +30,7 @@ def run_node(
         loop.add_signal_handler(signal.SIGHUP, lambda: None)  # settings are reloaded anyway
         if stop_with is not None:
             loop.add_reader(stop_with, stop.set)
-        await Daemon(folder, listening).serve(stop)
+        await asyncio.gather(*(daemon.serve(stop) for daemon in daemons))
 
     log_to_stderr()
     os.umask(0o077)
@@ -41,7 +38,7 @@ def run_node(
         try:
             runner.run(serve())
         except sqlite3.Error as error:
-            raise SkmeansError(f"cannot use the node's state in {folder.state}: {error}") from None
+            raise SkmeansError(f"cannot use the node's stored state: {error}") from None
         last()
         # The state is stored and closed. A job's thread may still be computing, and cannot be interrupted.
         logging.shutdown()

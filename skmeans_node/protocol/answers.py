@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from skmeans_node.arrays import Floats
-from skmeans_node.compute.partition import Fence, Grid, Moments, Tally
+from skmeans_node.compute.partition import Fence, Moments, Tally
 from skmeans_node.protocol import blur, words
 from skmeans_node.protocol.columns import Layout
 from skmeans_node.protocol.frame import COUNT_UNIT, Frame, SiteMoments, mean_and_variance
@@ -39,9 +39,10 @@ class Answers:
             return SiteMoments.exact(self.partition.n_rows, self._moments).vector()
         return self._blur.moments(self.partition.n_rows, self._moments).vector()
 
-    def prepare(self, grid: Grid) -> None:
-        self._grid = grid
-        self.partition.prepare(grid, self._fence)
+    def prepare(self, frame: Frame) -> None:
+        self.partition.prepare(frame.grid, self._fence)
+        if self._blur is not None and self._fence is not None:
+            self._blur.prepare(frame, self._fence, self._moments, self.partition)
 
     def tallies(self, phase: str, models: Mapping[int, Floats]) -> Words:
         """For each model: counts (k), sums (k, d), squares (k, d) and the noise variance (d)."""
@@ -51,7 +52,7 @@ class Answers:
             if self._blur is None:
                 parts += _exact(tallies[key])
             else:
-                parts += self._blur.tally(phase, self._grid, centers, tallies[key])
+                parts += self._blur.tally(phase, centers, tallies[key])
         return np.concatenate(parts)
 
     def warnings(self, frame: Frame) -> list[str]:

@@ -1,7 +1,8 @@
-"""The `blurred` rule, whole: what a site adds to its numbers, and what P1 does about the noise.
+"""The `blurred` rule: what a site adds to its numbers, and what P1 does about the noise.
 
 The noise is the size of two rows' deviation from their centre, so the difference of two totals no
 longer shows the row that moved. Below, z is a standard normal and w the site's own scale of a feature.
+This noise is fresh for every question; `lasting_noise.py` adds what repeating a question cannot wear down.
 """
 
 import math
@@ -11,9 +12,10 @@ from fractions import Fraction
 import numpy as np
 
 from skmeans_node.arrays import Floats, Int128s
-from skmeans_node.compute.partition import MOMENT_FRACTION_BITS, Fence, Grid, Moments, Spread, Tally
+from skmeans_node.compute.partition import MOMENT_FRACTION_BITS, Fence, Moments, Partition, Spread, Tally
 from skmeans_node.protocol import words
-from skmeans_node.protocol.frame import COUNT_UNIT, SiteMoments, mean_and_variance
+from skmeans_node.protocol.frame import COUNT_UNIT, Frame, SiteMoments, mean_and_variance
+from skmeans_node.protocol.lasting_noise import LastingNoise
 from skmeans_node.protocol.randomness import Expander, normals
 from skmeans_node.protocol.words import Words
 from skmeans_node.wire import digest
@@ -28,6 +30,7 @@ NOISE_MULTIPLE = 2.5
 QUIET_ROUNDS = 2
 SPLIT_PATIENCE = 3  # an error that reads zero may be noise, so splitting gives up only after this many
 
+_LARGEST_W = 2.0**62  # in steps; its square must fit 128 bits
 _DITHER_BITS = 20  # the random low bits start this far below the noise
 _MOMENT_RANDOM_BYTES = 400  # as many random bits as the widest dither needs, twice
 
@@ -65,7 +68,8 @@ class Blur:
     def __init__(self, secret: bytes, feature_keys: Sequence[str], spread: Spread) -> None:
         self._draws = Expander(secret)
         self._keys = feature_keys
-        self._columns_digest = digest(*feature_keys)
+        self._secret = secret
+        self._spread = spread
         self._half_gap = np.where(spread.counts < FEWEST_VALUES, 0.0, spread.smallest_gap / 2)
 
     def moments(self, n_rows: int, true: Moments) -> SiteMoments:
@@ -99,31 +103,38 @@ class Blur:
         variance = int(variance * Fraction(math.exp(ROWS_OF_NOISE * z_variance / n)))
         return mean, variance + _low_bits(random[middle:], variance // n)
 
-    def tally(self, phase: str, grid: Grid, centers: Floats, true: Tally) -> list[Words]:
+    def prepare(self, frame: Frame, fenced: Fence, true: Moments, partition: Partition) -> None:
+        self._grid = grid = frame.grid
+        self._lasting = LastingNoise(self._secret, frame, self._spread, fenced, true, partition)
+        self._frame_digest = digest(
+            *self._keys, *(a.tobytes() for a in (grid.mean, grid.scale, grid.origin, grid.step))
+        )
+
+    def tally(self, phase: str, centers: Floats, true: Tally) -> list[Words]:
         """count + z, Σ(x − c) + 2wz and Σ(x − c)² + 2w²z for every cluster, then the noise variance."""
         k, d = centers.shape
-        sums, squares = (words.to_floats(words.from_int128s(term)).reshape(k, d) for term in (true.sums, true.squares))
-        w = np.sqrt(np.abs(squares.sum(axis=0)) / true.counts.sum())  # in steps of the grid
-        w = np.clip(np.maximum(w, self._half_gap / grid.step), 1.0, 2.0**62)  # nor can a coarse grid lower it
+        noised = np.empty((2 * k + 1, d))
+        terms = noised[:-1].reshape(2, k, d)  # the sums and the squares, in steps of the grid
+        terms[:] = [words.to_floats(words.from_int128s(term)).reshape(k, d) for term in (true.sums, true.squares)]
+        w = np.sqrt(np.abs(terms[1].sum(axis=0)) / true.counts.sum())
+        w = np.clip(np.maximum(w, self._half_gap / self._grid.step), 1.0, _LARGEST_W)  # nor can a coarse grid lower it
+        lasting_variance = self._lasting.add_to(terms, centers, true, w)
 
-        question = (grid.mean, grid.scale, grid.origin, grid.step, centers)
-        answer = (true.counts, sums, squares, w)
-        label = digest(phase, self._columns_digest, *(array.tobytes() for array in question + answer))
+        label = digest(phase, self._frame_digest, *(array.tobytes() for array in (centers, true.counts, terms, w)))
         n_values = k + 2 * k * d + d
         n_normal_bytes = 4 * (n_values + n_values % 2)
-        random = self._draws.expand(label, n_normal_bytes + 16 * (2 * k + 1) * d)
+        random = self._draws.expand(label, n_normal_bytes + 16 * noised.size)
         z = normals(random[:n_normal_bytes])
-        z_sums, z_squares = z[k : k + 2 * k * d].reshape(2, k, d)
+        terms += z[k : k + terms.size].reshape(terms.shape) * (ROWS_OF_NOISE * np.array([w, w**2])[:, None])
+        noised[-1] = ((ROWS_OF_NOISE * w) ** 2 + lasting_variance) * np.exp(
+            VARIANCE_JITTER * z[n_values - d : n_values]
+        )
 
-        noised = np.empty((2 * k + 1, d))
-        noised[:k] = sums + ROWS_OF_NOISE * w * z_sums
-        noised[k:-1] = squares + ROWS_OF_NOISE * w**2 * z_squares
-        noised[-1] = (ROWS_OF_NOISE * w) ** 2 * np.exp(VARIANCE_JITTER * z[n_values - d : n_values])
-        terms = words.from_floats(noised).view("<u8").reshape(2 * k + 1, d, 2)
-        dither = np.frombuffer(random[n_normal_bytes:], "<u8").reshape(terms.shape)
-        terms[:k] ^= dither[:k] & _low_mask(w)
-        terms[k:] ^= dither[k:] & _low_mask(w**2)
-        return [words.from_floats((true.counts + z[:k]) * COUNT_UNIT), words.from_int128s(terms)]
+        integers = words.from_floats(noised).view("<u8").reshape(2 * k + 1, d, 2)
+        dither = np.frombuffer(random[n_normal_bytes:], "<u8").reshape(integers.shape)
+        integers[:k] ^= dither[:k] & _low_mask(w)
+        integers[k:] ^= dither[k:] & _low_mask(w**2)
+        return [words.from_floats((true.counts + z[:k]) * COUNT_UNIT), words.from_int128s(integers)]
 
 
 # A float has 53 bits. Below them, an integer would keep zeros or true digits that tell of one site.

@@ -36,6 +36,7 @@ class Descent:
         self._rng = np.random.default_rng([self._spec.seed, key])
         self._refills_left = _SPARE_REFILLS + k
         self._was_small = np.zeros(len(centers), bool)
+        self._previous = centers
         self._n_quiet = 0
         self._n_closing = 0
 
@@ -47,6 +48,17 @@ class Descent:
             if self._refill(totals, small) or self._move(totals, small):
                 return
         self._close(round_index, totals, small)
+
+    def repeats(self, other: "Descent", totals: Totals) -> bool:
+        """Whether two starts have met. Measuring both would only give more draws of the noise to average."""
+        if self.k != other.k or self.centers.shape != other.centers.shape or len(self.centers) != len(totals.counts):
+            return False
+        own, theirs = totals.frame.scaled(self.centers), totals.frame.scaled(other.centers)
+        twins = (np.square(theirs).sum(axis=1) - 2 * own @ theirs.T).argmin(axis=1)
+        if len(set(twins.tolist())) < len(twins):
+            return False
+        # Each of the two has noise of its own.
+        return blur.is_noise((own - theirs[twins]) / 2, np.maximum(totals.counts, 1.0), totals.scaled_noise)
 
     def _refill(self, totals: Totals, small: Bools) -> bool:
         """Give up the clusters that are empty, and split others in their place."""
@@ -82,7 +94,9 @@ class Descent:
             self._n_quiet = self._n_quiet + 1 if quiet else 0
             if self._n_quiet >= blur.QUIET_ROUNDS:
                 self.converged = True
-                new = old + (new - old) / 2  # two draws of the same centres: their mean has half the noise
+                # These are three draws of the same centres, and their mean has less noise than any one.
+                new = np.where(small[:, None], old, old + ((new - old) + (self._previous - old)) / 3)
+        self._previous = old
         self.centers = new
         return True
 
@@ -103,4 +117,8 @@ async def lloyd(rounds: Rounds, starts: Sequence[tuple[int, Floats]]) -> list[De
         totals = await rounds.ask("lloyd", {descent.key: descent.centers for descent in running})
         for descent in running:
             descent.advance(rounds.count - 1, totals[descent.key])
+        for descent in running:
+            ahead = (other for other in descents[: descent.key] if other.running or other.result)
+            if descent.running and any(descent.repeats(other, totals[descent.key]) for other in ahead):
+                descent.running = False
     return descents

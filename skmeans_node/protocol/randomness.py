@@ -2,6 +2,7 @@
 
 import numpy as np
 from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
@@ -24,6 +25,16 @@ class Expander:
 
     def expand(self, label: bytes, n_bytes: int) -> memoryview:
         return memoryview(self._cipher.encrypt(label, bytes(n_bytes), None))[:n_bytes]
+
+
+class Scrambler:
+    """A secret function from 16 bytes to 16 bytes, for many inputs at once: the AES block cipher itself."""
+
+    def __init__(self, key: bytes) -> None:
+        self._cipher = Cipher(algorithms.AES(key), modes.ECB()).encryptor()
+
+    def scramble(self, blocks: bytes) -> bytes:
+        return self._cipher.update(blocks)
 
 
 def normals(random_bytes: memoryview) -> Floats:

@@ -60,7 +60,7 @@ class Rounds:
             self._require_no_named_column_is_empty(layout)
             answers = await host.compute(lambda: Answers(host, self.frame.layout, party.spec.privacy))
         self.answers = answers
-        await host.compute(lambda: answers.prepare(self.frame.grid))
+        await host.compute(lambda: answers.prepare(self.frame))
         for warning in answers.warnings(self.frame):
             host.warn(warning)
 

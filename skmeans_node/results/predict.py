@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from skmeans_node.arrays import Floats, Labels
+from skmeans_node.compute.partition import features_of
 from skmeans_node.compute.reference import nearest
 from skmeans_node.protocol.columns import Layout
 from skmeans_node.protocol.model import Model
@@ -25,18 +26,18 @@ def source_for(model: Model, **settings: Any) -> TableSource:
 class Predictor:
     def __init__(self, model: Model) -> None:
         self._layout = Layout(model.inputs)
-        computed = np.argsort(self._layout.shown_order)
+        self.shown_order = self._layout.shown_order
+        computed = np.argsort(self.shown_order)
         self.mean, self.scale = np.array(model.mean)[computed], np.array(model.scale)[computed]
         self.centers = np.ascontiguousarray(np.array(model.centers)[:, computed])
 
-    def features(self, table: Table) -> Iterator[Floats]:
-        """The table's rows in chunks (n, d), with categories as marks and the pooled mean in the gaps."""
+    def cells(self, table: Table) -> Iterator[Floats]:
+        """The table's rows in chunks (n, d), with categories as marks and NaN in the gaps."""
         features = self._layout.features_in(table.columns)
-        indices = [feature.index for feature in features]
-        levels = np.array([np.nan if feature.level is None else feature.level for feature in features])
-        for rows in row_slices(table.values):
-            cells = rows[:, indices]
-            yield np.where(np.isnan(cells), self.mean, np.where(np.isnan(levels), cells, cells == levels))
+        return (features_of(rows, features) for rows in row_slices(table.values))
+
+    def features(self, table: Table) -> Iterator[Floats]:
+        return (np.where(np.isnan(cells), self.mean, cells) for cells in self.cells(table))
 
     def label(self, table: Table) -> Iterator[tuple[Labels, Floats]]:
         return (nearest(rows, self.centers, self.scale) for rows in self.features(table))

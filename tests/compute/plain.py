@@ -28,13 +28,18 @@ def fenced(rows, fence):
 
 
 def spread(rows, rank):
-    """Per feature: count, low, high, smallest gap."""
+    """Per feature: count, low, high, smallest gap, tails."""
     result = []
     for column in rows.T:
         present = sorted(column[~np.isnan(column)].tolist())
         depth = max(1, min(rank, len(present) // 4))
         gap = min((b - a for a, b in pairwise(present) if b > a), default=0.0)
-        result.append((len(present), present[depth - 1], present[-depth], gap) if present else (0, 0, 0, 0))
+        if not present:
+            result.append((0, 0, 0, 0, [0] * 2 * rank))
+            continue
+        low, high = present[depth - 1], present[-depth]
+        tails = present[:depth] + [low] * (rank - depth) + [high] * (rank - depth) + present[-depth:]
+        result.append((len(present), low, high, gap, tails))
     return result
 
 
@@ -77,7 +82,7 @@ def as_lists(tally):
 
 
 def spread_as_lists(spread):
-    return list(zip(spread.counts, spread.low, spread.high, spread.smallest_gap, strict=True))
+    return list(zip(spread.counts, spread.low, spread.high, spread.smallest_gap, spread.tails.tolist(), strict=True))
 
 
 def labels_of(partition, centers):

@@ -109,6 +109,13 @@ def test_every_answer_equals_one_machines_while_a_worker_dies(site, tmp_path, mo
         far, near = table.partition(features), LocalPartition(local.values, features)
         spread = near.spread(10)
         assert plain.spread_as_lists(far.spread(10)) == plain.spread_as_lists(spread)
+        positions = np.arange(0, local.n_rows, 97)
+        np.testing.assert_array_equal(far.rows_at(positions), plain.expand(local.values, features)[positions])
+        np.testing.assert_array_equal(near.rows_at(positions), far.rows_at(positions))
+        cells = plain.expand(local.values, features)
+        outermost = np.flatnonzero(((cells < spread.low) | (cells > spread.high)).any(axis=1))
+        for partition in (far, near):
+            np.testing.assert_array_equal(partition.positions_beyond(spread.low, spread.high), outermost)
         fence = Fence(spread.low, spread.low, spread.high, spread.high, np.arange(4) == 3)
         assert far.moments(fence) == near.moments(fence)
         far.prepare(grid, fence)

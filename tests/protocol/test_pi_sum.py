@@ -1,48 +1,26 @@
 """What sites that pool their views, or a P1 that equivocates, get out of one Π-sum."""
 
 import asyncio
-import os
-from collections import defaultdict
 
 import numpy as np
 import pytest
 
+from benchmarks.paper import new_roster, parties_in_memory
 from skmeans_node.errors import ProtocolError
 from skmeans_node.protocol import words
-from skmeans_node.protocol.columns import Offer
-from skmeans_node.protocol.job import JobSpec, SignedJob
-from skmeans_node.protocol.party import Party
+from skmeans_node.protocol.job import JobSpec
 from skmeans_node.protocol.pi_sum import PartialState, masked, pi_sum
-from skmeans_node.trust.identity import Identity
-from skmeans_node.trust.roster import Card, Roster
+from skmeans_node.trust.roster import Roster
 
 CONTEXT, OTHER_CONTEXT = b"a" * 32, b"b" * 32
 VALUES = [[1000 * site + at - 2500 for at in range(64)] for site in range(4)]
 VECTORS = [words.from_integers(values, 128) for values in VALUES]
 
 
-class QueuePost:
-    def __init__(self, queues, position):
-        self.queues, self.position = queues, position
-
-    def send(self, to, data):
-        self.queues[self.position, to].put_nowait(data)
-
-    async def receive(self, sender):
-        return await self.queues[sender, self.position].get()
-
-
 async def ring_of_four(route="ring", specs=None):
-    identities = [Identity.generate(f"p{n}") for n in range(1, 5)]
-    cards = [Card(name=f"p{n}", address=f"p{n}:1", certificate=i.certificate_pem) for n, i in enumerate(identities, 1)]
-    roster, queues = Roster(route=route, sites=cards), defaultdict(asyncio.Queue)
+    roster, identities = new_roster(4)
     specs = specs or [JobSpec(dataset="data", k_min=2, k_max=2)] * 4
-    jobs = [SignedJob.create(spec, "p1", identities[0], roster, "0" * 12) for spec in specs]
-    parties = [
-        Party(f"p{at + 1}", identities[at], roster, jobs[at], QueuePost(queues, at), os.urandom) for at in range(4)
-    ]
-    await asyncio.gather(*(party.meet(Offer(usable=[])) for party in parties))
-    return parties
+    return await parties_in_memory(Roster(route=route, sites=roster.sites), identities, specs)
 
 
 def record_partial_states(parties):

@@ -1,0 +1,99 @@
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from rich.text import Text
+
+from skmeans_node.cli import terminal
+from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list
+from skmeans_node.cli.reading import reading_options, take_settings
+from skmeans_node.errors import SkmeansError
+from skmeans_node.launch.loopback import local_dataset
+from skmeans_node.launch.options import JobOptions
+from skmeans_node.site.policy import Policy
+
+if TYPE_CHECKING:
+    from skmeans_node.leaktest.trial import Finding, Trial
+
+_MOST_CELLS = 5_000_000
+_TRIED = {
+    "between rounds": "Compare one round with the next",
+    "between jobs": "Compare jobs with other seeds, k or columns",
+    "between versions": "Compare two versions that differ by a row",
+    "lone rows": "Find a row alone in its cluster",
+}
+_READING = """\
+p1 followed the protocol and tried to rebuild the other sites' rows. It was told which totals differ by
+exactly one row, which a real site would have to guess.
+
+"Closest" is the error of its best estimate, as a share of the row's distance from its cluster's centre. At
+100% the estimate is no better than the published centre. Within 25%, the row counts as rebuilt.
+In telling whether a row is present, p1 knew every other row. Tossing a coin would be right 50% of the time."""
+
+
+@click.command("leak-test")
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE_OR_FOLDER)
+@click.option("-k", "k", type=click.IntRange(min=1), default=4, show_default=True, help="The number of clusters.")
+@click.option("--columns", metavar="A,B", help="The columns to cluster on.  [default: all numeric ones]")
+@click.option("--scale", type=click.Choice(["standard", "none"]), default="standard", show_default=True)
+@click.option(
+    "--jobs",
+    "n_jobs",
+    type=click.IntRange(2, 1_000),
+    default=Policy().max_jobs,
+    show_default=True,
+    help="The allowance of jobs that the curious site may use.",
+)
+@click.option("--seed", type=click.IntRange(0, 2**32), default=0, show_default=True, help="Seeds the sites' noise.")
+@reading_options()
+def command(
+    paths: tuple[Path, ...], k: int, columns: str | None, scale: Any, n_jobs: int, seed: int, **options: Any
+) -> None:
+    """See what a curious site could learn of your own tables, at each privacy level.
+
+    It simulates whole jobs in this process, with one site for each file. A single file is cut into three.
+    """
+    # Slow to import, and `skmeans --help` loads this file.
+    from skmeans_node.leaktest.trial import as_sites, count_jobs, run_trial
+    from skmeans_node.tables.load import load_table
+
+    settings = [own | {"path": path} for own, path in zip(take_settings(options, len(paths)), paths, strict=True)]
+    tables = [load_table(local_dataset(own).source, Path()) for own in settings]
+    if sum(table.values.size for table in tables) > _MOST_CELLS:
+        raise SkmeansError(f"the leak test takes up to {_MOST_CELLS:,} cells; give it a sample of the rows")
+    shared = JobOptions(columns=None if columns is None else comma_list(columns), scale=scale)
+    levels: dict[str, JobOptions] = {"exact": {"privacy": "exact"}, "blurred (default)": {"privacy": "blurred"}}
+
+    trials, progress = {}, terminal.console(stderr=True)
+    with progress.status("") as line:
+        for title, level in levels.items():
+
+            def on_job(n_done: int, title: str = title) -> None:
+                line.update(Text(f"{title}: job {n_done} of {count_jobs(n_jobs)}"))
+
+            trials[title] = run_trial(as_sites(tables), k, shared | level, n_jobs=n_jobs, seed=seed, on_job=on_job)
+    _print_trials(trials, n_jobs)
+
+
+def _print_trials(trials: Mapping[str, "Trial"], n_jobs: int) -> None:
+    console, table = terminal.console(), terminal.table(f"What a curious site tried, over {n_jobs} jobs", *trials)
+    for attack, title in _TRIED.items():
+        table.add_row(title, *(_outcome(trial.findings[attack]) for trial in trials.values()))
+    table.add_row(
+        "Tell whether a known row is present",
+        *(f"right {trial.presence_told:.0%} of the time" for trial in trials.values()),
+    )
+    best = trials["exact"].inertia or 1.0
+    costs = (f"{trial.inertia / best - 1:+z.1%}" for trial in trials.values())
+    table.add_row("Cost in accuracy: inertia against exact", *costs, style="bold")
+    terminal.show(console, table)
+    console.print(_READING)
+
+
+def _outcome(finding: "Finding") -> Text:
+    if finding.closest is None:
+        return Text("no such case arose")
+    luck = f" (about {finding.n_by_luck:.0f} by luck)" if finding.n_rebuilt and finding.n_by_luck >= 0.5 else ""
+    text = f"{finding.n_rebuilt:,} of {finding.n_targeted:,} rows rebuilt{luck}, closest {finding.closest:,.0%}"
+    return Text(text, "red" if finding.n_rebuilt > finding.n_by_luck else "")
