@@ -5,10 +5,11 @@ import platform
 import socket
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,9 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from skmeans_node.arrays import Floats
-from skmeans_node.launch.loopback import Consortium, consortium
+from skmeans_node.launch.loopback import DATASET, MOST_PROCESSES, Consortium, consortium
+from skmeans_node.launch.options import JobOptions, K, make_spec
+from skmeans_node.protocol.model import Model
 from skmeans_node.site.threads import usable_cores
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
@@ -62,6 +65,23 @@ def print_machine() -> None:
     lines = info.read_text().splitlines() if info.exists() else []
     name = next((line.partition(":")[2].strip() for line in lines if "model name" in line), platform.machine())
     print(f"{usable_cores()} cores of {name}, Python {platform.python_version()}", flush=True)
+
+
+def timed_job(sites: Consortium, k: K = None, **options: Unpack[JobOptions]) -> tuple[float, Model]:
+    """From the submission until every site has stored the signed model and its labels."""
+    spec = make_spec(DATASET, k, options)
+    began = time.perf_counter()
+    job_id = sites.run(spec)
+    seconds = time.perf_counter() - began
+    return seconds, Model.model_validate_json(sites.clients[0].call("model", job=job_id))
+
+
+def gaussians(n_rows: int, d: int, k: int, spread: float, seed: int = 0) -> Floats:
+    """Unit Gaussians around k centres drawn from N(0, spread²)."""
+    rng = np.random.default_rng(seed)
+    rows: Floats = rng.standard_normal((n_rows, d))
+    rows += rng.normal(0, spread, (k, d))[rng.integers(k, size=n_rows)]
+    return rows
 
 
 class SlowLinks:
@@ -120,8 +140,9 @@ def real_nodes(
     settings: Mapping[str, Any] | None = None,
     route: Route = "ring",
     round_trip_seconds: float = 0.0,
+    most_processes: int = MOST_PROCESSES,
 ) -> Iterator[Consortium]:
-    """One node process for each table, over TLS on loopback."""
+    """One node for each table, over TLS on loopback."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="skmeans-benchmark-")))
         datasets = []
@@ -129,7 +150,7 @@ def real_nodes(
             path = folder / f"{number}.parquet"
             pyarrow.parquet.write_table(as_arrow(table) if isinstance(table, np.ndarray) else table, path)
             datasets.append({"path": path, **(settings or {})})
-        options: dict[str, Any] = {}
+        options: dict[str, Any] = {"most_processes": most_processes}
         if round_trip_seconds:
             links = SlowLinks(round_trip_seconds)
             stack.callback(links.close)
