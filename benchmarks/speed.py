@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import faiss
 import numpy as np
@@ -47,8 +48,16 @@ class Case:
     target: float = 1.0
 
     def rows_and_start(self) -> tuple[Floats, Floats]:
+        """The start is the first run of k rows from which Lloyd needs all the iterations."""
         rows = gaussians(self.n_rows, self.d, self.k, self.spread)
-        return rows, rows[: self.k].copy()
+        starts = (rows[first : first + self.k].copy() for first in range(0, self.n_rows, self.k))
+        return rows, next(start for start in starts if kernel_alone(rows, start).n_iter == ITERATIONS)
+
+
+class Alone(NamedTuple):
+    cpu_seconds: float
+    work: Work
+    n_iter: int
 
 
 CASES = {
@@ -105,23 +114,24 @@ def race(sites: Consortium, rows: Floats, start: Floats, repeats: int) -> tuple[
     return ours, fastest, median(times[fastest])
 
 
-def kernel_alone(rows: Floats, start: Floats, n_iter: int) -> tuple[float, Work]:
-    """CPU seconds of the same passes over the pooled rows, with no protocol."""
+def kernel_alone(rows: Floats, start: Floats) -> Alone:
+    """The same passes over the pooled rows, with no protocol."""
     d, began = rows.shape[1], time.process_time()
     partition = LocalPartition(rows, [Feature(index) for index in range(d)])
     opened = read_moments(SiteMoments.exact(len(rows), partition.moments(None)).vector())
     grid = Frame.of(Layout([Input(name=f"{index:05}") for index in range(d)]), opened, "none").grid
     partition.prepare(grid, None)
-    centers = start
-    for _ in range(n_iter):
-        tally = partition.tally({0: centers})[0]
+    centers, previous, n_iter = start, None, 0
+    while n_iter < ITERATIONS and not np.array_equal(centers, previous):
+        tally, previous, n_iter = partition.tally({0: centers})[0], centers, n_iter + 1
         sums = words.to_floats(words.from_int128s(tally.sums)).reshape(centers.shape)
-        centers = grid.origin + grid.step * (grid.anchors(centers) + sums / np.maximum(tally.counts, 1)[:, None])
+        shifts = np.floor(sums / np.maximum(tally.counts, 1)[:, None] + 0.5)
+        centers = grid.origin + grid.step * (grid.anchors(centers) + shifts)
     partition.tally({0: centers})
     work = partition.work
     for _ in partition.label(centers):
         pass
-    return time.process_time() - began, work
+    return Alone(time.process_time() - began, work, n_iter)
 
 
 def machine_peaks() -> tuple[float, float]:
@@ -161,7 +171,7 @@ def against_peers(names: Sequence[str], repeats: int, bandwidth: float, peak: fl
             runs, fastest, theirs = race(sites, rows, start, repeats)
             agrees, blurring = same_labels(sites, rows, start), cost_of_blurring(sites, start, repeats)
         ours, n_iter = median(seconds for seconds, _ in runs), runs[0][1].n_iter
-        work = kernel_alone(rows, start, n_iter)[1]
+        work = kernel_alone(rows, start).work
         # The table is read for the moments, the first round and the labels; then bounds, and rows that need it.
         n_bytes = 3 * rows.nbytes + 4 * work.rows_seen + case.d * (4 * work.rows_scored + 8 * work.rows_moved)
         yield [
@@ -185,13 +195,14 @@ def cost_of_the_ring(repeats: int) -> list[object]:
     rows, start = Case(3_000_000, 20, 10, 1).rows_and_start()
     with real_nodes(np.array_split(rows, 3)) as sites:
         nodes = [psutil.Process(node.process.pid) for node in sites.nodes]
-        n_iter, ring, alone = timed_job(sites, **from_start(start))[1].n_iter, [], []
+        timed_job(sites, **from_start(start))  # this one converts the files
+        ring, alone = [], []
         for _ in range(repeats):
             before = sum(sum(node.cpu_times()[:2]) for node in nodes)
             timed_job(sites, **from_start(start))
             time.sleep(0.3)
             ring.append(sum(sum(node.cpu_times()[:2]) for node in nodes) - before)
-            alone.append(kernel_alone(rows, start, n_iter)[0])
+            alone.append(kernel_alone(rows, start).cpu_seconds)
     title = "CPU time on 3,000,000 × 20, against our kernel alone"
     return [title, f"{median(ring):.2f} s", f"{median(alone):.2f} s", f"{median(ring) / median(alone):.2f}", "1.07"]
 
