@@ -113,7 +113,8 @@ class Sites:
         config = self.folder(name).config
         top = config.read_text().partition("\n[datasets.")[0]
         draft = config.with_suffix(".draft")
-        draft.write_text(top + "\n" + tomli_w.dumps({"datasets": {"data": {"path": "data.csv", **settings}}}))
+        dataset = {name: value for name, value in ({"path": "data.csv"} | settings).items() if value is not None}
+        draft.write_text(top + "\n" + tomli_w.dumps({"datasets": {"data": dataset}}))
         draft.replace(config)
 
     def share_roster(self, names=None):
