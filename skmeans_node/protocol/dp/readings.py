@@ -1,0 +1,54 @@
+"""What P1 asks about one model in a round, and what the noised totals say about it.
+
+Everything is in the scaled space. Shapes: k clusters, d features.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from skmeans_node.arrays import Floats
+from skmeans_node.compute.clipped import COUNT_WEIGHT, UNIT
+
+PARTS = 1_000_000  # a job's budget is dealt out in whole parts, so that the shares add up exactly
+PULL_LENGTH = math.sqrt(UNIT**2 + COUNT_WEIGHT**2) / UNIT
+
+
+@dataclass(frozen=True)
+class Probe:
+    centers: Floats  # (k, d)
+    radii: Floats  # (k,) no row pulls further than this
+    parts: int
+
+
+def noise_in_rows(whole_noise: float, parts: int) -> float:
+    """The standard deviation in a total to which a row adds at most 1. `whole_noise` is that with all parts."""
+    return whole_noise * math.sqrt(PARTS / parts)
+
+
+@dataclass(frozen=True)
+class Reading:
+    probe: Probe
+    counts: Floats  # (k,)
+    squares: Floats  # (k,) Σ|u|², where u is a row's offset in radii, cut to length 1
+    pulls: Floats | None  # (k, d) Σu; the closing round has none
+    noise: float  # in a term of `pulls`, or else of `squares`
+    count_noise: float
+
+    @classmethod
+    def of(cls, probe: Probe, opened: Floats, whole_noise: float) -> "Reading":
+        terms, noise = opened.reshape(len(probe.centers), -1), noise_in_rows(whole_noise, probe.parts)
+        if terms.shape[1] == 2:
+            return cls(probe, (terms[:, 0] + terms[:, 1]) / UNIT, terms[:, 0] / UNIT, None, noise, noise * math.sqrt(2))
+        counts, noise = terms[:, 0] / COUNT_WEIGHT, noise * PULL_LENGTH
+        return cls(probe, counts, counts - terms[:, 1] / UNIT, terms[:, 2:] / UNIT, noise, noise * UNIT / COUNT_WEIGHT)
+
+    @property
+    def inertias(self) -> Floats:
+        """(k,) with each row's distance cut to the radius."""
+        return self.squares * self.probe.radii * self.probe.radii
+
+    @property
+    def inertia(self) -> float:
+        return max(0.0, math.fsum(self.inertias.tolist()))
