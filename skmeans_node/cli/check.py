@@ -1,5 +1,6 @@
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import click
 from rich.console import Console
@@ -8,13 +9,16 @@ from rich.text import Text
 from skmeans_node import limits
 from skmeans_node.cli import terminal
 from skmeans_node.cli.options import site_option
-from skmeans_node.errors import SkmeansError
+from skmeans_node.errors import Refusal, SkmeansError
 from skmeans_node.net import tls
 from skmeans_node.net.dial import Hello, Unreachable, dial
 from skmeans_node.net.mesh import dialled_by
 from skmeans_node.site.config import Dataset, Membership, SiteConfig, read_config, read_membership
 from skmeans_node.site.folder import SiteFolder
 from skmeans_node.trust.roster import Card
+
+if TYPE_CHECKING:
+    from skmeans_node.tables.table import Column
 
 
 @click.command("check")
@@ -61,8 +65,24 @@ def _check_dataset(console: Console, folder: SiteFolder, name: str, dataset: Dat
     terminal.show(console, table)
     needed = [column for column in rows.columns if dataset.columns is not None or not column.is_text]
     problems = [str(column.problem) for column in needed if column.problem is not None]
-    if rows.n_rows < limits.MIN_ROWS:
+    if "dp" in dataset.privacy:
+        problems += _check_dp(name, dataset, rows.columns)
+    if rows.n_rows < limits.MIN_ROWS and dataset.privacy != ["dp"]:
         problems.append(f"{name} has fewer than {limits.MIN_ROWS} rows, so this site will refuse every job on it")
+    return problems
+
+
+def _check_dp(name: str, dataset: Dataset, columns: Sequence["Column"]) -> list[str]:
+    from skmeans_node.protocol.dp.accounting import rho_of
+    from skmeans_node.protocol.dp.declared import declare
+
+    if dataset.dask is not None:
+        return [f"{name} allows privacy dp, which does not work on a Dask cluster"]
+    problems = [] if dataset.epsilon_budget else [f"{name} allows privacy dp, so it needs an epsilon_budget"]
+    try:
+        declare(columns, dataset.columns is not None, dataset.bounds, None, rho_of(1.0, dataset.delta_budget))
+    except Refusal as error:
+        problems.append(f"this site would refuse privacy dp on {name}: {error}")
     return problems
 
 

@@ -3,6 +3,7 @@ from typing import Any, cast
 
 import click
 
+from skmeans_node.cli.bounds import bounds_option
 from skmeans_node.cli.options import FILE_OR_FOLDER, job_options
 from skmeans_node.cli.progress import showing_progress
 from skmeans_node.cli.reading import reading_options, take_settings
@@ -14,6 +15,7 @@ from skmeans_node.launch.options import JobOptions, make_spec
 @click.command("local")
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE_OR_FOLDER)
 @job_options
+@bounds_option
 @reading_options()
 def command(paths: tuple[Path, ...], k: str | None, out: Path | None, **options: Any) -> None:
     """Cluster your own files, through one real node process for each.
@@ -21,7 +23,10 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, **options:
     The sites are named p1, p2, ... To set a reading option for one file alone, put its site before the
     value: --missing p3:chol=0.
     """
-    settings = take_settings(options, len(paths))
+    bounds = options.pop("bounds")
+    if bounds and options["privacy"] != "dp":
+        raise click.UsageError("--bounds goes with --privacy dp")
+    settings = [own | {"bounds": bounds} for own in take_settings(options, len(paths))]
     spec = make_spec(DATASET, k, cast(JobOptions, options))
     require_writable(out or Path())
     with consortium([own | {"path": path} for own, path in zip(settings, paths, strict=True)]) as sites:

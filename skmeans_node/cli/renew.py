@@ -8,6 +8,6 @@ from skmeans_node.control.client import Client
 @click.argument("dataset")
 @with_client
 def command(client: Client, dataset: str) -> None:
-    """As a steward, give a dataset its full allowance of jobs again."""
+    """As a steward, give a dataset its full allowance of jobs again. A privacy budget stays spent."""
     client.call("renew", dataset=dataset)
     click.echo(f"The allowance of {dataset} is renewed.")

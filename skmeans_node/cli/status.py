@@ -52,6 +52,14 @@ def _print_status(console: Console, status: Status) -> None:
             datasets.add_row(dataset["name"], f"{dataset['jobs_used']} of {dataset['max_jobs']}")
         terminal.show(console, datasets)
 
+    if budgets := {each["name"]: each["budget"] for each in status["datasets"] if each["budget"]}:
+        table = terminal.table("dataset", "privacy budget", "spent", "room for a job of")
+        for name, budget in budgets.items():
+            spent = "unknown without OpenDP" if budget["spent"] is None else f"epsilon {budget['spent']:g}"
+            whole = f"epsilon {budget['epsilon']:g}, delta {budget['delta']:g}"
+            table.add_row(name, whole, spent, f"epsilon {budget['largest_job']:g}")
+        terminal.show(console, table)
+
     if status["jobs"]:
         jobs = terminal.table("job", "dataset", "k", "privacy", "from", "state", "")
         jobs.columns[0].no_wrap = True

@@ -38,10 +38,13 @@ def print_model(console: Console, model: Model) -> None:
     console.print(f"{profile.headline(model)}, privacy {model.privacy}\n", style="bold")
     _print_clusters(console, model)
     ending = "converged" if model.converged else "stopped"
+    seconds = "" if model.guarantee else f", {model.seconds.init + model.seconds.lloyd:.2f} s"
     console.print(
         f"Inertia {model.inertia:,.6g}; {ending} after {model.n_iter} iteration{'s' * (model.n_iter != 1)} "
-        f"({model.n_rounds} rounds in all, {model.seconds.init + model.seconds.lloyd:.2f} s)."
+        f"({model.n_rounds} rounds in all{seconds})."
     )
+    if model.guarantee:
+        console.print(f"{profile.promise(model.guarantee)} {profile.noise_levels(model.guarantee)}")
     names = [column.name for column in model.inputs]
     more = f" and {len(names) - _MOST_TRAITS:,} more" if names[_MOST_TRAITS:] else ""
     console.print(f"Columns used: {', '.join(names[:_MOST_TRAITS])}{more}")

@@ -11,12 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
+from skmeans_node.compute.clip_weights import COUNT_WEIGHT, OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, row_weight
 from skmeans_node.compute.jit import kernel
 from skmeans_node.compute.partition import Feature
-
-UNIT = 5 * 2**18  # the grid: a pull as long as its radius is this many steps
-OFFSET_WEIGHT, SQUARE_WEIGHT = 3 * UNIT // 5, 4 * UNIT // 5  # 3² + 4² = 5²
-COUNT_WEIGHT = UNIT // 2  # beside a pull
 
 
 class ClippedRows:
@@ -35,11 +32,12 @@ class ClippedRows:
         """The rows, then for each feature asked about Σu, Σu² and the missing cells.
 
         u is (x − centre) / radius, cut to ±1. The mark of a category has its count in place of Σu, and only
-        the first level counts the missing cells.
+        a column's first mark counts the missing cells.
         """
         self._require_fit(centers, radii)
         n_columns = len(set(self._columns[asked].tolist()))
         sums = _marginals(self._values, self._columns, self._levels, self._low, self._high, centers, radii)
+        sums[2] *= np.isin(np.arange(len(asked)), np.unique(self._columns, return_index=True)[1])
         weight = row_weight(n_columns)
         return np.append(len(self._values) * weight, sums[:, asked]), n_columns * UNIT**2 + weight**2
 
@@ -70,11 +68,6 @@ class ClippedRows:
             raise ValueError("expected one value for each feature")
 
 
-def row_weight(n_columns: int) -> int:
-    """Of the row count among the marginals: an eighth of what the columns weigh together."""
-    return math.isqrt(n_columns * UNIT**2 // 8)
-
-
 @kernel
 def _marginals(
     values: Floats, columns: Ints, levels: Floats, low: Floats, high: Floats, centers: Floats, radii: Floats
@@ -84,8 +77,7 @@ def _marginals(
         for feature in range(len(columns)):
             cell, level = values[row, columns[feature]], levels[feature]
             if np.isnan(cell):
-                if np.isnan(level) or level == 0:
-                    sums[2, feature] += UNIT
+                sums[2, feature] += UNIT
             elif np.isnan(level):
                 offset = (min(max(cell, low[feature]), high[feature]) - centers[feature]) / radii[feature]
                 offset = offset if abs(offset) <= 1 else (1.0 if offset > 0 else -1.0)

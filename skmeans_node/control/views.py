@@ -43,10 +43,18 @@ class SiteView(TypedDict):
     problem: str | None
 
 
+class BudgetView(TypedDict):
+    epsilon: float
+    delta: float
+    spent: float | None  # ε of all jobs so far together, at that δ; None if OpenDP is missing
+    largest_job: float  # the ε that one more job may ask for, at that δ
+
+
 class DatasetView(TypedDict):
     name: str
     jobs_used: int
     max_jobs: int
+    budget: BudgetView | None  # for privacy dp
 
 
 class Status(TypedDict):

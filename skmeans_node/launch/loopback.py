@@ -37,6 +37,7 @@ EVERY_CONSENT = {
     "min_sites": 2,
     "max_rounds": 2 * limits.MAX_ITER,
     "max_jobs": 10**9,
+    "epsilon_budget": 1_000,
 }
 MOST_PROCESSES = 16  # each takes about 200 MB, so further sites share them
 _STOP_SECONDS = 10.0

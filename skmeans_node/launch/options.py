@@ -19,6 +19,8 @@ class JobOptions(TypedDict, total=False):
     columns: Sequence[str] | None
     scale: Literal["standard", "none"]
     privacy: Privacy
+    epsilon: float | None
+    delta: float | None
     mode: Mode
     init: Any  # a file of centres, or a data frame of them
     starts: int | None

@@ -10,11 +10,15 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from skmeans_node.arrays import Floats
+from skmeans_node.compute.clipped import ClippedRows
 from skmeans_node.compute.partition import Feature, Partition
+from skmeans_node.node.budget import StoredLedger
 from skmeans_node.node.journal import StoredJournal
 from skmeans_node.node.post import AttemptPost
-from skmeans_node.node.rows import Rows, write_labels
+from skmeans_node.node.rows import LocalRows, Rows, write_labels
 from skmeans_node.protocol import signing
+from skmeans_node.protocol.dp.fit import private_k_means
 from skmeans_node.protocol.model import Attestation
 from skmeans_node.protocol.party import Party
 from skmeans_node.protocol.skmeans import sk_means
@@ -41,6 +45,8 @@ class Attempt:
         self.noise_secret = site.surroundings.noise_secret
         self.fences_extremes = dataset.fence_extremes
         self.journal = StoredJournal(site.store, site.audit, job.record.job, dataset, rows.digest)
+        self.bounds = dataset.bounds
+        self.ledger = StoredLedger(site.store, site.audit, job.record.job)
         self._job = job
         self._rows = rows
         self._partitions: list[Partition] = []
@@ -56,7 +62,10 @@ class Attempt:
             self.post,
             site.surroundings.random_bytes,
         )
-        outcome = await sk_means(party, self, job.load_seconds)
+        if party.spec.privacy == "dp":
+            outcome = await private_k_means(party, self)
+        else:
+            outcome = await sk_means(party, self, job.load_seconds)
 
         self.report("labels", self.round_index)
         labels_file = site.store.labels_file(job.id)
@@ -75,6 +84,10 @@ class Attempt:
     def open(self, features: Sequence[Feature]) -> Partition:
         self._partitions.append(self._rows.partition(features))
         return self._partitions[-1]
+
+    def open_clipped(self, features: Sequence[Feature], low: Floats, high: Floats) -> ClippedRows:
+        assert isinstance(self._rows, LocalRows)  # the dataset refuses privacy dp otherwise
+        return ClippedRows(self._rows.table.values, features, low, high)
 
     async def compute(self, work: Callable[[], T]) -> T:
         timer = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._job.now_doing, "computing")

@@ -30,6 +30,8 @@ class StoredJournal:
         self._job = job
         self._policy = policy
         self._request = digest(job.spec.request_digest, data_digest, policy.fence_extremes)
+        if job.spec.privacy == "dp":  # never a repeat: its noise is fresh, and a free job would show unchanged rows
+            self._request = digest(job.id)
 
     def admit(self, round_index: int, context: bytes) -> None:
         db, job_id = self._store.db, self._job.id

@@ -11,6 +11,7 @@ from skmeans_node import limits
 from skmeans_node.errors import JobError, Refusal, SkmeansError
 from skmeans_node.log import log
 from skmeans_node.node.attempt import Attempt
+from skmeans_node.node.budget import StoredLedger, prices
 from skmeans_node.node.messages import Doing
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.rows import Rows
@@ -78,11 +79,16 @@ class OpenJob:
         elif not self.record.accepted:
             self.accept(by="policy")
 
+        is_private = job.spec.privacy == "dp"
+        if is_private:
+            rho, budget_rho = await self.worker.run(lambda: prices(job, dataset))
+            StoredLedger(site.store, site.audit, job).reserve(dataset, rho, budget_rho)
+
         self.now_doing("loading")
         rows = await self.worker.run(lambda: self._load(dataset))
         if self.record.data_digest not in (None, rows.digest):
             raise SkmeansError(f"its data in '{job.spec.dataset}' changed while the job was under way; run it again")
-        if rows.n_rows < limits.MIN_ROWS:
+        if rows.n_rows < limits.MIN_ROWS and not is_private:  # there, refusing would itself tell of the rows
             raise Refusal(f"it has fewer than {limits.MIN_ROWS} rows, too few to hide in a sum")
         self.update(data_digest=rows.digest)
         self.now_doing("ready")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from skmeans_node.control.views import AwaitedView, DatasetView, JobState, JobView, SiteView, Status
 from skmeans_node.errors import SkmeansError
+from skmeans_node.node.budget import budget_view
 from skmeans_node.node.jobs import Jobs
 from skmeans_node.node.journal import jobs_used
 from skmeans_node.node.messages import Awaited, Failure, Overview
@@ -30,7 +31,12 @@ def status(jobs: Jobs, notices: Sequence[str]) -> Status:
         route=site.roster.route,
         sites=_sites(jobs, overview),
         datasets=[
-            DatasetView(name=name, jobs_used=jobs_used(site.store, name), max_jobs=dataset.max_jobs)
+            DatasetView(
+                name=name,
+                jobs_used=jobs_used(site.store, name),
+                max_jobs=dataset.max_jobs,
+                budget=budget_view(site.store, name, dataset),
+            )
             for name, dataset in datasets.items()
         ],
         jobs=[job_view(jobs, record, overview) for record in filter(None, map(jobs.record, shown))],

@@ -25,6 +25,8 @@ _MIGRATIONS = [
     CREATE TABLE answered (question BLOB PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE charges (job TEXT PRIMARY KEY, dataset TEXT NOT NULL, cost INTEGER NOT NULL,
         renewed INTEGER NOT NULL DEFAULT 0);
+    CREATE TABLE spending (job TEXT PRIMARY KEY, dataset TEXT NOT NULL, rho REAL NOT NULL, parts INTEGER NOT NULL);
+    CREATE TABLE noised (job TEXT, round INTEGER, vector BLOB NOT NULL, PRIMARY KEY (job, round));
     CREATE TABLE audit (number INTEGER PRIMARY KEY, entry TEXT NOT NULL, signature BLOB NOT NULL);
     """
 ]
@@ -118,7 +120,7 @@ class Store:
         """Of a job that gave no model."""
         self.labels_file(job_id).unlink(missing_ok=True)
         with self.transaction():
-            for table in ("contexts", "rounds", "models"):
+            for table in ("contexts", "rounds", "models", "noised"):
                 self.db.execute(f"DELETE FROM {table} WHERE job = ?", (job_id,))
 
 

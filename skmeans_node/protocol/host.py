@@ -1,8 +1,10 @@
 """What the protocol needs from the site that runs it. The node provides it; so does the simulator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
+from skmeans_node.arrays import Floats
+from skmeans_node.compute.clipped import ClippedRows
 from skmeans_node.compute.partition import Feature, Partition
 from skmeans_node.tables.table import Column
 
@@ -20,6 +22,16 @@ class Journal(Protocol):
 
     def recall(self, round_index: int) -> tuple[bytes, bytes] | None:
         """The question and the totals of a round that was completed."""
+
+
+class Ledger(Protocol):
+    """The noised vectors of one private job at one site, and what they cost. It outlives a crash."""
+
+    def stored(self, round_index: int) -> bytes:
+        """Empty if this round has not been answered."""
+
+    def charge(self, round_index: int, parts: int, vector: bytes) -> None:
+        """Both are on the disk when it returns, or neither. Raises if the job's budget does not cover it."""
 
 
 class Host(Protocol):
@@ -41,6 +53,14 @@ class Host(Protocol):
 
     @property
     def journal(self) -> Journal: ...
+
+    @property
+    def bounds(self) -> Mapping[str, tuple[float, float]]: ...
+
+    @property
+    def ledger(self) -> Ledger: ...
+
+    def open_clipped(self, features: Sequence[Feature], low: Floats, high: Floats) -> ClippedRows: ...
 
     def open(self, features: Sequence[Feature]) -> Partition:
         """The host closes it when the attempt ends."""

@@ -14,11 +14,14 @@ from skmeans_node.wire import Message, Name, Text, decode, digest, encode
 
 START_ROUNDS = 60  # the most that the split-and-merge start may take
 CLOSING_ROUNDS = 10  # to measure the last centres, again if one is withheld
+DP_ROUNDS = 32  # the most that a job with privacy dp takes
+DEFAULT_DELTA = 1e-6
 MODELS_PER_JOB = 8  # this many side by side count as one job against an allowance
 
-Privacy = Literal["blurred", "exact"]
+Privacy = Literal["blurred", "exact", "dp"]
 Mode = Literal["ring"]
 JobId = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
+Delta = Annotated[float, Field(ge=1e-15, le=1e-3)]
 ColumnNames = Annotated[list[Text], Field(min_length=1, max_length=limits.MAX_FEATURES)]
 
 
@@ -36,6 +39,8 @@ class JobSpec(Message):
     columns: ColumnNames | None = None
     scale: Literal["standard", "none"] = "standard"
     privacy: Privacy = "blurred"
+    epsilon: Annotated[float, Field(ge=0.01, le=100)] | None = None
+    delta: Delta | None = None
     mode: Mode = "ring"
     init: Centers | None = None
     starts: Annotated[int, Field(ge=1, le=limits.MAX_MODELS)] | None = None
@@ -48,6 +53,12 @@ class JobSpec(Message):
     def _check(self) -> Self:
         if self.k_min > self.k_max:
             raise ValueError("write a range of k from low to high, such as 2..10")
+        if self.privacy != "dp" and (self.epsilon, self.delta) != (None, None):
+            raise ValueError("--epsilon and --delta go with --privacy dp")
+        if self.privacy == "dp" and self.epsilon is None:
+            raise ValueError("--privacy dp needs --epsilon, such as --epsilon 1")
+        if self.privacy == "dp" and self.mode != "ring":
+            raise ValueError("--privacy dp works in ring mode only")
         if self.init is not None:
             if self.k_min != self.k_max or self.starts not in (None, 1):
                 raise ValueError("--init is one start for one k, so it goes with no range and no --starts")
@@ -66,9 +77,16 @@ class JobSpec(Message):
         return range(self.k_min, self.k_max + 1)
 
     @property
+    def epsilon_delta(self) -> tuple[float, float]:
+        assert self.epsilon is not None
+        return self.epsilon, self.delta or DEFAULT_DELTA
+
+    @property
     def n_starts(self) -> int:
         if self.init is not None:
             return 1
+        if self.privacy == "dp":
+            return self.starts or 1  # each start takes its share of the budget
         return self.starts or max(2, MODELS_PER_JOB // len(self.ks))
 
     @property
@@ -82,6 +100,8 @@ class JobSpec(Message):
 
     @property
     def max_rounds(self) -> int:
+        if self.privacy == "dp":
+            return DP_ROUNDS
         return 1 + (START_ROUNDS if self.init is None else 0) + self.max_iter + CLOSING_ROUNDS
 
     @cached_property

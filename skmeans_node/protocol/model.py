@@ -33,6 +33,17 @@ class Score(Message):
     davies_bouldin: float | None
 
 
+class Guarantee(Message):
+    """What `--privacy dp` promised for each row, and what the noise did to the figures (standard deviations)."""
+
+    epsilon: float
+    delta: float
+    rho: float
+    bounds: dict[str, list[float]]
+    size_noise: float
+    inertia_noise: float
+
+
 class Attestation(Message):
     job: str
     transcript: Hex
@@ -56,6 +67,7 @@ class Model(Message):
     dataset: Name
     sites: list[Name]
     privacy: Privacy
+    guarantee: Guarantee | None = None
     mode: Mode
     k: int  # as asked
     columns: list[Text]  # a categorical column has one for each level, named COLUMN=LEVEL

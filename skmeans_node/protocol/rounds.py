@@ -91,6 +91,9 @@ class Rounds:
             raise ProtocolError("the coordinator's result is not one of the models that were measured")
         return Totals.split(self.frame, models, np.frombuffer(record[1], "<f8"))[key]
 
+    def context_of(self, question: bytes) -> bytes:
+        return digest(self.transcript_digest, self.count, question)
+
     def _announce(self, question: bytes) -> Announcement:
         announced = Announcement(question=question, replayed=self.host.journal.recall(self.count) is not None)
         self.party.broadcast(announced)
@@ -111,7 +114,7 @@ class Rounds:
         self, question: bytes, replayed: bool, answer: Callable[[], Words], read: Callable[[Words], Floats]
     ) -> Floats:
         party, journal = self.party, self.host.journal
-        context = digest(self.transcript_digest, self.count, question)
+        context = self.context_of(question)
         journal.admit(self.count, context)
         if replayed:
             opened = await self._replay()

@@ -32,7 +32,7 @@ async def sk_means(party: Party, host: Host, load_seconds: float) -> Outcome:
     began = host.now_seconds()
     offer = make_offer(host.columns, host.columns_are_declared, party.spec.columns, host.n_rows)
     layout = agree(await party.meet(offer), party.roster.names, host.columns)
-    _check_size(party, len(layout.names))
+    check_size(party, len(layout.names))
     given = None if party.spec.init is None else layout.align(party.spec.init)
 
     rounds = Rounds(party, host)
@@ -73,7 +73,7 @@ async def _start(rounds: Rounds) -> list[tuple[int, Floats]]:
     return await rounds.host.compute(merge_for_every_k)
 
 
-def _check_size(party: Party, n_features: int) -> None:
+def check_size(party: Party, n_features: int) -> None:
     n_values = party.spec.n_starts * sum(party.spec.ks) * n_features
     if n_values > limits.MAX_ROUND_VALUES:
         raise JobError(

@@ -1,11 +1,13 @@
 """A job's stored rounds, as the lines of transcript.jsonl: all that it opened, in the data's units."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from skmeans_node.protocol.columns import Layout
+from skmeans_node.protocol.dp.transcript import as_windows, private_lines
 from skmeans_node.protocol.frame import Frame
 from skmeans_node.protocol.questions import Question
 from skmeans_node.protocol.totals import Totals
@@ -14,6 +16,12 @@ from skmeans_node.wire import decode
 
 def transcript_lines(records: Iterable[tuple[bytes, bytes]]) -> Iterator[dict[str, Any]]:
     """The clusters of all models in a round are listed one after another; `models` says whose they are."""
+    records = iter(records)
+    first = list(itertools.islice(records, 1))
+    records = itertools.chain(first, records)
+    if first and (windows := as_windows(first[0][0])):
+        yield from private_lines(windows, records)
+        return
     frame = None
     for round_index, (asked, heard) in enumerate(records):
         question, opened = decode(asked, Question), np.frombuffer(heard, "<f8")

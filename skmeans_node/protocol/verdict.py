@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from skmeans_node import limits
+from skmeans_node.arrays import Floats
 from skmeans_node.errors import JobError, ProtocolError
 from skmeans_node.protocol.lloyd import Descent
 from skmeans_node.protocol.model import Model, Score, Seconds
@@ -63,12 +64,12 @@ def choose(rounds: Rounds, descents: Sequence[Descent], seconds: Seconds) -> Ver
         )
     if not choices:
         raise JobError(notes[0])
-    best = max(choices, key=lambda choice: _merit(choice.score))
+    best = max(choices, key=lambda choice: merit(choice.score))
     ordered = [best, *(choice for choice in choices if choice is not best)]
     return Verdict(choices=ordered, notes=notes, n_models=len(descents), seconds=seconds)
 
 
-def _merit(score: Score) -> tuple[bool, float]:
+def merit(score: Score) -> tuple[bool, float]:
     separates_fully = score.inertia == 0 and score.n_clusters > 1
     return score.n_clusters == score.k, math.inf if separates_fully else score.calinski_harabasz or 0.0
 
@@ -77,18 +78,24 @@ def _score(k: int, totals: Totals) -> Score:
     """Both scores follow from the totals that are open anyway, so they reveal nothing more."""
     filled = totals.counts > 0
     counts, centers = totals.counts[filled], totals.frame.scaled(totals.centers[filled])
-    within, n_clusters = totals.inertia, len(counts)
+    score = score_of(k, counts, centers, totals.inertias[filled].sum(axis=1), totals.inertia)
+    return score.model_copy(update={"n_clusters": len(totals.counts)})
+
+
+def score_of(k: int, counts: Floats, centers: Floats, inertias: Floats, within: float) -> Score:
+    """Of clusters that hold rows, in the scaled space."""
+    n_clusters = len(counts)
     calinski_harabasz = davies_bouldin = None
     if n_clusters > 1 and within > 0:
         between = float(counts @ np.square(centers - counts @ centers / counts.sum()).sum(axis=1))
         calinski_harabasz = between / (n_clusters - 1) / (within / max(1.0, counts.sum() - n_clusters))
-        radii = np.sqrt(np.maximum(totals.inertias[filled].sum(axis=1), 0) / counts)
+        radii = np.sqrt(np.maximum(inertias, 0) / counts)
         apart = np.array([np.linalg.norm(centers - center, axis=1) for center in centers])
         overlaps = (radii[:, None] + radii) / np.where(apart > 0, apart, np.inf)
         davies_bouldin = float(overlaps.max(axis=1).mean())
     return Score(
         k=k,
-        n_clusters=len(totals.counts),
+        n_clusters=n_clusters,
         inertia=within,
         calinski_harabasz=calinski_harabasz,
         davies_bouldin=davies_bouldin,

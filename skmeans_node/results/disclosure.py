@@ -1,7 +1,9 @@
 """What a job revealed, and to whom, in words for people who read no protocol."""
 
-from skmeans_node.protocol.model import Model
-from skmeans_node.results.profile import site_names
+import math
+
+from skmeans_node.protocol.model import Guarantee, Model
+from skmeans_node.results.profile import promise, site_names
 
 _LEVELS = {
     "blurred": (
@@ -13,7 +15,17 @@ _LEVELS = {
         "No noise was added, and every site's steward allowed that. When a single row changed cluster between "
         "two rounds, any site could work that row out from the totals, though not whose it was."
     ),
+    "dp": "Each site limited what any one row could add to those, and added the full noise to them by itself.",
 }
+
+
+def _guarantee(guarantee: Guarantee) -> str:
+    return (
+        f"{promise(guarantee)} Whatever anyone knows already, and whatever the other sites do, all that this job "
+        f"released would have been nearly as likely with any one row left out: within a factor of "
+        f"{math.exp(guarantee.epsilon):,.3g}, give or take a chance of {guarantee.delta:g}. It covers this job alone, "
+        "and one row: further jobs, or several rows of one person, add to it. It does not cover how long the job took."
+    )
 
 
 def disclosures(model: Model) -> list[tuple[str, str]]:
@@ -23,7 +35,9 @@ def disclosures(model: Model) -> list[tuple[str, str]]:
         if len(model.sites) == 2
         else "No site saw another site's own sums. It would take all the other sites together to work them out."
     )
+    guaranteed = [("The guarantee", _guarantee(model.guarantee))] if model.guarantee else []
     return [
+        *guaranteed,
         (
             f"Every site ({site_names(model)})",
             "The names of the columns, and each column's count, mean and spread over all sites together. Then, in "

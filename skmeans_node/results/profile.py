@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skmeans_node.arrays import Floats
-from skmeans_node.protocol.model import Model
+from skmeans_node.protocol.model import Guarantee, Model
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,17 @@ def score(value: float | None, decimals: int) -> str:
 def about(model: Model) -> str:
     """What goes before a count."""
     return "" if model.privacy == "exact" else "about "
+
+
+def promise(guarantee: Guarantee) -> str:
+    return f"Differential privacy for every row, with epsilon {guarantee.epsilon:g} and delta {guarantee.delta:g}."
+
+
+def noise_levels(guarantee: Guarantee) -> str:
+    return (
+        f"The noise is about ±{guarantee.size_noise:,.0f} rows in each size, and ±{guarantee.inertia_noise:,.3g} "
+        "in the inertia, which counts far rows as nearer than they are."
+    )
 
 
 def headline(model: Model) -> str:

@@ -70,6 +70,8 @@ def _sizes(model: Model) -> str:
         for cluster, size in enumerate(model.sizes)
     )
     noised = '<p class="quiet">Counts include a little noise.</p>' if profile.about(model) else ""
+    if model.guarantee:
+        noised = f'<p class="quiet">{profile.noise_levels(model.guarantee)}</p>'
     return f"<h2>Cluster sizes</h2>{noised}{_table('sizes', ('', 'Rows', 'Share', ''), rows)}"
 
 
@@ -146,5 +148,8 @@ def _columns(model: Model) -> str:
     pairs = [("Used", ", ".join(column.name for column in model.inputs))]
     gaps = ", ".join(f"{name} ({amount})" for name, amount in profile.imputed_shares(model).items())
     pairs.append(("Gaps filled with the mean", gaps or "None"))
+    if model.guarantee and model.guarantee.bounds:
+        ranges = (f"{name} {low:g} to {high:g}" for name, (low, high) in model.guarantee.bounds.items())
+        pairs.append(("Declared bounds", ", ".join(ranges)))
     pairs += [(f"Left out: {name}", reason[:1].upper() + reason[1:]) for name, reason in model.left_out.items()]
     return f"<h2>Columns</h2>{_words(pairs)}"

@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from skmeans_node import files
 from skmeans_node.errors import ConfigError
+from skmeans_node.protocol.job import Job
 from skmeans_node.site.folder import SiteFolder
-from skmeans_node.site.policy import Policy
+from skmeans_node.site.policy import Policy, refusal
 from skmeans_node.tables.source import TableSource
 from skmeans_node.trust.identity import Identity
 from skmeans_node.trust.roster import Address, Roster
@@ -24,6 +25,11 @@ class Dataset(TableSource, Policy):
         if self.path is None and (self.database is None or self.dask is not None):
             raise ValueError("set path, or database and query; dask needs path")
         return self
+
+    def check(self, job: Job) -> None:
+        super().check(job)
+        if job.spec.privacy == "dp" and self.dask is not None:
+            raise refusal("dask", f"privacy dp does not work on '{job.spec.dataset}', which is held on a Dask cluster")
 
     @property
     def source(self) -> TableSource:

@@ -4,15 +4,20 @@ Everything is in the scaled space. Shapes: k clusters, d features.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from skmeans_node.arrays import Floats
-from skmeans_node.compute.clipped import COUNT_WEIGHT, UNIT
+from skmeans_node.compute.clip_weights import COUNT_WEIGHT, UNIT
 
 PARTS = 1_000_000  # a job's budget is dealt out in whole parts, so that the shares add up exactly
 PULL_LENGTH = math.sqrt(UNIT**2 + COUNT_WEIGHT**2) / UNIT
+_SETTLED = 0.003  # of the inertia
+
+Step = Literal["init", "lloyd", "closing"]
 
 
 @dataclass(frozen=True)
@@ -52,3 +57,27 @@ class Reading:
     @property
     def inertia(self) -> float:
         return max(0.0, math.fsum(self.inertias.tolist()))
+
+    @property
+    def inertia_noise(self) -> float:
+        """Of the closing round."""
+        widest = float(self.probe.radii.max())
+        relative = np.square(np.square(self.probe.radii / widest))
+        return self.noise * widest * widest * math.sqrt(math.fsum(relative.tolist()))
+
+    @property
+    def has_settled(self) -> bool:
+        """Whether a further step would gain little, or only follow the noise."""
+        assert self.pulls is not None
+        weights = self.probe.radii**2 / np.maximum(self.counts, self.count_noise)
+        beyond_noise = np.square(self.pulls).sum(axis=1) - 2.5 * self.pulls.shape[1] * self.noise**2
+        return bool((weights * beyond_noise).sum() <= _SETTLED * self.inertia)
+
+
+def n_terms(step: Step, probe: Probe) -> int:
+    return 2 * len(probe.radii) + (0 if step == "closing" else probe.centers.size)
+
+
+def read_all(step: Step, probes: Sequence[Probe], opened: Floats, whole_noise: float) -> list[Reading]:
+    pieces = np.split(opened, np.cumsum([n_terms(step, probe) for probe in probes])[:-1])
+    return [Reading.of(probe, piece, whole_noise) for probe, piece in zip(probes, pieces, strict=True)]

@@ -10,8 +10,9 @@ import math
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats
-from skmeans_node.compute.clipped import OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, row_weight
+from skmeans_node.compute.clip_weights import OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, row_weight
 from skmeans_node.protocol.columns import Layout
+from skmeans_node.protocol.dp.declared import Domain
 from skmeans_node.protocol.dp.readings import PARTS, noise_in_rows
 from skmeans_node.protocol.frame import Frame
 
@@ -19,15 +20,18 @@ MOST_ROUNDS = 6
 _FIRST_PARTS = PARTS * 3 // 100
 _LATER_PARTS = {"standard": PARTS * 7 // 100, "none": PARTS * 2 // 100}
 _FEWEST_DEVIATIONS = 2.5  # that a window reaches to each side
+_DEVIATIONS_IN_DOUBT = 1.5  # while the spread is lost in the noise, closing in matters more than the tails
 _VARIANCE_NOISE = 0.15  # a window widens until the noise is this share of the variance, to take in long tails
-_WORTH_A_ROUND = 0.6  # a window that would shrink to less than this is measured again
+_WORTH_A_ROUND = 0.7  # a window that would shrink to less than this is measured again
 _GOOD_ENOUGH = 0.08  # noise, as a share of the variance
 _MOST_REFINING_ROUNDS = 4
 _CLEARLY = 3.0  # standard deviations of noise
 
 
 class Scaling:
-    def __init__(self, layout: Layout, low: Floats, high: Floats, scale: str, whole_noise: float) -> None:
+    def __init__(self, domain: Domain, scale: str, whole_noise: float) -> None:
+        layout, low, high = domain.layout, domain.low, domain.high
+        self._confine = domain.confine
         self._layout, self._low, self._high, self._scale, self._whole_noise = layout, low, high, scale, whole_noise
         self._is_mark: Bools = np.zeros(len(low), bool)
         for column, block in zip(layout.inputs, layout.blocks, strict=True):
@@ -75,7 +79,8 @@ class Scaling:
 
     def _windows(self, counts: Floats, n_columns: int) -> Floats:
         at_most = np.maximum(self._variance.value, 0) + self._variance.noise
-        deviations = np.maximum(np.sqrt(_VARIANCE_NOISE * counts / self._noise(n_columns)), _FEWEST_DEVIATIONS)
+        fewest = np.where(self._variance.value > 2 * self._variance.noise, _FEWEST_DEVIATIONS, _DEVIATIONS_IN_DOUBT)
+        deviations = np.maximum(np.sqrt(_VARIANCE_NOISE * counts / self._noise(n_columns)), fewest)
         furthest = np.maximum(self._high - self.mean, self.mean - self._low)
         return np.clip(deviations * np.sqrt(at_most) + self._mean.noise, furthest * 1e-9, furthest)
 
@@ -102,7 +107,7 @@ class Scaling:
 
     @property
     def mean(self) -> Floats:
-        return np.clip(self._mean.value, self._low, self._high)
+        return self._confine(self._mean.value[None]).ravel()
 
     @property
     def variance(self) -> Floats:

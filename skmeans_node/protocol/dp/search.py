@@ -12,25 +12,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from skmeans_node import limits
 from skmeans_node.arrays import Bools, Floats, Ints
-from skmeans_node.protocol.dp.readings import PULL_LENGTH, Probe, Reading, noise_in_rows
+from skmeans_node.protocol.dp.readings import PULL_LENGTH, Probe, Reading, Step, noise_in_rows
 from skmeans_node.protocol.merge import merge
 
-Ask = Callable[[str, Sequence[Probe]], Awaitable[list[Reading]]]
+Ask = Callable[[Step, Sequence[Probe]], Awaitable[list[Reading]]]
 
-CELLS_PER_CLUSTER = 4
+CELLS_PER_CLUSTER = 6
 MOST_SCOUTS = 64
-_START_SHARE = 0.45  # of what scaling has left
-_CLOSING_SHARE = 0.12
-_STANDS_OUT = 8.0
-_TAIL = 1.2
+_START_SHARE = 0.4  # of what scaling has left
+_CLOSING_SHARES = (0.04, 0.12)  # of what the start has left; small clusters need more for their sizes
 _GROWTH = 2.0
-_KEPT = 0.3
-_POW = 1.0
 _ROWS_PER_NOISE = 2.5  # a cell should hold this many times the noise in its pull
+_CELL_KEPT, _SCOUT_KEPT = 0.3, 3.5  # the count that it takes, in standard deviations of its noise
 _SCOUT_DEVIATIONS = 12.0
 _RADIUS_GAIN = 0.35
 _RADII = (1.0, 5.0)  # in RMS distances to the centre
+_TAIL_RADIUS = 1.2  # in distances from the pooled mean
+_STANDS_OUT = 8.0  # times the noise, both squared: such a shift is taken as real, whatever the other features do
 _STEPS = (2, 6)
 
 
@@ -54,6 +54,7 @@ class Cells:
 @dataclass
 class Search:
     ask: Ask
+    confine: Callable[[Floats], Floats]  # to where a mean of rows can lie
     rng: np.random.Generator
     low: Floats  # (d,) the declared bounds
     high: Floats
@@ -65,10 +66,11 @@ class Search:
     async def find_cells(self, k: int) -> Cells:
         d, parts = len(self.low), self.parts_left * _START_SHARE
         noise = noise_in_rows(self.whole_noise, int(parts / 3)) * PULL_LENGTH * math.sqrt(d)
-        wanted = int(np.clip(self.n_rows / (_ROWS_PER_NOISE * noise), k, CELLS_PER_CLUSTER * k))
+        affordable = min(self.n_rows / (_ROWS_PER_NOISE * noise), limits.MAX_ROUND_VALUES / d)
+        wanted = int(np.clip(affordable, k, CELLS_PER_CLUSTER * k))
         n_levels = max(1, math.ceil(math.log(wanted, _GROWTH)))
         sizes = [math.ceil(wanted ** (level / n_levels) - 1e-9) for level in range(1, n_levels + 1)] + [wanted]
-        shares = np.array(sizes) ** _POW / sum(np.array(sizes) ** _POW)
+        shares = np.array(sizes) / sum(sizes)
 
         cells = self.around(np.zeros((1, d)))
         for level, (size, share) in enumerate(zip(sizes, shares, strict=True)):
@@ -77,7 +79,7 @@ class Search:
             if level == max(0, len(sizes) - 3):
                 cells += self._scouts()
             (reading,) = await self._ask("init", [cells], parts * share)
-            threshold = np.where(np.arange(len(cells)) < n_settled, _KEPT, 3.5) * reading.count_noise
+            threshold = np.where(np.arange(len(cells)) < n_settled, _CELL_KEPT, _SCOUT_KEPT) * reading.count_noise
             kept = (reading.counts > threshold) | (reading.counts == reading.counts.max())
             cells = self._moved(cells, reading)[kept]
         return cells
@@ -111,8 +113,9 @@ class Search:
 
     async def descend(self, models: list[Cells], most_steps: int, *, given: bool) -> list[list[Reading]]:
         """Each model's readings. The last one measures the final centres."""
-        closing = self.parts_left * _CLOSING_SHARE
-        parts, k = self.parts_left - closing, max(map(len, models))
+        k = len(models[0])
+        closing = float(np.clip(0.8 * math.sqrt(self.whole_noise * k / self.n_rows), *_CLOSING_SHARES))
+        parts = self.parts_left * (1 - closing)
         clarity = self.n_rows / k / (noise_in_rows(self.whole_noise, max(1, int(parts / len(models)))))
         affordable = math.log2(max(1.0, clarity / math.sqrt(len(self.low))))
         n_steps = min(most_steps, int(np.clip(affordable, *_STEPS)) + 2 * given)
@@ -122,25 +125,25 @@ class Search:
             models = [self._moved(cells, reading) for cells, reading in zip(models, history[-1], strict=True)]
             if step < n_steps and not given:
                 models = [self._refilled(cells, reading) for cells, reading in zip(models, history[-1], strict=True)]
-        history.append(await self._ask("sizes", models, self.parts_left))
+        history.append(await self._ask("closing", models, self.parts_left))
         return [list(readings) for readings in zip(*history, strict=True)]
 
-    async def _ask(self, phase: str, models: Sequence[Cells], parts: float) -> list[Reading]:
+    async def _ask(self, step: Step, models: Sequence[Cells], parts: float) -> list[Reading]:
         each, probes = max(1, int(parts / len(models))), []
         for cells in models:
             clarity = cells.counts / noise_in_rows(self.whole_noise, each)
-            if phase == "sizes":
+            if step == "closing":
                 widths = np.clip(np.sqrt(0.1 * clarity), 2.0, 2 * _RADII[1])
             else:
                 widths = np.clip(_RADIUS_GAIN * np.sqrt(clarity / math.sqrt(len(self.low))), *_RADII)
             widest = np.linalg.norm(self.high - self.low)
             # A long tail is skewed, so a tight radius would hold its centre back.
             in_tail = np.abs(cells.centers) > _SCOUT_DEVIATIONS / 2 * self.deviations
-            tails = _TAIL * np.linalg.norm(cells.centers * in_tail, axis=1)
+            tails = _TAIL_RADIUS * np.linalg.norm(cells.centers * in_tail, axis=1)
             radii = np.clip(np.maximum(widths * cells.spreads, tails), 1e-12 * widest, widest)
-            probes.append(Probe(np.clip(cells.centers, self.low, self.high), radii, each))
+            probes.append(Probe(self.confine(cells.centers), radii, each))
         self.parts_left -= each * len(models)
-        return await self.ask(phase, probes)
+        return await self.ask(step, probes)
 
     def _moved(self, cells: Cells, reading: Reading) -> Cells:
         """A Lloyd step, shortened as far as it is likely to be noise."""
@@ -156,8 +159,9 @@ class Search:
         expected = np.maximum(expected + max(drift, 0.0), seen - 1.5 * noise)
         expected = np.maximum(expected[:, None], shifts**2 - _STANDS_OUT / 2 * noise[:, None])
         gains = expected / (expected + noise[:, None])
-        centers = np.clip(reading.probe.centers + gains * shifts * radii[:, None], self.low, self.high)
+        centers = self.confine(reading.probe.centers + gains * shifts * radii[:, None])
 
+        # Clipping hides part of the spread, the more so the fuller the radius is.
         filled = np.clip(1 - (reading.counts - reading.squares) / divisors, 0.0, 1.0)
         unclipped = filled / np.maximum(1 - filled**3, 0.4)
         measured = np.maximum(unclipped - np.square(gains * shifts).sum(axis=1), 0.25 * unclipped) * radii**2
@@ -183,7 +187,7 @@ class Search:
         return others + replace(half, centers=half.centers - offsets) + replace(half, centers=half.centers + offsets)
 
     def _scouts(self) -> Cells:
-        """Cells far out along each axis. A few far rows can be worth a cluster, yet their clipped pull moves nothing."""
+        """Cells far out along each axis: a few far rows can be worth a cluster, yet, clipped, they pull little."""
         steps = np.diag(_SCOUT_DEVIATIONS * self.deviations)[np.argsort(-self.deviations)[: MOST_SCOUTS // 2]]
         centers = np.concatenate([steps, -steps])
         centers = centers[((centers >= self.low) & (centers <= self.high)).all(axis=1)]

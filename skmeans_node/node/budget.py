@@ -1,0 +1,102 @@
+"""A dataset's privacy budget at one site. It is kept by the dataset's name, and nothing ever refills it.
+
+A job reserves its whole price before it begins, so that no site spends on a job that another cannot afford.
+It is charged round by round, each charge in one flushed transaction with the vector that it pays for. What a
+job has not spent when it ends is free again.
+"""
+
+import math
+from fractions import Fraction
+
+from skmeans_node.control.views import BudgetView
+from skmeans_node.errors import Refusal
+from skmeans_node.node.audit import AuditLog
+from skmeans_node.node.store import Store
+from skmeans_node.protocol.dp import accounting
+from skmeans_node.protocol.dp.readings import PARTS
+from skmeans_node.protocol.dp.release import overdrawn
+from skmeans_node.protocol.job import Job
+from skmeans_node.site.policy import Policy, refusal
+
+
+def prices(job: Job, policy: Policy) -> tuple[float, float]:
+    """ρ of the job, and of the dataset's whole budget. It blocks."""
+    assert policy.epsilon_budget is not None
+    return accounting.rho_of(*job.spec.epsilon_delta), accounting.rho_of(policy.epsilon_budget, policy.delta_budget)
+
+
+def _drawn(store: Store, dataset: str) -> tuple[Fraction, Fraction]:
+    """ρ that is spent, and ρ that is spent or held for jobs under way."""
+    query = "SELECT rho, parts, settled FROM spending JOIN jobs ON jobs.id = job WHERE dataset = ?"
+    spent = held = Fraction(0)
+    for rho, parts, settled in store.db.execute(query, (dataset,)):
+        spent += Fraction(rho) * parts / PARTS
+        held += Fraction(rho) * (parts if settled else PARTS) / PARTS
+    return spent, held
+
+
+def _epsilon(rho: Fraction, policy: Policy, *, up: bool = True) -> float:
+    """To four decimals, and never in the steward's disfavour."""
+    steps = accounting.epsilon_of(float(max(rho, 0)), policy.delta_budget) * 10_000
+    return (math.ceil(steps) if up else math.floor(steps + 0.01)) / 10_000
+
+
+def budget_view(store: Store, dataset: str, policy: Policy) -> BudgetView | None:
+    if policy.epsilon_budget is None or "dp" not in policy.privacy:
+        return None
+    view = BudgetView(epsilon=policy.epsilon_budget, delta=policy.delta_budget, spent=0.0, largest_job=0.0)
+    spent, held = _drawn(store, dataset)
+    if not held:
+        return view | {"largest_job": policy.epsilon_budget}
+    try:
+        left = Fraction(accounting.rho_of(policy.epsilon_budget, policy.delta_budget)) - held
+        return view | {"spent": _epsilon(spent, policy), "largest_job": _epsilon(left, policy, up=False)}
+    except Refusal:  # OpenDP has been removed since
+        return view | {"spent": None}
+
+
+class StoredLedger:
+    def __init__(self, store: Store, audit: AuditLog, job: Job) -> None:
+        self._store = store
+        self._audit = audit
+        self._job = job
+
+    def reserve(self, policy: Policy, rho: float, budget_rho: float) -> None:
+        db, spec = self._store.db, self._job.spec
+        if db.execute("SELECT 1 FROM spending WHERE job = ?", (self._job.id,)).fetchone():
+            return
+        held = _drawn(self._store, spec.dataset)[1]
+        if held + Fraction(rho) > budget_rho:
+            left = _epsilon(Fraction(budget_rho) - held, policy, up=False)
+            raise refusal(
+                "epsilon_budget",
+                f"epsilon {spec.epsilon:g} would overdraw the privacy budget of '{spec.dataset}', which has room "
+                f"for a job of epsilon {left:g} at delta {policy.delta_budget:g}",
+            )
+        with self._store.transaction():
+            db.execute("INSERT INTO spending VALUES (?, ?, ?, 0)", (self._job.id, spec.dataset, rho))
+            self._audit.append(
+                "reserved",
+                job=self._job.id,
+                dataset=spec.dataset,
+                rho=rho,
+                epsilon_with_earlier_jobs=_epsilon(held + Fraction(rho), policy),
+                epsilon_budget=policy.epsilon_budget,
+                delta_budget=policy.delta_budget,
+            )
+
+    def stored(self, round_index: int) -> bytes:
+        query = "SELECT vector FROM noised WHERE job = ? AND round = ?"
+        row = self._store.db.execute(query, (self._job.id, round_index)).fetchone()
+        return row[0] if row else b""
+
+    def charge(self, round_index: int, parts: int, vector: bytes) -> None:
+        db, job_id = self._store.db, self._job.id
+        with self._store.transaction():
+            rho, earlier = db.execute("SELECT rho, parts FROM spending WHERE job = ?", (job_id,)).fetchone()
+            if earlier + parts > PARTS:
+                raise overdrawn()
+            db.execute("UPDATE spending SET parts = ? WHERE job = ?", (earlier + parts, job_id))
+            db.execute("INSERT INTO noised VALUES (?, ?, ?)", (job_id, round_index, vector))
+            share = (earlier + parts) / PARTS
+            self._audit.append("spent", job=job_id, round=round_index, rho=rho * parts / PARTS, share_so_far=share)

@@ -1,0 +1,51 @@
+"""Whether the clusters will stand out from the noise, judged from the noised row count and spreads alone."""
+
+import math
+
+from skmeans_node.errors import JobError
+from skmeans_node.protocol.dp.readings import PARTS
+from skmeans_node.protocol.dp.rounds import PrivateRounds
+from skmeans_node.protocol.dp.scaling import Scaling
+
+# The noise in an average cluster's centre, as a share of its radius, if one round had the whole budget.
+_SWAMPS = 0.25
+_SHOWS = 0.06
+_FEWEST_ROWS = 40  # times the noise; with fewer, not even the row count can be trusted
+
+
+def blur_of_centers(rounds: PrivateRounds, n_rows: float, k: int) -> float:
+    return rounds.whole_noise * math.sqrt(len(rounds.features) * rounds.party.spec.n_starts) * k / n_rows
+
+
+def require_signal(rounds: PrivateRounds, scaling: Scaling) -> None:
+    """End the job while most of its budget is unspent."""
+    spec, n_rows = rounds.party.spec, scaling.n_rows
+    stopped = f"The job stopped after {1 - rounds.parts_left / PARTS:.0%} of its budget, and the rest is not charged"
+    blur, scarcity = blur_of_centers(rounds, n_rows, spec.k_max), _FEWEST_ROWS * rounds.whole_noise / n_rows
+    if (excess := max(blur / _SWAMPS, scarcity)) > 1:
+        fitting_k = int(spec.k_max * _SWAMPS / blur)
+        if n_rows < 3 * scaling.n_rows_noise:
+            rows, advice = "too few rows to count through the noise", "It takes a much larger --epsilon, or more rows"
+        else:
+            rows = f"about {n_rows:,.0f} rows at {rounds.party.n_sites} sites"
+            advice = f"Try --epsilon {1.3 * excess * (spec.epsilon or 0):.2g} or more"
+            advice += f", k of at most {fitting_k}, or fewer columns" if fitting_k > 1 and scarcity <= 1 else ""
+        raise JobError(
+            f"the noise of epsilon {spec.epsilon:g} would swamp {spec.k_max} clusters: there are {rows}. "
+            f"{stopped}. {advice}"
+        )
+    if scaling.is_done and len(scaling.unresolved) == len(rounds.features):
+        raise JobError(
+            f"the noise of epsilon {spec.epsilon:g} would swamp the clusters: beside the declared bounds, no column "
+            f"shows any spread. {stopped}. Declare narrower bounds, or raise --epsilon"
+        )
+
+
+def cautions(rounds: PrivateRounds, scaling: Scaling, k: int) -> list[str]:
+    found = []
+    if blur_of_centers(rounds, scaling.n_rows, k) > _SHOWS:
+        found.append("the noise is large beside clusters of this size, so take the centres as rough")
+    if names := scaling.unresolved:
+        listed = ", ".join(f"'{name}'" for name in names[:10]) + ", ..." * (len(names) > 10)
+        found.append(f"the spread of {listed} is lost in the noise; narrower bounds would help, unless it is constant")
+    return found
