@@ -8,7 +8,7 @@ _ONE = re.compile(r"\s*([^=]+?)\s*=\s*([^:,=]+):([^:,=]+)(?:,|$)")
 
 
 def _parse(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[float]]:
-    bounds = {}
+    bounds: dict[str, list[float]] = {}
     for text in texts:
         try:
             if not text or _ONE.sub("", text):

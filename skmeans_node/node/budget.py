@@ -37,7 +37,7 @@ def _drawn(store: Store, dataset: str) -> tuple[Fraction, Fraction]:
 
 def _epsilon(rho: Fraction, policy: Policy, *, up: bool = True) -> float:
     """To four decimals, and never in the steward's disfavour."""
-    steps = accounting.epsilon_of(float(max(rho, 0)), policy.delta_budget) * 10_000
+    steps = accounting.epsilon_of(max(float(rho), 0.0), policy.delta_budget) * 10_000
     return (math.ceil(steps) if up else math.floor(steps + 0.01)) / 10_000
 
 

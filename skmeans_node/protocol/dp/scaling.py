@@ -82,7 +82,8 @@ class Scaling:
         fewest = np.where(self._variance.value > 2 * self._variance.noise, _FEWEST_DEVIATIONS, _DEVIATIONS_IN_DOUBT)
         deviations = np.maximum(np.sqrt(_VARIANCE_NOISE * counts / self._noise(n_columns)), fewest)
         furthest = np.maximum(self._high - self.mean, self.mean - self._low)
-        return np.clip(deviations * np.sqrt(at_most) + self._mean.noise, furthest * 1e-9, furthest)
+        windows: Floats = np.clip(deviations * np.sqrt(at_most) + self._mean.noise, furthest * 1e-9, furthest)
+        return windows
 
     def _n_columns(self, asked: Bools) -> int:
         return sum(bool(asked[block[0]]) for block in self._layout.blocks)

@@ -25,7 +25,8 @@ _START_SHARE = 0.4  # of what scaling has left
 _CLOSING_SHARES = (0.04, 0.12)  # of what the start has left; small clusters need more for their sizes
 _GROWTH = 2.0
 _ROWS_PER_NOISE = 2.5  # a cell should hold this many times the noise in its pull
-_CELL_KEPT, _SCOUT_KEPT = 0.3, 3.5  # the count that it takes, in standard deviations of its noise
+# The count that a cell needs, in standard deviations of its noise. The early rounds are too noisy to judge by.
+_KEPT_MEANWHILE, _KEPT_IN_THE_END, _SCOUT_KEPT = -1.0, 0.3, 3.5
 _SCOUT_DEVIATIONS = 12.0
 _RADIUS_GAIN = 0.35
 _RADII = (1.0, 5.0)  # in RMS distances to the centre
@@ -79,7 +80,8 @@ class Search:
             if level == max(0, len(sizes) - 3):
                 cells += self._scouts()
             (reading,) = await self._ask("init", [cells], parts * share)
-            threshold = np.where(np.arange(len(cells)) < n_settled, _CELL_KEPT, _SCOUT_KEPT) * reading.count_noise
+            least = _KEPT_IN_THE_END if level == n_levels else _KEPT_MEANWHILE
+            threshold = np.where(np.arange(len(cells)) < n_settled, least, _SCOUT_KEPT) * reading.count_noise
             kept = (reading.counts > threshold) | (reading.counts == reading.counts.max())
             cells = self._moved(cells, reading)[kept]
         return cells
@@ -96,7 +98,7 @@ class Search:
             apart = np.stack([np.square(cells.centers - center).sum(axis=1) for center in centers], axis=1)
             owners = apart.argmin(axis=1)
             counts, errors, doubts = (
-                np.bincount(owners, weights, len(centers))
+                np.bincount(owners, weights, len(centers)).astype(np.float64)
                 for weights in (
                     cells.counts,
                     cells.counts * (cells.spreads**2 + apart.min(axis=1)),
@@ -104,7 +106,7 @@ class Search:
                 )
             )
             used = counts > 0
-            counts = counts[used].astype(np.float64)
+            counts = counts[used]
             start = Cells(centers[used], counts, np.sqrt(errors[used] / counts), doubts[used] / counts**2)
             while len(start) < k:
                 start = self._split(start, k - len(start))
