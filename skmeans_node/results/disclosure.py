@@ -35,13 +35,14 @@ def disclosures(model: Model) -> list[tuple[str, str]]:
         if len(model.sites) == 2
         else "No site saw another site's own sums. It would take all the other sites together to work them out."
     )
+    later_rounds = "each later round" if model.guarantee else f"each of {model.n_rounds - 1} rounds"
     guaranteed = [("The guarantee", _guarantee(model.guarantee))] if model.guarantee else []
     return [
         *guaranteed,
         (
             f"Every site ({site_names(model)})",
             "The names of the columns, and each column's count, mean and spread over all sites together. Then, in "
-            f"each of {model.n_rounds - 1} rounds, the centres and every cluster's count, sum and sum of squares, "
+            f"{later_rounds}, the centres and every cluster's count, sum and sum of squares, "
             f"again over all sites together. {_LEVELS[model.privacy]}",
         ),
         (

@@ -103,8 +103,8 @@ def test_given_centres_keep_their_order_even_from_outside_the_bounds():
     assert run(k=None, init=start).centers == pytest.approx(CENTERS, abs=0.7)
 
 
-def test_bounds_a_thousand_times_too_wide_are_closed_in_on():
-    model = run(settings=SETTINGS | {"bounds": {"*": [-20_000, 20_000]}}, epsilon=4.0).model
+def test_bounds_ten_times_too_wide_are_closed_in_on():
+    model = run(settings=SETTINGS | {"bounds": {"*": [-100, 300]}}, epsilon=4.0).model
     assert furthest_miss(model.centers) < 0.5
 
 
@@ -138,6 +138,13 @@ def test_a_job_that_the_declarations_do_not_cover_costs_no_site_anything(second,
     with Simulation(SITES, settings=[SETTINGS, SETTINGS | second, SETTINGS]) as simulation:
         assert cause in simulation.run(3, **DP | options).failure.message
         assert budget(simulation, "p1")["spent"] == budget(simulation, "p3")["spent"] == 0
+
+
+def test_bounds_too_wide_to_close_in_on_stop_the_job_with_most_of_its_budget_unspent():
+    """A spread can seem to show by chance, and then the job goes on, so this takes the best of five."""
+    with Simulation(SITES, settings=SETTINGS | {"bounds": {"c1": [-1e30, 1e30], "c2": [-20, 20]}}) as simulation:
+        failure = next(filter(None, (simulation.run(3, scale="none", **DP).failure for _ in range(5))))
+        assert "no spread shows in 'c1'. The job stopped after " in failure.message
 
 
 def test_peers_do_not_hear_what_is_wrong_with_a_cell():

@@ -10,6 +10,7 @@ from skmeans_node.protocol.dp.scaling import Scaling
 # The noise in an average cluster's centre, as a share of its radius, if one round had the whole budget.
 _SWAMPS = 0.25
 _SHOWS = 0.06
+_MOSTLY_LOST = 0.95
 _FEWEST_ROWS = 40  # times the noise; with fewer, not even the row count can be trusted
 
 
@@ -34,10 +35,10 @@ def require_signal(rounds: PrivateRounds, scaling: Scaling) -> None:
             f"the noise of epsilon {spec.epsilon:g} would swamp {spec.k_max} clusters: there are {rows}. "
             f"{stopped}. {advice}"
         )
-    if scaling.is_done and len(scaling.unresolved) == len(rounds.features):
+    if scaling.is_done and _lost_share(scaling) > _MOSTLY_LOST:
         raise JobError(
-            f"the noise of epsilon {spec.epsilon:g} would swamp the clusters: beside the declared bounds, no column "
-            f"shows any spread. {stopped}. Declare narrower bounds, or raise --epsilon"
+            f"the noise of epsilon {spec.epsilon:g} would swamp the clusters: within the declared bounds, "
+            f"no spread shows in {_lost_columns(rounds, scaling)}. {stopped}. Check the bounds, or raise --epsilon"
         )
 
 
@@ -45,7 +46,18 @@ def cautions(rounds: PrivateRounds, scaling: Scaling, k: int) -> list[str]:
     found = []
     if blur_of_centers(rounds, scaling.n_rows, k) > _SHOWS:
         found.append("the noise is large beside clusters of this size, so take the centres as rough")
-    if names := scaling.unresolved:
-        listed = ", ".join(f"'{name}'" for name in names[:10]) + ", ..." * (len(names) > 10)
+    if listed := _lost_columns(rounds, scaling):
         found.append(f"the spread of {listed} is lost in the noise; narrower bounds would help, unless it is constant")
     return found
+
+
+def _lost_share(scaling: Scaling) -> float:
+    """Of the variance that the clustering would work on."""
+    frame = scaling.frame()
+    variances = frame.variance / frame.grid.scale**2
+    return math.fsum(variances[scaling.lost]) / math.fsum(variances)
+
+
+def _lost_columns(rounds: PrivateRounds, scaling: Scaling) -> str:
+    names = [name for name, is_lost in zip(rounds.domain.layout.names, scaling.lost, strict=True) if is_lost]
+    return ", ".join(f"'{name}'" for name in names[:10]) + ", ..." * (len(names) > 10)

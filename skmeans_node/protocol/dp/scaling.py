@@ -22,6 +22,8 @@ _LATER_PARTS = {"standard": PARTS * 7 // 100, "none": PARTS * 2 // 100}
 _FEWEST_DEVIATIONS = 2.5  # that a window reaches to each side
 _DEVIATIONS_IN_DOUBT = 1.5  # while the spread is lost in the noise, closing in matters more than the tails
 _VARIANCE_NOISE = 0.15  # a window widens until the noise is this share of the variance, to take in long tails
+_PLENTY = 100  # rows, in standard deviations of noise
+_FAR_IN = 0.05  # of the bounds
 _WORTH_A_ROUND = 0.7  # a window that would shrink to less than this is measured again
 _GOOD_ENOUGH = 0.08  # noise, as a share of the variance
 _MOST_REFINING_ROUNDS = 4
@@ -71,7 +73,10 @@ class Scaling:
         if self._n_rounds > 1:
             are_few = 2 * int((vague & ~self._is_mark).sum()) <= n_columns
             refined = self._scale == "standard" and self._n_rounds < _MOST_REFINING_ROUNDS and are_few
-            self.asked = (shrinks | (vague & refined)) & ~self._is_mark
+            # With this many rows a spread should be plain, so one that barely shows may be chance.
+            plenty = counts > _PLENTY * self._noise(n_columns)
+            doubted = plenty & (self._variance.value < _CLEARLY * self._variance.noise)
+            self.asked = (shrinks | doubted | (vague & refined)) & ~self._is_mark
         self.is_done = not self.asked.any() or self._n_rounds == MOST_ROUNDS
         if not self.is_done:
             windows = self._windows(counts, self._n_columns(self.asked))
@@ -79,8 +84,9 @@ class Scaling:
 
     def _windows(self, counts: Floats, n_columns: int) -> Floats:
         at_most = np.maximum(self._variance.value, 0) + self._variance.noise
-        fewest = np.where(self._variance.value > 2 * self._variance.noise, _FEWEST_DEVIATIONS, _DEVIATIONS_IN_DOUBT)
-        deviations = np.maximum(np.sqrt(_VARIANCE_NOISE * counts / self._noise(n_columns)), fewest)
+        shows = self._variance.value > 2 * self._variance.noise
+        for_tails = np.sqrt(_VARIANCE_NOISE * counts / self._noise(n_columns))
+        deviations = np.maximum(for_tails, np.where(shows, _FEWEST_DEVIATIONS, _DEVIATIONS_IN_DOUBT))
         furthest = np.maximum(self._high - self.mean, self.mean - self._low)
         windows: Floats = np.clip(deviations * np.sqrt(at_most) + self._mean.noise, furthest * 1e-9, furthest)
         return windows
@@ -120,10 +126,11 @@ class Scaling:
         return np.where(self._is_mark, np.maximum(share * (1 - share), 1e-24), numeric)
 
     @property
-    def unresolved(self) -> list[str]:
-        """The numeric columns whose spread is lost in the noise."""
-        lost = (self._variance.value < self._variance.noise) & ~self._is_mark
-        return [name for name, is_lost in zip(self._layout.names, lost, strict=True) if is_lost]
+    def lost(self) -> Bools:
+        """The numeric features whose spread is below its noise, or still unclear far inside the bounds."""
+        value, noise = self._variance.value, self._variance.noise
+        is_far_in = self.radii < _FAR_IN * (self._high - self._low)
+        return (value < noise * np.where(is_far_in, _CLEARLY, 1.0)) & ~self._is_mark
 
     def frame(self) -> Frame:
         opened = np.concatenate([[self.n_rows], self.counts, self.mean, self.variance])

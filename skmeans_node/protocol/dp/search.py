@@ -124,9 +124,8 @@ class Search:
         history = []
         for step in range(1, n_steps + 1):
             history.append(await self._ask("lloyd", models, parts * step / sum(range(n_steps + 1))))
-            models = [self._moved(cells, reading) for cells, reading in zip(models, history[-1], strict=True)]
-            if step < n_steps and not given:
-                models = [self._refilled(cells, reading) for cells, reading in zip(models, history[-1], strict=True)]
+            advance = self._moved if given or step == n_steps else self._moved_and_refilled
+            models = [advance(cells, reading) for cells, reading in zip(models, history[-1], strict=True)]
         history.append(await self._ask("closing", models, self.parts_left))
         return [list(readings) for readings in zip(*history, strict=True)]
 
@@ -171,9 +170,10 @@ class Search:
         spreads = np.sqrt(np.maximum(trust * measured + (1 - trust) * cells.spreads**2, 0.01 * cells.spreads**2))
         return Cells(centers, counts, spreads, gains.sum(axis=1) * noise * radii**2)
 
-    def _refilled(self, cells: Cells, reading: Reading) -> Cells:
-        kept = (reading.counts > 0.5 * reading.count_noise) | (reading.counts == reading.counts.max())
-        refilled = cells[kept]
+    def _moved_and_refilled(self, cells: Cells, reading: Reading) -> Cells:
+        """A cluster that reads empty twice running gives way to half of another."""
+        counts = np.maximum(cells.counts, reading.counts)
+        refilled = self._moved(cells, reading)[(counts > 0.5 * reading.count_noise) | (counts == counts.max())]
         while len(refilled) < len(cells):
             refilled = self._split(refilled, len(cells) - len(refilled))
         return refilled
