@@ -16,18 +16,24 @@ _STEPS = 2**24  # of sensitivity per unit of noise, in the search for ρ
 
 
 @functools.cache
-def opendp() -> Any:
+def library() -> Any:
     try:
-        import opendp.prelude as dp
+        # Not its prelude, which takes twenty times as long and loads scikit-learn.
+        import opendp.combinators
+        import opendp.domains
+        import opendp.measurements
+        import opendp.metrics
+        import opendp.mod
     except ImportError:
         raise Refusal('privacy dp needs OpenDP, which it lacks: pip install "skmeans-node[dp]"') from None
-    dp.enable_features("contrib")
-    return dp
+    opendp.mod.enable_features("contrib")
+    return opendp
 
 
 def _gaussian(scale: float) -> Any:
-    dp = opendp()
-    return dp.m.make_gaussian(dp.vector_domain(dp.atom_domain(T="i64")), dp.l2_distance(T="f64"), scale)
+    dp = library()
+    integers = dp.domains.vector_domain(dp.domains.atom_domain(T="i64"))
+    return dp.measurements.make_gaussian(integers, dp.metrics.l2_distance(T="f64"), scale)
 
 
 def _root_above(square: float) -> float:
@@ -37,9 +43,9 @@ def _root_above(square: float) -> float:
 @functools.lru_cache(256)
 def rho_of(epsilon: float, delta: float) -> float:
     """The most that can be spent within (ε, δ)."""
-    dp, unit = opendp(), _gaussian(1.0)
-    profile = dp.c.make_zCDP_to_approxDP(unit)
-    steps = dp.binary_search(lambda steps: profile.map(steps / _STEPS).epsilon(delta) <= epsilon, (1, 64 * _STEPS))
+    dp, unit = library(), _gaussian(1.0)
+    profile = dp.combinators.make_zCDP_to_approxDP(unit)
+    steps = dp.mod.binary_search(lambda steps: profile.map(steps / _STEPS).epsilon(delta) <= epsilon, (1, 64 * _STEPS))
     return float(unit.map(steps / _STEPS))
 
 
@@ -47,7 +53,8 @@ def rho_of(epsilon: float, delta: float) -> float:
 def epsilon_of(rho: float, delta: float) -> float:
     if rho == 0:
         return 0.0
-    return float(opendp().c.make_zCDP_to_approxDP(_gaussian(1.0)).map(_root_above(2 * rho)).epsilon(delta))
+    profile = library().combinators.make_zCDP_to_approxDP(_gaussian(1.0))
+    return float(profile.map(_root_above(2 * rho)).epsilon(delta))
 
 
 def noised(vector: Ints, squared_sensitivity: int, rho: Fraction) -> list[int]:
