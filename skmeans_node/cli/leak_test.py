@@ -6,11 +6,12 @@ import click
 from rich.text import Text
 
 from skmeans_node.cli import terminal
+from skmeans_node.cli.bounds import bounds_option
 from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list
 from skmeans_node.cli.reading import reading_options, take_settings
 from skmeans_node.errors import SkmeansError
 from skmeans_node.launch.loopback import local_dataset
-from skmeans_node.launch.options import JobOptions
+from skmeans_node.launch.options import JobOptions, make_spec
 from skmeans_node.site.policy import Policy
 
 if TYPE_CHECKING:
@@ -46,16 +47,26 @@ In telling whether a row is present, p1 knew every other row. Tossing a coin wou
     help="The allowance of jobs that the curious site may use.",
 )
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0, show_default=True, help="Seeds the sites' noise.")
+@click.option("--epsilon", type=float, default=1.0, show_default=True, help="Of each job with privacy dp.")
+@bounds_option
 @reading_options()
 def command(
-    paths: tuple[Path, ...], k: int, columns: str | None, scale: Any, n_jobs: int, seed: int, **options: Any
+    paths: tuple[Path, ...],
+    k: int,
+    columns: str | None,
+    scale: Any,
+    n_jobs: int,
+    seed: int,
+    epsilon: float,
+    bounds: dict[str, list[float]],
+    **options: Any,
 ) -> None:
     """See what a curious site could learn of your own tables, at each privacy level.
 
     It simulates whole jobs in this process, with one site for each file. A single file is cut into three.
     """
     # Slow to import, and `skmeans --help` loads this file.
-    from skmeans_node.leaktest.trial import as_sites, count_jobs, run_trial
+    from skmeans_node.leaktest.trial import as_sites, count_jobs, own_ranges, run_trial
     from skmeans_node.tables.load import load_table
 
     settings = [own | {"path": path} for own, path in zip(take_settings(options, len(paths)), paths, strict=True)]
@@ -63,8 +74,15 @@ def command(
     if sum(table.values.size for table in tables) > _MOST_CELLS:
         raise SkmeansError(f"the leak test takes up to {_MOST_CELLS:,} cells; give it a sample of the rows")
     shared = JobOptions(columns=None if columns is None else comma_list(columns), scale=scale)
-    levels: dict[str, JobOptions] = {"exact": {"privacy": "exact"}, "blurred (default)": {"privacy": "blurred"}}
+    levels: dict[str, JobOptions] = {
+        "exact": {"privacy": "exact"},
+        "blurred (default)": {"privacy": "blurred"},
+        f"dp, ε={epsilon:g} a job": {"privacy": "dp", "epsilon": epsilon},
+    }
+    make_spec("data", k, shared | {"privacy": "dp", "epsilon": epsilon})  # a mistake shows before minutes are spent
+    local_dataset({"path": "", "bounds": bounds})
 
+    remarks = [] if bounds else ["With no --bounds, dp took each column's own range, which real sites must not do."]
     trials, progress = {}, terminal.console(stderr=True)
     with progress.status("") as line:
         for title, level in levels.items():
@@ -72,8 +90,23 @@ def command(
             def on_job(n_done: int, title: str = title) -> None:
                 line.update(Text(f"{title}: job {n_done} of {count_jobs(n_jobs)}"))
 
-            trials[title] = run_trial(as_sites(tables), k, shared | level, n_jobs=n_jobs, seed=seed, on_job=on_job)
+            try:
+                trials[title] = run_trial(
+                    as_sites(tables),
+                    k,
+                    shared | level,
+                    n_jobs=n_jobs,
+                    seed=seed,
+                    bounds=bounds or own_ranges(tables),
+                    on_job=on_job,
+                )
+            except SkmeansError as error:
+                if level["privacy"] != "dp":
+                    raise
+                remarks = [f"There is no column for {title}: {error}"]
     _print_trials(trials, n_jobs)
+    for remark in remarks:
+        click.echo(remark)
 
 
 def _print_trials(trials: Mapping[str, "Trial"], n_jobs: int) -> None:

@@ -23,7 +23,7 @@ class Scheduler:
         try:
             import distributed
         except ModuleNotFoundError:
-            raise ConfigError('a Dask cluster needs an extra: pip install "skmeans-node[dask]"') from None
+            raise ConfigError("a Dask cluster needs an extra; in the checkout: pip install '.[dask]'") from None
         self._address = address
         with self._explained("cannot be reached"):
             self._client: Any = distributed.Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)

@@ -4,7 +4,7 @@ It takes its own numbers, noise included, out of every total. Arrays are in the 
 table, with NaN for a column that a job left out.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -14,18 +14,19 @@ from numpy.typing import NDArray
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Feature, Partition
+from skmeans_node.node.budget import StoredLedger
 from skmeans_node.protocol import words
 from skmeans_node.protocol.answers import Answers
 from skmeans_node.protocol.columns import Layout
 from skmeans_node.protocol.frame import Frame, read_moments
 from skmeans_node.protocol.host import Host
-from skmeans_node.protocol.model import Model
 from skmeans_node.protocol.questions import Question
 from skmeans_node.protocol.transcript import transcript_lines
 from skmeans_node.simulator.machine import SimulatedMachine
-from skmeans_node.simulator.simulation import Ending
+from skmeans_node.simulator.simulation import Ending, Simulation
 from skmeans_node.wire import decode
 
+CURIOUS = "p1"
 Tags = NDArray[np.uint64]
 
 
@@ -53,15 +54,17 @@ class Sightings:
     mean: Floats  # (d,): what a missing cell counted as
 
 
-def sight(ending: Ending, curious: SimulatedMachine, victims: Victims) -> Sightings:
+def sight(ending: Ending, simulation: Simulation, victims: Victims) -> Sightings:
     model = ending.model
     used = [victims.columns.index(name) for name in model.columns]
     mean, scale = np.array(model.mean), np.array(model.scale)
     points = np.nan_to_num((victims.rows[:, used] - mean) / scale)
-    own_first, own_lines = _own_numbers(ending, curious, model)
+    own_first, *own_lines = _own_transcript(ending, simulation)
 
     sums, counts, tags = [], [], []
     for line, own in zip(ending.transcript[1:], own_lines, strict=True):
+        if line["phase"] == "moments" or line["sums"] is None:  # these occur under dp
+            continue
         centers = np.array(line["centers"])
         seen = np.subtract(line["sums"], own["sums"]) - np.subtract(line["counts"], own["counts"])[:, None] * centers
         first = 0
@@ -107,24 +110,26 @@ class _OwnSite:
         return LocalPartition(self._values, features)
 
 
-def _own_numbers(
-    ending: Ending, machine: SimulatedMachine, model: Model
-) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
-    """The transcript's lines as they would be with this site's vectors alone."""
-    (opening, opened), *later = ending.rounds
-    host, layout = cast(Host, _OwnSite(machine)), Layout(decode(opening, Question).inputs)
-    counts, means, _ = read_moments(Answers(host, layout, model.privacy).moments())[1:].reshape(3, -1)
-    own_first = {"counts": counts[layout.shown_order], "sums": (counts * means)[layout.shown_order]}
+def _own_transcript(ending: Ending, simulation: Simulation) -> list[dict[str, Any]]:
+    """The transcript as it would be with the curious site's vectors alone."""
+    site, job = simulation.nodes[CURIOUS].site, ending.records[CURIOUS].job
+    if job.spec.privacy == "dp":
+        ledger = StoredLedger(site.store, site.audit, job)
+        vectors = (np.frombuffer(ledger.stored(at), "<u4").reshape(-1, 4) for at in range(len(ending.rounds)))
+        return list(transcript_lines(zip((asked for asked, _ in ending.rounds), map(_opened, vectors), strict=True)))
 
-    frame = Frame.of(layout, np.frombuffer(opened, "<f8"), "standard")
-    answers = Answers(host, frame.layout, model.privacy)
+    (opening, opened), *later = ending.rounds
+    host, layout = cast(Host, _OwnSite(simulation.machines[CURIOUS])), Layout(decode(opening, Question).inputs)
+    counts, means, _ = read_moments(Answers(host, layout, job.spec.privacy).moments())[1:].reshape(3, -1)
+    frame = Frame.of(layout, np.frombuffer(opened, "<f8"), job.spec.scale)
+    answers, records = Answers(host, frame.layout, job.spec.privacy), [(opening, opened)]
     answers.prepare(frame)
-    records = [(opening, opened)]
     for asked, _ in later:
         question = decode(asked, Question)
-        records.append(
-            (asked, words.to_floats(answers.tallies(question.phase, question.models(len(frame.counts)))).tobytes())
-        )
-    lines = transcript_lines(records)
-    next(lines)
-    return own_first, lines
+        records.append((asked, _opened(answers.tallies(question.phase, question.models(len(frame.counts))))))
+    first = {"counts": counts[layout.shown_order], "sums": (counts * means)[layout.shown_order]}
+    return [first, *list(transcript_lines(records))[1:]]
+
+
+def _opened(vector: words.Words) -> bytes:
+    return words.to_floats(vector).tobytes()

@@ -1,7 +1,7 @@
 """The whole leak test at one privacy level: a dataset's allowance of jobs, and every attack on them."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
@@ -10,6 +10,7 @@ import numpy as np
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.reference import nearest
 from skmeans_node.errors import SkmeansError
+from skmeans_node.launch.loopback import EVERY_CONSENT
 from skmeans_node.launch.options import JobOptions
 from skmeans_node.leaktest import attacks
 from skmeans_node.leaktest.attacks import Estimate
@@ -17,6 +18,7 @@ from skmeans_node.leaktest.sightings import Sightings, Victims, sight
 from skmeans_node.protocol.model import Model
 from skmeans_node.results.predict import Predictor
 from skmeans_node.simulator.simulation import Ending, Simulation
+from skmeans_node.tables.names import column_key
 from skmeans_node.tables.table import Table, digest_of
 
 REBUILT = 0.25  # of a row's distance from its centre
@@ -46,6 +48,17 @@ def as_sites(tables: Sequence[Table]) -> Sequence[Table]:
     return tables if len(tables) > 1 else [_holding(tables[0], part) for part in np.array_split(tables[0].values, 3)]
 
 
+def own_ranges(tables: Sequence[Table]) -> dict[str, list[float]]:
+    """Stand-ins for declared bounds. Only a test may take them from the rows."""
+    found: dict[str, list[float]] = {}
+    for table in tables:
+        for column in table.columns:
+            if not (column.is_text or column.levels or column.is_row_number) and column.n_missing < table.n_rows:
+                values = table.values[:, column.index]
+                found.setdefault(column_key(column.name), []).extend([np.nanmin(values), np.nanmax(values)])
+    return {name: [min(ends), max(ends) if max(ends) > min(ends) else min(ends) + 1] for name, ends in found.items()}
+
+
 def count_jobs(n_jobs: int) -> int:
     return n_jobs + VERSIONS * (n_jobs // 2)
 
@@ -58,10 +71,11 @@ def run_trial(
     n_jobs: int,
     n_versions: int = VERSIONS,
     seed: int = 0,
+    bounds: Mapping[str, Sequence[float]] | None = None,
     on_job: Callable[[int], None] = lambda n_done: None,
 ) -> Trial:
     """Each changed version lacks one row, and shares the allowance with the original: half the jobs each."""
-    with Simulation(tables, noise_seed=seed) as simulation:
+    with Simulation(tables, noise_seed=seed, settings=EVERY_CONSENT | {"bounds": bounds or {}}) as simulation:
         first = _done(simulation.run(k, **options))
         scoring = _Scoring(first.model, tables, seed)
         victims, names = scoring.victims, [column.name for column in first.model.inputs]
@@ -75,11 +89,14 @@ def run_trial(
                 if turn == 3 and len(columns) > 1:
                     del columns[number // 4 % len(columns)]
                 own_k = max(1, k - 1 - number // 4 % 3) if turn == 2 else k
-                ending = _done(simulation.run(own_k, **options | {"seed": number, "columns": columns}))
+                ending = simulation.run(own_k, **options | {"seed": number, "columns": columns})
+                on_job(next(counter))
+                if ending.failure is not None and options.get("privacy") == "dp" and seen:
+                    continue  # its fresh noise stopped it before it asked about any cluster
+                _done(ending)
                 if turn < 2 and present is victims:
                     inertias.append(scoring.inertia(ending.model))
-                seen.append(sight(ending, simulation.machines["p1"], present))
-                on_job(next(counter))
+                seen.append(sight(ending, simulation, present))
             return seen
 
         jobs = run_jobs(n_jobs, victims)

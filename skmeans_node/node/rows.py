@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from skmeans_node import files
 from skmeans_node.arrays import Floats, Labels
+from skmeans_node.compute.cluster import open_cluster_table
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Feature, Partition
-from skmeans_node.errors import ConfigError
 from skmeans_node.site.config import Dataset
 from skmeans_node.site.folder import SiteFolder
 from skmeans_node.tables.load import load_table
@@ -72,10 +72,6 @@ def open_rows(
     if dataset.dask is None:
         table = load_table(dataset.source, folder.path, folder.private("tables") / name, progress)
         return LocalRows(table, folder.private("scratch"), threads)
-    try:
-        from skmeans_node.compute.cluster import open_cluster_table
-    except ImportError:
-        raise ConfigError("a dataset with `dask` needs the extra: pip install '.[dask]'") from None
     return open_cluster_table(dataset.source, folder.path, dataset.dask)
 
 

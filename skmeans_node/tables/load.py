@@ -95,7 +95,7 @@ def _convert_query(source: TableSource, base: Path, store: Store, progress: Call
     except ModuleNotFoundError as error:
         if error.name not in ("sqlalchemy", "psycopg"):
             raise
-        raise TableError('reading a database needs an extra: pip install "skmeans-node[sql]"') from None
+        raise TableError("reading a database needs an extra; in the checkout: pip install '.[sql]'") from None
 
 
 @contextmanager

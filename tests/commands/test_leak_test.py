@@ -54,8 +54,9 @@ def test_without_lasting_noise_it_finds_the_hole(monkeypatch):
 
 def test_the_command_prints_a_line_for_each_attack(tmp_path):
     shown = skmeans(
-        "leak-test", write_csv(tmp_path / "rows.csv", blobs(240, d=8, spread=1)), "-k", 3, "--jobs", 2
+        "leak-test", write_csv(tmp_path / "rows.csv", blobs(240, d=8, spread=1)), "-k", 3, "--jobs", 2, "--epsilon", 20
     ).stdout
     assert re.search(r"Compare one round with the next +(\d+) of \1 rows rebuilt.* 0 of \d+ rows rebuilt", shown)
     assert re.search(r"Compare two versions .* 3 of 3 rows rebuilt.* 0 of 3 rows rebuilt", shown)
+    assert "dp, ε=20 a job" in shown.splitlines()[0]
     assert re.search(r"Cost in accuracy.* \+0.0% +[+-]\d", shown)

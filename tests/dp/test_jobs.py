@@ -156,7 +156,7 @@ def test_peers_do_not_hear_what_is_wrong_with_a_cell():
 def test_a_node_without_opendp_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "opendp", None)
     accounting.library.cache_clear()
-    assert 'pip install "skmeans-node[dp]"' in run(epsilon=1.2345).failure.message
+    assert "pip install '.[dp]'" in run(epsilon=1.2345).failure.message
 
 
 @pytest.mark.parametrize(

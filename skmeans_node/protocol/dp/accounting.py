@@ -25,7 +25,7 @@ def library() -> Any:
         import opendp.metrics
         import opendp.mod
     except ImportError:
-        raise Refusal('privacy dp needs OpenDP, which it lacks: pip install "skmeans-node[dp]"') from None
+        raise Refusal("privacy dp needs OpenDP, which it lacks; in the checkout: pip install '.[dp]'") from None
     opendp.mod.enable_features("contrib")
     return opendp
 
