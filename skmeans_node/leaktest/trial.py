@@ -82,7 +82,7 @@ def run_trial(
         inertias, counter = [], itertools.count(1)
 
         def run_jobs(count: int, present: Victims) -> list[Sightings]:
-            seen = []
+            seen: list[Sightings] = []
             for number in range(count):
                 # Half the jobs change only the seed; the others also change k, or leave a column out.
                 turn, columns = number % 4, list(names)
