@@ -10,6 +10,12 @@ MAX_ROUND_VALUES = 1_500_000  # centres × features in one round, which keeps it
 MAX_MAGNITUDE = 1e100  # of a cell; the first Π-sum is sized for it
 MAX_WAIT_SECONDS = 7 * 24 * 3600.0  # also how long a job waits for a steward to decide
 
+MAX_SEALED_ROWS = 10_000_000
+MAX_SEALED_CELLS = 50_000_000  # a holder keeps 16 bytes for each
+MAX_SEALED_FEATURES = 1_000
+MAX_SEALED_K = 200
+MAX_SEALED_STARTS = 32
+
 MAX_FRAME_BYTES = 64 * 2**20
 MAX_OPEN_JOBS = 32
 MAX_UNAUTHENTICATED = 256

@@ -29,7 +29,7 @@ class FittedModel:
         self.details = model
         self.n_clusters = len(model.centers)
         self.cluster_centers_: Floats = np.array(model.centers)
-        self.cluster_sizes_: Ints = np.array(model.sizes)
+        self.cluster_sizes_: Ints | None = None if model.sizes is None else np.array(model.sizes)
         self.inertia_ = model.inertia
         self.n_iter_ = model.n_iter
         self.feature_names_in_: NDArray[np.object_] = np.array([column.name for column in model.inputs], object)
@@ -40,18 +40,15 @@ class FittedModel:
 
     @cached_property
     def site_labels_(self) -> dict[str, Labels]:
-        """The labels of the sites that you hold: your own, or with `local` all of them."""
+        """The labels of the sites that you hold: your own, or with `local` all of them. -1 is an unmatched id."""
         held = self._result.labels if self._result else {}
-        return {
-            site: np.concatenate([batch.column(batch.num_columns - 2).to_numpy() for batch in batches()])
-            for site, batches in held.items()
-        }
+        return {site: np.concatenate([_clusters(batch) for batch in batches()]) for site, batches in held.items()}
 
     @property
     def labels_(self) -> Labels:
         """`site_labels_`, one site after another."""
         if not self.site_labels_:
-            raise AttributeError("only the model that a job recommended comes with labels; use predict")
+            raise AttributeError("only a job's recommended model comes with labels, if the job made any; use predict")
         return np.concatenate(list(self.site_labels_.values()))
 
     @cached_property
@@ -98,6 +95,12 @@ class FittedModel:
     def _repr_html_(self) -> str:
         page = escape(render_report(self.details))
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:40rem;border:0"></iframe>'
+
+
+def _clusters(batch: Any) -> Labels:
+    at = batch.num_columns - 1 - (batch.schema.names[-1] == "distance")
+    labels: Labels = batch.column(at).fill_null(-1).to_numpy()
+    return labels
 
 
 def load_model(path: str | PathLike[str]) -> FittedModel:

@@ -14,7 +14,7 @@ from skmeans_node.control.client import Client
 from skmeans_node.control.views import JobView, Status
 from skmeans_node.errors import SkmeansError
 from skmeans_node.launch.follow import follow_to_end
-from skmeans_node.launch.loopback import DATASET, consortium
+from skmeans_node.launch.loopback import DATASET, consortium, with_dealer
 from skmeans_node.launch.options import JobOptions, K, make_spec
 from skmeans_node.results.result import Result
 from skmeans_node.site.folder import SiteFolder
@@ -107,7 +107,8 @@ def local(
     spec = make_spec(DATASET, k, options)
     with tempfile.TemporaryDirectory(prefix="skmeans-") as scratch:
         paths = [_as_file(table, Path(scratch, f"table {at}.parquet")) for at, table in enumerate(tables, 1)]
-        with consortium([{**own, "path": path} for own, path in zip(settings, paths, strict=True)]) as sites:
+        datasets = [{**own, "path": path} for own, path in zip(settings, paths, strict=True)]
+        with consortium(with_dealer(datasets, spec)) as sites:
             result = Result.fetch(sites.run(spec, on_progress), sites.clients).in_memory()
     return FittedModel(result.models[0], result)
 

@@ -49,6 +49,9 @@ def command(folder: SiteFolder) -> None:
 
 
 def _check_dataset(console: Console, folder: SiteFolder, name: str, dataset: Dataset) -> list[str]:
+    if dataset.dealer:
+        console.print(f"Dataset {name}: no data; this site only deals in sealed jobs\n", style="bold")
+        return []
     from skmeans_node.node.rows import open_rows  # slow to import, and `skmeans --help` loads this file
 
     with terminal.console(stderr=True).status(Text(f"reading {name}")) as line:
@@ -96,6 +99,8 @@ def _check_links(console: Console, folder: SiteFolder, config: SiteConfig) -> li
     for name, dataset in config.datasets.items():
         for unknown in set(dataset.submitters or ()) - set(roster.names):
             console.print(f"Notice: {name} lets {unknown} submit, which is not in the roster", style="yellow")
+        for unknown in set(dataset.role_holders) - {"*", *roster.names}:
+            console.print(f"Notice: {name} accepts the role holder {unknown}, not in the roster", style="yellow")
 
     cards = dialled_by(config.name, roster)
     if config.name == roster.p1:

@@ -8,7 +8,7 @@ from skmeans_node.cli.options import FILE_OR_FOLDER, job_options
 from skmeans_node.cli.progress import showing_progress
 from skmeans_node.cli.reading import reading_options, take_settings
 from skmeans_node.files import require_writable
-from skmeans_node.launch.loopback import DATASET, consortium
+from skmeans_node.launch.loopback import DATASET, consortium, with_dealer
 from skmeans_node.launch.options import JobOptions, make_spec
 
 
@@ -21,7 +21,7 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, **options:
     """Cluster your own files, through one real node process for each.
 
     The sites are named p1, p2, ... To set a reading option for one file alone, put its site before the
-    value: --missing p3:chol=0.
+    value: --missing p3:chol=0. A sealed job on two files gets a third node, with no data, to deal.
     """
     bounds = options.pop("bounds")
     if bounds and options["privacy"] != "dp":
@@ -29,7 +29,8 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, **options:
     settings = [own | {"bounds": bounds} for own in take_settings(options, len(paths))]
     spec = make_spec(DATASET, k, cast(JobOptions, options))
     require_writable(out or Path())
-    with consortium([own | {"path": path} for own, path in zip(settings, paths, strict=True)]) as sites:
+    tables = [own | {"path": path} for own, path in zip(settings, paths, strict=True)]
+    with consortium(with_dealer(tables, spec)) as sites:
         with showing_progress() as on_progress:
             job_id = sites.run(spec, on_progress)
         from skmeans_node.cli.summary import deliver  # slow to import, so not before the nodes have started

@@ -72,11 +72,25 @@ job_options = together(
     click.option("--privacy", type=click.Choice(["blurred", "exact", "dp"]), help="[default: blurred]"),
     click.option("--epsilon", type=float, help="What a job with --privacy dp may reveal of a row, such as 1."),
     click.option("--delta", type=float, help="For --privacy dp.  [default: 1e-6]"),
-    click.option("--mode", type=click.Choice(["ring"]), help="[default: ring]"),
+    click.option(
+        "--mode", type=click.Choice(["ring", "sealed"]), help="`sealed` opens only the result.  [default: ring]"
+    ),
+    click.option(
+        "--split",
+        type=click.Choice(["rows", "columns", "cells"]),
+        help="How the table is spread over the sites. The last two match ids, and imply sealed mode.  [default: rows]",
+    ),
+    click.option(
+        "--roles",
+        metavar="A,B,C",
+        callback=lambda _context, _option, text: None if text is None else comma_list(text),
+        help="Sealed: two share-holders, then the dealer.  [default: the first sites; a node with no data deals]",
+    ),
+    click.option("--sizes", is_flag=True, help="Sealed: open the clusters' sizes too."),
     click.option("--init", type=FILE, help="Starting centres: a CSV with a header, in the data's units."),
     click.option("--starts", type=int, help="Starts for each k.  [default: 8 in all, and at least 2 for each k]"),
     click.option("--seed", type=int, help="Seeds the start.  [default: 0]"),
-    click.option("--max-iter", type=int, help="[default: 300]"),
+    click.option("--max-iter", type=int, help="A sealed job runs them all.  [default: 300; sealed: 30]"),
     click.option("--tol", type=float, help="As in scikit-learn.  [default: 1e-4]"),
     click.option("--wait", type=float, metavar="SECONDS", help="How long a site may be gone.  [default: 600]"),
     out_option,

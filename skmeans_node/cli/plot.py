@@ -29,6 +29,8 @@ def command(model_path: Path, path: Path | None, folder: SiteFolder, **options: 
     model = read_model(model_path)
     if path is not None:
         table = read_for(model, path, options)
+    elif model.sealed is not None and model.sealed.split != "rows":
+        raise SkmeansError("no site holds whole rows of this model; name a file that has all its columns")
     elif dataset := read_config(folder).datasets.get(model.dataset):
         table = load_table(dataset.source, folder.path, folder.private("tables") / model.dataset)
     else:

@@ -11,6 +11,9 @@ from skmeans_node.control.views import OPEN_STATES, AwaitedView, JobView
 
 _PHASES = {
     "keys": "agreeing keys",
+    "matching": "matching ids",
+    "sharing": "sharing the cells",
+    "sealed": "the share-holders are clustering",
     "moments": "pooling means and scales",
     "init": "finding a start",
     "lloyd": "clustering",

@@ -28,7 +28,8 @@ def deliver(job_id: str, clients: Sequence[Client], out: Path | None) -> None:
     for site, warnings in result.warnings.items():
         for warning in warnings:
             console.print(f"Warning at {site}: {warning}", style="yellow")
-    console.print(f"Job {job_id} is done. The model, report.html and the labels are in {folder}")
+    written = "The model, report.html and the labels" if result.labels else "The model and report.html"
+    console.print(f"Job {job_id} is done. {written} are in {folder}")
 
 
 def print_model(console: Console, model: Model) -> None:
@@ -38,13 +39,16 @@ def print_model(console: Console, model: Model) -> None:
     console.print(f"{profile.headline(model)}, privacy {model.privacy}\n", style="bold")
     _print_clusters(console, model)
     ending = "converged" if model.converged else "stopped"
+    fit = "Sealed: inertia and convergence stay hidden" if model.inertia is None else f"Inertia {model.inertia:,.6g}"
     seconds = "" if model.guarantee else f", {model.seconds.init + model.seconds.lloyd:.2f} s"
     console.print(
-        f"Inertia {model.inertia:,.6g}; {ending} after {model.n_iter} iteration{'s' * (model.n_iter != 1)} "
+        f"{fit}; {ending} after {model.n_iter} iteration{'s' * (model.n_iter != 1)} "
         f"({model.n_rounds} rounds in all{seconds})."
     )
     if model.guarantee:
         console.print(f"{profile.promise(model.guarantee)} {profile.noise_levels(model.guarantee)}")
+    if model.sealed is not None:
+        console.print(profile.roles(model.sealed))
     names = [column.name for column in model.inputs]
     more = f" and {len(names) - _MOST_TRAITS:,} more" if names[_MOST_TRAITS:] else ""
     console.print(f"Columns used: {', '.join(names[:_MOST_TRAITS])}{more}")
@@ -73,7 +77,7 @@ def _print_clusters(console: Console, model: Model) -> None:
     """Clusters run across the page, in as many blocks as its width needs."""
     every = profile.traits(model)
     traits, n_shown = profile.most_telling(every, _MOST_TRAITS), min(len(model.centers), _MOST_CLUSTERS)
-    counts = [f"{size:,}" for size in (model.n_rows, *model.sizes)]
+    counts = [f"{size:,}" for size in (model.n_rows, *(model.sizes or ()))] + ["hidden"] * n_shown * (not model.sizes)
     cells = [*counts, "cluster 00", *(value for trait in traits for value in (trait.overall, *trait.values))]
     name_width = min(max(len(trait.name) for trait in traits), console.width // 3)
     across = max(1, (min(console.width, _WIDEST) - name_width) // (max(map(len, cells)) + 3) - 1)

@@ -24,7 +24,7 @@ from skmeans_node.control.client import Client, NodeDown
 from skmeans_node.control.views import JobView
 from skmeans_node.errors import SkmeansError
 from skmeans_node.launch.follow import JobFailed, follow_to_end
-from skmeans_node.protocol.job import JobSpec, Mode, Privacy
+from skmeans_node.protocol.job import JobSpec, Mode, Privacy, Split
 from skmeans_node.site.config import Dataset
 from skmeans_node.site.folder import SiteFolder
 from skmeans_node.site.setup import create_site
@@ -34,6 +34,10 @@ DATASET = "local"
 EVERY_CONSENT = {
     "privacy": list(get_args(Privacy)),
     "modes": list(get_args(Mode)),
+    "splits": list(get_args(Split)),
+    "role_holders": ["*"],
+    "allow_joint_labels": True,
+    "allow_init": True,
     "min_sites": 2,
     "max_rounds": 2 * limits.MAX_ITER,
     "max_jobs": 10**9,
@@ -135,6 +139,11 @@ def consortium(
         running = Consortium(sorted(nodes, key=lambda node: roster.positions[node.name]))
         running.await_links()
         yield running
+
+
+def with_dealer(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[Mapping[str, Any]]:
+    """A sealed job has three roles, so two tables get a third node with no data."""
+    return [*tables, {"dealer": True}] if spec.mode == "sealed" and len(tables) == 2 else list(tables)
 
 
 def local_dataset(settings: Mapping[str, Any]) -> Dataset:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from skmeans_node import files
 from skmeans_node.errors import SkmeansError
-from skmeans_node.protocol.job import Centers, JobSpec, Mode, Privacy
+from skmeans_node.protocol.job import SEALED_ITERATIONS, Centers, JobSpec, Mode, Privacy, Split
 
 K = int | range | str | None
 
@@ -22,6 +22,9 @@ class JobOptions(TypedDict, total=False):
     epsilon: float | None
     delta: float | None
     mode: Mode
+    split: Split
+    roles: Sequence[str] | None
+    sizes: bool
     init: Any  # a file of centres, or a data frame of them
     starts: int | None
     seed: int
@@ -35,6 +38,10 @@ def make_spec(dataset: str, k: K, options: JobOptions) -> JobSpec:
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if "columns" in given:
         given["columns"] = [given["columns"]] if isinstance(given["columns"], str) else list(given["columns"])
+    if given.get("split", "rows") != "rows":
+        given.setdefault("mode", "sealed")
+    if given.get("mode") == "sealed":
+        given.setdefault("max_iter", SEALED_ITERATIONS)
     if "init" in given:
         given["init"] = centers = _read_centers(given["init"])
         k = len(centers.values) // (8 * len(centers.columns)) if k is None else k

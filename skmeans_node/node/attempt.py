@@ -16,11 +16,12 @@ from skmeans_node.compute.partition import Feature, Partition
 from skmeans_node.node.budget import StoredLedger
 from skmeans_node.node.journal import StoredJournal
 from skmeans_node.node.post import AttemptPost
-from skmeans_node.node.rows import LocalRows, Rows, write_labels
+from skmeans_node.node.rows import LocalRows, Rows, write_joint_labels, write_labels
 from skmeans_node.protocol import signing
 from skmeans_node.protocol.dp.fit import private_k_means
 from skmeans_node.protocol.model import Attestation
 from skmeans_node.protocol.party import Party
+from skmeans_node.protocol.sealed.job import sealed_k_means
 from skmeans_node.protocol.skmeans import sk_means
 from skmeans_node.site.config import Dataset
 
@@ -47,6 +48,9 @@ class Attempt:
         self.journal = StoredJournal(site.store, site.audit, job.record.job, dataset, rows.digest)
         self.bounds = dataset.bounds
         self.ledger = StoredLedger(site.store, site.audit, job.record.job)
+        self.table = rows.table if isinstance(rows, LocalRows) and not dataset.dealer else None
+        self.allows_joint_labels = dataset.allow_joint_labels
+        self._dataset = dataset
         self._job = job
         self._rows = rows
         self._partitions: list[Partition] = []
@@ -62,14 +66,19 @@ class Attempt:
             self.post,
             site.surroundings.random_bytes,
         )
-        if party.spec.privacy == "dp":
+        if party.spec.mode == "sealed":
+            outcome = await sealed_k_means(party, self, job.load_seconds)
+        elif party.spec.privacy == "dp":
             outcome = await private_k_means(party, self)
         else:
             outcome = await sk_means(party, self, job.load_seconds)
 
         self.report("labels", self.round_index)
         labels_file = site.store.labels_file(job.id)
-        await self.compute(lambda: write_labels(labels_file, self._rows, outcome.labels()))
+        if (labels := outcome.labels) is not None:
+            await self.compute(lambda: write_labels(labels_file, self._rows, labels()))
+        elif (joint_labels := outcome.joint_labels) is not None:
+            await self.compute(lambda: write_joint_labels(labels_file, self._rows, joint_labels))
         attestation = await self.compute(lambda: signing.unsigned(party, outcome))
         with site.store.transaction():
             site.store.save_models(job.id, outcome.models)
@@ -96,6 +105,14 @@ class Attempt:
         finally:
             timer.cancel()
             self._job.now_doing("ready")
+
+    def accept_roles(self, holders: Sequence[str], dealer: str, data_sites: Sequence[str]) -> None:
+        self._dataset.check_roles(self._job.site.name, [*holders, dealer], len(data_sites))
+        self.audit("roles", holders=holders, dealer=dealer, data_sites=data_sites)
+
+    def audit(self, event: str, **facts: object) -> None:
+        with self._job.site.store.transaction():
+            self._job.site.audit.append(event, job=self._job.id, **facts)
 
     def warn(self, text: str) -> None:
         if text not in self._job.record.warnings:

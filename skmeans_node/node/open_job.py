@@ -88,7 +88,8 @@ class OpenJob:
         rows = await self.worker.run(lambda: self._load(dataset))
         if self.record.data_digest not in (None, rows.digest):
             raise SkmeansError(f"its data in '{job.spec.dataset}' changed while the job was under way; run it again")
-        if rows.n_rows < limits.MIN_ROWS and not is_private:  # there, refusing would itself tell of the rows
+        # Under dp, refusing would itself tell of the rows.
+        if rows.n_rows < limits.MIN_ROWS and not (is_private or dataset.dealer):
             raise Refusal(f"it has fewer than {limits.MIN_ROWS} rows, too few to hide in a sum")
         self.update(data_digest=rows.digest)
         self.now_doing("ready")
@@ -99,6 +100,8 @@ class OpenJob:
         if dataset is None:
             raise refusal("datasets", f"it offers no dataset named '{name}'")
         dataset.check(self.record.job)
+        if dataset.dask is not None and self.record.job.spec.mode == "sealed":
+            raise Refusal("its rows are on a Dask cluster, which sealed mode cannot use")
         return dataset
 
     async def _await_approval(self) -> None:

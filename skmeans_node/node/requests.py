@@ -116,6 +116,8 @@ def _fetch(jobs: Jobs, request: Fetch) -> object:
         case "round":
             return store.round(request.job, request.at)
         case "labels":
+            if not store.labels_file(request.job).exists():
+                raise SkmeansError(f"this site has no labels of job {request.job}")
             with store.labels_file(request.job).open("rb") as file:
                 file.seek(request.at)
                 return file.read(_CHUNK_BYTES)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from skmeans_node import files
@@ -69,6 +70,8 @@ class LocalRows:
 def open_rows(
     folder: SiteFolder, name: str, dataset: Dataset, progress: Callable[[int], None], threads: int = 1
 ) -> Rows:
+    if dataset.dealer:
+        return LocalRows(Table.from_array(np.empty((0, 0)), []))
     if dataset.dask is None:
         table = load_table(dataset.source, folder.path, folder.private("tables") / name, progress)
         return LocalRows(table, folder.private("scratch"), threads)
@@ -88,3 +91,11 @@ def write_labels(path: Path, rows: Rows, chunks: Iterable[tuple[Labels, Floats]]
                     spare = pa.chunked_array([*spare.chunks, next(id_chunks)])
                 ids, spare = [spare[: len(labels)]], spare[len(labels) :]
             writer.write_table(pa.Table.from_arrays([*ids, labels, distances], schema=schema))
+
+
+def write_joint_labels(path: Path, rows: Rows, labels: Labels) -> None:
+    """With no distances, which would show other sites' columns. A row that took no part has a null."""
+    columns = [pa.chunked_array(list(rows.id_chunks()), pa.string()), pa.array(labels, mask=labels < 0)]
+    table = pa.Table.from_arrays(columns, names=[rows.id_name, "cluster"])
+    with files.replacing(path) as file, pa.ipc.new_stream(file, table.schema) as writer:
+        writer.write_table(table)

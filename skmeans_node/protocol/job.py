@@ -17,9 +17,11 @@ CLOSING_ROUNDS = 10  # to measure the last centres, again if one is withheld
 DP_ROUNDS = 32  # the most that a job with privacy dp takes
 DEFAULT_DELTA = 1e-6
 MODELS_PER_JOB = 8  # this many side by side count as one job against an allowance
+SEALED_ITERATIONS = 30  # the default where all of them are run
 
 Privacy = Literal["blurred", "exact", "dp"]
-Mode = Literal["ring"]
+Mode = Literal["ring", "sealed"]
+Split = Literal["rows", "columns", "cells"]
 JobId = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
 Delta = Annotated[float, Field(ge=1e-15, le=1e-3)]
 ColumnNames = Annotated[list[Text], Field(min_length=1, max_length=limits.MAX_FEATURES)]
@@ -42,6 +44,9 @@ class JobSpec(Message):
     epsilon: Annotated[float, Field(ge=0.01, le=100)] | None = None
     delta: Delta | None = None
     mode: Mode = "ring"
+    split: Split = "rows"
+    roles: Annotated[list[Name], Field(min_length=3, max_length=3)] | None = None  # two holders, then the dealer
+    sizes: bool = False  # whether a sealed job opens them; the ring always does
     init: Centers | None = None
     starts: Annotated[int, Field(ge=1, le=limits.MAX_MODELS)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -55,10 +60,10 @@ class JobSpec(Message):
             raise ValueError("write a range of k from low to high, such as 2..10")
         if self.privacy != "dp" and (self.epsilon, self.delta) != (None, None):
             raise ValueError("--epsilon and --delta go with --privacy dp")
+        if self.privacy == "dp" and self.mode != "ring":
+            raise ValueError("--privacy dp works in ring mode only; in sealed mode, use blurred or exact")
         if self.privacy == "dp" and self.epsilon is None:
             raise ValueError("--privacy dp needs --epsilon, such as --epsilon 1")
-        if self.privacy == "dp" and self.mode != "ring":
-            raise ValueError("--privacy dp works in ring mode only")
         if self.init is not None:
             if self.k_min != self.k_max or self.starts not in (None, 1):
                 raise ValueError("--init is one start for one k, so it goes with no range and no --starts")
@@ -70,6 +75,19 @@ class JobSpec(Message):
                 f"that is {self.n_models:,} models side by side, and the limit is {limits.MAX_MODELS}; "
                 "narrow the range of k or lower --starts"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_sealed(self) -> Self:
+        if self.mode != "sealed":
+            if self.split != "rows" or self.roles is not None:
+                raise ValueError("--split columns, --split cells and --roles need --mode sealed")
+        elif self.k_min != self.k_max:
+            raise ValueError("sealed mode takes one k, not a range: choosing among them would open their inertia")
+        elif self.k_max > limits.MAX_SEALED_K or self.n_starts > limits.MAX_SEALED_STARTS:
+            raise ValueError(f"sealed mode takes k up to {limits.MAX_SEALED_K}, and {limits.MAX_SEALED_STARTS} starts")
+        elif self.roles is not None and len(set(self.roles)) < 3:
+            raise ValueError("--roles needs three different sites: two holders, then the dealer")
         return self
 
     @property
@@ -96,7 +114,7 @@ class JobSpec(Message):
     @property
     def cost(self) -> int:
         """How many jobs of a dataset's allowance this one uses."""
-        return math.ceil(self.n_models / MODELS_PER_JOB)
+        return 1 if self.mode == "sealed" else math.ceil(self.n_models / MODELS_PER_JOB)
 
     @property
     def max_rounds(self) -> int:

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from skmeans_node.errors import ProtocolError
 from skmeans_node.protocol.columns import Input
-from skmeans_node.protocol.job import Mode, Privacy
+from skmeans_node.protocol.job import Mode, Privacy, Split
 from skmeans_node.trust.identity import is_signed
 from skmeans_node.trust.roster import Roster
 from skmeans_node.wire import Message, Name, Text, digest
@@ -44,6 +44,15 @@ class Guarantee(Message):
     inertia_noise: float
 
 
+class Sealing(Message):
+    split: Split
+    data_sites: list[Name]
+    holders: list[Name]
+    dealer: Name
+    labels: bool  # whether the data sites got them
+    step: float  # of the fixed-point grid, in the scaled space
+
+
 class Attestation(Message):
     job: str
     transcript: Hex
@@ -72,10 +81,10 @@ class Model(Message):
     k: int  # as asked
     columns: list[Text]  # a categorical column has one for each level, named COLUMN=LEVEL
     centers: Annotated[list[list[float]], Field(min_length=1)]
-    sizes: list[int]
-    inertia: float
+    sizes: list[int] | None  # None, here and below, for what a sealed job does not open
+    inertia: float | None
     n_iter: int
-    converged: bool
+    converged: bool | None
     inputs: list[Input]
     mean: list[float]
     std: list[float]
@@ -89,6 +98,7 @@ class Model(Message):
     history: list[float]  # the inertia in each of this model's rounds
     scores: list[Score]
     seconds: Seconds
+    sealed: Sealing | None = None
     attestation: Attestation | None = None
 
     @model_validator(mode="after")
@@ -98,6 +108,13 @@ class Model(Message):
         if names != self.columns or any(len(row) != len(names) for row in rows):
             raise ValueError("the columns, the centres and the scales do not fit together")
         return self
+
+    @property
+    def data_sites(self) -> list[str]:
+        return self.sites if self.sealed is None else self.sealed.data_sites
+
+    def has_labels_for(self, site: str) -> bool:
+        return self.sealed is None or (self.sealed.labels and site in self.sealed.data_sites)
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=1) + "\n"

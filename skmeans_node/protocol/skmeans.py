@@ -25,7 +25,8 @@ from skmeans_node.trust.roster import P1
 class Outcome:
     models: list[Model]  # the recommended one first
     transcript_digest: bytes
-    labels: Callable[[], Iterator[tuple[Labels, Floats]]]  # of this site's rows, under the first model
+    labels: Callable[[], Iterator[tuple[Labels, Floats]]] | None  # of this site's rows, under the first model
+    joint_labels: Labels | None = None  # instead, where rows are matched by id; -1 for one that took no part
 
 
 async def sk_means(party: Party, host: Host, load_seconds: float) -> Outcome:

@@ -4,6 +4,7 @@ import math
 
 from skmeans_node.protocol.model import Guarantee, Model
 from skmeans_node.results.profile import promise, site_names
+from skmeans_node.results.sealed_disclosure import sealed_disclosures
 
 _LEVELS = {
     "blurred": (
@@ -30,6 +31,8 @@ def _guarantee(guarantee: Guarantee) -> str:
 
 def disclosures(model: Model) -> list[tuple[str, str]]:
     """Pairs of who, and what they learned."""
+    if model.sealed is not None:
+        return sealed_disclosures(model, model.sealed)
     by_subtraction = (
         "With two sites, each could subtract its own sums and so see the other's."
         if len(model.sites) == 2

@@ -18,7 +18,10 @@ _NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
 def write_labels_csv(file: IO[bytes], batches: Iterable[pa.RecordBatch]) -> None:
     """A batch holds `cluster` and `distance`, after a column of ids if there are any. If not, rows count from 1."""
     n_written = 0
-    for batch in batches:
+    for whole in batches:
+        batch = whole.drop_null() if whole.columns[-1].null_count else whole  # rows that no other site could match
+        if len(whole) and not len(batch):
+            continue
         has_ids = pa.types.is_string(batch.schema.types[0])
         values, names = batch.columns[has_ids:], batch.schema.names[has_ids:]
         if has_ids:

@@ -18,7 +18,7 @@ PRIVATE_REPORT = "report.private.html"
 
 
 def write_result(result: Result, folder: Path) -> None:
-    (folder / "labels").mkdir(parents=True, exist_ok=True)
+    (folder / "labels" if result.labels else folder).mkdir(parents=True, exist_ok=True)
     _remove_earlier_job(folder, result.job)
     for site, batches in result.labels.items():
         with files.replacing(folder / "labels" / f"{site}.csv") as file:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skmeans_node.arrays import Floats
-from skmeans_node.protocol.model import Guarantee, Model
+from skmeans_node.protocol.model import Guarantee, Model, Sealing
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def traits(model: Model) -> list[Trait]:
         std = model.std[at]
         deviations = (points[1:, at] - points[0, at]) / (std or 1.0)
         overall, *values = (f"{x:.0%}" if is_share else figure(x, std) for x in points[:, at])
-        weight = float(np.average(deviations**2, weights=np.maximum(model.sizes, 1)))
+        weight = float(np.average(deviations**2, weights=np.maximum(model.sizes or [1] * len(deviations), 1)))
         found.append(Trait(name, overall, values, deviations.tolist(), weight))
     return found
 
@@ -86,7 +86,13 @@ def noise_levels(guarantee: Guarantee) -> str:
 def headline(model: Model) -> str:
     n_clusters = len(model.centers)
     clusters = f"{n_clusters} cluster{'s' * (n_clusters != 1)}"
-    return f"{clusters} of {about(model)}{model.n_rows:,} rows at {len(model.sites)} sites"
+    roughly = "" if model.sealed else about(model)
+    return f"{clusters} of {roughly}{model.n_rows:,} rows at {len(model.data_sites)} sites"
+
+
+def roles(sealed: Sealing) -> str:
+    no_data = "" if sealed.dealer in sealed.data_sites else ", which has no data,"
+    return f"Split by {sealed.split}. {' and '.join(sealed.holders)} held the shares; {sealed.dealer}{no_data} dealt."
 
 
 def site_names(model: Model) -> str:

@@ -22,6 +22,7 @@ def render_report(model: Model, own_rows: str | None = None) -> str:
     title = profile.headline(model)
     banner = '<p class="private">PRIVATE: this copy shows single rows of one site. Keep it at that site.</p>'
     how = f"Dataset {model.dataset} · {profile.site_names(model)} · privacy {model.privacy}"
+    how += f" · sealed, split by {model.sealed.split}" if model.sealed else ""
     sections = [
         banner if own_rows else "",
         f'<h1>{escape(title)}</h1><p class="quiet">{escape(how)}</p>',
@@ -62,6 +63,11 @@ def _figure(chart: str, caption: str) -> str:
 
 
 def _sizes(model: Model) -> str:
+    if model.sizes is None:
+        return (
+            "<h2>Cluster sizes</h2><p>The job did not ask for them, so they were not opened. With few clusters "
+            "they can still be estimated, since the centres average out to the overall means.</p>"
+        )
     total, largest = max(1, sum(model.sizes)), max(1, *model.sizes)
     rows = (
         f"<tr><th>Cluster {cluster}</th><td>{size:,}</td><td>{size / total:.1%}</td><td>"
@@ -78,7 +84,7 @@ def _sizes(model: Model) -> str:
 def _profiles(model: Model) -> str:
     every = profile.traits(model)
     traits = profile.most_telling(every, min(_MOST_TRAITS, _MOST_CELLS // len(model.centers)))
-    shown = [size >= _SMALLEST_SHOWN for size in model.sizes]
+    shown = [size >= _SMALLEST_SHOWN for size in model.sizes or [_SMALLEST_SHOWN] * len(model.centers)]
     rows = []
     for trait in traits:
         cells = "".join(
@@ -92,6 +98,8 @@ def _profiles(model: Model) -> str:
     ]
     if len(traits) < len(every):
         remarks.append(f"These are the {len(traits)} of {len(every):,} columns that set the clusters apart most.")
+    if model.sizes is None and model.privacy == "exact":
+        remarks.append("No noise was added and the sizes are hidden, so a centre may be that of very few rows.")
     if not all(shown):
         remarks.append(
             f"A cluster of fewer than {_SMALLEST_SHOWN} rows is left blank, since its centre would show them."
@@ -134,6 +142,11 @@ def _choice_of_k(model: Model) -> str:
 
 
 def _convergence(model: Model) -> str:
+    if model.converged is None:
+        return (
+            f"<h2>Convergence</h2><p>The job ran a fixed {model.n_iter} iteration{'s' * (model.n_iter != 1)}. "
+            "Whether and when the centres settled stayed hidden, as did the inertia.</p>"
+        )
     ending = "settled" if model.converged else "were still moving"
     chart = charts.line_chart(range(1, len(model.history) + 1), model.history, "round", "Inertia")
     wobble = " Noise makes it wobble." if profile.about(model) else ""

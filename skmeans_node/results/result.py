@@ -31,6 +31,7 @@ class Result:
         attestation, first = Attestation.model_validate(held["attestation"]), clients[0]
         texts = (first.call("model", job=job_id, at=at) for at in range(len(attestation.models)))
         models = [Model.model_validate_json(text).model_copy(update={"attestation": attestation}) for text in texts]
+        labels = {site: batches for site, batches in labels.items() if models[0].has_labels_for(site)}
         return cls(job_id, models, partial(_rounds, first, job_id), dict(labels), warnings)
 
     def in_memory(self) -> "Result":

@@ -45,6 +45,6 @@ def differences(ending: Ending, undisturbed: Ending) -> list[str]:
             found.append(f"{name} has no result: {record and record.outcome}")
         elif (record.staged.models, record.staged.transcript) != (expected.staged.models, expected.staged.transcript):
             found.append(f"{name} has other models or another transcript")
-        elif not ending.site_labels[name].equals(undisturbed.site_labels[name]):
+        elif ending.site_labels.get(name) != undisturbed.site_labels.get(name):
             found.append(f"{name} has other labels")
     return found

@@ -73,7 +73,7 @@ class Ending:
 
 
 class Simulation:
-    """Sites are named p1, p2, ... An array's columns are named c1, c2, ...
+    """Sites are named p1, p2, ... An array's columns are named c1, c2, ... None is a node with no data.
 
     `seed` decides the delays and keys, and `noise_seed` the sites' noise secrets. `settings` is a dataset's
     policy, for all sites or for each; by default every consent is given.
@@ -81,7 +81,7 @@ class Simulation:
 
     def __init__(
         self,
-        tables: Sequence[Table | Floats],
+        tables: Sequence[Table | Floats | None],
         *,
         seed: int = 0,
         noise_seed: int = 0,
@@ -103,7 +103,7 @@ class Simulation:
         self.machines = {
             name: SimulatedMachine(
                 as_table(table),
-                Dataset.model_validate({"path": "memory", **own}),
+                Dataset.model_validate({"dealer": True} if table is None else {"path": "memory", **own}),
                 digest("noise", noise_seed, name),
                 self.rng,
                 most_delay_seconds,
@@ -192,20 +192,23 @@ class Simulation:
             if record.state == "done" and record.staged is not None:
                 texts = (store.model(job_id, at) or "" for at in range(len(record.staged.models)))
                 ending.site_models[name] = [Model.model_validate_json(text) for text in texts]
-                ending.site_labels[name] = pa.ipc.open_stream(store.labels_file(job_id).read_bytes()).read_all()
+                if ending.site_models[name][0].has_labels_for(name):
+                    ending.site_labels[name] = pa.ipc.open_stream(store.labels_file(job_id).read_bytes()).read_all()
                 heard = (store.round(job_id, at) for at in range(store.count_rounds(job_id)[1]))
                 ending.rounds = ending.rounds or list(filter(None, heard))
         return ending
 
 
-def as_table(table: Table | Floats) -> Table:
+def as_table(table: Table | Floats | None) -> Table:
+    if table is None:
+        return Table.from_array(np.empty((0, 0)), [])
     if isinstance(table, Table):
         return table
     return Table.from_array(table, [f"c{number}" for number in range(1, table.shape[1] + 1)])
 
 
 def simulate(
-    tables: Sequence[Table | Floats], k: K = None, *, noise_seed: int = 0, **options: Unpack[JobOptions]
+    tables: Sequence[Table | Floats | None], k: K = None, *, noise_seed: int = 0, **options: Unpack[JobOptions]
 ) -> Ending:
     """One undisturbed job, with every consent."""
     with Simulation(tables, noise_seed=noise_seed) as simulation:

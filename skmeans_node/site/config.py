@@ -22,7 +22,10 @@ class Dataset(TableSource, Policy):
 
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:
-        if self.path is None and (self.database is None or self.dask is not None):
+        if self.dealer:
+            if self.path is not None or self.database is not None or self.dask is not None:
+                raise ValueError("`dealer = true` is for a node with no data; a site with data can deal without it")
+        elif self.path is None and (self.database is None or self.dask is not None):
             raise ValueError("set path, or database and query; dask needs path")
         return self
 
