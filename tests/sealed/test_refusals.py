@@ -121,7 +121,7 @@ def test_a_table_past_a_limit_is_refused(monkeypatch, limit):
         (201, {"mode": "sealed"}, "k up to 200"),
         (2, {"mode": "ring", "split": "columns"}, "need --mode sealed"),
         (2, {"mode": "sealed", "roles": ["a", "b", "a"]}, "three different sites"),
-        (2, {"mode": "sealed", "privacy": "dp"}, "'?blurred'? or '?exact"),
+        (2, {"mode": "sealed", "privacy": "dp"}, "ring mode only"),
     ],
 )
 def test_options_that_sealed_mode_cannot_serve(k, options, cause):
