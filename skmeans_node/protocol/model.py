@@ -117,7 +117,8 @@ class Model(Message):
         return self.sealed is None or (self.sealed.labels and site in self.sealed.data_sites)
 
     def to_json(self) -> str:
-        return self.model_dump_json(indent=1) + "\n"
+        """Of a model that was read from JSON. Fields that it lacked stay out, or its signatures would fail."""
+        return self.model_dump_json(indent=1, exclude_unset=True) + "\n"
 
 
 def model_digest(plain: Mapping[str, Any]) -> str:
