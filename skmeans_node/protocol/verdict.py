@@ -39,9 +39,9 @@ class Verdict(Message):
 
 
 def choose(rounds: Rounds, descents: Sequence[Descent], seconds: Seconds) -> Verdict:
-    """For each k the start with the least inertia, and among the k the best Calinski-Harabasz score."""
+    """For each k the start with the least inertia, and the smallest k whose score is within the noise of the best."""
     spec = rounds.party.spec
-    choices, notes = [], []
+    choices, notes, doubts = [], [], {}
     for k in spec.ks:
         ended = [(descent, *descent.result) for descent in descents if descent.k == k and descent.result]
         if not ended:
@@ -52,6 +52,7 @@ def choose(rounds: Rounds, descents: Sequence[Descent], seconds: Seconds) -> Ver
         if spec.privacy == "exact" and n_filled < k and not totals.errors.any():
             notes.append(f"the data hold only {n_filled} distinct rows, too few for k={k}; lower k")
             break
+        doubts[k] = _relative_noise(totals, rounds.party.n_sites)
         choices.append(
             Choice(
                 round_index=round_index,
@@ -64,9 +65,17 @@ def choose(rounds: Rounds, descents: Sequence[Descent], seconds: Seconds) -> Ver
         )
     if not choices:
         raise JobError(notes[0])
-    best = max(choices, key=lambda choice: merit(choice.score))
+    top = max((choice.score for choice in choices), key=merit)
+    enough = merit(top)[0], merit(top)[1] * (1 - doubts[top.k])
+    best = next(choice for choice in choices if merit(choice.score) >= enough)
     ordered = [best, *(choice for choice in choices if choice is not best)]
     return Verdict(choices=ordered, notes=notes, n_models=len(descents), seconds=seconds)
+
+
+def _relative_noise(totals: Totals, n_sites: int) -> float:
+    """Of the difference of two inertias. A site's noise is 2wz in a sum and 2w²z in a sum of squares."""
+    variance = len(totals.counts) * float(np.square(totals.scaled_noise).sum()) / (4 * n_sites)
+    return min(0.5, math.sqrt(2 * variance) / totals.inertia) if totals.inertia else 0.0
 
 
 def merit(score: Score) -> tuple[bool, float]:

@@ -15,6 +15,7 @@ from skmeans_node.results.disclosure import disclosures
 _SMALLEST_SHOWN = 5
 _MOST_CELLS = 20_000
 _MOST_TRAITS = 150
+_CLUSTERS_ACROSS = 10
 
 
 def render_report(model: Model, own_rows: str | None = None) -> str:
@@ -85,13 +86,18 @@ def _profiles(model: Model) -> str:
     every = profile.traits(model)
     traits = profile.most_telling(every, min(_MOST_TRAITS, _MOST_CELLS // len(model.centers)))
     shown = [size >= _SMALLEST_SHOWN for size in model.sizes or [_SMALLEST_SHOWN] * len(model.centers)]
-    rows = []
-    for trait in traits:
-        cells = "".join(
-            f'<td style="background:{charts.heat_color(deviations)}">{value}</td>' if show else "<td>–</td>"
-            for value, deviations, show in zip(trait.values, trait.deviations, shown, strict=True)
-        )
-        rows.append(f"<tr><th>{escape(trait.name)}</th><td>{trait.overall}</td>{cells}</tr>")
+    tables = []
+    for first in range(0, len(shown), _CLUSTERS_ACROSS):
+        block, rows = range(first, min(first + _CLUSTERS_ACROSS, len(shown))), []
+        for trait in traits:
+            cells = "".join(
+                f'<td style="background:{charts.heat_color(trait.deviations[at])}">{trait.values[at]}</td>'
+                if shown[at]
+                else "<td>–</td>"
+                for at in block
+            )
+            rows.append(f"<tr><th>{escape(trait.name)}</th><td>{trait.overall}</td>{cells}</tr>")
+        tables.append(_table("heat", ["", "All rows", *(f"Cluster {at}" for at in block)], rows))
     legend = "".join(f'<span style="background:{charts.heat_color(z)}">{z:+}</span>' for z in (-2, -1, 1, 2))
     remarks = [
         f'Colour is the distance from the overall mean, in standard deviations: <span class="legend">{legend}</span>'
@@ -104,11 +110,10 @@ def _profiles(model: Model) -> str:
         remarks.append(
             f"A cluster of fewer than {_SMALLEST_SHOWN} rows is left blank, since its centre would show them."
         )
-    head = ["", "All rows", *(f"Cluster {cluster}" for cluster in range(len(shown)))]
     return (
         "<h2>What sets the clusters apart</h2>"
         "<p>Each cluster's average, in the data's own units. A category shows its share of the cluster.</p>"
-        f'{_table("heat", head, rows)}<p class="quiet">{"<br>".join(remarks)}</p>'
+        f'{"".join(tables)}<p class="quiet">{"<br>".join(remarks)}</p>'
     )
 
 
@@ -134,8 +139,9 @@ def _choice_of_k(model: Model) -> str:
         model.k in (ks[0], ks[-1])
     )
     return (
-        f"<h2>How many clusters?</h2><p>Every k from {ks[0]} to {ks[-1]} was fitted. The one with the best "
-        f"Calinski-Harabasz score, k = {model.k}, is shown here.{at_edge}</p>"
+        f"<h2>How many clusters?</h2><p>Every k from {ks[0]} to {ks[-1]} was scored. This page shows "
+        f"k = {model.k}, {'the smallest whose' if model.privacy == 'blurred' else 'whose'} Calinski-Harabasz score is "
+        f"{'within the noise of ' * (model.privacy == 'blurred')}the best.{at_edge}</p>"
         f'<div class="charts">{figures}</div>'
         + _table("scores", ("k", "Inertia", "Calinski-Harabasz", "Davies-Bouldin (lower is better)"), rows)
     )
