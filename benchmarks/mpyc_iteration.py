@@ -3,17 +3,18 @@
 It uses MPyC's vectorised arrays, and 32-bit fixed point, which is cheaper than the 64 bits of sealed mode.
 """
 
+import sys
 import time
 
 import numpy as np
 from mpyc.runtime import mpc
 
-N_ROWS, N_COLUMNS, K = 1_000, 10, 4
+N_COLUMNS, K = 10, 4
 
 
-async def main() -> None:
+async def main(n_rows: int) -> None:
     fixed = mpc.SecFxp(32)
-    plain = np.random.default_rng(0).normal(size=(N_ROWS, N_COLUMNS))
+    plain = np.random.default_rng(0).normal(size=(n_rows, N_COLUMNS))
     await mpc.start()
     rows = mpc.input(fixed.array(plain), senders=0)
     centers = rows[:K]
@@ -32,4 +33,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    mpc.run(main())
+    mpc.run(main(int(sys.argv[1])))  # MPyC has taken its own options out

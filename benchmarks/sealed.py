@@ -123,11 +123,11 @@ def whole_job(n_rows: int, split: str, round_trip_seconds: float = 0.0) -> list[
     ]
 
 
-def mpyc_seconds() -> float:
-    """Of one iteration on 1,000 × 10, k=4, among three processes."""
+def mpyc_seconds(n_rows: int) -> float:
+    """Of one iteration with k=4, among three processes."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [sys.executable, "-m", "benchmarks.mpyc_iteration", "--no-log", "-M3", "-B", str(port)]
+    command = [sys.executable, "-m", "benchmarks.mpyc_iteration", str(n_rows), "--no-log", "-M3", "-B", str(port)]
     parties = [subprocess.Popen([*command, f"-I{party}"], stdout=subprocess.PIPE, text=True) for party in range(3)]
     try:
         return max(float(party.communicate(timeout=600)[0]) for party in parties)
@@ -137,11 +137,9 @@ def mpyc_seconds() -> float:
 
 
 def against_mpyc() -> Iterator[list[object]]:
-    theirs = median(mpyc_seconds() for _ in range(3))
-    for n_rows, n_more in ((1_000, 100), (100_000, 5)):
-        ours, scaled = iteration(n_rows, 4, n_more)[0], theirs * n_rows / 1_000
-        how = "" if n_rows == 1_000 else " (scaled by rows)"
-        yield [f"{n_rows:,} × {N_COLUMNS}, k=4", f"{scaled:.2f}{how}", f"{ours:.4f}", f"{scaled / ours:.0f}×"]
+    for n_rows, n_more in ((1_000, 100), (10_000, 30)):
+        theirs, ours = mpyc_seconds(n_rows), iteration(n_rows, 4, n_more)[0]
+        yield [f"{n_rows:,} × {N_COLUMNS}, k=4", f"{theirs:.2f}", f"{ours:.4f}", f"{theirs / ours:.0f}×"]
 
 
 def quality_case(name: str) -> tuple[list[Floats], int, str]:
