@@ -153,7 +153,9 @@ class Jobs(ABC):
     def _store_end(self, record: JobRecord, bytes_sent: int) -> None:
         store, job_id, outcome = self.site.store, record.job.id, record.outcome
         sums_sent, totals_learned = store.count_rounds(job_id)
-        facts: dict[str, object] = {"job": job_id, "sums_sent": sums_sent, "totals_learned": totals_learned}
+        facts: dict[str, object] = {"job": job_id}
+        if record.job.spec.mode == "ring":  # a sealed job enters what it opened as it goes
+            facts |= {"sums_sent": sums_sent, "totals_learned": totals_learned}
         if isinstance(outcome, Failure):
             facts |= {"site": outcome.site, "cause": outcome.message}
         elif outcome is not None:

@@ -15,7 +15,7 @@ from pydantic import Field
 from skmeans_node import limits
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.partition import Feature
-from skmeans_node.errors import JobError, Refusal
+from skmeans_node.errors import JobError, Refusal, SkmeansError
 from skmeans_node.protocol.job import Centers
 from skmeans_node.tables.names import column_key, level_key
 from skmeans_node.tables.table import Column
@@ -83,7 +83,9 @@ class Layout:
         by_key = {column_key(column.name): column for column in columns}
         shown = []
         for wanted in self.inputs:
-            column = by_key[column_key(wanted.name)]
+            column = by_key.get(column_key(wanted.name))
+            if column is None or set(map(level_key, column.levels)) != set(map(level_key, wanted.levels)):
+                raise SkmeansError(f"the table lacks the column '{wanted.name}', or has other categories for it")
             if column.problem is not None:
                 raise column.problem
             levels = [level_key(level) for level in column.levels]

@@ -8,15 +8,17 @@ correctly rounded operations are used, so every site derives the same bits.
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from skmeans_node import limits
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.compute.partition import MOMENT_FRACTION_BITS, Grid, Moments
-from skmeans_node.errors import ProtocolError
+from skmeans_node.errors import JobError, ProtocolError
 from skmeans_node.protocol import words
 from skmeans_node.protocol.columns import Layout
+from skmeans_node.protocol.job import JobSpec
 from skmeans_node.protocol.words import Words
 
 COUNT_UNIT = 2**32  # counts are fixed-point too, since noised ones are not whole
@@ -94,6 +96,29 @@ class Frame:
     def mean_variance(self) -> float:
         """In the scaled space, with the gaps filled. scikit-learn's `tol` is a fraction of this."""
         return float(np.mean(self.variance * self.counts / self.n_rows / self.grid.scale**2))
+
+    def model_fields(self) -> dict[str, Any]:
+        """What a model says of its columns, in the order that people see."""
+        layout, shown = self.layout, self.layout.shown_order
+        # A full column shares the row count's noise, so any difference means that there is a gap.
+        lacking = (self.n_rows - float(self.counts[block[0]]) for block in layout.blocks)
+        return {
+            "columns": [layout.names[feature] for feature in shown],
+            "inputs": layout.inputs,
+            "mean": self.grid.mean[shown].tolist(),
+            "std": np.sqrt(self.variance)[shown].tolist(),
+            "scale": self.grid.scale[shown].tolist(),
+            "n_rows": round(self.n_rows),
+            "imputed": [max(1, round(n_cells)) if n_cells else 0 for n_cells in lacking],
+            "left_out": layout.left_out,
+        }
+
+    def require_named_columns(self, agreed: Layout, spec: JobSpec) -> None:
+        """An empty column is left out, unless the job names its columns or has no other."""
+        kept = self.layout
+        if kept.inputs != agreed.inputs and (spec.columns or spec.init or not kept.inputs):
+            name = next(column.name for column in agreed.inputs if column.name in kept.left_out)
+            raise JobError(f"the column '{name}' cannot be used: {kept.left_out[name]}")
 
     def scaled(self, points: Floats) -> Floats:
         return (points - self.grid.mean) / self.grid.scale

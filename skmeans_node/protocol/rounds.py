@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from skmeans_node.arrays import Floats
-from skmeans_node.errors import JobError, ProtocolError
+from skmeans_node.errors import ProtocolError
 from skmeans_node.protocol import words
 from skmeans_node.protocol.answers import Answers
 from skmeans_node.protocol.columns import Layout
@@ -56,19 +56,13 @@ class Rounds:
         opened = await self._sum(question, announced.replayed, answers.moments, read_moments)
 
         self.frame = Frame.of(layout, opened, party.spec.scale)
+        self.frame.require_named_columns(layout, party.spec)
         if self.frame.layout.inputs != layout.inputs:
-            self._require_no_named_column_is_empty(layout)
             answers = await host.compute(lambda: Answers(host, self.frame.layout, party.spec.privacy))
         self.answers = answers
         await host.compute(lambda: answers.prepare(self.frame))
         for warning in answers.warnings(self.frame):
             host.warn(warning)
-
-    def _require_no_named_column_is_empty(self, asked: Layout) -> None:
-        spec, kept = self.party.spec, self.frame.layout
-        if spec.columns is not None or spec.init is not None or not kept.inputs:
-            name = next(column.name for column in asked.inputs if column.name in kept.left_out)
-            raise JobError(f"the column '{name}' cannot be used: {kept.left_out[name]}")
 
     async def ask(self, phase: Phase, models: Mapping[int, Floats]) -> dict[int, Totals]:
         """At P1: lines 3 to 6 and 9 of Algorithm 2, for several models at once."""

@@ -11,6 +11,7 @@ from skmeans_node.errors import JobError
 from skmeans_node.protocol import blur
 from skmeans_node.protocol.columns import agree, make_offer
 from skmeans_node.protocol.host import Host
+from skmeans_node.protocol.job import JobSpec
 from skmeans_node.protocol.lloyd import lloyd
 from skmeans_node.protocol.merge import merge
 from skmeans_node.protocol.model import Model, Seconds
@@ -38,7 +39,7 @@ async def sk_means(party: Party, host: Host, load_seconds: float) -> Outcome:
 
     rounds = Rounds(party, host)
     await rounds.standardise(layout)
-    _check_k(rounds)
+    check_k(party.spec, rounds.frame.n_rows)
 
     if party.is_p1:
         starts = await _start(rounds) if given is None else [(len(given), given)]  # line 1
@@ -83,8 +84,7 @@ def check_size(party: Party, n_features: int) -> None:
         )
 
 
-def _check_k(rounds: Rounds) -> None:
-    spec, n_rows = rounds.party.spec, rounds.frame.n_rows
+def check_k(spec: JobSpec, n_rows: float) -> None:
     if spec.privacy == "blurred" and spec.k_max > blur.largest_k(n_rows):
         raise JobError(
             f"k may be at most a tenth of the rows, which is {blur.largest_k(n_rows)} here, "

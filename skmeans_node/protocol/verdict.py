@@ -119,14 +119,9 @@ def publish(rounds: Rounds, verdict: Verdict) -> list[Model]:
     return [_model(rounds, verdict, choice) for choice in verdict.choices]
 
 
-def _n_imputed(lacking: float) -> int:
-    """A full column shares the row count's noise, so any difference means that there is a gap."""
-    return max(1, round(lacking)) if lacking else 0
-
-
 def _model(rounds: Rounds, verdict: Verdict, choice: Choice) -> Model:
     spec, frame, k = rounds.party.spec, rounds.frame, choice.score.k
-    layout, shown = frame.layout, frame.layout.shown_order
+    shown = frame.layout.shown_order
     totals, smallest = rounds.recall(choice.round_index, choice.key), smallest_cluster(rounds)
     if spec.privacy == "blurred" and totals.counts.min() < smallest:
         raise ProtocolError("the coordinator's result holds a cluster that is too small to publish")
@@ -148,19 +143,12 @@ def _model(rounds: Rounds, verdict: Verdict, choice: Choice) -> Model:
         privacy=spec.privacy,
         mode=spec.mode,
         k=k,
-        columns=[layout.names[feature] for feature in shown],
         centers=totals.centers[order][:, shown].tolist(),
         sizes=[round(count) for count in totals.counts[order].tolist()],
         inertia=max(0.0, math.fsum(totals.inertias.ravel().tolist())),
         n_iter=choice.n_iter,
         converged=choice.converged,
-        inputs=layout.inputs,
-        mean=frame.grid.mean[shown].tolist(),
-        std=np.sqrt(frame.variance)[shown].tolist(),
-        scale=frame.grid.scale[shown].tolist(),
-        n_rows=round(frame.n_rows),
-        imputed=[_n_imputed(frame.n_rows - float(frame.counts[block[0]])) for block in layout.blocks],
-        left_out=layout.left_out,
+        **frame.model_fields(),
         notes=notes,
         n_rounds=rounds.count,
         n_models=verdict.n_models,

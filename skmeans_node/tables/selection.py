@@ -100,7 +100,8 @@ def _lacks(grid: Grid, name: str, setting: str) -> TableError:
     shown = ", ".join(repr(found) for found in grid.names[:30] if found) + ", ..." * (len(grid.names) > 30)
     return TableError(
         f"{grid.label} has no column {name!r}, which {setting} (--{setting}) names; correct that, or map the "
-        f"file's name to it under rename (--rename OLD=NEW). Its columns are {shown}",
+        f"file's name to it under rename (--rename OLD=NEW). Its columns are {shown}. "
+        "With `local`, a site's name before the value, such as p2:, sets an option for that file alone",
         public=f"its table has no column {name!r}",
     )
 

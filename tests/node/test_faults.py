@@ -146,7 +146,7 @@ def test_rosters_that_differ_are_reported_with_the_entry():
 
 
 @pytest.mark.parametrize("name", ["p1", "p2"])
-@pytest.mark.parametrize("spare_pages", range(0, 24, 4))
+@pytest.mark.parametrize("spare_pages", range(0, 16, 3))
 def test_a_full_database_fails_the_job_everywhere_and_leaves_no_half_result(name, spare_pages):
     with Simulation(SITES) as simulation:
         earlier, db = simulation.run(2), simulation.nodes[name].site.store.db
@@ -159,6 +159,19 @@ def test_a_full_database_fails_the_job_everywhere_and_leaves_no_half_result(name
         assert not any(jobs.open for jobs in simulation.nodes.values())
         assert differences(simulation.finish(earlier.records["p1"].job.id), earlier) == []
         assert simulation.run(3).failure is None
+
+
+def test_a_disk_that_fills_after_the_signing_loses_nothing(monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    with Simulation(SITES) as simulation:
+        monkeypatch.setattr(simulation.nodes["p2"], "_store_end", full)
+        job_id, undisturbed = simulation.submit(3), simulate(SITES, 3)
+        assert differences(simulation.finish(job_id), undisturbed) == []
+        simulation.do(partial(simulation.kill, "p2"))
+        simulation.do(partial(simulation.start, "p2"))
+        assert differences(simulation.finish(job_id), undisturbed) == []
 
 
 @pytest.mark.parametrize(

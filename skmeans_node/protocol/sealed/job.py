@@ -11,7 +11,7 @@ from itertools import accumulate
 import numpy as np
 
 from skmeans_node.arrays import Ints
-from skmeans_node.errors import JobError, ProtocolError
+from skmeans_node.errors import ProtocolError
 from skmeans_node.protocol.frame import Frame, SiteMoments, read_moments
 from skmeans_node.protocol.model import Seconds
 from skmeans_node.protocol.party import Party
@@ -136,10 +136,7 @@ class _Job:
             host.journal.admit(1, self.context)
 
         frame = Frame.of(layout, np.append(joint.n_rows, np.frombuffer(opened, "<f8")), spec.scale)
-        kept = frame.layout
-        if kept.inputs != layout.inputs and (spec.columns or spec.init or not kept.inputs):
-            name = next(column.name for column in layout.inputs if column.name in kept.left_out)
-            raise JobError(f"the column '{name}' cannot be used: {kept.left_out[name]}")
+        frame.require_named_columns(layout, spec)
         return frame
 
     async def start(self, joint: Joint, grid: FixedPoint) -> tuple[list[Masked], Shares | None]:

@@ -13,13 +13,13 @@ from pydantic import Field
 from skmeans_node import limits
 from skmeans_node.arrays import Floats
 from skmeans_node.errors import JobError, ProtocolError
-from skmeans_node.protocol import blur
 from skmeans_node.protocol.columns import Layout, Offer
 from skmeans_node.protocol.job import JobSpec
 from skmeans_node.protocol.party import Party
 from skmeans_node.protocol.sealed.cast import Cast, Statement, joint_layout, own_offer
 from skmeans_node.protocol.sealed.host import SealedHost
 from skmeans_node.protocol.sealed.matching import checked_ids
+from skmeans_node.protocol.skmeans import check_k
 from skmeans_node.trust.roster import P1
 from skmeans_node.wire import Message, digest, encode
 
@@ -83,13 +83,7 @@ async def _row_counts(party: Party, own: int) -> list[int]:
 def check_rows(spec: JobSpec, n_rows: int, n_features: int) -> None:
     """Of the joint table."""
     _check_size(n_rows, n_features)
-    if spec.privacy == "blurred" and spec.k_max > blur.largest_k(n_rows):
-        raise JobError(
-            f"k may be at most a tenth of the rows, which is {blur.largest_k(n_rows)} here, "
-            "so that no cluster shows single rows; lower k"
-        )
-    if spec.k_max > n_rows:
-        raise JobError(f"k={spec.k_max} is more than the {n_rows} rows of the joint table; lower k")
+    check_k(spec, n_rows)
 
 
 def _check_size(n_rows: int, n_features: int) -> None:

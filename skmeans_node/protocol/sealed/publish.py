@@ -1,5 +1,7 @@
 """From the opened centres to the model. Every site builds the same bytes, and adds nothing that was not opened."""
 
+import math
+
 import numpy as np
 
 from skmeans_node.arrays import Ints
@@ -36,26 +38,23 @@ def make_model(
     party: Party, terms: Terms, grid: FixedPoint, centers: Ints, sizes: Ints | None, effort: Effort
 ) -> Model:
     spec, names, cast, frame = party.spec, party.roster.names, terms.cast, grid.frame
-    layout, shown = frame.layout, frame.layout.shown_order
+    shown = frame.layout.shown_order
+    # Here the number of rows is exact and the counts are not, so a small difference may be noise.
+    noise = 3 * math.sqrt(len(cast.data_sites)) if spec.privacy == "blurred" else 0
+    fields = frame.model_fields()
+    fields["imputed"] = [n_cells if n_cells > noise else 0 for n_cells in fields["imputed"]]
     return Model(
         dataset=spec.dataset,
         sites=names,
         privacy=spec.privacy,
         mode=spec.mode,
         k=spec.k_max,
-        columns=[layout.names[feature] for feature in shown],
         centers=grid.values(centers)[:, shown].tolist(),
         sizes=None if sizes is None else sizes.tolist(),
         inertia=None,
         n_iter=spec.max_iter,
         converged=None,
-        inputs=layout.inputs,
-        mean=frame.grid.mean[shown].tolist(),
-        std=np.sqrt(frame.variance)[shown].tolist(),
-        scale=frame.grid.scale[shown].tolist(),
-        n_rows=round(frame.n_rows),
-        imputed=[max(0, round(frame.n_rows - float(frame.counts[block[0]]))) for block in layout.blocks],
-        left_out=layout.left_out,
+        **fields,
         notes=_notes(spec, terms, grid, len(centers)),
         n_rounds=effort.n_rounds,
         n_models=spec.n_starts,
