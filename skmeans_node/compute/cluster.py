@@ -157,7 +157,7 @@ class _ClusterPartition:
             if len(own):
                 answers.append(self._scheduler.submit(remote.rows_at, file.rows, file.summary.digest, features, own))
             first += file.summary.n_rows
-        return np.concatenate(self._scheduler.gather(answers))
+        return np.concatenate([np.empty((0, len(self._features[0]))), *self._scheduler.gather(answers)])
 
     def moments(self, fence: Fence | None) -> Moments:
         return add_moments(self._gather_few(add_moments, self._on_each_file(remote.moments, fence)))

@@ -1,4 +1,4 @@
-"""The answer for a whole table from the answers for its parts. Integers add exactly, in any order."""
+"""The answer for a whole table from the answers for its parts. Integers add exactly, however it is cut."""
 
 from collections.abc import Sequence
 
@@ -21,6 +21,7 @@ def add_moments(parts: Sequence[Moments]) -> Moments:
 
 
 def add_tallies(parts: Sequence[dict[int, Tally]]) -> dict[int, Tally]:
+    """The parts follow one another in the table, and each numbers its stripes from its own first row."""
     total = parts[0]
     for part in parts[1:]:
         total = {
@@ -28,6 +29,7 @@ def add_tallies(parts: Sequence[dict[int, Tally]]) -> dict[int, Tally]:
                 tally.counts + part[key].counts,
                 _add_int128(tally.sums, part[key].sums),
                 _add_int128(tally.squares, part[key].squares),
+                tally.stripes + np.roll(part[key].stripes, tally.counts.sum(), axis=1),
             )
             for key, tally in total.items()
         }

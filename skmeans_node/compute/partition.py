@@ -14,6 +14,7 @@ from skmeans_node.arrays import Bools, Floats, Int128s, Ints, Labels
 
 MOMENT_FRACTION_BITS = 384  # the first Π-sum counts in units of 2^-384
 MAX_STEPS = 2**55  # on the grid a value is clipped to this; an honest grid never comes near it
+STRIPES = 251  # row i is in stripe i mod this; a prime, so that no daily or weekly pattern lines up with it
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Tally:
     counts: Ints  # (k,)
     sums: Int128s  # (k, d, 2): Σ(q − a)
     squares: Int128s  # (k, d, 2): Σ(q − a)²
+    stripes: Ints  # (k, STRIPES): the counts, by stripe
 
 
 class Partition(Protocol):

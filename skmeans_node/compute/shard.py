@@ -55,7 +55,7 @@ class Shard:
                 anchors = np.ascontiguousarray(self._grid.anchors(centers))
             sums, squares = np.zeros((2, *centers.shape, 2), np.uint64)
             report(model.totals, self._rows.slots, anchors, sums, squares)
-            tallies[key] = Tally(model.totals.counts.copy(), sums, squares)
+            tallies[key] = Tally(model.totals.counts.copy(), sums, squares, model.totals.stripes.copy())
         return tallies
 
     def label(self, centers: Floats) -> Iterator[tuple[Labels, Floats]]:

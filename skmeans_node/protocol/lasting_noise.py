@@ -4,10 +4,12 @@ A dataset's allowance comes to thousands of rounds, and the mean of that many fr
 zero. So a site also adds noise that stays the same from round to round and job to job:
 
 - for each set of rows, which hides the row by which two sets differ;
-- on a sample of rows, whichever cluster they are in, which hides the row by which two versions differ;
+- on every row, whichever cluster it is in, for a row on a boundary is seen in very many pairs of sets;
+- on the table as a whole, shared out by count, which hides the row by which two versions differ;
 - on each outlier, in proportion to how far out it lies, since it would stand clear of ordinary noise.
 
-All of it is drawn anew for a table that has changed.
+The rows of a stripe share their draw, so a round needs only the counts by stripe and no pass over the
+rows. All of it is drawn anew for a table that has changed.
 """
 
 import math
@@ -15,14 +17,16 @@ import math
 import numpy as np
 
 from skmeans_node.arrays import Floats, Ints
-from skmeans_node.compute.partition import Fence, Moments, Partition, Spread, Tally
+from skmeans_node.compute.partition import STRIPES, Fence, Moments, Partition, Spread, Tally
 from skmeans_node.protocol.frame import Frame
 from skmeans_node.protocol.randomness import Scrambler, derive_key, normals
 from skmeans_node.wire import digest
 
 SET_NOISE = 0.7  # times w
 VERSION_NOISE = 1.4  # times w, over all clusters together
-SAMPLED_ROWS = 256
+ROW_NOISE = 1.5  # times w or its cluster's own spread, unless that would add ...
+ROW_NOISE_COST = 0.002  # ... more than this share to the inertia
+FEWEST_ROWS = 50  # in a mean cluster; smaller ones form few sets, and pay enough for the other noise
 OUTLIER_NOISE = 0.6  # times an outlier's excess, over all features together
 ORDINARY_DEVIATIONS = 2  # its excess starts this many pooled standard deviations beyond lo or hi
 MOST_OUTLIERS = 256
@@ -37,42 +41,46 @@ class LastingNoise:
         versions = (digest(key, n_rows, count, hex(total), hex(squares))[:8] for key, count, total, squares in moments)
         self._grid = grid
         self._versions = np.frombuffer(b"".join(versions), "<u8")  # (d,): each names a column and its content
-        self._by_set, by_sample, by_outlier = (
-            Scrambler(derive_key(secret, salt=b"", purpose=purpose)) for purpose in ("sets", "sample", "outliers")
+        self._by_set, by_outlier, *by_stripes = (
+            Scrambler(derive_key(secret, salt=b"", purpose=purpose))
+            for purpose in ("sets", "outliers", "rows", "version")
         )
 
-        n_sampled = min(n_rows, SAMPLED_ROWS)
-        sampled = np.arange(n_sampled) * n_rows // n_sampled
+        # A load is (2, d), for the sum and the squares. A stripe's is in units of w, an outlier's in steps.
+        stripes = np.arange(min(n_rows, STRIPES))
+        sizes = ((n_rows - 1 - stripes) // STRIPES + 1)[:, None]
+        by_row, by_version = (self._normals(by_stripe, stripes[:, None], 0) for by_stripe in by_stripes)
+        by_row -= (sizes * by_row).sum(axis=1, keepdims=True) / n_rows  # so the site's total and inertia stay true
+        self._row_loads = by_row * np.array([1, 2])[:, None, None]  # a square changes twice as fast as its root
+        self._version_loads = by_version * VERSION_NOISE / (sizes * math.sqrt(len(stripes)))
+        self._n_pooled_rows = max(frame.n_rows, n_rows)
+
         low, high = _ordinary_range(frame, spread, fence)
         outlying = partition.positions_beyond(low, high)
-        positions = np.union1d(sampled, outlying)
-        rows = partition.rows_at(positions)
-        self._carriers = np.nan_to_num(frame.scaled(rows))
-
-        # A load is (2, d), for the sum and the squares. The first kind is in units of w, the second in steps.
-        is_sampled = np.isin(positions, sampled)[:, None, None]
-        loads = self._normals(by_sample, positions[:, None], 0).transpose(1, 0, 2)
-        self._sample_loads = (loads * is_sampled * VERSION_NOISE / math.sqrt(n_sampled)).reshape(len(rows), -1)
-        self._outliers = np.searchsorted(positions, outlying)
-        sizes = _outlier_noise(rows[self._outliers], frame, fence, low, high) / grid.step
-        self._outlier_loads = self._normals(by_outlier, outlying[:, None], 0) * sizes
+        rows = partition.rows_at(outlying)
+        self._outliers = np.nan_to_num(frame.scaled(rows))
+        self._outlier_loads = self._normals(by_outlier, outlying[:, None], 0)
+        self._outlier_loads *= _outlier_noise(rows, frame, fence, low, high) / grid.step
 
     def add_to(self, terms: Floats, centers: Floats, true: Tally, w: Floats) -> Floats:
         """`terms` is (2, k, d), in steps. Returns the variance (d,) of the part that changes when a row moves."""
-        k, d = centers.shape
+        k = len(centers)
         counts = true.counts.astype(np.uint64)[:, None]
         # A set is known by its count and its Σq, wherever the centre is.
         totals = true.sums[..., 0] + counts * self._grid.anchors(centers).view(np.uint64)
         # Empty clusters would all share one draw, and show by it.
         noise = self._normals(self._by_set, totals, counts) * (SET_NOISE * (counts > 0))
 
-        scaled = (centers - self._grid.mean) / self._grid.scale
-        nearest = (np.square(scaled).sum(axis=1) - 2 * self._carriers @ scaled.T).argmin(axis=1)
-        holds = (nearest == np.arange(k)[:, None]).astype(np.float64)  # (k, carriers)
-        noise += (holds @ self._sample_loads).reshape(k, 2, d).transpose(1, 0, 2)
+        row_noise = min(ROW_NOISE, math.sqrt(ROW_NOISE_COST * max(0.0, self._n_pooled_rows / k - FEWEST_ROWS)))
+        loads = self._version_loads + row_noise * self._row_loads
+        carried = true.stripes[:, : loads.shape[1]].astype(np.float64) @ loads
+        carried[0] *= np.maximum(1.0, np.sqrt(np.abs(terms[1]) / np.maximum(counts, 1)) / w)
+        noise += carried
         noise *= w
         if len(self._outliers):
-            noise += holds[:, self._outliers] @ self._outlier_loads
+            scaled = (centers - self._grid.mean) / self._grid.scale
+            nearest = (np.square(scaled).sum(axis=1) - 2 * self._outliers @ scaled.T).argmin(axis=1)
+            noise += (nearest == np.arange(k)[:, None]).astype(np.float64) @ self._outlier_loads
         noise[1] *= w
         terms += noise
         return (SET_NOISE * w) ** 2

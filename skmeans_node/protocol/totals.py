@@ -50,7 +50,8 @@ class Totals:
             slack = _IMPOSSIBLE_DEVIATIONS * math.sqrt(n_sites)
             counted = (counts > -slack).all() and lost < slack * math.sqrt(len(counts) + 1)
             possible = counted and (self.noise >= 0).all()
-            possible = possible and (self.squares >= -_IMPOSSIBLE_DEVIATIONS * self.noise).all()
+            noise = self.noise * np.sqrt(1 + np.abs(counts))[:, None]  # each row brings some of its own
+            possible = possible and (self.squares >= -_IMPOSSIBLE_DEVIATIONS * noise).all()
         if not (finite and possible):
             raise ProtocolError("the totals cannot be true: no set of rows gives such counts and sums")
 

@@ -47,7 +47,7 @@ def test_without_lasting_noise_it_finds_the_hole(monkeypatch):
     rows = np.column_stack([blobs(300, d=15, spread=1), np.arange(300) % 150 == 0])
     rows[250, -1] = 30
     assert trial(dealt(rows, 3), 3, "blurred", 12).findings["between jobs"].n_rebuilt == 0
-    for name in ("SET_NOISE", "VERSION_NOISE", "OUTLIER_NOISE"):
+    for name in ("SET_NOISE", "ROW_NOISE", "VERSION_NOISE", "OUTLIER_NOISE"):
         monkeypatch.setattr(lasting_noise, name, 0.0)
     assert trial(dealt(rows, 3), 3, "blurred", 12).findings["between jobs"].n_rebuilt > 0
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from skmeans_node.compute.partition import MAX_STEPS, MOMENT_FRACTION_BITS, Grid, Moments
+from skmeans_node.compute.partition import MAX_STEPS, MOMENT_FRACTION_BITS, STRIPES, Grid, Moments
 from skmeans_node.compute.reference import nearest
 
 
@@ -59,7 +59,7 @@ def label(rows, grid, centers):
 
 
 def tally(rows, grid, fence, centers):
-    """Counts, sums and squares as lists, modulo 2^128."""
+    """Counts, sums, squares and counts by stripe as lists, modulo 2^128."""
     labels, _ = label(rows, grid, centers)
     kept = fenced(rows, fence)
     with np.errstate(all="ignore"):
@@ -71,6 +71,7 @@ def tally(rows, grid, fence, centers):
         [len(members) for members in offsets],
         [[sum(column) % 2**128 for column in members.T] for members in offsets],
         [[sum(column * column) % 2**128 for column in members.T] for members in offsets],
+        [np.bincount(np.flatnonzero(labels == at) % STRIPES, minlength=STRIPES).tolist() for at in range(len(anchors))],
     )
 
 
@@ -78,7 +79,7 @@ def as_lists(tally):
     def integers(halves):
         return (halves[..., 0].astype(object) + (halves[..., 1].astype(object) << 64)).tolist()
 
-    return tally.counts.tolist(), integers(tally.sums), integers(tally.squares)
+    return tally.counts.tolist(), integers(tally.sums), integers(tally.squares), tally.stripes.tolist()
 
 
 def spread_as_lists(spread):

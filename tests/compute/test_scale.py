@@ -99,7 +99,7 @@ def test_an_empty_table_has_empty_answers():
     partition = prepared(rows, grid)
     assert plain.spread_as_lists(partition.spread(10)) == plain.spread(rows, 10)
     assert partition.moments(None) == plain.moments(rows, None)
-    assert plain.as_lists(partition.tally({0: centers})[0]) == ([0], [[0, 0]], [[0, 0]])
+    assert plain.as_lists(partition.tally({0: centers})[0]) == ([0], [[0, 0]], [[0, 0]], [[0] * STRIPES])
     assert list(partition.label(centers)) == []
 
 

@@ -73,7 +73,7 @@ def own_scale(rows, centers):
 
 @pytest.fixture
 def fresh_only(monkeypatch):
-    for name in ("SET_NOISE", "VERSION_NOISE", "OUTLIER_NOISE"):
+    for name in ("SET_NOISE", "ROW_NOISE", "VERSION_NOISE", "OUTLIER_NOISE"):
         monkeypatch.setattr(lasting_noise, name, 0.0)
 
 
@@ -273,6 +273,45 @@ def test_some_noise_outlasts_averaging_and_is_new_for_a_new_version(monkeypatch,
     assert first.std() == pytest.approx(size, rel=0.15)
     assert again == pytest.approx(first, abs=0.01)
     assert abs(np.corrcoef(first.ravel(), changed.ravel())[0, 1]) < 0.25
+
+
+def noise_of_the_row_that_moves(rows, rank, secret):
+    """Two centres whose boundary passes over the row of this rank in the first column, and no other."""
+    ordered = np.sort(rows[:, 0])
+    frame, true, site = frame_of(rows), OneSite(rows, privacy="exact"), OneSite(rows, secret)
+    sides = [
+        np.array([[edge - 1, 0.0], [edge + 1, 0.0]]) for edge in (ordered[1:] + ordered[:-1])[rank - 1 : rank + 1] / 2
+    ]
+    before, after = ((site.ask(c, frame).sums - true.ask(c, frame).sums) * frame.grid.step for c in sides)
+    return (after - before)[:, 1]
+
+
+@pytest.mark.parametrize(("n_rows", "size"), [(100, 0), (1_100, 1), (6_000, 1.5)])
+def test_a_row_takes_its_noise_along_as_far_as_accuracy_allows(fresh_only, monkeypatch, n_rows, size):
+    """So however many pairs of sets differ by that row, their mean is the row with its noise."""
+    monkeypatch.setattr(lasting_noise, "ROW_NOISE", 1.5)
+    monkeypatch.setattr(blur, "ROWS_OF_NOISE", 0)
+    rows = np.random.default_rng(0).uniform(-1, 1, (n_rows, 2))
+    gained, lost = np.array([noise_of_the_row_that_moves(rows, n_rows // 2, secret) for secret in range(100)]).T
+    assert gained.std() / rows[:, 1].std() == pytest.approx(size, rel=0.2, abs=0.01)
+    assert lost == pytest.approx(-gained, abs=0.2)
+
+
+def test_rows_of_a_wide_cluster_carry_more_noise(fresh_only, monkeypatch):
+    monkeypatch.setattr(lasting_noise, "ROW_NOISE", 1.5)
+    monkeypatch.setattr(blur, "ROWS_OF_NOISE", 0)
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(np.vstack([rng.uniform(-1, 1, (5_900, 2)), rng.uniform([95, -9], [105, 9], (100, 2))]))
+    centers, frame = np.array([[0.0, 0], [100, 0]]), frame_of(rows)
+    noise = np.array([noise_in(rows, centers, secret, frame)[1][1, 1] for secret in range(100)])
+    assert noise.std() == pytest.approx(1.5 * rows[rows[:, 0] > 50, 1].std() * 100**0.5, rel=0.25)
+
+
+def test_a_large_cluster_with_no_spread_in_a_column_is_not_taken_for_tampering():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300_000, 3)) * [1, 0, 0]
+    rows[rng.random(len(rows)) < 0.5] += [50, 1, 1]
+    assert simulate(np.array_split(rows, 3), 2, starts=1).failure is None
 
 
 def test_an_outlier_carries_noise_of_its_own_size(monkeypatch):

@@ -24,7 +24,7 @@ from skmeans_node.compute.kernels.rows import (
 )
 from skmeans_node.compute.kernels.simd import fill, item, load, load_wide, prefetch, rint, store, to_int64, where, wide
 from skmeans_node.compute.kernels.vector import LANES, aligned_zeros
-from skmeans_node.compute.partition import MAX_STEPS
+from skmeans_node.compute.partition import MAX_STEPS, STRIPES
 
 _LOW_BITS = 28
 _MAX_PENDING = 127  # each term is under 2^56
@@ -37,15 +37,18 @@ class Totals(NamedTuple):
     settled: Int128s  # (k, slots, 4): Σq and Σq², two halves each
     pending: Ints  # (slots / LANES, k, 4, LANES): Σq, Σlow², Σhigh·low, Σhigh²
     n_pending: Ints  # (k,)
+    stripes: Ints  # (k, STRIPES)
 
 
 def new_totals(k: int, n_slots: int, fewer: Totals | None) -> Totals:
     """Empty totals, or those of fewer clusters followed by empty ones."""
     pending = aligned_zeros((n_slots // LANES, k, 4, LANES), np.int64)
-    totals = Totals(np.zeros(k, np.int64), np.zeros((k, n_slots, 4), np.uint64), pending, np.zeros(k, np.int64))
+    counts, n_pending, stripes = (np.zeros(shape, np.int64) for shape in (k, k, (k, STRIPES)))
+    totals = Totals(counts, np.zeros((k, n_slots, 4), np.uint64), pending, n_pending, stripes)
     if fewer is not None:  # reported since they last changed, so nothing is pending
         totals.counts[: len(fewer.counts)] = fewer.counts
         totals.settled[: len(fewer.counts)] = fewer.settled
+        totals.stripes[: len(fewer.counts)] = fewer.stripes
     return totals
 
 
@@ -66,7 +69,8 @@ def _settle(totals: Totals, cluster: int) -> None:
 
 
 @inlined
-def _count(totals: Totals, cluster: int, change: int) -> None:
+def _count(totals: Totals, cluster: int, stripe: int, change: int) -> None:
+    store(totals.stripes, (cluster, stripe), item(totals.stripes, (cluster, stripe)) + change)
     store(totals.counts, cluster, item(totals.counts, cluster) + change)
     store(totals.n_pending, cluster, item(totals.n_pending, cluster) + 1)
     if item(totals.n_pending, cluster) > _MAX_PENDING - _BATCH:
@@ -107,9 +111,10 @@ def move_rows(
                         at = (vector, source, part, 0)
                         store(pending, at, load(pending, at) - terms[part])
         for i in range(first, stop):
-            _count(totals, item(labels, item(moved, i)), 1)
+            stripe = item(moved, i) % STRIPES
+            _count(totals, item(labels, item(moved, i)), stripe, 1)
             if item(sources, i) >= 0:
-                _count(totals, item(sources, i), -1)
+                _count(totals, item(sources, i), stripe, -1)
 
 
 @lean_kernel
