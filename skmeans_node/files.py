@@ -1,10 +1,11 @@
 """Files that are whole or absent, and settings files read into checked models."""
 
 import os
+import stat
 import tempfile
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -19,9 +20,18 @@ PUBLIC = 0o644
 PARTIAL_SUFFIX = ".partial"
 
 
+def target_of(path: Path) -> Path:
+    """The file that writing to `path` makes or replaces. A rename would destroy a link, a pipe or a device."""
+    with suppress(FileNotFoundError):
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise SkmeansError(f"{path} is not a regular file, so it is left alone; name another path")
+    return path.resolve()
+
+
 @contextmanager
 def replacing(path: Path, mode: int = PRIVATE) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is complete and on the disk."""
+    """A file that takes the place of `path` only once it is complete and on the disk. Links are followed."""
+    path = target_of(path)
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=PARTIAL_SUFFIX)
     partial = Path(name)
     try:
@@ -51,7 +61,7 @@ def create(path: Path, content: bytes, mode: int = PRIVATE) -> None:
 def require_writable(folder: Path) -> None:
     """Find out before a job is spent. It leaves nothing behind."""
     try:
-        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
         raise SkmeansError(f"cannot write to {folder}: {error.strerror}; name another folder with --out") from None
