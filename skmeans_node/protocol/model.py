@@ -1,7 +1,8 @@
 """A job's result: the content of model.json. Every site holds the same one, and signs it."""
 
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -81,6 +82,7 @@ class Model(Message):
     k: int  # as asked
     columns: list[Text]  # a categorical column has one for each level, named COLUMN=LEVEL
     centers: Annotated[list[list[float]], Field(min_length=1)]
+    withheld_starts: list[int] | None = None  # places in --init, from 0, of centres that were not published
     sizes: list[int] | None  # None, here and below, for what a sealed job does not open
     inertia: float | None
     n_iter: int
@@ -119,6 +121,15 @@ class Model(Message):
     def to_json(self) -> str:
         """Of a model that was read from JSON. Fields that it lacked stay out, or its signatures would fail."""
         return self.model_dump_json(indent=1, exclude_unset=True) + "\n"
+
+
+def withheld_note(withheld: Sequence[int], k: int, smallest: float) -> str:
+    named = ", ".join(map(str, withheld[:50])) + ", ..." * (len(withheld) > 50)
+    return (
+        f"only {k - len(withheld)} of the {k} clusters can be published. Withheld for too few rows to hide them "
+        f"(under about {math.ceil(smallest)}): starting centre{'s' * (len(withheld) > 1)} {named} of --init, counted "
+        "from 0. The others keep their order, and are numbered from 0 with no gaps"
+    )
 
 
 def model_digest(plain: Mapping[str, Any]) -> str:

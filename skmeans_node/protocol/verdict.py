@@ -6,6 +6,7 @@ the totals that it heard itself, with correctly rounded operations, so that all 
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated
 
 import numpy as np
@@ -14,8 +15,9 @@ from pydantic import Field
 from skmeans_node import limits
 from skmeans_node.arrays import Floats
 from skmeans_node.errors import JobError, ProtocolError
+from skmeans_node.protocol.job import CLOSING_ROUNDS
 from skmeans_node.protocol.lloyd import Descent
-from skmeans_node.protocol.model import Model, Score, Seconds
+from skmeans_node.protocol.model import Model, Score, Seconds, withheld_note
 from skmeans_node.protocol.rounds import Rounds
 from skmeans_node.protocol.split import smallest_cluster
 from skmeans_node.protocol.totals import Totals
@@ -119,6 +121,21 @@ def publish(rounds: Rounds, verdict: Verdict) -> list[Model]:
     return [_model(rounds, verdict, choice) for choice in verdict.choices]
 
 
+def _withheld_starts(rounds: Rounds, choice: Choice, n_published: int) -> list[int]:
+    """Replays the closing rounds, in which P1 drops the clusters that are small and measures the others again."""
+    k, smallest = choice.score.k, smallest_cluster(rounds)
+    if n_published == k:
+        return []
+    closing = range(max(1, choice.round_index - CLOSING_ROUNDS), choice.round_index + 1)
+    kept = np.arange(k)
+    for before, after in pairwise(rounds.recall(at, choice.key).counts for at in closing):
+        if len(after) < len(before) == len(kept):
+            kept = kept[before >= smallest]
+    if len(kept) != n_published:
+        raise ProtocolError("the coordinator's result lacks a cluster that is large enough to publish")
+    return sorted(set(range(k)) - set(kept.tolist()))
+
+
 def _model(rounds: Rounds, verdict: Verdict, choice: Choice) -> Model:
     spec, frame, k = rounds.party.spec, rounds.frame, choice.score.k
     shown = frame.layout.shown_order
@@ -128,10 +145,14 @@ def _model(rounds: Rounds, verdict: Verdict, choice: Choice) -> Model:
     order = np.arange(len(totals.counts)) if spec.init else np.lexsort((*totals.centers.T[::-1], -totals.counts))
 
     notes = list(verdict.notes)
-    if len(order) < k:
+    withheld = _withheld_starts(rounds, choice, len(order)) if spec.init else None
+    if withheld:
+        notes.append(withheld_note(withheld, k, smallest))
+    elif len(order) < k:
+        # Noise hides which of the two it is.
         notes.append(
-            f"only {len(order)} of the {k} clusters can be published: any more would hold too few rows to hide "
-            f"them (under about {math.ceil(smallest)})"
+            f"only {len(order)} of the {k} clusters can be published: either the data hold too few distinct rows "
+            f"for more, or any more would hold too few rows to hide them (under about {math.ceil(smallest)}); lower k"
         )
     if n_empty := int((totals.counts == 0).sum()):
         notes.append(f"{n_empty} of the {k} clusters hold no row")
@@ -144,6 +165,7 @@ def _model(rounds: Rounds, verdict: Verdict, choice: Choice) -> Model:
         mode=spec.mode,
         k=k,
         centers=totals.centers[order][:, shown].tolist(),
+        withheld_starts=withheld,
         sizes=[round(count) for count in totals.counts[order].tolist()],
         inertia=max(0.0, math.fsum(totals.inertias.ravel().tolist())),
         n_iter=choice.n_iter,
