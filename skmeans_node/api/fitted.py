@@ -1,5 +1,7 @@
 """A job's model under scikit-learn's names."""
 
+import warnings
+from collections.abc import Mapping
 from functools import cached_property
 from html import escape
 from os import PathLike
@@ -9,23 +11,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skmeans_node import files
+from skmeans_node.api.rows import table_for
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.errors import SkmeansError
 from skmeans_node.protocol.model import Model
-from skmeans_node.results.output import read_model, write_result
-from skmeans_node.results.predict import Predictor, source_for
+from skmeans_node.results.output import read_model, write_model, write_result
+from skmeans_node.results.predict import Predictor
 from skmeans_node.results.profile import headline
 from skmeans_node.results.report import render_report
 from skmeans_node.results.result import Result
-from skmeans_node.tables.load import table_from_frame
+from skmeans_node.results.site_reading import dataset_of, doubt_about_codes, for_other_rows, overridden
+from skmeans_node.site.folder import SiteFolder
 from skmeans_node.tables.table import Table
 
 
 class FittedModel:
     """Centres are in the data's units. Inertia and distances are in the scaled space that the job used."""
 
-    def __init__(self, model: Model, result: Result | None = None) -> None:
+    def __init__(self, model: Model, result: Result | None = None, reading: Mapping[str, Any] | None = None) -> None:
         self.details = model
         self.n_clusters = len(model.centers)
         self.cluster_centers_: Floats = np.array(model.centers)
@@ -35,6 +38,7 @@ class FittedModel:
         self.feature_names_in_: NDArray[np.object_] = np.array([column.name for column in model.inputs], object)
         self.n_features_in_ = len(model.inputs)
         self.center_columns_ = list(model.columns)
+        self.reading_ = reading  # the `missing` and `rename` that the job read your rows with; None if unknown
         self._result = result
         self._predictor = Predictor(model)
 
@@ -54,40 +58,40 @@ class FittedModel:
     @cached_property
     def models_(self) -> dict[int, "FittedModel"]:
         """The model for each k that the job fitted."""
-        others = {model.k: FittedModel(model) for model in (self._result.models[1:] if self._result else [])}
+        models = self._result.models[1:] if self._result else []
+        others = {model.k: FittedModel(model, reading=self.reading_) for model in models}
         return dict(sorted((others | {self.details.k: self}).items()))
 
     @property
     def warnings_(self) -> dict[str, list[str]]:
         return self._result.warnings if self._result else {}
 
-    def predict(self, rows: Any) -> Labels:
-        """`rows` is a data frame, matched by column name, or an array in the order of `feature_names_in_`."""
-        chunks = [labels for labels, _ in self._predictor.label(self._table(rows))]
+    def predict(self, rows: Any, *, reading: Mapping[str, Any] | None = None) -> Labels:
+        """`rows` is a data frame, matched by column name, or an array in the order of `feature_names_in_`.
+
+        `reading` holds `missing` and `rename` as in site.toml. They override `reading_`, column by column.
+        """
+        chunks = [labels for labels, _ in self._predictor.label(self._table(rows, reading))]
         return np.concatenate([np.empty(0, np.int32), *chunks])
 
-    def transform(self, rows: Any) -> Floats:
+    def transform(self, rows: Any, *, reading: Mapping[str, Any] | None = None) -> Floats:
         """Each row's distance to each centre."""
-        return np.concatenate([np.empty((0, self.n_clusters)), *self._predictor.distances(self._table(rows))])
+        return np.concatenate([np.empty((0, self.n_clusters)), *self._predictor.distances(self._table(rows, reading))])
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write what `--out` would, as far as this object holds it."""
         if self._result is not None:
             write_result(self._result, Path(folder))
         else:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            files.write(Path(folder, "model.json"), self.details.to_json(), files.PUBLIC)
+            write_model(self.details, Path(folder))
 
-    def _table(self, rows: Any) -> Table:
-        names = self.feature_names_in_.tolist()
-        if not hasattr(rows, "columns"):
-            cells = np.asarray(rows)
-            if cells.ndim != 2 or cells.shape[1] != len(names):
-                raise SkmeansError(f"expected rows of {len(names)} columns, and got the shape {cells.shape}")
-            if cells.dtype.kind in "fiub" and len(names) == len(self.center_columns_):
-                return Table.from_array(cells, names)
-            rows = {name: [None if x is None else str(x) for x in cells[:, at]] for at, name in enumerate(names)}
-        return table_from_frame(rows, source_for(self.details, keep_all_rows=True))
+    def _table(self, rows: Any, reading: Mapping[str, Any] | None) -> Table:
+        if not isinstance(reading, Mapping | None):
+            raise SkmeansError("reading is a mapping, such as {'missing': {'chol': [0]}}")
+        table = table_for(self.details, rows, overridden(self.reading_ or {}, reading or {}))
+        if reading is None and self.reading_ is None and (doubt := doubt_about_codes(self.details)):
+            warnings.warn(f"{doubt}: pass reading={{'missing': ...}}, or reading={{}} for none.", stacklevel=3)
+        return table
 
     def __repr__(self) -> str:
         return f"<FittedModel: {headline(self.details)}, privacy {self.details.privacy}>"
@@ -103,5 +107,9 @@ def _clusters(batch: Any) -> Labels:
     return labels
 
 
-def load_model(path: str | PathLike[str]) -> FittedModel:
-    return FittedModel(read_model(Path(path)))
+def load_model(path: str | PathLike[str], site: str | PathLike[str] | None = None) -> FittedModel:
+    """With a site's folder, the model reads rows with the `missing` and `rename` of that site's dataset."""
+    model = read_model(Path(path))
+    if site is None:
+        return FittedModel(model)
+    return FittedModel(model, reading=for_other_rows(model, dataset_of(model, SiteFolder(Path(site).absolute()))))

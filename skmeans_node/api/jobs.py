@@ -1,7 +1,8 @@
 """Submitting jobs from Python: to your own site's node, or to a consortium on this machine."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
@@ -12,11 +13,12 @@ import pyarrow.parquet
 from skmeans_node.api.fitted import FittedModel
 from skmeans_node.control.client import Client
 from skmeans_node.control.views import JobView, Status
-from skmeans_node.errors import SkmeansError
+from skmeans_node.errors import ConfigError, SkmeansError
 from skmeans_node.launch.follow import follow_to_end
-from skmeans_node.launch.loopback import DATASET, consortium, with_dealer
+from skmeans_node.launch.loopback import DATASET, consortium, local_dataset, require_distinct, with_dealer
 from skmeans_node.launch.options import JobOptions, K, make_spec
 from skmeans_node.results.result import Result
+from skmeans_node.results.site_reading import dataset_of, for_other_rows
 from skmeans_node.site.folder import SiteFolder
 
 OnProgress = Callable[[JobView], None]
@@ -51,7 +53,10 @@ class Job:
         with self._new_client() as client:
             follow_to_end(client, self.id, on_progress)
             result = Result.fetch(self.id, [client]).in_memory()
-        return FittedModel(result.models[0], result)
+        model, reading = result.models[0], None
+        with suppress(ConfigError):  # an analyst may have no right to read site.toml
+            reading = for_other_rows(model, dataset_of(model, client.folder))
+        return FittedModel(model, result, reading)
 
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
@@ -99,18 +104,26 @@ def local(
     `reading` holds a dataset's settings as in site.toml, such as `id` and `categories`: one mapping for
     all the tables, or one for each.
     """
-    if isinstance(tables, str | PathLike) or hasattr(tables, "columns"):
+    if isinstance(tables, str | PathLike) or hasattr(tables, "columns") or not isinstance(tables, Collection):
         raise SkmeansError("give a list of tables, one for each site")
+    held = [table for table in tables if not isinstance(table, str | PathLike)]
+    if len(set(map(id, held))) < len(held) and not isinstance(reading, Sequence):
+        raise SkmeansError("the same table is given twice, so its rows would count twice; give it once")
     settings = reading if isinstance(reading, Sequence) else [reading or {}] * len(tables)
+    if not all(isinstance(own, Mapping) for own in settings):
+        raise SkmeansError("reading is a mapping, such as {'id': 'patient'}, or a list with one for each table")
     if len(settings) != len(tables):
         raise SkmeansError(f"there are {len(tables)} tables, and settings for {len(settings)}")
     spec = make_spec(DATASET, k, options)
     with tempfile.TemporaryDirectory(prefix="skmeans-") as scratch:
         paths = [_as_file(table, Path(scratch, f"table {at}.parquet")) for at, table in enumerate(tables, 1)]
         datasets = [{**own, "path": path} for own, path in zip(settings, paths, strict=True)]
+        require_distinct(datasets)
         with consortium(with_dealer(datasets, spec)) as sites:
             result = Result.fetch(sites.run(spec, on_progress), sites.clients).in_memory()
-    return FittedModel(result.models[0], result)
+    first, *others = (for_other_rows(result.models[0], local_dataset(dataset)) for dataset in datasets)
+    # Where the tables differ, nothing tells which of them new rows are like.
+    return FittedModel(result.models[0], result, first if all(other == first for other in others) else None)
 
 
 def _as_file(table: Any, path: Path) -> Path:

@@ -30,7 +30,7 @@ out_option = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="Where the model, report and labels go.  [default: skmeans-JOB]",
+    help="Where the model, report and labels go. Only an earlier job's files are replaced.  [default: skmeans-JOB]",
 )
 
 

@@ -8,6 +8,7 @@ from skmeans_node.cli.result import await_and_deliver
 from skmeans_node.control.client import Client
 from skmeans_node.files import require_writable
 from skmeans_node.launch.options import JobOptions, make_spec
+from skmeans_node.results.output import require_room
 
 
 @click.command("run")
@@ -18,9 +19,13 @@ from skmeans_node.launch.options import JobOptions, make_spec
 def command(client: Client, dataset: str, k: str | None, out: Path | None, detach: bool, **options: Any) -> None:
     """Submit a job to all sites, follow it, and print the clusters."""
     spec = make_spec(dataset, k, cast(JobOptions, options))
+    if detach and out is not None:
+        raise click.UsageError("--detach writes no files; give --out to `skmeans result JOB` instead")
     if not detach:
         require_writable(out or Path())
     client.await_node()
+    if out is not None:
+        require_room(out, spec, [client.status()["site"]])
     job_id = client.call("submit", spec=spec.model_dump())
     if detach:
         click.echo(job_id)

@@ -22,7 +22,7 @@ _STANDS_OUT = 0.5  # standard deviations
 def deliver(job_id: str, clients: Sequence[Client], out: Path | None) -> None:
     """Write a done job's files, and print its summary."""
     folder, result = out or Path(f"skmeans-{job_id}"), Result.fetch(job_id, clients)
-    write_result(result, folder)
+    replaced = write_result(result, folder)
     console = terminal.console()
     print_model(console, result.models[0])
     for site, warnings in result.warnings.items():
@@ -30,6 +30,8 @@ def deliver(job_id: str, clients: Sequence[Client], out: Path | None) -> None:
             console.print(f"Warning at {site}: {warning}", style="yellow")
     written = "The model, report.html and the labels" if result.labels else "The model and report.html"
     console.print(f"Job {job_id} is done. {written} are in {folder}")
+    if replaced:
+        console.print(f"They replace the files of job {replaced}.")
 
 
 def print_model(console: Console, model: Model) -> None:
@@ -47,6 +49,8 @@ def print_model(console: Console, model: Model) -> None:
     )
     if model.guarantee:
         console.print(f"{profile.promise(model.guarantee)} {profile.noise_levels(model.guarantee)}")
+    if model.privacy == "blurred":
+        console.print(profile.LONE_EXTREMES)
     if model.sealed is not None:
         console.print(profile.roles(model.sealed))
     names = [column.name for column in model.inputs]
@@ -56,7 +60,7 @@ def print_model(console: Console, model: Model) -> None:
         console.print(f"Left out: {name} ({reason})")
     gaps = ", ".join(f"{name} {amount}" for name, amount in profile.imputed_shares(model).items())
     console.print(f"Missing cells imputed with the pooled mean: {gaps or 'none'}")
-    for note in model.notes:
+    for note in profile.notes(model):
         console.print(f"Note: {note}", style="yellow")
 
 

@@ -119,7 +119,7 @@ def consortium(
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="skmeans-")))
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in tables]
-        folders = [SiteFolder(root / f"p{number}") for number in range(1, len(tables) + 1)]
+        folders = [SiteFolder(root / name) for name in site_names(len(tables))]
         addresses = [f"127.0.0.1:{public_port(sock.getsockname()[1])}" for sock in sockets]
         cards = [
             create_site(folder, folder.path.name, address) for folder, address in zip(folders, addresses, strict=True)
@@ -139,6 +139,24 @@ def consortium(
         running = Consortium(sorted(nodes, key=lambda node: roster.positions[node.name]))
         running.await_links()
         yield running
+
+
+def site_names(n_sites: int) -> list[str]:
+    return [f"p{number}" for number in range(1, n_sites + 1)]
+
+
+def require_distinct(tables: Sequence[Mapping[str, Any]]) -> None:
+    """A file may serve twice only for different parts of it, such as two sheets."""
+    holders: dict[str, str] = {}
+    for site, dataset in zip(site_names(len(tables)), map(local_dataset, tables), strict=True):
+        if dataset.path is None or not Path(dataset.path).exists():
+            continue  # its node says what is wrong
+        found = Path(dataset.path).stat()
+        part = (found.st_dev, found.st_ino, dataset.sheet, dataset.skip_rows, dataset.skip_last_rows, dataset.columns)
+        if (first := holders.setdefault(repr(part), site)) != site:
+            raise SkmeansError(
+                f"{first} and {site} have the same file, {dataset.path}, so its rows would count twice; give it once"
+            )
 
 
 def with_dealer(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[Mapping[str, Any]]:

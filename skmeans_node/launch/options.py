@@ -36,8 +36,13 @@ class JobOptions(TypedDict, total=False):
 def make_spec(dataset: str, k: K, options: JobOptions) -> JobSpec:
     """An option that is None takes its default."""
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if isinstance(given.get("columns"), str):
+        given["columns"] = [given["columns"]]
     if "columns" in given:
-        given["columns"] = [given["columns"]] if isinstance(given["columns"], str) else list(given["columns"])
+        try:
+            given["columns"] = list(given["columns"])
+        except TypeError:
+            raise SkmeansError("columns: give a list of the columns' names") from None
     if given.get("split", "rows") != "rows":
         given.setdefault("mode", "sealed")
     if given.get("mode") == "sealed":
@@ -72,6 +77,8 @@ def _read_centers(given: Any) -> Centers:
         table = load_table(TableSource(path=str(given), keep_all_rows=True), Path())
     else:
         table = table_from_frame(given, TableSource(keep_all_rows=True))
+    if not (table.columns and table.n_rows):
+        raise SkmeansError("--init holds no centre; give a table with a header, and a row for each centre")
     for column in table.columns:
         if column.problem is not None:
             raise column.problem

@@ -82,6 +82,8 @@ class JobSpec(Message):
         if self.mode != "sealed":
             if self.split != "rows" or self.roles is not None:
                 raise ValueError("--split columns, --split cells and --roles need --mode sealed")
+            if self.sizes:
+                raise ValueError("--sizes goes with --mode sealed; ring mode always gives the sizes")
         elif self.k_min != self.k_max:
             raise ValueError("sealed mode takes one k, not a range: choosing among them would open their inertia")
         elif self.k_max > limits.MAX_SEALED_K or self.n_starts > limits.MAX_SEALED_STARTS:

@@ -3,14 +3,14 @@
 import math
 
 from skmeans_node.protocol.model import Guarantee, Model
-from skmeans_node.results.profile import promise, site_names
+from skmeans_node.results.profile import LONE_EXTREMES, promise, site_names
 from skmeans_node.results.sealed_disclosure import sealed_disclosures
 
 _LEVELS = {
     "blurred": (
         "Each site added noise to its sums, about as large as two of its rows, so that comparing one round with "
         "the next does not give a row away. This is a safeguard, not a formal guarantee: it does not hide every "
-        "outlier, nor stand up to someone who already knows almost every row."
+        f"outlier, nor stand up to someone who already knows almost every row. {LONE_EXTREMES}"
     ),
     "exact": (
         "No noise was added, and every site's steward allowed that. When a single row changed cluster between "

@@ -1,49 +1,78 @@
 """The folder that `--out` names. Each file is whole or absent, and model.json comes last."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from skmeans_node import files
 from skmeans_node.errors import SkmeansError
+from skmeans_node.protocol.job import JobSpec, Mode
 from skmeans_node.protocol.model import Model
 from skmeans_node.protocol.transcript import transcript_lines
 from skmeans_node.results.labels import write_labels_csv
+from skmeans_node.results.ownership import is_ours, require_replaceable
 from skmeans_node.results.report import render_report
 from skmeans_node.results.result import Result
 
 PRIVATE_REPORT = "report.private.html"
 
 
-def write_result(result: Result, folder: Path) -> None:
-    (folder / "labels" if result.labels else folder).mkdir(parents=True, exist_ok=True)
-    _remove_earlier_job(folder, result.job)
+def require_room(folder: Path, spec: JobSpec, sites: Iterable[str]) -> None:
+    """Find out before a job is spent that its files, with these sites' labels, can be written."""
+    files.require_writable(folder)
+    require_replaceable(folder, _names(spec.mode, spec.ks, sites))
+
+
+def _names(mode: Mode, ks: Sequence[int], sites: Iterable[str]) -> list[str]:
+    return [
+        *(f"labels/{site}.csv" for site in sites),
+        *(f"models/k{k}.json" for k in ks if len(ks) > 1),
+        *["transcript.jsonl"] * (mode == "ring"),
+        "report.html",
+        "model.json",
+    ]
+
+
+def write_result(result: Result, folder: Path) -> str | None:
+    """Returns the id of the job whose files it replaced."""
+    best = result.models[0]
+    replaced = _make_room(folder, _names(best.mode, [model.k for model in result.models], result.labels), result.job)
+    # First, since it shows that the labels of an interrupted delivery are ours.
+    files.write(folder / "report.html", render_report(best), files.PUBLIC)
     for site, batches in result.labels.items():
         with files.replacing(folder / "labels" / f"{site}.csv") as file:
             write_labels_csv(file, batches())
-    if result.models[0].mode == "ring":
+    if best.mode == "ring":
         with files.replacing(folder / "transcript.jsonl") as file:
             for line in transcript_lines(result.rounds()):
                 file.write(json.dumps(line).encode() + b"\n")
     if len(result.models) > 1:
-        (folder / "models").mkdir(exist_ok=True)
         for model in result.models:
             files.write(folder / "models" / f"k{model.k}.json", model.to_json(), files.PUBLIC)
-    files.write(folder / "report.html", render_report(result.models[0]), files.PUBLIC)
-    files.write(folder / "model.json", result.models[0].to_json(), files.PUBLIC)
+    files.write(folder / "model.json", best.to_json(), files.PUBLIC)
+    return replaced
 
 
-def _remove_earlier_job(folder: Path, job_id: str) -> None:
-    """Only the files that the model in the folder accounts for, or they would pass as the new job's."""
-    with suppress(SkmeansError):
-        earlier = read_model(folder / "model.json")
-        if earlier.attestation is not None and earlier.attestation.job != job_id:
-            labels = (f"labels/{site}.csv" for site in earlier.sites)
-            models = (f"models/k{score.k}.json" for score in earlier.scores)
-            for name in ("model.json", "report.html", PRIVATE_REPORT, "transcript.jsonl", *labels, *models):
-                (folder / name).unlink(missing_ok=True)
+def write_model(model: Model, folder: Path) -> None:
+    _make_room(folder, ["model.json"], model.attestation.job if model.attestation else None)
+    files.write(folder / "model.json", model.to_json(), files.PUBLIC)
+
+
+def _make_room(folder: Path, names: Sequence[str], job_id: str | None) -> str | None:
+    """An earlier job's files go, as far as its model accounts for them, or they would pass as the new job's."""
+    require_replaceable(folder, names)
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    earlier = read_model(folder) if is_ours(folder, "model.json") else None
+    if earlier is None or earlier.attestation is None or earlier.attestation.job == job_id:
+        return None
+    for name in (PRIVATE_REPORT, *_names(earlier.mode, [score.k for score in earlier.scores], earlier.sites)):
+        if is_ours(folder, name):
+            # A link stays if the new file will be written through it.
+            (files.target_of(folder / name) if name in names else folder / name).unlink()
+    return earlier.attestation.job
 
 
 def model_file(path: Path) -> Path:

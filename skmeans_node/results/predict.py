@@ -1,26 +1,32 @@
 """New rows against a model, by the same arithmetic as the job's own labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic import ValidationError
 
+from skmeans_node import files
 from skmeans_node.arrays import Floats, Labels
 from skmeans_node.compute.partition import features_of
 from skmeans_node.compute.reference import nearest
+from skmeans_node.errors import SkmeansError
 from skmeans_node.protocol.columns import Layout
 from skmeans_node.protocol.model import Model
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.table import Table, row_slices
 
 
-def source_for(model: Model, **settings: Any) -> TableSource:
+def source_for(model: Model, settings: Mapping[str, Any]) -> TableSource:
     """How to read a table so that it has the model's columns."""
     categories = {column.name: column.levels for column in model.inputs if column.levels}
-    return TableSource.model_validate(
-        settings | {"columns": [column.name for column in model.inputs], "categories": categories}
-    )
+    try:
+        return TableSource.model_validate(
+            {**settings, "columns": [column.name for column in model.inputs], "categories": categories}
+        )
+    except ValidationError as error:
+        raise SkmeansError(files.explain(error)) from None
 
 
 class Predictor:

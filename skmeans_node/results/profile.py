@@ -7,6 +7,13 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.protocol.model import Guarantee, Model, Sealing
+from skmeans_node.tables.names import looks_like_id
+
+# The same for every blurred job: whether a site had such a value is private.
+LONE_EXTREMES = (
+    "Unless a site turns this off, its lone extreme values count as ordinary ones, so a far group with under 10 rows "
+    "at each site may not show as a cluster."
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,16 @@ def figure(value: float, spread: float) -> str:
 
 def score(value: float | None, decimals: int) -> str:
     return "–" if value is None else f"{value:,.{decimals}f}"
+
+
+def notes(model: Model) -> list[str]:
+    """The job's own, and a hint that needs only the columns' names."""
+    ids = [f"'{column.name}'" for column in model.inputs if not column.levels and looks_like_id(column.name)]
+    hint = (
+        f"the job clustered on {', '.join(ids[:10])}, named like an id; name an id with --id (in site.toml, `id`), "
+        "or leave it out with --columns"
+    )
+    return [*model.notes, *[hint] * bool(ids)]
 
 
 def about(model: Model) -> str:

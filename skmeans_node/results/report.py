@@ -12,6 +12,7 @@ from skmeans_node.protocol.model import Model
 from skmeans_node.results import charts, profile
 from skmeans_node.results.disclosure import disclosures
 
+SIGNATURE = "<footer>Made by skmeans"
 _SMALLEST_SHOWN = 5
 _MOST_CELLS = 20_000
 _MOST_TRAITS = 150
@@ -27,7 +28,7 @@ def render_report(model: Model, own_rows: str | None = None) -> str:
     sections = [
         banner if own_rows else "",
         f'<h1>{escape(title)}</h1><p class="quiet">{escape(how)}</p>',
-        *(f'<p class="note">{escape(note[:1].upper() + note[1:])}.</p>' for note in model.notes),
+        *(f'<p class="note">{escape(note[:1].upper() + note[1:])}.</p>' for note in profile.notes(model)),
         _sizes(model),
         _profiles(model),
         own_rows or "",
@@ -36,7 +37,7 @@ def render_report(model: Model, own_rows: str | None = None) -> str:
         _columns(model),
         "<h2>What this job revealed, and to whom</h2>",
         _words(pair for pair in disclosures(model) if not (own_rows and "this page" in pair[0])),
-        f"<footer>Made by skmeans{f', job {escape(model.attestation.job)}' if model.attestation else ''}.</footer>",
+        f"{SIGNATURE}{f', job {escape(model.attestation.job)}' if model.attestation else ''}.</footer>",
     ]
     style = files("skmeans_node.results").joinpath("report.css").read_text(encoding="utf-8")
     return (

@@ -1,14 +1,14 @@
 """What a sealed job revealed, and to whom."""
 
 from skmeans_node.protocol.model import Model, Sealing
-from skmeans_node.results.profile import site_names
+from skmeans_node.results.profile import LONE_EXTREMES, site_names
 
 
 def sealed_disclosures(model: Model, sealed: Sealing) -> list[tuple[str, str]]:
     is_blurred = model.privacy == "blurred"
     noise = (
         "Means, spreads and centres carry noise about as large as two rows, and very small clusters are withheld. "
-        "This is a safeguard, not a formal guarantee."
+        f"This is a safeguard, not a formal guarantee. {LONE_EXTREMES}"
         if is_blurred
         else "No noise was added, and every steward allowed that, so comparing two such jobs can give a row away."
     )

@@ -6,6 +6,16 @@ import unicodedata
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 _CODE = re.compile(r"[+-]?(\d+\.?\d*|\.\d+|\d+,\d\d?)(e[+-]?\d{1,3})?", re.ASCII)
 _WHOLE = re.compile(r"([+-]?\d{1,100})(\.0*)?", re.ASCII)
+_WORD_BREAK = re.compile(r"(?<=[a-z]{2})(?=[A-Z])|[\W_]+")
+_ID = re.compile(
+    r"^id |\b(id|uuid|identifier|mrn)$"
+    r"|^(patient|subject|participant|person|customer|client|user|account|record|case|sample) ?(id|no|nr|number)$"
+)
+
+
+def looks_like_id(name: str) -> bool:
+    """By whole words, so that `lipid` and `paid` do not."""
+    return bool(_ID.search(column_key(_WORD_BREAK.sub(" ", name))))
 
 
 def column_key(name: str) -> str:

@@ -60,6 +60,14 @@ def test_every_site_gets_the_same_signed_model_and_only_its_own_labels(sites, tm
     assert "changed after it was signed" in sites.run("bern", "audit", tmp_path / "changed.json", ok=False).stderr
 
 
+def test_a_foreign_file_in_the_folder_costs_no_job(sites, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    before = [job["id"] for job in sites.status("genf")["jobs"]]
+    assert "left alone" in sites.run("genf", "run", "data", "-k", 3, "--out", tmp_path, ok=False).stderr
+    assert [job["id"] for job in sites.status("genf")["jobs"]] == before
+    assert (tmp_path / "report.html").read_text() == "mine"
+
+
 def test_status_shows_sites_and_hops_from_any_site(sites):
     shown = sites.run("chur", "status").stdout
     assert re.search(r"genf .* up +chur, relayed through bern", shown)
@@ -168,6 +176,7 @@ def test_a_changed_audit_log_does_not_verify(sites, tmp_path, change, cause):
 
 async def test_the_python_api_works_inside_a_running_loop(sites, tmp_path):
     assert asyncio.get_running_loop().is_running()
+    sites.offer("genf", missing={"c1": [-999]})
     job = api.connect(sites.root / "genf").submit("data", range(2, 5), seed=3)
     assert [view["state"] for view in job.follow()][-1] == "done"
     model, rows = job.result(), TABLES["genf"]
@@ -176,6 +185,7 @@ async def test_the_python_api_works_inside_a_running_loop(sites, tmp_path):
     assert (model.predict(rows) == model.labels_).all()
     assert (model.predict(frame) == model.labels_).all()
     assert (model.transform(rows).argmin(axis=1) == model.labels_).all()
+    assert np.array_equal(model.models_[4].transform([[-999, 1]]), model.models_[4].transform([[np.nan, 1]]))
     model.save(tmp_path)
     assert np.array_equal(
         api.load_model(tmp_path / "models/k4.json").cluster_centers_, model.models_[4].cluster_centers_

@@ -75,7 +75,9 @@ def test_untidy_files_and_data_frames_give_the_clean_files_result(tmp_path, path
     skmeans("local", "a.csv", "german.csv", "c.xlsx", "-k", 3, "--rename", "p2:Ix=x", "--out", "untidy", cwd=tmp_path)
     assert read_model(tmp_path / "untidy")["centers"] == read_model(tmp_path / "clean")["centers"]
 
-    fitted = api.local([pd.DataFrame(part, columns=["x", "y"]) for part in dealt(ROWS, 3)], 3)
+    frames = [pd.DataFrame(part, columns=["x", "y"]) for part in dealt(ROWS, 3)]
+    fitted = api.local(frames, 3, reading={"missing": {"x": [-999]}})
+    assert np.array_equal(fitted.transform([[-999, 1]]), fitted.transform([[np.nan, 1]]))
     assert fitted.cluster_centers_.tolist() == read_model(tmp_path / "clean")["centers"]
     assert fitted.labels_.tolist() == labels_in(tmp_path / "clean")["cluster"].tolist()
 

@@ -66,7 +66,7 @@ def test_figures_keep_the_digits_that_tell_clusters_apart(value, spread, shown):
 
 
 def test_a_model_predicts_from_arrays_with_categories_and_gaps(with_categories):
-    model, x = FittedModel(with_categories), with_categories.centers[0][0]
+    model, x = FittedModel(with_categories, reading={}), with_categories.centers[0][0]
     kind = "b" if with_categories.centers[0][2] > 0.5 else "<A>"
     assert model.predict(np.array([[x, kind]], object)).tolist() == [0]
     filled = model.transform(np.array([[with_categories.mean[0], "b"], [None, "b"]], object))
