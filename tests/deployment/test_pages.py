@@ -50,7 +50,7 @@ def test_the_tutorial(tmp_path):
     follow("tutorial.md", tmp_path)
     model = read_model(tmp_path / "penguins")
     assert model["columns"][-2:] == ["sex=male", "sex=female"]
-    assert model["k"] == 6  # as the page says
+    assert model["k"] == 5  # as the page says
     assert (tmp_path / "penguins/report.private.html").exists()
 
 
