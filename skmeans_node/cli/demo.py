@@ -1,12 +1,15 @@
 import csv
+import io
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import click
 
+from skmeans_node import files
 from skmeans_node.cli import terminal
 from skmeans_node.cli.progress import showing_progress
+from skmeans_node.errors import SkmeansError
 from skmeans_node.launch.loopback import DATASET, consortium
 from skmeans_node.launch.options import make_spec
 from skmeans_node.protocol.job import Privacy
@@ -28,13 +31,15 @@ def command(out: Path | None, write_data: Path | None) -> None:
     from sklearn.datasets import load_breast_cancer  # slow to import, and `skmeans --help` loads this file
 
     from skmeans_node.cli.summary import print_model
-    from skmeans_node.results.output import write_result
+    from skmeans_node.results.output import require_room, write_result
     from skmeans_node.results.result import Result
 
     data = load_breast_cancer()
     if write_data is not None:
         click.echo("\n".join(map(str, _write_tables(data, write_data))))
         return
+    if out is not None:
+        require_room(out, make_spec(DATASET, _K, {}), _SITES)
     console = terminal.console()
     console.print(f"The Wisconsin breast-cancer data, {len(data.data)} patients, split over three node processes.")
     levels: tuple[Privacy, ...] = ("blurred", "exact")
@@ -55,13 +60,16 @@ def command(out: Path | None, write_data: Path | None) -> None:
 def _write_tables(data: Any, folder: Path) -> list[Path]:
     paths, share = [], -(-len(data.data) // len(_SITES))
     for at, site in enumerate(_SITES):
-        paths.append(folder / site / "patients.csv")
-        paths[-1].parent.mkdir(parents=True, exist_ok=True)
-        with paths[-1].open("w", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(["patient", *data.feature_names])
-            rows = data.data[at * share : (at + 1) * share].tolist()
-            writer.writerows([f"{site}-{number:03}", *row] for number, row in enumerate(rows, 1))
+        path, text = folder / site / "patients.csv", io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(["patient", *data.feature_names])
+        rows = data.data[at * share : (at + 1) * share].tolist()
+        writer.writerows([f"{site}-{number:03}", *row] for number, row in enumerate(rows, 1))
+        if files.target_of(path).exists() and path.read_bytes() != text.getvalue().encode():
+            raise SkmeansError(f"{path} holds other data, so it is left alone; name another folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write(path, text.getvalue(), files.PUBLIC)
+        paths.append(path)
     return paths
 
 

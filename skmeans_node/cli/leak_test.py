@@ -10,7 +10,7 @@ from skmeans_node.cli.bounds import bounds_option
 from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list
 from skmeans_node.cli.reading import reading_options, take_settings
 from skmeans_node.errors import SkmeansError
-from skmeans_node.launch.loopback import local_dataset
+from skmeans_node.launch.loopback import local_dataset, require_distinct
 from skmeans_node.launch.options import JobOptions, make_spec
 from skmeans_node.site.policy import Policy
 
@@ -70,6 +70,7 @@ def command(
     from skmeans_node.tables.load import load_table
 
     settings = [own | {"path": path} for own, path in zip(take_settings(options, len(paths)), paths, strict=True)]
+    require_distinct(settings)
     tables = [load_table(local_dataset(own).source, Path()) for own in settings]
     if sum(table.values.size for table in tables) > _MOST_CELLS:
         raise SkmeansError(f"the leak test takes up to {_MOST_CELLS:,} cells; give it a sample of the rows")

@@ -47,6 +47,14 @@ def test_the_demo_matches_pooled_k_means():
     assert all(inertia < 1.01 * pooled and same > 97 for inertia, same in ours)
 
 
+def test_the_demo_writes_its_data_again_but_not_over_other_data(tmp_path):
+    for _ in range(2):
+        skmeans("demo", "--write-data", tmp_path)
+    (tmp_path / "p2/patients.csv").write_text("ours")
+    assert "holds other data" in skmeans("demo", "--write-data", tmp_path, ok=False).stderr
+    assert (tmp_path / "p2/patients.csv").read_text() == "ours"
+
+
 def test_exact_over_csv_gzip_and_parquet_equals_scikit_learn(tmp_path, paths):
     (tmp_path / "b.csv.gz").write_bytes(gzip.compress(paths[1].read_bytes()))
     pd.DataFrame(ROWS[200:, ::-1], columns=["Y", "X"]).to_parquet(tmp_path / "c.parquet")

@@ -11,7 +11,7 @@ import pytest
 
 from skmeans_node.compute import workspace
 from skmeans_node.compute.local import LocalPartition
-from skmeans_node.compute.partition import MAX_STEPS, Feature, Grid
+from skmeans_node.compute.partition import MAX_STEPS, STRIPES, Feature, Grid
 from skmeans_node.compute.reference import nearest
 from skmeans_node.limits import MAX_FEATURES
 from tests.compute import plain

@@ -220,5 +220,6 @@ def test_a_small_cluster_is_withheld_unless_the_job_is_exact(monkeypatch):
         assert not opened[0][-1][[0, 2]].any()
         exact = simulation.run(init=as_init(init), mode="sealed", max_iter=1, sizes=True, privacy="exact").model
     assert len(blurred.centers) == 1 and abs(blurred.sizes[0] - 59) < 8
-    assert "only 1 of the 3 clusters" in blurred.notes[0]
+    assert "only 1 of the 3 clusters" in blurred.notes[0] and "centres 0, 2 of --init" in blurred.notes[0]
+    assert (blurred.withheld_starts, exact.withheld_starts) == ([0, 2], [])
     assert exact.sizes == [1, 59, 0] and exact.centers == integer_lloyd(rows, init, exact)[0].tolist()

@@ -46,12 +46,13 @@ async def sealed_k_means(party: Party, host: SealedHost, load_seconds: float) ->
     grid = FixedPoint.of(await job.standardise(joint), terms.init)
     chunks, start = await link.run(lambda: job.start(joint, grid))
     started = host.now_seconds()
-    centers, sizes = published(party.spec, await link.run(lambda: job.cluster(joint, grid, chunks, start)))
+    entries = await link.run(lambda: job.cluster(joint, grid, chunks, start))
+    centers, sizes = published(party.spec, entries)
     host.audit("opened", centers=len(centers), sizes=sizes is not None, labels=not terms.labels_refused_by)
 
     seconds = Seconds(load=load_seconds, init=started - began, lloyd=host.now_seconds() - started)
     effort = await job.first_holders(Effort(seconds=seconds, n_rounds=joint.engine.n_rounds))
-    models = [make_model(party, terms, grid, centers, sizes, effort)]
+    models = [make_model(party, terms, grid, entries, effort)]
 
     host.report("labels", 0)
     if party.spec.split == "rows" and joint.cells is not None:

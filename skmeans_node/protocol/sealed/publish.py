@@ -7,7 +7,7 @@ import numpy as np
 from skmeans_node.arrays import Ints
 from skmeans_node.errors import JobError, ProtocolError
 from skmeans_node.protocol.job import JobSpec
-from skmeans_node.protocol.model import Model, Sealing, Seconds
+from skmeans_node.protocol.model import Model, Sealing, Seconds, withheld_note
 from skmeans_node.protocol.party import Party
 from skmeans_node.protocol.sealed.grid import FixedPoint
 from skmeans_node.protocol.sealed.opening import Terms
@@ -34,10 +34,10 @@ def published(spec: JobSpec, entries: Ints) -> tuple[Ints, Ints | None]:
     return entries[:, :-2], entries[:, -2] if spec.sizes else None
 
 
-def make_model(
-    party: Party, terms: Terms, grid: FixedPoint, centers: Ints, sizes: Ints | None, effort: Effort
-) -> Model:
+def make_model(party: Party, terms: Terms, grid: FixedPoint, entries: Ints, effort: Effort) -> Model:
     spec, names, cast, frame = party.spec, party.roster.names, terms.cast, grid.frame
+    centers, sizes = published(spec, entries)
+    withheld = None if spec.init is None else np.flatnonzero(entries[:, -1] == 0).tolist()
     shown = frame.layout.shown_order
     # Here the number of rows is exact and the counts are not, so a small difference may be noise.
     noise = 3 * math.sqrt(len(cast.data_sites)) if spec.privacy == "blurred" else 0
@@ -55,7 +55,8 @@ def make_model(
         n_iter=spec.max_iter,
         converged=None,
         **fields,
-        notes=_notes(spec, terms, grid, len(centers)),
+        withheld_starts=withheld,
+        notes=_notes(spec, terms, grid, len(centers), withheld),
         n_rounds=effort.n_rounds,
         n_models=spec.n_starts,
         history=[],
@@ -72,9 +73,11 @@ def make_model(
     )
 
 
-def _notes(spec: JobSpec, terms: Terms, grid: FixedPoint, n_published: int) -> list[str]:
+def _notes(spec: JobSpec, terms: Terms, grid: FixedPoint, n_published: int, withheld: list[int] | None) -> list[str]:
     notes = []
-    if n_published < spec.k_max:
+    if withheld:
+        notes.append(withheld_note(withheld, spec.k_max, SMALLEST_CLUSTER))
+    elif n_published < spec.k_max:
         too_few = f"too few rows to hide them (under about {SMALLEST_CLUSTER:.0f})"
         held = too_few if spec.privacy == "blurred" else "no row"
         notes.append(f"only {n_published} of the {spec.k_max} clusters can be published: the others hold {held}")
