@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.clipped import ClippedRows
 from skmeans_node.compute.partition import Feature, Partition
+from skmeans_node.node.allowance import Claim
 from skmeans_node.node.budget import StoredLedger
 from skmeans_node.node.journal import StoredJournal
 from skmeans_node.node.post import AttemptPost
@@ -34,7 +35,7 @@ _SLOW_SECONDS = 1.0  # past this, the others are told that this site is still co
 
 
 class Attempt:
-    def __init__(self, job: OpenJob, attempt_id: bytes, dataset: Dataset, rows: Rows) -> None:
+    def __init__(self, job: OpenJob, attempt_id: bytes, dataset: Dataset, rows: Rows, claim: Claim) -> None:
         site = job.site
         self.id = attempt_id
         self.post = AttemptPost(site.network, site.roster, site.name, job.id, attempt_id)
@@ -45,12 +46,13 @@ class Attempt:
         self.columns_are_declared = dataset.columns is not None
         self.noise_secret = site.surroundings.noise_secret
         self.fences_extremes = dataset.fence_extremes
-        self.journal = StoredJournal(site.store, site.audit, job.record.job, dataset, rows.digest)
+        self.journal = StoredJournal(site.store, job.record.job, claim)
         self.bounds = dataset.bounds
         self.ledger = StoredLedger(site.store, site.audit, job.record.job)
         self.table = rows.table if isinstance(rows, LocalRows) and not dataset.dealer else None
         self.allows_joint_labels = dataset.allow_joint_labels
         self._dataset = dataset
+        self._claim = claim
         self._job = job
         self._rows = rows
         self._partitions: list[Partition] = []
@@ -82,6 +84,7 @@ class Attempt:
         attestation = await self.compute(lambda: signing.unsigned(party, outcome))
         with site.store.transaction():
             site.store.save_models(job.id, outcome.models)
+            self._claim.answered_in_full()
             job.update(staged=attestation)
         return await signing.sign(party, attestation)
 

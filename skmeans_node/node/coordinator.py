@@ -7,11 +7,11 @@ replays the stored rounds. P1 also passes on the sealed messages of sites that h
 import asyncio
 
 from skmeans_node import limits
-from skmeans_node.errors import JobError, ProtocolError
+from skmeans_node.errors import JobError, ProtocolError, Refusal
 from skmeans_node.log import timestamp
 from skmeans_node.node import messages
 from skmeans_node.node.jobs import Jobs
-from skmeans_node.node.messages import Awaited, Failure, JobNews, NodeMessage, Overview, SiteNews
+from skmeans_node.node.messages import Awaited, Doing, Failure, JobNews, NodeMessage, Overview, SiteNews
 from skmeans_node.node.open_job import OpenJob
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.site import Site
@@ -45,7 +45,7 @@ class Coordinator(Jobs):
         self._direct.pop(peer, None)
         self._differences.pop(peer, None)
         for job in self.open.values():
-            job.others_doing.pop(peer, None)
+            job.others.pop(peer, None)
             job.drop_attempt()
         self.review()
 
@@ -59,17 +59,49 @@ class Coordinator(Jobs):
             job.miss(gone)
             n_running = sum(other.attempt is not None for other in self.open.values())
             if job.attempt is None and n_running < limits.MAX_RUNNING_JOBS and self._all_are_ready(job):
-                attempt_id = site.surroundings.random_bytes(8)
-                site.broadcast(messages.Begin(job=job.id, attempt=attempt_id))
-                job.begin(attempt_id)
+                self._begin(job)
         if self._news is None:
             self._news = asyncio.get_running_loop().call_later(_NEWS_DELAY_SECONDS, self._spread_news)
 
     def _all_are_ready(self, job: OpenJob) -> bool:
-        return job.is_ready and all(job.others_doing.get(peer) in ("ready", "computing") for peer in self.site.others)
+        return job.is_ready and all(self._doing(job, peer) in ("ready", "computing") for peer in self.site.others)
+
+    def _doing(self, job: OpenJob, name: str) -> Doing:
+        if name == self.site.name:
+            return job.doing
+        return job.others[name].doing if name in job.others else "checking"
+
+    def _begin(self, job: OpenJob) -> None:
+        of_all = {self.site.name: job.activity()} | job.others
+        begin = messages.Begin(
+            job=job.id,
+            attempt=self.site.surroundings.random_bytes(8),
+            only_repeating=[name for name, activity in of_all.items() if activity.only_repeats],
+            only_dealing=[name for name, activity in of_all.items() if activity.only_deals],
+        )
+        self.site.broadcast(begin)
+        job.begin(begin)
 
     def activity_changed(self, job: OpenJob) -> None:
+        self._note_approval(job, self.site.name)
         self.review()
+
+    def _note_approval(self, job: OpenJob, name: str) -> None:
+        doing = self._doing(job, name)
+        if doing == "approval":
+            is_over = not job.unapproved_at and self._n_unapproved() >= limits.MAX_AWAITING_APPROVAL
+            job.unapproved_at.add(name)
+            if is_over:
+                cause = f"{limits.MAX_AWAITING_APPROVAL} jobs wait for a steward's approval already"
+                self.fail(job, Refusal(f"{cause}; try again when one has been decided or cancelled"))
+        elif doing != "checking":  # a site that has restarted checks again before it asks again
+            job.unapproved_at.discard(name)
+
+    def _n_unapproved(self) -> int:
+        return sum(bool(job.unapproved_at) for job in self.open.values())
+
+    def _has_room(self) -> bool:
+        return super()._has_room() and len(self.open) - self._n_unapproved() < limits.MAX_QUEUED_JOBS
 
     def signed_by_all(self, job: OpenJob, attestation: Attestation) -> None:
         record = job.record.but(outcome=attestation, ended=timestamp(), settled=True)
@@ -93,7 +125,8 @@ class Coordinator(Jobs):
             case messages.Report():
                 self._hear(peer, message)
             case messages.Activity() if job := self.open.get(message.job):
-                job.others_doing[peer] = message.doing
+                job.others[peer] = message
+                self._note_approval(job, peer)
             case messages.Broken() if job := self.open.get(message.job):
                 if job.attempt is not None and job.attempt.id == message.attempt:
                     job.drop_attempt()
@@ -141,7 +174,7 @@ class Coordinator(Jobs):
         gone = job.seconds_left()
         awaited = [Awaited(site=name, doing="gone", seconds_left=left) for name, left in gone.items()]
         for name in self.site.roster.names:
-            doing = job.doing if name == self.site.name else job.others_doing.get(name, "checking")
+            doing = self._doing(job, name)
             if doing != "ready" and name not in gone:
                 awaited.append(Awaited(site=name, doing=doing))
         return JobNews(job=job.id, running=job.attempt is not None, awaited=awaited)

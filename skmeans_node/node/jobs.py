@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from skmeans_node import limits
 from skmeans_node.errors import ProtocolError, Refusal, SkmeansError
 from skmeans_node.log import log, timestamp
+from skmeans_node.node import allowance
 from skmeans_node.node.failures import failure_from
 from skmeans_node.node.messages import NODE_MESSAGE, Envelope, Failure, NodeMessage, Overview
 from skmeans_node.node.open_job import OpenJob
@@ -87,6 +88,11 @@ class Jobs(ABC):
     def deny(self, job: OpenJob, reason: str | None) -> None:
         self.fail(job, refusal("approval", "its steward denied it" + (f": {reason}" if reason else "")))
 
+    def renew(self, dataset: str) -> None:
+        allowance.renew(self.site.store, self.site.audit, dataset)
+        for job in [job for job in self.open.values() if job.is_ready]:
+            self.activity_changed(job)  # P1 may have heard that the allowance covers only a repeat
+
     def fail(self, job: OpenJob, error: Exception) -> None:
         self._end(job, *failure_from(error, self.site.name))
 
@@ -104,6 +110,10 @@ class Jobs(ABC):
         if job is not None and job.attempt is not None and job.attempt.id == envelope.attempt:
             job.attempt.post.deliver(envelope.sender, envelope.data)
 
+    def _has_room(self) -> bool:
+        """Only P1 knows which jobs wait for some steward, so the other sites bound just the total."""
+        return len(self.open) < limits.MAX_OPEN_JOBS
+
     def _take_in(self, signed: SignedJob) -> JobRecord:
         """The record that it returns has ended already if the job cannot be taken."""
         job, site = signed.job, self.site
@@ -114,8 +124,8 @@ class Jobs(ABC):
                 asked = job.spec.model_dump(exclude={"init"}) | {"init": job.spec.init is not None}
                 site.audit.append("asked", job=job.id, submitter=job.submitter, **asked)
                 site.store.save(record)
-            if len(self.open) >= limits.MAX_OPEN_JOBS:
-                raise Refusal(f"its queue is full, at {limits.MAX_OPEN_JOBS} jobs; try again when one has ended")
+            if not self._has_room():
+                raise Refusal(f"its queue is full, at {limits.MAX_QUEUED_JOBS} jobs; try again when one has ended")
         except (SkmeansError, sqlite3.Error) as error:
             return self._conclude(record, *failure_from(error, site.name))
         self.open[job.id] = OpenJob(site, self, record)

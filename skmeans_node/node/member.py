@@ -57,7 +57,7 @@ class Member(Jobs):
                 job.miss([] if self.site.is_up(self._p1) else [self._p1])
 
     def activity_changed(self, job: OpenJob) -> None:
-        self._tell_p1(messages.Activity(job=job.id, doing=job.doing))
+        self._tell_p1(job.activity())
 
     def signed_by_all(self, job: OpenJob, attestation: Attestation) -> None:
         self._settle(job.id, attestation)
@@ -79,11 +79,20 @@ class Member(Jobs):
             case messages.Invite():
                 self._consider(message.job)
             case messages.Begin() if (job := self.open.get(message.job)) and job.is_ready:
-                job.begin(message.attempt)
+                self._begin(job, message)
             case messages.Ended():
                 self._settle(message.job, message.outcome)
             case messages.Overview():
                 self._heard = message, asyncio.get_running_loop().time()
+
+    def _begin(self, job: OpenJob, begin: messages.Begin) -> None:
+        if job.activity().only_repeats and self.site.name not in begin.only_repeating:
+            # Other jobs have used the allowance since this one was ready, and the other sites must hear that first.
+            job.drop_attempt()
+            self.activity_changed(job)
+            self._tell_p1(messages.Broken(job=job.id, attempt=begin.attempt))
+        else:
+            job.begin(begin)
 
     def _consider(self, signed: SignedJob) -> None:
         record = self.record(signed.job.id) or self._take_in(signed)

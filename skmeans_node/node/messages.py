@@ -37,12 +37,18 @@ class Activity(Message):
     kind: Literal["activity"] = "activity"
     job: JobId
     doing: Doing
+    only_repeats: bool = False  # its allowance covers no new question
+    only_deals: bool = False
 
 
 class Begin(Message):
+    """With what a site must know of the others to refuse now, before any of them is charged."""
+
     kind: Literal["begin"] = "begin"
     job: JobId
     attempt: AttemptId
+    only_repeating: list[Name] = Field(default_factory=list)
+    only_dealing: list[Name] = Field(default_factory=list)
 
 
 class Envelope(Message):

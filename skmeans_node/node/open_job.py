@@ -10,13 +10,15 @@ from typing import Any, Protocol
 from skmeans_node import limits
 from skmeans_node.errors import JobError, Refusal, SkmeansError
 from skmeans_node.log import log
+from skmeans_node.node.allowance import Claim
 from skmeans_node.node.attempt import Attempt
 from skmeans_node.node.budget import StoredLedger, prices
-from skmeans_node.node.messages import Doing
+from skmeans_node.node.messages import Activity, Begin, Doing
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.rows import Rows
 from skmeans_node.node.site import Site
 from skmeans_node.protocol.model import Attestation
+from skmeans_node.protocol.sealed.cast import Cast
 from skmeans_node.site.config import Dataset
 from skmeans_node.site.policy import refusal
 
@@ -35,7 +37,8 @@ class OpenJob:
         self.record = record
         self.id = record.job.id
         self.doing: Doing = "checking"
-        self.others_doing: dict[str, Doing] = {}  # known at P1
+        self.others: dict[str, Activity] = {}  # known at P1, while each is linked
+        self.unapproved_at: set[str] = set()  # known at P1, which keeps it when a link goes down
         self.rows_read = 0
         self.load_seconds = 0.0
         self.bytes_sent = 0
@@ -46,6 +49,7 @@ class OpenJob:
         self._loop = asyncio.get_running_loop()
         self._opened = self._loop.time()
         self._loaded: tuple[Dataset, Rows] | None = None
+        self._claim: Claim | None = None
         self._approved = asyncio.Event()
         self._deadlines: dict[str, asyncio.TimerHandle] = {}
         self._attempting: asyncio.Task[None] | None = None
@@ -91,6 +95,8 @@ class OpenJob:
         # Under dp, refusing would itself tell of the rows.
         if rows.n_rows < limits.MIN_ROWS and not (is_private or dataset.dealer):
             raise Refusal(f"it has fewer than {limits.MIN_ROWS} rows, too few to hide in a sum")
+        self._claim = Claim(site.store, site.audit, site.holds, job, dataset, rows)
+        self._claim.check()
         self.update(data_digest=rows.digest)
         self.now_doing("ready")
 
@@ -127,17 +133,36 @@ class OpenJob:
     def is_ready(self) -> bool:
         return self.doing in ("ready", "computing")
 
-    def begin(self, attempt_id: bytes) -> None:
-        assert self._loaded is not None
-        self.drop_attempt()
-        self.load_seconds = self._loop.time() - self._opened if not self.load_seconds else self.load_seconds
-        self.attempt = Attempt(self, attempt_id, *self._loaded)
-        self._attempting = self._spawn(self._attempt(self.attempt))
-        log("attempt begun", job=self.id, attempt=attempt_id.hex())
+    def activity(self) -> Activity:
+        return Activity(
+            job=self.id,
+            doing=self.doing,
+            only_repeats=self._claim is not None and self._claim.only_repeats,
+            only_deals=self._loaded is not None and self._loaded[0].dealer,
+        )
 
-    async def _attempt(self, attempt: Attempt) -> None:
+    def begin(self, begin: Begin) -> None:
+        assert self._loaded is not None and self._claim is not None
+        self.drop_attempt()
+        self._claim.hold()
+        self.load_seconds = self._loop.time() - self._opened if not self.load_seconds else self.load_seconds
+        self.attempt = Attempt(self, begin.attempt, *self._loaded, self._claim)
+        self._attempting = self._spawn(self._attempt(self.attempt, begin, self._loaded[0], self._claim))
+        log("attempt begun", job=self.id, attempt=begin.attempt.hex())
+
+    async def _attempt(self, attempt: Attempt, begin: Begin, dataset: Dataset, claim: Claim) -> None:
+        claim.require_hold(begin.only_repeating)
+        if self.record.job.spec.mode == "sealed":
+            self._check_roles(dataset, begin.only_dealing)
         if (attestation := await attempt.run()) is not None:
             self._owner.signed_by_all(self, attestation)
+
+    def _check_roles(self, dataset: Dataset, only_dealing: Collection[str]) -> None:
+        """Early, on P1's word. The protocol checks again on the signed statements, when others may have paid."""
+        own, roster = self.site.name, self.site.roster
+        data_sites = [at for at, name in enumerate(roster.names) if name not in only_dealing]
+        cast = Cast.of(roster.positions[own], roster.names, data_sites, self.record.job.spec.roles)
+        dataset.check_roles(own, [roster.names[at] for at in (*cast.holders, cast.dealer)], len(data_sites))
 
     def drop_attempt(self) -> None:
         if self.attempt is not None and self._attempting is not None:
@@ -169,6 +194,7 @@ class OpenJob:
         """Stop all work. It stores nothing, so the job resumes unless its end was stored too."""
         self.ended.set()
         self.miss(())
+        self.site.holds.pop(self.id, None)
         self._preparing.cancel()
         self.drop_attempt()
         self.worker.later(self._release)

@@ -8,7 +8,6 @@ from pydantic import Field, TypeAdapter
 
 from skmeans_node.errors import SkmeansError
 from skmeans_node.node.jobs import Jobs
-from skmeans_node.node.journal import renew
 from skmeans_node.node.open_job import OpenJob
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.status import job_view, status
@@ -77,7 +76,7 @@ async def answer(jobs: Jobs, notices: list[str], role: Role, request: Request) -
         case Renew():
             if request.dataset not in jobs.site.surroundings.datasets():
                 raise SkmeansError(f"this site offers no dataset named '{request.dataset}'")
-            renew(jobs.site.store, jobs.site.audit, request.dataset)
+            jobs.renew(request.dataset)
     return None
 
 

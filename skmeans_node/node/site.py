@@ -6,6 +6,7 @@ from skmeans_node.net.mesh import Network
 from skmeans_node.node.audit import AuditLog
 from skmeans_node.node.store import Store
 from skmeans_node.node.surroundings import Surroundings
+from skmeans_node.protocol.job import Job
 from skmeans_node.trust.identity import Identity
 from skmeans_node.trust.roster import Roster
 from skmeans_node.wire import Message, encode
@@ -24,6 +25,7 @@ class Site:
         self.is_p1 = self.name == self.roster.p1
         self.others = [name for name in self.roster.names if name != self.name]
         self.audit = AuditLog(self.store, self.identity)
+        self.holds: dict[str, Job] = {}  # on the allowances; a resumed job takes its hold again
 
     def send(self, peer: str, message: Message) -> None:
         self.network.send(peer, encode(message))

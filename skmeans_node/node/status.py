@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from skmeans_node.control.views import AwaitedView, DatasetView, JobState, JobView, SiteView, Status
 from skmeans_node.errors import SkmeansError
+from skmeans_node.node.allowance import jobs_used
 from skmeans_node.node.budget import budget_view
 from skmeans_node.node.jobs import Jobs
-from skmeans_node.node.journal import jobs_used
 from skmeans_node.node.messages import Awaited, Failure, Overview
 from skmeans_node.node.record import JobRecord
 from skmeans_node.protocol.model import Attestation

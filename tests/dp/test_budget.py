@@ -7,8 +7,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from skmeans_node.node.allowance import jobs_used, renew
 from skmeans_node.node.budget import StoredLedger
-from skmeans_node.node.journal import jobs_used, renew
 from skmeans_node.protocol.dp import accounting, rounds
 from skmeans_node.protocol.dp.readings import PARTS
 from skmeans_node.protocol.dp.rounds import PrivateRounds
@@ -36,6 +36,15 @@ def test_a_budget_is_drawn_down_by_repeats_and_outlasts_renew_new_rows_and_a_res
         assert budget(simulation) == after_two
         assert simulation.run(3, **DP | {"epsilon": after_two["largest_job"]}).failure is None
         assert budget(simulation)["spent"] == pytest.approx(1.6, abs=1e-3)
+
+
+@pytest.mark.parametrize("rule", [{"max_jobs": 0}, {"epsilon_budget": 0.5}])
+def test_a_refused_job_costs_no_site_any_budget_or_allowance(rule):
+    with Simulation(SITES, settings=[SETTINGS, SETTINGS | rule, SETTINGS]) as simulation:
+        before = [budget(simulation, name) for name in simulation.names]
+        assert f"(rule: {next(iter(rule))})" in simulation.run(3, **DP).failure.message
+        assert [budget(simulation, name) for name in simulation.names] == before
+        assert [jobs_used(jobs.site.store, "data") for jobs in simulation.nodes.values()] == [0, 0, 0]
 
 
 def test_jobs_at_the_same_time_cannot_share_the_last_of_a_budget():

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from skmeans_node.node import attempt
-from skmeans_node.node.journal import jobs_used
+from skmeans_node.node.allowance import jobs_used
 from skmeans_node.node.messages import NODE_MESSAGE, Ended
 from skmeans_node.protocol import rounds
 from skmeans_node.protocol.answers import Answers

@@ -10,7 +10,7 @@ from skmeans_node import limits
 from skmeans_node.errors import SkmeansError
 from skmeans_node.launch.loopback import EVERY_CONSENT
 from skmeans_node.launch.options import make_spec
-from skmeans_node.node.journal import jobs_used, renew
+from skmeans_node.node.allowance import jobs_used, renew
 from skmeans_node.node.status import job_view
 from skmeans_node.protocol import lloyd, skmeans
 from skmeans_node.simulator.simulation import Simulation, as_table
@@ -21,6 +21,10 @@ SITES = dealt(blobs(240), 3)
 
 def with_p2(policy, sites=SITES):
     return Simulation(sites, settings=[policy if at == 1 else EVERY_CONSENT for at in range(len(sites))])
+
+
+def used(simulation):
+    return [jobs_used(simulation.nodes[name].site.store, "data") for name in simulation.names]
 
 
 def view(simulation, name, job_id):
@@ -50,6 +54,7 @@ def test_a_refusal_names_the_site_and_the_rule(policy, options, rule, allowing):
         for record in ending.records.values():
             assert record.outcome.message.startswith("p2 refused the job: ")
             assert f"(rule: {rule})" in record.outcome.message
+        assert used(simulation) == [0, 0, 0]
     with with_p2(allowing) as simulation:
         assert simulation.run(3, at="p3", **options).failure is None
 
@@ -87,6 +92,47 @@ def test_the_allowance_counts_distinct_jobs_across_versions_until_it_is_renewed(
         site = simulation.nodes["p2"].site
         renew(site.store, site.audit, "data")
         assert simulation.run(3, seed=1).failure is None
+
+
+@pytest.mark.parametrize("spent", ["p1", "p2"])
+def test_a_used_up_allowance_serves_repeats_and_costs_the_other_sites_nothing(spent):
+    settings = [{"max_jobs": 1} if name == spent else {} for name in ("p1", "p2", "p3")]
+    with Simulation(SITES, settings=settings) as simulation:
+        first = simulation.run(3)
+        assert simulation.run(3, seed=1).failure.site == spent
+        assert simulation.run(3).model.centers == first.model.centers
+        simulation.machines["p3"].table = as_table(SITES[2][1:])  # the spent site cannot see that this is no repeat
+        failure = simulation.run(3).failure
+        assert failure.state == "refused"
+        assert f"the allowance of {spent}" in failure.message
+        assert used(simulation) == [1, 1, 1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_jobs_at_the_same_time_cannot_share_the_last_of_an_allowance(seed):
+    with Simulation(SITES, settings=[{}, {"max_jobs": 1}, {"max_jobs": 1}], seed=seed) as simulation:
+        jobs = [simulation.submit(3, at=name, seed=at) for at, name in enumerate(simulation.names)]
+        assert sorted(simulation.finish(job).records["p1"].state for job in jobs) == ["done", "refused", "refused"]
+        assert used(simulation) == [1, 1, 1]
+
+
+@pytest.mark.parametrize("renewed", [False, True])
+def test_a_waiting_job_holds_no_allowance_and_meets_it_as_it_is_when_the_job_begins(renewed):
+    with with_p2({"max_jobs": 1 if renewed else 2}) as simulation:
+        simulation.run(3)
+        p2, p3, machine = simulation.nodes["p2"], simulation.nodes["p3"], simulation.machines["p3"]
+        automatic = machine.dataset
+        machine.table, machine.dataset = as_table(SITES[2][1:]), automatic.model_copy(update={"approval": "manual"})
+        waiting = simulation.submit(3)
+        simulation.do(then_wait=5)
+        machine.dataset = automatic
+        if renewed:
+            simulation.do(lambda: p2.renew("data"), then_wait=1)
+        else:
+            assert simulation.run(3, seed=1).failure is None
+        simulation.do(lambda: p3.open[waiting].accept(by="steward"))
+        assert simulation.finish(waiting).records["p1"].state == ("done" if renewed else "refused")
+        assert used(simulation) == [2, 1 if renewed else 2, 2]
 
 
 def test_the_default_allowance_is_forty_jobs():
@@ -142,10 +188,29 @@ def test_a_job_waits_for_manual_approval_and_does_not_hold_up_others():
         assert message == "p2 refused the job: its steward denied it: not in the study plan (rule: approval)"
 
 
+@pytest.mark.parametrize("manual", ["p1", "p2"])
+def test_jobs_that_wait_for_approval_have_a_limit_of_their_own(manual):
+    with Simulation(SITES) as simulation:
+        machine = simulation.machines[manual]
+        automatic = machine.dataset
+        machine.dataset = automatic.model_copy(update={"approval": "manual"})
+        submit = partial(simulation.nodes["p3"].submit, make_spec("data", 2, {"starts": 1}))
+        *waiting, extra = (simulation.do(submit, then_wait=0.5) for _ in range(limits.MAX_AWAITING_APPROVAL + 1))
+        assert "32 jobs wait for a steward's approval" in view(simulation, "p3", extra)["message"]
+        machine.dataset = automatic
+        assert simulation.run(3, at="p3").failure is None
+
+        simulation.do(partial(simulation.wires.cut, ("p1", "p2"), 30), then_wait=20)
+        assert simulation.run(3).failure is None
+        simulation.do(lambda: simulation.nodes[manual].open[waiting[0]].accept(by="steward"))
+        assert simulation.finish(waiting[0]).failure is None
+        assert all(list(jobs.open) == waiting[1:] for jobs in simulation.nodes.values())
+
+
 def test_jobs_queue_up_to_the_limit():
     with Simulation(SITES) as simulation:
         submit = partial(simulation.nodes["p1"].submit, make_spec("data", 2, {"starts": 1}))
-        *queued, extra = simulation.do(lambda: [submit() for _ in range(limits.MAX_OPEN_JOBS + 1)], then_wait=0.6)
+        *queued, extra = simulation.do(lambda: [submit() for _ in range(limits.MAX_QUEUED_JOBS + 1)], then_wait=0.6)
         assert "its queue is full" in view(simulation, "p1", extra)["message"]
         states = [view(simulation, "p2", job_id)["state"] for job_id in queued]
         assert sorted(states) == ["queued"] * 30 + ["running"] * limits.MAX_RUNNING_JOBS

@@ -8,6 +8,7 @@ from skmeans_node import limits
 from skmeans_node.errors import SkmeansError
 from skmeans_node.launch.loopback import EVERY_CONSENT
 from skmeans_node.launch.options import make_spec
+from skmeans_node.node.allowance import jobs_used
 from skmeans_node.protocol.sealed import grid
 from skmeans_node.simulator.simulation import Simulation, simulate
 from skmeans_node.site.config import Dataset
@@ -32,7 +33,10 @@ def column(name, ids=IDS, values=None):
 
 def run_where_p2_has(settings, **options):
     with Simulation([column("a"), column("b"), None], settings=[CONSENTING, settings, {}]) as simulation:
-        return simulation.run(**{"split": "columns", "init": INIT, "max_iter": 1} | options)
+        ending = simulation.run(**{"split": "columns", "init": INIT, "max_iter": 1} | options)
+        if ending.failure is not None:  # a refusal is free at every site
+            assert [jobs_used(jobs.site.store, "data") for jobs in simulation.nodes.values()] == [0, 0, 0]
+        return ending
 
 
 @pytest.mark.parametrize("rule", ["modes", "splits", "role_holders", "min_sites", "allow_init"])

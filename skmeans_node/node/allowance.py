@@ -1,0 +1,106 @@
+"""A dataset's allowance at one site, and one job's claim on it.
+
+A job is checked before the site reports ready, and its cost is held from the start of its first attempt, before
+the sites agree keys. No site is asked anything until all have got that far, so a refusal costs the others nothing.
+P1 begins jobs in one order everywhere, so two jobs cannot each take the last place at a different site.
+"""
+
+from skmeans_node.errors import Refusal
+from skmeans_node.node.audit import AuditLog
+from skmeans_node.node.rows import Rows
+from skmeans_node.node.store import Store
+from skmeans_node.protocol.job import Job
+from skmeans_node.site.policy import Policy, refusal
+from skmeans_node.wire import digest
+
+
+def jobs_used(store: Store, dataset: str) -> int:
+    query = "SELECT coalesce(sum(cost), 0) FROM charges WHERE dataset = ? AND NOT renewed"
+    return int(store.db.execute(query, (dataset,)).fetchone()[0])
+
+
+def renew(store: Store, audit: AuditLog, dataset: str) -> None:
+    with store.transaction():
+        audit.append("renewed", dataset=dataset, jobs_used=jobs_used(store, dataset))
+        store.db.execute("UPDATE charges SET renewed = 1 WHERE dataset = ?", (dataset,))
+
+
+class Claim:
+    """`holds` is the site's: the jobs that have begun and are yet to be charged, by id."""
+
+    def __init__(
+        self, store: Store, audit: AuditLog, holds: dict[str, Job], job: Job, policy: Policy, rows: Rows
+    ) -> None:
+        self._store = store
+        self._audit = audit
+        self._holds = holds
+        self._job = job
+        self._policy = policy
+        self.request = digest(job.spec.request_digest, rows.digest, policy.fence_extremes)
+        if job.spec.privacy == "dp":  # never a repeat: its noise is fresh, and a free job would show unchanged rows
+            self.request = digest(job.id)
+        # Other sites or other names make other questions, even on the same numbers.
+        columns = (digest(column.name, *column.levels) for column in rows.columns)
+        self._whole = digest("whole job", self.request, *job.roster.names, *columns)
+
+    @property
+    def is_charged(self) -> bool:
+        return bool(self._store.db.execute("SELECT 1 FROM charges WHERE job = ?", (self._job.id,)).fetchone())
+
+    @property
+    def only_repeats(self) -> bool:
+        """Whether the site can take part only if nothing new is asked."""
+        return not (self._policy.dealer or self.is_charged or self._fits(self._held()))
+
+    @property
+    def _is_due(self) -> bool:
+        is_repeat = self._store.db.execute("SELECT 1 FROM answered WHERE question = ?", (self._whole,)).fetchone()
+        return not (self._policy.dealer or is_repeat or self.is_charged)
+
+    def check(self) -> None:
+        """Jobs under way do not count yet: they may end with no charge before this one's turn."""
+        if self._is_due and not self._fits(held=0):
+            raise self._refusal(held=0)
+
+    def hold(self) -> None:
+        if self._is_due and self._fits(self._held()):
+            self._holds[self._job.id] = self._job
+
+    def require_hold(self, only_repeating: list[str]) -> None:
+        """A site that serves only repeats cannot see a change here, and would refuse after others had paid."""
+        if not self._is_due:
+            return
+        if self._job.id not in self._holds:
+            raise self._refusal(self._held())
+        if only_repeating:
+            spent, dataset = only_repeating[0], self._job.spec.dataset
+            cause = f"the allowance of {spent} covers only a repeat, and this job is not one"
+            raise refusal("max_jobs", f"{cause}; the steward of {spent} can run `skmeans renew {dataset}`")
+
+    def charge(self) -> None:
+        """Within the transaction that notes the question."""
+        job, spec = self._job, self._job.spec
+        if not self._fits(held := self._held()):
+            raise self._refusal(held)
+        self._store.db.execute("INSERT INTO charges VALUES (?, ?, ?, 0)", (job.id, spec.dataset, spec.cost))
+        used = jobs_used(self._store, spec.dataset)
+        self._audit.append("charged", job=job.id, dataset=spec.dataset, cost=spec.cost, used=used)
+        self._holds.pop(job.id, None)
+
+    def answered_in_full(self) -> None:
+        """From now on the same job is a repeat."""
+        self._store.db.execute("INSERT OR IGNORE INTO answered VALUES (?)", (self._whole,))
+
+    def _held(self) -> int:
+        others = (job.spec for job in self._holds.values() if job.id != self._job.id)
+        return sum(spec.cost for spec in others if spec.dataset == self._job.spec.dataset)
+
+    def _fits(self, held: int) -> bool:
+        spec = self._job.spec
+        return jobs_used(self._store, spec.dataset) + held + spec.cost <= self._policy.max_jobs
+
+    def _refusal(self, held: int) -> Refusal:
+        spec, allowed = self._job.spec, self._policy.max_jobs
+        used = jobs_used(self._store, spec.dataset) + held
+        cause = f"'{spec.dataset}' has served {used} of its {allowed} jobs, and this one counts as {spec.cost}"
+        return refusal("max_jobs", f"{cause}; its steward can run `skmeans renew {spec.dataset}`")
