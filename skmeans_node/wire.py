@@ -4,6 +4,7 @@ Decoding is strict and its memory is bounded. Its errors never quote what was re
 """
 
 import hashlib
+import re
 from collections.abc import Sized
 from typing import Annotated, TypeVar
 
@@ -14,6 +15,7 @@ from skmeans_node.errors import ProtocolError
 
 _MAX_ITEMS = 1_000_000  # an empty map is one byte on the wire and seventy in memory
 _MAX_LIST = 16_384
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 T = TypeVar("T")
 Container = TypeVar("Container", bound=Sized)
@@ -24,8 +26,17 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
+def checked_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise ValueError(
+            "use up to 63 of the letters A to Z, digits, '-', '_' and '.', with no space and a letter or digit "
+            "first, such as st-mary"
+        )
+    return name
+
+
 Text = Annotated[str, Field(max_length=4_000), AfterValidator(printable)]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
+Name = Annotated[str, AfterValidator(checked_name)]
 Digest = Annotated[bytes, Field(min_length=32, max_length=32)]
 
 

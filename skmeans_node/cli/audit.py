@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from skmeans_node import files
 from skmeans_node.cli import terminal
 from skmeans_node.cli.options import FILE, FILE_OR_FOLDER, site_option
 from skmeans_node.errors import ProtocolError, SkmeansError
@@ -33,7 +32,7 @@ def command(
 ) -> None:
     """Show and verify this site's audit log, or check that every site signed MODEL."""
     if model is not None:
-        roster = files.read_settings(roster_file, Roster) if roster_file else read_roster(folder, read_config(folder))
+        roster = Roster.load(roster_file) if roster_file else read_roster(folder, read_config(folder))
         _check_model(model, roster)
         return
     from skmeans_node.node.audit import read_entries, verified
@@ -60,16 +59,17 @@ def _check_model(path: Path, roster: Roster) -> None:
     from skmeans_node.protocol.model import model_digest
     from skmeans_node.results.output import model_file, read_model
 
-    model = read_model(path)
+    model, hint = read_model(path), ""
     try:
         if model.attestation is None:
             raise ProtocolError("it bears no signatures")
         if model_digest(json.loads(model_file(path).read_bytes())) not in model.attestation.models:
             raise ProtocolError("it was changed after it was signed")
+        hint = "; if a key or the roster has changed since, name the roster of that time with --roster FILE"
         if model.sites != roster.names:
             raise ProtocolError(f"it was made by {', '.join(model.sites)}, who are not this roster's sites")
         model.attestation.verify(roster)
     except ProtocolError as error:
-        raise SkmeansError(f"{path} does not verify against the roster {roster.fingerprint}: {error}") from None
+        raise SkmeansError(f"{path} does not verify against the roster {roster.fingerprint}: {error}{hint}") from None
     click.echo(f"{path} is signed by every site of the roster: {', '.join(roster.names)}")
     click.echo(f"Job {model.attestation.job}, transcript {model.attestation.transcript}")

@@ -11,7 +11,7 @@ from skmeans_node.cli import terminal
 from skmeans_node.cli.options import site_option
 from skmeans_node.errors import Refusal, SkmeansError
 from skmeans_node.net import tls
-from skmeans_node.net.dial import Hello, Unreachable, dial
+from skmeans_node.net.dial import Hello, Mismatch, Unreachable, dial
 from skmeans_node.net.mesh import dialled_by
 from skmeans_node.site.config import Dataset, Membership, SiteConfig, read_config, read_membership
 from skmeans_node.site.folder import SiteFolder
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 def command(folder: SiteFolder) -> None:
     """Check this site's settings, data and links, before any job.
 
-    It fails on what this site must mend. A site that is not up yet is only reported.
+    It fails on what this site must mend, and on rosters that differ. A site that is not up yet is only reported.
     """
     console, config = terminal.console(), read_config(folder)
     console.print(f"Site {config.name}, in {folder.path}\n", style="bold")
@@ -116,6 +116,9 @@ async def _probe(console: Console, own: Membership, card: Card) -> str | None:
     context = tls.client_context(own.key_file, card.certificate)
     try:
         link, theirs = await dial(card, context, Hello(roster=own.roster.outline, probe=True))
+    except Mismatch as error:
+        console.print(f"Link to {card.name}: refused", style="yellow")
+        return f"no link to {card.name} at {error}; compare the rosters' fingerprints, and give both sites the newest"
     except Unreachable as error:
         console.print(f"Link to {card.name}: not reached at {error}", style="yellow")
         return None

@@ -22,7 +22,7 @@ from skmeans_node.trust.roster import Card, Roster, Route
 def command(cards: tuple[Path, ...], out: Path, route: Route) -> None:
     """Make the roster from the sites' cards, in ring order. The first site coordinates."""
     try:
-        roster = Roster(route=route, sites=[files.read_settings(card, Card) for card in cards])
+        roster = Roster(route=route, sites=[Card.load(card) for card in cards])
     except ValidationError as error:
         raise SkmeansError(files.explain(error)) from None
     if out.exists() and out.stat().st_size and not _is_roster(out):

@@ -8,7 +8,7 @@ from skmeans_node.cli import terminal
 from skmeans_node.cli.options import with_client
 from skmeans_node.cli.progress import describe
 from skmeans_node.control.client import Client
-from skmeans_node.control.views import OPEN_STATES, JobView, SiteView, Status
+from skmeans_node.control.views import OPEN_STATES, ColumnsView, JobView, SiteView, Status
 
 _WATCH_SECONDS = 1.0
 
@@ -80,6 +80,18 @@ def _hop(site: SiteView, status: Status) -> str:
     return f"{site['successor']}, {how}"
 
 
+def _print_columns(console: Console, columns: ColumnsView, *, by_rows: bool) -> None:
+    if columns["used"] is None:
+        but = f" but the id '{columns['id']}'" if columns["id"] else ""
+        used = f"every numeric or categorical column{but}, since neither the job nor site.toml lists any"
+    else:
+        used = ", ".join(f"'{name}'" for name in columns["used"]) or "none"
+    console.print(f"Columns that it would use here: {used}")
+    if columns["not_offered"]:
+        outcome = "so this site would refuse the job" if by_rows else "so another site must hold them"
+        console.print(f"Not offered here, {outcome}: " + ", ".join(f"'{name}'" for name in columns["not_offered"]))
+
+
 def _print_job(console: Console, job: JobView) -> None:
     console.print(f"Job {job['id']}: {job['state']}", style="bold")
     console.print(
@@ -88,7 +100,9 @@ def _print_job(console: Console, job: JobView) -> None:
     console.print(f"dataset {job['dataset']}, k {job['k']}, privacy {job['privacy']}, mode {job['mode']}")
     options = ((name.replace("_", " "), value) for name, value in job["options"].items() if value is not None)
     console.print(", ".join(f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in options))
-    for line in filter(None, (describe(job), job["detail"])):
+    if job["columns"] is not None:
+        _print_columns(console, job["columns"], by_rows=job["options"]["split"] == "rows")
+    for line in filter(None, (describe(job), *job["link_problems"], job["detail"])):
         console.print(line)
     for warning in job["warnings"]:
         console.print(f"Warning: {warning}", style="yellow")

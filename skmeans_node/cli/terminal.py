@@ -25,5 +25,12 @@ def table(*titles: str, numbers_from: int | None = None) -> Table:
 
 
 def show(out: Console, made: Table) -> None:
-    out.print(made, soft_wrap=False)
+    if out.is_terminal:
+        out.print(made, soft_wrap=False)
+    else:
+        # One long remark would pad every line, and stretch the rule, to its own length.
+        lines = ["".join(piece.text for piece in line).rstrip() for line in out.render_lines(made, pad=False)]
+        if made.show_header and made.columns and not made.columns[-1].header:
+            lines = [line[: len(lines[0])] if set(line) <= {"─", "-", "+"} else line for line in lines]
+        out.print("\n".join(lines))
     out.print()

@@ -24,6 +24,7 @@ from skmeans_node.site.folder import ROLES, SiteFolder
 CREDENTIAL_VARIABLE = "SKMEANS_CREDENTIAL"
 
 _REPLY_SECONDS = 60.0
+_GREETING_SECONDS = 15.0  # it takes the node no work, so a stuck one is told sooner
 _START_SECONDS = 10.0
 _POLL_SECONDS = 0.2
 
@@ -54,6 +55,12 @@ class Client:
             if self._socket is None:
                 self._connect()
             return self._exchange({"kind": kind, **arguments})
+        except TimeoutError:
+            self.close()
+            raise NodeDown(
+                f"the node of {self.folder.path} does not answer; its process may be suspended or overloaded, "
+                "so resume or restart it"
+            ) from None
         except OSError:
             self.close()
             raise self._down() from None
@@ -108,12 +115,13 @@ class Client:
         except (ValueError, KeyError, TypeError):
             raise self._down() from None
         token = self._token()
-        plain = socket.create_connection(("127.0.0.1", port), _REPLY_SECONDS)
+        plain = socket.create_connection(("127.0.0.1", port), _GREETING_SECONDS)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket = context.wrap_socket(plain)
         self._reader = FrameReader(2 * limits.MAX_FRAME_BYTES)
         self._replies: deque[bytes] = deque()
         self._exchange({"token": token})
+        self._socket.settimeout(_REPLY_SECONDS)
 
     def _token(self) -> bytes:
         named = self._credential or os.environ.get(CREDENTIAL_VARIABLE)

@@ -12,6 +12,12 @@ class AwaitedView(TypedDict):
     seconds_left: float | None  # until the job gives up on a site that is gone
 
 
+class ColumnsView(TypedDict):
+    used: list[str] | None  # None: every numeric or declared categorical column but the id
+    not_offered: list[str]  # named by the job, and outside the dataset's `columns`
+    id: str | None
+
+
 class JobView(TypedDict):
     id: str
     state: JobState
@@ -27,6 +33,8 @@ class JobView(TypedDict):
     round: int
     rows_read: int  # at this site, while it loads
     awaited: list[AwaitedView]
+    link_problems: list[str]  # why an awaited site is gone, where that is known
+    columns: ColumnsView | None  # at this site, while its steward has to decide
     message: str | None  # why it gave no model, as every site heard it
     site: str | None  # where that arose
     detail: str | None  # the cause in full, if it arose here

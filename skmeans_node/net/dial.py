@@ -18,6 +18,10 @@ class Unreachable(SkmeansError):
     pass
 
 
+class Mismatch(Unreachable):
+    """A node answers there, and one side does not accept the other. Waiting will not mend it."""
+
+
 class Hello(Message):
     version: int = PROTOCOL_VERSION
     roster: Outline
@@ -51,7 +55,8 @@ async def dial(card: Card, context: ssl.SSLContext, hello: Hello) -> tuple[Link,
             answered = True
             return link, theirs
     except (OSError, ProtocolError) as error:
-        raise Unreachable(f"{card.address}: {_cause(error)}") from None
+        kind = Mismatch if isinstance(error, ProtocolError | ssl.SSLCertVerificationError) else Unreachable
+        raise kind(f"{card.address}: {_cause(error)}") from None
     finally:
         if not answered:
             link.close()

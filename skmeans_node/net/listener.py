@@ -16,6 +16,8 @@ from skmeans_node.log import log
 from skmeans_node.net.link import Link
 
 _QUIET_SECONDS = 10.0  # between log lines about strangers
+_RECENT_SECONDS = 10.0  # a site that is turned away dials again well within this
+_TLS_HANDSHAKE = b"\x16"
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -25,6 +27,21 @@ def listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0]
         raise ConfigError(f"cannot listen on {host}:{port}: {cause}; check `listen` in site.toml") from None
+
+
+async def _first_byte(connection: socket.socket) -> bytes:
+    """It stays unread. On failure the connection is closed, since no transport owns it yet."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    try:
+        loop.add_reader(connection, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(connection)
+        return connection.recv(1, socket.MSG_PEEK)
+    except BaseException:
+        connection.close()
+        raise
 
 
 class Listener:
@@ -37,6 +54,7 @@ class Listener:
         self._pending: dict[asyncio.Task[None], str] = {}
         self._n_rejected = 0
         self._quiet_until = 0.0
+        self._mismatches: dict[str, float] = {}  # by cause, when it was last seen
         sock.setblocking(False)
         self._accepting = asyncio.create_task(self._accept())
 
@@ -46,6 +64,11 @@ class Listener:
             task.cancel()
         await asyncio.wait(tasks)
         self._socket.close()
+
+    def recent_mismatches(self) -> list[str]:
+        """Of certificates. Who called is not known, since no such caller has proved a name."""
+        now = asyncio.get_running_loop().time()
+        return [cause for cause, when in self._mismatches.items() if now - when < _RECENT_SECONDS]
 
     async def _accept(self) -> None:
         loop = asyncio.get_running_loop()
@@ -70,20 +93,27 @@ class Listener:
         self._note(busiest, f"over {limits.MAX_UNAUTHENTICATED} connections have not authenticated")
 
     async def _greet(self, connection: socket.socket, host: str) -> None:
-        link, admitted = Link(), False
+        link, admitted, is_handshaking = Link(), False, False
+        loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(limits.HANDSHAKE_SECONDS):
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                loop = asyncio.get_running_loop()
+                is_handshaking = await _first_byte(connection) == _TLS_HANDSHAKE
                 await loop.connect_accepted_socket(lambda: link, connection, ssl=self.context)
+                is_handshaking = False
                 await self._admit(link)
                 admitted = True
         except ssl.SSLCertVerificationError as error:
+            self._mismatches["refuses a caller whose certificate is not in its roster, or has expired"] = loop.time()
             self._note(host, f"its certificate is not in the roster, or has expired ({error.verify_message})")
         except ProtocolError as error:
             self._note(host, str(error))
         except OSError as error:
-            self._note(host, getattr(error, "reason", None) or type(error).__name__)
+            reason = getattr(error, "reason", None) or type(error).__name__
+            # A caller that distrusts our certificate hangs up, with or without an alert. A port check sends nothing.
+            if is_handshaking and (isinstance(error, ConnectionError) or "ALERT" in reason):
+                self._mismatches["has a caller that hangs up on seeing its certificate"] = loop.time()
+            self._note(host, reason)
         finally:
             if not admitted:
                 link.close()

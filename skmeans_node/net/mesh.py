@@ -64,6 +64,7 @@ class Mesh:
         self._listener: Listener | None = None
         self._dialling: list[asyncio.Task[None]] = []
         self._peers: dict[str, _Peer] = {}
+        self._dialled: set[str] = set()
         self._problems: dict[str, str] = {}
 
     def start(self, receiver: Receiver, roster: Roster, key_file: Path) -> None:
@@ -76,7 +77,9 @@ class Mesh:
             context = tls.server_context(key_file, (card.certificate for card in others))
             self._listener = self._listener or Listener(self._listening, context, self._admit)
             self._listener.context = context
-        for card in dialled_by(self._name, roster):
+        cards = dialled_by(self._name, roster)
+        self._dialled = {card.name for card in cards}
+        for card in cards:
             context = tls.client_context(key_file, card.certificate)
             self._dialling.append(asyncio.create_task(self._keep_linked(card, context)))
 
@@ -103,6 +106,12 @@ class Mesh:
         return self._peers[peer].roster if peer in self._peers else None
 
     def problem_with(self, peer: str) -> str | None:
+        is_awaited = peer not in self._peers and peer not in self._dialled
+        if is_awaited and self._listener is not None and (causes := self._listener.recent_mismatches()):
+            return (
+                f"{self._name} {' and '.join(causes)}; if that is {peer}, their rosters probably differ: "
+                "compare the fingerprints that `skmeans check` shows"
+            )
         return self._problems.get(peer)
 
     async def _keep_linked(self, card: Card, context: ssl.SSLContext) -> None:

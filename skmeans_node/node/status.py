@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Sequence
 
-from skmeans_node.control.views import AwaitedView, DatasetView, JobState, JobView, SiteView, Status
+from skmeans_node.control.views import AwaitedView, ColumnsView, DatasetView, JobState, JobView, SiteView, Status
 from skmeans_node.errors import SkmeansError
 from skmeans_node.node.allowance import jobs_used
 from skmeans_node.node.budget import budget_view
 from skmeans_node.node.jobs import Jobs
 from skmeans_node.node.messages import Awaited, Failure, Overview
 from skmeans_node.node.record import JobRecord
+from skmeans_node.protocol.job import JobSpec
 from skmeans_node.protocol.model import Attestation
+from skmeans_node.tables.names import column_key
 
 _RECENT_JOBS = 20
 
@@ -62,6 +64,28 @@ def _sites(jobs: Jobs, overview: Overview) -> list[SiteView]:
     return views
 
 
+def _columns(jobs: Jobs, spec: JobSpec) -> ColumnsView | None:
+    """From the settings as they are now, which are the ones that an approval would apply. The table stays unread."""
+    try:
+        dataset = jobs.site.surroundings.datasets().get(spec.dataset)
+    except SkmeansError:  # `status` has a notice for that
+        return None
+    if dataset is None:
+        return None
+    if dataset.dealer:
+        return ColumnsView(used=[], not_offered=[], id=None)
+    if spec.columns is None:
+        return ColumnsView(used=dataset.columns, not_offered=[], id=dataset.id)
+    offered = set(map(column_key, dataset.columns or spec.columns))
+    if dataset.id is not None:
+        offered.discard(column_key(dataset.id))
+    return ColumnsView(
+        used=[name for name in spec.columns if column_key(name) in offered],
+        not_offered=[name for name in spec.columns if column_key(name) not in offered],
+        id=dataset.id,
+    )
+
+
 def job_view(jobs: Jobs, record: JobRecord, overview: Overview) -> JobView:
     job, spec, outcome = record.job, record.job.spec, record.outcome
     open_job = jobs.open.get(job.id)
@@ -79,6 +103,7 @@ def job_view(jobs: Jobs, record: JobRecord, overview: Overview) -> JobView:
         held_up = any(each.doing != "computing" for each in awaited)
         running = attempt is not None and (news is None or news.running or not held_up)
         state = "running" if running else "waiting" if held_up or news is None else "queued"
+    gone = {each.site for each in awaited if each.doing == "gone"}
     return JobView(
         id=job.id,
         state=state,
@@ -95,6 +120,8 @@ def job_view(jobs: Jobs, record: JobRecord, overview: Overview) -> JobView:
         round=attempt.round_index if attempt else 0,
         rows_read=open_job.rows_read if open_job else 0,
         awaited=[AwaitedView(site=each.site, doing=each.doing, seconds_left=each.seconds_left) for each in awaited],
+        link_problems=[f"{each.name}: {each.problem}" for each in overview.sites if each.name in gone and each.problem],
+        columns=_columns(jobs, spec) if open_job and open_job.doing == "approval" else None,
         message=outcome.message if isinstance(outcome, Failure) else None,
         site=outcome.site if isinstance(outcome, Failure) else None,
         detail=record.detail,

@@ -8,6 +8,7 @@ from skmeans_node.site.config import read_config
 from skmeans_node.site.folder import ROLES, SiteFolder
 from skmeans_node.trust.identity import Identity
 from skmeans_node.trust.roster import Card, is_loopback, split_address
+from skmeans_node.wire import checked_name
 
 _EXAMPLE = """
 # Append a table for each dataset that this site offers:
@@ -20,7 +21,10 @@ _EXAMPLE = """
 
 
 def create_site(folder: SiteFolder, name: str, address: str | None, listen: str | None = None) -> Card:
-    identity = Identity.generate(name[:63] or "site")
+    try:
+        identity = Identity.generate(checked_name(name))
+    except ValueError as error:
+        raise ConfigError(f"{name!r} cannot name a site; {error}") from None
     card = Card(name=name, address=address, certificate=identity.certificate_pem)
     if address is not None and listen is None:
         host, port = split_address(address)
@@ -42,7 +46,7 @@ def create_site(folder: SiteFolder, name: str, address: str | None, listen: str 
 def create_next_key(folder: SiteFolder) -> Card:
     """The old key stays in use until the roster holds the new card."""
     name = read_config(folder).name
-    old = files.read_settings(folder.card(name), Card)
+    old = Card.load(folder.card(name))
     if not folder.next_key.exists():
         files.create(folder.next_key, Identity.generate(name).pem)
     card = Card(name=name, address=old.address, certificate=Identity.load(folder.next_key).certificate_pem)

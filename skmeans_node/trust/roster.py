@@ -1,6 +1,7 @@
 """The sites in ring order. A site is known by the exact bytes of its certificate, and by nothing else."""
 
 import datetime
+import re
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -14,10 +15,12 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import AfterValidator, Field, model_validator
 
 from skmeans_node import files, limits
+from skmeans_node.errors import ConfigError
 from skmeans_node.wire import Digest, Message, Name, digest
 
 P1 = 0
 EXPIRY_NOTICE = datetime.timedelta(weeks=8)
+_SNIFFED_BYTES = 2**16
 
 Route = Literal["ring", "star"]
 
@@ -43,6 +46,19 @@ def _checked_address(address: str) -> str:
 
 
 Address = Annotated[str, AfterValidator(_checked_address)]
+
+
+def _require_kind(path: Path, key: str, kind: str) -> None:
+    """A file of another kind is called that. A damaged one of the right kind goes on, to get its exact fault."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(_SNIFFED_BYTES)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    text = start.replace(b"\0", b"").decode("ascii", "ignore")  # also of a file that an editor saved as UTF-16
+    before_tables = re.split(r"(?m)^\s*\[", text, maxsplit=1)[0]
+    if not re.search(rf"(?m)^\s*{key}\s*=", before_tables) and f"[[{key}]]" not in text:
+        raise ConfigError(f"{path} is not {kind}")
 
 
 class Card(Message):
@@ -84,6 +100,11 @@ class Card(Message):
             return None
         when = "expired" if left.total_seconds() < 0 else "expires"
         return f"the certificate of {self.name} {when} on {end:%Y-%m-%d}; that site should run `skmeans rekey`"
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        _require_kind(path, "certificate", "a site's card; name the NAME.card files that `skmeans init` writes")
+        return files.read_settings(path, cls)
 
     def save(self, path: Path) -> None:
         plain = self.model_dump(exclude_none=True)
@@ -163,6 +184,11 @@ class Roster(Message):
     def fingerprint(self) -> str:
         """160 bits, in groups that can be read out."""
         return digest(self.route, *self.outline.digests)[:20].hex(" ", 2)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        _require_kind(path, "sites", "a roster; name a file that `skmeans roster` wrote")
+        return files.read_settings(path, cls)
 
     def save(self, path: Path) -> None:
         plain = self.model_dump(exclude_none=True, exclude={"sites": {"__all__": {"format"}}})

@@ -15,8 +15,11 @@ import pandas as pd
 import pytest
 
 from skmeans_node import api, files
+from skmeans_node.control import client
+from skmeans_node.errors import ConfigError
+from skmeans_node.site.folder import SiteFolder
 from skmeans_node.site.setup import create_site
-from skmeans_node.trust.roster import Card
+from skmeans_node.trust.roster import Card, Roster
 from tests.support import SKMEANS, Sites, blobs, dealt, read_model, skmeans, wait_for, write_csv
 
 TABLES = dict(zip(["bern", "genf", "chur"], dealt(blobs(300), 3), strict=True))
@@ -97,6 +100,7 @@ def test_only_a_steward_approves_and_a_closed_terminal_loses_nothing(sites, tmp_
         job_id = run.stderr.readline().split()[1]
         assert any("genf needs its steward's approval" in line for line in run.stderr)
         run.send_signal(signal.SIGHUP)
+    assert "would use here: every numeric or categorical column," in sites.run("genf", "status", job_id).stdout
     assert "only a steward" in sites.run("genf", "approve", job_id, "--credential", "analyst.token", ok=False).stderr
     assert "not waiting for this site" in sites.run("bern", "approve", job_id, ok=False).stderr
     sites.run("genf", "approve", job_id)
@@ -118,6 +122,8 @@ def test_deny_cancel_and_renew(sites):
     assert "denied it: [bold]ask first" in sites.run("bern", "result", denied, ok=False).stderr
     assert "cancelled at chur" in sites.run("bern", "status", cancelled, "--watch").stdout
     assert "has ended already" in sites.run("bern", "cancel", cancelled, ok=False).stderr
+    lines = sites.run("bern", "status").stdout.splitlines()
+    assert all(line == line.rstrip() and (len(line) < 80 or "─" not in line) for line in lines)
     sites.offer("genf")
     api.connect(sites.root / "bern").submit("data", 2).result()
     sites.run("genf", "renew", "data")
@@ -128,6 +134,30 @@ def test_deny_cancel_and_renew(sites):
 def test_only_the_sites_own_credentials_control_its_node(sites, credential):
     (sites.root / "bern/empty").touch()
     assert "does not accept" in sites.run("bern", "status", "--credential", credential, ok=False).stderr
+
+
+def test_a_suspended_node_is_said_not_to_answer(sites, monkeypatch):
+    monkeypatch.setattr(client, "_GREETING_SECONDS", 0.2)
+    sites.processes["chur"].send_signal(signal.SIGSTOP)
+    try:
+        with pytest.raises(client.NodeDown, match="does not answer"):
+            sites.call("chur", "status")
+    finally:
+        sites.processes["chur"].send_signal(signal.SIGCONT)
+
+
+def test_a_bad_name_and_a_file_of_the_wrong_kind_are_told_in_plain_words(tmp_path):
+    for name in ("St Mary", "ü" * 40, "", "a\n"):
+        with pytest.raises(ConfigError, match=r"cannot name a site.*with no space"):
+            create_site(SiteFolder(tmp_path), name, None)
+    cards = [create_site(SiteFolder(tmp_path / name), name, f"{name}:1") for name in "ab"]
+    Roster(sites=cards).save(tmp_path / "roster.toml")
+    for other in ("a/site.toml", "a/site.key", "roster.toml"):
+        with pytest.raises(ConfigError, match="is not a site's card"):
+            Card.load(tmp_path / other)
+    with pytest.raises(ConfigError, match="is not a roster"):
+        Roster.load(tmp_path / "a/a.card")
+    assert (Card.load(tmp_path / "a/a.card"), Roster.load(tmp_path / "roster.toml").names) == (cards[0], ["a", "b"])
 
 
 def test_secrets_are_private_and_logs_are_json(sites):
@@ -190,11 +220,19 @@ def test_a_new_site_a_new_key_an_absent_site_and_a_clean_stop(tmp_path):
         keys = {name: sites.folder(name).key.read_bytes() for name in sites.names}
         sites.run("bern", "run", "data", "-k", 3, "--out", tmp_path / "before")
 
+        shutil.copy(tmp_path / "bern/roster.toml", tmp_path / "old.toml")
         sites.run("genf", "rekey")
         sites.cards["genf"] = files.read_settings(sites.folder("genf").card("genf"), Card)
         sites.share_roster(["chur"])
         wait_for(lambda: "the entry of genf has another" in str(sites.status("bern")["sites"]))
         assert "the entry of genf" in sites.run("bern", "run", "data", "-k", 3, ok=False).stderr
+        sites.share_roster(["bern"])
+        wait_for(lambda: "refuses a caller" in str(sites.status("bern")["sites"]))
+        stale = sites.run("bern", "run", "data", "-k", 3, "--wait", 0.2, ok=False).stderr
+        assert "if that is genf, their rosters probably differ" in stale
+        assert "does not accept us" in sites.run("genf", "check", ok=False).stderr
+        assert "--roster FILE" in sites.run("bern", "audit", tmp_path / "before", ok=False).stderr
+        sites.run("bern", "audit", tmp_path / "before", "--roster", tmp_path / "old.toml")
         sites.share_roster()
         wait_for(lambda: len({sites.status(name)["roster"] for name in sites.names}) == 1)
         sites.await_links().run("genf", "run", "data", "-k", 3, "--out", tmp_path / "after")

@@ -10,8 +10,8 @@ from cryptography import x509
 from pydantic import ValidationError
 
 from skmeans_node import limits
-from skmeans_node.net import link, tls
-from skmeans_node.net.dial import Hello, Unreachable, dial
+from skmeans_node.net import link, listener, tls
+from skmeans_node.net.dial import Hello, Mismatch, dial
 from skmeans_node.net.frames import framed
 from skmeans_node.net.listener import listen
 from skmeans_node.net.mesh import Mesh
@@ -105,9 +105,27 @@ async def test_plain_tcp_and_old_tls_get_nothing(lab):
 async def test_a_member_cannot_answer_for_another(lab):
     """b means to reach c, and finds a at that address."""
     card = Card(name="c", address=lab.roster.card("a").address, certificate=lab.identities["c"].certificate_pem)
-    with pytest.raises(Unreachable, match="its certificate differs from its entry in our roster"):
+    with pytest.raises(Mismatch, match="its certificate differs from its entry in our roster"):
         await dial(card, lab.context("b", expecting="c"), lab.hello)
     assert lab.inbox.events.empty()
+
+
+@pytest.mark.parametrize(
+    ("who", "expecting", "cause"), [("stranger", "a", "refuses a caller"), ("b", "stranger", "hangs up on seeing")]
+)
+async def test_a_stale_certificate_on_either_side_is_given_as_the_cause(lab, monkeypatch, who, expecting, cause):
+    _, port_check = await asyncio.open_connection("127.0.0.1", lab.port)
+    port_check.close()
+    own = await lab.dial_as("c")
+    assert lab.mesh.problem_with("b") is None
+    with pytest.raises(Mismatch):
+        await dial(lab.roster.card("a"), lab.context(who, expecting), lab.hello)
+    await asyncio.gather(*lab.mesh._listener._pending)
+    assert cause in lab.mesh.problem_with("b")
+    assert lab.mesh.problem_with("c") is None
+    monkeypatch.setattr(listener, "_RECENT_SECONDS", 0)
+    assert lab.mesh.problem_with("b") is None
+    own.close()
 
 
 def issued(by, key, subject, *, authority):

@@ -207,6 +207,23 @@ def test_jobs_that_wait_for_approval_have_a_limit_of_their_own(manual):
         assert all(list(jobs.open) == waiting[1:] for jobs in simulation.nodes.values())
 
 
+@pytest.mark.parametrize(
+    ("offered", "asked", "shown", "not_offered"),
+    [
+        (None, None, None, []),
+        (["c1"], None, ["c1"], []),
+        (None, ["c2", "Patient"], ["c2"], ["Patient"]),
+        (["c1"], ["C1", "c2"], ["C1"], ["c2"]),
+    ],
+)
+def test_a_steward_sees_the_columns_before_the_table_is_read(offered, asked, shown, not_offered):
+    with with_p2({"approval": "manual", "id": "patient", "columns": offered}) as simulation:
+        simulation.machines["p2"].load = None  # reading would fail the job
+        job_id = simulation.submit(3, columns=asked)
+        simulation.do(then_wait=1)
+        assert view(simulation, "p2", job_id)["columns"] == {"used": shown, "not_offered": not_offered, "id": "patient"}
+
+
 def test_jobs_queue_up_to_the_limit():
     with Simulation(SITES) as simulation:
         submit = partial(simulation.nodes["p1"].submit, make_spec("data", 2, {"starts": 1}))
