@@ -124,7 +124,7 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, paths, content, cause):
         ("predict a.csv a.csv", "is not a skmeans model"),
         ("init ../up", "name"),
         ("init ok --address nowhere", "HOST:PORT"),
-        ("roster a.csv b.csv --out roster.toml", "not valid TOML"),
+        ("roster a.csv b.csv --out roster.toml", "a.csv is not a site's card"),
         ("node", "there is no site"),
         ("status", "there is no site"),
         ("run data -k 2", "there is no site"),
