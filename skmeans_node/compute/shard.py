@@ -41,7 +41,7 @@ class Shard:
         self._grid = grid
         self._frame = frame_of(rows, fence, grid)
         self._workspace = workspace
-        self._sketches = workspace.zeros(rows.n_rows * len(rows.slots) + LANES, np.float32)
+        self._sketches = workspace.zeros(rows.n_rows * len(rows.slots) + 2 * LANES, np.float32)
         self._is_sketched = False
         self._models: dict[int, Model] = {}
 

@@ -37,6 +37,7 @@ from skmeans_node.compute.workspace import Workspace
 MIN_CENTERS = 24
 MIN_PRODUCTS = 4096  # k · d; under this, scoring a row costs less than looking after its floors
 _BANDS_PER_OPEN = 8  # with more of its bands open, a row is better scored in full, which renews them all
+_STEP = TILE // GROUP  # slots that one vector of weights covers
 _AHEAD = 4  # rows
 _BATCH = 16  # rows that take each step together, so that one's wait is another's work
 
@@ -102,14 +103,15 @@ def _renew(bands: Bands, centers: Centers, expiries: Singles, row: int, label: i
 @inlined
 def _score_band(sketches: Singles, d: int, bands: Bands, centers: Centers, row: int, label: int, band: int) -> None:
     """Tighten the band's floor and, if the row's own centre is in it, the radius."""
-    weights, size = centers.weights, band_size(len(centers.exact)) // GROUP
+    weights, size = centers.weights_by_four, band_size(len(centers.exact)) // GROUP
     base, lowest = item(bands.radii, (row, 1)), np.float32(np.inf)
     for group in range(band * size, min((band + 1) * size, len(weights))):
-        products = fill(np.float32(0))
-        for slot in range(0, d, TILE // GROUP):
-            y = repeat_four(sketches, row * d + slot)
-            products = multiply_add(y, load(weights, (group, slot, 0)), products)
-        squares = fold_to_four(products) + load_four(centers.biases, group * GROUP) + base
+        products = others = fill(np.float32(0))  # two sums, so that neither waits for its last result
+        for slot in range(0, d, 2 * _STEP):
+            at, own = slot * GROUP, row * d + slot
+            products = multiply_add(repeat_four(sketches, own), load(weights, (group, at)), products)
+            others = multiply_add(repeat_four(sketches, own + _STEP), load(weights, (group, at + TILE)), others)
+        squares = fold_to_four(products + others) + load_four(centers.biases, group * GROUP) + base
         member = label - group * GROUP
         if 0 <= member < GROUP:
             error = relative_error(d)

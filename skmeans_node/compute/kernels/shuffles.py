@@ -62,11 +62,11 @@ def load_four(_: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def repeat_four(_: Any, array: Any, at: Any) -> Any:
-    """array[at + lane // 4]"""
+    """Each four numbers from array[at] on, four times over. Loading does that with no shuffle."""
 
     def emit(e: Emitter, source: Any, place: Any) -> Any:
         few = e.load(array, source, place, ir.VectorType(ir.FloatType(), TILE // 4))
-        return shuffle(e.builder, few, few, [lane // 4 for lane in range(TILE)])
+        return shuffle(e.builder, few, few, [lane // 16 * 4 + lane % 4 for lane in range(TILE)])
 
     return operation(vector_of(types.float32), [array, types.int64], emit)
 
@@ -78,11 +78,13 @@ def _halves(builder: Any, vector: Any) -> list[Any]:
 
 @intrinsic
 def fold_to_four(_: Any, vector: Any) -> Any:
-    """The sums of every fourth lane."""
+    """Undoes `repeat_four`: sum i is over the i-th four of every sixteen lanes."""
 
     def emit(e: Emitter, sums: Any) -> Any:
-        while sums.type.count > 4:
+        while sums.type.count > 16:
             sums = e.builder.fadd(*_halves(e.builder, sums))
+        for count in 16, 8:
+            sums = e.builder.fadd(*(shuffle(e.builder, sums, sums, list(range(odd, count, 2))) for odd in (0, 1)))
         return sums
 
     return operation(VectorType(types.float32, 4), [vector], emit)

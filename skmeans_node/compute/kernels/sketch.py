@@ -33,6 +33,7 @@ class Centers(NamedTuple):
     exact: Floats  # (k, slots)
     precedence: Ints  # (k,): the clusters in the order in which they win ties
     weights: Singles  # (groups, slots, GROUP): −2c
+    weights_by_four: Singles  # the same, four slots of each member in turn, and zeros: for one row at a time
     biases: Singles  # (groups · GROUP,): |c|² less its share of the error, so that scores err low
     slacks: Singles  # (k,): twice that share
     drifts: Singles  # (k,): the most that a row's lead can have shrunk, in all rounds so far
@@ -46,6 +47,7 @@ def blank_centers(k: int, rows: Rows) -> Centers:
         np.zeros((k, len(rows.columns))),
         np.arange(k, dtype=np.int64),
         aligned_zeros((groups, len(rows.columns), GROUP), np.float32),
+        aligned_zeros((groups, (len(rows.columns) + LANES) * GROUP), np.float32),
         np.full(groups * GROUP, np.inf, np.float32),
         np.zeros(k, np.float32),
         np.zeros(k, np.float32),
@@ -76,6 +78,13 @@ def sketch_row(rows: Rows, frame: Floats, row: int, sketches: Singles) -> None:
         store(sketches, row * d + slot, to_float32(where(x == x, y, 0.0)))
 
 
+@inlined
+def _set_weight(centers: Centers, cluster: int, slot: int, weight: float) -> None:
+    group, member = divmod(cluster, GROUP)
+    centers.weights[group, slot, member] = weight
+    centers.weights_by_four[group, (slot // 4 * GROUP + member) * 4 + slot % 4] = weight
+
+
 @lean_kernel
 def move_centers(centers: Centers, frame: Floats, d: int, moved: Floats, shifts: Floats, is_first: bool) -> None:
     """Move the centres to `moved` (k, slots), and add to the drifts. `shifts` (k,) is working space."""
@@ -83,7 +92,6 @@ def move_centers(centers: Centers, frame: Floats, d: int, moved: Floats, shifts:
     error = relative_error(d)
     largest = second_largest = 0.0
     for cluster in range(k):
-        group, member = divmod(cluster, GROUP)
         norm = shift = 0.0
         for slot in range(d):
             x = moved[cluster, slot]
@@ -92,13 +100,13 @@ def move_centers(centers: Centers, frame: Floats, d: int, moved: Floats, shifts:
             shift += step * step
             norm += c * c
             centers.exact[cluster, slot] = x
-            centers.weights[group, slot, member] = -2 * c
+            _set_weight(centers, cluster, slot, -2 * c)
         if norm < _CENTER_LIMIT:
             centers.biases[cluster] = norm * (1 - error)
             centers.slacks[cluster] = 2 * error * norm
         else:
             for slot in range(d):
-                centers.weights[group, slot, member] = 0
+                _set_weight(centers, cluster, slot, 0.0)
             centers.biases[cluster] = _CENTER_LIMIT / 2
             centers.slacks[cluster] = np.inf
         if not (norm < np.inf and shift < np.inf):  # float64 itself overflowed, so nothing is known
