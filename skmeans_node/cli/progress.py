@@ -37,6 +37,7 @@ def describe(view: JobView) -> str:
         parts.append(_PHASES.get(view["phase"], view["phase"]) + (f", round {view['round']}" if view["round"] else ""))
     awaited = view["awaited"]
     parts += [_awaited(each) for each in awaited[:4]] + ([f"and {len(awaited) - 4} more"] if awaited[4:] else [])
+    parts += view["link_problems"][:4]
     if view["rows_read"] and view["state"] == "waiting":
         parts.append(f"{view['rows_read']:,} rows read here")
     return "; ".join(parts) or ("behind other jobs" if view["state"] == "queued" else "starting")
