@@ -8,7 +8,7 @@ from click.core import ParameterSource
 
 from skmeans_node.cli.options import FILE_OR_FOLDER, site_option, together
 from skmeans_node.cli.reading import reading_options, take_settings
-from skmeans_node.errors import ConfigError, SkmeansError
+from skmeans_node.errors import ConfigError, SkmeansError, TableError
 from skmeans_node.protocol.model import Model
 from skmeans_node.results.predict import source_for
 from skmeans_node.results.site_reading import dataset_in, dataset_of, doubt_about_codes, for_other_rows, overridden
@@ -26,12 +26,18 @@ model_and_rows = together(
 
 def read_rows(model: Model, path: Path | None, folder: SiteFolder, options: dict[str, Any]) -> Table:
     given = take_settings(options, 1)[0]
+    is_joint = model.sealed is not None and model.sealed.split != "rows"
     if path is not None:
         settings = overridden(_settings_for(path, model, folder, given), given)
-        return load_table(source_for(model, settings | {"path": str(path)}), Path())
+        try:
+            return load_table(source_for(model, settings | {"path": str(path)}), Path())
+        except TableError as error:
+            if not is_joint:
+                raise
+            raise SkmeansError(f"this model needs whole rows, with all sites' columns in one file: {error}") from None
     if given:
         raise click.UsageError("reading options go with FILE; the site's dataset is read as site.toml says")
-    if model.sealed is not None and model.sealed.split != "rows":
+    if is_joint:
         raise SkmeansError("no site holds whole rows of this model; name a file that has all its columns")
     try:
         source = dataset_of(model, folder)

@@ -59,7 +59,7 @@ def print_model(console: Console, model: Model) -> None:
     for name, reason in model.left_out.items():
         console.print(f"Left out: {name} ({reason})")
     gaps = ", ".join(f"{name} {amount}" for name, amount in profile.imputed_shares(model).items())
-    console.print(f"Missing cells imputed with the pooled mean: {gaps or 'none'}")
+    console.print(f"Missing cells imputed with the pooled mean: {gaps or profile.no_gaps(model)}")
     for note in profile.notes(model):
         console.print(f"Note: {note}", style="yellow")
 

@@ -33,7 +33,7 @@ def traits(model: Model) -> list[Trait]:
         for column in model.inputs
         for level in column.levels or [""]
     ]
-    points, found = _with_whole_shares(model, np.array([model.mean, *model.centers])), []
+    points, found = _with_whole_shares(model, np.array([_overall(model), *model.centers])), []
     for at, (name, is_share) in enumerate(labels):
         std = model.std[at]
         deviations = (points[1:, at] - points[0, at]) / (std or 1.0)
@@ -41,6 +41,13 @@ def traits(model: Model) -> list[Trait]:
         weight = float(np.average(deviations**2, weights=np.maximum(model.sizes or [1] * len(deviations), 1)))
         found.append(Trait(name, overall, values, deviations.tolist(), weight))
     return found
+
+
+def _overall(model: Model) -> Floats:
+    """Under dp the mean got far less of the budget than the centres, and can even lie outside them all."""
+    if model.guarantee is None or model.sizes is None:
+        return np.array(model.mean)
+    return np.asarray(np.average(model.centers, axis=0, weights=np.maximum(model.sizes, 1)))
 
 
 def _with_whole_shares(model: Model, points: Floats) -> Floats:
@@ -95,8 +102,8 @@ def promise(guarantee: Guarantee) -> str:
 
 def noise_levels(guarantee: Guarantee) -> str:
     return (
-        f"The noise is about ±{guarantee.size_noise:,.0f} rows in each size, and ±{guarantee.inertia_noise:,.3g} "
-        "in the inertia, which counts far rows as nearer than they are."
+        f"The noise is about ±{guarantee.size_noise:,.0f} rows in each size, so they need not add up to the total, "
+        f"and ±{guarantee.inertia_noise:,.3g} in the inertia, which counts far rows as nearer than they are."
     )
 
 
@@ -123,3 +130,7 @@ def imputed_shares(model: Model) -> dict[str, str]:
         for column, n_cells in zip(model.inputs, model.imputed, strict=True)
         if n_cells
     }
+
+
+def no_gaps(model: Model) -> str:
+    return "none that show through the noise" if model.guarantee else "none"

@@ -167,7 +167,7 @@ def _convergence(model: Model) -> str:
 def _columns(model: Model) -> str:
     pairs = [("Used", ", ".join(column.name for column in model.inputs))]
     gaps = ", ".join(f"{name} ({amount})" for name, amount in profile.imputed_shares(model).items())
-    pairs.append(("Gaps filled with the mean", gaps or "None"))
+    pairs.append(("Gaps filled with the mean", gaps or profile.no_gaps(model).capitalize()))
     if model.guarantee and model.guarantee.bounds:
         ranges = (f"{name} {low:g} to {high:g}" for name, (low, high) in model.guarantee.bounds.items())
         pairs.append(("Declared bounds", ", ".join(ranges)))

@@ -12,6 +12,7 @@ from skmeans_node.errors import SkmeansError
 from skmeans_node.launch.options import make_spec
 from skmeans_node.protocol.dp import accounting
 from skmeans_node.results.predict import Predictor
+from skmeans_node.results.profile import traits
 from skmeans_node.results.report import render_report
 from skmeans_node.simulator.simulation import Simulation, as_table
 from skmeans_node.site.config import Dataset
@@ -183,3 +184,20 @@ def test_bounds_must_be_a_range(pair):
 @needs_shared_data
 def test_pendigits_is_within_a_tenth_of_scikit_learn_at_epsilon_one():
     assert np.median(case_of("pendigits").ours(1.0, runs=3)) < 1.10 * 4.93015e7
+
+
+def test_a_spread_that_is_mostly_noise_is_always_named():
+    """The third column's spread is a hundredth of its bounds, and there are too few rows to close in on it."""
+    rng = np.random.default_rng(0)
+    sites = [np.column_stack([clustered(400, seed), rng.normal(0, 0.2, 400)]) for seed in range(3)]
+    models = [ending.model for ending in (run(sites, 2) for _ in range(8)) if ending.failure is None]
+    assert any(model.std[2] > 0.6 for model in models)
+    for model in models:
+        assert model.std[2] < 0.6 or any("spread of" in note and "'c3'" in note for note in model.notes)
+
+
+def test_the_report_claims_no_more_than_the_noise_lets_it_know():
+    model = run().model
+    misread = model.model_copy(update={"mean": [19.0, 19.0]})
+    assert [float(trait.overall) for trait in traits(misread)] == pytest.approx(CENTERS.mean(axis=0), abs=1)
+    assert "None that show through the noise" in render_report(model.model_copy(update={"imputed": [0, 0]}))

@@ -121,7 +121,10 @@ def _model(rounds: PrivateRounds, scaling: Scaling, finding: Finding) -> Model:
     if n_faint := int((closing.counts < 2 * closing.count_noise).sum()):
         notes.append(f"{n_faint} of the {k} clusters may be empty: their sizes are within the noise")
     if len(spec.ks) > 1:
-        notes.append(f"every k was scored on the noised cells of the start, and only k={k} was refined")
+        notes.append(
+            f"every k was scored on the noised cells of the start, and only k={k} was refined; so the scores compare "
+            "with each other, and not with the final inertia"
+        )
     guarantee = Guarantee(
         epsilon=spec.epsilon_delta[0],
         delta=spec.epsilon_delta[1],

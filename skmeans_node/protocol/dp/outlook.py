@@ -2,6 +2,7 @@
 
 import math
 
+from skmeans_node.arrays import Bools
 from skmeans_node.errors import JobError
 from skmeans_node.protocol.dp.readings import PARTS
 from skmeans_node.protocol.dp.rounds import PrivateRounds
@@ -38,7 +39,7 @@ def require_signal(rounds: PrivateRounds, scaling: Scaling) -> None:
     if scaling.is_done and _lost_share(scaling) > _MOSTLY_LOST:
         raise JobError(
             f"the noise of epsilon {spec.epsilon:g} would swamp the clusters: within the declared bounds, "
-            f"no spread shows in {_lost_columns(rounds, scaling)}. {stopped}. Check the bounds, or raise --epsilon"
+            f"no spread shows in {_named(rounds, scaling.lost)}. {stopped}. Check the bounds, or raise --epsilon"
         )
 
 
@@ -46,8 +47,10 @@ def cautions(rounds: PrivateRounds, scaling: Scaling, k: int) -> list[str]:
     found = []
     if blur_of_centers(rounds, scaling.n_rows, k) > _SHOWS:
         found.append("the noise is large beside clusters of this size, so take the centres as rough")
-    if listed := _lost_columns(rounds, scaling):
+    if listed := _named(rounds, scaling.lost):
         found.append(f"the spread of {listed} is lost in the noise; narrower bounds would help, unless it is constant")
+    if rounds.party.spec.scale == "standard" and (listed := _named(rounds, scaling.rough)):
+        found.append(f"the spread of {listed} is known only roughly, so it may count for too much or too little")
     return found
 
 
@@ -58,6 +61,6 @@ def _lost_share(scaling: Scaling) -> float:
     return math.fsum(variances[scaling.lost]) / math.fsum(variances)
 
 
-def _lost_columns(rounds: PrivateRounds, scaling: Scaling) -> str:
-    names = [name for name, is_lost in zip(rounds.domain.layout.names, scaling.lost, strict=True) if is_lost]
+def _named(rounds: PrivateRounds, features: Bools) -> str:
+    names = [name for name, is_among in zip(rounds.domain.layout.names, features, strict=True) if is_among]
     return ", ".join(f"'{name}'" for name in names[:10]) + ", ..." * (len(names) > 10)

@@ -28,6 +28,7 @@ _WORTH_A_ROUND = 0.7  # a window that would shrink to less than this is measured
 _GOOD_ENOUGH = 0.08  # noise, as a share of the variance
 _MOST_REFINING_ROUNDS = 4
 _CLEARLY = 3.0  # standard deviations of noise
+_BEYOND_CHANCE = 4.0
 
 
 class Scaling:
@@ -131,6 +132,11 @@ class Scaling:
         value, noise = self._variance.value, self._variance.noise
         is_far_in = self.radii < _FAR_IN * (self._high - self._low)
         return (value < noise * np.where(is_far_in, _CLEARLY, 1.0)) & ~self._is_mark
+
+    @property
+    def rough(self) -> Bools:
+        """The numeric features whose spread may be mostly noise, though it reads higher."""
+        return (self._variance.value < _BEYOND_CHANCE * self._variance.noise) & ~self._is_mark & ~self.lost
 
     def frame(self) -> Frame:
         opened = np.concatenate([[self.n_rows], self.counts, self.mean, self.variance])
