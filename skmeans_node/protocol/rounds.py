@@ -27,7 +27,7 @@ from skmeans_node.wire import Message, decode, digest, encode
 
 class Announcement(Message):
     question: bytes | None  # None ends the rounds
-    replayed: bool = False
+    replayed: bytes | None = None  # the stored totals, if this round has been summed before
 
 
 class CaughtUp(Message):
@@ -89,11 +89,12 @@ class Rounds:
         return digest(self.transcript_digest, self.count, question)
 
     def _announce(self, question: bytes) -> Announcement:
-        announced = Announcement(question=question, replayed=self.host.journal.recall(self.count) is not None)
+        record = self.host.journal.recall(self.count)
+        announced = Announcement(question=question, replayed=record[1] if record else None)
         self.party.broadcast(announced)
         return announced
 
-    async def _answer(self, question: bytes, replayed: bool) -> dict[int, Totals]:
+    async def _answer(self, question: bytes, replayed: bytes | None) -> dict[int, Totals]:
         spec, asked = self.party.spec, decode(question, Question)
         models = asked.models(len(self.frame.counts))
         check_within(spec, self.count, asked.phase, models)
@@ -105,17 +106,20 @@ class Rounds:
         return totals
 
     async def _sum(
-        self, question: bytes, replayed: bool, answer: Callable[[], Words], read: Callable[[Words], Floats]
+        self, question: bytes, replayed: bytes | None, answer: Callable[[], Words], read: Callable[[Words], Floats]
     ) -> Floats:
         party, journal = self.party, self.host.journal
         context = self.context_of(question)
         journal.admit(self.count, context)
-        if replayed:
-            opened = await self._replay()
+        if replayed is not None:
+            opened = replayed
+            await self._catch_up()
         else:
             own = await self.host.compute(lambda: masked(party, answer(), context))
             total = await pi_sum(party, own, context)
             opened = await self._open(None if total is None else read(total).astype("<f8").tobytes())
+        if len(opened) % 8:
+            raise ProtocolError("the totals cannot be true: they are cut short")
         journal.record(self.count, question, opened)
         self.transcript_digest = digest(context, opened)
         self.count += 1
@@ -125,20 +129,15 @@ class Rounds:
         """Line 10 of Algorithm 3. Only P1 comes with totals."""
         if totals is None:
             totals = await self.party.receive_bytes(P1)
-            if len(totals) % 8:
-                raise ProtocolError("the totals cannot be true: they are cut short")
         else:
             for site in self.party.others:
                 self.party.send_bytes(site, totals)
         return totals
 
-    async def _replay(self) -> bytes:
+    async def _catch_up(self) -> None:
         party = self.party
-        record = self.host.journal.recall(self.count) if party.is_p1 else None
-        opened = await self._open(record[1] if record else None)
         if party.is_p1:
             for site in party.others:
                 await party.receive(site, CaughtUp)
         else:
             party.send(P1, CaughtUp())
-        return opened

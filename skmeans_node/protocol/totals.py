@@ -38,6 +38,7 @@ class Totals:
             totals[key] = cls(frame, centers, counts / COUNT_UNIT, terms[:k], terms[k:-1], terms[-1])
         return totals
 
+    @np.errstate(over="ignore", invalid="ignore")  # false totals may be of any size
     def check(self, n_sites: int, exact: bool) -> None:
         """Raise on totals that no set of rows could give."""
         counts, lost = self.counts, abs(self.counts.sum() - self.frame.n_rows)

@@ -112,6 +112,20 @@ def test_a_mangled_message_ends_a_job_cleanly_and_the_nodes_serve_the_next(first
     assert [record.fields for record in caplog.records if record.msg == "internal error"] == []
 
 
+@pytest.mark.parametrize("totals", [True, b"", bytes(12), bytes(800)], ids=["a flag", "empty", "cut", "too long"])
+def test_a_site_that_is_wrongly_told_of_a_replay_ends_the_job(totals, monkeypatch):
+    send_bytes = Party.send_bytes
+
+    def misinforming(party, to, data):
+        if to == 2 and data.endswith(b"replayed\xc0") and b"lloyd" in data:
+            data = data[:-1] + pack(totals)
+        send_bytes(party, to, data)
+
+    monkeypatch.setattr(Party, "send_bytes", misinforming)
+    with Simulation(SITES) as simulation:
+        assert simulation.run(2).failure.state == "failed"
+
+
 @pytest.mark.parametrize("bomb", [[[{}] * 16_000] * 1_000, [[[[]] * 100] * 400] * 400])
 def test_a_small_message_cannot_unpack_to_a_large_one(bomb):
     data = pack(bomb)

@@ -72,7 +72,7 @@ class PrivateRounds(Rounds):
         while (announced := await self.party.receive(P1, Announcement)).question is not None:
             await self._answer_probes(announced.question, announced.replayed)
 
-    async def _answer_probes(self, question: bytes, replayed: bool) -> list[Reading]:
+    async def _answer_probes(self, question: bytes, replayed: bytes | None) -> list[Reading]:
         asked, grid = decode(question, Probes), self.frame.grid
         if (asked.mean, asked.scale) != (packed(grid.mean), packed(grid.scale)):
             raise ProtocolError("the coordinator asked in another scale than the totals give")
@@ -104,7 +104,7 @@ class PrivateRounds(Rounds):
                 raise ProtocolError("a centre or its radius lies outside the declared bounds")
 
     async def _release(
-        self, question: bytes, replayed: bool, parts: int, length: int, answer: Callable[[], Words]
+        self, question: bytes, replayed: bytes | None, parts: int, length: int, answer: Callable[[], Words]
     ) -> Floats:
         if parts > self.parts_left:
             raise overdrawn()
@@ -112,7 +112,7 @@ class PrivateRounds(Rounds):
         # The journal lets a round have one question only, so a stored vector is the answer to this one.
         self.host.journal.admit(self.count, self.context_of(question))
         ledger, vector = self.host.ledger, b""
-        if not replayed and not (vector := ledger.stored(self.count)):
+        if replayed is None and not (vector := ledger.stored(self.count)):
             vector = (await self.host.compute(answer)).tobytes()
             ledger.charge(self.count, parts, vector)
         own = np.frombuffer(vector, "<u4").reshape(-1, WORD_BITS // 32)
