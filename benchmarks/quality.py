@@ -9,7 +9,7 @@ from statistics import median
 
 import numpy as np
 from sklearn.cluster import KMeans
-from sklearn.datasets import load_iris, make_blobs
+from sklearn.datasets import load_digits, load_iris, make_blobs
 
 from benchmarks.common import BENCHMARK_KS, benchmark_set, hospitals, inertia, print_table
 from skmeans_node.arrays import Floats
@@ -34,6 +34,7 @@ def against_sklearn(names: Sequence[str]) -> Iterator[list[object]]:
 def cost_of_noise(title: str, sites: list[Floats], k: int) -> list[object]:
     pooled = np.concatenate(sites)
     mean, scale = np.nanmean(pooled, axis=0), np.nanstd(pooled, axis=0)
+    scale[scale == 0] = 1
     rows, medians = np.nan_to_num((pooled - mean) / scale), {}
     with Simulation(sites) as simulation:
         for privacy in ("blurred", "exact"):
@@ -45,6 +46,7 @@ def cost_of_noise(title: str, sites: list[Floats], k: int) -> list[object]:
 def noise_cases() -> Iterator[list[object]]:
     yield cost_of_noise("iris", np.array_split(load_iris().data, 3), 3)
     yield cost_of_noise("the four hospitals", hospitals(), 4)
+    yield cost_of_noise("digits", np.array_split(load_digits().data, 3), 10)
     rows = make_blobs(20_000, 5, centers=5, cluster_std=2.0, random_state=0)[0]
     yield cost_of_noise("19,975 rows beside 10 and 15", np.split(rows, [19_975, 19_985]), 5)
 

@@ -22,16 +22,21 @@ def trial(sites, k, privacy, n_jobs, n_versions=1):
 
 
 @pytest.mark.parametrize(
-    ("sites", "k"),
+    ("sites", "k", "most_cost"),
     [
-        pytest.param(hospitals, 4, id="hospitals", marks=needs_shared_data),
-        pytest.param(lambda: dealt(load_digits().data, 3), 10, id="digits", marks=only_in_soak),
+        pytest.param(hospitals, 4, 0.01, id="hospitals", marks=needs_shared_data),
+        # Standardised, its rare pixels are far outliers, and hiding those costs more.
+        pytest.param(lambda: dealt(load_digits().data, 3), 10, 0.05, id="digits", marks=only_in_soak),
         pytest.param(
-            lambda: dealt(benchmark_set("pendigits")[0], 3), 10, id="pendigits", marks=[needs_shared_data, only_in_soak]
+            lambda: dealt(benchmark_set("pendigits")[0], 3),
+            10,
+            0.01,
+            id="pendigits",
+            marks=[needs_shared_data, only_in_soak],
         ),
     ],
 )
-def test_over_a_whole_allowance_rows_are_rebuilt_only_under_exact(sites, k):
+def test_over_a_whole_allowance_rows_are_rebuilt_only_under_exact(sites, k, most_cost):
     exact, blurred = trial(sites(), k, "exact", 4), trial(sites(), k, "blurred", ALLOWANCE, soak(quick=1, full=3))
     print(exact, blurred, sep="\n")
     for attack in ("between rounds", "between jobs", "between versions"):
@@ -39,7 +44,7 @@ def test_over_a_whole_allowance_rows_are_rebuilt_only_under_exact(sites, k):
         assert blurred.findings[attack].n_targeted > 0
     assert [finding.n_rebuilt for finding in blurred.findings.values()] == [0, 0, 0, 0]
     assert exact.presence_told == 1
-    assert blurred.inertia < 1.01 * exact.inertia
+    assert blurred.inertia < (1 + most_cost) * exact.inertia
 
 
 def test_without_lasting_noise_it_finds_the_hole(monkeypatch):
