@@ -2,7 +2,7 @@
 
 Each file is read once and stays on a worker. In a round, only integer totals come back to the node,
 so every answer equals that of `LocalPartition` on the same rows. If a worker dies, Dask reads its
-files again on another. One file, and for `spread` one whole column, must fit in a worker's memory.
+files again on another. One file must fit in a worker's memory.
 """
 
 import hashlib
@@ -19,14 +19,13 @@ from skmeans_node.compute import remote
 from skmeans_node.compute.combine import add_moments, add_tallies
 from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Partition, Spread, Tally
 from skmeans_node.compute.scheduler import Future, Scheduler
-from skmeans_node.compute.spread import collect
+from skmeans_node.compute.spread import add_ends, spread_of
 from skmeans_node.errors import TableError
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.table import Column
 
 FAN_IN = 16  # answers added by one task, and the most that come back to the node
-SPREAD_CELLS = 2**24  # gathered on one worker at a time, unless a single column has more
 
 
 @dataclass(frozen=True)
@@ -139,11 +138,9 @@ class _ClusterPartition:
         return sum(file.summary.n_rows for file in self._files)
 
     def spread(self, rank: int) -> Spread:
-        width, found = max(1, SPREAD_CELLS // self.n_rows), []
-        for start in range(0, len(self._features[0]), width):
-            by_file = self._on_each_file(remote.present_values, chosen=slice(start, start + width))
-            found += self._scheduler.gather([self._scheduler.submit(remote.spreads, by_file, rank)])[0]
-        return collect(found)
+        parts = self._reduced(add_ends, self._on_each_file(remote.ends, rank), rank)
+        spread: Spread = self._scheduler.gather([self._scheduler.submit(spread_of, parts, rank)])[0]
+        return spread
 
     def positions_beyond(self, low: Floats, high: Floats) -> Ints:
         by_file = self._scheduler.gather(self._on_each_file(remote.positions_beyond, low, high))
@@ -176,14 +173,17 @@ class _ClusterPartition:
     def close(self) -> None:
         self._prepared = []  # the workers drop what no future refers to
 
-    def _on_each_file(self, task: Callable[..., Any], *rest: Any, chosen: slice = slice(None)) -> list[Future]:
+    def _on_each_file(self, task: Callable[..., Any], *rest: Any) -> list[Future]:
         return [
-            self._scheduler.submit(task, file.rows, file.summary.digest, features[chosen], *rest)
+            self._scheduler.submit(task, file.rows, file.summary.digest, features, *rest)
             for file, features in zip(self._files, self._features, strict=True)
         ]
 
     def _gather_few(self, add: Callable[..., Any], answers: list[Future]) -> list[Any]:
+        return self._scheduler.gather(self._reduced(add, answers))
+
+    def _reduced(self, add: Callable[..., Any], answers: list[Future], *rest: Any) -> list[Future]:
         while len(answers) > FAN_IN:
             starts = range(0, len(answers), FAN_IN)
-            answers = [self._scheduler.submit(add, answers[start : start + FAN_IN]) for start in starts]
-        return self._scheduler.gather(answers)
+            answers = [self._scheduler.submit(add, answers[start : start + FAN_IN], *rest) for start in starts]
+        return answers

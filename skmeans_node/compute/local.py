@@ -19,7 +19,7 @@ from skmeans_node.compute.kernels.moments import moments_of
 from skmeans_node.compute.kernels.rows import rows_of
 from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Spread, Tally, features_of
 from skmeans_node.compute.shard import Shard, Work
-from skmeans_node.compute.spread import collect, sorted_features, spread_of_sorted
+from skmeans_node.compute.spread import ends_of, spread_of
 from skmeans_node.compute.workspace import Workspace
 from skmeans_node.tables.table import row_slices
 
@@ -54,8 +54,8 @@ class LocalPartition:
         return Work(*map(sum, zip(*(astuple(shard.work) for shard in self._shards), strict=True)))
 
     def spread(self, rank: int) -> Spread:
-        by_slot = [spread_of_sorted(values, rank) for values in sorted_features(self._rows, self._workspace)]
-        return collect(by_slot[slot] for slot in self._rows.slots)
+        parts = np.array_split(self._values, len(self._parts))
+        return spread_of(self._map(lambda values: ends_of(values, self._features, rank), parts), rank)
 
     def positions_beyond(self, low: Floats, high: Floats) -> Ints:
         bounded = np.flatnonzero(np.isfinite(low) | np.isfinite(high))

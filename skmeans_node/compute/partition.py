@@ -14,6 +14,7 @@ from skmeans_node.arrays import Bools, Floats, Int128s, Ints, Labels
 
 MOMENT_FRACTION_BITS = 384  # the first Π-sum counts in units of 2^-384
 MAX_STEPS = 2**55  # on the grid a value is clipped to this; an honest grid never comes near it
+GAP_VALUES = 4096  # a gap among more values would be far below any spread, and would take a sort of the table
 STRIPES = 251  # row i is in stripe i mod this; a prime, so that no daily or weekly pattern lines up with it
 
 
@@ -39,7 +40,7 @@ class Spread:
     counts: Ints
     low: Floats  # the R-th smallest, R = max(1, min(rank, count // 4)); 0 if there is none
     high: Floats  # the R-th largest
-    smallest_gap: Floats  # between distinct values; 0 if there are fewer than two
+    smallest_gap: Floats  # between the lowest GAP_VALUES distinct values; 0 if there are fewer than two
     tails: Floats  # (d, 2 · rank): the values beyond `low` and `high`, filled up with those two
 
 

@@ -14,12 +14,9 @@ from typing import Any
 import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, Labels
-from skmeans_node.compute.kernels.rows import rows_of
-from skmeans_node.compute.kernels.sort import sort_present
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Tally, features_of
-from skmeans_node.compute.spread import FeatureSpread, sorted_features, spread_of_sorted
-from skmeans_node.compute.workspace import Workspace
+from skmeans_node.compute.spread import Ends, ends_of
 from skmeans_node.errors import TableError
 from skmeans_node.tables.files import parquet_files
 from skmeans_node.tables.load import load_table
@@ -109,15 +106,8 @@ def ids(file: LoadedFile, digest: bytes) -> Any:
     return file.unchanged(digest).ids
 
 
-def present_values(file: LoadedFile, digest: bytes, features: Sequence[Feature]) -> list[Floats]:
-    rows = rows_of(file.unchanged(digest).values, features)
-    by_slot = [values.copy() for values in sorted_features(rows, Workspace(None))]
-    return [by_slot[slot] for slot in rows.slots]
-
-
-def spreads(by_file: Sequence[list[Floats]], rank: int) -> list[FeatureSpread]:
-    columns = (np.concatenate(parts) for parts in zip(*by_file, strict=True))
-    return [spread_of_sorted(sort_present(values, np.empty(len(values), np.int64)), rank) for values in columns]
+def ends(file: LoadedFile, digest: bytes, features: Sequence[Feature], rank: int) -> list[Ends]:
+    return ends_of(file.unchanged(digest).values, features, rank)
 
 
 def positions_beyond(file: LoadedFile, digest: bytes, features: Sequence[Feature], low: Floats, high: Floats) -> Ints:

@@ -1,55 +1,70 @@
-"""Order statistics of a feature, from its sorted values."""
+"""Order statistics of each feature, from one pass that keeps only its outermost values."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from skmeans_node.arrays import Floats
-from skmeans_node.compute.kernels.rows import Rows, copy_slots
-from skmeans_node.compute.kernels.sort import sort_present
+from skmeans_node.compute.kernels.rows import copy_slots, rows_of
 from skmeans_node.compute.kernels.vector import LANES
-from skmeans_node.compute.partition import Spread
-from skmeans_node.compute.workspace import Workspace
+from skmeans_node.compute.partition import GAP_VALUES, Feature, Spread
 
-_CHUNK_VALUES = 2**16
+_CHUNK_ROWS = 2**15
 
 
-class FeatureSpread(NamedTuple):
+class Ends(NamedTuple):
+    """Of one feature over some rows. The arrays ascend."""
+
     n_present: int
-    low: float
-    high: float
-    smallest_gap: float
-    tails: Floats
+    lowest: Floats  # up to `rank` values
+    highest: Floats
+    distinct: Floats  # the lowest GAP_VALUES distinct values
 
 
-def sorted_features(rows: Rows, workspace: Workspace) -> Iterator[Floats]:
-    """The values present in each slot, ascending. Each array is overwritten by a later one."""
-    d = len(rows.slots)
-    values = workspace.zeros(rows.n_rows, np.float64)  # sorting scatters, so this has first call on memory
-    lines = workspace.zeros(min(d, LANES) * rows.n_rows, np.float64).reshape(min(d, LANES), rows.n_rows)
-    for first in range(0, d, LANES):
-        copy_slots(rows, first, lines[: d - first])
-        for line in lines[: d - first]:
-            values[:] = line
-            yield sort_present(values, spare=line.view(np.int64))
+def ends_of(values: Floats, features: Sequence[Feature], rank: int) -> list[Ends]:
+    d = len(features)
+    by_slot = [Ends(0, np.empty(0), np.empty(0), np.empty(0))] * d
+    for start in range(0, len(values), _CHUNK_ROWS):
+        chunk = rows_of(values[start : start + _CHUNK_ROWS], features)
+        lines = np.empty((LANES, chunk.n_rows))
+        for first in range(0, d, LANES):
+            copy_slots(chunk, first, lines[: d - first])
+            for slot, line in enumerate(lines[: d - first], first):
+                by_slot[slot] = _extended(by_slot[slot], line, rank)
+    return [by_slot[slot] for slot in rows_of(values, features).slots]
 
 
-def spread_of_sorted(values: Floats, rank: int) -> FeatureSpread:
-    if not len(values):
-        return FeatureSpread(0, 0.0, 0.0, 0.0, np.zeros(2 * rank))
-    smallest = np.inf
-    for start in range(0, len(values), _CHUNK_VALUES):
-        chunk = values[start : start + _CHUNK_VALUES + 1]
-        gaps = chunk[1:] - chunk[:-1]
-        smallest = min(smallest, np.where(gaps > 0, gaps, np.inf).min(initial=np.inf))
-    depth = max(1, min(rank, len(values) // 4))
-    low, high = values[depth - 1], values[-depth]
-    outermost = np.minimum(np.arange(rank), depth - 1)
-    tails = values[np.concatenate([outermost, -1 - outermost[::-1]])]
-    return FeatureSpread(len(values), low, high, smallest if smallest < np.inf else 0.0, tails)
+def _extended(seen: Ends, values: Floats, rank: int) -> Ends:
+    """Only values beyond those kept so far are sorted, and soon there are few. NaN fails both comparisons."""
+    low = np.sort(values[values < (seen.distinct[-1] if len(seen.distinct) == GAP_VALUES else np.inf)])
+    high = values[values > seen.highest[0]] if len(seen.distinct) == GAP_VALUES else low[-rank:]
+    distinct = low[np.diff(low, prepend=-np.inf) > 0][:GAP_VALUES]
+    return _joined([seen, Ends(int(np.count_nonzero(values == values)), low[:rank], high, distinct)], rank)
 
 
-def collect(features: Iterable[FeatureSpread]) -> Spread:
-    counts, low, high, gaps, tails = zip(*features, strict=True)
-    return Spread(np.array(counts, np.int64), np.array(low), np.array(high), np.array(gaps), np.array(tails))
+def _joined(parts: Sequence[Ends], rank: int) -> Ends:
+    counts, lowest, highest, distinct = zip(*parts, strict=True)
+    return Ends(
+        sum(counts),
+        np.sort(np.concatenate(lowest))[:rank],
+        np.sort(np.concatenate(highest))[-rank:].copy(),  # a view would keep them all
+        np.unique(np.concatenate(distinct))[:GAP_VALUES].copy(),
+    )
+
+
+def add_ends(parts: Sequence[list[Ends]], rank: int) -> list[Ends]:
+    return [_joined(of_feature, rank) for of_feature in zip(*parts, strict=True)]
+
+
+def spread_of(parts: Sequence[list[Ends]], rank: int) -> Spread:
+    by_feature = add_ends(parts, rank)
+    tails, gaps = np.zeros((len(by_feature), 2 * rank)), np.zeros(len(by_feature))
+    for feature, ends in enumerate(by_feature):
+        if ends.n_present:
+            outermost = np.minimum(np.arange(rank), max(1, min(rank, ends.n_present // 4)) - 1)
+            tails[feature] = np.concatenate([ends.lowest[outermost], ends.highest[-1 - outermost[::-1]]])
+        if len(ends.distinct) > 1:
+            gaps[feature] = np.diff(ends.distinct).min()
+    counts = np.array([ends.n_present for ends in by_feature], np.int64)
+    return Spread(counts, tails[:, rank - 1].copy(), tails[:, rank].copy(), gaps, tails)

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from skmeans_node.compute.partition import MAX_STEPS, MOMENT_FRACTION_BITS, STRIPES, Grid, Moments
+from skmeans_node.compute.partition import GAP_VALUES, MAX_STEPS, MOMENT_FRACTION_BITS, STRIPES, Grid, Moments
 from skmeans_node.compute.reference import nearest
 
 
@@ -33,7 +33,7 @@ def spread(rows, rank):
     for column in rows.T:
         present = sorted(column[~np.isnan(column)].tolist())
         depth = max(1, min(rank, len(present) // 4))
-        gap = min((b - a for a, b in pairwise(present) if b > a), default=0.0)
+        gap = min((b - a for a, b in pairwise(sorted(set(present))[:GAP_VALUES])), default=0.0)
         if not present:
             result.append((0, 0, 0, 0, [0] * 2 * rank))
             continue

@@ -99,7 +99,6 @@ def job_on(table):
 
 def test_every_answer_equals_one_machines_while_a_worker_dies(site, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "FAN_IN", 2)
-    monkeypatch.setattr(cluster, "SPREAD_CELLS", 8_000)
     write_files(tmp_path)
     site.hire("first", "second")
     local = load_table(SOURCE, tmp_path)

@@ -1,6 +1,7 @@
 """LocalPartition against the plain definitions, on tables and centres chosen to be awkward."""
 
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
@@ -9,9 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skmeans_node.compute import local, shard, workspace
+from skmeans_node.compute import local, shard, spread, workspace
 from skmeans_node.compute.kernels import bands
-from skmeans_node.compute.kernels.sort import sort_present
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Feature, Fence, Grid
 from tests.compute import plain
@@ -150,11 +150,15 @@ def test_spread(table, rank):
 
 
 @examples
-@given(st.lists(st.floats(), max_size=60), st.sampled_from(sorted(COLUMNS)), st.integers(0, 17), seeds)
-def test_sort(cells, kind, size_bits, seed):
-    values = np.concatenate([cells, COLUMNS[kind](np.random.default_rng(seed), 2**size_bits - 1)])
-    expected = np.sort(values[~np.isnan(values)])
-    np.testing.assert_array_equal(sort_present(values, np.empty(len(values), np.int64)), expected)
+@given(tables(), st.integers(1, 12), st.integers(1, 40), st.integers(1, 3))
+def test_spread_is_the_same_when_the_rows_outnumber_what_is_kept(table, rank, chunk_rows, threads):
+    with (
+        mock.patch.multiple(spread, GAP_VALUES=12, _CHUNK_ROWS=chunk_rows),
+        mock.patch.object(plain, "GAP_VALUES", 12),
+        mock.patch.object(local, "MIN_SHARD_CELLS", 1),
+        closing(LocalPartition(*table, threads=threads)) as partition,
+    ):
+        assert plain.spread_as_lists(partition.spread(rank)) == plain.spread(plain.expand(*table), rank)
 
 
 @examples
