@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import pyarrow.parquet
@@ -18,7 +19,9 @@ from benchmarks.common import as_arrow, print_machine, print_table, timed_job
 from skmeans_node.launch.loopback import consortium
 
 CAP_BYTES = 2 * 10**9
-D, K, ITERATIONS = 20, 10, 10
+D, K = 20, 10
+ITERATIONS = 8  # so few that neither size converges, and both do the same rounds
+REPEATS = 3
 CENTERS = np.random.default_rng(0).normal(size=(K, D))
 _BATCH_ROWS = 500_000
 
@@ -55,7 +58,10 @@ def measure(n_rows: int) -> list[float]:
             threading.Thread(target=watch, daemon=True).start()
             options = {"init": as_arrow(CENTERS[::-1] / 2 + 0.3), "tol": 0, "max_iter": ITERATIONS}
             loading = timed_job(sites, 1, privacy="exact", max_iter=1)[1].seconds.load
-            times = [timed_job(sites, privacy=level, **options)[0] for level in ("exact", "blurred")]
+            times = [
+                median(timed_job(sites, privacy=level, **options)[0] for _ in range(REPEATS))
+                for level in ("exact", "blurred")
+            ]
             ended.set()
             time.sleep(0.1)
     return [loading, *times, peak[0] / 1e6]
