@@ -8,9 +8,10 @@ from skmeans_node.results.sealed_disclosure import sealed_disclosures
 
 _LEVELS = {
     "blurred": (
-        "Each site added noise to its sums, about as large as two of its rows, so that comparing one round with "
-        "the next does not give a row away. This is a safeguard, not a formal guarantee: it does not hide every "
-        f"outlier, nor stand up to someone who already knows almost every row. {LONE_EXTREMES}"
+        "Each site added noise to its sums, as large as two of its rows or, for a large cluster, about its sampling "
+        "error, so that comparing rounds or jobs does not give a row away. This is a safeguard, not a formal "
+        "guarantee: it does not hide every outlier, nor stand up to someone who already knows almost every row. "
+        f"{LONE_EXTREMES}"
     ),
     "exact": (
         "No noise was added, and every site's steward allowed that. When a single row changed cluster between "
