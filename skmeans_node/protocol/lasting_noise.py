@@ -41,7 +41,7 @@ class LastingNoise:
         versions = (digest(key, n_rows, count, hex(total), hex(squares))[:8] for key, count, total, squares in moments)
         self._grid = grid
         self._versions = np.frombuffer(b"".join(versions), "<u8")  # (d,): each names a column and its content
-        self._by_set, by_outlier, *by_stripes = (
+        self._by_set, by_outlier, by_row, by_version = (
             Scrambler(derive_key(secret, salt=b"", purpose=purpose))
             for purpose in ("sets", "outliers", "rows", "version")
         )
@@ -49,10 +49,11 @@ class LastingNoise:
         # A load is (2, d), for the sum and the squares. A stripe's is in units of w, an outlier's in steps.
         stripes = np.arange(min(n_rows, STRIPES))
         sizes = ((n_rows - 1 - stripes) // STRIPES + 1)[:, None]
-        by_row, by_version = (self._normals(by_stripe, stripes[:, None], 0) for by_stripe in by_stripes)
-        by_row -= (sizes * by_row).sum(axis=1, keepdims=True) / n_rows  # so the site's total and inertia stay true
-        self._row_loads = by_row * np.array([1, 2])[:, None, None]  # a square changes twice as fast as its root
-        self._version_loads = by_version * VERSION_NOISE / (sizes * math.sqrt(len(stripes)))
+        draws = self._normals(by_row, stripes[:, None], 0)
+        draws -= (sizes * draws).sum(axis=1, keepdims=True) / n_rows  # so the site's total and inertia stay true
+        self._row_loads = draws * np.array([1, 2])[:, None, None]  # a square changes twice as fast as its root
+        draws = self._normals(by_version, stripes[:, None], 0)
+        self._version_loads = draws * VERSION_NOISE / (sizes * math.sqrt(len(stripes)))
         self._n_pooled_rows = max(frame.n_rows, n_rows)
 
         low, high = _ordinary_range(frame, spread, fence)

@@ -80,10 +80,10 @@ def declare(
     try:
         offer = make_offer(usable, True, asked, n_rows=0)
     except TableError as error:
-        hint = f". Bounds for '{EVERY_COLUMN}' take in text columns too; name the columns to use with --columns"
-        raise TableError(
-            str(error) + hint * (EVERY_COLUMN in bounds and asked is None)
-        ) from None  # peers do not even hear which column, or what is wrong with it
+        detail = str(error)
+        if EVERY_COLUMN in bounds and asked is None:
+            detail += f". Bounds for '{EVERY_COLUMN}' take in text columns too; name the columns to use with --columns"
+        raise TableError(detail) from None  # peers do not even hear which column, or what is wrong with it
     return Declaration(offer=offer, ranges=ranges, unbounded=unbounded, rho=rho)
 
 
