@@ -17,13 +17,13 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from skmeans_node.arrays import Floats
-from skmeans_node.launch.loopback import DATASET, MOST_PROCESSES, Consortium, consortium
-from skmeans_node.launch.options import JobOptions, K, make_spec
-from skmeans_node.protocol.model import Model
-from skmeans_node.site.threads import usable_cores
+from skmeans_node.crypto.roster import Route
+from skmeans_node.node.settings.threads import usable_cores
+from skmeans_node.service.launch.loopback import DATASET, MOST_PROCESSES, Consortium, consortium
+from skmeans_node.service.launch.options import JobOptions, K, make_spec
+from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
-from skmeans_node.trust.roster import Route
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 BENCHMARK_KS = {"s1": 15, "s3": 15, "a3": 50, "unbalance": 8, "birch1": 100, "pendigits": 10, "yeast": 10}

@@ -20,8 +20,8 @@ from sklearn.cluster import KMeans
 
 from benchmarks.common import BENCHMARK_KS, DATA, benchmark_set, column_names, inertia, print_table
 from skmeans_node.arrays import Floats
-from skmeans_node.launch.loopback import EVERY_CONSENT
-from skmeans_node.simulator.simulation import Simulation
+from skmeans_node.lab.simulator.simulation import Simulation
+from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
 

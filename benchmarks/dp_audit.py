@@ -18,11 +18,11 @@ from scipy import optimize, stats
 
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.clipped import ClippedRows
-from skmeans_node.compute.partition import Feature
-from skmeans_node.protocol import words
-from skmeans_node.protocol.dp import accounting
-from skmeans_node.protocol.dp.readings import PARTS, Probe
-from skmeans_node.protocol.dp.release import Releaser
+from skmeans_node.crypto import words
+from skmeans_node.features.feature import Feature
+from skmeans_node.methods.dp import accounting
+from skmeans_node.methods.dp.readings import PARTS, Probe
+from skmeans_node.methods.dp.release import Releaser
 
 OTHERS = np.random.default_rng(0).uniform(0, 20, (50, 1))
 TARGETS = {"far outside the bounds": 1e9, "on a centre": 60.0, "with a missing cell": math.nan}

@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from benchmarks.common import benchmark_set, hospitals, print_table
-from skmeans_node.leaktest.trial import run_trial
-from skmeans_node.simulator.simulation import as_table
-from skmeans_node.site.policy import Policy
+from skmeans_node.lab.leaktest.trial import run_trial
+from skmeans_node.lab.simulator.simulation import as_table
+from skmeans_node.node.settings.policy import Policy
 
 SETS = {
     "hospitals": lambda: (hospitals(), 4),

@@ -15,14 +15,15 @@ import numpy as np
 
 from benchmarks.common import as_arrow, gaussians, print_machine, print_table, real_nodes, timed_job
 from skmeans_node.arrays import Floats
-from skmeans_node.protocol import words
-from skmeans_node.protocol.columns import Offer
-from skmeans_node.protocol.job import JobSpec, SignedJob
-from skmeans_node.protocol.party import Party
-from skmeans_node.protocol.pi_sum import masked, pi_sum
-from skmeans_node.site.threads import usable_cores
-from skmeans_node.trust.identity import Identity
-from skmeans_node.trust.roster import Card, Roster
+from skmeans_node.crypto import words
+from skmeans_node.crypto.identity import Identity
+from skmeans_node.crypto.roster import Card, Roster
+from skmeans_node.crypto.signed import SignedJob
+from skmeans_node.features.columns import Offer
+from skmeans_node.methods.ring.pi_sum import masked, pi_sum
+from skmeans_node.node.settings.threads import usable_cores
+from skmeans_node.rounds.party import Party
+from skmeans_node.spec.job import JobSpec
 
 # Rows, sites, columns, and the paper's seconds for k-means and for sk-means.
 TABLE_1 = {

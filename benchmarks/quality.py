@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits, load_iris, make_blobs
 
 from benchmarks.common import BENCHMARK_KS, benchmark_set, hospitals, inertia, print_table
 from skmeans_node.arrays import Floats
-from skmeans_node.simulator.simulation import Simulation, simulate
+from skmeans_node.lab.simulator.simulation import Simulation, simulate
 
 SEEDS = range(5)
 

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow.parquet
 
 from benchmarks.common import as_arrow, print_machine, print_table, timed_job
-from skmeans_node.launch.loopback import consortium
+from skmeans_node.service.launch.loopback import consortium
 
 CAP_BYTES = 2 * 10**9
 D, K = 20, 10

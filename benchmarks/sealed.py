@@ -33,13 +33,13 @@ from benchmarks.common import (
     real_nodes,
 )
 from skmeans_node.arrays import Floats
-from skmeans_node.launch.loopback import DATASET, Consortium
-from skmeans_node.launch.options import make_spec
+from skmeans_node.lab.simulator.simulation import simulate
 from skmeans_node.node.audit import read_entries
-from skmeans_node.protocol.model import Model
-from skmeans_node.results.result import Result
-from skmeans_node.simulator.simulation import simulate
-from skmeans_node.site.folder import SiteFolder
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.report.result import Result
+from skmeans_node.service.launch.loopback import DATASET, Consortium
+from skmeans_node.service.launch.options import make_spec
+from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
 

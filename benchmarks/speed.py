@@ -24,16 +24,16 @@ from sklearn.cluster import KMeans
 from benchmarks.common import as_arrow, gaussians, print_machine, print_table, real_nodes, timed_job
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.local import LocalPartition
-from skmeans_node.compute.partition import Feature
 from skmeans_node.compute.shard import Work
-from skmeans_node.launch.loopback import Consortium
-from skmeans_node.launch.options import JobOptions
-from skmeans_node.protocol import words
-from skmeans_node.protocol.columns import Input, Layout
-from skmeans_node.protocol.frame import Frame, SiteMoments, read_moments
-from skmeans_node.protocol.model import Model
-from skmeans_node.results.result import Result
-from skmeans_node.site.threads import usable_cores
+from skmeans_node.crypto import words
+from skmeans_node.features.columns import Layout
+from skmeans_node.features.feature import Feature
+from skmeans_node.node.settings.threads import usable_cores
+from skmeans_node.privacy.frame import Frame, SiteMoments, read_moments
+from skmeans_node.report.result import Result
+from skmeans_node.service.launch.loopback import Consortium
+from skmeans_node.service.launch.options import JobOptions
+from skmeans_node.spec.model import Input, Model
 
 ITERATIONS = 50
 SKMEANS = str(Path(sys.executable).with_name("skmeans"))

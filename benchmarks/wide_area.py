@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks.common import as_arrow, gaussians, print_machine, print_table, real_nodes, timed_job
-from skmeans_node.site.threads import usable_cores
+from skmeans_node.node.settings.threads import usable_cores
 
 ROUND_TRIP_SECONDS = 0.05
 

@@ -11,7 +11,7 @@ from typing import IO, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from skmeans_node.errors import ConfigError, SkmeansError
+from skmeans_node.spec.errors import ConfigError, SkmeansError
 
 Settings = TypeVar("Settings", bound=BaseModel)
 

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 import tomli_w
 
-from skmeans_node.control.client import Client, NodeDown
-from skmeans_node.site.folder import SiteFolder
-from skmeans_node.site.setup import create_site
-from skmeans_node.trust.roster import Roster
+from skmeans_node.crypto.roster import Roster
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.node.settings.setup import create_site
+from skmeans_node.service.client import Client, NodeDown
 
 ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"

@@ -2,7 +2,7 @@
 
 from skmeans_node.api.fitted import FittedModel, load_model
 from skmeans_node.api.jobs import Job, Node, connect, local
-from skmeans_node.errors import SkmeansError
-from skmeans_node.launch.follow import JobFailed
+from skmeans_node.service.launch.follow import JobFailed
+from skmeans_node.spec.errors import SkmeansError
 
 __all__ = ["FittedModel", "Job", "JobFailed", "Node", "SkmeansError", "connect", "load_model", "local"]

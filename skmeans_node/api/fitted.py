@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 
 from skmeans_node.api.rows import table_for
 from skmeans_node.arrays import Floats, Ints, Labels
-from skmeans_node.errors import SkmeansError
-from skmeans_node.protocol.model import Model
-from skmeans_node.results.output import read_model, write_model, write_result
-from skmeans_node.results.predict import Predictor
-from skmeans_node.results.profile import headline
-from skmeans_node.results.report import render_report
-from skmeans_node.results.result import Result
-from skmeans_node.results.site_reading import dataset_of, doubt_about_codes, for_other_rows, overridden
-from skmeans_node.site.folder import SiteFolder
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.report.output import read_model, write_model, write_result
+from skmeans_node.report.predict import Predictor
+from skmeans_node.report.profile import headline
+from skmeans_node.report.report import render_report
+from skmeans_node.report.result import Result
+from skmeans_node.report.site_reading import dataset_of, doubt_about_codes, for_other_rows, overridden
+from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.model import Model
 from skmeans_node.tables.table import Table
 
 

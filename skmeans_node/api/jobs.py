@@ -11,15 +11,15 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from skmeans_node.api.fitted import FittedModel
-from skmeans_node.control.client import Client
-from skmeans_node.control.views import JobView, Status
-from skmeans_node.errors import ConfigError, SkmeansError
-from skmeans_node.launch.follow import follow_to_end
-from skmeans_node.launch.loopback import DATASET, consortium, local_dataset, require_distinct, with_dealer
-from skmeans_node.launch.options import JobOptions, K, make_spec
-from skmeans_node.results.result import Result
-from skmeans_node.results.site_reading import dataset_of, for_other_rows
-from skmeans_node.site.folder import SiteFolder
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.report.result import Result
+from skmeans_node.report.site_reading import dataset_of, for_other_rows
+from skmeans_node.service.client import Client
+from skmeans_node.service.launch.follow import follow_to_end
+from skmeans_node.service.launch.loopback import DATASET, consortium, local_dataset, require_distinct, with_dealer
+from skmeans_node.service.launch.options import JobOptions, K, make_spec
+from skmeans_node.spec.errors import ConfigError, SkmeansError
+from skmeans_node.spec.views import JobView, Status
 
 OnProgress = Callable[[JobView], None]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from skmeans_node.errors import SkmeansError
-from skmeans_node.protocol.model import Model
-from skmeans_node.results.predict import source_for
+from skmeans_node.report.predict import source_for
+from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.table import Table
 

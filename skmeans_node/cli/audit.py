@@ -6,11 +6,12 @@ import click
 
 from skmeans_node.cli import terminal
 from skmeans_node.cli.options import FILE, FILE_OR_FOLDER, site_option
-from skmeans_node.errors import ProtocolError, SkmeansError
-from skmeans_node.site.config import read_config, read_roster
-from skmeans_node.site.folder import SiteFolder
-from skmeans_node.trust.identity import Identity
-from skmeans_node.trust.roster import Roster
+from skmeans_node.crypto.identity import Identity
+from skmeans_node.crypto.roster import Roster
+from skmeans_node.crypto.signed import verify_attestation
+from skmeans_node.node.settings.config import read_config, read_roster
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.spec.errors import ProtocolError, SkmeansError
 
 _CHAIN_FIELDS = ("number", "time", "event", "job", "previous", "hash", "certificate")
 
@@ -56,8 +57,8 @@ def _line(entry: dict[str, Any]) -> str:
 
 
 def _check_model(path: Path, roster: Roster) -> None:
-    from skmeans_node.protocol.model import model_digest
-    from skmeans_node.results.output import model_file, read_model
+    from skmeans_node.report.output import model_file, read_model
+    from skmeans_node.spec.model import model_digest
 
     model, hint = read_model(path), ""
     try:
@@ -68,7 +69,7 @@ def _check_model(path: Path, roster: Roster) -> None:
         hint = "; if a key or the roster has changed since, name the roster of that time with --roster FILE"
         if model.sites != roster.names:
             raise ProtocolError(f"it was made by {', '.join(model.sites)}, who are not this roster's sites")
-        model.attestation.verify(roster)
+        verify_attestation(model.attestation, roster)
     except ProtocolError as error:
         raise SkmeansError(f"{path} does not verify against the roster {roster.fingerprint}: {error}{hint}") from None
     click.echo(f"{path} is signed by every site of the roster: {', '.join(roster.names)}")

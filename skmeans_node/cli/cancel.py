@@ -1,7 +1,7 @@
 import click
 
 from skmeans_node.cli.options import with_client
-from skmeans_node.control.client import Client
+from skmeans_node.service.client import Client
 
 
 @click.command("cancel")

@@ -6,16 +6,16 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from skmeans_node import limits
 from skmeans_node.cli import terminal
 from skmeans_node.cli.options import site_option
-from skmeans_node.errors import Refusal, SkmeansError
+from skmeans_node.crypto.roster import Card
 from skmeans_node.net import tls
 from skmeans_node.net.dial import Hello, Mismatch, Unreachable, dial
 from skmeans_node.net.mesh import dialled_by
-from skmeans_node.site.config import Dataset, Membership, SiteConfig, read_config, read_membership
-from skmeans_node.site.folder import SiteFolder
-from skmeans_node.trust.roster import Card
+from skmeans_node.node.settings.config import Dataset, Membership, SiteConfig, read_config, read_membership
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import Refusal, SkmeansError
 
 if TYPE_CHECKING:
     from skmeans_node.tables.table import Column
@@ -76,8 +76,8 @@ def _check_dataset(console: Console, folder: SiteFolder, name: str, dataset: Dat
 
 
 def _check_dp(name: str, dataset: Dataset, columns: Sequence["Column"]) -> list[str]:
-    from skmeans_node.protocol.dp.accounting import rho_of
-    from skmeans_node.protocol.dp.declared import declare
+    from skmeans_node.methods.dp.accounting import rho_of
+    from skmeans_node.methods.dp.declared import declare
 
     if dataset.dask is not None:
         return [f"{name} allows privacy dp, which does not work on a Dask cluster"]

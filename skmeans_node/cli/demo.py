@@ -9,10 +9,10 @@ import click
 from skmeans_node import files
 from skmeans_node.cli import terminal
 from skmeans_node.cli.progress import showing_progress
-from skmeans_node.errors import SkmeansError
-from skmeans_node.launch.loopback import DATASET, consortium
-from skmeans_node.launch.options import make_spec
-from skmeans_node.protocol.job import Privacy
+from skmeans_node.service.launch.loopback import DATASET, consortium
+from skmeans_node.service.launch.options import make_spec
+from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.job import Privacy
 
 _SITES = ("p1", "p2", "p3")
 _K = 2
@@ -31,8 +31,8 @@ def command(out: Path | None, write_data: Path | None) -> None:
     from sklearn.datasets import load_breast_cancer  # slow to import, and `skmeans --help` loads this file
 
     from skmeans_node.cli.summary import print_model
-    from skmeans_node.results.output import require_room, write_result
-    from skmeans_node.results.result import Result
+    from skmeans_node.report.output import require_room, write_result
+    from skmeans_node.report.result import Result
 
     data = load_breast_cancer()
     if write_data is not None:

@@ -3,9 +3,9 @@ from pydantic import ValidationError
 
 from skmeans_node import files
 from skmeans_node.cli.options import site_option
-from skmeans_node.errors import SkmeansError
-from skmeans_node.site.folder import SiteFolder
-from skmeans_node.site.setup import create_site
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.node.settings.setup import create_site
+from skmeans_node.spec.errors import SkmeansError
 
 
 @click.command("init")

@@ -8,11 +8,11 @@ from click.core import ParameterSource
 
 from skmeans_node.cli.options import FILE_OR_FOLDER, site_option, together
 from skmeans_node.cli.reading import reading_options, take_settings
-from skmeans_node.errors import ConfigError, SkmeansError, TableError
-from skmeans_node.protocol.model import Model
-from skmeans_node.results.predict import source_for
-from skmeans_node.results.site_reading import dataset_in, dataset_of, doubt_about_codes, for_other_rows, overridden
-from skmeans_node.site.folder import SiteFolder
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.report.predict import source_for
+from skmeans_node.report.site_reading import dataset_in, dataset_of, doubt_about_codes, for_other_rows, overridden
+from skmeans_node.spec.errors import ConfigError, SkmeansError, TableError
+from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.table import Table
 

@@ -9,13 +9,13 @@ from skmeans_node.cli import terminal
 from skmeans_node.cli.bounds import bounds_option
 from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list
 from skmeans_node.cli.reading import reading_options, take_settings
-from skmeans_node.errors import SkmeansError
-from skmeans_node.launch.loopback import local_dataset, require_distinct
-from skmeans_node.launch.options import JobOptions, make_spec
-from skmeans_node.site.policy import Policy
+from skmeans_node.node.settings.policy import Policy
+from skmeans_node.service.launch.loopback import local_dataset, require_distinct
+from skmeans_node.service.launch.options import JobOptions, make_spec
+from skmeans_node.spec.errors import SkmeansError
 
 if TYPE_CHECKING:
-    from skmeans_node.leaktest.trial import Finding, Trial
+    from skmeans_node.lab.leaktest.trial import Finding, Trial
 
 _MOST_CELLS = 5_000_000
 _TRIED = {
@@ -66,7 +66,7 @@ def command(
     It simulates whole jobs in this process, with one site for each file. A single file is cut into three.
     """
     # Slow to import, and `skmeans --help` loads this file.
-    from skmeans_node.leaktest.trial import as_sites, count_jobs, own_ranges, run_trial
+    from skmeans_node.lab.leaktest.trial import as_sites, count_jobs, own_ranges, run_trial
     from skmeans_node.tables.load import load_table
 
     settings = [own | {"path": path} for own, path in zip(take_settings(options, len(paths)), paths, strict=True)]

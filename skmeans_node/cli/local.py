@@ -8,8 +8,8 @@ from skmeans_node.cli.options import FILE_OR_FOLDER, job_options
 from skmeans_node.cli.progress import showing_progress
 from skmeans_node.cli.reading import reading_options, take_settings
 from skmeans_node.files import require_writable
-from skmeans_node.launch.loopback import DATASET, consortium, require_distinct, site_names, with_dealer
-from skmeans_node.launch.options import JobOptions, make_spec
+from skmeans_node.service.launch.loopback import DATASET, consortium, require_distinct, site_names, with_dealer
+from skmeans_node.service.launch.options import JobOptions, make_spec
 
 
 @click.command("local")
@@ -32,7 +32,7 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, **options:
     tables = [own | {"path": path} for own, path in zip(settings, paths, strict=True)]
     require_distinct(tables)
     if out is not None and out.exists():
-        from skmeans_node.results.output import require_room  # slow to import, and a new folder needs no look
+        from skmeans_node.report.output import require_room  # slow to import, and a new folder needs no look
 
         require_room(out, spec, site_names(len(paths)))
     with consortium(with_dealer(tables, spec)) as sites:

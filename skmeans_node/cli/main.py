@@ -7,7 +7,7 @@ from importlib import import_module
 
 import click
 
-from skmeans_node.errors import SkmeansError
+from skmeans_node.spec.errors import SkmeansError
 
 _COMMANDS = (
     *("demo", "local"),

@@ -4,7 +4,7 @@ import signal
 import click
 
 from skmeans_node.cli.options import site_option
-from skmeans_node.site.folder import SiteFolder
+from skmeans_node.node.settings.folder import SiteFolder
 
 
 @click.command("node")
@@ -13,7 +13,7 @@ def command(folder: SiteFolder) -> None:
     """Run this site's node until SIGTERM or Ctrl-C. It logs JSON lines to standard error."""
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # nothing is open yet
     # Slow to import, and `skmeans --help` loads this file.
-    from skmeans_node.node.daemon import Daemon
-    from skmeans_node.node.process import run_nodes
+    from skmeans_node.service.daemon import Daemon
+    from skmeans_node.service.process import run_nodes
 
     run_nodes([Daemon(folder)])

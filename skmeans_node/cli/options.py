@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
-from skmeans_node.control.client import CREDENTIAL_VARIABLE, Client
-from skmeans_node.site.folder import SiteFolder
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.service.client import CREDENTIAL_VARIABLE, Client
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -69,6 +69,11 @@ job_options = together(
         help="The columns to cluster on.  [default: all that are offered]",
     ),
     click.option("--scale", type=click.Choice(["standard", "none"]), help="[default: standard]"),
+    click.option(
+        "--fill",
+        type=click.Choice(["none", "mean"]),
+        help="`mean` fills a missing cell with its column's pooled mean; `none` leaves it out.  [default: none]",
+    ),
     click.option("--privacy", type=click.Choice(["blurred", "exact", "dp"]), help="[default: blurred]"),
     click.option("--epsilon", type=float, help="What a job with --privacy dp may reveal of a row, such as 1."),
     click.option("--delta", type=float, help="For --privacy dp.  [default: 1e-6]"),

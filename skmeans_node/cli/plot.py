@@ -5,11 +5,11 @@ import click
 
 from skmeans_node import files
 from skmeans_node.cli.labelled_rows import model_and_rows, read_rows
-from skmeans_node.results.output import PRIVATE_REPORT, model_file, read_model
-from skmeans_node.results.own_rows import own_rows_section
-from skmeans_node.results.ownership import require_replaceable
-from skmeans_node.results.report import render_report
-from skmeans_node.site.folder import SiteFolder
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.report.output import PRIVATE_REPORT, model_file, read_model
+from skmeans_node.report.own_rows import own_rows_section
+from skmeans_node.report.ownership import require_replaceable
+from skmeans_node.report.report import render_report
 
 
 @click.command("plot")

@@ -6,12 +6,12 @@ import click
 
 from skmeans_node import files
 from skmeans_node.cli.labelled_rows import model_and_rows, read_rows
-from skmeans_node.errors import SkmeansError
-from skmeans_node.results.labels import write_labels_csv
-from skmeans_node.results.output import model_file, read_model
-from skmeans_node.results.predict import Predictor
-from skmeans_node.results.site_reading import dataset_in
-from skmeans_node.site.folder import SiteFolder
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.report.labels import write_labels_csv
+from skmeans_node.report.output import model_file, read_model
+from skmeans_node.report.predict import Predictor
+from skmeans_node.report.site_reading import dataset_in
+from skmeans_node.spec.errors import SkmeansError
 
 
 @click.command("predict")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich.text import Text
 
 from skmeans_node.cli.terminal import console
-from skmeans_node.control.views import OPEN_STATES, AwaitedView, JobView
+from skmeans_node.spec.views import OPEN_STATES, AwaitedView, JobView
 
 _PHASES = {
     "keys": "agreeing keys",

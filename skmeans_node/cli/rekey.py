@@ -1,8 +1,8 @@
 import click
 
 from skmeans_node.cli.options import site_option
-from skmeans_node.site.folder import SiteFolder
-from skmeans_node.site.setup import create_next_key
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.node.settings.setup import create_next_key
 
 
 @click.command("rekey")

@@ -5,10 +5,10 @@ import click
 from skmeans_node.cli.options import out_option, with_client
 from skmeans_node.cli.progress import showing_progress
 from skmeans_node.cli.summary import deliver
-from skmeans_node.control.client import Client
-from skmeans_node.errors import SkmeansError
 from skmeans_node.files import require_writable
-from skmeans_node.launch.follow import follow_to_end
+from skmeans_node.service.client import Client
+from skmeans_node.service.launch.follow import follow_to_end
+from skmeans_node.spec.errors import SkmeansError
 
 
 @click.command("result")

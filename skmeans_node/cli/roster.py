@@ -5,8 +5,8 @@ from pydantic import ValidationError
 
 from skmeans_node import files
 from skmeans_node.cli.options import FILE
-from skmeans_node.errors import SkmeansError
-from skmeans_node.trust.roster import Card, Roster, Route
+from skmeans_node.crypto.roster import Card, Roster, Route
+from skmeans_node.spec.errors import SkmeansError
 
 
 @click.command("roster")

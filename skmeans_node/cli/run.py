@@ -5,10 +5,10 @@ import click
 
 from skmeans_node.cli.options import job_options, with_client
 from skmeans_node.cli.result import await_and_deliver
-from skmeans_node.control.client import Client
 from skmeans_node.files import require_writable
-from skmeans_node.launch.options import JobOptions, make_spec
-from skmeans_node.results.output import require_room
+from skmeans_node.report.output import require_room
+from skmeans_node.service.client import Client
+from skmeans_node.service.launch.options import JobOptions, make_spec
 
 
 @click.command("run")

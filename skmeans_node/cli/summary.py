@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.text import Text
 
 from skmeans_node.cli import terminal
-from skmeans_node.control.client import Client
-from skmeans_node.protocol.model import Model
-from skmeans_node.results import profile
-from skmeans_node.results.output import write_result
-from skmeans_node.results.result import Result
+from skmeans_node.report import profile
+from skmeans_node.report.output import write_result
+from skmeans_node.report.result import Result
+from skmeans_node.service.client import Client
+from skmeans_node.spec.model import Model
 
 _MOST_TRAITS = 40
 _MOST_CLUSTERS = 30

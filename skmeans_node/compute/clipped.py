@@ -13,7 +13,7 @@ import numpy as np
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.clip_weights import COUNT_WEIGHT, OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, row_weight
 from skmeans_node.compute.jit import kernel
-from skmeans_node.compute.partition import Feature
+from skmeans_node.features.feature import Feature
 
 
 class ClippedRows:

@@ -17,10 +17,11 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute import remote
 from skmeans_node.compute.combine import add_moments, add_tallies
-from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Partition, Spread, Tally
+from skmeans_node.compute.partition import Fence, Grid, Moments, Partition, Spread, Tally
 from skmeans_node.compute.scheduler import Future, Scheduler
 from skmeans_node.compute.spread import add_ends, spread_of
-from skmeans_node.errors import TableError
+from skmeans_node.features.feature import Feature
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.table import Column

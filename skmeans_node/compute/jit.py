@@ -19,7 +19,7 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
-from skmeans_node.errors import ConfigError
+from skmeans_node.spec.errors import ConfigError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,7 +45,8 @@ def inlined(function: Function) -> Function:
 def warm_up() -> None:
     """Compile or load every kernel of this package, by clustering two rows."""
     from skmeans_node.compute.local import LocalPartition  # which imports this module
-    from skmeans_node.compute.partition import Feature, Grid
+    from skmeans_node.compute.partition import Grid
+    from skmeans_node.features.feature import Feature
 
     zero, one = np.zeros(1), np.ones(1)
     partition = LocalPartition(np.array([[0.0], [1.0]]), [Feature(0)])

@@ -17,10 +17,11 @@ from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.combine import add_moments, add_tallies
 from skmeans_node.compute.kernels.moments import moments_of
 from skmeans_node.compute.kernels.rows import rows_of
-from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Spread, Tally, features_of
+from skmeans_node.compute.partition import Fence, Grid, Moments, Spread, Tally
 from skmeans_node.compute.shard import Shard, Work
 from skmeans_node.compute.spread import ends_of, spread_of
 from skmeans_node.compute.workspace import Workspace
+from skmeans_node.features.feature import Feature, features_of
 from skmeans_node.tables.table import row_slices
 
 Part = TypeVar("Part")

@@ -4,7 +4,7 @@ Every answer is exact: it depends on the rows and the question, never on the thr
 earlier questions, and no sum depends on the order of the rows. Shapes: n rows, d features, k centres.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,21 +16,6 @@ MOMENT_FRACTION_BITS = 384  # the first Π-sum counts in units of 2^-384
 MAX_STEPS = 2**55  # on the grid a value is clipped to this; an honest grid never comes near it
 GAP_VALUES = 4096  # a gap among more values would be far below any spread, and would take a sort of the table
 STRIPES = 251  # row i is in stripe i mod this; a prime, so that no daily or weekly pattern lines up with it
-
-
-@dataclass(frozen=True)
-class Feature:
-    """A column of the stored table or, with `level`, the 0/1 mark of one of its categories."""
-
-    index: int
-    level: int | None = None
-
-
-def features_of(rows: Floats, features: Sequence[Feature]) -> Floats:
-    """From rows (n, columns) as they are stored to (n, d), NaN where missing."""
-    cells = rows[:, [feature.index for feature in features]]
-    levels = np.array([np.nan if feature.level is None else feature.level for feature in features])
-    return np.where(np.isnan(cells) | np.isnan(levels), cells, cells == levels)
 
 
 @dataclass(frozen=True)

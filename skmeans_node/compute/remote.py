@@ -15,9 +15,10 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.local import LocalPartition
-from skmeans_node.compute.partition import Feature, Fence, Grid, Moments, Tally, features_of
+from skmeans_node.compute.partition import Fence, Grid, Moments, Tally
 from skmeans_node.compute.spread import Ends, ends_of
-from skmeans_node.errors import TableError
+from skmeans_node.features.feature import Feature, features_of
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.files import parquet_files
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource

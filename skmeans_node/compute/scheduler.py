@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from skmeans_node.errors import ConfigError, SkmeansError
+from skmeans_node.spec.errors import ConfigError, SkmeansError
 
 PATIENCE_SECONDS = 30.0  # for the scheduler to answer, and for a worker to appear
 _POLL_SECONDS = 0.5

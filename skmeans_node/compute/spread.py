@@ -8,7 +8,8 @@ import numpy as np
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.kernels.rows import copy_slots, rows_of
 from skmeans_node.compute.kernels.vector import LANES
-from skmeans_node.compute.partition import GAP_VALUES, Feature, Spread
+from skmeans_node.compute.partition import GAP_VALUES, Spread
+from skmeans_node.features.feature import Feature
 
 _CHUNK_ROWS = 2**15
 

@@ -5,11 +5,11 @@ import os
 import socket
 import ssl
 
-from skmeans_node import limits
-from skmeans_node.errors import ProtocolError, SkmeansError
+from skmeans_node.crypto.roster import Card, Outline, split_address
 from skmeans_node.net.link import Link
-from skmeans_node.trust.roster import Card, Outline, split_address
-from skmeans_node.wire import Message, decode, encode
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import ProtocolError, SkmeansError
+from skmeans_node.spec.wire import Message, decode, encode
 
 PROTOCOL_VERSION = 1
 

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 
-from skmeans_node.errors import ProtocolError
+from skmeans_node.spec.errors import ProtocolError
 
 _LENGTH = struct.Struct(">I")
 

@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import cast
 
-from skmeans_node import limits
-from skmeans_node.errors import ProtocolError
 from skmeans_node.net.frames import FrameReader, framed
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import ProtocolError
 
 PING_SECONDS = 2.0
 SILENT_PINGS = 8  # counted, not timed, so that a pause of our own is not blamed on the peer

@@ -10,10 +10,10 @@ import ssl
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from skmeans_node import limits
-from skmeans_node.errors import ConfigError, ProtocolError
 from skmeans_node.log import log
 from skmeans_node.net.link import Link
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import ConfigError, ProtocolError
 
 _QUIET_SECONDS = 10.0  # between log lines about strangers
 _RECENT_SECONDS = 10.0  # a site that is turned away dials again well within this

@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from skmeans_node.errors import ProtocolError
+from skmeans_node.crypto.roster import Card, Outline, Roster
 from skmeans_node.log import log
 from skmeans_node.net import tls
 from skmeans_node.net.dial import Hello, Unreachable, dial, read_hello
 from skmeans_node.net.link import Link
 from skmeans_node.net.listener import Listener
-from skmeans_node.trust.roster import Card, Outline, Roster
-from skmeans_node.wire import encode
+from skmeans_node.spec.errors import ProtocolError
+from skmeans_node.spec.wire import encode
 
 _FIRST_RETRY_SECONDS = 0.05
 _LONGEST_RETRY_SECONDS = 4.0

@@ -5,13 +5,13 @@ the sites agree keys. No site is asked anything until all have got that far, so 
 P1 begins jobs in one order everywhere, so two jobs cannot each take the last place at a different site.
 """
 
-from skmeans_node.errors import Refusal
+from skmeans_node.crypto.signed import Job
 from skmeans_node.node.audit import AuditLog
 from skmeans_node.node.rows import Rows
+from skmeans_node.node.settings.policy import Policy, refusal
 from skmeans_node.node.store import Store
-from skmeans_node.protocol.job import Job
-from skmeans_node.site.policy import Policy, refusal
-from skmeans_node.wire import digest
+from skmeans_node.spec.errors import Refusal
+from skmeans_node.spec.wire import digest
 
 
 def jobs_used(store: Store, dataset: str) -> int:

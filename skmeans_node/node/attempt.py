@@ -12,19 +12,20 @@ from typing import TYPE_CHECKING, TypeVar
 
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.clipped import ClippedRows
-from skmeans_node.compute.partition import Feature, Partition
+from skmeans_node.compute.partition import Partition
+from skmeans_node.features.feature import Feature
+from skmeans_node.methods import signing
+from skmeans_node.methods.dp.fit import private_k_means
+from skmeans_node.methods.ring.skmeans import sk_means
+from skmeans_node.methods.sealed.job import sealed_k_means
 from skmeans_node.node.allowance import Claim
 from skmeans_node.node.budget import StoredLedger
 from skmeans_node.node.journal import StoredJournal
 from skmeans_node.node.post import AttemptPost
 from skmeans_node.node.rows import LocalRows, Rows, write_joint_labels, write_labels
-from skmeans_node.protocol import signing
-from skmeans_node.protocol.dp.fit import private_k_means
-from skmeans_node.protocol.model import Attestation
-from skmeans_node.protocol.party import Party
-from skmeans_node.protocol.sealed.job import sealed_k_means
-from skmeans_node.protocol.skmeans import sk_means
-from skmeans_node.site.config import Dataset
+from skmeans_node.node.settings.config import Dataset
+from skmeans_node.rounds.party import Party
+from skmeans_node.spec.model import Attestation
 
 if TYPE_CHECKING:
     from skmeans_node.node.open_job import OpenJob

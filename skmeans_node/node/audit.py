@@ -13,11 +13,11 @@ from typing import Any
 
 from cryptography import x509
 
-from skmeans_node.errors import ConfigError, SkmeansError
+from skmeans_node.crypto.identity import Identity, is_signed
 from skmeans_node.log import timestamp
 from skmeans_node.node.store import Store, check_format
-from skmeans_node.trust.identity import Identity, is_signed
-from skmeans_node.wire import digest
+from skmeans_node.spec.errors import ConfigError, SkmeansError
+from skmeans_node.spec.wire import digest
 
 
 class AuditLog:

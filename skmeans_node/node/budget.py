@@ -8,15 +8,15 @@ job has not spent when it ends is free again.
 import math
 from fractions import Fraction
 
-from skmeans_node.control.views import BudgetView
-from skmeans_node.errors import Refusal
+from skmeans_node.crypto.signed import Job
+from skmeans_node.methods.dp import accounting
+from skmeans_node.methods.dp.readings import PARTS
+from skmeans_node.methods.dp.release import overdrawn
 from skmeans_node.node.audit import AuditLog
+from skmeans_node.node.settings.policy import Policy, refusal
 from skmeans_node.node.store import Store
-from skmeans_node.protocol.dp import accounting
-from skmeans_node.protocol.dp.readings import PARTS
-from skmeans_node.protocol.dp.release import overdrawn
-from skmeans_node.protocol.job import Job
-from skmeans_node.site.policy import Policy, refusal
+from skmeans_node.spec.errors import Refusal
+from skmeans_node.spec.views import BudgetView
 
 
 def prices(job: Job, policy: Policy) -> tuple[float, float]:

@@ -6,8 +6,7 @@ replays the stored rounds. P1 also passes on the sealed messages of sites that h
 
 import asyncio
 
-from skmeans_node import limits
-from skmeans_node.errors import JobError, ProtocolError, Refusal
+from skmeans_node.crypto.roster import P1
 from skmeans_node.log import timestamp
 from skmeans_node.node import messages
 from skmeans_node.node.jobs import Jobs
@@ -15,8 +14,9 @@ from skmeans_node.node.messages import Awaited, Doing, Failure, JobNews, NodeMes
 from skmeans_node.node.open_job import OpenJob
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.site import Site
-from skmeans_node.protocol.model import Attestation
-from skmeans_node.trust.roster import P1
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import JobError, ProtocolError, Refusal
+from skmeans_node.spec.model import Attestation
 
 _NEWS_DELAY_SECONDS = 0.1  # changes that come in a burst share one overview
 

@@ -4,9 +4,9 @@ import errno
 import os
 import sqlite3
 
-from skmeans_node.errors import JobError, Refusal, SkmeansError
 from skmeans_node.log import log_fault
 from skmeans_node.node.messages import Failure
+from skmeans_node.spec.errors import JobError, Refusal, SkmeansError
 
 _MAX_MESSAGE = 3_000
 

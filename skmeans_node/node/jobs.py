@@ -7,19 +7,20 @@ so; it then holds that end in memory, and hears it again from the others after a
 import sqlite3
 from abc import ABC, abstractmethod
 
-from skmeans_node import limits
-from skmeans_node.errors import ProtocolError, Refusal, SkmeansError
+from skmeans_node.crypto.signed import SignedJob
 from skmeans_node.log import log, timestamp
 from skmeans_node.node import allowance
 from skmeans_node.node.failures import failure_from
 from skmeans_node.node.messages import NODE_MESSAGE, Envelope, Failure, NodeMessage, Overview
 from skmeans_node.node.open_job import OpenJob
 from skmeans_node.node.record import JobRecord
+from skmeans_node.node.settings.policy import refusal
 from skmeans_node.node.site import Site
-from skmeans_node.protocol.job import JobSpec, SignedJob
-from skmeans_node.protocol.model import Attestation
-from skmeans_node.site.policy import refusal
-from skmeans_node.wire import decode
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import ProtocolError, Refusal, SkmeansError
+from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.model import Attestation
+from skmeans_node.spec.wire import decode
 
 _MAX_UNSAVED = 1_000
 

@@ -4,11 +4,11 @@ A job is charged at its first question that this site has not answered before. S
 free, and a P1 that repeats a job in order to ask something new pays for it.
 """
 
-from skmeans_node.errors import ProtocolError
+from skmeans_node.crypto.signed import Job
 from skmeans_node.node.allowance import Claim
 from skmeans_node.node.store import Store
-from skmeans_node.protocol.job import Job
-from skmeans_node.wire import digest
+from skmeans_node.spec.errors import ProtocolError
+from skmeans_node.spec.wire import digest
 
 
 class StoredJournal:

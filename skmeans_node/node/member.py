@@ -8,7 +8,7 @@ import asyncio
 import sqlite3
 from contextlib import suppress
 
-from skmeans_node.errors import JobError, ProtocolError
+from skmeans_node.crypto.signed import SignedJob, verify_attestation
 from skmeans_node.node import messages
 from skmeans_node.node.failures import failure_from
 from skmeans_node.node.jobs import Jobs
@@ -16,9 +16,9 @@ from skmeans_node.node.messages import Awaited, Failure, JobNews, NodeMessage, O
 from skmeans_node.node.open_job import OpenJob
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.site import Site
-from skmeans_node.protocol.job import SignedJob
-from skmeans_node.protocol.model import Attestation
-from skmeans_node.wire import Message
+from skmeans_node.spec.errors import JobError, ProtocolError
+from skmeans_node.spec.model import Attestation
+from skmeans_node.spec.wire import Message
 
 
 class Member(Jobs):
@@ -113,7 +113,7 @@ class Member(Jobs):
             try:
                 if record.staged is None or record.staged.content != outcome.content:
                     raise ProtocolError("the coordinator announced a result that this site did not sign")
-                outcome.verify(self.site.roster)
+                verify_attestation(outcome, self.site.roster)
             except ProtocolError as error:
                 outcome, detail = failure_from(error, self.site.name)
         if job is not None:

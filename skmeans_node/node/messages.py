@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from skmeans_node import limits
-from skmeans_node.protocol.job import JobId, SignedJob
-from skmeans_node.protocol.model import Attestation
-from skmeans_node.wire import Message, Name, Text
+from skmeans_node.crypto.signed import SignedJob
+from skmeans_node.spec import limits
+from skmeans_node.spec.job import JobId
+from skmeans_node.spec.model import Attestation
+from skmeans_node.spec.wire import Message, Name, Text
 
 Doing = Literal["checking", "approval", "loading", "ready", "computing"]
 AttemptId = Annotated[bytes, Field(min_length=8, max_length=8)]

@@ -7,20 +7,20 @@ import asyncio
 from collections.abc import Collection, Coroutine
 from typing import Any, Protocol
 
-from skmeans_node import limits
-from skmeans_node.errors import JobError, Refusal, SkmeansError
 from skmeans_node.log import log
+from skmeans_node.methods.sealed.cast import Cast
 from skmeans_node.node.allowance import Claim
 from skmeans_node.node.attempt import Attempt
 from skmeans_node.node.budget import StoredLedger, prices
 from skmeans_node.node.messages import Activity, Begin, Doing
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.rows import Rows
+from skmeans_node.node.settings.config import Dataset
+from skmeans_node.node.settings.policy import refusal
 from skmeans_node.node.site import Site
-from skmeans_node.protocol.model import Attestation
-from skmeans_node.protocol.sealed.cast import Cast
-from skmeans_node.site.config import Dataset
-from skmeans_node.site.policy import refusal
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import JobError, Refusal, SkmeansError
+from skmeans_node.spec.model import Attestation
 
 
 class Owner(Protocol):

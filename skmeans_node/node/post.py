@@ -6,12 +6,12 @@ A route, direct or through P1, is fixed at its first use, so messages between tw
 import asyncio
 from collections import Counter, defaultdict
 
-from skmeans_node import limits
-from skmeans_node.errors import ProtocolError
+from skmeans_node.crypto.roster import Roster
 from skmeans_node.net.mesh import Network
 from skmeans_node.node.messages import Envelope
-from skmeans_node.trust.roster import Roster
-from skmeans_node.wire import encode
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import ProtocolError
+from skmeans_node.spec.wire import encode
 
 _MAX_WAITING_BYTES = 3 * limits.MAX_FRAME_BYTES
 _BYTES_PER_MESSAGE = 256  # so that a flood of empty messages counts too

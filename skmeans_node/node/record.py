@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from skmeans_node.crypto.signed import Job, SignedJob
 from skmeans_node.node.messages import Failure
-from skmeans_node.protocol.job import Job, SignedJob
-from skmeans_node.protocol.model import Attestation
-from skmeans_node.wire import Message
+from skmeans_node.spec.model import Attestation
+from skmeans_node.spec.wire import Message
 
 State = Literal["open", "done", "failed", "refused", "cancelled"]
 

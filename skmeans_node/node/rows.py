@@ -12,9 +12,10 @@ from skmeans_node import files
 from skmeans_node.arrays import Floats, Labels
 from skmeans_node.compute.cluster import open_cluster_table
 from skmeans_node.compute.local import LocalPartition
-from skmeans_node.compute.partition import Feature, Partition
-from skmeans_node.site.config import Dataset
-from skmeans_node.site.folder import SiteFolder
+from skmeans_node.compute.partition import Partition
+from skmeans_node.features.feature import Feature
+from skmeans_node.node.settings.config import Dataset
+from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.table import Column, Table
 

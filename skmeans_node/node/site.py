@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
+from skmeans_node.crypto.identity import Identity
+from skmeans_node.crypto.roster import Roster
+from skmeans_node.crypto.signed import Job
 from skmeans_node.net.mesh import Network
 from skmeans_node.node.audit import AuditLog
 from skmeans_node.node.store import Store
 from skmeans_node.node.surroundings import Surroundings
-from skmeans_node.protocol.job import Job
-from skmeans_node.trust.identity import Identity
-from skmeans_node.trust.roster import Roster
-from skmeans_node.wire import Message, encode
+from skmeans_node.spec.wire import Message, encode
 
 
 @dataclass

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from skmeans_node import files
-from skmeans_node.errors import ConfigError
 from skmeans_node.node.record import JobRecord
-from skmeans_node.protocol.model import Model
-from skmeans_node.wire import decode, encode
+from skmeans_node.spec.errors import ConfigError
+from skmeans_node.spec.model import Model
+from skmeans_node.spec.wire import decode, encode
 
 # Step n takes the file from format n to format n + 1. A released step never changes.
 _MIGRATIONS = [

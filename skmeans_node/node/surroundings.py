@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
 from skmeans_node.compute.jit import warm_up
-from skmeans_node.errors import ConfigError
 from skmeans_node.node.rows import Rows, open_rows
-from skmeans_node.site.config import Dataset, read_config
-from skmeans_node.site.folder import SiteFolder
-from skmeans_node.wire import digest
+from skmeans_node.node.settings.config import Dataset, read_config
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.spec.errors import ConfigError
+from skmeans_node.spec.wire import digest
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.store import Store, view_ids, view_values
 from skmeans_node.tables.table import Column, Table
 

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.files import parquet_files
 from skmeans_node.tables.grid import Batch, Grid, array_of
 from skmeans_node.tables.names import column_key

@@ -17,7 +17,7 @@ from typing import IO
 
 import charset_normalizer
 
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.grid import Batch, Grid
 from skmeans_node.tables.layout import SAMPLE_ROWS, find_layout
 from skmeans_node.tables.source import TableSource

@@ -3,7 +3,7 @@
 import stat
 from pathlib import Path
 
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 
 _DOCUMENT_SUFFIXES = {".md", ".txt", ".json", ".yaml", ".yml", ".crc", ".log", ".pdf"}
 

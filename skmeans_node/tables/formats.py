@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, cast
 
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.columnar import open_parquet
 from skmeans_node.tables.delimited import open_delimited
 from skmeans_node.tables.files import unreadable

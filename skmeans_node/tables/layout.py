@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.spelling import DASHES, is_missing, is_number, trim

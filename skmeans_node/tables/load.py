@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.cache import cached_table
 from skmeans_node.tables.files import fingerprint
 from skmeans_node.tables.source import TableSource

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from skmeans_node.arrays import Bools, Floats, Ints
-from skmeans_node.errors import TableError
-from skmeans_node.limits import MAX_MAGNITUDE
+from skmeans_node.spec.errors import TableError
+from skmeans_node.spec.limits import MAX_MAGNITUDE
 from skmeans_node.tables.grid import MIXED, flags, is_number_type, matches, plain, text_of
 from skmeans_node.tables.names import level_key
 from skmeans_node.tables.spelling import AMBIGUOUS, MARKS, MISSING, OTHER_MARK, read_cells, trim

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.grid import Grid
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource

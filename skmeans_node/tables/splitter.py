@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.grid import Batch
 from skmeans_node.tables.layout import Record
 from skmeans_node.tables.spelling import trim, trim_all

@@ -14,7 +14,7 @@ import numpy as np
 from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.grid import Batch, Grid, array_of
 from skmeans_node.tables.source import TableSource
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from skmeans_node.arrays import Bools, Floats
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.grid import Batch, flags, matches, text_of
 from skmeans_node.tables.layout import Layout, no_rows
 from skmeans_node.tables.names import column_key

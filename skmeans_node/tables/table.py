@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from skmeans_node.arrays import Floats
-from skmeans_node.errors import TableError
-from skmeans_node.limits import MAX_MAGNITUDE
+from skmeans_node.spec.errors import TableError
+from skmeans_node.spec.limits import MAX_MAGNITUDE
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -23,7 +23,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.grid import Batch, Grid, array_of, spell
 from skmeans_node.tables.layout import SAMPLE_ROWS, Record, find_layout, no_rows
 from skmeans_node.tables.names import column_key

@@ -15,8 +15,9 @@ from distributed import Client, LocalCluster
 from skmeans_node.compute import cluster, scheduler
 from skmeans_node.compute.cluster import open_cluster_table
 from skmeans_node.compute.local import LocalPartition
-from skmeans_node.compute.partition import Feature, Fence
-from skmeans_node.errors import SkmeansError, TableError
+from skmeans_node.compute.partition import Fence
+from skmeans_node.features.feature import Feature
+from skmeans_node.spec.errors import SkmeansError, TableError
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
 from tests.compute import plain

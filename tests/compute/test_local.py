@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from skmeans_node.compute import local, shard, spread, workspace
 from skmeans_node.compute.kernels import bands
 from skmeans_node.compute.local import LocalPartition
-from skmeans_node.compute.partition import Feature, Fence, Grid
+from skmeans_node.compute.partition import Fence, Grid
+from skmeans_node.features.feature import Feature
 from tests.compute import plain
 
 examples = settings(max_examples=150, deadline=None, database=None, print_blob=True)

@@ -11,9 +11,10 @@ import pytest
 
 from skmeans_node.compute import workspace
 from skmeans_node.compute.local import LocalPartition
-from skmeans_node.compute.partition import MAX_STEPS, STRIPES, Feature, Grid
+from skmeans_node.compute.partition import MAX_STEPS, STRIPES, Grid
 from skmeans_node.compute.reference import nearest
-from skmeans_node.limits import MAX_FEATURES
+from skmeans_node.features.feature import Feature
+from skmeans_node.spec.limits import MAX_FEATURES
 from tests.compute import plain
 
 
@@ -126,7 +127,8 @@ from pathlib import Path
 import numpy as np, psutil
 from skmeans_node.compute import jit, workspace
 from skmeans_node.compute.local import LocalPartition
-from skmeans_node.compute.partition import Feature, Grid
+from skmeans_node.features.feature import Feature
+from skmeans_node.compute.partition import Grid
 
 jit.warm_up()
 rows = np.random.default_rng(0).random((2_000_000, 4))

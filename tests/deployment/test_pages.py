@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 from skmeans_node import api, files
-from skmeans_node.site.config import SiteConfig
+from skmeans_node.node.settings.config import SiteConfig
 from tests.support import ROOT, SHARED_DATA, SKMEANS, needs_shared_data, read_model
 
 

@@ -9,15 +9,15 @@ import pytest
 from cryptography import x509
 from pydantic import ValidationError
 
-from skmeans_node import limits
+from skmeans_node.crypto.identity import Identity
+from skmeans_node.crypto.roster import Card, Roster
 from skmeans_node.net import link, listener, tls
 from skmeans_node.net.dial import Hello, Mismatch, dial
 from skmeans_node.net.frames import framed
 from skmeans_node.net.listener import listen
 from skmeans_node.net.mesh import Mesh
-from skmeans_node.trust.identity import Identity
-from skmeans_node.trust.roster import Card, Roster
-from skmeans_node.wire import encode
+from skmeans_node.spec import limits
+from skmeans_node.spec.wire import encode
 
 
 class Inbox:

@@ -10,15 +10,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skmeans_node import limits
-from skmeans_node.errors import ProtocolError
+from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.net.dial import read_hello
 from skmeans_node.net.frames import FrameReader, framed
 from skmeans_node.node.messages import NODE_MESSAGE, Failure
-from skmeans_node.node.requests import REQUEST
-from skmeans_node.protocol.party import Party
-from skmeans_node.simulator.simulation import Simulation
-from skmeans_node.wire import decode, pack
+from skmeans_node.rounds.party import Party
+from skmeans_node.service.requests import REQUEST
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import ProtocolError
+from skmeans_node.spec.wire import decode, pack
 from tests.support import blobs, dealt, soak
 
 seeded = settings(derandomize=True, deadline=None, max_examples=soak(quick=200, full=20_000))

@@ -13,9 +13,9 @@ import numpy as np
 import psutil
 import pytest
 
-from skmeans_node.launch.follow import follow_to_end
-from skmeans_node.launch.options import make_spec
-from skmeans_node.results.result import Result
+from skmeans_node.report.result import Result
+from skmeans_node.service.launch.follow import follow_to_end
+from skmeans_node.service.launch.options import make_spec
 from tests.deployment.namespaces import require
 from tests.node.proxy import Proxy
 from tests.support import Sites, blobs, dealt, soak, wait_for

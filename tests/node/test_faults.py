@@ -6,15 +6,15 @@ from functools import partial
 
 import pytest
 
+from skmeans_node.crypto.roster import Roster
+from skmeans_node.lab.simulator.faults import differences, run_with_faults
+from skmeans_node.lab.simulator.simulation import Simulation, as_table, simulate
+from skmeans_node.methods.ring import rounds
 from skmeans_node.node import attempt
 from skmeans_node.node.allowance import jobs_used
 from skmeans_node.node.messages import NODE_MESSAGE, Ended
-from skmeans_node.protocol import rounds
-from skmeans_node.protocol.answers import Answers
-from skmeans_node.simulator.faults import differences, run_with_faults
-from skmeans_node.simulator.simulation import Simulation, as_table, simulate
-from skmeans_node.trust.roster import Roster
-from skmeans_node.wire import decode
+from skmeans_node.privacy.answers import Answers
+from skmeans_node.spec.wire import decode
 from tests.node.test_policy import view
 from tests.support import blobs, dealt, soak
 

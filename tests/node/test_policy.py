@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from benchmarks.common import as_arrow
-from skmeans_node import limits
-from skmeans_node.errors import SkmeansError
-from skmeans_node.launch.loopback import EVERY_CONSENT
-from skmeans_node.launch.options import make_spec
+from skmeans_node.lab.simulator.simulation import Simulation, as_table
+from skmeans_node.methods.ring import lloyd, skmeans
 from skmeans_node.node.allowance import jobs_used, renew
-from skmeans_node.node.status import job_view
-from skmeans_node.protocol import lloyd, skmeans
-from skmeans_node.simulator.simulation import Simulation, as_table
+from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.launch.options import make_spec
+from skmeans_node.service.status import job_view
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import SkmeansError
 from tests.support import blobs, dealt
 
 SITES = dealt(blobs(240), 3)

@@ -3,15 +3,17 @@
 import numpy as np
 import pytest
 
+from skmeans_node.crypto import words
+from skmeans_node.crypto.signed import SignedJob
+from skmeans_node.lab.simulator.faults import differences
+from skmeans_node.lab.simulator.simulation import Simulation, simulate
+from skmeans_node.methods import signing
+from skmeans_node.methods.ring import pi_sum, rounds
+from skmeans_node.methods.ring.questions import Question
 from skmeans_node.node.messages import NODE_MESSAGE, Ended, Envelope, Invite
-from skmeans_node.protocol import pi_sum, rounds, signing, words
-from skmeans_node.protocol.answers import Answers
-from skmeans_node.protocol.frame import COUNT_UNIT
-from skmeans_node.protocol.job import SignedJob
-from skmeans_node.protocol.questions import Question
-from skmeans_node.simulator.faults import differences
-from skmeans_node.simulator.simulation import Simulation, simulate
-from skmeans_node.wire import decode, encode
+from skmeans_node.privacy.answers import Answers
+from skmeans_node.privacy.frame import COUNT_UNIT
+from skmeans_node.spec.wire import decode, encode
 from tests.support import blobs, dealt
 
 SITES = dealt(blobs(200), 4)

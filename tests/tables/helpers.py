@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from skmeans_node.errors import TableError
+from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.table import Table

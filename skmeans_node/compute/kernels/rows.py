@@ -14,7 +14,8 @@ from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.jit import inlined, lean_kernel
 from skmeans_node.compute.kernels.simd import item, lane_of, load, prefetch, take, where
 from skmeans_node.compute.kernels.vector import LANES, Vector, aligned_zeros
-from skmeans_node.compute.partition import Feature, Fence, Grid
+from skmeans_node.compute.partition import Fence, Grid
+from skmeans_node.features.feature import Feature
 
 # The lines of a frame, which is one array (FRAME_LINES, slots) of all that is fixed per feature.
 FRAME_LINES = 10

@@ -1,0 +1,1 @@
+"""Identities, the roster, masks and keyed randomness."""

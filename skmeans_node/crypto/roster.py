@@ -1,0 +1,196 @@
+"""The sites in ring order. A site is known by the exact bytes of its certificate, and by nothing else."""
+
+import datetime
+import re
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+import tomli_w
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import Encoding
+from pydantic import AfterValidator, Field, model_validator
+
+from skmeans_node import files
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import ConfigError
+from skmeans_node.spec.wire import Digest, Message, Name, digest
+
+P1 = 0
+EXPIRY_NOTICE = datetime.timedelta(weeks=8)
+_SNIFFED_BYTES = 2**16
+
+Route = Literal["ring", "star"]
+
+
+def split_address(address: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(f"//{address}")
+        if parts.hostname and parts.port and parts.netloc == address and not parts.username:
+            parts.hostname.encode("idna")  # what the resolver will need
+            return parts.hostname, parts.port
+    except ValueError:
+        pass
+    raise ValueError("write the address as HOST:PORT, such as node.example.org:7400")
+
+
+def is_loopback(host: str) -> bool:
+    return host in ("localhost", "::1") or host.startswith("127.")
+
+
+def _checked_address(address: str) -> str:
+    split_address(address)
+    return address
+
+
+Address = Annotated[str, AfterValidator(_checked_address)]
+
+
+def _require_kind(path: Path, key: str, kind: str) -> None:
+    """A file of another kind is called that. A damaged one of the right kind goes on, to get its exact fault."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(_SNIFFED_BYTES)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    text = start.replace(b"\0", b"").decode("ascii", "ignore")  # also of a file that an editor saved as UTF-16
+    before_tables = re.split(r"(?m)^\s*\[", text, maxsplit=1)[0]
+    if not re.search(rf"(?m)^\s*{key}\s*=", before_tables) and f"[[{key}]]" not in text:
+        raise ConfigError(f"{path} is not {kind}")
+
+
+class Card(Message):
+    """A site's public entry. With no address, the site only dials out."""
+
+    format: Literal[1] = 1
+    name: Name
+    address: Address | None = None
+    certificate: str
+
+    @model_validator(mode="after")
+    def _check_certificate(self) -> Self:
+        try:
+            is_authority = self.parsed.extensions.get_extension_for_class(x509.BasicConstraints).value.ca
+        except (ValueError, x509.ExtensionNotFound):
+            raise ValueError(f"the certificate of {self.name} is not one from `skmeans init`") from None
+        if is_authority:
+            raise ValueError(f"the certificate of {self.name} could sign others (CA:TRUE)")
+        if not isinstance(self.parsed.public_key(), Ed25519PublicKey):
+            raise ValueError(f"the key of {self.name} is not an Ed25519 key")
+        return self
+
+    @cached_property
+    def parsed(self) -> x509.Certificate:
+        return x509.load_pem_x509_certificate(self.certificate.encode())
+
+    @cached_property
+    def der(self) -> bytes:
+        return self.parsed.public_bytes(Encoding.DER)
+
+    @cached_property
+    def digest(self) -> bytes:
+        return digest(self.name, self.address or "", self.der)
+
+    def expiry_notice(self) -> str | None:
+        end = self.parsed.not_valid_after_utc
+        left = end - datetime.datetime.now(datetime.UTC)
+        if left > EXPIRY_NOTICE:
+            return None
+        when = "expired" if left.total_seconds() < 0 else "expires"
+        return f"the certificate of {self.name} {when} on {end:%Y-%m-%d}; that site should run `skmeans rekey`"
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        _require_kind(path, "certificate", "a site's card; name the NAME.card files that `skmeans init` writes")
+        return files.read_settings(path, cls)
+
+    def save(self, path: Path) -> None:
+        plain = self.model_dump(exclude_none=True)
+        files.write(path, tomli_w.dumps(plain, multiline_strings=True), files.PUBLIC)
+
+
+class Outline(Message):
+    """Enough of a roster to say where another one differs."""
+
+    route: Route
+    names: Annotated[list[Name], Field(max_length=limits.MAX_SITES)]
+    digests: Annotated[list[Digest], Field(max_length=limits.MAX_SITES)]
+
+    def difference(self, theirs: "Outline", us: str, them: str) -> str | None:
+        if theirs == self:
+            return None
+        own = dict(zip(self.names, self.digests, strict=False))
+        other = dict(zip(theirs.names, theirs.digests, strict=False))
+        causes = [f"only {us} lists {name}" for name in own if name not in other]
+        causes += [f"only {them} lists {name}" for name in other if name not in own]
+        causes += [
+            f"the entry of {name} has another address or certificate"
+            for name in own
+            if other.get(name, own[name]) != own[name]
+        ]
+        if theirs.route != self.route:
+            causes.append(f"the route is {self.route} at {us} and {theirs.route} at {them}")
+        return f"the rosters of {us} and {them} differ: {'; '.join(causes[:5]) or 'in the order of the sites'}"
+
+
+class Roster(Message):
+    format: Literal[1] = 1
+    route: Route = "ring"
+    sites: list[Card]
+
+    @model_validator(mode="after")
+    def _check_sites(self) -> Self:
+        if not 2 <= len(self.sites) <= limits.MAX_SITES:
+            raise ValueError(f"a roster holds from 2 to {limits.MAX_SITES:,} sites")
+        shared: dict[str, list[object]] = {
+            "name": [card.name.casefold() for card in self.sites],
+            "key": [card.parsed.public_key().public_bytes_raw() for card in self.sites],  # type: ignore[union-attr]
+            "address": [card.address or card.name for card in self.sites],
+        }
+        for what, values in shared.items():
+            value, count = Counter(values).most_common(1)[0]
+            if count > 1:
+                names = [name for name, own in zip(self.names, values, strict=True) if own == value]
+                raise ValueError(f"the sites {' and '.join(names)} have the same {what}")
+        if self.sites[P1].address is None:
+            raise ValueError(f"the first site, {self.p1}, coordinates and so needs an address")
+        return self
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [card.name for card in self.sites]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    @property
+    def p1(self) -> str:
+        return self.names[P1]
+
+    def card(self, name: str) -> Card:
+        return self.sites[self.positions[name]]
+
+    def successor(self, name: str) -> str:
+        return self.names[(self.positions[name] + 1) % len(self.names)]
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(route=self.route, names=self.names, digests=[card.digest for card in self.sites])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """160 bits, in groups that can be read out."""
+        return digest(self.route, *self.outline.digests)[:20].hex(" ", 2)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        _require_kind(path, "sites", "a roster; name a file that `skmeans roster` wrote")
+        return files.read_settings(path, cls)
+
+    def save(self, path: Path) -> None:
+        plain = self.model_dump(exclude_none=True, exclude={"sites": {"__all__": {"format"}}})
+        files.write(path, tomli_w.dumps(plain, multiline_strings=True), files.PUBLIC)

@@ -1,0 +1,1 @@
+"""From a table's cells to the features that are clustered, and back."""

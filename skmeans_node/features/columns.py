@@ -1,0 +1,155 @@
+"""Which columns a job uses. Every site works it out from the same signed offers.
+
+An offer holds names and declared levels, never a value. Columns match by name, and are computed on in
+an order of their own, so neither a file's column order nor its spelling changes a result.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from skmeans_node.arrays import Floats
+from skmeans_node.features.feature import Feature
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import JobError, Refusal, SkmeansError
+from skmeans_node.spec.job import Centers
+from skmeans_node.spec.model import Input
+from skmeans_node.spec.wire import Message, Text
+from skmeans_node.tables.names import column_key, level_key
+from skmeans_node.tables.table import Column
+
+
+class Offer(Message):
+    usable: Annotated[list[Input], Field(max_length=limits.MAX_FEATURES)]
+    text: list[Text] = Field(default_factory=list)
+    row_numbers: list[Text] = Field(default_factory=list)
+    blank: list[Text] = Field(default_factory=list)  # these may be text elsewhere
+
+
+@dataclass(frozen=True)
+class Layout:
+    inputs: list[Input]  # in the order that people see
+    left_out: dict[str, str] = field(default_factory=dict)  # name: reason
+
+    @cached_property
+    def _shown(self) -> list[tuple[int, str]]:
+        return [(at, name) for at, column in enumerate(self.inputs) for name in column.feature_names]
+
+    @cached_property
+    def _computed(self) -> list[int]:
+        keys = [column_key(name) for _, name in self._shown]
+        return sorted(range(len(keys)), key=keys.__getitem__)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Of the features, in the order of computation, like every array in the protocol."""
+        return [self._shown[at][1] for at in self._computed]
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return [column_key(name) for name in self.names]
+
+    @cached_property
+    def shown_order(self) -> list[int]:
+        """Index a feature axis with this to get the order that people see."""
+        return np.argsort(self._computed).tolist()  # type: ignore[no-any-return]
+
+    @cached_property
+    def blocks(self) -> list[list[int]]:
+        """The features of each input."""
+        blocks: list[list[int]] = [[] for _ in self.inputs]
+        for feature, at in enumerate(self._computed):
+            blocks[self._shown[at][0]].append(feature)
+        return blocks
+
+    def without(self, names: Collection[str], reason: str) -> "Layout":
+        kept = [column for column in self.inputs if column.name not in names]
+        return Layout(kept, self.left_out | dict.fromkeys(names, reason))
+
+    def features_in(self, columns: Sequence[Column]) -> list[Feature]:
+        """Where a site's table holds each feature. Raises the table's own problem with a column."""
+        by_key = {column_key(column.name): column for column in columns}
+        shown = []
+        for wanted in self.inputs:
+            column = by_key.get(column_key(wanted.name))
+            if column is None or set(map(level_key, column.levels)) != set(map(level_key, wanted.levels)):
+                raise SkmeansError(f"the table lacks the column '{wanted.name}', or has other categories for it")
+            if column.problem is not None:
+                raise column.problem
+            levels = [level_key(level) for level in column.levels]
+            marks = [Feature(column.index, levels.index(level_key(level))) for level in wanted.levels]
+            shown += marks or [Feature(column.index)]
+        return [shown[at] for at in self._computed]
+
+    def align(self, centers: Centers) -> Floats:
+        given = [column_key(name) for name in centers.columns]
+        if sorted(given) != self.keys:
+            lacking = [name for name in self.names if column_key(name) not in given]
+            extra = [name for name in centers.columns if column_key(name) not in self.keys]
+            cause = f"lacks {_listed(lacking)}" if lacking else f"also has {_listed(extra or centers.columns)}"
+            raise JobError(f"--init must have the job's columns, once each, but {cause}; see --columns")
+        position = {key: at for at, key in enumerate(given)}
+        values = np.frombuffer(centers.values, "<f8").reshape(-1, len(given))
+        return np.ascontiguousarray(values[:, [position[key] for key in self.keys]])
+
+
+def make_offer(columns: Sequence[Column], declared: bool, asked: Sequence[str] | None, n_rows: int) -> Offer:
+    if asked is not None:
+        by_key = {column_key(column.name): column for column in columns}
+        if lacking := [name for name in asked if column_key(name) not in by_key]:
+            raise Refusal(f"it does not offer {_listed(lacking)} (rule: columns)")
+        columns = [by_key[key] for key in dict.fromkeys(map(column_key, asked))]
+    chosen = declared or asked is not None
+    usable = [column for column in columns if chosen or not (column.is_text or column.is_row_number)]
+    if sum(len(column.levels) or 1 for column in usable) > limits.MAX_FEATURES:
+        raise Refusal(f"it has more than {limits.MAX_FEATURES:,} columns and levels; choose some with --columns")
+    for column in usable:
+        if column.problem is not None:
+            raise column.problem
+    return Offer(
+        usable=[Input(name=column.name, levels=list(column.levels)) for column in usable],
+        text=[column.name for column in columns if column.is_text and not chosen],
+        row_numbers=[column.name for column in columns if column.is_row_number and not chosen],
+        blank=[column.name for column in usable if column.n_missing == n_rows and not chosen],
+    )
+
+
+def agree(offers: Sequence[Offer], sites: Sequence[str], own_columns: Sequence[Column]) -> Layout:
+    """The columns that all sites offer. A difference ends the job rather than quietly changing it."""
+    text = {column_key(name): name for offer in reversed(offers) for name in offer.text}
+    numeric = {column_key(column.name) for offer in offers for column in offer.usable if column.name not in offer.blank}
+    for column in own_columns:
+        if column.is_text and column.problem is not None and column_key(column.name) in numeric:
+            raise column.problem
+    left_out = dict.fromkeys(text.values(), "it holds text, and no categories are declared for it")
+    numbering = {column_key(name): name for offer in reversed(offers) for name in offer.row_numbers}
+    left_out |= dict.fromkeys(numbering.values(), "it numbers the rows; name it in --columns to use it")
+
+    offered = [{column_key(column.name): column for column in offer.usable} for offer in offers]
+    inputs = []
+    for key in dict.fromkeys(key for columns in offered for key in columns):
+        if key in text or key in numbering:
+            continue
+        first = next(columns[key] for columns in offered if key in columns)
+        if lacking := [site for site, columns in zip(sites, offered, strict=True) if key not in columns]:
+            raise JobError(
+                f"the column '{first.name}' is missing at {', '.join(lacking)}; "
+                "rename it there, or name the columns to use with --columns"
+            )
+        levels = set(map(level_key, first.levels))
+        for site, columns in zip(sites, offered, strict=True):
+            if set(map(level_key, columns[key].levels)) != levels:
+                raise JobError(f"{site} and {sites[0]} declare different categories for '{first.name}'")
+        inputs.append(first)
+    if not inputs:
+        raise JobError("there is no numeric column to cluster; declare the categories of the text columns")
+    return Layout(inputs, left_out)
+
+
+def _listed(names: Sequence[str]) -> str:
+    quoted = ", ".join(f"'{name}'" for name in names[:10]) + (", ..." if len(names) > 10 else "")
+    return f"the column {quoted}" if len(names) == 1 else f"the columns {quoted}"

@@ -1,0 +1,1 @@
+"""The simulator and the leak test. No node imports them."""

@@ -1,0 +1,106 @@
+"""Estimates of single rows from sums over sets of rows.
+
+The curious site is given more than a real one has: it is told which sums cover the same rows, and
+which differ by exactly one. So it can average away all the noise that averaging can remove.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from skmeans_node.arrays import Floats, Ints
+from skmeans_node.lab.leaktest.sightings import Sightings, Tags, Victims
+
+Estimate = tuple[int, Floats]  # which of the victims' rows, and its values
+
+
+@dataclass(frozen=True)
+class _Sets:
+    """Each distinct set of rows that was seen, with the mean of its sightings."""
+
+    tags: Tags
+    counts: Ints
+    sums: Floats  # (sets, d)
+    n_seen: Floats  # (sets, d)
+
+    @classmethod
+    def among(cls, jobs: Sequence[Sightings]) -> "_Sets":
+        sums = np.concatenate([job.sums for job in jobs])
+        tags, first, groups = np.unique(
+            np.concatenate([job.tags for job in jobs]), return_index=True, return_inverse=True
+        )
+        total, n_seen = np.zeros((2, len(tags), sums.shape[1]))
+        np.add.at(total, groups, np.nan_to_num(sums))
+        np.add.at(n_seen, groups, np.isfinite(sums))
+        return cls(tags, np.concatenate([job.counts for job in jobs])[first], total / np.maximum(n_seen, 1), n_seen)
+
+
+def _from_pairs(larger: _Sets, smaller: _Sets, victims: Victims) -> Iterator[Estimate]:
+    """For each row, a weighted mean over all pairs of sets that differ by that row alone."""
+    order = np.argsort(victims.tags)
+    ranked, (total, weight) = victims.tags[order], np.zeros((2, *victims.rows.shape))
+    for count in np.unique(larger.counts[larger.counts > 1]):
+        with_row, without = np.flatnonzero(larger.counts == count), np.flatnonzero(smaller.counts == count - 1)
+        differences = larger.tags[with_row, None] - smaller.tags[without]
+        ranks = np.searchsorted(ranked, differences).clip(max=len(ranked) - 1)
+        left, right = np.nonzero(ranked[ranks] == differences)
+        rows, left, right = order[ranks[left, right]], with_row[left], without[right]
+        n_left, n_right = larger.n_seen[left], smaller.n_seen[right]
+        precision = n_left * n_right / np.maximum(n_left + n_right, 1)
+        np.add.at(total, rows, precision * (larger.sums[left] - smaller.sums[right]))
+        np.add.at(weight, rows, precision)
+    for row in np.flatnonzero(weight.any(axis=1)):
+        yield int(row), total[row] / np.where(weight[row] > 0, weight[row], np.nan)
+
+
+def between_rounds(jobs: Sequence[Sightings], victims: Victims) -> Iterator[Estimate]:
+    for job in jobs:
+        yield from between_jobs([job], victims)
+
+
+def between_jobs(jobs: Sequence[Sightings], victims: Victims) -> Iterator[Estimate]:
+    sets = _Sets.among(jobs)
+    return _from_pairs(sets, sets, victims)
+
+
+def lone_rows(jobs: Sequence[Sightings], victims: Victims) -> Iterator[Estimate]:
+    sets, rows = _Sets.among(jobs), {tag: row for row, tag in enumerate(victims.tags.tolist())}
+    for at in np.flatnonzero(sets.counts == 1):
+        yield rows[int(sets.tags[at])], np.where(sets.n_seen[at] > 0, sets.sums[at], np.nan)
+
+
+def between_versions(
+    with_row: Sequence[Sightings], without: Sequence[Sightings], victims: Victims, row: int
+) -> Iterator[Estimate]:
+    """From the first Π-sum, from the sum over all clusters, and from clusters that differ by that row."""
+    yield row, with_row[0].first_sums - without[0].first_sums
+    yield row, _grand_total(with_row, victims) - _grand_total(without, victims.without(row))
+    pairs = _from_pairs(_Sets.among(with_row), _Sets.among(without), victims)
+    yield from (estimate for estimate in pairs if estimate[0] == row)
+
+
+def seems_present(job: Sightings, victims: Victims, row: int, scale: Floats) -> bool:
+    """For someone who knows every other row: is this job's total nearer to theirs with the row, or without?"""
+    others = victims.without(row)
+    n_rows = job.counts[job.partition == 0].sum()
+    # The true count would give the answer away, so the sums are taken from the pooled mean.
+    n_missing = np.isnan(others.rows).sum(axis=0)
+    seen = _sum_over_clusters([job]) - n_rows * job.mean
+    known = np.nansum(others.rows, axis=0) + (n_missing - len(others.rows)) * job.mean
+    offset = (victims.rows[row] - job.mean) / scale
+    return bool(np.nansum((seen - known) / scale * offset) > np.nansum(offset**2) / 2)
+
+
+def _sum_over_clusters(jobs: Sequence[Sightings]) -> Floats:
+    """The mean of all rounds' totals. One with fewer clusters has less noise, and so more weight."""
+    weights = np.concatenate([1 / np.bincount(job.partition)[job.partition] for job in jobs])
+    sums = np.concatenate([job.sums for job in jobs])
+    total_weight = weights**2 @ np.isfinite(sums)
+    mean: Floats = weights @ np.nan_to_num(sums) / np.where(total_weight > 0, total_weight, np.nan)
+    return mean
+
+
+def _grand_total(jobs: Sequence[Sightings], victims: Victims) -> Floats:
+    """Σx over the cells that are present."""
+    return _sum_over_clusters(jobs) - np.isnan(victims.rows).sum(axis=0) * jobs[0].mean  # type: ignore[no-any-return]

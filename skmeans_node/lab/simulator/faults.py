@@ -1,0 +1,50 @@
+"""Seeded crashes and cut links during a job, and the check that none of them changed its result."""
+
+from typing import Unpack
+
+from skmeans_node.lab.simulator.simulation import Ending, Simulation
+from skmeans_node.service.launch.options import JobOptions, K
+
+_LONGEST_OUTAGE_SECONDS = 90.0
+
+
+def run_with_faults(simulation: Simulation, n_faults: int, k: K, **options: Unpack[JobOptions]) -> Ending:
+    """Faults strike after seeded numbers of frames, so they land in every step of the job, replays included."""
+    rng, wires, loop = simulation.rng, simulation.wires, simulation.loop
+    next_at, pass_on = wires.n_frames + rng.randrange(150), wires.tamper
+
+    def strike() -> None:
+        outage = rng.uniform(0, rng.choice([1.0, _LONGEST_OUTAGE_SECONDS]))
+        name = rng.choice(simulation.names)
+        if rng.random() < 0.5:
+            wires.cut([name, rng.choice([simulation.roster.successor(name), *{simulation.roster.p1} - {name}])], outage)
+        elif name in simulation.nodes:
+            simulation.kill(name)
+            loop.call_later(outage, simulation.start, name)
+
+    def count(sender: str, receiver: str, data: bytes) -> list[bytes]:
+        nonlocal next_at, n_faults
+        if n_faults and wires.n_frames >= next_at:
+            next_at, n_faults = wires.n_frames + rng.randrange(rng.choice([10, 250])), n_faults - 1
+            loop.call_later(rng.uniform(0, 0.02), strike)
+        return list(pass_on(sender, receiver, data))
+
+    wires.tamper = count
+    job_id = simulation.submit(k, at=rng.choice(simulation.names), **options)
+    simulation.finish(job_id, until=lambda: len(simulation.nodes) == len(simulation.names))
+    wires.tamper = pass_on
+    return simulation.finish(job_id, until=lambda: len(simulation.nodes) == len(simulation.names))
+
+
+def differences(ending: Ending, undisturbed: Ending) -> list[str]:
+    """Empty if every site has the undisturbed run's models, transcript and labels."""
+    found = []
+    for name, expected in undisturbed.records.items():
+        record = ending.records.get(name)
+        if record is None or record.state != "done" or record.staged is None or expected.staged is None:
+            found.append(f"{name} has no result: {record and record.outcome}")
+        elif (record.staged.models, record.staged.transcript) != (expected.staged.models, expected.staged.transcript):
+            found.append(f"{name} has other models or another transcript")
+        elif ending.site_labels.get(name) != undisturbed.site_labels.get(name):
+            found.append(f"{name} has other labels")
+    return found

@@ -1,0 +1,109 @@
+"""The columns of a job and their bounds, from what the stewards declared and from nothing in the rows.
+
+A column takes part if it has bounds or categories. Whether it looks like text, is blank or counts the rows
+plays no part, since one row could tip any of those.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from skmeans_node.arrays import Floats
+from skmeans_node.features.columns import Layout, Offer, agree, make_offer
+from skmeans_node.spec.bounds import EVERY_COLUMN, Bounds, check_range
+from skmeans_node.spec.errors import JobError, Refusal, TableError
+from skmeans_node.spec.wire import Message, Text
+from skmeans_node.tables.names import column_key
+from skmeans_node.tables.table import Column
+
+_HOW = "set bounds in site.toml, or --bounds COLUMN=LOW:HIGH"
+
+
+class Range(Message):
+    name: Text
+    low: float
+    high: float
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_range(self.low, self.high)
+        return self
+
+
+class Declaration(Message):
+    offer: Offer
+    ranges: list[Range]
+    unbounded: list[Text]
+    rho: Annotated[float, Field(ge=1e-12)]  # what this site's OpenDP makes of the job's ε and δ
+
+
+@dataclass(frozen=True)
+class Domain:
+    layout: Layout
+    low: Floats  # (d,); the mark of a category goes from 0 to 1
+    high: Floats
+    rho: float
+
+    def confine(self, points: Floats) -> Floats:
+        """The nearest points (n, d) that a mean of rows can be: within bounds, with shares that add up to 1."""
+        confined = np.clip(points, self.low, self.high)
+        for column, block in zip(self.layout.inputs, self.layout.blocks, strict=True):
+            if column.levels:
+                shares = points[:, block]
+                surplus = (np.cumsum(-np.sort(-shares, axis=1), axis=1) - 1) / np.arange(1, len(block) + 1)
+                confined[:, block] = np.clip(shares - surplus.max(axis=1, keepdims=True), 0.0, 1.0)
+        return confined
+
+
+def declare(
+    columns: Sequence[Column], are_listed: bool, bounds: Bounds, asked: Sequence[str] | None, rho: float
+) -> Declaration:
+    by_key = {column_key(name): pair for name, pair in bounds.items()}
+    present = {column_key(column.name) for column in columns}
+    if unknown := [name for name in bounds if name != EVERY_COLUMN and column_key(name) not in present]:
+        raise Refusal(f"it declares bounds for '{unknown[0]}', which is not one of its columns (rule: bounds)")
+    wanted = present if asked is None else set(map(column_key, asked))
+    usable, ranges, unbounded = [], [], []
+    for column in (column for column in columns if column_key(column.name) in wanted):
+        if column.levels:
+            usable.append(column)
+        elif pair := by_key.get(column_key(column.name), by_key.get(EVERY_COLUMN)):
+            usable.append(column)
+            ranges.append(Range(name=column.name, low=pair[0], high=pair[1]))
+        else:
+            unbounded.append(column.name)
+    if unbounded and (are_listed or asked is not None or not usable):
+        raise Refusal(f"privacy dp needs declared bounds, and '{unbounded[0]}' has none; {_HOW} (rule: bounds)")
+    try:
+        offer = make_offer(usable, True, asked, n_rows=0)
+    except TableError as error:
+        detail = str(error)
+        if EVERY_COLUMN in bounds and asked is None:
+            detail += f". Bounds for '{EVERY_COLUMN}' take in text columns too; name the columns to use with --columns"
+        raise TableError(detail) from None  # peers do not even hear which column, or what is wrong with it
+    return Declaration(offer=offer, ranges=ranges, unbounded=unbounded, rho=rho)
+
+
+def agree_on(declarations: Sequence[Declaration], sites: Sequence[str]) -> Domain:
+    ranges = [{column_key(each.name): each for each in declared.ranges} for declared in declarations]
+    for site, declared in zip(sites, declarations, strict=True):
+        for name in declared.unbounded:
+            if any(column_key(name) in of_site for of_site in ranges):
+                raise JobError(f"{site} declares no bounds for '{name}', and another site does; {_HOW}")
+    layout = agree([declared.offer for declared in declarations], sites, own_columns=())
+    unbounded = {column_key(name): name for declared in reversed(declarations) for name in declared.unbounded}
+    layout = layout.without(unbounded.values(), "no bounds or categories are declared for it")
+
+    low, high = np.zeros(len(layout.names)), np.ones(len(layout.names))
+    for column, block in zip(layout.inputs, layout.blocks, strict=True):
+        if column.levels:
+            continue
+        found = [of_site.get(column_key(column.name)) for of_site in ranges]
+        for site, each in zip(sites, found, strict=True):
+            if each is None or found[0] is None or (each.low, each.high) != (found[0].low, found[0].high):
+                raise JobError(f"{site} and {sites[0]} declare different bounds for '{column.name}'")
+            low[block], high[block] = each.low, each.high
+    return Domain(layout, low, high, min(declared.rho for declared in declarations))

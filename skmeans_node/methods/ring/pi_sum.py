@@ -1,0 +1,77 @@
+"""Π-sum, Algorithm 3 of Gheid and Challal (2016), in a finite ring and with pairwise masks.
+
+`context` is a hash of the round and of all that P1 has broadcast. The masks cancel only if every site
+used the same one, so a P1 that asks sites different questions gets a random total.
+"""
+
+import numpy as np
+
+from skmeans_node.crypto import words
+from skmeans_node.crypto.randomness import Expander
+from skmeans_node.crypto.roster import P1
+from skmeans_node.crypto.words import Words
+from skmeans_node.rounds.party import Party
+from skmeans_node.spec.errors import ProtocolError
+from skmeans_node.spec.wire import Digest, Message
+
+
+class PartialState(Message):
+    context: Digest
+    state: bytes
+
+
+def masked(party: Party, vector: Words, context: bytes) -> Words:
+    """The vector and a zero check word, plus the masks shared with later sites, minus those with earlier."""
+    piled = np.zeros((len(vector) + 1, vector.shape[1]), np.int64)
+    piled[:-1] = vector
+    for site in party.others:
+        mask = np.frombuffer(party.masks_with(site).expand(context, 4 * piled.size), "<u4")
+        combine = np.add if site > party.position else np.subtract
+        combine(piled, mask.reshape(piled.shape), out=piled)
+    return words.carried(piled)
+
+
+async def pi_sum(party: Party, v: Words, context: bytes) -> Words | None:
+    """Add every site's masked vector `v`. P1 gets the total; the others get None."""
+    if party.roster.route == "star":
+        return await _star_sum(party, v, context)
+    i, m = party.position, party.n_sites
+    if party.is_p1:
+        r = words.from_bytes(Expander(party.random_bytes(32)).expand(context, v.nbytes), like=v)  # line 1
+        _share(party, i + 1, r, context)  # lines 2 and 3
+        s_m = await _take(party, m - 1, context, like=v)
+        return _checked(words.add(s_m, words.subtract(v, r)))  # line 9
+    s_previous = await _take(party, i - 1, context, like=v)
+    _share(party, (i + 1) % m, words.add(s_previous, v), context)  # lines 5, 6 and 8
+    return None
+
+
+async def _star_sum(party: Party, v: Words, context: bytes) -> Words | None:
+    """One hop where the ring takes m. The pairwise masks alone hide each vector from P1."""
+    if not party.is_p1:
+        _share(party, P1, v, context)
+        return None
+    piled = v.astype(np.int64)
+    for site in party.others:
+        piled += await _take(party, site, context, like=v)
+    return _checked(words.carried(piled))
+
+
+def _share(party: Party, to: int, state: Words, context: bytes) -> None:
+    party.send(to, PartialState(context=context, state=state.tobytes()))
+
+
+async def _take(party: Party, sender: int, context: bytes, like: Words) -> Words:
+    partial = await party.receive(sender, PartialState)
+    if partial.context != context:
+        names = party.roster.names
+        raise ProtocolError(
+            f"{names[sender]} and {names[party.position]} were sent different centres or totals by {names[P1]}"
+        )
+    return words.from_bytes(partial.state, like)
+
+
+def _checked(total: Words) -> Words:
+    if total[-1].any():
+        raise ProtocolError("the masks did not cancel: a site changed or misapplied the partial state")
+    return total[:-1]

@@ -1,0 +1,82 @@
+"""The public fixed-point grid of a sealed job. It follows from the pooled moments and the shapes alone.
+
+A value is a whole number of steps from its column's mean, strictly within ±2^value_bits, so that a squared
+distance over all features fits 62 bits. A value out of range is refused, never clipped.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from skmeans_node.arrays import Floats, Ints
+from skmeans_node.privacy.frame import Frame
+from skmeans_node.spec.errors import JobError, SkmeansError
+
+MOST_VALUE_BITS = 28
+MOST_RANGE_BITS = 10  # the range is at most ±1,024 standard deviations
+COARSE_STEPS = 1_000  # a column with fewer steps to its standard deviation is worth a note
+
+
+@dataclass(frozen=True)
+class FixedPoint:
+    frame: Frame
+    value_bits: int
+    range_bits: int
+    step: float  # a power of two, in the scaled space
+
+    @classmethod
+    def of(cls, frame: Frame, init: Floats | None) -> "FixedPoint":
+        value_bits = min(MOST_VALUE_BITS, (60 - (len(frame.counts) - 1).bit_length()) // 2)
+        widest = float(np.max(np.sqrt(frame.variance) / frame.grid.scale)) or 1.0
+        unit_bits = _bits_for(widest)
+        # No row lies further than √n standard deviations out, so small tables get finer steps.
+        reach = 2 * math.sqrt(frame.n_rows)
+        if init is not None:
+            with np.errstate(over="ignore"):
+                farthest = 2 * float(np.abs(frame.scaled(init)).max()) / 2.0**unit_bits
+            reach = max(reach, min(farthest, 2.0**MOST_RANGE_BITS))
+        range_bits = min(MOST_RANGE_BITS, _bits_for(reach))
+        return cls(frame, value_bits, range_bits, math.ldexp(1.0, unit_bits + range_bits - value_bits))
+
+    @property
+    def sizes(self) -> Floats:
+        """(d,): one step of each feature, in the data's units."""
+        return self.frame.grid.scale * self.step
+
+    @property
+    def std(self) -> Floats:
+        """(d,) in steps."""
+        return np.sqrt(self.frame.variance) / self.sizes
+
+    def steps(self, feature: int, values: Floats) -> Ints:
+        """A missing value counts as the mean."""
+        with np.errstate(over="ignore"):
+            steps = np.rint((values - self.frame.grid.mean[feature]) / self.sizes[feature])
+        steps[np.isnan(values)] = 0
+        if not (np.abs(steps) < 2**self.value_bits).all():
+            raise SkmeansError(
+                f"the column '{self.frame.layout.names[feature]}' holds a value more than {2**self.range_bits:,} "
+                "standard deviations from its mean, which is out of range in sealed mode; correct it or leave it out"
+            )
+        whole: Ints = steps.astype(np.int64)
+        return whole
+
+    def centers_to_steps(self, centers: Floats) -> Ints:
+        try:
+            return np.column_stack([self.steps(feature, values) for feature, values in enumerate(centers.T)])
+        except SkmeansError as error:
+            raise JobError(f"in --init, {error}") from None
+
+    def values(self, steps: Ints) -> Floats:
+        """Centres (k, d) in the data's units."""
+        return self.frame.grid.mean + steps * self.sizes
+
+    def coarse_features(self) -> list[str]:
+        return [name for name, std in zip(self.frame.layout.names, self.std, strict=True) if 0 < std < COARSE_STEPS]
+
+
+def _bits_for(size: float) -> int:
+    """⌈log₂ size⌉, with no rounding that could differ between sites."""
+    fraction, exponent = math.frexp(size)
+    return exponent - (fraction == 0.5)

@@ -1,0 +1,21 @@
+"""What sealed mode needs from a site, beyond what the ring does."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from skmeans_node.rounds.host import Host
+from skmeans_node.tables.table import Table
+
+
+class SealedHost(Host, Protocol):
+    @property
+    def table(self) -> Table | None:
+        """None at a node with no data."""
+
+    @property
+    def allows_joint_labels(self) -> bool: ...
+
+    def accept_roles(self, holders: Sequence[str], dealer: str, data_sites: Sequence[str]) -> None:
+        """Raises unless the steward accepts them."""
+
+    def audit(self, event: str, **facts: object) -> None: ...

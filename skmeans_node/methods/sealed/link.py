@@ -1,0 +1,147 @@
+"""Streams of words between sites, for programs that run off the event loop.
+
+A program is a coroutine that awaits only this link. `run` steps it in the job's thread, and carries its
+frames between the steps. No length is ever sent: a reader must know it from public shapes. A writer
+stays within a window of its reader, who acknowledges with empty frames, so the dealer cannot flood.
+"""
+
+import math
+import types
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Generator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from skmeans_node.methods.sealed.shares import Shape, Shares
+
+T = TypeVar("T")
+
+FRAME_BYTES = 2**20
+ACKNOWLEDGED_BYTES = 8 * FRAME_BYTES
+WINDOW = 4  # acknowledgements that may be due
+
+
+class Channels(Protocol):
+    def send_bytes(self, to: int, data: bytes) -> None: ...
+
+    async def receive_bytes(self, sender: int) -> bytes: ...
+
+
+@dataclass
+class _Stream:
+    unsent: bytearray = field(default_factory=bytearray)
+    unread: deque[memoryview] = field(default_factory=deque)
+    sent_bytes: int = 0
+    received_bytes: int = 0
+    n_acknowledged: int = 0
+
+    @property
+    def n_due(self) -> int:
+        return self.sent_bytes // ACKNOWLEDGED_BYTES - self.n_acknowledged
+
+
+@dataclass(frozen=True)
+class _Done:
+    value: Any
+
+
+@types.coroutine
+def _hand_over(sender: int | None) -> Generator[int | None, bytes, bytes]:
+    """Let `run` send what is waiting, and fetch the next frame of `sender`, if one is named."""
+    return (yield sender)
+
+
+def _step(steps: Generator[int | None, Any, Any], frame: bytes | None) -> int | _Done | None:
+    try:
+        return steps.send(frame)
+    except StopIteration as end:
+        return _Done(end.value)
+
+
+class Link:
+    def __init__(self, channels: Channels, compute: Callable[[Callable[[], Any]], Awaitable[Any]]) -> None:
+        self._channels = channels
+        self._compute = compute
+        self._streams: defaultdict[int, _Stream] = defaultdict(_Stream)
+        self._outbox: deque[tuple[int, bytes]] = deque()
+        self.next_step_is_brief = False  # a program's promise that its next step costs less than waking a thread
+
+    async def run(self, program: Callable[[], Awaitable[T]]) -> T:
+        """When it returns, nothing of this link is in flight to us, so the channels are free for other use."""
+
+        def lazily() -> Generator[int | None, Any, T]:  # a job may be cancelled before the first step
+            return (yield from self._to_the_end(program).__await__())
+
+        steps, frame = lazily(), None
+        while True:
+            step = partial(_step, steps, frame)
+            wanted = step() if self.next_step_is_brief else await self._compute(step)
+            while self._outbox:
+                self._channels.send_bytes(*self._outbox.popleft())
+            if isinstance(wanted, _Done):
+                value: T = wanted.value
+                return value
+            frame = None if wanted is None else await self._channels.receive_bytes(wanted)
+
+    async def _to_the_end(self, program: Callable[[], Awaitable[T]]) -> T:
+        value = await program()
+        self._frame_all()
+        for site, stream in self._streams.items():
+            while stream.n_due:
+                await self._take_frame(site)
+        return value
+
+    async def send(self, to: int, words: Shares) -> None:
+        stream, data = self._streams[to], _bytes_of(np.ascontiguousarray(words, "<u8"))
+        while data:
+            room = FRAME_BYTES - len(stream.unsent)
+            stream.unsent += data[:room]
+            data = data[room:]
+            if len(stream.unsent) == FRAME_BYTES:
+                await self.flush()
+                while stream.n_due > WINDOW:
+                    await self._take_frame(to)
+
+    async def receive(self, sender: int, shape: Shape) -> Shares:
+        words, unread = np.empty(math.prod(shape), "<u8"), self._streams[sender].unread
+        space = _bytes_of(words)
+        while space:
+            while not unread:
+                await self._take_frame(sender)
+            frame = unread.popleft()
+            count = min(len(frame), len(space))
+            space[:count] = frame[:count]
+            space = space[count:]
+            if count < len(frame):
+                unread.appendleft(frame[count:])
+        return words.reshape(shape)
+
+    async def flush(self) -> None:
+        """It also ends the step, which is when a cancelled job can stop."""
+        self._frame_all()
+        await _hand_over(None)
+
+    def _frame_all(self) -> None:
+        for site, stream in self._streams.items():
+            if stream.unsent:
+                self._outbox.append((site, bytes(stream.unsent)))
+                stream.sent_bytes += len(stream.unsent)
+                stream.unsent.clear()
+
+    async def _take_frame(self, sender: int) -> None:
+        self._frame_all()
+        stream, frame = self._streams[sender], await _hand_over(sender)
+        if not frame:
+            stream.n_acknowledged += 1
+            return
+        stream.unread.append(memoryview(frame))
+        before, stream.received_bytes = stream.received_bytes, stream.received_bytes + len(frame)
+        if stream.received_bytes // ACKNOWLEDGED_BYTES > before // ACKNOWLEDGED_BYTES:
+            self._outbox.append((sender, b""))
+
+
+def _bytes_of(words: Shares) -> memoryview:
+    return words.reshape(-1).view(np.uint8).data

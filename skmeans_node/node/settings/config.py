@@ -1,0 +1,91 @@
+"""site.toml, and the roster and key that go with it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from skmeans_node import files
+from skmeans_node.crypto.identity import Identity
+from skmeans_node.crypto.roster import Address, Roster
+from skmeans_node.crypto.signed import Job
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.node.settings.policy import Policy, refusal
+from skmeans_node.spec.errors import ConfigError
+from skmeans_node.spec.wire import Name
+from skmeans_node.tables.source import TableSource
+
+
+class Dataset(TableSource, Policy):
+    dask: str | None = None  # the address of the site's own scheduler
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if self.dealer:
+            if self.path is not None or self.database is not None or self.dask is not None:
+                raise ValueError("`dealer = true` is for a node with no data; a site with data can deal without it")
+        elif self.path is None and (self.database is None or self.dask is not None):
+            raise ValueError("set path, or database and query; dask needs path")
+        return self
+
+    def check(self, job: Job) -> None:
+        super().check(job)
+        if job.spec.privacy == "dp" and self.dask is not None:
+            raise refusal("dask", f"privacy dp does not work on '{job.spec.dataset}', which is held on a Dask cluster")
+
+    @property
+    def source(self) -> TableSource:
+        """Without the policy, so that a change of policy does not convert the table again."""
+        return TableSource(**self.model_dump(include=set(TableSource.model_fields)))
+
+
+class SiteConfig(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    format: int = Field(default=1, ge=1, le=1)
+    name: Name
+    listen: Address | None = None
+    roster: str = "roster.toml"
+    threads: int | None = Field(default=None, ge=1, le=1024)
+    datasets: dict[Name, Dataset] = {}
+
+
+def read_config(folder: SiteFolder) -> SiteConfig:
+    if not folder.config.exists():
+        raise ConfigError(f"there is no site in {folder.path}; run `skmeans init`, or name its folder with --site")
+    return files.read_settings(folder.config, SiteConfig)
+
+
+@dataclass(frozen=True)
+class Membership:
+    """A site's place in a roster, checked against its key."""
+
+    name: str
+    roster: Roster
+    identity: Identity
+    key_file: Path
+
+
+def read_roster(folder: SiteFolder, config: SiteConfig) -> Roster:
+    path = folder.path / config.roster
+    if not path.exists():
+        raise ConfigError(f"there is no roster at {path}; make it from all sites' cards with `skmeans roster`")
+    return files.read_settings(path, Roster)
+
+
+def read_membership(folder: SiteFolder, config: SiteConfig) -> Membership:
+    roster = read_roster(folder, config)
+    if config.name not in roster.positions:
+        raise ConfigError(f"the roster does not list {config.name}; make it again with this site's card")
+    card = roster.card(config.name)
+    if card.address is not None and config.listen is None:
+        raise ConfigError(f"the roster gives {config.name} an address, so site.toml needs `listen`")
+    for key_file in (folder.key, *([folder.next_key] if folder.next_key.exists() else [])):
+        identity = Identity.load(key_file)
+        if identity.certificate == card.parsed:
+            return Membership(config.name, roster, identity, key_file)
+    raise ConfigError(
+        f"the roster's certificate for {config.name} is not this site's; "
+        f"make the roster again with {folder.card(config.name)}"
+    )

@@ -1,0 +1,1 @@
+"""What a site does to its numbers before they enter a sum."""

@@ -1,0 +1,47 @@
+"""Which files in an output folder skmeans wrote, and so may replace. Any other is the user's."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from skmeans_node import files
+from skmeans_node.report.report import SIGNATURE
+from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.model import Model
+
+_FIRST_LINE_BYTES = 2**16
+_TRANSCRIPT = re.compile(rb'\{"round": 0, "phase": ')
+_LABELS = re.compile(rb'("[^\n]*"|[^,\n]*),cluster(,distance)?\n')
+
+
+def require_replaceable(folder: Path, names: Iterable[str], advice: str = "name another folder with --out") -> None:
+    for name in names:
+        path = folder / name
+        if path.parent.exists() and not path.parent.is_dir():
+            raise SkmeansError(f"{path.parent} is not a folder, so it is left alone; move it, or {advice}")
+        files.require_writable(files.target_of(path).parent if path.is_symlink() else path.parent)
+        if files.target_of(path).exists() and path.stat().st_size and not is_ours(folder, name):
+            raise SkmeansError(f"{path} is not a file that skmeans wrote, so it is left alone; move it, or {advice}")
+
+
+def is_ours(folder: Path, name: str) -> bool:
+    """By its content. `name` is one that a job writes."""
+    path = folder / name
+    if not path.is_file():
+        return False
+    if path.suffix == ".json":
+        try:
+            Model.model_validate_json(path.read_bytes())
+        except ValidationError:
+            return False
+        return True
+    if path.suffix == ".html":
+        return SIGNATURE.encode() in path.read_bytes()
+    with path.open("rb") as file:
+        first_line = file.readline(_FIRST_LINE_BYTES)
+    if path.suffix == ".jsonl":
+        return bool(_TRANSCRIPT.match(first_line))
+    # Other tools write such a header too, so labels count only beside a report or a model of ours.
+    return bool(_LABELS.fullmatch(first_line)) and (is_ours(folder, "report.html") or is_ours(folder, "model.json"))

@@ -1,0 +1,77 @@
+"""What the protocol needs from the site that runs it. The node provides it; so does the simulator."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol, TypeVar
+
+from skmeans_node.arrays import Floats
+from skmeans_node.compute.clipped import ClippedRows
+from skmeans_node.compute.partition import Partition
+from skmeans_node.features.feature import Feature
+from skmeans_node.tables.table import Column
+
+T = TypeVar("T")
+
+
+class Journal(Protocol):
+    """The rounds of one job at one site. It outlives a crash."""
+
+    def admit(self, round_index: int, context: bytes) -> None:
+        """Note the question before it is answered. Raises if this round was once asked differently,
+        or if the dataset's allowance does not cover it."""
+
+    def record(self, round_index: int, question: bytes, totals: bytes) -> None: ...
+
+    def recall(self, round_index: int) -> tuple[bytes, bytes] | None:
+        """The question and the totals of a round that was completed."""
+
+
+class Ledger(Protocol):
+    """The noised vectors of one private job at one site, and what they cost. It outlives a crash."""
+
+    def stored(self, round_index: int) -> bytes:
+        """Empty if this round has not been answered."""
+
+    def charge(self, round_index: int, parts: int, vector: bytes) -> None:
+        """Both are on the disk when it returns, or neither. Raises if the job's budget does not cover it."""
+
+
+class Host(Protocol):
+    @property
+    def n_rows(self) -> int: ...
+
+    @property
+    def columns(self) -> Sequence[Column]: ...
+
+    @property
+    def columns_are_declared(self) -> bool:
+        """Whether the steward listed them, or offers whatever the table holds."""
+
+    @property
+    def noise_secret(self) -> bytes: ...
+
+    @property
+    def fences_extremes(self) -> bool: ...
+
+    @property
+    def journal(self) -> Journal: ...
+
+    @property
+    def bounds(self) -> Mapping[str, tuple[float, float]]: ...
+
+    @property
+    def ledger(self) -> Ledger: ...
+
+    def open_clipped(self, features: Sequence[Feature], low: Floats, high: Floats) -> ClippedRows: ...
+
+    def open(self, features: Sequence[Feature]) -> Partition:
+        """The host closes it when the attempt ends."""
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """Run `work` off the event loop."""
+
+    def warn(self, text: str) -> None:
+        """Tell this site's own people. It never leaves the site."""
+
+    def report(self, phase: str, round_index: int) -> None: ...
+
+    def now_seconds(self) -> float: ...

@@ -1,0 +1,1 @@
+"""A running node as its own people reach it: the process, the control endpoint and its client."""

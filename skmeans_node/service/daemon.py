@@ -1,0 +1,125 @@
+"""The running node: its lock, links, jobs and control endpoint, and the roster that it keeps an eye on."""
+
+import asyncio
+import os
+import socket
+import sqlite3
+from contextlib import AsyncExitStack, closing
+
+from filelock import FileLock, Timeout
+
+from skmeans_node.crypto.roster import split_address
+from skmeans_node.log import log
+from skmeans_node.net.listener import listen
+from skmeans_node.net.mesh import Mesh
+from skmeans_node.node.coordinator import Coordinator
+from skmeans_node.node.failures import explain
+from skmeans_node.node.jobs import Jobs
+from skmeans_node.node.member import Member
+from skmeans_node.node.settings.config import Membership, SiteConfig, read_config, read_membership
+from skmeans_node.node.settings.folder import Role, SiteFolder
+from skmeans_node.node.settings.threads import default_threads
+from skmeans_node.node.site import Site
+from skmeans_node.node.store import Store
+from skmeans_node.node.surroundings import Machine
+from skmeans_node.service import requests
+from skmeans_node.service.endpoint import Endpoint
+from skmeans_node.spec.errors import ConfigError, JobError, SkmeansError
+
+_RELOAD_SECONDS = 1.0
+_NOTICE_SECONDS = 24 * 3600.0
+
+
+def make_jobs(site: Site) -> Jobs:
+    return Coordinator(site) if site.is_p1 else Member(site)
+
+
+class Daemon:
+    def __init__(self, folder: SiteFolder, listening: socket.socket | None = None) -> None:
+        """`listening` is a socket to use in place of the configured address."""
+        self._folder = folder
+        self._listening = listening
+        self._notices: list[str] = []
+
+    async def serve(self, stop: asyncio.Event) -> None:
+        folder = self._folder
+        self._config = config = read_config(folder)
+        membership = read_membership(folder, config)
+        labels = folder.private("labels")
+        async with AsyncExitStack() as stack:
+            try:
+                stack.enter_context(FileLock(folder.state / "node.lock", timeout=0))
+            except Timeout:
+                raise ConfigError(f"a node is running in {folder.path} already") from None
+            if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111, which raises with no home
+                os.environ.setdefault("NUMBA_CACHE_DIR", str(folder.private("kernels")))
+            self._machine = Machine(folder, 1)
+            self._store = stack.enter_context(closing(Store(folder.database, labels)))
+            if self._listening is None and config.listen is not None:
+                self._listening = listen(*split_address(config.listen))
+            self._mesh = Mesh(config.name, self._listening)
+            stack.push_async_callback(self._mesh.close)
+            self._join(config, membership)
+            stack.callback(lambda: self.jobs.stop())
+            stack.push_async_callback(Endpoint(folder, self._answer).close)
+            log("node started", site=config.name, listen=config.listen, threads=self._machine.threads)
+            await self._watch(stop)
+        log("node stopped", site=config.name)
+
+    async def _answer(self, role: Role, request: requests.Request) -> object:
+        return await requests.answer(self.jobs, self._notices, role, request)
+
+    def _join(self, config: SiteConfig, membership: Membership) -> None:
+        if membership.key_file != self._folder.key:
+            membership.key_file.replace(self._folder.key)
+            log("key replaced")
+        roster = membership.roster
+        self._machine.threads = config.threads or default_threads(config.name, roster)
+        self.jobs = make_jobs(Site(config.name, membership.identity, roster, self._mesh, self._store, self._machine))
+        self._mesh.start(self.jobs, roster, self._folder.key)
+        self.jobs.start()
+        log("roster loaded", fingerprint=roster.fingerprint, sites=len(roster.sites))
+
+    async def _watch(self, stop: asyncio.Event) -> None:
+        loop, seen, next_notice = asyncio.get_running_loop(), None, 0.0
+        while not stop.is_set():
+            if (stamps := self._stamps()) != seen:
+                seen = stamps
+                self._reload()
+            if loop.time() >= next_notice:
+                next_notice = loop.time() + _NOTICE_SECONDS
+                for notice in filter(None, (card.expiry_notice() for card in self.jobs.site.roster.sites)):
+                    log("certificate expires", level="warning", notice=notice)
+            stopping = asyncio.ensure_future(stop.wait())
+            await asyncio.wait([stopping], timeout=_RELOAD_SECONDS)
+            stopping.cancel()
+
+    def _stamps(self) -> list[tuple[int, int] | None]:
+        stamps: list[tuple[int, int] | None] = []
+        for path in (self._folder.config, self._folder.path / self._config.roster, self._folder.next_key):
+            try:
+                facts = path.stat()
+                stamps.append((facts.st_ino, facts.st_ctime_ns))
+            except OSError:
+                stamps.append(None)
+        return stamps
+
+    def _reload(self) -> None:
+        """A roster that cannot be used changes nothing: the node goes on with the one that it has."""
+        self._notices.clear()
+        try:
+            config = read_config(self._folder)
+            if (config.name, config.listen) != (self._config.name, self._config.listen):
+                raise ConfigError("`name` or `listen` changed in site.toml, which takes a restart")
+            self._config = config
+            membership = read_membership(self._folder, config)
+            self._machine.threads = config.threads or default_threads(config.name, membership.roster)
+            if membership.roster.outline != self.jobs.site.roster.outline:
+                for job in list(self.jobs.open.values()):
+                    self.jobs.fail(job, JobError(f"the roster of {config.name} changed during the job; run it again"))
+                self._mesh.disconnect()
+                self.jobs.stop()
+                self._join(config, membership)
+        except (SkmeansError, OSError, sqlite3.Error) as error:
+            self._notices.append(str(explain(error)))
+            log("settings not reloaded", level="error", cause=self._notices[0])

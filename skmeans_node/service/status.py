@@ -1,0 +1,130 @@
+"""A node's state, as its own analysts and stewards see it."""
+
+import asyncio
+from collections.abc import Sequence
+
+from skmeans_node.node.allowance import jobs_used
+from skmeans_node.node.budget import budget_view
+from skmeans_node.node.jobs import Jobs
+from skmeans_node.node.messages import Awaited, Failure, Overview
+from skmeans_node.node.record import JobRecord
+from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.model import Attestation
+from skmeans_node.spec.views import AwaitedView, ColumnsView, DatasetView, JobState, JobView, SiteView, Status
+from skmeans_node.tables.names import column_key
+
+_RECENT_JOBS = 20
+
+
+def status(jobs: Jobs, notices: Sequence[str]) -> Status:
+    site, overview = jobs.site, jobs.overview()
+    notices = [*notices, *filter(None, (card.expiry_notice() for card in site.roster.sites))]
+    try:
+        datasets = site.surroundings.datasets()
+    except SkmeansError as error:
+        datasets, notices = {}, [*notices, str(error)]
+    recent = [record.job.id for record in site.store.latest_jobs(_RECENT_JOBS)]
+    shown = [*(job_id for job_id in jobs.open if job_id not in recent), *recent]
+    return Status(
+        site=site.name,
+        coordinator=site.roster.p1,
+        roster=site.roster.fingerprint,
+        route=site.roster.route,
+        sites=_sites(jobs, overview),
+        datasets=[
+            DatasetView(
+                name=name,
+                jobs_used=jobs_used(site.store, name),
+                max_jobs=dataset.max_jobs,
+                budget=budget_view(site.store, name, dataset),
+            )
+            for name, dataset in datasets.items()
+        ],
+        jobs=[job_view(jobs, record, overview) for record in filter(None, map(jobs.record, shown))],
+        notices=list(dict.fromkeys(notices)),
+        tasks=len(asyncio.all_tasks()),
+    )
+
+
+def _sites(jobs: Jobs, overview: Overview) -> list[SiteView]:
+    roster, news = jobs.site.roster, {each.name: each for each in overview.sites}
+    views = []
+    for card in roster.sites:
+        successor = roster.successor(card.name) if roster.route == "ring" else roster.p1
+        own, of_successor = news.get(card.name), news.get(successor)
+        view = SiteView(
+            name=card.name, address=card.address, state="unknown", successor=successor, hop=None, problem=None
+        )
+        if own is not None:
+            view["state"], view["problem"] = "up" if own.up else "down", own.problem
+            if own.up and of_successor is not None and of_successor.up and successor != card.name:
+                view["hop"] = "direct" if own.direct or successor == roster.p1 else "relayed"
+        views.append(view)
+    return views
+
+
+def _columns(jobs: Jobs, spec: JobSpec) -> ColumnsView | None:
+    """From the settings as they are now, which are the ones that an approval would apply. The table stays unread."""
+    try:
+        dataset = jobs.site.surroundings.datasets().get(spec.dataset)
+    except SkmeansError:  # `status` has a notice for that
+        return None
+    if dataset is None:
+        return None
+    if dataset.dealer:
+        return ColumnsView(used=[], not_offered=[], id=None)
+    if spec.columns is None:
+        return ColumnsView(used=dataset.columns, not_offered=[], id=dataset.id)
+    offered = set(map(column_key, dataset.columns or spec.columns))
+    if dataset.id is not None:
+        offered.discard(column_key(dataset.id))
+    return ColumnsView(
+        used=[name for name in spec.columns if column_key(name) in offered],
+        not_offered=[name for name in spec.columns if column_key(name) not in offered],
+        id=dataset.id,
+    )
+
+
+def job_view(jobs: Jobs, record: JobRecord, overview: Overview) -> JobView:
+    job, spec, outcome = record.job, record.job.spec, record.outcome
+    open_job = jobs.open.get(job.id)
+    attempt = open_job.attempt if open_job else None
+    news = next((each for each in overview.jobs if each.job == job.id), None)
+    awaited: list[Awaited] = []
+    state: JobState
+    if record.state != "open":
+        state = record.state
+    else:
+        # What this site knows of itself is newer than P1's word.
+        awaited = [each for each in (news.awaited if news else []) if each.site != jobs.site.name]
+        if open_job is not None and open_job.doing != "ready":
+            awaited.append(Awaited(site=jobs.site.name, doing=open_job.doing))
+        held_up = any(each.doing != "computing" for each in awaited)
+        running = attempt is not None and (news is None or news.running or not held_up)
+        state = "running" if running else "waiting" if held_up or news is None else "queued"
+    gone = {each.site for each in awaited if each.doing == "gone"}
+    return JobView(
+        id=job.id,
+        state=state,
+        dataset=spec.dataset,
+        k=str(spec.k_min) if spec.k_min == spec.k_max else f"{spec.k_min}..{spec.k_max}",
+        privacy=spec.privacy,
+        mode=spec.mode,
+        submitter=job.submitter,
+        options=spec.model_dump(exclude={"dataset", "k_min", "k_max", "privacy", "mode", "init"})
+        | {"init": spec.init is not None, "starts": spec.n_starts, "counts_as_jobs": spec.cost},
+        created=record.created,
+        ended=record.ended,
+        phase=attempt.phase if attempt else None,
+        round=attempt.round_index if attempt else 0,
+        rows_read=open_job.rows_read if open_job else 0,
+        awaited=[AwaitedView(site=each.site, doing=each.doing, seconds_left=each.seconds_left) for each in awaited],
+        link_problems=[f"{each.name}: {each.problem}" for each in overview.sites if each.name in gone and each.problem],
+        columns=_columns(jobs, spec) if open_job and open_job.doing == "approval" else None,
+        message=outcome.message if isinstance(outcome, Failure) else None,
+        site=outcome.site if isinstance(outcome, Failure) else None,
+        detail=record.detail,
+        warnings=record.warnings,
+        n_models=len(outcome.models) if isinstance(outcome, Attestation) else 0,
+    )

@@ -1,0 +1,1 @@
+"""What a job asks and returns: its options, its model, the stated limits and the errors."""

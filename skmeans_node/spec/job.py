@@ -1,0 +1,129 @@
+"""What an analyst asks for."""
+
+import math
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from skmeans_node.spec import limits
+from skmeans_node.spec.wire import Message, Name, Text, digest, encode
+
+START_ROUNDS = 60  # the most that the split-and-merge start may take
+CLOSING_ROUNDS = 10  # to measure the last centres, again if one is withheld
+DP_ROUNDS = 32  # the most that a job with privacy dp takes
+DEFAULT_DELTA = 1e-6
+MODELS_PER_JOB = 8  # this many side by side count as one job against an allowance
+SEALED_ITERATIONS = 30  # the default where all of them are run
+
+Privacy = Literal["blurred", "exact", "dp"]
+Mode = Literal["ring", "sealed"]
+Split = Literal["rows", "columns", "cells"]
+Fill = Literal["none", "mean"]
+JobId = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
+Delta = Annotated[float, Field(ge=1e-15, le=1e-3)]
+ColumnNames = Annotated[list[Text], Field(min_length=1, max_length=limits.MAX_FEATURES)]
+
+
+class Centers(Message):
+    """Starting centres in the data's units, as little-endian float64, row by row."""
+
+    columns: ColumnNames
+    values: bytes
+
+
+class JobSpec(Message):
+    dataset: Name
+    k_min: Annotated[int, Field(ge=1, le=limits.MAX_K)]
+    k_max: Annotated[int, Field(ge=1, le=limits.MAX_K)]
+    columns: ColumnNames | None = None
+    scale: Literal["standard", "none"] = "standard"
+    fill: Fill = "none"  # what a missing cell counts as
+    privacy: Privacy = "blurred"
+    epsilon: Annotated[float, Field(ge=0.01, le=100)] | None = None
+    delta: Delta | None = None
+    mode: Mode = "ring"
+    split: Split = "rows"
+    roles: Annotated[list[Name], Field(min_length=3, max_length=3)] | None = None  # two holders, then the dealer
+    sizes: bool = False  # whether a sealed job opens them; the ring always does
+    init: Centers | None = None
+    starts: Annotated[int, Field(ge=1, le=limits.MAX_MODELS)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    max_iter: Annotated[int, Field(ge=1, le=limits.MAX_ITER)] = 300
+    tol: Annotated[float, Field(ge=0)] = 1e-4
+    wait: Annotated[float, Field(gt=0, le=limits.MAX_WAIT_SECONDS)] = 600.0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.k_min > self.k_max:
+            raise ValueError("write a range of k from low to high, such as 2..10")
+        if self.privacy != "dp" and (self.epsilon, self.delta) != (None, None):
+            raise ValueError("--epsilon and --delta go with --privacy dp")
+        if self.privacy == "dp" and self.mode != "ring":
+            raise ValueError("--privacy dp works in ring mode only; in sealed mode, use blurred or exact")
+        if self.privacy == "dp" and self.epsilon is None:
+            raise ValueError("--privacy dp needs --epsilon, such as --epsilon 1")
+        if self.init is not None:
+            if self.k_min != self.k_max or self.starts not in (None, 1):
+                raise ValueError("--init is one start for one k, so it goes with no range and no --starts")
+            n_given = len(self.init.values) / (8 * len(self.init.columns))
+            if n_given != self.k_max:
+                raise ValueError(f"--init holds {n_given:g} centres, but k is {self.k_max}")
+        if self.n_models > limits.MAX_MODELS:
+            raise ValueError(
+                f"that is {self.n_models:,} models side by side, and the limit is {limits.MAX_MODELS}; "
+                "narrow the range of k or lower --starts"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_sealed(self) -> Self:
+        if self.mode != "sealed":
+            if self.split != "rows" or self.roles is not None:
+                raise ValueError("--split columns, --split cells and --roles need --mode sealed")
+            if self.sizes:
+                raise ValueError("--sizes goes with --mode sealed; ring mode always gives the sizes")
+        elif self.k_min != self.k_max:
+            raise ValueError("sealed mode takes one k, not a range: choosing among them would open their inertia")
+        elif self.k_max > limits.MAX_SEALED_K or self.n_starts > limits.MAX_SEALED_STARTS:
+            raise ValueError(f"sealed mode takes k up to {limits.MAX_SEALED_K}, and {limits.MAX_SEALED_STARTS} starts")
+        elif self.roles is not None and len(set(self.roles)) < 3:
+            raise ValueError("--roles needs three different sites: two holders, then the dealer")
+        return self
+
+    @property
+    def ks(self) -> range:
+        return range(self.k_min, self.k_max + 1)
+
+    @property
+    def epsilon_delta(self) -> tuple[float, float]:
+        assert self.epsilon is not None
+        return self.epsilon, self.delta or DEFAULT_DELTA
+
+    @property
+    def n_starts(self) -> int:
+        if self.init is not None:
+            return 1
+        if self.privacy == "dp":
+            return self.starts or 1  # each start takes its share of the budget
+        return self.starts or max(2, MODELS_PER_JOB // len(self.ks))
+
+    @property
+    def n_models(self) -> int:
+        return self.n_starts * len(self.ks)
+
+    @property
+    def cost(self) -> int:
+        """How many jobs of a dataset's allowance this one uses."""
+        return 1 if self.mode == "sealed" else math.ceil(self.n_models / MODELS_PER_JOB)
+
+    @property
+    def max_rounds(self) -> int:
+        if self.privacy == "dp":
+            return DP_ROUNDS
+        return 1 + (START_ROUNDS if self.init is None else 0) + self.max_iter + CLOSING_ROUNDS
+
+    @cached_property
+    def request_digest(self) -> bytes:
+        """Equal for jobs that ask the same of the data."""
+        return digest(encode(self.model_copy(update={"wait": 1.0})))

@@ -1,0 +1,141 @@
+"""A job's result: the content of model.json. Every site holds the same one, and signs it."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from skmeans_node.spec.job import Fill, Mode, Privacy, Split
+from skmeans_node.spec.wire import Message, Name, Text, digest
+
+_UNSIGNED = ("seconds", "attestation")
+Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2})+$")]
+
+
+class Input(Message):
+    name: Text
+    levels: list[Text] = Field(default_factory=list)
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [f"{self.name}={level}" for level in self.levels] or [self.name]
+
+
+class Seconds(Message):
+    """As P1 timed the attempt that finished."""
+
+    load: float
+    init: float
+    lloyd: float
+
+
+class Score(Message):
+    k: int
+    n_clusters: int  # fewer than k if some were withheld
+    inertia: float
+    calinski_harabasz: float | None
+    davies_bouldin: float | None
+
+
+class Guarantee(Message):
+    """What `--privacy dp` promised for each row, and what the noise did to the figures (standard deviations)."""
+
+    epsilon: float
+    delta: float
+    rho: float
+    bounds: dict[str, list[float]]
+    size_noise: float
+    inertia_noise: float
+
+
+class Sealing(Message):
+    split: Split
+    data_sites: list[Name]
+    holders: list[Name]
+    dealer: Name
+    labels: bool  # whether the data sites got them
+    step: float  # of the fixed-point grid, in the scaled space
+
+
+class Attestation(Message):
+    job: str
+    transcript: Hex
+    models: list[Hex]  # the digest of the model for each k
+    signatures: list[Hex] = Field(default_factory=list)  # in ring order
+
+    @property
+    def content(self) -> bytes:
+        return digest(self.job, self.transcript, *self.models)
+
+
+class Model(Message):
+    format: Literal[1] = 1
+    dataset: Name
+    sites: list[Name]
+    privacy: Privacy
+    guarantee: Guarantee | None = None
+    mode: Mode
+    k: int  # as asked
+    columns: list[Text]  # a categorical column has one for each level, named COLUMN=LEVEL
+    centers: Annotated[list[list[float]], Field(min_length=1)]
+    unknown: list[list[int]] | None = None  # for each centre, the columns in which too few of its rows have a value
+    withheld_starts: list[int] | None = None  # places in --init, from 0, of centres that were not published
+    sizes: list[int] | None  # None, here and below, for what a sealed job does not open
+    radii: list[float] | None = None  # each cluster's RMS distance to its centre, as labels measure it
+    inertia: float | None
+    inertia_noise: float | None = None  # its standard deviation
+    n_iter: int
+    converged: bool | None
+    inputs: list[Input]
+    mean: list[float]
+    std: list[float]
+    scale: list[Annotated[float, Field(gt=0)]]
+    fill: Fill = "mean"
+    n_rows: int
+    imputed: list[int]  # cells, for each input
+    left_out: dict[str, Text]
+    notes: list[Text]
+    n_rounds: int
+    n_models: int  # fitted side by side
+    history: list[float]  # the inertia in each of this model's rounds
+    scores: list[Score]
+    recommended_k: int | None = None
+    seconds: Seconds
+    sealed: Sealing | None = None
+    attestation: Attestation | None = None
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        names = [name for column in self.inputs for name in column.feature_names]
+        rows = [self.mean, self.std, self.scale, *self.centers]
+        if names != self.columns or any(len(row) != len(names) for row in rows):
+            raise ValueError("the columns, the centres and the scales do not fit together")
+        return self
+
+    @property
+    def data_sites(self) -> list[str]:
+        return self.sites if self.sealed is None else self.sealed.data_sites
+
+    def has_labels_for(self, site: str) -> bool:
+        return self.sealed is None or (self.sealed.labels and site in self.sealed.data_sites)
+
+    def to_json(self) -> str:
+        """Of a model that was read from JSON. Fields that it lacked stay out, or its signatures would fail."""
+        return self.model_dump_json(indent=1, exclude_unset=True) + "\n"
+
+
+def withheld_note(withheld: Sequence[int], k: int, smallest: float) -> str:
+    named = ", ".join(map(str, withheld[:50])) + ", ..." * (len(withheld) > 50)
+    return (
+        f"only {k - len(withheld)} of the {k} clusters can be published. Withheld for too few rows to hide them "
+        f"(under about {math.ceil(smallest)}): starting centre{'s' * (len(withheld) > 1)} {named} of --init, counted "
+        "from 0. The others keep their order, and are numbered from 0 with no gaps"
+    )
+
+
+def model_digest(plain: Mapping[str, Any]) -> str:
+    """Of a model as JSON gives it, so that it can be checked whatever later formats add."""
+    signed = {name: value for name, value in plain.items() if name not in _UNSIGNED}
+    return digest(json.dumps(signed, sort_keys=True)).hex()

@@ -1,1 +1,0 @@
-"""Who is who: a site's key, and the roster that pins every site's certificate."""

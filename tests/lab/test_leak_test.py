@@ -1,0 +1,67 @@
+"""The curious site rebuilds rows under `exact`, and none under the default."""
+
+import re
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+from benchmarks.common import benchmark_set, hospitals
+from skmeans_node.lab.leaktest.trial import run_trial
+from skmeans_node.lab.simulator.simulation import as_table
+from skmeans_node.node.settings.policy import Policy
+from skmeans_node.privacy import lasting_noise
+from tests.support import blobs, dealt, needs_shared_data, skmeans, soak, write_csv
+
+ALLOWANCE = Policy().max_jobs
+only_in_soak = pytest.mark.skipif(soak(quick=True, full=False), reason="scripts/soak runs it")
+
+
+def trial(sites, k, privacy, n_jobs, n_versions=1):
+    return run_trial(list(map(as_table, sites)), k, {"privacy": privacy}, n_jobs=n_jobs, n_versions=n_versions)
+
+
+@pytest.mark.parametrize(
+    ("sites", "k", "most_cost"),
+    [
+        pytest.param(hospitals, 4, 0.01, id="hospitals", marks=needs_shared_data),
+        # Standardised, its rare pixels are far outliers, and hiding those costs more.
+        pytest.param(lambda: dealt(load_digits().data, 3), 10, 0.05, id="digits", marks=only_in_soak),
+        pytest.param(
+            lambda: dealt(benchmark_set("pendigits")[0], 3),
+            10,
+            0.01,
+            id="pendigits",
+            marks=[needs_shared_data, only_in_soak],
+        ),
+    ],
+)
+def test_over_a_whole_allowance_rows_are_rebuilt_only_under_exact(sites, k, most_cost):
+    exact, blurred = trial(sites(), k, "exact", 4), trial(sites(), k, "blurred", ALLOWANCE, soak(quick=1, full=3))
+    print(exact, blurred, sep="\n")
+    for attack in ("between rounds", "between jobs", "between versions"):
+        assert exact.findings[attack].n_rebuilt > 0
+        assert blurred.findings[attack].n_targeted > 0
+    assert [finding.n_rebuilt for finding in blurred.findings.values()] == [0, 0, 0, 0]
+    assert exact.presence_told == 1
+    assert blurred.inertia < (1 + most_cost) * exact.inertia
+
+
+def test_without_lasting_noise_it_finds_the_hole(monkeypatch):
+    """One row lies far out in a column that is otherwise nearly constant."""
+    rows = np.column_stack([blobs(300, d=15, spread=1), np.arange(300) % 150 == 0])
+    rows[250, -1] = 30
+    assert trial(dealt(rows, 3), 3, "blurred", 12).findings["between jobs"].n_rebuilt == 0
+    for name in ("SET_NOISE", "ROW_NOISE", "VERSION_NOISE", "OUTLIER_NOISE"):
+        monkeypatch.setattr(lasting_noise, name, 0.0)
+    assert trial(dealt(rows, 3), 3, "blurred", 12).findings["between jobs"].n_rebuilt > 0
+
+
+def test_the_command_prints_a_line_for_each_attack(tmp_path):
+    shown = skmeans(
+        "leak-test", write_csv(tmp_path / "rows.csv", blobs(240, d=8, spread=1)), "-k", 3, "--jobs", 2, "--epsilon", 20
+    ).stdout
+    assert re.search(r"Compare one round with the next +(\d+) of \1 rows rebuilt.* 0 of \d+ rows rebuilt", shown)
+    assert re.search(r"Compare two versions .* 3 of 3 rows rebuilt.* 0 of 3 rows rebuilt", shown)
+    assert "dp, ε=20 a job" in shown.splitlines()[0]
+    assert re.search(r"Cost in accuracy.* \+0.0% +[+-]\d", shown)

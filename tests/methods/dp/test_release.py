@@ -1,0 +1,103 @@
+"""What one site lets out: bounded by one row's worth, noised to match, and no more telling than stated."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from benchmarks.dp_audit import TARGETS, audit
+from skmeans_node.compute.clip_weights import COUNT_WEIGHT, UNIT
+from skmeans_node.compute.clipped import ClippedRows
+from skmeans_node.crypto import words
+from skmeans_node.features.feature import Feature
+from skmeans_node.methods.dp import accounting
+from skmeans_node.methods.dp.readings import PARTS, Probe
+from skmeans_node.methods.dp.release import Releaser
+from skmeans_node.spec.errors import ProtocolError
+
+FEATURES = [Feature(0), Feature(2, 1), Feature(2, 0), Feature(1)]
+LOW, HIGH = np.array([-5.0, 0, 0, 0]), np.array([5.0, 1, 1, 1e9])
+ANY = st.floats() | st.floats(-6, 6)
+CELL = st.floats(-1e100, 1e100) | st.floats(-6, 6) | st.just(math.nan)
+
+
+@settings(deadline=None, max_examples=200)
+@given(
+    row=st.tuples(CELL, CELL, st.sampled_from([0.0, 1.0, math.nan])),
+    at=st.integers(0, 20),
+    frame=arrays(float, (2, 4), elements=ANY),
+    centers=arrays(float, (3, 4), elements=ANY),
+    radii=arrays(float, 3, elements=ANY),
+    asked=arrays(bool, 4),
+)
+def test_one_row_moves_a_vector_no_further_than_its_stated_bound_whatever_is_asked(
+    row, at, frame, centers, radii, asked
+):
+    others = np.random.default_rng(0).integers(0, 2, (20, 3)).astype(float)
+    tables = [ClippedRows(rows, FEATURES, LOW, HIGH) for rows in (others, np.insert(others, at, row, axis=0))]
+    for ask in (
+        lambda rows: rows.marginals(*frame, asked),
+        lambda rows: rows.pulls(*frame, centers, radii),
+        lambda rows: rows.spreads(*frame, centers, radii),
+    ):
+        (without, bound), (with_it, same_bound) = map(ask, tables)
+        assert sum(int(term) ** 2 for term in with_it - without) <= bound == same_bound
+
+
+def test_pulls_are_the_offsets_of_the_clipped_rows_cut_to_the_radius():
+    rng = np.random.default_rng(0)
+    rows, centers, radii = rng.normal(0, 4, (500, 2)), rng.normal(size=(3, 2)), np.array([0.5, 2.0, 9.0])
+    rows[::7, 0] = np.nan
+    mean, scale, low, high = np.array([1.0, -1.0]), np.array([2.0, 3.0]), np.full(2, -5.0), np.full(2, 5.0)
+    found = ClippedRows(rows, [Feature(0), Feature(1)], low, high).pulls(mean, scale, centers, radii)[0].reshape(3, 4)
+
+    offsets = np.nan_to_num((np.clip(rows, low, high) - mean) / scale)[:, None] - centers
+    labels = np.linalg.norm(offsets, axis=2).argmin(axis=1)
+    for cluster in range(3):
+        own = offsets[labels == cluster, cluster]
+        pulls = own / np.maximum(np.linalg.norm(own, axis=1, keepdims=True), radii[cluster])
+        assert found[cluster, 0] == len(own) * COUNT_WEIGHT
+        assert found[cluster, 1:] / UNIT == pytest.approx([len(own) - np.square(pulls).sum(), *pulls.sum(0)], abs=2e-3)
+
+
+def test_a_site_alone_adds_all_the_noise_that_a_share_pays_for():
+    releaser = Releaser(ClippedRows(np.empty((0, 1)), [Feature(0)], np.zeros(1), np.ones(1)), rho=0.02)
+    probe = Probe(np.zeros((2_000, 1)), np.ones(2_000), PARTS // 10)
+    noise = words.to_floats(releaser.clusters("lloyd", np.zeros(1), np.ones(1), [probe]))
+    assert noise.std() == pytest.approx(math.hypot(UNIT, COUNT_WEIGHT) / math.sqrt(2 * 0.002), rel=0.06)
+
+
+def test_noise_is_fresh_and_the_shares_of_a_job_cannot_pass_the_whole():
+    releaser = Releaser(ClippedRows(np.zeros((5, 1)), [Feature(0)], np.zeros(1), np.ones(1)), rho=0.02)
+    probe = Probe(np.zeros((1, 1)), np.ones(1), PARTS // 2)
+    first, second = np.split(releaser.clusters("lloyd", np.zeros(1), np.ones(1), [probe, probe]), 2)
+    assert not np.array_equal(first, second)
+    with pytest.raises(ProtocolError, match="more than the job's privacy budget"):
+        releaser.marginals(np.zeros(1), np.ones(1), np.ones(1, bool), 1)
+
+
+@pytest.mark.parametrize(("epsilon", "delta"), [(0.01, 1e-15), (1.0, 1e-6), (1_000.0, 1e-3)])
+def test_a_price_is_the_most_that_epsilon_and_delta_allow(epsilon, delta):
+    rho = accounting.rho_of(epsilon, delta)
+    assert 0.999 * epsilon < accounting.epsilon_of(rho, delta) <= epsilon * (1 + 1e-12)
+    assert len(accounting.noised(np.zeros(2, np.int64), 10_000 * UNIT**2, Fraction(rho) / PARTS)) == 2
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_the_audit_finds_no_more_loss_than_stated(target):
+    assert audit(target, epsilon=20.0, delta=1e-6, trials=150).epsilon <= 20
+
+
+def test_the_audit_finds_the_loss_when_the_noise_is_cut():
+    assert audit(TARGETS["far outside the bounds"], epsilon=20.0, delta=1e-6, trials=150, cut=2).epsilon > 20
+
+
+def test_the_audit_finds_the_loss_when_a_row_pulls_further_than_stated(monkeypatch):
+    pulls = ClippedRows.pulls
+    monkeypatch.setattr(ClippedRows, "pulls", lambda *given: (6 * pulls(*given)[0], pulls(*given)[1]))
+    monkeypatch.setattr(ClippedRows, "spreads", ClippedRows.pulls)
+    assert audit(TARGETS["on a centre"], epsilon=20.0, delta=1e-6, trials=100).epsilon > 20

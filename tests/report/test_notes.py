@@ -1,0 +1,57 @@
+"""What the summary and the report say of things that would otherwise pass unseen."""
+
+import io
+from html import unescape
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+from skmeans_node.cli.summary import print_model
+from skmeans_node.lab.simulator.simulation import simulate
+from skmeans_node.report.profile import LONE_EXTREMES
+from skmeans_node.report.report import render_report
+from skmeans_node.tables.names import looks_like_id
+from skmeans_node.tables.table import Table
+from tests.support import blobs, dealt
+
+
+def summary_and_report(model):
+    text = io.StringIO()
+    print_model(Console(file=text, soft_wrap=True, markup=False, color_system=None), model)
+    return text.getvalue(), unescape(render_report(model))
+
+
+@pytest.mark.parametrize(("starts", "withheld"), [([0, 90, 10], [1]), ([-50, 10, 90, 0], [0, 2]), ([10, 0], [])])
+def test_withheld_starting_centres_are_named(starts, withheld):
+    rows = np.random.default_rng(0).normal(np.tile([[0.0], [10.0]], (90, 1)))
+    ending = simulate(dealt(rows, 3), init={"c1": starts})
+    assert [models[0].withheld_starts for models in ending.site_models.values()] == [withheld] * 3
+    assert ending.centers.ravel() == pytest.approx(np.delete(starts, withheld), abs=1)
+    for text in summary_and_report(ending.model):
+        assert (f" {', '.join(map(str, withheld))} of --init" in text) == bool(withheld)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_said"), [({}, True), ({"mode": "sealed", "max_iter": 1}, True), ({"privacy": "exact"}, False)]
+)
+def test_every_blurred_job_speaks_of_lone_extremes_though_it_had_none(options, is_said):
+    model = simulate(dealt(blobs(90), 3), 2, **options).model
+    assert [LONE_EXTREMES in text for text in summary_and_report(model)] == [is_said] * 2
+
+
+def test_too_few_distinct_rows_are_named_as_a_cause():
+    (note,) = simulate(dealt(np.tile([[0.0], [5.0], [9.0]], (100, 1)), 3), 5).model.notes
+    assert "only 3 of the 5" in note and "too few distinct rows" in note
+
+
+def test_a_column_named_like_an_id_gets_a_hint():
+    tables = [Table.from_array(part, ["patient_id", "lipid"]) for part in dealt(blobs(90), 3)]
+    for text in summary_and_report(simulate(tables, 2).model):
+        assert "on 'patient_id', named like an id; name an id with --id" in text
+
+
+def test_names_of_ids_are_told_from_measurements():
+    ids = ["ID", "patient_id", "PatientID", "customerId", "patientid", "Case No.", "id_patient", "MRN"]
+    others = ["lipid", "paid", "COVID", "uric acid", "number of visits", "NO", "width", "patient age"]
+    assert list(filter(looks_like_id, ids + others)) == ids
