@@ -22,6 +22,7 @@ from skmeans_node.crypto.signed import SignedJob
 from skmeans_node.features.columns import Offer
 from skmeans_node.methods.ring.pi_sum import masked, pi_sum
 from skmeans_node.node.settings.threads import usable_cores
+from skmeans_node.rounds.cohort import Cohort
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.job import JobSpec
 
@@ -61,7 +62,7 @@ async def parties_in_memory(roster: Roster, identities: list[Identity], specs: l
     queues: dict[tuple[int, int], asyncio.Queue[bytes]] = defaultdict(asyncio.Queue)
     jobs = [SignedJob.create(spec, roster.p1, identities[0], roster, "0" * 12) for spec in specs]
     parties = [
-        Party(name, identities[at], roster, jobs[at], QueuePost(queues, at), os.urandom)
+        Party(name, identities[at], Cohort.of(roster), jobs[at], QueuePost(queues, at), os.urandom)
         for at, name in enumerate(roster.names)
     ]
     await asyncio.gather(*(party.meet(Offer(usable=[])) for party in parties))

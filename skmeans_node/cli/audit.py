@@ -69,7 +69,7 @@ def _check_model(path: Path, roster: Roster) -> None:
         hint = "; if a key or the roster has changed since, name the roster of that time with --roster FILE"
         if model.sites != roster.names:
             raise ProtocolError(f"it was made by {', '.join(model.sites)}, who are not this roster's sites")
-        verify_attestation(model.attestation, roster)
+        verify_attestation(model.attestation, roster.sites)
     except ProtocolError as error:
         raise SkmeansError(f"{path} does not verify against the roster {roster.fingerprint}: {error}{hint}") from None
     click.echo(f"{path} is signed by every site of the roster: {', '.join(roster.names)}")

@@ -19,7 +19,6 @@ from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ConfigError
 from skmeans_node.spec.wire import Digest, Message, Name, digest
 
-P1 = 0
 EXPIRY_NOTICE = datetime.timedelta(weeks=8)
 _SNIFFED_BYTES = 2**16
 
@@ -155,7 +154,7 @@ class Roster(Message):
             if count > 1:
                 names = [name for name, own in zip(self.names, values, strict=True) if own == value]
                 raise ValueError(f"the sites {' and '.join(names)} have the same {what}")
-        if self.sites[P1].address is None:
+        if self.sites[0].address is None:
             raise ValueError(f"the first site, {self.p1}, coordinates and so needs an address")
         return self
 
@@ -169,7 +168,7 @@ class Roster(Message):
 
     @property
     def p1(self) -> str:
-        return self.names[P1]
+        return self.names[0]
 
     def card(self, name: str) -> Card:
         return self.sites[self.positions[name]]

@@ -1,9 +1,10 @@
 """What sites sign: a job as it travels, and its result."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from skmeans_node.crypto.identity import Identity, is_signed
-from skmeans_node.crypto.roster import Outline, Roster
+from skmeans_node.crypto.roster import Card, Outline, Roster
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.job import JobId, JobSpec
 from skmeans_node.spec.model import Attestation
@@ -37,9 +38,9 @@ class SignedJob(Message):
             raise ProtocolError(f"the job does not bear the signature of {submitter}")
 
 
-def verify_attestation(attestation: Attestation, roster: Roster) -> None:
-    if len(attestation.signatures) != len(roster.sites):
-        raise ProtocolError(f"{len(attestation.signatures)} sites signed, and the roster has {len(roster.sites)}")
-    for card, signature in zip(roster.sites, attestation.signatures, strict=True):
+def verify_attestation(attestation: Attestation, sites: Sequence[Card]) -> None:
+    if len(attestation.signatures) != len(sites):
+        raise ProtocolError(f"{len(attestation.signatures)} sites signed, and the roster has {len(sites)}")
+    for card, signature in zip(sites, attestation.signatures, strict=True):
         if not is_signed(card.parsed, "result", attestation.content, bytes.fromhex(signature)):
             raise ProtocolError(f"{card.name} did not sign this model and transcript")

@@ -1,6 +1,5 @@
 """The end of a job: every site signs the same models and transcript hash, and P1 collects the signatures."""
 
-from skmeans_node.crypto.roster import P1
 from skmeans_node.crypto.signed import verify_attestation
 from skmeans_node.methods.ring.skmeans import Outcome
 from skmeans_node.rounds.party import Party
@@ -21,9 +20,9 @@ async def sign(party: Party, attestation: Attestation) -> Attestation | None:
     """P1 gets the attestation with every signature; the others get None."""
     own = Signature(signature=party.identity.sign("result", attestation.content))
     if not party.is_p1:
-        party.send(P1, own)
+        party.send(party.cohort.coordinator, own)
         return None
     of_all = [own] + [await party.receive(site, Signature) for site in party.others]
     signed = attestation.model_copy(update={"signatures": [each.signature.hex() for each in of_all]})
-    verify_attestation(signed, party.roster)
+    verify_attestation(signed, party.cohort.sites)
     return signed

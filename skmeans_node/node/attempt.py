@@ -24,6 +24,7 @@ from skmeans_node.node.journal import StoredJournal
 from skmeans_node.node.post import AttemptPost
 from skmeans_node.node.rows import LocalRows, Rows, write_joint_labels, write_labels
 from skmeans_node.node.settings.config import Dataset
+from skmeans_node.rounds.cohort import Cohort
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.model import Attestation
 
@@ -64,7 +65,7 @@ class Attempt:
         party = Party(
             site.name,
             site.identity,
-            site.roster,
+            Cohort.of(site.roster),
             job.record.signed,
             self.post,
             site.surroundings.random_bytes,
@@ -121,6 +122,13 @@ class Attempt:
     def warn(self, text: str) -> None:
         if text not in self._job.record.warnings:
             self._job.update(warnings=[*self._job.record.warnings, text])
+
+    def doubt_units(self, columns: Sequence[str]) -> None:
+        for name in columns:
+            self.warn(
+                f"'{name}' lies far from the other sites' values: check that all sites use the "
+                "same unit, and that no code stands for a missing value"
+            )
 
     def report(self, phase: str, round_index: int) -> None:
         self.phase, self.round_index = phase, round_index

@@ -6,7 +6,6 @@ replays the stored rounds. P1 also passes on the sealed messages of sites that h
 
 import asyncio
 
-from skmeans_node.crypto.roster import P1
 from skmeans_node.log import timestamp
 from skmeans_node.node import messages
 from skmeans_node.node.jobs import Jobs
@@ -14,6 +13,7 @@ from skmeans_node.node.messages import Awaited, Doing, Failure, JobNews, NodeMes
 from skmeans_node.node.open_job import OpenJob
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.site import Site
+from skmeans_node.rounds.cohort import Cohort
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, ProtocolError, Refusal
 from skmeans_node.spec.model import Attestation
@@ -138,7 +138,7 @@ class Coordinator(Jobs):
         roster = self.site.roster
         if envelope.sender != roster.positions[peer] or envelope.to >= len(roster.names):
             raise ProtocolError("it sent a message in another site's name")
-        if envelope.to == P1:
+        if envelope.to == Cohort.coordinator:
             self._deliver(envelope)
         elif envelope.job in self.open:
             self.site.network.send(roster.names[envelope.to], data)

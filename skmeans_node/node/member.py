@@ -113,7 +113,7 @@ class Member(Jobs):
             try:
                 if record.staged is None or record.staged.content != outcome.content:
                     raise ProtocolError("the coordinator announced a result that this site did not sign")
-                verify_attestation(outcome, self.site.roster)
+                verify_attestation(outcome, self.site.roster.sites)
             except ProtocolError as error:
                 outcome, detail = failure_from(error, self.site.name)
         if job is not None:

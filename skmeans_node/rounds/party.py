@@ -16,8 +16,8 @@ from pydantic import Field
 
 from skmeans_node.crypto.identity import Identity, is_signed
 from skmeans_node.crypto.randomness import Expander, derive_key
-from skmeans_node.crypto.roster import P1, Roster
 from skmeans_node.crypto.signed import SignedJob
+from skmeans_node.rounds.cohort import Cohort
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.wire import Message, decode, digest, encode
 
@@ -56,20 +56,20 @@ class Party:
         self,
         name: str,
         identity: Identity,
-        roster: Roster,
+        cohort: Cohort,
         job: SignedJob,
         post: Post,
         random_bytes: Callable[[int], bytes],
     ) -> None:
-        self.position = roster.positions[name]
+        self.position = cohort.positions[name]
         self.identity = identity
-        self.roster = roster
+        self.cohort = cohort
         self.job = job.job
         self.spec = job.job.spec
         self.job_digest = digest(job.body)  # the body holds the roster too
         self.random_bytes = random_bytes
-        self.n_sites = len(roster.sites)
-        self.is_p1 = self.position == P1
+        self.n_sites = len(cohort.sites)
+        self.is_p1 = self.position == cohort.coordinator
         self.others = [site for site in range(self.n_sites) if site != self.position]
         self._post = post
         self._pairs: dict[int, _Pair] = {}
@@ -83,7 +83,7 @@ class Party:
 
         of_all = await self._exchange(own)
         if len(of_all) != self.n_sites or of_all[self.position] != own:
-            raise ProtocolError(f"{self.roster.p1} passed on a changed list of keys")
+            raise ProtocolError(f"{self.cohort.coordinator_name} passed on a changed list of keys")
         salt = digest(self.job_digest, *(introduction.signature for introduction in of_all))
         for site in self.others:
             self._pairs[site] = self._pair_with(site, of_all[site], private_key, salt)
@@ -92,8 +92,8 @@ class Party:
 
     async def _exchange(self, own: Introduction) -> list[Introduction]:
         if not self.is_p1:
-            self._post.send(P1, encode(own))
-            return decode(await self._post.receive(P1), Introductions).of_all
+            self._post.send(self.cohort.coordinator, encode(own))
+            return decode(await self._post.receive(self.cohort.coordinator), Introductions).of_all
         of_all = [own] + [decode(await self._post.receive(site), Introduction) for site in self.others]
         data = encode(Introductions(of_all=of_all))
         for site in self.others:
@@ -101,7 +101,7 @@ class Party:
         return of_all
 
     def _pair_with(self, site: int, theirs: Introduction, private_key: X25519PrivateKey, salt: bytes) -> _Pair:
-        card = self.roster.sites[site]
+        card = self.cohort.sites[site]
         signed = digest(self.job_digest, theirs.public_key, theirs.statement)
         if not is_signed(card.parsed, "introduction", signed, theirs.signature):
             raise ProtocolError(f"the key of {card.name} is not signed by it for this job and roster")
@@ -130,7 +130,7 @@ class Party:
         try:
             data = pair.channel.decrypt(_nonce(sender, pair.n_received), sealed, None)
         except InvalidTag:
-            name = self.roster.names[sender]
+            name = self.cohort.names[sender]
             raise ProtocolError(f"a message from {name} was altered, replayed or reordered") from None
         pair.n_received += 1
         return data

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from skmeans_node.arrays import Floats, Labels
-from skmeans_node.crypto.roster import P1
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.declared import agree_on, declare
 from skmeans_node.methods.dp.outlook import cautions, require_signal
@@ -35,7 +34,7 @@ async def private_k_means(party: Party, host: Host) -> Outcome:
     spec = party.spec
     rho = await host.compute(lambda: accounting.rho_of(*spec.epsilon_delta))
     declaration = declare(host.columns, host.columns_are_declared, host.bounds, spec.columns, rho)
-    domain = agree_on(await party.meet(declaration), party.roster.names)
+    domain = agree_on(await party.meet(declaration), party.cohort.names)
     check_size(party, len(domain.low))
     given = None if spec.init is None else domain.layout.align(spec.init)
 
@@ -52,7 +51,7 @@ async def private_k_means(party: Party, host: Host) -> Outcome:
         party.broadcast(finding)
     else:
         await rounds.follow()
-        finding = await party.receive(P1, Finding)
+        finding = await party.receive(party.cohort.coordinator, Finding)
     model = _model(rounds, scaling, finding)
 
     def labels() -> Iterator[tuple[Labels, Floats]]:
@@ -139,7 +138,7 @@ def _model(rounds: PrivateRounds, scaling: Scaling, finding: Finding) -> Model:
     )
     return Model(
         dataset=spec.dataset,
-        sites=rounds.party.roster.names,
+        sites=rounds.party.cohort.names,
         privacy=spec.privacy,
         guarantee=guarantee,
         mode=spec.mode,

@@ -11,7 +11,6 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto import words
-from skmeans_node.crypto.roster import P1
 from skmeans_node.crypto.words import Words
 from skmeans_node.methods.dp.declared import Domain
 from skmeans_node.methods.dp.questions import AskedProbe, Probes, Windows, packed
@@ -53,7 +52,9 @@ class PrivateRounds(Rounds):
                 whole_noise=self.whole_noise,
             )
         )
-        announced = self._announce(question) if party.is_p1 else await party.receive(P1, Announcement)
+        announced = (
+            self._announce(question) if party.is_p1 else await party.receive(party.cohort.coordinator, Announcement)
+        )
         if announced.question != question:
             raise ProtocolError("the coordinator asked about other columns than were agreed")
 
@@ -69,7 +70,7 @@ class PrivateRounds(Rounds):
         return await self._answer_probes(question, self._announce(question).replayed)
 
     async def follow(self) -> None:
-        while (announced := await self.party.receive(P1, Announcement)).question is not None:
+        while (announced := await self.party.receive(self.party.cohort.coordinator, Announcement)).question is not None:
             await self._answer_probes(announced.question, announced.replayed)
 
     async def _answer_probes(self, question: bytes, replayed: bytes | None) -> list[Reading]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from skmeans_node.crypto import words
 from skmeans_node.crypto.randomness import Expander
-from skmeans_node.crypto.roster import P1
 from skmeans_node.crypto.words import Words
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.errors import ProtocolError
@@ -33,23 +32,23 @@ def masked(party: Party, vector: Words, context: bytes) -> Words:
 
 async def pi_sum(party: Party, v: Words, context: bytes) -> Words | None:
     """Add every site's masked vector `v`. P1 gets the total; the others get None."""
-    if party.roster.route == "star":
+    if party.cohort.route == "star":
         return await _star_sum(party, v, context)
-    i, m = party.position, party.n_sites
+    successor, predecessor = party.cohort.successor(party.position), party.cohort.predecessor(party.position)
     if party.is_p1:
         r = words.from_bytes(Expander(party.random_bytes(32)).expand(context, v.nbytes), like=v)  # line 1
-        _share(party, i + 1, r, context)  # lines 2 and 3
-        s_m = await _take(party, m - 1, context, like=v)
+        _share(party, successor, r, context)  # lines 2 and 3
+        s_m = await _take(party, predecessor, context, like=v)
         return _checked(words.add(s_m, words.subtract(v, r)))  # line 9
-    s_previous = await _take(party, i - 1, context, like=v)
-    _share(party, (i + 1) % m, words.add(s_previous, v), context)  # lines 5, 6 and 8
+    s_previous = await _take(party, predecessor, context, like=v)
+    _share(party, successor, words.add(s_previous, v), context)  # lines 5, 6 and 8
     return None
 
 
 async def _star_sum(party: Party, v: Words, context: bytes) -> Words | None:
     """One hop where the ring takes m. The pairwise masks alone hide each vector from P1."""
     if not party.is_p1:
-        _share(party, P1, v, context)
+        _share(party, party.cohort.coordinator, v, context)
         return None
     piled = v.astype(np.int64)
     for site in party.others:
@@ -64,9 +63,9 @@ def _share(party: Party, to: int, state: Words, context: bytes) -> None:
 async def _take(party: Party, sender: int, context: bytes, like: Words) -> Words:
     partial = await party.receive(sender, PartialState)
     if partial.context != context:
-        names = party.roster.names
+        names, p1 = party.cohort.names, party.cohort.coordinator_name
         raise ProtocolError(
-            f"{names[sender]} and {names[party.position]} were sent different centres or totals by {names[P1]}"
+            f"{names[sender]} and {names[party.position]} were sent different centres or totals by {p1}"
         )
     return words.from_bytes(partial.state, like)
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto import words
-from skmeans_node.crypto.roster import P1
 from skmeans_node.crypto.words import Words
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.ring.pi_sum import masked, pi_sum
@@ -50,7 +49,9 @@ class Rounds:
         host.report("moments", 0)
         question = encode(Question(phase="moments", inputs=layout.inputs))
         answers = await host.compute(lambda: Answers(host, layout, party.spec.privacy))
-        announced = self._announce(question) if party.is_p1 else await party.receive(P1, Announcement)
+        announced = (
+            self._announce(question) if party.is_p1 else await party.receive(party.cohort.coordinator, Announcement)
+        )
         if announced.question != question:
             raise ProtocolError("the coordinator asked about other columns than were agreed")
         opened = await self._sum(question, announced.replayed, answers.moments, read_moments)
@@ -74,7 +75,7 @@ class Rounds:
 
     async def follow(self) -> None:
         """At every other site: answer until P1 has no more to ask."""
-        while (announced := await self.party.receive(P1, Announcement)).question is not None:
+        while (announced := await self.party.receive(self.party.cohort.coordinator, Announcement)).question is not None:
             await self._answer(announced.question, announced.replayed)
 
     def recall(self, round_index: int, key: int) -> Totals:
@@ -128,7 +129,7 @@ class Rounds:
     async def _open(self, totals: bytes | None) -> bytes:
         """Line 10 of Algorithm 3. Only P1 comes with totals."""
         if totals is None:
-            totals = await self.party.receive_bytes(P1)
+            totals = await self.party.receive_bytes(self.party.cohort.coordinator)
         else:
             for site in self.party.others:
                 self.party.send_bytes(site, totals)
@@ -140,4 +141,4 @@ class Rounds:
             for site in party.others:
                 await party.receive(site, CaughtUp)
         else:
-            party.send(P1, CaughtUp())
+            party.send(party.cohort.coordinator, CaughtUp())

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from skmeans_node.arrays import Floats, Labels
-from skmeans_node.crypto.roster import P1
 from skmeans_node.features.columns import agree, make_offer
 from skmeans_node.methods.merge import merge
 from skmeans_node.methods.ring.lloyd import lloyd
@@ -33,7 +32,7 @@ class Outcome:
 async def sk_means(party: Party, host: Host, load_seconds: float) -> Outcome:
     began = host.now_seconds()
     offer = make_offer(host.columns, host.columns_are_declared, party.spec.columns, host.n_rows)
-    layout = agree(await party.meet(offer), party.roster.names, host.columns)
+    layout = agree(await party.meet(offer), party.cohort.names, host.columns)
     check_size(party, len(layout.names))
     given = None if party.spec.init is None else layout.align(party.spec.init)
 
@@ -51,7 +50,7 @@ async def sk_means(party: Party, host: Host, load_seconds: float) -> Outcome:
         party.broadcast(verdict)
     else:
         await rounds.follow()
-        verdict = await party.receive(P1, Verdict)
+        verdict = await party.receive(party.cohort.coordinator, Verdict)
 
     models = publish(rounds, verdict)
     centers = np.empty((len(models[0].centers), len(models[0].columns)))

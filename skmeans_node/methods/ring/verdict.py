@@ -160,7 +160,7 @@ def _model(rounds: Rounds, verdict: Verdict, choice: Choice) -> Model:
         notes.append(f"the centres were still moving after {choice.n_iter} iterations; raise --max-iter")
     return Model(
         dataset=spec.dataset,
-        sites=rounds.party.roster.names,
+        sites=rounds.party.cohort.names,
         privacy=spec.privacy,
         mode=spec.mode,
         k=k,

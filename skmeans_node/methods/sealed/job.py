@@ -11,7 +11,6 @@ from itertools import accumulate
 import numpy as np
 
 from skmeans_node.arrays import Ints
-from skmeans_node.crypto.roster import P1
 from skmeans_node.methods.ring.pi_sum import masked, pi_sum
 from skmeans_node.methods.ring.skmeans import Outcome
 from skmeans_node.methods.sealed import release
@@ -107,7 +106,7 @@ class _Job:
         engine = Engine(cast, link, Correlations(cast, link, party.key_with))
         joint = Joint(cast, engine, Sharing(cast, link, party.key_with), n_rows, blocks, cells)
         if split != "rows":
-            await link.run(lambda: joint.require_single_claims(terms.layout, party.roster.names))
+            await link.run(lambda: joint.require_single_claims(terms.layout, party.cohort.names))
         return joint, places
 
     async def standardise(self, joint: Joint) -> Frame:
@@ -123,7 +122,7 @@ class _Job:
                 host.warn(warning)
         total = await pi_sum(party, await host.compute(lambda: masked(party, own.vector(), context)), context)
         if total is None:
-            opened = await party.receive_bytes(P1)
+            opened = await party.receive_bytes(party.cohort.coordinator)
         else:
             opened = read_moments(total)[1:].astype("<f8").tobytes()
             for site in party.others:

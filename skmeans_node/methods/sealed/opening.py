@@ -11,7 +11,6 @@ import pyarrow as pa
 from pydantic import Field
 
 from skmeans_node.arrays import Floats
-from skmeans_node.crypto.roster import P1
 from skmeans_node.features.columns import Layout, Offer
 from skmeans_node.methods.ring.skmeans import check_k
 from skmeans_node.methods.sealed.cast import Cast, Statement, joint_layout, own_offer
@@ -41,7 +40,7 @@ class Terms:
 
 
 async def agree_terms(party: Party, host: SealedHost) -> Terms:
-    spec, names, table = party.spec, party.roster.names, host.table
+    spec, names, table = party.spec, party.cohort.names, host.table
     offer = ids = None
     if table is not None:
         offer = own_offer(spec, host.columns, host.columns_are_declared, host.n_rows)
@@ -73,8 +72,8 @@ async def _row_counts(party: Party, own: int) -> list[int]:
         counts = [own] + [count for site in party.others for count in (await party.receive(site, RowCounts)).counts]
         party.broadcast(RowCounts(counts=counts))
     else:
-        party.send(P1, RowCounts(counts=[own]))
-        counts = (await party.receive(P1, RowCounts)).counts
+        party.send(party.cohort.coordinator, RowCounts(counts=[own]))
+        counts = (await party.receive(party.cohort.coordinator, RowCounts)).counts
     if len(counts) != party.n_sites or counts[party.position] != own:
         raise ProtocolError("the sites' numbers of rows were changed on their way")
     return counts

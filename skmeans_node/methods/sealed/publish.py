@@ -35,7 +35,7 @@ def published(spec: JobSpec, entries: Ints) -> tuple[Ints, Ints | None]:
 
 
 def make_model(party: Party, terms: Terms, grid: FixedPoint, entries: Ints, effort: Effort) -> Model:
-    spec, names, cast, frame = party.spec, party.roster.names, terms.cast, grid.frame
+    spec, names, cast, frame = party.spec, party.cohort.names, terms.cast, grid.frame
     centers, sizes = published(spec, entries)
     withheld = None if spec.init is None else np.flatnonzero(entries[:, -1] == 0).tolist()
     shown = frame.layout.shown_order

@@ -74,7 +74,7 @@ def test_after_crashes_a_site_sends_the_stored_vector_and_pays_once(seed, monkey
 
     async def watched(self, question, replayed, answer, read):
         if not replayed:
-            name = self.party.roster.names[self.party.position]
+            name = self.party.cohort.names[self.party.position]
             sent.setdefault((name, self.count), []).append(answer().tobytes())
             assert self.host.ledger.stored(self.count) == answer().tobytes()  # before it can leave
         return await masked(self, question, replayed, answer, read)
