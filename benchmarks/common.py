@@ -1,4 +1,4 @@
-"""What the benchmarks share: the public data, Markdown tables, and real nodes behind slow links."""
+"""What the benchmarks share: Markdown tables, and real nodes behind slow links."""
 
 import asyncio
 import platform
@@ -13,7 +13,6 @@ from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet
 
 from skmeans_node.arrays import Floats
@@ -22,35 +21,7 @@ from skmeans_node.node.settings.threads import usable_cores
 from skmeans_node.service.launch.loopback import DATASET, MOST_PROCESSES, Consortium, consortium
 from skmeans_node.service.launch.options import JobOptions, K, make_spec
 from skmeans_node.spec.model import Model
-from skmeans_node.tables.load import load_table
-from skmeans_node.tables.source import TableSource
-
-DATA = Path(__file__).parents[2] / "shared" / "data"
-BENCHMARK_KS = {"s1": 15, "s3": 15, "a3": 50, "unbalance": 8, "birch1": 100, "pendigits": 10, "yeast": 10}
-
-
-def benchmark_set(name: str) -> tuple[Floats, Any]:
-    """The rows, in the file's order, and their published classes."""
-    table = pa.csv.read_csv(DATA / "benchmarks" / f"{name}.csv.gz")
-    columns = [column.to_numpy() for column in table.drop_columns("label").columns]
-    return np.column_stack(columns).astype(np.float64), table["label"].to_numpy()
-
-
-def hospitals() -> list[Floats]:
-    paths = sorted((DATA / "heart").glob("*.data"))
-    return [np.array(load_table(TableSource(path=str(path), header=False), Path()).values) for path in paths]
-
-
-def inertia(rows: Floats, centers: Floats) -> float:
-    return float(np.min([np.square(rows - center).sum(axis=1) for center in centers], axis=0).sum())
-
-
-def column_names(n_columns: int) -> list[str]:
-    return [f"c{number}" for number in range(1, n_columns + 1)]
-
-
-def as_arrow(rows: Floats) -> pa.Table:
-    return pa.table(dict(zip(column_names(rows.shape[1]), np.ascontiguousarray(rows.T), strict=True)))
+from tests.datasets import as_arrow
 
 
 def print_table(titles: Sequence[str], rows: Iterator[Sequence[object]] | Sequence[Sequence[object]]) -> None:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.datasets import load_digits
 
-from benchmarks.common import benchmark_set, hospitals, print_table
+from benchmarks.common import print_table
 from skmeans_node.lab.leaktest.trial import run_trial
 from skmeans_node.lab.simulator.simulation import as_table
 from skmeans_node.node.settings.policy import Policy
+from tests.datasets import benchmark_set, hospitals
 
 SETS = {
     "hospitals": lambda: (hospitals(), 4),

@@ -7,24 +7,20 @@ first part, with our Π-sum and its pairwise masks. The second runs real nodes o
 import asyncio
 import os
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
 import numpy as np
 
-from benchmarks.common import as_arrow, gaussians, print_machine, print_table, real_nodes, timed_job
+from benchmarks.common import gaussians, print_machine, print_table, real_nodes, timed_job
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto import words
-from skmeans_node.crypto.identity import Identity
-from skmeans_node.crypto.roster import Card, Roster
-from skmeans_node.crypto.signed import SignedJob
-from skmeans_node.features.columns import Offer
 from skmeans_node.methods.ring.pi_sum import masked, pi_sum
 from skmeans_node.node.settings.threads import usable_cores
-from skmeans_node.rounds.cohort import Cohort
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.job import JobSpec
+from tests.datasets import as_arrow
+from tests.parties import new_roster, parties_in_memory
 
 # Rows, sites, columns, and the paper's seconds for k-means and for sk-means.
 TABLE_1 = {
@@ -44,37 +40,6 @@ TABLE_1 = {
 K = 4
 REPEATS = 5
 _UNIT = 2.0**40
-
-
-class QueuePost:
-    def __init__(self, queues: dict[tuple[int, int], asyncio.Queue[bytes]], position: int) -> None:
-        self._queues, self._position = queues, position
-
-    def send(self, to: int, data: bytes) -> None:
-        self._queues[self._position, to].put_nowait(data)
-
-    async def receive(self, sender: int) -> bytes:
-        return await self._queues[sender, self._position].get()
-
-
-async def parties_in_memory(roster: Roster, identities: list[Identity], specs: list[JobSpec]) -> list[Party]:
-    """One for each site, with their keys agreed."""
-    queues: dict[tuple[int, int], asyncio.Queue[bytes]] = defaultdict(asyncio.Queue)
-    jobs = [SignedJob.create(spec, roster.p1, identities[0], roster, "0" * 12) for spec in specs]
-    parties = [
-        Party(name, identities[at], Cohort.of(roster), jobs[at], QueuePost(queues, at), os.urandom)
-        for at, name in enumerate(roster.names)
-    ]
-    await asyncio.gather(*(party.meet(Offer(usable=[])) for party in parties))
-    return parties
-
-
-def new_roster(n_sites: int) -> tuple[Roster, list[Identity]]:
-    identities = [Identity.generate(f"p{number}") for number in range(1, n_sites + 1)]
-    cards = [
-        Card(name=f"p{n}", address=f"p{n}:1", certificate=own.certificate_pem) for n, own in enumerate(identities, 1)
-    ]
-    return Roster(sites=cards), identities
 
 
 def sum_and_count(rows: Floats) -> Floats:

@@ -11,9 +11,10 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, load_iris, make_blobs
 
-from benchmarks.common import BENCHMARK_KS, benchmark_set, hospitals, inertia, print_table
+from benchmarks.common import print_table
 from skmeans_node.arrays import Floats
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
+from tests.datasets import BENCHMARK_KS, benchmark_set, cost_of_noise, hospitals, inertia
 
 SEEDS = range(5)
 
@@ -31,24 +32,16 @@ def against_sklearn(names: Sequence[str]) -> Iterator[list[object]]:
         yield [name, k, f"{ours:.5e}", f"{ours / theirs:.4f}", f"{ours / from_truth:.4f}", n_rounds]
 
 
-def cost_of_noise(title: str, sites: list[Floats], k: int) -> list[object]:
-    pooled = np.concatenate(sites)
-    mean, scale = np.nanmean(pooled, axis=0), np.nanstd(pooled, axis=0)
-    scale[scale == 0] = 1
-    rows, medians = np.nan_to_num((pooled - mean) / scale), {}
-    with Simulation(sites) as simulation:
-        for privacy in ("blurred", "exact"):
-            endings = [simulation.run(k, privacy=privacy, seed=seed) for seed in SEEDS]
-            medians[privacy] = median(inertia(rows, (ending.centers - mean) / scale) for ending in endings)
-    return [title, len(sites), k, f"{medians['blurred'] / medians['exact']:.4f}"]
+def noise_line(title: str, sites: list[Floats], k: int) -> list[object]:
+    return [title, len(sites), k, f"{cost_of_noise(sites, k):.4f}"]
 
 
 def noise_cases() -> Iterator[list[object]]:
-    yield cost_of_noise("iris", np.array_split(load_iris().data, 3), 3)
-    yield cost_of_noise("the four hospitals", hospitals(), 4)
-    yield cost_of_noise("digits", np.array_split(load_digits().data, 3), 10)
+    yield noise_line("iris", np.array_split(load_iris().data, 3), 3)
+    yield noise_line("the four hospitals", hospitals(), 4)
+    yield noise_line("digits", np.array_split(load_digits().data, 3), 10)
     rows = make_blobs(20_000, 5, centers=5, cluster_std=2.0, random_state=0)[0]
-    yield cost_of_noise("19,975 rows beside 10 and 15", np.split(rows, [19_975, 19_985]), 5)
+    yield noise_line("19,975 rows beside 10 and 15", np.split(rows, [19_975, 19_985]), 5)
 
 
 def choice_of_k() -> list[object]:
@@ -74,7 +67,7 @@ def main() -> None:
         print_table(["set", "range", "recommended", "rounds", "rounds of the slowest single k"], [choice_of_k()])
     if "many-sites" in arguments.only:
         rows = make_blobs(10_000, 4, centers=4, cluster_std=2.0, random_state=0)[0]
-        print_table(noise_titles, [cost_of_noise("10,000 rows", np.array_split(rows, 250), 4)])
+        print_table(noise_titles, [noise_line("10,000 rows", np.array_split(rows, 250), 4)])
 
 
 if __name__ == "__main__":

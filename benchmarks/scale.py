@@ -15,8 +15,9 @@ from statistics import median
 import numpy as np
 import pyarrow.parquet
 
-from benchmarks.common import as_arrow, print_machine, print_table, timed_job
+from benchmarks.common import print_machine, print_table, timed_job
 from skmeans_node.service.launch.loopback import consortium
+from tests.datasets import as_arrow
 
 CAP_BYTES = 2 * 10**9
 D, K = 20, 10

@@ -21,17 +21,7 @@ import pyarrow as pa
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
 
-from benchmarks.common import (
-    BENCHMARK_KS,
-    DATA,
-    as_arrow,
-    benchmark_set,
-    hospitals,
-    inertia,
-    print_machine,
-    print_table,
-    real_nodes,
-)
+from benchmarks.common import print_machine, print_table, real_nodes
 from skmeans_node.arrays import Floats
 from skmeans_node.lab.simulator.simulation import simulate
 from skmeans_node.node.audit import read_entries
@@ -42,6 +32,7 @@ from skmeans_node.service.launch.options import make_spec
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
+from tests.datasets import BENCHMARK_KS, DATA, as_arrow, benchmark_set, hospitals, inertia
 
 SEEDS = range(5)
 N_COLUMNS = 10

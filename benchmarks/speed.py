@@ -21,7 +21,7 @@ import psutil
 import pyarrow.csv
 from sklearn.cluster import KMeans
 
-from benchmarks.common import as_arrow, gaussians, print_machine, print_table, real_nodes, timed_job
+from benchmarks.common import gaussians, print_machine, print_table, real_nodes, timed_job
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.shard import Work
@@ -34,6 +34,7 @@ from skmeans_node.report.result import Result
 from skmeans_node.service.launch.loopback import Consortium
 from skmeans_node.service.launch.options import JobOptions
 from skmeans_node.spec.model import Input, Model
+from tests.datasets import as_arrow
 
 ITERATIONS = 50
 SKMEANS = str(Path(sys.executable).with_name("skmeans"))

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.common import as_arrow, gaussians, print_machine, print_table, real_nodes, timed_job
+from benchmarks.common import gaussians, print_machine, print_table, real_nodes, timed_job
 from skmeans_node.node.settings.threads import usable_cores
+from tests.datasets import as_arrow
 
 ROUND_TRIP_SECONDS = 0.05
 

@@ -1,4 +1,4 @@
-"""Real sites, run through the installed command, and the data that several tests share."""
+"""The command, real sites that run as processes, and the data that several tests share."""
 
 import json
 import os
@@ -6,13 +6,15 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tomli_w
+from click.testing import CliRunner
 
+from skmeans_node.cli import main
 from skmeans_node.crypto.roster import Roster
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.setup import create_site
@@ -24,7 +26,18 @@ SKMEANS = str(Path(sys.executable).with_name("skmeans"))
 needs_shared_data = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="the public data in ../shared is absent")
 
 
-def skmeans(*arguments, ok=True, cwd=None, **options):
+def skmeans(*arguments, ok=True, cwd=None, env=None):
+    """A command in this process. `env` adds to the environment."""
+    with chdir(cwd or "."):
+        done = CliRunner(env={"SKMEANS_SITE": None} | (env or {})).invoke(
+            main.skmeans, list(map(str, arguments)), catch_exceptions=False, prog_name="skmeans"
+        )
+    assert (done.exit_code == 0) == ok, done.output
+    return done
+
+
+def skmeans_process(*arguments, ok=True, cwd=None, **options):
+    """The installed command, for tests of what only a process has, such as its signals and its temporary files."""
     done = subprocess.run(
         [SKMEANS, *map(str, arguments)], capture_output=True, text=True, timeout=240, cwd=cwd, **options
     )
@@ -163,7 +176,7 @@ class Sites:
 
     def run(self, name, *arguments, ok=True):
         """A command at that site, in its folder."""
-        return skmeans(*arguments, ok=ok, cwd=self.root / name, env=os.environ | {"SKMEANS_SITE": "."})
+        return skmeans(*arguments, ok=ok, cwd=self.root / name)
 
 
 def soak(*, quick, full):

@@ -20,7 +20,7 @@ from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.setup import create_site
 from skmeans_node.service import client
 from skmeans_node.spec.errors import ConfigError
-from tests.support import SKMEANS, Sites, blobs, dealt, read_model, skmeans, wait_for, write_csv
+from tests.support import SKMEANS, Sites, blobs, dealt, read_model, skmeans, skmeans_process, wait_for, write_csv
 
 TABLES = dict(zip(["bern", "genf", "chur"], dealt(blobs(300), 3), strict=True))
 
@@ -180,7 +180,7 @@ def test_secrets_are_private_and_logs_are_json(sites):
 def test_check_shows_columns_and_links_and_a_second_node_is_refused(sites):
     shown = sites.run("genf", "check").stdout
     assert re.search(r"100 rows.*c1 +numbers.*Link to bern: up.*in order", shown, re.DOTALL)
-    assert "already" in sites.run("genf", "node", ok=False).stderr
+    assert "already" in skmeans_process("node", cwd=sites.root / "genf", ok=False).stderr
     assert "never overwritten" in sites.run("genf", "init", "genf", ok=False).stderr
 
 

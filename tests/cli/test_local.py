@@ -22,6 +22,7 @@ from tests.support import (
     needs_shared_data,
     read_model,
     skmeans,
+    skmeans_process,
     wait_for,
     write_csv,
 )
@@ -41,7 +42,7 @@ def labels_in(folder):
 
 
 def test_the_demo_matches_pooled_k_means():
-    lines = re.findall(r"^(?:pooled|skmeans,) .*?([\d,.]+) +([\d.]+)% ", skmeans("demo").stdout, re.MULTILINE)
+    lines = re.findall(r"^(?:pooled|skmeans,) .*?([\d,.]+) +([\d.]+)% ", skmeans_process("demo").stdout, re.MULTILINE)
     (pooled, _), *ours = [(float(inertia.replace(",", "")), float(same)) for inertia, same in lines]
     assert len(ours) == 2
     assert all(inertia < 1.01 * pooled and same > 97 for inertia, same in ours)
@@ -141,7 +142,8 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, paths, content, cause):
     ],
 )
 def test_a_mistake_gets_a_message(tmp_path, paths, arguments, cause):
-    assert cause in skmeans(*arguments.split(), cwd=tmp_path, ok=False).stderr
+    run = skmeans_process if arguments == "node" else skmeans  # a node takes over the signals
+    assert cause in run(*arguments.split(), cwd=tmp_path, ok=False).stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "b.csv", "c.csv"]
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from skmeans_node.node.store import FORMAT
-from tests.support import read_model, skmeans, wait_for
+from tests.support import read_model, skmeans, skmeans_process, wait_for
 
 
 def copy_of(version, folder):
@@ -50,6 +50,6 @@ def test_state_of_a_later_format_is_left_alone(tmp_path):
     site = copy_of(FORMAT, tmp_path)
     with closing(sqlite3.connect(site / "state/node.db")) as db:
         db.execute(f"PRAGMA user_version = {FORMAT + 1}")
-    assert "upgrade skmeans" in skmeans("node", cwd=site, ok=False).stderr
+    assert "upgrade skmeans" in skmeans_process("node", cwd=site, ok=False).stderr
     (site / "later.json").write_text(json.dumps(read_model(site / "blurred") | {"format": 2}))
     assert "upgrade skmeans" in skmeans("predict", "later.json", "data.csv", cwd=site, ok=False).stderr

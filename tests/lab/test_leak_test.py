@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from benchmarks.common import benchmark_set, hospitals
 from skmeans_node.lab.leaktest.trial import run_trial
 from skmeans_node.lab.simulator.simulation import as_table
 from skmeans_node.node.settings.policy import Policy
 from skmeans_node.privacy import lasting_noise
+from tests.datasets import benchmark_set, hospitals
 from tests.support import blobs, dealt, needs_shared_data, skmeans, soak, write_csv
 
 ALLOWANCE = Policy().max_jobs

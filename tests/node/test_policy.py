@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 import pytest
 
-from benchmarks.common import as_arrow
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.ring import lloyd, skmeans
 from skmeans_node.node.allowance import jobs_used, renew
@@ -14,6 +13,7 @@ from skmeans_node.service.launch.options import make_spec
 from skmeans_node.service.status import job_view
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
+from tests.datasets import as_arrow
 from tests.support import blobs, dealt
 
 SITES = dealt(blobs(240), 3)

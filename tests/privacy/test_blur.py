@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from benchmarks.common import as_arrow
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.crypto import words
 from skmeans_node.features.columns import Layout
@@ -19,6 +18,7 @@ from skmeans_node.privacy.answers import Answers
 from skmeans_node.privacy.frame import Frame, read_moments
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.wire import digest
+from tests.datasets import as_arrow
 from tests.support import blobs, dealt
 
 SECRETS = range(300)

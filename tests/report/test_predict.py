@@ -11,7 +11,7 @@ import tomli_w
 from skmeans_node import api
 from skmeans_node.lab.simulator.simulation import simulate
 from skmeans_node.service.launch.loopback import require_distinct
-from tests.support import blobs, dealt, write_csv
+from tests.support import blobs, dealt, skmeans, write_csv
 
 GAPS = np.column_stack([np.zeros(150, bool), np.arange(150) % 4 == 0])
 ROWS = np.where(GAPS, np.nan, blobs(150) + 200)
@@ -57,9 +57,8 @@ def test_predict_gives_the_jobs_labels(cli, ending, arguments):
     assert "Note" not in done.stderr
 
 
-def test_the_current_folder_is_the_site(tmp_path, cli, ending, monkeypatch):
-    monkeypatch.chdir(tmp_path / "site")
-    done = cli("predict ../model.json ../new.csv")
+def test_the_current_folder_is_the_site(tmp_path, ending):
+    done = skmeans("predict", "../model.json", "../new.csv", cwd=tmp_path / "site")
     assert clusters(done) == ending.labels.tolist()
     assert "site.toml" in done.stderr
 

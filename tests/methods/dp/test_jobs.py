@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from benchmarks.dp import case_of
 from skmeans_node.compute.clip_weights import SQUARE_WEIGHT, row_weight
 from skmeans_node.features.columns import Layout
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
@@ -25,6 +24,7 @@ from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Input
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
+from tests.methods.dp.cases import case_of
 from tests.methods.dp.helpers import CENTERS, DP, SETTINGS, SITES, budget, clustered, furthest_miss
 from tests.support import needs_shared_data
 

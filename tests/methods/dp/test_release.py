@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from benchmarks.dp_audit import TARGETS, audit
 from skmeans_node.compute.clip_weights import COUNT_WEIGHT, UNIT
 from skmeans_node.compute.clipped import ClippedRows
 from skmeans_node.crypto import words
@@ -18,6 +17,7 @@ from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.readings import PARTS, Probe
 from skmeans_node.methods.dp.release import Releaser
 from skmeans_node.spec.errors import ProtocolError
+from tests.methods.dp.auditor import TARGETS, audit
 
 FEATURES = [Feature(0), Feature(2, 1), Feature(2, 0), Feature(1)]
 LOW, HIGH = np.array([-5.0, 0, 0, 0]), np.array([5.0, 1, 1, 1e9])

@@ -9,10 +9,9 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris, make_blobs
 from sklearn.metrics import calinski_harabasz_score
 
-from benchmarks.common import benchmark_set, hospitals, inertia
-from benchmarks.quality import cost_of_noise
 from skmeans_node.lab.simulator.simulation import simulate
 from skmeans_node.tables.table import Table
+from tests.datasets import benchmark_set, cost_of_noise, hospitals, inertia
 from tests.support import blobs, dealt, needs_shared_data
 
 
@@ -29,7 +28,7 @@ def huge_beside_tiny():
     ],
 )
 def test_the_default_is_within_one_percent_of_exact(sites, k):
-    assert float(cost_of_noise("", sites(), k)[-1]) <= 1.01
+    assert cost_of_noise(sites(), k) <= 1.01
 
 
 @needs_shared_data

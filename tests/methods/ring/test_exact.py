@@ -5,9 +5,9 @@ import pytest
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_breast_cancer
 
-from benchmarks.common import as_arrow
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.tables.table import Table
+from tests.datasets import as_arrow
 from tests.support import blobs, dealt
 
 

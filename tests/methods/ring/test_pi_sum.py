@@ -5,12 +5,12 @@ import asyncio
 import numpy as np
 import pytest
 
-from benchmarks.paper import new_roster, parties_in_memory
 from skmeans_node.crypto import words
 from skmeans_node.crypto.roster import Roster
 from skmeans_node.methods.ring.pi_sum import PartialState, masked, pi_sum
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.job import JobSpec
+from tests.parties import new_roster, parties_in_memory
 
 CONTEXT, OTHER_CONTEXT = b"a" * 32, b"b" * 32
 VALUES = [[1000 * site + at - 2500 for at in range(64)] for site in range(4)]

@@ -7,7 +7,17 @@ import os
 import numpy as np
 import tomli_w
 
-from tests.support import SHARED_DATA, Sites, blobs, needs_shared_data, read_model, skmeans, wait_for, write_csv
+from tests.support import (
+    SHARED_DATA,
+    Sites,
+    blobs,
+    needs_shared_data,
+    read_model,
+    skmeans,
+    skmeans_process,
+    wait_for,
+    write_csv,
+)
 
 
 def read_rows(path):
@@ -28,7 +38,7 @@ def test_local_on_the_penguins_cut_by_column(tmp_path):
         lines = [["id", *columns], *([f"bird-{at}", *(birds[at][column] for column in columns)] for at in order)]
         (tmp_path / name).write_text("\n".join(map(",".join, lines)))
     command = ["local", "a.csv", "b.csv", "--split", "columns", "--id", "id", "-k", 3, "--out", out]
-    done = skmeans(*command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(scratch)})
+    done = skmeans_process(*command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(scratch)})
 
     model = read_model(out)
     assert "3 clusters of 304 rows at 2 sites" in done.stdout

@@ -1,0 +1,54 @@
+"""The public data, and measures on it. The benchmarks use these too."""
+
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from skmeans_node.arrays import Floats
+from skmeans_node.lab.simulator.simulation import Simulation
+from skmeans_node.tables.load import load_table
+from skmeans_node.tables.source import TableSource
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+BENCHMARK_KS = {"s1": 15, "s3": 15, "a3": 50, "unbalance": 8, "birch1": 100, "pendigits": 10, "yeast": 10}
+
+
+def benchmark_set(name: str) -> tuple[Floats, Any]:
+    """The rows, in the file's order, and their published classes."""
+    table = pa.csv.read_csv(DATA / "benchmarks" / f"{name}.csv.gz")
+    columns = [column.to_numpy() for column in table.drop_columns("label").columns]
+    return np.column_stack(columns).astype(np.float64), table["label"].to_numpy()
+
+
+def hospitals() -> list[Floats]:
+    paths = sorted((DATA / "heart").glob("*.data"))
+    return [np.array(load_table(TableSource(path=str(path), header=False), Path()).values) for path in paths]
+
+
+def inertia(rows: Floats, centers: Floats) -> float:
+    return float(np.min([np.square(rows - center).sum(axis=1) for center in centers], axis=0).sum())
+
+
+def cost_of_noise(sites: list[Floats], k: int) -> float:
+    """The inertia under the default noise over that of `exact`, each the median of five seeds."""
+    pooled = np.concatenate(sites)
+    mean, scale = np.nanmean(pooled, axis=0), np.nanstd(pooled, axis=0)
+    scale[scale == 0] = 1
+    rows, medians = np.nan_to_num((pooled - mean) / scale), {}
+    with Simulation(sites) as simulation:
+        for privacy in ("blurred", "exact"):
+            endings = [simulation.run(k, privacy=privacy, seed=seed) for seed in range(5)]
+            medians[privacy] = median(inertia(rows, (ending.centers - mean) / scale) for ending in endings)
+    return medians["blurred"] / medians["exact"]
+
+
+def column_names(n_columns: int) -> list[str]:
+    return [f"c{number}" for number in range(1, n_columns + 1)]
+
+
+def as_arrow(rows: Floats) -> pa.Table:
+    return pa.table(dict(zip(column_names(rows.shape[1]), np.ascontiguousarray(rows.T), strict=True)))
