@@ -64,10 +64,11 @@ def _check_dataset(console: Console, folder: SiteFolder, name: str, dataset: Dat
     if rows.id_name is not None:
         table.add_row(rows.id_name, "ids, as text; never clustered on", "")
     for column in rows.columns:
-        table.add_row(column.name, column.reading, "" if column.is_text else f"{column.n_missing:,}")
+        reading = "ids; clustered on only if a job names the column" if column.is_identifier else column.reading
+        table.add_row(column.name, reading, "" if column.is_text else f"{column.n_missing:,}")
     terminal.show(console, table)
     needed = [column for column in rows.columns if dataset.columns is not None or not column.is_text]
-    problems = [str(column.problem) for column in needed if column.problem is not None]
+    problems = [str(problem) for column in needed if (problem := column.job_problem)]
     if "dp" in dataset.privacy:
         problems += _check_dp(name, dataset, rows.columns)
     if rows.n_rows < limits.MIN_ROWS and dataset.privacy != ["dp"]:

@@ -60,7 +60,7 @@ def print_model(console: Console, model: Model) -> None:
         console.print(f"Left out: {name} ({reason})")
     gaps = ", ".join(f"{name} {amount}" for name, amount in profile.imputed_shares(model).items())
     console.print(f"Missing cells imputed with the pooled mean: {gaps or profile.no_gaps(model)}")
-    for note in profile.notes(model):
+    for note in model.notes:
         console.print(f"Note: {note}", style="yellow")
 
 

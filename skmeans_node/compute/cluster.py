@@ -22,6 +22,8 @@ from skmeans_node.compute.scheduler import Future, Scheduler
 from skmeans_node.compute.spread import add_ends, spread_of
 from skmeans_node.features.feature import Feature
 from skmeans_node.spec.errors import TableError
+from skmeans_node.tables.distinct import count_buckets, count_repeats
+from skmeans_node.tables.extremes import Extremes
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.table import Column
@@ -68,10 +70,26 @@ class ClusterTable:
         self._files = files
         self.id_name = id_name
         self.n_rows = sum(file.summary.n_rows for file in files)
-        self.columns = _merged_columns(files)
+        self.columns = tuple(
+            column.with_repeats(self._count_repeats(column), self.n_rows) if column.may_identify else column
+            for column in _merged_columns(files)
+        )
         self.digest = hashlib.sha256(b"".join(file.summary.digest for file in files)).digest()
         notes = dict.fromkeys(note for file in files for note in file.summary.notes)
         self.notes = (f"{len(files):,} files on a Dask cluster", *notes)
+
+    def _count_repeats(self, column: Column) -> int:
+        n_buckets, submit, key = count_buckets(self.n_rows), self._scheduler.submit, column_key(column.name)
+        n_repeats = 0
+        for bucket in range(n_buckets):
+            keys = [
+                submit(
+                    remote.keys_in_bucket, file.rows, file.summary.digest, file.columns[key].index, bucket, n_buckets
+                )
+                for file in self._files
+            ]
+            n_repeats += self._scheduler.gather([submit(count_repeats, keys)])[0]
+        return n_repeats
 
     def partition(self, features: Sequence[Feature]) -> Partition:
         keys = {column.index: column_key(column.name) for column in self.columns}
@@ -124,6 +142,9 @@ def _merged_column(files: list[_File], parts: list[Column], index: int) -> Colum
         problem=problem,
         reading="numbers" if first.is_row_number and not is_row_number else first.reading,
         is_row_number=is_row_number,
+        is_identifier=False,
+        may_identify=all(part.may_identify for part in parts),
+        extremes=sum((part.extremes for part in parts), Extremes()),
     )
 
 

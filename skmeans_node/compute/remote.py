@@ -19,6 +19,7 @@ from skmeans_node.compute.partition import Fence, Grid, Moments, Tally
 from skmeans_node.compute.spread import Ends, ends_of
 from skmeans_node.features.feature import Feature, features_of
 from skmeans_node.spec.errors import TableError
+from skmeans_node.tables.distinct import Keys, in_bucket, number_keys
 from skmeans_node.tables.files import parquet_files
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
@@ -105,6 +106,10 @@ def summarise(file: LoadedFile) -> Summary:
 
 def ids(file: LoadedFile, digest: bytes) -> Any:
     return file.unchanged(digest).ids
+
+
+def keys_in_bucket(file: LoadedFile, digest: bytes, index: int, bucket: int, n_buckets: int) -> Keys:
+    return in_bucket(number_keys(file.unchanged(digest).values[:, index]), bucket, n_buckets)
 
 
 def ends(file: LoadedFile, digest: bytes, features: Sequence[Feature], rank: int) -> list[Ends]:

@@ -22,11 +22,14 @@ from skmeans_node.spec.wire import Message, Text
 from skmeans_node.tables.names import column_key, level_key
 from skmeans_node.tables.table import Column
 
+_LIKE_AN_ID = "it looks like an id; name it in --id to label the rows with it, or in --columns to cluster on it"
+
 
 class Offer(Message):
     usable: Annotated[list[Input], Field(max_length=limits.MAX_FEATURES)]
     text: list[Text] = Field(default_factory=list)
     row_numbers: list[Text] = Field(default_factory=list)
+    identifiers: list[Text] = Field(default_factory=list)
     blank: list[Text] = Field(default_factory=list)  # these may be text elsewhere
 
 
@@ -105,15 +108,17 @@ def make_offer(columns: Sequence[Column], declared: bool, asked: Sequence[str] |
         columns = [by_key[key] for key in dict.fromkeys(map(column_key, asked))]
     chosen = declared or asked is not None
     usable = [column for column in columns if chosen or not (column.is_text or column.is_row_number)]
+    usable = [column for column in usable if asked is not None or not column.is_identifier]
     if sum(len(column.levels) or 1 for column in usable) > limits.MAX_FEATURES:
         raise Refusal(f"it has more than {limits.MAX_FEATURES:,} columns and levels; choose some with --columns")
     for column in usable:
-        if column.problem is not None:
-            raise column.problem
+        if problem := column.job_problem:
+            raise problem
     return Offer(
         usable=[Input(name=column.name, levels=list(column.levels)) for column in usable],
         text=[column.name for column in columns if column.is_text and not chosen],
         row_numbers=[column.name for column in columns if column.is_row_number and not chosen],
+        identifiers=[column.name for column in columns if column.is_identifier and asked is None],
         blank=[column.name for column in usable if column.n_missing == n_rows and not chosen],
     )
 
@@ -128,11 +133,13 @@ def agree(offers: Sequence[Offer], sites: Sequence[str], own_columns: Sequence[C
     left_out = dict.fromkeys(text.values(), "it holds text, and no categories are declared for it")
     numbering = {column_key(name): name for offer in reversed(offers) for name in offer.row_numbers}
     left_out |= dict.fromkeys(numbering.values(), "it numbers the rows; name it in --columns to use it")
+    ids = {column_key(name): name for offer in reversed(offers) for name in offer.identifiers}
+    left_out |= dict.fromkeys((numbering.get(key, name) for key, name in ids.items()), _LIKE_AN_ID)
 
     offered = [{column_key(column.name): column for column in offer.usable} for offer in offers]
     inputs = []
     for key in dict.fromkeys(key for columns in offered for key in columns):
-        if key in text or key in numbering:
+        if key in text or key in numbering or key in ids:
             continue
         first = next(columns[key] for columns in offered if key in columns)
         if lacking := [site for site, columns in zip(sites, offered, strict=True) if key not in columns]:

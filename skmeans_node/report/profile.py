@@ -7,7 +7,6 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.spec.model import Guarantee, Model, Sealing
-from skmeans_node.tables.names import looks_like_id
 
 # The same for every blurred job: whether a site had such a value is private.
 LONE_EXTREMES = (
@@ -79,16 +78,6 @@ def figure(value: float, spread: float) -> str:
 
 def score(value: float | None, decimals: int) -> str:
     return "–" if value is None else f"{value:,.{decimals}f}"
-
-
-def notes(model: Model) -> list[str]:
-    """The job's own, and a hint that needs only the columns' names."""
-    ids = [f"'{column.name}'" for column in model.inputs if not column.levels and looks_like_id(column.name)]
-    hint = (
-        f"the job clustered on {', '.join(ids[:10])}, named like an id; name an id with --id (in site.toml, `id`), "
-        "or leave it out with --columns"
-    )
-    return [*model.notes, *[hint] * bool(ids)]
 
 
 def about(model: Model) -> str:

@@ -28,7 +28,7 @@ def render_report(model: Model, own_rows: str | None = None) -> str:
     sections = [
         banner if own_rows else "",
         f'<h1>{escape(title)}</h1><p class="quiet">{escape(how)}</p>',
-        *(f'<p class="note">{escape(note[:1].upper() + note[1:])}.</p>' for note in profile.notes(model)),
+        *(f'<p class="note">{escape(note[:1].upper() + note[1:])}.</p>' for note in model.notes),
         _sizes(model),
         _profiles(model),
         own_rows or "",

@@ -8,6 +8,7 @@ MAX_ITER = 10_000
 MAX_MODELS = 400  # fitted side by side in one job
 MAX_ROUND_VALUES = 1_500_000  # centres × features in one round, which keeps it within a frame
 MAX_MAGNITUDE = 1e100  # of a cell; the first Π-sum is sized for it
+MIN_SPREAD = 1e-100  # of a column that is not constant; finer differences are lost in that sum
 MAX_WAIT_SECONDS = 7 * 24 * 3600.0  # also how long a job waits for a steward to decide
 
 MAX_SEALED_ROWS = 10_000_000

@@ -17,10 +17,11 @@ from typing import Any, BinaryIO
 from filelock import FileLock, Timeout
 
 from skmeans_node.spec.errors import TableError
+from skmeans_node.tables.extremes import Extremes
 from skmeans_node.tables.store import Store, view_ids, view_values
 from skmeans_node.tables.table import Column, Table
 
-FORMAT = 1  # raise it whenever the same source could be read differently
+FORMAT = 2  # raise it whenever the same source could be read differently
 _WHOLE, _PARTIAL = "table-", "partial-"
 _STAMP_NS = 10**18  # the mtime of a finished file: any later write shows, however soon it comes
 _LOCK_POLL_SECONDS = 0.2
@@ -101,6 +102,7 @@ def _describe(table: Table) -> dict[str, Any]:
     columns = [
         {field.name: getattr(column, field.name) for field in fields(column)}
         | {"problem": column.problem and [str(column.problem), column.problem.public]}
+        | {"extremes": column.extremes.counts}
         for column in table.columns
     ]
     return {
@@ -130,6 +132,6 @@ def _open(version: Path, key: str) -> Table | None:
     return Table(columns, mapped, digest, manifest["id_name"], tuple(manifest["notes"]), read_ids)
 
 
-def _column(levels: list[str], problem: list[str] | None, **rest: Any) -> Column:
+def _column(levels: list[str], problem: list[str] | None, extremes: list[Any], **rest: Any) -> Column:
     error = None if problem is None else TableError(problem[0], public=problem[1])
-    return Column(levels=tuple(levels), problem=error, **rest)
+    return Column(levels=tuple(levels), problem=error, extremes=Extremes(tuple(map(tuple, extremes))), **rest)

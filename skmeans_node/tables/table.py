@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,12 +15,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from skmeans_node.arrays import Floats
 from skmeans_node.spec.errors import TableError
-from skmeans_node.spec.limits import MAX_MAGNITUDE
+from skmeans_node.spec.limits import MAX_MAGNITUDE, MIN_SPREAD
+from skmeans_node.tables.distinct import count_buckets, count_repeats, in_bucket, number_keys
+from skmeans_node.tables.extremes import Extremes
+from skmeans_node.tables.names import looks_like_id
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _SLICE_CELLS = 2**20
+_SURVEY_ROWS = 2**15
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,26 @@ class Column:
     problem: TableError | None = None  # to raise if a job uses the column
     reading: str = "numbers"
     is_row_number: bool = False  # counts the rows: usable, but only worth using when a job names it
+    is_identifier: bool = False  # named like an id, and filled like one: the same, even if the steward lists it
+    may_identify: bool = False  # named like an id, with whole numbers only
+    extremes: Extremes = field(default_factory=Extremes)
+
+    @property
+    def job_problem(self) -> TableError | None:
+        """Clustering asks more of a column than labelling does: it must measure the column's spread."""
+        values = self.extremes.values
+        if self.problem is None and values and 0 < (values[-1] - values[0] or abs(values[0])) < MIN_SPREAD:
+            return TableError(
+                f"column {self.name!r}: its numbers, or all their differences, are below {MIN_SPREAD:g}, which is too "
+                "small to measure; write them in a smaller unit or as logarithms, or leave the column out (--columns)",
+                public=f"its column {self.name!r} holds numbers that are too small",
+            )
+        return self.problem
+
+    def with_repeats(self, n_repeats: int, n_rows: int) -> Column:
+        """A few people who appear twice do not turn their ids into a measurement."""
+        n_filled = n_rows - self.n_missing
+        return replace(self, is_identifier=self.may_identify and n_filled > 1 and 2 * n_repeats <= n_filled)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +91,7 @@ class Table:
             columns.append(Column(name, index, n_missing=int(n_missing[index]), problem=problem))
         array[unusable] = np.nan
         make_canonical(array)
+        columns = surveyed(columns, array)
         array.flags.writeable = False
         if ids is None:
             return cls(tuple(columns), array, digest_of(array, None))
@@ -74,6 +99,30 @@ class Table:
 
         texts = pa.chunked_array([pa.array(ids, pa.string())])
         return cls(tuple(columns), array, digest_of(array, texts), "id", read_ids=lambda: texts)
+
+
+def surveyed(columns: Sequence[Column], values: Floats) -> list[Column]:
+    """With what only all of a column's numbers together can show."""
+    measured = [column for column in columns if not (column.is_text or column.levels)]
+    extremes = {column.index: Extremes() for column in measured}
+    whole = {column.index for column in measured if looks_like_id(column.name)}
+    for start in range(0, len(values), _SURVEY_ROWS):
+        rows = values[start : start + _SURVEY_ROWS]
+        extremes = {index: known.including(rows[:, index].copy()) for index, known in extremes.items()}
+        whole = {index for index in whole if not (rows[:, index] > np.floor(rows[:, index])).any()}
+
+    def survey(column: Column) -> Column:
+        column = replace(column, extremes=extremes[column.index], may_identify=column.index in whole)
+        if not column.may_identify:
+            return column
+        n_buckets = count_buckets(len(values))
+        n_repeats = sum(
+            count_repeats(in_bucket(number_keys(rows[:, column.index]), at, n_buckets) for rows in row_slices(values))
+            for at in range(n_buckets)
+        )
+        return column.with_repeats(n_repeats, len(values))
+
+    return [survey(column) if column.index in extremes else column for column in columns]
 
 
 def cell_error(place: str, name: str, message: str, kind: str) -> TableError:

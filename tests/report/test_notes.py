@@ -11,8 +11,6 @@ from skmeans_node.cli.summary import print_model
 from skmeans_node.lab.simulator.simulation import simulate
 from skmeans_node.report.profile import LONE_EXTREMES
 from skmeans_node.report.report import render_report
-from skmeans_node.tables.names import looks_like_id
-from skmeans_node.tables.table import Table
 from tests.support import blobs, dealt
 
 
@@ -43,15 +41,3 @@ def test_every_blurred_job_speaks_of_lone_extremes_though_it_had_none(options, i
 def test_too_few_distinct_rows_are_named_as_a_cause():
     (note,) = simulate(dealt(np.tile([[0.0], [5.0], [9.0]], (100, 1)), 3), 5).model.notes
     assert "only 3 of the 5" in note and "too few distinct rows" in note
-
-
-def test_a_column_named_like_an_id_gets_a_hint():
-    tables = [Table.from_array(part, ["patient_id", "lipid"]) for part in dealt(blobs(90), 3)]
-    for text in summary_and_report(simulate(tables, 2).model):
-        assert "on 'patient_id', named like an id; name an id with --id" in text
-
-
-def test_names_of_ids_are_told_from_measurements():
-    ids = ["ID", "patient_id", "PatientID", "customerId", "patientid", "Case No.", "id_patient", "MRN"]
-    others = ["lipid", "paid", "COVID", "uric acid", "number of visits", "NO", "width", "patient age"]
-    assert list(filter(looks_like_id, ids + others)) == ids

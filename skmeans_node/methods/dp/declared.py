@@ -5,7 +5,7 @@ plays no part, since one row could tip any of those.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from skmeans_node.features.columns import Layout, Offer, agree, make_offer
 from skmeans_node.spec.bounds import EVERY_COLUMN, Bounds, check_range
 from skmeans_node.spec.errors import JobError, Refusal, TableError
 from skmeans_node.spec.wire import Message, Text
-from skmeans_node.tables.names import column_key
+from skmeans_node.tables.names import column_key, looks_like_id
 from skmeans_node.tables.table import Column
 
 _HOW = "set bounds in site.toml, or --bounds COLUMN=LOW:HIGH"
@@ -71,7 +71,8 @@ def declare(
         if column.levels:
             usable.append(column)
         elif pair := by_key.get(column_key(column.name), by_key.get(EVERY_COLUMN)):
-            usable.append(column)
+            is_id = looks_like_id(column.name) and column_key(column.name) not in by_key  # by its name alone
+            usable.append(replace(column, is_identifier=is_id))
             ranges.append(Range(name=column.name, low=pair[0], high=pair[1]))
         else:
             unbounded.append(column.name)
