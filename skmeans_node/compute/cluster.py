@@ -153,6 +153,7 @@ class _ClusterPartition:
         self._scheduler = scheduler
         self._files = files
         self._features = features  # for each file
+        self._firsts = list(accumulate((file.summary.n_rows for file in files[:-1]), initial=0))
         self._prepared: list[Future] = []
 
     @property
@@ -166,23 +167,24 @@ class _ClusterPartition:
 
     def positions_beyond(self, low: Floats, high: Floats) -> Ints:
         by_file = self._scheduler.gather(self._on_each_file(remote.positions_beyond, low, high))
-        firsts = accumulate((file.summary.n_rows for file in self._files[:-1]), initial=0)
-        return np.concatenate([first + positions for first, positions in zip(firsts, by_file, strict=True)])
+        return np.concatenate([first + positions for first, positions in zip(self._firsts, by_file, strict=True)])
 
     def rows_at(self, positions: Ints) -> Floats:
-        answers, first = [], 0
-        for file, features in zip(self._files, self._features, strict=True):
+        answers = []
+        for file, features, first in zip(self._files, self._features, self._firsts, strict=True):
             own = positions[(first <= positions) & (positions < first + file.summary.n_rows)] - first
             if len(own):
                 answers.append(self._scheduler.submit(remote.rows_at, file.rows, file.summary.digest, features, own))
-            first += file.summary.n_rows
         return np.concatenate([np.empty((0, len(self._features[0]))), *self._scheduler.gather(answers)])
 
     def moments(self, fence: Fence | None) -> Moments:
         return add_moments(self._gather_few(add_moments, self._on_each_file(remote.moments, fence)))
 
     def prepare(self, grid: Grid, fence: Fence | None) -> None:
-        self._prepared = self._on_each_file(remote.prepare, grid, fence)
+        self._prepared = [
+            self._scheduler.submit(remote.prepare, file.rows, file.summary.digest, features, grid, fence, first)
+            for file, features, first in zip(self._files, self._features, self._firsts, strict=True)
+        ]
 
     def tally(self, models: Mapping[int, Floats]) -> dict[int, Tally]:
         answers = [self._scheduler.submit(remote.tally, file, dict(models)) for file in self._prepared]

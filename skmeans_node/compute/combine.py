@@ -17,19 +17,20 @@ def add_moments(parts: Sequence[Moments]) -> Moments:
         total([part.sums for part in parts]),
         total([part.squares for part in parts]),
         total([part.n_fenced for part in parts]),
+        sum(part.n_rows for part in parts),
     )
 
 
 def add_tallies(parts: Sequence[dict[int, Tally]]) -> dict[int, Tally]:
-    """The parts follow one another in the table, and each numbers its stripes from its own first row."""
     total = parts[0]
     for part in parts[1:]:
         total = {
             key: Tally(
                 tally.counts + part[key].counts,
+                tally.present + part[key].present,
                 _add_int128(tally.sums, part[key].sums),
                 _add_int128(tally.squares, part[key].squares),
-                tally.stripes + np.roll(part[key].stripes, tally.counts.sum(), axis=1),
+                tally.stripes + part[key].stripes,
             )
             for key, tally in total.items()
         }

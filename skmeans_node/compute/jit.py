@@ -49,10 +49,10 @@ def warm_up() -> None:
     from skmeans_node.features.feature import Feature
 
     zero, one = np.zeros(1), np.ones(1)
-    partition = LocalPartition(np.array([[0.0], [1.0]]), [Feature(0)])
+    partition = LocalPartition(np.array([[0.0], [np.nan]]), [Feature(0)])
     partition.spread(1)
     partition.moments(None)
-    partition.prepare(Grid(mean=zero, scale=one, origin=zero, step=one, reach=1), None)
+    partition.prepare(Grid(mean=zero, scale=one, origin=zero, step=one, reach=1, fill=False), None)
     partition.tally({0: np.zeros((1, 1))})
     list(partition.label(np.zeros((1, 1))))
     partition.close()

@@ -7,7 +7,7 @@ is used, so a node keeps exactly as many cores busy as it was given threads.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -73,9 +73,13 @@ class LocalPartition:
     def moments(self, fence: Fence | None) -> Moments:
         return add_moments(self._map(lambda rows: moments_of(rows, fence), self._parts))
 
-    def prepare(self, grid: Grid, fence: Fence | None) -> None:
+    def prepare(self, grid: Grid, fence: Fence | None, first_row: int = 0) -> None:
+        """`first_row` is the place of these rows in a larger table."""
+        firsts = accumulate((rows.n_rows for rows in self._parts[:-1]), initial=first_row)
         self._shards = []  # frees the budget first
-        self._shards = [Shard(rows, grid, fence, self._workspace) for rows in self._parts]
+        self._shards = [
+            Shard(rows, first, grid, fence, self._workspace) for rows, first in zip(self._parts, firsts, strict=True)
+        ]
 
     def tally(self, models: Mapping[int, Floats]) -> dict[int, Tally]:
         return add_tallies(self._map(lambda shard: shard.tally(models), self._prepared()))

@@ -2,6 +2,8 @@
 
 Every answer is exact: it depends on the rows and the question, never on the threads, the machine or
 earlier questions, and no sum depends on the order of the rows. Shapes: n rows, d features, k centres.
+
+A blank row, which has none of the job's features, takes no part: it is in no count and has no label.
 """
 
 from collections.abc import Iterator, Mapping
@@ -48,17 +50,19 @@ class Moments:
     sums: list[int]  # Σu
     squares: list[int]  # Σu²
     n_fenced: list[int]  # how many values the fence moved
+    n_rows: int  # that are not blank, whatever the fence hides
 
 
 @dataclass(frozen=True)
 class Grid:
     """The public frame of a job, each (d,). It follows from the first Π-sum."""
 
-    mean: Floats  # a missing cell takes this value
+    mean: Floats
     scale: Floats  # distance² = Σ ((x − c) / scale)², summed in feature order in float64
     origin: Floats
     step: Floats  # a power of two; x counts as q = rint((x − origin) / step), within ±MAX_STEPS
     reach: int  # anchors stay within this many steps, so that no square overflows
+    fill: bool  # a missing cell takes the mean; if not, it is left out of distances and sums
 
     def anchors(self, centers: Floats) -> Ints:
         """The grid points (k, d) that sums are taken from: the centres, unless they lie far out."""
@@ -72,6 +76,7 @@ class Tally:
     """One site's rows by nearest centre (the first, on a tie), from its anchor a, modulo 2^128."""
 
     counts: Ints  # (k,)
+    present: Ints  # (k, d): how many values each sum holds
     sums: Int128s  # (k, d, 2): Σ(q − a)
     squares: Int128s  # (k, d, 2): Σ(q − a)²
     stripes: Ints  # (k, STRIPES): the counts, by stripe
@@ -81,7 +86,8 @@ class Partition(Protocol):
     """One job's view of one site's rows. Calls block, and come one at a time."""
 
     @property
-    def n_rows(self) -> int: ...
+    def n_rows(self) -> int:
+        """Blank rows included."""
 
     def spread(self, rank: int) -> Spread: ...
 
@@ -104,6 +110,6 @@ class Partition(Protocol):
         """
 
     def label(self, centers: Floats) -> Iterator[tuple[Labels, Floats]]:
-        """Each row's nearest centre and its distance to it, in chunks, in the table's order."""
+        """Each row's nearest centre and its distance to it, as `reference.nearest` gives them, in chunks."""
 
     def close(self) -> None: ...

@@ -65,11 +65,12 @@ class PreparedFile:
     features: Sequence[Feature]
     grid: Grid
     fence: Fence | None
+    first_row: int
     _partition: LocalPartition | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PreparedFile, (self.values, self.features, self.grid, self.fence)
+        return PreparedFile, (self.values, self.features, self.grid, self.fence, self.first_row)
 
     def __sizeof__(self) -> int:
         return len(self.values) * 4 * (len(self.features) + 2)  # besides the values, which the file holds
@@ -79,7 +80,7 @@ class PreparedFile:
         with self._lock:  # a task that was given up on may still be running
             if self._partition is None:
                 self._partition = LocalPartition(self.values, self.features)
-                self._partition.prepare(self.grid, self.fence)
+                self._partition.prepare(self.grid, self.fence, self.first_row)
             yield self._partition
 
 
@@ -129,9 +130,9 @@ def moments(file: LoadedFile, digest: bytes, features: Sequence[Feature], fence:
 
 
 def prepare(
-    file: LoadedFile, digest: bytes, features: Sequence[Feature], grid: Grid, fence: Fence | None
+    file: LoadedFile, digest: bytes, features: Sequence[Feature], grid: Grid, fence: Fence | None, first_row: int
 ) -> PreparedFile:
-    return PreparedFile(file.unchanged(digest).values, features, grid, fence)
+    return PreparedFile(file.unchanged(digest).values, features, grid, fence, first_row)
 
 
 def tally(file: PreparedFile, models: Mapping[int, Floats]) -> dict[int, Tally]:

@@ -35,14 +35,16 @@ class Work:
 
 
 class Shard:
-    def __init__(self, rows: Rows, grid: Grid, fence: Fence | None, workspace: Workspace) -> None:
+    def __init__(self, rows: Rows, first_row: int, grid: Grid, fence: Fence | None, workspace: Workspace) -> None:
         self.work = Work()
         self._rows = rows
+        self._first_row = first_row
         self._grid = grid
         self._frame = frame_of(rows, fence, grid)
         self._workspace = workspace
         self._sketches = workspace.zeros(rows.n_rows * len(rows.slots) + 2 * LANES, np.float32)
         self._is_sketched = False
+        self._has_gaps = False  # in the sketches
         self._models: dict[int, Model] = {}
 
     def tally(self, models: Mapping[int, Floats]) -> dict[int, Tally]:
@@ -54,8 +56,11 @@ class Shard:
             with np.errstate(all="ignore"):  # a far centre may overflow on its way to being clipped
                 anchors = np.ascontiguousarray(self._grid.anchors(centers))
             sums, squares = np.zeros((2, *centers.shape, 2), np.uint64)
-            report(model.totals, self._rows.slots, anchors, sums, squares)
-            tallies[key] = Tally(model.totals.counts.copy(), sums, squares, model.totals.stripes.copy())
+            totals = model.totals
+            present = totals.counts[:, None] - totals.absent.take(self._rows.slots, axis=1)
+            report(totals, self._rows.slots, present, anchors, sums, squares)
+            stripes = np.roll(totals.stripes, self._first_row, axis=1)
+            tallies[key] = Tally(totals.counts.copy(), present, sums, squares, stripes)
         return tallies
 
     def label(self, centers: Floats) -> Iterator[tuple[Labels, Floats]]:
@@ -66,13 +71,13 @@ class Shard:
             kept.centers.precedence[:] = places
         numbers = np.argsort(places).astype(np.int32)
         labels = self._assign(kept, moved[numbers], totalling=False).labels[: self._rows.n_rows]
-        return self._measure(moved, labels, numbers)
+        return self._measure(moved, labels, np.append(numbers, np.int32(-1)))  # so that −1 stays −1
 
     def _measure(self, centers: Floats, labels: Labels, numbers: Labels) -> Iterator[tuple[Labels, Floats]]:
         terms = aligned_zeros((SIDE_BY_SIDE, len(self._rows.columns)), np.float64)
         for start in range(0, len(labels), LABEL_CHUNK_ROWS):
             chunk = numbers.take(labels[start : start + LABEL_CHUNK_ROWS])
-            squares = np.empty(len(chunk) + SIDE_BY_SIDE)
+            squares = np.zeros(len(chunk) + SIDE_BY_SIDE)
             measure(self._rows, self._frame, centers, start, chunk, terms, squares)
             yield chunk, np.sqrt(squares[: len(chunk)], out=squares[: len(chunk)])
 
@@ -102,8 +107,8 @@ class Shard:
         model = kept if kept and len(kept.centers.exact) == k else new_model(rows, k, self._workspace, kept)
         has_leads = model is kept
         move_centers(model.centers, self._frame, len(rows.slots), centers, np.empty(k), not has_leads)
-        scored, settled, moved, distances = sweep(
-            rows, self._frame, self._sketches, model, self._is_sketched, has_leads, totalling
+        scored, settled, moved, distances, self._has_gaps = sweep(
+            rows, self._frame, self._sketches, model, self._is_sketched, self._has_gaps, has_leads, totalling
         )
         self._is_sketched = True
         self.work.rows_seen += rows.n_rows

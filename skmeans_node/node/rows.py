@@ -91,7 +91,8 @@ def write_labels(path: Path, rows: Rows, chunks: Iterable[tuple[Labels, Floats]]
                 while len(spare) < len(labels):
                     spare = pa.chunked_array([*spare.chunks, next(id_chunks)])
                 ids, spare = [spare[: len(labels)]], spare[len(labels) :]
-            writer.write_table(pa.Table.from_arrays([*ids, labels, distances], schema=schema))
+            own = [pa.array(column, mask=labels < 0) for column in (labels, distances)]  # a blank row has neither
+            writer.write_table(pa.Table.from_arrays([*ids, *own], schema=schema))
 
 
 def write_joint_labels(path: Path, rows: Rows, labels: Labels) -> None:

@@ -37,8 +37,8 @@ class Answers:
 
     def moments(self) -> Words:
         if self._blur is None:
-            return SiteMoments.exact(self.partition.n_rows, self._moments).vector()
-        return self._blur.moments(self.partition.n_rows, self._moments).vector()
+            return SiteMoments.exact(self._moments.n_rows, self._moments).vector()
+        return self._blur.moments(self._moments.n_rows, self._moments).vector()
 
     def prepare(self, frame: Frame) -> None:
         self.partition.prepare(frame.grid, self._fence)

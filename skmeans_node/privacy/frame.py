@@ -86,7 +86,9 @@ class Frame:
         step = np.ldexp(1.0, np.frexp(size)[1] - _VALUE_BITS)
         origin = np.where(variance > 0, np.rint(mean / step) * step, mean)
         reach = int(2**_REACH_BITS / math.sqrt(n_rows))
-        return cls(kept, n_rows, counts, variance, Grid(mean, _scales(kept, variance, scale), origin, step, reach))
+        return cls(
+            kept, n_rows, counts, variance, Grid(mean, _scales(kept, variance, scale), origin, step, reach, fill=True)
+        )
 
     @property
     def constant(self) -> Bools:

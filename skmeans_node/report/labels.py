@@ -19,7 +19,8 @@ def write_labels_csv(file: IO[bytes], batches: Iterable[pa.RecordBatch]) -> None
     """A batch holds `cluster` and `distance`, after a column of ids if there are any. If not, rows count from 1."""
     n_written = 0
     for whole in batches:
-        batch = whole.drop_null() if whole.columns[-1].null_count else whole  # rows that no other site could match
+        is_joint = whole.schema.names[-1] == "cluster"  # there, a null is a row that no other site could match
+        batch = whole.drop_null() if is_joint else whole
         if len(whole) and not len(batch):
             continue
         has_ids = pa.types.is_string(batch.schema.types[0])

@@ -51,27 +51,33 @@ def moments(rows, fence):
         [sum(us) for us in units],
         [sum(u * u for u in us) for us in units],
         ((kept != rows) & ~np.isnan(kept)).sum(axis=0).tolist(),
+        int((~np.isnan(rows)).any(axis=1).sum()),
     )
 
 
-def label(rows, grid, centers):
-    return nearest(np.where(np.isnan(rows), grid.mean, rows), centers, grid.scale)
+def label(rows, grid, centers, features=None):
+    columns = features and np.array([feature.index for feature in features])
+    return nearest(rows, centers, grid.scale, fill=grid.mean if grid.fill else None, columns=columns)
 
 
 def tally(rows, grid, fence, centers):
-    """Counts, sums, squares and counts by stripe as lists, modulo 2^128."""
+    """Counts, sums, squares, counts by stripe and values present as lists, modulo 2^128."""
     labels, _ = label(rows, grid, centers)
     kept = fenced(rows, fence)
+    present = ~np.isnan(kept) | grid.fill
     with np.errstate(all="ignore"):
         steps = np.rint((np.where(np.isnan(kept), grid.mean, kept) - grid.origin) / grid.step)
         anchors = grid.anchors(centers).astype(object)
     q = np.clip(steps, -MAX_STEPS, MAX_STEPS).astype(np.int64).astype(object)
-    offsets = [q[labels == cluster] - anchor for cluster, anchor in enumerate(anchors)]
+    offsets = [
+        np.where(present[labels == cluster], q[labels == cluster] - anchor, 0) for cluster, anchor in enumerate(anchors)
+    ]
     return (
         [len(members) for members in offsets],
         [[sum(column) % 2**128 for column in members.T] for members in offsets],
         [[sum(column * column) % 2**128 for column in members.T] for members in offsets],
         [np.bincount(np.flatnonzero(labels == at) % STRIPES, minlength=STRIPES).tolist() for at in range(len(anchors))],
+        [present[labels == at].sum(axis=0).tolist() for at in range(len(anchors))],
     )
 
 
@@ -79,7 +85,13 @@ def as_lists(tally):
     def integers(halves):
         return (halves[..., 0].astype(object) + (halves[..., 1].astype(object) << 64)).tolist()
 
-    return tally.counts.tolist(), integers(tally.sums), integers(tally.squares), tally.stripes.tolist()
+    return (
+        tally.counts.tolist(),
+        integers(tally.sums),
+        integers(tally.squares),
+        tally.stripes.tolist(),
+        tally.present.tolist(),
+    )
 
 
 def spread_as_lists(spread):
@@ -91,7 +103,7 @@ def labels_of(partition, centers):
     return np.concatenate(labels), np.concatenate(distances)
 
 
-def honest_grid(rows, *, standard):
+def honest_grid(rows, *, standard, fill=False):
     """A grid like the one that the first Π-sum gives."""
     columns = [column[~np.isnan(column)] for column in rows.T]
     mean = np.array([column.mean() if len(column) else 0.0 for column in columns])
@@ -99,4 +111,4 @@ def honest_grid(rows, *, standard):
     deviation[deviation == 0] = 1.0
     step = 2.0 ** (np.ceil(np.log2(deviation * len(rows) ** 0.5)) - 52)
     scale = deviation if standard else np.ones_like(deviation)
-    return Grid(mean, scale, mean, step, int(2**62 / len(rows) ** 0.5))
+    return Grid(mean, scale, mean, step, int(2**62 / len(rows) ** 0.5), fill)

@@ -172,3 +172,18 @@ def test_an_unreachable_scheduler_is_an_error(tmp_path, monkeypatch):
         deaf.bind(("127.0.0.1", 0))
         open_cluster_table(SOURCE, tmp_path, f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
     assert raised.value.public == "its compute cluster cannot be reached"
+
+
+def test_blank_rows_take_no_part_and_keep_their_place(site):
+    write_files(site.folder)
+    site.hire("a")
+    local = load_table(SOURCE, site.folder)
+    features = [Feature(next(column.index for column in local.columns if column.name == "x"))]
+    rows, centers = plain.expand(local.values, features), np.array([[-1.0], [1.0]])
+    grid = plain.honest_grid(rows, standard=True)
+    with closing(open_cluster_table(SOURCE, site.folder, site.address)) as table:
+        partition = table.partition(features)
+        assert partition.moments(None).n_rows == np.isfinite(rows).sum() < len(rows)
+        partition.prepare(grid, None)
+        assert plain.as_lists(partition.tally({0: centers})[0]) == plain.tally(rows, grid, None, centers)
+        np.testing.assert_array_equal(plain.labels_of(partition, centers), plain.label(rows, grid, centers))

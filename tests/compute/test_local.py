@@ -44,7 +44,7 @@ def tables(draw):
     palette = draw(st.lists(st.sampled_from(sorted(COLUMNS)), min_size=1, max_size=3))
     kinds = rng.choice(palette, draw(st.sampled_from([1, 2, 3, 8, 11, 21])))
     values = np.column_stack([COLUMNS[kind](rng, n) for kind in kinds])
-    values[rng.random(values.shape) < draw(st.sampled_from([0, 0, 0.1, 0.9]))] = np.nan
+    values[rng.random(values.shape) < draw(st.sampled_from([0, 0.01, 0.1, 0.3, 0.9]))] = np.nan
     values.flags.writeable = False
     features = [Feature(index) for index in range(len(kinds))]
     if draw(st.booleans()):
@@ -70,7 +70,7 @@ def hostile_grids(draw, d):
 
     step = line(st.integers(-1074, 1023).map(lambda exponent: 2.0**exponent))
     scale = line(st.floats(min_value=5e-324, allow_infinity=False))
-    return Grid(line(finite), scale, line(finite), step, draw(st.integers(0, 2**62)))
+    return Grid(line(finite), scale, line(finite), step, draw(st.integers(0, 2**62)), draw(st.booleans()))
 
 
 def changed(centers, change, rows, rng):
@@ -114,7 +114,8 @@ CHANGES = [
 ]
 
 
-def check_rounds(partition, rows, grid, fence, changes, rng):
+def check_rounds(partition, table, grid, fence, changes, rng):
+    rows = plain.expand(*table)
     filled = np.nan_to_num(rows)
     partition.prepare(grid, fence)
     models = {key: filled[rng.integers(len(rows), size=k)] for key, k in enumerate(rng.integers(1, 12, 2))}
@@ -124,7 +125,7 @@ def check_rounds(partition, rows, grid, fence, changes, rng):
         asked = {key: centers for key, centers in models.items() if key == 0 or rng.random() < 0.8}
         history.append((asked, partition.tally(asked)))
     centers = changed(rng.permutation(models[0]), rng.choice(CHANGES), filled, rng)
-    np.testing.assert_array_equal(plain.labels_of(partition, centers), plain.label(rows, grid, centers))
+    np.testing.assert_array_equal(plain.labels_of(partition, centers), plain.label(rows, grid, centers, table[1]))
     history.append((models, partition.tally(models)))
     partition.close()
     for asked, tallies in history:  # checked last, which also shows that later calls left them alone
@@ -183,12 +184,12 @@ def test_moments_of_any_floats(cells, repeats):
 @given(tables(), st.lists(st.sampled_from(CHANGES), min_size=3, max_size=8), st.integers(1, 3), st.data())
 def test_rounds_and_labels(table, changes, threads, data):
     rows = plain.expand(*table)
-    grid = plain.honest_grid(rows, standard=data.draw(st.booleans()))
+    grid = plain.honest_grid(rows, standard=data.draw(st.booleans()), fill=data.draw(st.booleans()))
     with tempfile.TemporaryDirectory() as folder:
         scratch = data.draw(st.sampled_from([None, Path(folder)]))
         partition = LocalPartition(*table, threads=threads, scratch=scratch)
         rng = np.random.default_rng(data.draw(seeds))
-        check_rounds(partition, rows, grid, data.draw(fences(rows)), changes, rng)
+        check_rounds(partition, table, grid, data.draw(fences(rows)), changes, rng)
 
 
 @examples
@@ -196,4 +197,21 @@ def test_rounds_and_labels(table, changes, threads, data):
 def test_a_hostile_grid_gets_the_defined_answer(table, changes, data):
     rows = plain.expand(*table)
     grid = data.draw(hostile_grids(rows.shape[1]))
-    check_rounds(LocalPartition(*table), rows, grid, None, changes, np.random.default_rng(data.draw(seeds)))
+    check_rounds(LocalPartition(*table), table, grid, None, changes, np.random.default_rng(data.draw(seeds)))
+
+
+@pytest.mark.parametrize(
+    ("fill", "labels", "distances", "present"),
+    [
+        (False, [0, 1, -1, 1], [1, 2 * 3**0.5, np.nan, 3**0.5], [[1, 1, 1, 1], [1, 0, 1, 1]]),
+        (True, [0, 0, -1, 0], [1, 65**0.5, np.nan, 2**0.5], [[3, 3, 3, 3], [0, 0, 0, 0]]),
+    ],
+)
+def test_gaps_in_a_worked_example(fill, labels, distances, present):
+    values = np.array([[1, 0, 0], [8, np.nan, np.nan], [np.nan] * 3, [np.nan, np.nan, 1]])
+    partition = LocalPartition(values, [Feature(0), Feature(1), Feature(2, 0), Feature(2, 1)])
+    centers = np.array([[0.0, 0, 1, 0], [10, 50, 0, 0]])
+    partition.prepare(Grid(np.zeros(4), np.ones(4), np.zeros(4), np.ones(4), 100, fill), None)
+    np.testing.assert_allclose(plain.labels_of(partition, centers), [labels, distances])
+    assert partition.tally({0: centers})[0].present.tolist() == present
+    assert partition.moments(None).n_rows == 3

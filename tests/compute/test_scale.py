@@ -30,7 +30,8 @@ def prepared(rows, grid, **options):
 
 
 def means(rows, labels, centers):
-    return np.array([rows[labels == j].mean(axis=0) if j in labels else c for j, c in enumerate(centers)])
+    masked = np.ma.masked_invalid(rows)
+    return np.array([masked[labels == j].mean(axis=0).filled(c) if j in labels else c for j, c in enumerate(centers)])
 
 
 def test_the_reference_takes_the_first_centre_on_a_tie():
@@ -43,17 +44,20 @@ def test_the_reference_takes_the_first_centre_on_a_tie():
     ("n", "d", "k", "separation", "threads"),
     [(9_000, 20, 10, 1, 2), (10_000, 2, 50, 10, 1), (5_000, 67, 65, 0.6, 1), (2_500, 30, 141, 0.5, 1)],
 )
-def test_lloyd_agrees_in_every_round_and_skips_work(n, d, k, separation, threads):
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_lloyd_agrees_in_every_round_and_skips_work(n, d, k, separation, threads, missing):
     rows = blobs(n, d, k, separation)
-    grid, centers = plain.honest_grid(rows, standard=False), rows[:k]
+    centers = rows[:k].copy()
+    rows[np.random.default_rng(1).random(rows.shape) < missing] = np.nan
+    grid = plain.honest_grid(rows, standard=False)
     partition = prepared(rows, grid, threads=threads)
     for _ in range(14):
         labels, _ = nearest(rows, centers, grid.scale)
         tally = partition.tally({0: centers})[0]
-        assert tally.counts.tolist() == np.bincount(labels, minlength=k).tolist()
+        assert tally.counts.tolist() == np.bincount(labels[labels >= 0], minlength=k).tolist()
         tallied, centers = centers, means(rows, labels, centers)
     assert plain.as_lists(tally) == plain.tally(rows, grid, None, tallied)
-    assert partition.work.distances < 0.75 * 14 * n * k
+    assert partition.work.distances < (0.95 if missing else 0.75) * 14 * n * k  # gaps shorten the leads
     assert partition.work.rows_settled < 0.01 * 14 * n
     np.testing.assert_array_equal(plain.labels_of(partition, centers), plain.label(rows, grid, centers))
     partition.close()
@@ -88,7 +92,7 @@ def test_the_widest_table():
 @pytest.mark.parametrize("value", [-1e100, -float(MAX_STEPS), 2.0**28 - 1, 1e100])
 def test_sums_of_the_largest_terms_do_not_overflow(value):
     rows, zero, one = np.full((3_000, 1), value), np.zeros(1), np.ones(1)
-    grid = Grid(mean=zero, scale=one, origin=zero, step=one, reach=2**62)
+    grid = Grid(mean=zero, scale=one, origin=zero, step=one, reach=2**62, fill=False)
     partition = prepared(rows, grid)
     for centers in np.array([[[value], [0.0]], [[0.0], [value]]]):
         assert plain.as_lists(partition.tally({0: centers})[0]) == plain.tally(rows, grid, None, centers)
@@ -100,7 +104,7 @@ def test_an_empty_table_has_empty_answers():
     partition = prepared(rows, grid)
     assert plain.spread_as_lists(partition.spread(10)) == plain.spread(rows, 10)
     assert partition.moments(None) == plain.moments(rows, None)
-    assert plain.as_lists(partition.tally({0: centers})[0]) == ([0], [[0, 0]], [[0, 0]], [[0] * STRIPES])
+    assert plain.as_lists(partition.tally({0: centers})[0]) == ([0], [[0, 0]], [[0, 0]], [[0] * STRIPES], [[0, 0]])
     assert list(partition.label(centers)) == []
 
 
@@ -136,7 +140,7 @@ workspace.MEMORY_BUDGET_BYTES = 2**20
 cap = psutil.Process().memory_info().data + 12 * 2**20  # less than one column
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 partition = LocalPartition(rows, [Feature(i) for i in range(4)], scratch=Path(sys.argv[1]))
-partition.prepare(Grid(np.zeros(4), np.ones(4), np.zeros(4), np.full(4, 2.0**-40), 2**50), None)
+partition.prepare(Grid(np.zeros(4), np.ones(4), np.zeros(4), np.full(4, 2.0**-40), 2**50, False), None)
 print(
     partition.spread(10).counts[0],
     partition.moments(None).counts[0],

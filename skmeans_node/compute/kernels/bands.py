@@ -13,7 +13,7 @@ import numpy as np
 
 from skmeans_node.arrays import Ints, Labels
 from skmeans_node.compute.jit import inlined
-from skmeans_node.compute.kernels.score import BASE, RADIUS, Tile, prefetch_sketch
+from skmeans_node.compute.kernels.score import BASE, RADIUS, Tile, add_if_present, prefetch_sketch
 from skmeans_node.compute.kernels.shuffles import fold_to_four, lane_numbers, least, load_four, repeat_four
 from skmeans_node.compute.kernels.simd import (
     count_bits,
@@ -31,7 +31,7 @@ from skmeans_node.compute.kernels.simd import (
     where,
 )
 from skmeans_node.compute.kernels.sketch import FLOOR, GROUP, MARGIN, Centers, Singles, band_size, relative_error
-from skmeans_node.compute.kernels.vector import TILE, aligned_zeros
+from skmeans_node.compute.kernels.vector import TILE, Vector, aligned_zeros
 from skmeans_node.compute.workspace import Workspace
 
 MIN_CENTERS = 24
@@ -101,17 +101,34 @@ def _renew(bands: Bands, centers: Centers, expiries: Singles, row: int, label: i
 
 
 @inlined
-def _score_band(sketches: Singles, d: int, bands: Bands, centers: Centers, row: int, label: int, band: int) -> None:
+def _score_row(sketches: Singles, d: int, has_gaps: bool, centers: Centers, row: int, group: int) -> Vector:
+    """Against one group. This reads on into the next row, whose cells meet weights of zero."""
+    weights = centers.weights_by_four
+    products = others = fill(np.float32(0))  # two sums, so that neither waits for its last result
+    for slot in range(0, d, 2 * _STEP):
+        y, next_y = repeat_four(sketches, row * d + slot), repeat_four(sketches, row * d + slot + _STEP)
+        weight, next_weight = load(weights, (group, slot * GROUP)), load(weights, (group, slot * GROUP + TILE))
+        if has_gaps:
+            products, others = (
+                add_if_present(y * 4.0, weight, products),
+                add_if_present(next_y * 4.0, next_weight, others),
+            )
+        else:
+            products, others = multiply_add(y, weight, products), multiply_add(next_y, next_weight, others)
+    if has_gaps:
+        return fold_to_four(products + others) * 0.25 + load_four(centers.gap_biases, group * GROUP)
+    return fold_to_four(products + others) + load_four(centers.biases, group * GROUP)
+
+
+@inlined
+def _score_band(
+    sketches: Singles, d: int, has_gaps: bool, bands: Bands, centers: Centers, row: int, label: int, band: int
+) -> None:
     """Tighten the band's floor and, if the row's own centre is in it, the radius."""
-    weights, size = centers.weights_by_four, band_size(len(centers.exact)) // GROUP
+    size = band_size(len(centers.exact)) // GROUP
     base, lowest = item(bands.radii, (row, 1)), np.float32(np.inf)
-    for group in range(band * size, min((band + 1) * size, len(weights))):
-        products = others = fill(np.float32(0))  # two sums, so that neither waits for its last result
-        for slot in range(0, d, 2 * _STEP):
-            at, own = slot * GROUP, row * d + slot
-            products = multiply_add(repeat_four(sketches, own), load(weights, (group, at)), products)
-            others = multiply_add(repeat_four(sketches, own + _STEP), load(weights, (group, at + TILE)), others)
-        squares = fold_to_four(products + others) + load_four(centers.biases, group * GROUP) + base
+    for group in range(band * size, min((band + 1) * size, len(centers.weights))):
+        squares = _score_row(sketches, d, has_gaps, centers, row, group) + base
         member = label - group * GROUP
         if 0 <= member < GROUP:
             error = relative_error(d)
@@ -128,6 +145,7 @@ def _score_band(sketches: Singles, d: int, bands: Bands, centers: Centers, row: 
 def screen(
     sketches: Singles,
     d: int,
+    has_gaps: bool,
     bands: Bands,
     centers: Centers,
     labels: Labels,
@@ -160,7 +178,7 @@ def screen(
                 if wave == 0:
                     prefetch_sketch(sketches, item(hopeful, first + i + _AHEAD), d)
                 while todo:
-                    _score_band(sketches, d, bands, centers, row, item(labels, row), lowest_bit(todo))
+                    _score_band(sketches, d, has_gaps, bands, centers, row, item(labels, row), lowest_bit(todo))
                     n_scored += 1
                     todo &= todo - 1
             for i in range(batch):

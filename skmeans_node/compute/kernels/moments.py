@@ -12,7 +12,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.jit import inlined, lean_kernel
-from skmeans_node.compute.kernels.rows import Rows, fence_at, fenced, frame_of, read
+from skmeans_node.compute.kernels.rows import Rows, count_blank, fence_at, fenced, frame_of, read
 from skmeans_node.compute.kernels.simd import (
     fill,
     lane_bits,
@@ -38,12 +38,13 @@ _DIGITS = (2 * (1024 + MOMENT_FRACTION_BITS) + 64) // 32 + 2  # for any float64,
 
 
 def moments_of(rows: Rows, fence: Fence | None) -> Moments:
-    n_slots = len(rows.columns)
+    n_slots, frame = len(rows.columns), frame_of(rows, fence)
     counts = np.zeros((2, n_slots))  # present, and moved by the fence
     sums, squares = np.zeros((2, n_slots, _DIGITS), np.int64)
-    _add_rows(rows, frame_of(rows, fence), counts, sums, squares, aligned_zeros((_BLOCK_ROWS + 11, LANES), np.float64))
+    _add_rows(rows, frame, counts, sums, squares, aligned_zeros((_BLOCK_ROWS + 11, LANES), np.float64))
     present, moved = counts[:, rows.slots].astype(np.int64).tolist()
-    return Moments(present, _integers(sums[rows.slots]), _integers(squares[rows.slots]), moved)
+    n_blank = 0 if rows.n_rows in present else count_blank(rows, frame)
+    return Moments(present, _integers(sums[rows.slots]), _integers(squares[rows.slots]), moved, rows.n_rows - n_blank)
 
 
 def _integers(digits: Ints) -> list[int]:

@@ -12,14 +12,15 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.jit import inlined, lean_kernel
-from skmeans_node.compute.kernels.simd import item, lane_of, load, prefetch, take, where
+from skmeans_node.compute.kernels.simd import count_bits, item, lane_bits, lane_of, load, prefetch, take, where
 from skmeans_node.compute.kernels.vector import LANES, Vector, aligned_zeros
 from skmeans_node.compute.partition import Fence, Grid
 from skmeans_node.features.feature import Feature
 
 # The lines of a frame, which is one array (FRAME_LINES, slots) of all that is fixed per feature.
-FRAME_LINES = 10
-BELOW, LOW, ABOVE, HIGH, MEAN, SCALE, PER_SCALE, ORIGIN, PER_STEP, PER_STEP_REST = range(FRAME_LINES)
+# FILL is the value of a missing cell, or NaN. COUNTED is 1 for one feature of each column.
+FRAME_LINES = 12
+BELOW, LOW, ABOVE, HIGH, MEAN, SCALE, PER_SCALE, ORIGIN, PER_STEP, PER_STEP_REST, FILL, COUNTED = range(FRAME_LINES)
 
 
 class Rows(NamedTuple):
@@ -66,9 +67,11 @@ def frame_of(rows: Rows, fence: Fence | None, grid: Grid | None = None) -> Float
             # 1 / step in two factors, because it overflows for the smallest steps.
             lines[PER_STEP] = np.minimum(1 / grid.step, 2.0**1000)
             lines[PER_STEP_REST] = 1 / (grid.step * lines[PER_STEP])
+        lines[FILL] = grid.mean if grid.fill else np.nan
     frame = aligned_zeros((FRAME_LINES, len(rows.columns)), np.float64)
     frame[SCALE] = 1
     frame[:, rows.slots] = lines
+    frame[COUNTED, np.unique(rows.columns, return_index=True)[1]] = 1
     return frame
 
 
@@ -96,8 +99,14 @@ def fenced(x: Vector, fence: tuple[Vector, ...]) -> Vector:
 
 
 @inlined
-def or_mean(x: Vector, frame: Floats, slot: int) -> Vector:
-    return where(x == x, x, load(frame, (MEAN, slot)))
+def filled(x: Vector, frame: Floats, slot: int) -> Vector:
+    return where(x == x, x, load(frame, (FILL, slot)))
+
+
+@inlined
+def columns_present(x: Vector, frame: Floats, slot: int) -> int:
+    n_present: int = count_bits(lane_bits((x == x) & (load(frame, (COUNTED, slot)) > 0.0)))
+    return n_present
 
 
 @inlined
@@ -106,6 +115,17 @@ def prefetch_row(rows: Rows, row: int) -> None:
     for slot in range(0, len(rows.columns), LANES):
         prefetch(rows.cells, start + item(rows.columns, slot))
     prefetch(rows.cells, start + item(rows.columns, len(rows.columns) - 1))
+
+
+@lean_kernel
+def count_blank(rows: Rows, frame: Floats) -> int:
+    n_blank = 0
+    for row in range(rows.n_rows):
+        slot = 0
+        while slot < len(rows.slots) and not columns_present(read(rows, row, slot), frame, slot):
+            slot += LANES
+        n_blank += slot >= len(rows.slots)
+    return n_blank
 
 
 @lean_kernel

@@ -13,7 +13,18 @@ from skmeans_node.compute.jit import inlined
 from skmeans_node.compute.kernels.exact import SIDE_BY_SIDE, squared_distance
 from skmeans_node.compute.kernels.rows import Rows
 from skmeans_node.compute.kernels.shuffles import transpose_four
-from skmeans_node.compute.kernels.simd import fill, item, load, multiply_add, prefetch, sqrt, store, take, where
+from skmeans_node.compute.kernels.simd import (
+    fill,
+    item,
+    lane_bits,
+    load,
+    multiply_add,
+    prefetch,
+    sqrt,
+    store,
+    take,
+    where,
+)
 from skmeans_node.compute.kernels.sketch import FLOOR, GROUP, MARGIN, ROW_LIMIT, Centers, Singles, relative_error
 from skmeans_node.compute.kernels.vector import LANES, LINE_BYTES, TILE, Vector, aligned_zeros
 
@@ -57,9 +68,43 @@ def _rank(score: Vector, cluster: int, best: Vector, second: Vector, winner: Vec
 
 
 @inlined
+def _score_group(columns: Singles, d: int, centers: Centers, group: int) -> tuple[Vector, ...]:
+    weights, biases, cluster = centers.weights, centers.biases, group * GROUP
+    s0, s1 = fill(item(biases, cluster)), fill(item(biases, cluster + 1))
+    s2, s3 = fill(item(biases, cluster + 2)), fill(item(biases, cluster + 3))
+    for slot in range(d):
+        y = load(columns, (slot, 0))
+        s0 = multiply_add(y, fill(item(weights, (group, slot, 0))), s0)
+        s1 = multiply_add(y, fill(item(weights, (group, slot, 1))), s1)
+        s2 = multiply_add(y, fill(item(weights, (group, slot, 2))), s2)
+        s3 = multiply_add(y, fill(item(weights, (group, slot, 3))), s3)
+    return s0, s1, s2, s3
+
+
+@inlined
+def _score_group_with_gaps(columns: Singles, d: int, centers: Centers, group: int) -> tuple[Vector, ...]:
+    weights, biases, cluster = centers.weights, centers.gap_biases, group * GROUP
+    s0 = s1 = s2 = s3 = fill(np.float32(0))
+    for slot in range(d):
+        y = load(columns, (slot, 0))
+        s0 = add_if_present(y, fill(item(weights, (group, slot, 0))), s0)
+        s1 = add_if_present(y, fill(item(weights, (group, slot, 1))), s1)
+        s2 = add_if_present(y, fill(item(weights, (group, slot, 2))), s2)
+        s3 = add_if_present(y, fill(item(weights, (group, slot, 3))), s3)
+    s0, s1 = s0 * 0.25 + item(biases, cluster), s1 * 0.25 + item(biases, cluster + 1)
+    return s0, s1, s2 * 0.25 + item(biases, cluster + 2), s3 * 0.25 + item(biases, cluster + 3)
+
+
+@inlined
+def add_if_present(four_y: Vector, weight: Vector, total: Vector) -> Vector:
+    """Adds 4c (c − 2y) for a weight of −2c. Taking it fourfold saves a multiplication."""
+    return multiply_add(where(four_y == four_y, four_y + weight, 0.0), weight, total)
+
+
+@inlined
 def score_tile(sketches: Singles, d: int, centers: Centers, queue: Ints, first: int, tile: Tile) -> None:
     """Score the rows from queue[first] on. The queue must hold rows for two whole tiles."""
-    weights, biases, columns = centers.weights, centers.biases, tile.sketches
+    n_groups, columns = len(centers.weights), tile.sketches
     for lane in range(0, TILE, LANES):
         store(tile.starts, lane, load(queue, first + lane) * d)
     norm = other_norm = zero = fill(np.float32(0))
@@ -69,27 +114,35 @@ def score_tile(sketches: Singles, d: int, centers: Centers, queue: Ints, first: 
         y = load(columns, (slot, 0))
         norm, other_norm = other_norm, multiply_add(y, y, norm)
     norm += other_norm
+    has_gaps = lane_bits(norm != norm) != 0
+    if has_gaps:
+        norm, some_cell = zero, zero + np.nan
+        for slot in range(d):
+            y = load(columns, (slot, 0))
+            norm, some_cell = where(y == y, multiply_add(y, y, norm), norm), where(y == y, y, some_cell)
+            store(columns, (slot, 0), y * 4.0)
+        norm = where(some_cell == some_cell, norm, np.nan)  # which marks a blank row
 
     best = second = zero + np.inf
     winner = fill(np.int32(0))
     fetched = 0
-    for group in range(len(weights)):
-        while fetched * len(weights) < (group + 1) * TILE:  # the next tile, a little at a time
+    for group in range(n_groups):
+        while fetched * n_groups < (group + 1) * TILE:  # the next tile, a little at a time
             prefetch_sketch(sketches, item(queue, first + TILE + fetched), d)
             fetched += 1
-        cluster = group * GROUP
-        s0, s1 = fill(item(biases, cluster)), fill(item(biases, cluster + 1))
-        s2, s3 = fill(item(biases, cluster + 2)), fill(item(biases, cluster + 3))
-        for slot in range(d):
-            y = load(columns, (slot, 0))
-            s0 = multiply_add(y, fill(item(weights, (group, slot, 0))), s0)
-            s1 = multiply_add(y, fill(item(weights, (group, slot, 1))), s1)
-            s2 = multiply_add(y, fill(item(weights, (group, slot, 2))), s2)
-            s3 = multiply_add(y, fill(item(weights, (group, slot, 3))), s3)
-        for member, score in enumerate((s0, s1, s2, s3)):
-            store(tile.scores, (cluster + member, 0), score)
-            best, second, winner = _rank(score, cluster + member, best, second, winner)
+        if has_gaps:
+            scores = _score_group_with_gaps(columns, d, centers, group)
+        else:
+            scores = _score_group(columns, d, centers, group)
+        for member, score in enumerate(scores):
+            store(tile.scores, (group * GROUP + member, 0), score)
+            best, second, winner = _rank(score, group * GROUP + member, best, second, winner)
+    _judge(d, centers, norm, best, second, winner, tile)
 
+
+@inlined
+def _judge(d: int, centers: Centers, norm: Vector, best: Vector, second: Vector, winner: Vector, tile: Tile) -> None:
+    """Turn a tile's two best scores into its verdicts. A blank row goes to −1, for good."""
     error = relative_error(d)
     usable = norm < ROW_LIMIT
     winner = where(usable, winner, 0)
@@ -98,8 +151,9 @@ def score_tile(sketches: Singles, d: int, centers: Centers, queue: Ints, first: 
     radius = sqrt(ceiling + base) * (1 + MARGIN)
     lead = sqrt(second + base) * (1 - MARGIN) - radius
     certain = usable & (lead > 0.0)
-    store(tile.winners, 0, winner)
-    store(tile.verdicts, (EXPIRY, 0), where(certain, (lead + take(centers.drifts, winner)) * (1 - MARGIN), -np.inf))
+    expiry = where(certain, (lead + take(centers.drifts, winner)) * (1 - MARGIN), -np.inf)
+    store(tile.winners, 0, where(norm == norm, winner, -1))
+    store(tile.verdicts, (EXPIRY, 0), where(norm == norm, expiry, np.inf))
     store(tile.verdicts, (CEILING, 0), where(usable, ceiling, np.inf))
     store(tile.verdicts, (BASE, 0), base)
     store(tile.verdicts, (RADIUS, 0), where(certain, radius, np.inf))

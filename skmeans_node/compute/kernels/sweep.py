@@ -27,7 +27,7 @@ class Model(NamedTuple):
     """All that is kept for one set of centres. Arrays by row are padded by a tile."""
 
     centers: Centers
-    labels: Labels  # −1 before the first round
+    labels: Labels  # −1 before the first round, and for a blank row
     expiries: Singles
     bands: Bands
     totals: Totals
@@ -90,9 +90,19 @@ def _relabel(model: Model, first: int, lanes: int, n_moved: int) -> int:
 
 @lean_kernel
 def sweep(
-    rows: Rows, frame: Floats, sketches: Singles, model: Model, is_sketched: bool, has_leads: bool, totalling: bool
-) -> tuple[int, int, int, int]:
-    """Bring the labels up to date. Returns the rows scored, settled and moved, and the distances computed."""
+    rows: Rows,
+    frame: Floats,
+    sketches: Singles,
+    model: Model,
+    is_sketched: bool,
+    has_gaps: bool,
+    has_leads: bool,
+    totalling: bool,
+) -> tuple[int, int, int, int, bool]:
+    """Bring the labels up to date.
+
+    Returns the rows scored, settled and moved, the distances computed, and whether any sketch has a gap.
+    """
     centers, labels, bands, tile, queue = model.centers, model.labels, model.bands, model.tile, model.queue
     d = len(rows.slots)
     all_scored = all_settled = all_moved = band_distances = 0
@@ -103,12 +113,14 @@ def sweep(
         stop = min(start + block_rows, rows.n_rows)
         if not is_sketched:
             for row in range(start, stop):
-                sketch_row(rows, frame, row, sketches)
+                has_gaps |= sketch_row(rows, frame, row, sketches)
 
         if has_leads:
             size = _queue_expired(model, start, stop)
             if len(bands.floors):
-                size, cost = screen(sketches, d, bands, centers, labels, model.expiries, queue, size, model.moved)
+                size, cost = screen(
+                    sketches, d, has_gaps, bands, centers, labels, model.expiries, queue, size, model.moved
+                )
                 band_distances += cost
         else:
             size = stop - start
@@ -135,4 +147,4 @@ def sweep(
         if totalling:
             move_rows(rows, frame, model.totals, model.moved, n_moved, model.sources, labels)
             all_moved += n_moved
-    return all_scored, all_settled, all_moved, all_scored * len(centers.exact) + band_distances
+    return all_scored, all_settled, all_moved, all_scored * len(centers.exact) + band_distances, has_gaps

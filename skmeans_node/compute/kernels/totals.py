@@ -12,7 +12,7 @@ import numpy as np
 from skmeans_node.arrays import Floats, Int128s, Ints, Labels
 from skmeans_node.compute.jit import inlined, lean_kernel
 from skmeans_node.compute.kernels.rows import (
-    MEAN,
+    FILL,
     ORIGIN,
     PER_STEP,
     PER_STEP_REST,
@@ -22,7 +22,19 @@ from skmeans_node.compute.kernels.rows import (
     prefetch_row,
     read,
 )
-from skmeans_node.compute.kernels.simd import fill, item, load, load_wide, prefetch, rint, store, to_int64, where, wide
+from skmeans_node.compute.kernels.simd import (
+    fill,
+    item,
+    lane_bits,
+    load,
+    load_wide,
+    prefetch,
+    rint,
+    store,
+    to_int64,
+    where,
+    wide,
+)
 from skmeans_node.compute.kernels.vector import LANES, aligned_zeros
 from skmeans_node.compute.partition import MAX_STEPS, STRIPES
 
@@ -34,6 +46,7 @@ _LIMIT = float(MAX_STEPS)
 
 class Totals(NamedTuple):
     counts: Ints  # (k,)
+    absent: Ints  # (k, slots): the gaps, which add nothing
     settled: Int128s  # (k, slots, 4): Σq and Σq², two halves each
     pending: Ints  # (slots / LANES, k, 4, LANES): Σq, Σlow², Σhigh·low, Σhigh²
     n_pending: Ints  # (k,)
@@ -44,9 +57,12 @@ def new_totals(k: int, n_slots: int, fewer: Totals | None) -> Totals:
     """Empty totals, or those of fewer clusters followed by empty ones."""
     pending = aligned_zeros((n_slots // LANES, k, 4, LANES), np.int64)
     counts, n_pending, stripes = (np.zeros(shape, np.int64) for shape in (k, k, (k, STRIPES)))
-    totals = Totals(counts, np.zeros((k, n_slots, 4), np.uint64), pending, n_pending, stripes)
+    totals = Totals(
+        counts, aligned_zeros((k, n_slots), np.int64), np.zeros((k, n_slots, 4), np.uint64), pending, n_pending, stripes
+    )
     if fewer is not None:  # reported since they last changed, so nothing is pending
         totals.counts[: len(fewer.counts)] = fewer.counts
+        totals.absent[: len(fewer.counts)] = fewer.absent
         totals.settled[: len(fewer.counts)] = fewer.settled
         totals.stripes[: len(fewer.counts)] = fewer.stripes
     return totals
@@ -82,14 +98,14 @@ def move_rows(
     rows: Rows, frame: Floats, totals: Totals, moved: Ints, n_moved: int, sources: Labels, labels: Labels
 ) -> None:
     """Move each row from its source, if that is not −1, to its label. `moved` has a batch to spare."""
-    pending = totals.pending
+    pending, absent = totals.pending, totals.absent
     for i in range(min(n_moved, _BATCH)):
         prefetch_row(rows, item(moved, i))
     for first in range(0, n_moved, _BATCH):
         stop = min(first + _BATCH, n_moved)
         for vector in range(len(pending)):
             slot = vector * LANES
-            fence, mean, origin = fence_at(frame, slot), load(frame, (MEAN, slot)), load(frame, (ORIGIN, slot))
+            fence, filler, origin = fence_at(frame, slot), load(frame, (FILL, slot)), load(frame, (ORIGIN, slot))
             per_step, per_step_rest = load(frame, (PER_STEP, slot)), load(frame, (PER_STEP_REST, slot))
             first_column, last_column = item(rows.columns, slot), item(rows.columns, slot + LANES - 1)
             for i in range(first, stop):
@@ -97,7 +113,14 @@ def move_rows(
                 prefetch(rows.cells, item(moved, i + _BATCH) * rows.n_columns + last_column)
                 source, target = item(sources, i), item(labels, item(moved, i))
                 x = fenced(read(rows, item(moved, i), slot), fence)
-                steps = (where(x == x, x, mean) - origin) * per_step * per_step_rest
+                if lane_bits(x != x):
+                    x = where(x == x, x, filler)
+                    gaps = where(x == x, fill(np.int64(0)), 1)
+                    store(absent, (target, slot), load(absent, (target, slot)) + gaps)
+                    if source >= 0:
+                        store(absent, (source, slot), load(absent, (source, slot)) - gaps)
+                    x = where(x == x, x, origin)
+                steps = (x - origin) * per_step * per_step_rest
                 steps = where(steps < _LIMIT, steps, _LIMIT)  # which also leaves no NaN
                 q = to_int64(rint(where(steps > -_LIMIT, steps, -_LIMIT)))
                 # Shifting down by 32 shows the compiler that a 32-bit multiplication will do.
@@ -118,15 +141,15 @@ def move_rows(
 
 
 @lean_kernel
-def report(totals: Totals, slots: Ints, anchors: Ints, sums: Int128s, squares: Int128s) -> None:
-    """Add Σ(q − a) to sums (k, d, 2) and Σ(q − a)² to squares, for anchors (k, d)."""
+def report(totals: Totals, slots: Ints, present: Ints, anchors: Ints, sums: Int128s, squares: Int128s) -> None:
+    """Add Σ(q − a) to sums (k, d, 2) and Σ(q − a)² to squares, for anchors and counts of values (k, d)."""
     for cluster in range(len(anchors)):
         if totals.n_pending[cluster]:
             _settle(totals, cluster)
         for feature in range(len(slots)):
             anchor, at = wide(anchors[cluster, feature]), (cluster, feature, 0)
             plain = load_wide(totals.settled, (cluster, slots[feature], 0))
-            shifted = plain - anchor * totals.counts[cluster]
+            shifted = plain - anchor * present[cluster, feature]
             square = load_wide(totals.settled, (cluster, slots[feature], 2)) - anchor * (plain + shifted)
             store(sums, at, load_wide(sums, at) + shifted)
             store(squares, at, load_wide(squares, at) + square)
