@@ -8,7 +8,7 @@ from collections.abc import Collection, Coroutine
 from typing import Any, Protocol
 
 from skmeans_node.log import log
-from skmeans_node.methods.sealed.cast import Cast
+from skmeans_node.mpc.roles import Roles
 from skmeans_node.node.allowance import Claim
 from skmeans_node.node.attempt import Attempt
 from skmeans_node.node.budget import StoredLedger, prices
@@ -161,8 +161,8 @@ class OpenJob:
         """Early, on P1's word. The protocol checks again on the signed statements, when others may have paid."""
         own, roster = self.site.name, self.site.roster
         data_sites = [at for at, name in enumerate(roster.names) if name not in only_dealing]
-        cast = Cast.of(roster.positions[own], roster.names, data_sites, self.record.job.spec.roles)
-        dataset.check_roles(own, [roster.names[at] for at in (*cast.holders, cast.dealer)], len(data_sites))
+        roles = Roles.of(roster.positions[own], roster.names, data_sites, self.record.job.spec.roles)
+        dataset.check_roles(own, [roster.names[at] for at in (*roles.holders, roles.dealer)], len(data_sites))
 
     def drop_attempt(self) -> None:
         if self.attempt is not None and self._attempting is not None:

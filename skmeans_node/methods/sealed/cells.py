@@ -10,9 +10,9 @@ from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Fence
 from skmeans_node.features.columns import Layout
-from skmeans_node.methods.sealed.cast import places_in
 from skmeans_node.methods.sealed.grid import FixedPoint
 from skmeans_node.methods.sealed.matching import UNMATCHED
+from skmeans_node.methods.sealed.offers import places_in
 from skmeans_node.privacy import blur
 from skmeans_node.privacy.frame import COUNT_UNIT, SiteMoments
 from skmeans_node.tables.table import Table

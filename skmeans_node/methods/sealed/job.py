@@ -14,21 +14,21 @@ from skmeans_node.arrays import Ints
 from skmeans_node.methods.ring.pi_sum import masked, pi_sum
 from skmeans_node.methods.ring.skmeans import Outcome
 from skmeans_node.methods.sealed import release
-from skmeans_node.methods.sealed.cast import part_of
 from skmeans_node.methods.sealed.cells import OwnCells
-from skmeans_node.methods.sealed.correlations import Correlations
-from skmeans_node.methods.sealed.engine import Engine, Masked
 from skmeans_node.methods.sealed.grid import FixedPoint
 from skmeans_node.methods.sealed.host import SealedHost
 from skmeans_node.methods.sealed.joint import Block, Joint
-from skmeans_node.methods.sealed.link import Link
 from skmeans_node.methods.sealed.lloyd import lloyd, mask_rows
 from skmeans_node.methods.sealed.matching import UNMATCHED, match
+from skmeans_node.methods.sealed.offers import part_of
 from skmeans_node.methods.sealed.opening import Terms, agree_terms, check_rows
 from skmeans_node.methods.sealed.publish import Effort, make_model, published
-from skmeans_node.methods.sealed.shares import KeyStream, Shares
-from skmeans_node.methods.sealed.sharing import Sharing
 from skmeans_node.methods.sealed.start import find_start
+from skmeans_node.mpc.correlations import Correlations
+from skmeans_node.mpc.engine import Engine, Masked
+from skmeans_node.mpc.shares import KeyStream, Shares
+from skmeans_node.mpc.sharing import Sharing
+from skmeans_node.mpc.streams import Streams
 from skmeans_node.privacy.frame import Frame, SiteMoments, read_moments
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.errors import ProtocolError
@@ -39,13 +39,13 @@ from skmeans_node.spec.wire import digest
 async def sealed_k_means(party: Party, host: SealedHost, load_seconds: float) -> Outcome:
     began = host.now_seconds()
     terms = await agree_terms(party, host)
-    job, link = _Job(party, host, terms), Link(party, host.compute)
+    job, streams = _Job(party, host, terms), Streams(party, host.compute)
 
-    joint, places = await job.join(link)
+    joint, places = await job.join(streams)
     grid = FixedPoint.of(await job.standardise(joint), terms.init)
-    chunks, start = await link.run(lambda: job.start(joint, grid))
+    chunks, start = await streams.run(lambda: job.start(joint, grid))
     started = host.now_seconds()
-    entries = await link.run(lambda: job.cluster(joint, grid, chunks, start))
+    entries = await streams.run(lambda: job.cluster(joint, grid, chunks, start))
     centers, sizes = published(party.spec, entries)
     host.audit("opened", centers=len(centers), sizes=sizes is not None, labels=not terms.labels_refused_by)
 
@@ -61,7 +61,7 @@ async def sealed_k_means(party: Party, host: SealedHost, load_seconds: float) ->
     if party.spec.split != "rows" and not terms.labels_refused_by:
         # Copies fill the places of withheld clusters. They lose every tie, and keep the traffic the same.
         padded = np.resize(centers, (party.spec.k_max, centers.shape[1]))
-        labels = await link.run(lambda: joint.labels(chunks, padded))
+        labels = await streams.run(lambda: joint.labels(chunks, padded))
         if labels is not None:
             own = np.where(places == UNMATCHED, UNMATCHED, labels[places]).astype(np.int32)
             return Outcome(models, job.context, None, joint_labels=own)
@@ -74,15 +74,15 @@ class _Job:
         self._host = host
         self._terms = terms
         self._spec = party.spec
-        self._cast = terms.cast
+        self._roles = terms.roles
         self.context = terms.question  # and, once they are open, the pooled moments
 
     def _own_key(self, purpose: str) -> bytes:
         return digest("sealed", purpose, self._host.noise_secret, self.context)
 
-    async def join(self, link: Link) -> tuple[Joint, Ints]:
+    async def join(self, streams: Streams) -> tuple[Joint, Ints]:
         """The joint table's shape, and where in its block each of this site's rows is."""
-        party, host, terms, cast, split = self._party, self._host, self._terms, self._cast, self._spec.split
+        party, host, terms, roles, split = self._party, self._host, self._terms, self._roles, self._spec.split
         if split == "rows":
             ends = list(accumulate(terms.counts.values()))
             n_rows, places = ends[-1], np.arange(host.n_rows)
@@ -90,7 +90,7 @@ class _Job:
         else:
             host.report("matching", 0)
             secrets = party.random_bytes(64), KeyStream(self._own_key("shuffles"))
-            n_rows, places = await link.run(lambda: match(cast, link, split, terms.counts, terms.ids, *secrets))
+            n_rows, places = await streams.run(lambda: match(roles, streams, split, terms.counts, terms.ids, *secrets))
             host.audit("matched", rows=n_rows, own_rows=int((places != UNMATCHED).sum()))
             spans = [slice(0, n_rows)] * len(terms.counts)
         check_rows(self._spec, n_rows, len(terms.layout.keys))
@@ -100,13 +100,13 @@ class _Job:
         blocks = {site: Block(span, offer) for span, (site, offer) in zip(spans, terms.offers.items(), strict=True)}
         cells = None
         if (table := host.table) is not None:
-            own = blocks[cast.position]
+            own = blocks[roles.position]
             part, n_own = part_of(terms.layout, own.offer), own.rows.stop - own.rows.start
             cells = await host.compute(lambda: OwnCells(table, part, places, n_own))
-        engine = Engine(cast, link, Correlations(cast, link, party.key_with))
-        joint = Joint(cast, engine, Sharing(cast, link, party.key_with), n_rows, blocks, cells)
+        engine = Engine(roles, streams, Correlations(roles, streams, party.key_with))
+        joint = Joint(roles, engine, Sharing(roles, streams, party.key_with), n_rows, blocks, cells)
         if split != "rows":
-            await link.run(lambda: joint.require_single_claims(terms.layout, party.cohort.names))
+            await streams.run(lambda: joint.require_single_claims(terms.layout, party.cohort.names))
         return joint, places
 
     async def standardise(self, joint: Joint) -> Frame:
@@ -145,7 +145,7 @@ class _Job:
         self._host.report("sharing", 0)
         given = None if init is None else grid.centers_to_steps(init)
         table = await joint.table(grid)
-        if not self._cast.has_role:
+        if not self._roles.has_role:
             self._host.report("sealed", 0)
             return [], None
         chunks = await mask_rows(engine, table, spec.k_max)
@@ -178,7 +178,7 @@ class _Job:
         return await joint.sharing.publish(entries)
 
     async def first_holders(self, own: Effort) -> Effort:
-        if not self._cast.is_first:
-            return await self._party.receive(self._cast.holders[0], Effort)
+        if not self._roles.is_first:
+            return await self._party.receive(self._roles.holders[0], Effort)
         self._party.broadcast(own)
         return own

@@ -13,14 +13,15 @@ import numpy as np
 
 from skmeans_node.arrays import Ints
 from skmeans_node.features.columns import Layout, Offer
-from skmeans_node.methods.sealed.arithmetic import is_negative
-from skmeans_node.methods.sealed.cast import Cast, part_of, places_in
 from skmeans_node.methods.sealed.cells import OwnCells
-from skmeans_node.methods.sealed.engine import Engine, Masked, contraction
 from skmeans_node.methods.sealed.grid import FixedPoint
 from skmeans_node.methods.sealed.lloyd import mask_centers, memberships
-from skmeans_node.methods.sealed.shares import Shape, Shares
-from skmeans_node.methods.sealed.sharing import Sharing
+from skmeans_node.methods.sealed.offers import part_of, places_in
+from skmeans_node.mpc.arithmetic import is_negative
+from skmeans_node.mpc.engine import Engine, Masked, contraction
+from skmeans_node.mpc.roles import Roles
+from skmeans_node.mpc.shares import Shape, Shares
+from skmeans_node.mpc.sharing import Sharing
 from skmeans_node.spec.errors import JobError
 
 
@@ -34,7 +35,7 @@ class Block:
 class Joint:
     """Every site calls the same methods. One with no role gets arrays of the right shape, and ignores them."""
 
-    cast: Cast
+    roles: Roles
     engine: Engine
     sharing: Sharing
     n_rows: int
@@ -58,7 +59,7 @@ class Joint:
             claims, clashes = _zeros((1, self.n_rows)), _zeros((1,))
             for site in sites:
                 await self.sharing.add(site, partial(self._holds, layout.keys[features[0]]), claims)
-            if self.cast.has_role:
+            if self.roles.has_role:
                 (masked,) = await self.engine.mask(claims)
                 squares = await self.engine.product(contraction("cn,cn->c"), masked, masked)
                 clashes = await self.engine.numbers(await is_negative(self.engine, claims.sum(axis=1) - squares))
@@ -80,7 +81,7 @@ class Joint:
             features = places_in(layout, part_of(layout, block.offer))
             part = _zeros((len(features), block.rows.stop - block.rows.start))
             await self.sharing.add(site, partial(self._steps, grid, features), part)
-            if self.cast.holds:
+            if self.roles.holds:
                 for feature, values in zip(features, part, strict=True):
                     table[feature, block.rows] += values
         return table
@@ -97,7 +98,7 @@ class Joint:
     async def labels(self, chunks: list[Masked], centers: Ints) -> Ints | None:
         """(n,) at each data site: the nearest of the public centres (k, d), and zero for a row that it lacks."""
         engine, labels, own = self.engine, _zeros((1, self.n_rows)), None
-        if self.cast.has_role:
+        if self.roles.has_role:
             numbers = np.arange(len(centers), dtype=np.uint64)
             masked = await mask_centers(engine, engine.constant(centers[:, None]))
             parts = [np.einsum("k,ksn->sn", numbers, await memberships(engine, rows, *masked)) for rows in chunks]
@@ -105,7 +106,7 @@ class Joint:
         for site in self.blocks:
             held = _zeros(labels.shape)
             await self.sharing.add(site, partial(self._holds, None), held)
-            shown = await engine.multiply(held, labels) if self.cast.has_role else held
+            shown = await engine.multiply(held, labels) if self.roles.has_role else held
             if (opened := await self.sharing.reveal(shown, [site])) is not None:
                 own = opened[0]
         return own

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skmeans_node.methods.sealed.arithmetic import divide, first_least
-from skmeans_node.methods.sealed.engine import Engine, Masked, contraction
-from skmeans_node.methods.sealed.shares import Shares
+from skmeans_node.mpc.arithmetic import divide, first_least
+from skmeans_node.mpc.engine import Engine, Masked, contraction
+from skmeans_node.mpc.shares import Shares
 
 CHUNK_VALUES = 2**20
 

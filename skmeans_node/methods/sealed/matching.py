@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 
 from skmeans_node.arrays import Ints
 from skmeans_node.crypto import curve
-from skmeans_node.methods.sealed.cast import Cast
-from skmeans_node.methods.sealed.link import Link
-from skmeans_node.methods.sealed.shares import KeyStream, Shares, as_words
+from skmeans_node.mpc.roles import Roles
+from skmeans_node.mpc.shares import KeyStream, Shares, as_words
+from skmeans_node.mpc.streams import Streams
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, ProtocolError, Refusal, TableError
 from skmeans_node.spec.job import Split
@@ -42,8 +42,8 @@ def checked_ids(table: Table) -> pa.Array:
 
 
 async def match(
-    cast: Cast,
-    link: Link,
+    roles: Roles,
+    streams: Streams,
     split: Split,
     counts: Mapping[int, int],
     ids: pa.Array | None,
@@ -51,17 +51,17 @@ async def match(
     shuffles: KeyStream,
 ) -> tuple[int, Ints]:
     """The joint table's number of rows, and the place in it of each of this site's rows."""
-    order = shuffles.permutation(counts.get(cast.position, 0))  # a file's own order may follow a value
-    tags = await _blind_all(cast, link, counts, None if ids is None else ids.take(order), random_bytes)
-    if cast.deals:
+    order = shuffles.permutation(counts.get(roles.position, 0))  # a file's own order may follow a value
+    tags = await _blind_all(roles, streams, counts, None if ids is None else ids.take(order), random_bytes)
+    if roles.deals:
         n_rows, of_sites = _number_rows(tags, split, shuffles)
         _require_overlap(n_rows)
-        for site in range(cast.n_sites):
-            if site != cast.position:
-                await link.send(site, as_words(np.append(n_rows, of_sites.get(site, []))))
-        shuffled = of_sites.get(cast.position, order)
+        for site in range(roles.n_sites):
+            if site != roles.position:
+                await streams.send(site, as_words(np.append(n_rows, of_sites.get(site, []))))
+        shuffled = of_sites.get(roles.position, order)
     else:
-        answer = (await link.receive(cast.dealer, (1 + len(order),))).view(np.int64)
+        answer = (await streams.receive(roles.dealer, (1 + len(order),))).view(np.int64)
         n_rows, shuffled = int(answer[0]), answer[1:]
         _require_overlap(n_rows)
     matched = shuffled[shuffled != UNMATCHED]
@@ -74,26 +74,26 @@ async def match(
 
 
 async def _blind_all(
-    cast: Cast, link: Link, counts: Mapping[int, int], ids: pa.Array | None, random_bytes: bytes
+    roles: Roles, streams: Streams, counts: Mapping[int, int], ids: pa.Array | None, random_bytes: bytes
 ) -> dict[int, list[Shares]]:
     """At the dealer, each data site's tags in batches (ids, 4)."""
-    ring = cast.data_sites
+    ring = roles.data_sites
     tags: dict[int, list[Shares]] = {site: [] for site in ring}
     for first in range(0, max(counts.values()), BATCH_IDS):
         shapes = [(max(0, min(BATCH_IDS, counts[site] - first)), _POINT_WORDS) for site in ring]
         if ids is not None:
-            at, scalar = ring.index(cast.position), curve.scalar_from(random_bytes)
+            at, scalar = ring.index(roles.position), curve.scalar_from(random_bytes)
             points = _blinded(scalar, curve.hash_to_points(ids[first : first + BATCH_IDS].to_pylist()))
             for step in range(1, len(ring)):
-                await link.send(ring[(at + 1) % len(ring)], points)
-                await link.flush()
-                points = _blinded(scalar, (await link.receive(ring[at - 1], shapes[at - step])).tobytes())
-            if not cast.deals:
-                await link.send(cast.dealer, points)
-        if cast.deals:
+                await streams.send(ring[(at + 1) % len(ring)], points)
+                await streams.flush()
+                points = _blinded(scalar, (await streams.receive(ring[at - 1], shapes[at - step])).tobytes())
+            if not roles.deals:
+                await streams.send(roles.dealer, points)
+        if roles.deals:
             for at, owner in enumerate(ring):
                 last = ring[at - 1]
-                tags[owner].append(points if last == cast.position else await link.receive(last, shapes[at]))
+                tags[owner].append(points if last == roles.position else await streams.receive(last, shapes[at]))
     return tags
 
 

@@ -13,9 +13,10 @@ from pydantic import Field
 from skmeans_node.arrays import Floats
 from skmeans_node.features.columns import Layout, Offer
 from skmeans_node.methods.ring.skmeans import check_k
-from skmeans_node.methods.sealed.cast import Cast, Statement, joint_layout, own_offer
 from skmeans_node.methods.sealed.host import SealedHost
 from skmeans_node.methods.sealed.matching import checked_ids
+from skmeans_node.methods.sealed.offers import Statement, joint_layout, own_offer
+from skmeans_node.mpc.roles import Roles
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, ProtocolError
@@ -29,7 +30,7 @@ class RowCounts(Message):
 
 @dataclass(frozen=True)
 class Terms:
-    cast: Cast
+    roles: Roles
     layout: Layout
     init: Floats | None
     offers: dict[int, Offer]  # by data site
@@ -51,8 +52,8 @@ async def agree_terms(party: Party, host: SealedHost) -> Terms:
     statements = await party.meet(Statement(offer=offer, version=version, allows_labels=host.allows_joint_labels))
 
     offers = {site: statement.offer for site, statement in enumerate(statements) if statement.offer is not None}
-    cast, data_sites = Cast.of(party.position, names, list(offers), spec.roles), [names[site] for site in offers]
-    host.accept_roles([names[site] for site in cast.holders], names[cast.dealer], data_sites)
+    roles, data_sites = Roles.of(party.position, names, list(offers), spec.roles), [names[site] for site in offers]
+    host.accept_roles([names[site] for site in roles.holders], names[roles.dealer], data_sites)
     layout = joint_layout(spec, list(offers.values()), data_sites, host.columns)
     _check_width(spec, len(layout.keys))
     init = None if spec.init is None else layout.align(spec.init)
@@ -64,7 +65,7 @@ async def agree_terms(party: Party, host: SealedHost) -> Terms:
     counts = {site: of_all[site] for site in offers}
     _check_size(sum(counts.values()) if spec.split == "rows" else max(counts.values()), len(layout.keys))
     refusing = [names[site] for site in offers if spec.split != "rows" and not statements[site].allows_labels]
-    return Terms(cast, layout, init, offers, counts, question, refusing, ids)
+    return Terms(roles, layout, init, offers, counts, question, refusing, ids)
 
 
 async def _row_counts(party: Party, own: int) -> list[int]:

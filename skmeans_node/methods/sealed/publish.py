@@ -35,12 +35,12 @@ def published(spec: JobSpec, entries: Ints) -> tuple[Ints, Ints | None]:
 
 
 def make_model(party: Party, terms: Terms, grid: FixedPoint, entries: Ints, effort: Effort) -> Model:
-    spec, names, cast, frame = party.spec, party.cohort.names, terms.cast, grid.frame
+    spec, names, roles, frame = party.spec, party.cohort.names, terms.roles, grid.frame
     centers, sizes = published(spec, entries)
     withheld = None if spec.init is None else np.flatnonzero(entries[:, -1] == 0).tolist()
     shown = frame.layout.shown_order
     # Here the number of rows is exact and the counts are not, so a small difference may be noise.
-    noise = 3 * math.sqrt(len(cast.data_sites)) if spec.privacy == "blurred" else 0
+    noise = 3 * math.sqrt(len(roles.data_sites)) if spec.privacy == "blurred" else 0
     fields = frame.model_fields()
     fields["imputed"] = [n_cells if n_cells > noise else 0 for n_cells in fields["imputed"]]
     return Model(
@@ -64,9 +64,9 @@ def make_model(party: Party, terms: Terms, grid: FixedPoint, entries: Ints, effo
         seconds=effort.seconds,
         sealed=Sealing(
             split=spec.split,
-            data_sites=[names[site] for site in cast.data_sites],
-            holders=[names[site] for site in cast.holders],
-            dealer=names[cast.dealer],
+            data_sites=[names[site] for site in roles.data_sites],
+            holders=[names[site] for site in roles.holders],
+            dealer=names[roles.dealer],
             labels=not terms.labels_refused_by,
             step=grid.step,
         ),

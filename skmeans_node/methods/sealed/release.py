@@ -14,10 +14,10 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto.randomness import normals
-from skmeans_node.methods.sealed.arithmetic import chosen, divide, first_least, is_negative, shift_right
-from skmeans_node.methods.sealed.engine import Engine, Masked, contraction
 from skmeans_node.methods.sealed.lloyd import Clusters, explained
-from skmeans_node.methods.sealed.shares import KeyStream, Shares, as_words
+from skmeans_node.mpc.arithmetic import chosen, divide, first_least, is_negative, shift_right
+from skmeans_node.mpc.engine import Engine, Masked, contraction
+from skmeans_node.mpc.shares import KeyStream, Shares, as_words
 from skmeans_node.privacy import blur
 
 SMALLEST_CLUSTER = blur.smallest_cluster(2)  # two holders add noise

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skmeans_node.methods.sealed.arithmetic import chosen, first_least, is_negative, shift_right
-from skmeans_node.methods.sealed.engine import Engine, Masked, contraction
 from skmeans_node.methods.sealed.lloyd import explained, lloyd, mask_centers, mask_rows, scores
-from skmeans_node.methods.sealed.shares import Shares
+from skmeans_node.mpc.arithmetic import chosen, first_least, is_negative, shift_right
+from skmeans_node.mpc.engine import Engine, Masked, contraction
+from skmeans_node.mpc.shares import Shares
 
 SAMPLE_ROWS = 4_000
 SAMPLE_ROWS_PER_CLUSTER = 60

@@ -5,11 +5,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from skmeans_node.methods.sealed.cast import Cast
-from skmeans_node.methods.sealed.correlations import Correlations
-from skmeans_node.methods.sealed.engine import Engine
-from skmeans_node.methods.sealed.link import Link
-from skmeans_node.methods.sealed.shares import KeyStream, as_words
+from skmeans_node.mpc.correlations import Correlations
+from skmeans_node.mpc.engine import Engine
+from skmeans_node.mpc.roles import Roles
+from skmeans_node.mpc.shares import KeyStream, as_words
+from skmeans_node.mpc.streams import Streams
 from skmeans_node.spec.wire import digest
 from skmeans_node.tables.table import Table
 
@@ -36,9 +36,9 @@ def on_shares(program, *inputs):
     rests = [as_words(values) - mask for values, mask in zip(inputs, masks, strict=True)]
 
     def site(position, shares):
-        cast, link = Cast(position, 3, [0, 1], [0, 1], 2), Link(Channels(position, queues), at_once)
-        source = Correlations(cast, link, lambda other, purpose: digest(*sorted((position, other)), purpose))
-        return link.run(lambda: program(Engine(cast, link, source), *shares))
+        roles, link = Roles(position, 3, [0, 1], [0, 1], 2), Streams(Channels(position, queues), at_once)
+        source = Correlations(roles, link, lambda other, purpose: digest(*sorted((position, other)), purpose))
+        return link.run(lambda: program(Engine(roles, link, source), *shares))
 
     async def all_three():
         return await asyncio.gather(site(0, masks), site(1, rests), site(2, [np.zeros_like(m) for m in masks]))

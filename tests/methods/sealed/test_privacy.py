@@ -10,10 +10,10 @@ from scipy import stats
 from skmeans_node.crypto import curve
 from skmeans_node.lab.simulator.simulation import Simulation, as_table, simulate
 from skmeans_node.methods.sealed import job, joint, matching, opening
-from skmeans_node.methods.sealed.correlations import Correlations
-from skmeans_node.methods.sealed.engine import Engine
-from skmeans_node.methods.sealed.link import Link
-from skmeans_node.methods.sealed.sharing import Sharing
+from skmeans_node.mpc.correlations import Correlations
+from skmeans_node.mpc.engine import Engine
+from skmeans_node.mpc.sharing import Sharing
+from skmeans_node.mpc.streams import Streams
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.wire import digest
 from skmeans_node.tables.table import Table
@@ -111,10 +111,10 @@ def test_inputs_leave_a_site_only_as_uniform_shares(sent):
 
 
 def test_the_dealer_receives_only_the_result_under_a_mask_that_it_lacks(monkeypatch):
-    received, revealed = record(monkeypatch, Link, "receive"), record(monkeypatch, Sharing, "reveal")
+    received, revealed = record(monkeypatch, Streams, "receive"), record(monkeypatch, Sharing, "reveal")
     simulate([*dealt(blobs(60), 2), None], 2, **SHORT)
     at_dealer = [words for link, _, _, words in received if link._channels.position == 2]
-    shares = [shares for sharing, shares, _, _ in revealed if sharing._cast.holds]
+    shares = [shares for sharing, shares, _, _ in revealed if sharing._roles.holds]
     assert [words.shape for words in at_dealer] == [(2, 4), (2, 4)]
     assert np.array_equal(sum(at_dealer), sum(shares))
     assert not np.isin(at_dealer, shares).any()
@@ -151,7 +151,7 @@ def test_a_site_gets_the_labels_of_its_own_rows_alone_and_no_distance(monkeypatc
     ids = [str(at) for at in range(40)]
     tables = [Table.from_array(rows[:20], ["a"], ids[:20]), Table.from_array(rows[20:], ["a"], ids[20:]), None]
     ending = simulate(tables, init={"a": [0.0, 9.0]}, split="cells", max_iter=1)
-    seen = {site.cast.position: labels for site, _, _, labels in opened}
+    seen = {site.roles.position: labels for site, _, _, labels in opened}
     assert not seen[0].any() and seen[1].sum() == 20 and seen[2] is None
     assert set(labels_by_id(ending, "p2").values()) == {1}
     assert ending.site_labels["p2"].column_names == ["id", "cluster"]

@@ -1,6 +1,6 @@
 """Streams of words between sites, for programs that run off the event loop.
 
-A program is a coroutine that awaits only this link. `run` steps it in the job's thread, and carries its
+A program is a coroutine that awaits only these streams. `run` steps it in the job's thread, and carries its
 frames between the steps. No length is ever sent: a reader must know it from public shapes. A writer
 stays within a window of its reader, who acknowledges with empty frames, so the dealer cannot flood.
 """
@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from skmeans_node.methods.sealed.shares import Shape, Shares
+from skmeans_node.mpc.shares import Shape, Shares
 
 T = TypeVar("T")
 
@@ -61,16 +61,16 @@ def _step(steps: Generator[int | None, Any, Any], frame: bytes | None) -> int | 
         return _Done(end.value)
 
 
-class Link:
+class Streams:
     def __init__(self, channels: Channels, compute: Callable[[Callable[[], Any]], Awaitable[Any]]) -> None:
         self._channels = channels
         self._compute = compute
-        self._streams: defaultdict[int, _Stream] = defaultdict(_Stream)
+        self._by_site: defaultdict[int, _Stream] = defaultdict(_Stream)
         self._outbox: deque[tuple[int, bytes]] = deque()
         self.next_step_is_brief = False  # a program's promise that its next step costs less than waking a thread
 
     async def run(self, program: Callable[[], Awaitable[T]]) -> T:
-        """When it returns, nothing of this link is in flight to us, so the channels are free for other use."""
+        """When it returns, nothing of these streams is in flight to us, so the channels are free for other use."""
 
         def lazily() -> Generator[int | None, Any, T]:  # a job may be cancelled before the first step
             return (yield from self._to_the_end(program).__await__())
@@ -89,13 +89,13 @@ class Link:
     async def _to_the_end(self, program: Callable[[], Awaitable[T]]) -> T:
         value = await program()
         self._frame_all()
-        for site, stream in self._streams.items():
+        for site, stream in self._by_site.items():
             while stream.n_due:
                 await self._take_frame(site)
         return value
 
     async def send(self, to: int, words: Shares) -> None:
-        stream, data = self._streams[to], _bytes_of(np.ascontiguousarray(words, "<u8"))
+        stream, data = self._by_site[to], _bytes_of(np.ascontiguousarray(words, "<u8"))
         while data:
             room = FRAME_BYTES - len(stream.unsent)
             stream.unsent += data[:room]
@@ -106,7 +106,7 @@ class Link:
                     await self._take_frame(to)
 
     async def receive(self, sender: int, shape: Shape) -> Shares:
-        words, unread = np.empty(math.prod(shape), "<u8"), self._streams[sender].unread
+        words, unread = np.empty(math.prod(shape), "<u8"), self._by_site[sender].unread
         space = _bytes_of(words)
         while space:
             while not unread:
@@ -125,7 +125,7 @@ class Link:
         await _hand_over(None)
 
     def _frame_all(self) -> None:
-        for site, stream in self._streams.items():
+        for site, stream in self._by_site.items():
             if stream.unsent:
                 self._outbox.append((site, bytes(stream.unsent)))
                 stream.sent_bytes += len(stream.unsent)
@@ -133,7 +133,7 @@ class Link:
 
     async def _take_frame(self, sender: int) -> None:
         self._frame_all()
-        stream, frame = self._streams[sender], await _hand_over(sender)
+        stream, frame = self._by_site[sender], await _hand_over(sender)
         if not frame:
             stream.n_acknowledged += 1
             return

@@ -9,19 +9,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skmeans_node.methods.sealed.cast import Cast
-from skmeans_node.methods.sealed.link import Link
-from skmeans_node.methods.sealed.shares import KeyStream, Packed, Shape, Shares, unpack
+from skmeans_node.mpc.roles import Roles
+from skmeans_node.mpc.shares import KeyStream, Packed, Shape, Shares, unpack
+from skmeans_node.mpc.streams import Streams
 
 Bilinear = Callable[[Shares, Shares], Shares]
 
 
 class Correlations:
-    def __init__(self, cast: Cast, link: Link, key_with: Callable[[int, str], bytes]) -> None:
-        self._cast = cast
-        self._link = link
-        peers = cast.holders if cast.deals else [cast.dealer] if cast.holds else []
-        self._streams = [KeyStream(key_with(site, "correlations")) for site in peers]
+    def __init__(self, roles: Roles, streams: Streams, key_with: Callable[[int, str], bytes]) -> None:
+        self._roles = roles
+        self._streams = streams
+        peers = roles.holders if roles.deals else [roles.dealer] if roles.holds else []
+        self._keys = [KeyStream(key_with(site, "correlations")) for site in peers]
 
     def numbers(self, shape: Shape) -> Shares:
         """Shares of uniform numbers."""
@@ -41,7 +41,7 @@ class Correlations:
 
     async def private_conjunction(self, shape: Shape) -> tuple[Packed, Packed]:
         """Bits that this holder alone knows, and shares of their AND with the other holder's."""
-        own = [stream.draw(shape) for stream in self._streams]
+        own = [stream.draw(shape) for stream in self._keys]
         return own[0], await self._deal(lambda: own[0] & own[1], shape, np.bitwise_xor)
 
     async def twice_shared_bits(self, shape: Shape) -> tuple[Packed, Shares]:
@@ -50,18 +50,18 @@ class Correlations:
         return bits, await self._deal(lambda: unpack(bits, shape).astype(np.uint64), shape, np.subtract)
 
     def _joined(self, shape: Shape, join: np.ufunc) -> Shares:
-        words = self._streams[0].draw(shape)
-        if self._cast.deals:
-            join(words, self._streams[1].draw(shape), out=words)
+        words = self._keys[0].draw(shape)
+        if self._roles.deals:
+            join(words, self._keys[1].draw(shape), out=words)
         return words
 
     async def _deal(self, whole: Callable[[], Shares], shape: Shape, take_away: np.ufunc) -> Shares:
-        cast = self._cast
-        if cast.is_first:
-            return self._streams[0].draw(shape)
-        if cast.holds:
-            return await self._link.receive(cast.dealer, shape)
+        roles = self._roles
+        if roles.is_first:
+            return self._keys[0].draw(shape)
+        if roles.holds:
+            return await self._streams.receive(roles.dealer, shape)
         value = whole()
-        rest = self._streams[0].draw(value.shape)
-        await self._link.send(cast.holders[1], take_away(value, rest, out=rest))
+        rest = self._keys[0].draw(value.shape)
+        await self._streams.send(roles.holders[1], take_away(value, rest, out=rest))
         return value

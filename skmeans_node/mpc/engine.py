@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skmeans_node.methods.sealed.cast import Cast
-from skmeans_node.methods.sealed.correlations import Bilinear, Correlations
-from skmeans_node.methods.sealed.link import Link
-from skmeans_node.methods.sealed.shares import Bits, Packed, Shares, as_words, bit_planes, pack, unpack
+from skmeans_node.mpc.correlations import Bilinear, Correlations
+from skmeans_node.mpc.roles import Roles
+from skmeans_node.mpc.shares import Bits, Packed, Shares, as_words, bit_planes, pack, unpack
+from skmeans_node.mpc.streams import Streams
 
 _BRIEF_WORDS = 2**16
 
@@ -31,12 +31,12 @@ def contraction(subscripts: str) -> Bilinear:
 
 
 class Engine:
-    def __init__(self, cast: Cast, link: Link, source: Correlations) -> None:
-        self._link = link
+    def __init__(self, roles: Roles, streams: Streams, source: Correlations) -> None:
+        self._streams = streams
         self._source = source
-        self._deals = cast.deals
-        self._is_first = cast.is_first
-        self._other = cast.holders[cast.is_first]
+        self._deals = roles.deals
+        self._is_first = roles.is_first
+        self._other = roles.holders[roles.is_first]
         self.n_rounds = 0
 
     def constant(self, integers: ArrayLike) -> Shares:
@@ -50,8 +50,8 @@ class Engine:
         """Swap masked words with the other holder, in one round."""
         self.n_rounds += 1
         for words in masked:
-            await self._link.send(self._other, words)
-        return [await self._link.receive(self._other, words.shape) for words in masked]
+            await self._streams.send(self._other, words)
+        return [await self._streams.receive(self._other, words.shape) for words in masked]
 
     async def mask(self, *values: Shares) -> list[Masked]:
         masks = [self._source.numbers(value.shape) for value in values]
@@ -123,12 +123,12 @@ class Engine:
         is_brief = words.size <= _BRIEF_WORDS and not self._deals
         if not self._deals:
             propagates = bit_planes(words)
-            self._link.next_step_is_brief = is_brief
+            self._streams.next_step_is_brief = is_brief
             (theirs,) = await self._open(propagates ^ mask)
             # With planes x and y under masks a and b, xy = x(y ⊕ b) ⊕ (x ⊕ a)b ⊕ ab.
             generates ^= theirs & (propagates if self._is_first else mask)
         while len(generates) > 1:
-            self._link.next_step_is_brief = is_brief and len(generates) > 2  # after the last level, anything may follow
+            self._streams.next_step_is_brief = is_brief and len(generates) > 2  # anything may follow the last level
             passed, propagates = await self._and(propagates[1::2], np.stack([generates[::2], propagates[::2]]))
             generates = generates[1::2] ^ passed
         return unpack(generates[0], words.shape)

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from skmeans_node.methods.sealed.engine import Engine
-from skmeans_node.methods.sealed.shares import Bits, Shares
+from skmeans_node.mpc.engine import Engine
+from skmeans_node.mpc.shares import Bits, Shares
 
 _COMPARISONS_PER_DIGIT = 2**14  # about as dear as the rounds that a digit takes
 _HALF_RANGE = 2**62

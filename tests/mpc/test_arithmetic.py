@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skmeans_node.methods.sealed import link as links
-from skmeans_node.methods.sealed.arithmetic import divide, first_least, is_negative, shift_right
-from skmeans_node.methods.sealed.link import Link
-from skmeans_node.methods.sealed.shares import KeyStream
+from skmeans_node.mpc import streams as links
+from skmeans_node.mpc.arithmetic import divide, first_least, is_negative, shift_right
+from skmeans_node.mpc.shares import KeyStream
+from skmeans_node.mpc.streams import Streams
 from tests.methods.sealed.helpers import Channels, at_once, on_shares
 
 few = settings(max_examples=25, deadline=None)
@@ -72,7 +72,7 @@ def small_window(monkeypatch):
 
 async def test_a_writer_waits_for_a_slow_reader(small_window):
     queues, words = defaultdict(asyncio.Queue), np.arange(100_000, dtype=np.uint64)
-    writer, reader = (Link(Channels(position, queues), at_once) for position in (0, 1))
+    writer, reader = (Streams(Channels(position, queues), at_once) for position in (0, 1))
     writing = asyncio.create_task(writer.run(lambda: writer.send(1, words)))
     await asyncio.sleep(0)
     assert not writing.done()
@@ -86,7 +86,7 @@ async def test_two_sites_can_both_send_more_than_the_window_before_reading(small
     queues, words = defaultdict(asyncio.Queue), np.arange(50_000, dtype=np.uint64)
 
     def swap(position):
-        link = Link(Channels(position, queues), at_once)
+        link = Streams(Channels(position, queues), at_once)
 
         async def program():
             await link.send(1 - position, words + position)
