@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.extremes import Extremes
-from skmeans_node.tables.store import Store, view_ids, view_values
+from skmeans_node.tables.store import TableWriter, view_ids, view_values
 from skmeans_node.tables.table import Column, Table
 
 FORMAT = 2  # raise it whenever the same source could be read differently
@@ -28,7 +28,7 @@ _LOCK_POLL_SECONDS = 0.2
 
 
 def cached_table(
-    folder: Path, identity: Callable[[], object], build: Callable[[Store], Table], waiting: Callable[[], None]
+    folder: Path, identity: Callable[[], object], build: Callable[[TableWriter], Table], waiting: Callable[[], None]
 ) -> Table:
     """The version for `identity()`, built if need be. An identity of None never matches."""
     try:
@@ -73,11 +73,11 @@ def _create(path: Path) -> BinaryIO:
     return open(path, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
-def _publish(folder: Path, key: str | None, build: Callable[[Store], Table]) -> Table:
+def _publish(folder: Path, key: str | None, build: Callable[[TableWriter], Table]) -> Table:
     partial = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=folder))
     try:
         with _create(partial / "values") as values, _create(partial / "ids") as ids:
-            table = build(Store(values, ids))
+            table = build(TableWriter(values, ids))
             if key is None:
                 return table  # nobody will ask for it again, and the mappings outlive the files
             os.fsync(values.fileno())

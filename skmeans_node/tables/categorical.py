@@ -11,7 +11,7 @@ import pyarrow as pa
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.tables.grid import plain, text_of
 from skmeans_node.tables.names import level_key
-from skmeans_node.tables.numeric import Tally
+from skmeans_node.tables.numeric import CellCount
 from skmeans_node.tables.spelling import is_missing
 from skmeans_node.tables.table import Column, cell_error
 
@@ -24,7 +24,7 @@ class CategoryReader:
         self._levels = tuple(levels)
         self._indices = {level_key(str(code)): np.nan for code in codes}
         self._indices |= {level_key(level): float(index) for index, level in enumerate(levels)}
-        self._undeclared = Tally()
+        self._undeclared = CellCount()
         self._n_missing = 0
 
     def read(self, cells: pa.Array, lines: Ints) -> Floats:

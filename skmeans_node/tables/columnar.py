@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.files import parquet_files
-from skmeans_node.tables.grid import Batch, Grid, array_of
+from skmeans_node.tables.grid import Batch, CellGrid, array_of
 from skmeans_node.tables.names import column_key
 
 BATCH_CELLS = 2**20
@@ -37,7 +37,7 @@ class _Part:
         return [*self.stored, *self.from_path]
 
 
-def open_parquet(path: Path) -> Grid:
+def open_parquet(path: Path) -> CellGrid:
     is_folder = path.is_dir()
     parts = [_describe(file, path) for file in parquet_files(path)] if is_folder else [_describe(path, path)]
     names = parts[0].names
@@ -59,7 +59,7 @@ def open_parquet(path: Path) -> Grid:
             wanted = {at: names[at] if names[at] in part.names else own[column_key(names[at])] for at in positions}
             yield from _read(part, wanted, end - part.n_rows + 1)
 
-    return Grid(str(path), names, batches, place, [f"{len(parts):,} Parquet files" if is_folder else "Parquet"])
+    return CellGrid(str(path), names, batches, place, [f"{len(parts):,} Parquet files" if is_folder else "Parquet"])
 
 
 @contextmanager
@@ -115,7 +115,7 @@ def _batch_rows(width: int) -> int:
     return min(2**17, max(1024, BATCH_CELLS // max(1, width)))
 
 
-def open_frame(data: Any) -> Grid:
+def open_frame(data: Any) -> CellGrid:
     """A pandas frame, or anything that Arrow can take: polars, PyArrow, a dict of columns."""
     try:
         table = _from_pandas(data) if hasattr(data, "iloc") else pa.table(data)
@@ -128,7 +128,7 @@ def open_frame(data: Any) -> Grid:
             yield Batch({at: rows.column(at) for at in positions}, np.arange(line, line + len(rows)))
             line += len(rows)
 
-    return Grid("the data frame", table.column_names, batches, lambda line: f"the data frame, row {line}")
+    return CellGrid("the data frame", table.column_names, batches, lambda line: f"the data frame, row {line}")
 
 
 def _from_pandas(frame: Any) -> pa.Table:

@@ -1,4 +1,4 @@
-"""Any grid to a `Table`, streamed into a `Store`: memory holds one batch, however long the source is.
+"""Any grid to a `Table`, streamed into a `TableWriter`: memory holds one batch, however long the source is.
 
 One pass is the rule. A second is made only when the end of the source shows that `1,234` meant thousands.
 """
@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 
 from skmeans_node.arrays import Floats
 from skmeans_node.tables.categorical import CategoryReader
-from skmeans_node.tables.grid import Grid, text_of
+from skmeans_node.tables.grid import CellGrid, text_of
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.numeric import NumericReader, settle_decimal
 from skmeans_node.tables.selection import Offered, Selection, select
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.store import Store
+from skmeans_node.tables.store import TableWriter
 from skmeans_node.tables.strays import refuse_unlabelled_totals
 from skmeans_node.tables.table import Column, Table, digest_of, make_canonical, row_slices, surveyed
 
@@ -28,7 +28,7 @@ _COUNTER_NAMES = {"id", "no", "no.", "nr", "#", "row", "index", "row id", "row n
 _MIN_COUNTED_ROWS = 10
 
 
-def convert(grid: Grid, source: TableSource, store: Store, progress: Progress) -> Table:
+def convert(grid: CellGrid, source: TableSource, store: TableWriter, progress: Progress) -> Table:
     selection = select(grid, source)
     readers = [_reader(column, source.decimal) for column in selection.offered]
     last_line = _fill(store, grid, selection, readers, progress)
@@ -67,7 +67,7 @@ def _reader(column: Offered, decimal: str | None) -> Reader:
     return NumericReader(column.name, column.codes, decimal)
 
 
-def _fill(store: Store, grid: Grid, selection: Selection, readers: list[Reader], progress: Progress) -> int:
+def _fill(store: TableWriter, grid: CellGrid, selection: Selection, readers: list[Reader], progress: Progress) -> int:
     """One pass over the source. Returns the line of its last row."""
     positions = [column.position for column in selection.offered]
     id_position = selection.id_position
@@ -86,13 +86,13 @@ def _fill(store: Store, grid: Grid, selection: Selection, readers: list[Reader],
     return last_line
 
 
-def _ids(grid: Grid, cells: pa.Array) -> pa.Array:
+def _ids(grid: CellGrid, cells: pa.Array) -> pa.Array:
     texts = text_of(cells)
     # In `3, 007, 4` the space belongs to the separator. Joined files leave byte-order marks.
     return pc.utf8_trim(texts, " \ufeff") if grid.is_laid_out else texts
 
 
-def _decimal_marks(grid: Grid, selection: Selection, readers: list[Reader], progress: Progress) -> list[str | None]:
+def _decimal_marks(grid: CellGrid, selection: Selection, readers: list[Reader], progress: Progress) -> list[str | None]:
     numeric = [reader for reader in readers if isinstance(reader, NumericReader)]
     witnesses = list(numeric)
     in_doubt = [reader for reader in numeric if reader.doubted_marks and not (reader.proven_marks or reader.decimal)]

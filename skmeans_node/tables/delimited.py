@@ -18,7 +18,7 @@ from typing import IO
 import charset_normalizer
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import Batch, Grid
+from skmeans_node.tables.grid import Batch, CellGrid
 from skmeans_node.tables.layout import SAMPLE_ROWS, find_layout
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.spelling import trim
@@ -33,7 +33,7 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
 
 
-def open_delimited(path: Path, opener: Opener, source: TableSource) -> Grid:
+def open_delimited(path: Path, opener: Opener, source: TableSource) -> CellGrid:
     def place(line: int) -> str:
         return f"{path}, line {line}"
 
@@ -69,7 +69,7 @@ def open_delimited(path: Path, opener: Opener, source: TableSource) -> Grid:
                 text.readline()
             yield from data_rows(splitter.split(text, layout.first_line), layout, source, str(path), place, notes)
 
-    return Grid(str(path), names, batches, place, notes, is_laid_out=True, writes_points=separator == ",")
+    return CellGrid(str(path), names, batches, place, notes, is_laid_out=True, writes_points=separator == ",")
 
 
 @contextmanager

@@ -11,14 +11,14 @@ from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.columnar import open_parquet
 from skmeans_node.tables.delimited import open_delimited
 from skmeans_node.tables.files import unreadable
-from skmeans_node.tables.grid import Grid
+from skmeans_node.tables.grid import CellGrid
 from skmeans_node.tables.source import TableSource
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _LAYOUT_SETTINGS = ("skip_rows", "skip_last_rows", "units_row")
 
 
-def open_file(path: Path, source: TableSource) -> Grid:
+def open_file(path: Path, source: TableSource) -> CellGrid:
     try:
         if path.is_dir():
             return with_own_names(open_parquet(path), source)
@@ -48,7 +48,7 @@ def open_file(path: Path, source: TableSource) -> Grid:
     return open_delimited(path, opener, source)
 
 
-def with_own_names(grid: Grid, source: TableSource) -> Grid:
+def with_own_names(grid: CellGrid, source: TableSource) -> CellGrid:
     """For sources whose names are not a row. Ignoring `skip_last_rows` there would keep the rows."""
     for setting in _LAYOUT_SETTINGS:
         if getattr(source, setting):

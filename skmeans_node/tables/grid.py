@@ -23,7 +23,7 @@ _OPAQUE = "(not text)"
 @dataclass(frozen=True)
 class Batch:
     columns: dict[int, pa.Array]  # by position in the header
-    lines: Ints  # where each row is in the source, for `Grid.place`
+    lines: Ints  # where each row is in the source, for `CellGrid.place`
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -36,7 +36,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Grid:
+class CellGrid:
     label: str  # the source, in messages
     names: list[str]  # "" for a column that has none
     batches: Callable[[Sequence[int]], Iterator[Batch]]  # a fresh pass, with at least these columns

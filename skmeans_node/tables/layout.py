@@ -24,7 +24,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class HeaderLayout:
     names: list[str]
     header: Record | None
     first_line: int  # of the data
@@ -35,7 +35,7 @@ def no_rows(label: str) -> TableError:
     return TableError(f"{label} holds no rows of data", public="its table has no rows")
 
 
-def find_layout(sample: list[Record], source: TableSource, label: str, place: Callable[[int], str]) -> Layout:
+def find_layout(sample: list[Record], source: TableSource, label: str, place: Callable[[int], str]) -> HeaderLayout:
     """`sample` holds the first rows that are not empty, after `skip_rows`."""
     sample = [Record(line, [trim(cell) for cell in cells]) for line, cells in sample]
     if not sample:
@@ -64,10 +64,10 @@ def find_layout(sample: list[Record], source: TableSource, label: str, place: Ca
     notes = [f"skipped {at} title row{'s' * (at > 1)} above the header"] if at else []
     if source.units_row:
         notes.append("skipped the row of units")
-    return Layout(names, header, below[0].line, notes)
+    return HeaderLayout(names, header, below[0].line, notes)
 
 
-def _without_header(sample: list[Record], source: TableSource, codes: set[str], place: Callable[[int], str]) -> Layout:
+def _without_header(sample: list[Record], source: TableSource, codes: set[str], place: Callable[[int], str]) -> HeaderLayout:
     first = sample[0]
     if not source.keep_all_rows and _is_caption(first, sample[1:], codes):
         raise TableError(
@@ -76,7 +76,7 @@ def _without_header(sample: list[Record], source: TableSource, codes: set[str], 
             f"(--skip-rows {first.line}); if it is data, set keep_all_rows = true (--keep-all-rows)",
             public="its table starts with a row that is not data",
         )
-    return Layout([f"c{position + 1}" for position in range(len(first.cells))], None, first.line, [])
+    return HeaderLayout([f"c{position + 1}" for position in range(len(first.cells))], None, first.line, [])
 
 
 def _skip_titles(sample: list[Record]) -> int:

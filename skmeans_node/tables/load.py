@@ -13,7 +13,7 @@ from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.cache import cached_table
 from skmeans_node.tables.files import fingerprint
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.store import Store
+from skmeans_node.tables.store import TableWriter
 from skmeans_node.tables.table import Table
 
 _CLOCK_TICK_SECONDS = 0.02  # file times advance in steps of up to 16 ms
@@ -39,14 +39,14 @@ def load_table(
         settings = source.model_dump(include=set(TableSource.model_fields))  # without a subclass's policy
         return [settings, fingerprint(path)]
 
-    def build(store: Store) -> Table:
+    def build(store: TableWriter) -> Table:
         if path is not None:
             return _convert_file(path, source, store, report, will_be_kept=cache is not None)
         return _convert_query(source, base, store, report)
 
     with _without_library_errors():
         if cache is None:
-            return build(Store(io.BytesIO(), io.BytesIO()))
+            return build(TableWriter(io.BytesIO(), io.BytesIO()))
         return cached_table(cache, identity, build, waiting=lambda: report(0))
 
 
@@ -58,11 +58,11 @@ def table_from_frame(data: object, source: TableSource) -> Table:
 
     with _without_library_errors():
         grid = with_own_names(open_frame(data), source)
-        return convert(grid, source, Store(io.BytesIO(), io.BytesIO()), _ignore)
+        return convert(grid, source, TableWriter(io.BytesIO(), io.BytesIO()), _ignore)
 
 
 def _convert_file(
-    path: Path, source: TableSource, store: Store, progress: Callable[[int], None], *, will_be_kept: bool
+    path: Path, source: TableSource, store: TableWriter, progress: Callable[[int], None], *, will_be_kept: bool
 ) -> Table:
     before = fingerprint(path)
     changed_at = max(ctime_ns for *_, ctime_ns in before) / 1e9
@@ -81,7 +81,7 @@ def _convert_file(
     return table
 
 
-def _convert_query(source: TableSource, base: Path, store: Store, progress: Callable[[int], None]) -> Table:
+def _convert_query(source: TableSource, base: Path, store: TableWriter, progress: Callable[[int], None]) -> Table:
     if source.database is None:
         raise TableError("the dataset names no table; set path, or database and query")
     from skmeans_node.tables.convert import convert

@@ -26,7 +26,7 @@ _NO_TEXT = pa.scalar(None, pa.string())
 
 
 @dataclass
-class Tally:
+class CellCount:
     count: int = 0
     first_line: int = 0
 
@@ -44,10 +44,10 @@ class NumericReader:
     def __init__(self, name: str, codes: Sequence[str | int | float], decimal: str | None) -> None:
         self.name = name
         self.decimal = decimal  # declared, or settled by an earlier pass
-        self.proofs: dict[str, Tally] = defaultdict(Tally)  # cells that fit only this decimal mark
-        self.doubts: dict[str, Tally] = defaultdict(Tally)  # cells like 1,234, by the mark they hold
+        self.proofs: dict[str, CellCount] = defaultdict(CellCount)  # cells that fit only this decimal mark
+        self.doubts: dict[str, CellCount] = defaultdict(CellCount)  # cells like 1,234, by the mark they hold
         self.n_rows = self.n_missing = 0
-        self._words, self._booleans, self._too_large = Tally(), Tally(), Tally()
+        self._words, self._booleans, self._too_large = CellCount(), CellCount(), CellCount()
         spelled = [trim(str(code)) for code in codes]
         self._codes = np.array([key for key in map(level_key, spelled) if not isinstance(key, str)], float)
         self._missing_words = pa.array(sorted(MISSING | {code.lower() for code in spelled}))

@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import Grid
+from skmeans_node.tables.grid import CellGrid
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 
@@ -34,7 +34,7 @@ class Selection:
     notes: list[str]
 
 
-def select(grid: Grid, source: TableSource) -> Selection:
+def select(grid: CellGrid, source: TableSource) -> Selection:
     names = _agreed_names(grid, source)
     positions: dict[str, list[int]] = defaultdict(list)
     for position, name in enumerate(names):
@@ -76,7 +76,7 @@ def select(grid: Grid, source: TableSource) -> Selection:
     return Selection(offered, id_position, others, notes)
 
 
-def _agreed_names(grid: Grid, source: TableSource) -> list[str]:
+def _agreed_names(grid: CellGrid, source: TableSource) -> list[str]:
     renames = {column_key(old): new.strip() for old, new in source.rename.items()}
     names = []
     for position, name in enumerate(grid.names):
@@ -96,7 +96,7 @@ def _agreed_names(grid: Grid, source: TableSource) -> list[str]:
     return names
 
 
-def _lacks(grid: Grid, name: str, setting: str) -> TableError:
+def _lacks(grid: CellGrid, name: str, setting: str) -> TableError:
     shown = ", ".join(repr(found) for found in grid.names[:30] if found) + ", ..." * (len(grid.names) > 30)
     return TableError(
         f"{grid.label} has no column {name!r}, which {setting} (--{setting}) names; correct that, or map the "
@@ -106,7 +106,7 @@ def _lacks(grid: Grid, name: str, setting: str) -> TableError:
     )
 
 
-def _repeated(grid: Grid, name: str, positions: list[int]) -> TableError:
+def _repeated(grid: CellGrid, name: str, positions: list[int]) -> TableError:
     which = " and ".join(str(position + 1) for position in positions)
     return TableError(
         f"{grid.label}: columns {which} are all called {name!r}; give each a name of its own",

@@ -15,7 +15,7 @@ from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import Batch, Grid, array_of
+from skmeans_node.tables.grid import Batch, CellGrid, array_of
 from skmeans_node.tables.source import TableSource
 
 BATCH_CELLS = 2**18
@@ -31,7 +31,7 @@ _SQLITE_FAULTS = re.compile(r"no such (table|column|function)|syntax error|one s
 
 
 @contextmanager
-def open_query(source: TableSource, base: Path) -> Iterator[Grid]:
+def open_query(source: TableSource, base: Path) -> Iterator[CellGrid]:
     assert source.database is not None and source.query is not None
     query = source.query.strip().rstrip(";")
     engine = _engine(source.database, source, base)
@@ -59,7 +59,7 @@ def open_query(source: TableSource, base: Path) -> Iterator[Grid]:
                     yield Batch(columns, np.arange(line, line + len(rows)))
                     line += len(rows)
 
-        yield Grid(_LABEL, names, batches, lambda line: f"{_LABEL}, row {line}", [f"a {engine.name} query"])
+        yield CellGrid(_LABEL, names, batches, lambda line: f"{_LABEL}, row {line}", [f"a {engine.name} query"])
 
 
 @contextmanager

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _COMPACT_BYTES = 2**23
 
 
-class Store:
+class TableWriter:
     def __init__(self, values: BinaryIO, ids: BinaryIO) -> None:
         self._values = values  # float64, row by row
         self._ids = ids  # an Arrow stream of one string column

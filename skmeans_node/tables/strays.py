@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.grid import Batch, flags, matches, text_of
-from skmeans_node.tables.layout import Layout, no_rows
+from skmeans_node.tables.layout import HeaderLayout, no_rows
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.spelling import is_missing, is_number, trim, trim_all
@@ -40,7 +40,7 @@ class RawBatch:
 
 def data_rows(
     raw: Iterable[RawBatch],
-    layout: Layout,
+    layout: HeaderLayout,
     source: TableSource,
     label: str,
     place: Callable[[int], str],
@@ -113,7 +113,7 @@ def _row(batch: Batch, row: int) -> list[str]:
     return [trim(text_of(cells.slice(row, 1))[0].as_py()) for cells in batch.columns.values()]
 
 
-def _repeats_header(batch: Batch, layout: Layout) -> Bools:
+def _repeats_header(batch: Batch, layout: HeaderLayout) -> Bools:
     """As where exports were joined end to end. Years as names could equal a row of data."""
     repeats = np.zeros(len(batch), np.bool_)
     names = layout.header.cells if layout.header else []

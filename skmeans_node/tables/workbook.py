@@ -24,14 +24,14 @@ from python_calamine import (
 )
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import Batch, Grid, array_of, spell
+from skmeans_node.tables.grid import Batch, CellGrid, array_of, spell
 from skmeans_node.tables.layout import SAMPLE_ROWS, Record, find_layout, no_rows
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.spelling import is_number, trim
 from skmeans_node.tables.strays import RawBatch, data_rows
 
-Rows = list[list[object]]
+SheetRows = list[list[object]]
 
 _BATCH_ROWS = 2**14
 _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError)
@@ -39,7 +39,7 @@ _DAMAGE = (CalamineError, OSError, ElementTree.ParseError, *_ZIP_DAMAGE)
 _MAY_HOLD_FAILURES = re.compile(rb"""t=["']e["']|<(\w+:)?f[ >/]""")
 
 
-def open_workbook(path: Path, source: TableSource) -> Grid:
+def open_workbook(path: Path, source: TableSource) -> CellGrid:
     try:
         # Given a name, the library would go by its extension.
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
@@ -78,17 +78,17 @@ def open_workbook(path: Path, source: TableSource) -> Grid:
     def batches(_positions: Sequence[int]) -> Iterator[Batch]:
         return data_rows(raw(), layout, source, label, place, notes)
 
-    return Grid(label, layout.names, batches, place, notes, is_laid_out=True, writes_points=False)
+    return CellGrid(label, layout.names, batches, place, notes, is_laid_out=True, writes_points=False)
 
 
-def _filled_records(rows: Rows, n_skipped: int = 0) -> Iterator[Record]:
+def _filled_records(rows: SheetRows, n_skipped: int = 0) -> Iterator[Record]:
     for line, row in enumerate(islice(rows, n_skipped, None), n_skipped + 1):
         cells = [trim(spell(cell)) for cell in row]
         if any(cells):
             yield Record(line, cells)
 
 
-def _choose_sheet(book: CalamineWorkbook, path: Path, wanted: str | None) -> tuple[str, Rows]:
+def _choose_sheet(book: CalamineWorkbook, path: Path, wanted: str | None) -> tuple[str, SheetRows]:
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if wanted is not None:
         names = [sheet.name for sheet in sheets]
@@ -108,9 +108,9 @@ def _choose_sheet(book: CalamineWorkbook, path: Path, wanted: str | None) -> tup
     return found[0], _unmerged(book.get_sheet_by_name(found[0]))
 
 
-def _unmerged(sheet: CalamineSheet) -> Rows:
+def _unmerged(sheet: CalamineSheet) -> SheetRows:
     """A cell merged down a column holds for each of its rows, though only the first stores it."""
-    rows: Rows = [list(row) for row in sheet.to_python(skip_empty_area=False)]
+    rows: SheetRows = [list(row) for row in sheet.to_python(skip_empty_area=False)]
     for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
         if left == right and top < len(rows) and left < len(rows[top]):
             for row in rows[top + 1 : bottom + 1]:
@@ -119,11 +119,11 @@ def _unmerged(sheet: CalamineSheet) -> Rows:
 
 
 def _holds_table(sheet: CalamineSheet) -> bool:
-    rows: Rows = [list(row) for row in sheet.to_python(nrows=SAMPLE_ROWS)]
+    rows: SheetRows = [list(row) for row in sheet.to_python(nrows=SAMPLE_ROWS)]
     return sum(any(map(is_number, record.cells)) for record in _filled_records(rows)) > 1
 
 
-def _restore_failed_cells(path: Path, sheet: str, rows: Rows) -> None:
+def _restore_failed_cells(path: Path, sheet: str, rows: SheetRows) -> None:
     """The library reads `#DIV/0!`, and a formula that was never computed, as empty. They are not missing."""
     for reference, text in _failed_cells(path, sheet):
         letters = reference.rstrip("0123456789")
