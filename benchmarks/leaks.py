@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 from benchmarks.common import print_table
 from skmeans_node.lab.leaktest.trial import run_trial
 from skmeans_node.lab.simulator.simulation import as_table
-from skmeans_node.node.settings.policy import Policy
+from skmeans_node.spec.policy import Policy
 from tests.datasets import benchmark_set, hospitals
 
 SETS = {

@@ -1,6 +1,5 @@
 import asyncio
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import click
 from rich.console import Console
@@ -9,16 +8,14 @@ from rich.text import Text
 from skmeans_node.cli import terminal
 from skmeans_node.cli.options import site_option
 from skmeans_node.crypto.roster import Card
+from skmeans_node.methods.registry import methods_allowed
 from skmeans_node.net import tls
 from skmeans_node.net.dial import Hello, Mismatch, Unreachable, dial
 from skmeans_node.net.mesh import dialled_by
 from skmeans_node.node.settings.config import Dataset, Membership, SiteConfig, read_config, read_membership
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.spec import limits
-from skmeans_node.spec.errors import Refusal, SkmeansError
-
-if TYPE_CHECKING:
-    from skmeans_node.tables.table import Column
+from skmeans_node.spec.errors import SkmeansError
 
 
 @click.command("check")
@@ -69,24 +66,14 @@ def _check_dataset(console: Console, folder: SiteFolder, name: str, dataset: Dat
     terminal.show(console, table)
     needed = [column for column in rows.columns if dataset.columns is not None or not column.is_text]
     problems = [str(problem) for column in needed if (problem := column.job_problem)]
-    if "dp" in dataset.privacy:
-        problems += _check_dp(name, dataset, rows.columns)
-    if rows.n_rows < limits.MIN_ROWS and dataset.privacy != ["dp"]:
+    methods = methods_allowed(dataset)
+    for method in methods:
+        if dataset.dask is not None and not method.takes_dask:
+            problems.append(f"{name} allows {method.title}, which does not work on a Dask cluster")
+        else:
+            problems += method.problems(name, dataset, rows.columns, dataset.columns is not None)
+    if any(rows.n_rows < method.min_rows for method in methods):
         problems.append(f"{name} has fewer than {limits.MIN_ROWS} rows, so this site will refuse every job on it")
-    return problems
-
-
-def _check_dp(name: str, dataset: Dataset, columns: Sequence["Column"]) -> list[str]:
-    from skmeans_node.methods.dp.accounting import rho_of
-    from skmeans_node.methods.dp.declared import declare
-
-    if dataset.dask is not None:
-        return [f"{name} allows privacy dp, which does not work on a Dask cluster"]
-    problems = [] if dataset.epsilon_budget else [f"{name} allows privacy dp, so it needs an epsilon_budget"]
-    try:
-        declare(columns, dataset.columns is not None, dataset.bounds, None, rho_of(1.0, dataset.delta_budget))
-    except Refusal as error:
-        problems.append(f"this site would refuse privacy dp on {name}: {error}")
     return problems
 
 

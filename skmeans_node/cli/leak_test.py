@@ -9,10 +9,10 @@ from skmeans_node.cli import terminal
 from skmeans_node.cli.bounds import bounds_option
 from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list
 from skmeans_node.cli.reading import reading_options, take_settings
-from skmeans_node.node.settings.policy import Policy
 from skmeans_node.service.launch.loopback import local_dataset, require_distinct
 from skmeans_node.service.launch.options import JobOptions, make_spec
 from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.policy import Policy
 
 if TYPE_CHECKING:
     from skmeans_node.lab.leaktest.trial import Finding, Trial

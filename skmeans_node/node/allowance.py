@@ -6,23 +6,20 @@ P1 begins jobs in one order everywhere, so two jobs cannot each take the last pl
 """
 
 from skmeans_node.crypto.signed import Job
+from skmeans_node.methods.registry import method_of
 from skmeans_node.node.audit import AuditLog
 from skmeans_node.node.rows import Rows
-from skmeans_node.node.settings.policy import Policy, refusal
-from skmeans_node.node.store import Store
+from skmeans_node.node.store import Store, accounts
+from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.spec.errors import Refusal
+from skmeans_node.spec.policy import Policy, refusal
 from skmeans_node.spec.wire import digest
-
-
-def jobs_used(store: Store, dataset: str) -> int:
-    query = "SELECT coalesce(sum(cost), 0) FROM charges WHERE dataset = ? AND NOT renewed"
-    return int(store.db.execute(query, (dataset,)).fetchone()[0])
 
 
 def renew(store: Store, audit: AuditLog, dataset: str) -> None:
     with store.transaction():
         audit.append("renewed", dataset=dataset, jobs_used=jobs_used(store, dataset))
-        store.db.execute("UPDATE charges SET renewed = 1 WHERE dataset = ?", (dataset,))
+        accounts.renew(store, dataset)
 
 
 class Claim:
@@ -37,7 +34,7 @@ class Claim:
         self._job = job
         self._policy = policy
         self.request = digest(job.spec.request_digest, rows.digest, policy.fence_extremes)
-        if job.spec.privacy == "dp":  # never a repeat: its noise is fresh, and a free job would show unchanged rows
+        if not method_of(job.spec).repeats_are_free:
             self.request = digest(job.id)
         # Other sites or other names make other questions, even on the same numbers.
         columns = (digest(column.name, *column.levels) for column in rows.columns)
@@ -45,7 +42,7 @@ class Claim:
 
     @property
     def is_charged(self) -> bool:
-        return bool(self._store.db.execute("SELECT 1 FROM charges WHERE job = ?", (self._job.id,)).fetchone())
+        return accounts.is_charged(self._store, self._job.id)
 
     @property
     def only_repeats(self) -> bool:
@@ -54,7 +51,7 @@ class Claim:
 
     @property
     def _is_due(self) -> bool:
-        is_repeat = self._store.db.execute("SELECT 1 FROM answered WHERE question = ?", (self._whole,)).fetchone()
+        is_repeat = accounts.is_answered(self._store, self._whole)
         return not (self._policy.dealer or is_repeat or self.is_charged)
 
     def check(self) -> None:
@@ -82,14 +79,14 @@ class Claim:
         job, spec = self._job, self._job.spec
         if not self._fits(held := self._held()):
             raise self._refusal(held)
-        self._store.db.execute("INSERT INTO charges VALUES (?, ?, ?, 0)", (job.id, spec.dataset, spec.cost))
+        accounts.charge(self._store, job.id, spec.dataset, spec.cost)
         used = jobs_used(self._store, spec.dataset)
         self._audit.append("charged", job=job.id, dataset=spec.dataset, cost=spec.cost, used=used)
         self._holds.pop(job.id, None)
 
     def answered_in_full(self) -> None:
         """From now on the same job is a repeat."""
-        self._store.db.execute("INSERT OR IGNORE INTO answered VALUES (?)", (self._whole,))
+        accounts.note_answered(self._store, self._whole)
 
     def _held(self) -> int:
         others = (job.spec for job in self._holds.values() if job.id != self._job.id)

@@ -5,18 +5,16 @@ the end leave no trace in the log itself: only a copy of its newest hash, kept e
 """
 
 import json
-import sqlite3
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 from cryptography import x509
 
 from skmeans_node.crypto.identity import Identity, is_signed
 from skmeans_node.log import timestamp
-from skmeans_node.node.store import Store, check_format
-from skmeans_node.spec.errors import ConfigError, SkmeansError
+from skmeans_node.node.store import Store, entries
+from skmeans_node.node.store.entries import read_entries as read_entries
+from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.wire import digest
 
 
@@ -33,40 +31,27 @@ class AuditLog:
             self.append("roster", fingerprint=roster_fingerprint, sites=sites)
 
     def append(self, event: str, **fields: object) -> None:
-        db = self._store.db
         with self._store.transaction():
-            last = db.execute("SELECT number, entry FROM audit ORDER BY number DESC LIMIT 1").fetchone()
+            last = entries.last(self._store)
             number, previous = (last[0] + 1, entry_hash(last[1])) if last else (1, None)
             entry = json.dumps({"number": number, "time": timestamp(), "event": event, **fields, "previous": previous})
             signature = self._identity.sign("audit", entry.encode())
-            db.execute("INSERT INTO audit VALUES (?, ?, ?)", (number, entry, signature))
+            entries.add(self._store, number, entry, signature)
 
     def _last(self, event: str) -> dict[str, Any]:
-        query = "SELECT entry FROM audit WHERE json_extract(entry, '$.event') = ? ORDER BY number DESC LIMIT 1"
-        row = self._store.db.execute(query, (event,)).fetchone()
-        return json.loads(row[0]) if row else {}
+        return dict(json.loads(entries.last_of(self._store, event) or "{}"))
 
 
 def entry_hash(entry: str) -> str:
     return digest(entry).hex()
 
 
-def read_entries(database: Path) -> Iterator[tuple[str, bytes]]:
-    """Whether or not the node is running."""
-    try:
-        with closing(sqlite3.connect(f"{database.resolve().as_uri()}?mode=ro", uri=True)) as db:
-            check_format(db, database)
-            yield from db.execute("SELECT entry, signature FROM audit ORDER BY number")
-    except sqlite3.Error as error:
-        raise ConfigError(f"cannot read the audit log in {database}: {error}; has the node ever run?") from None
-
-
 def verified(
-    entries: Iterable[tuple[str, bytes]], own_certificates: Collection[x509.Certificate]
+    stored: Iterable[tuple[str, bytes]], own_certificates: Collection[x509.Certificate]
 ) -> Iterator[dict[str, Any]]:
     """Each entry with its `hash`. Raises at the first that fails, or at the end if the last key is not ours."""
     previous, certificate = None, None
-    for number, (text, signature) in enumerate(entries, 1):
+    for number, (text, signature) in enumerate(stored, 1):
         try:
             entry = json.loads(text)
             if entry["event"] == "key":

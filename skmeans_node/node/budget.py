@@ -12,24 +12,24 @@ from skmeans_node.crypto.signed import Job
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.readings import PARTS
 from skmeans_node.methods.dp.release import overdrawn
+from skmeans_node.methods.registry import method_of, methods_allowed
 from skmeans_node.node.audit import AuditLog
-from skmeans_node.node.settings.policy import Policy, refusal
-from skmeans_node.node.store import Store
+from skmeans_node.node.store import Store, accounts
 from skmeans_node.spec.errors import Refusal
+from skmeans_node.spec.policy import Policy, refusal
 from skmeans_node.spec.views import BudgetView
 
 
 def prices(job: Job, policy: Policy) -> tuple[float, float]:
     """ρ of the job, and of the dataset's whole budget. It blocks."""
     assert policy.epsilon_budget is not None
-    return accounting.rho_of(*job.spec.epsilon_delta), accounting.rho_of(policy.epsilon_budget, policy.delta_budget)
+    return method_of(job.spec).price(job.spec), accounting.rho_of(policy.epsilon_budget, policy.delta_budget)
 
 
 def _drawn(store: Store, dataset: str) -> tuple[Fraction, Fraction]:
     """ρ that is spent, and ρ that is spent or held for jobs under way."""
-    query = "SELECT rho, parts, settled FROM spending JOIN jobs ON jobs.id = job WHERE dataset = ?"
     spent = held = Fraction(0)
-    for rho, parts, settled in store.db.execute(query, (dataset,)):
+    for rho, parts, settled in accounts.spending_on(store, dataset):
         spent += Fraction(rho) * parts / PARTS
         held += Fraction(rho) * (parts if settled else PARTS) / PARTS
     return spent, held
@@ -42,7 +42,7 @@ def _epsilon(rho: Fraction, policy: Policy, *, up: bool = True) -> float:
 
 
 def budget_view(store: Store, dataset: str, policy: Policy) -> BudgetView | None:
-    if policy.epsilon_budget is None or "dp" not in policy.privacy:
+    if policy.epsilon_budget is None or not any(method.has_price for method in methods_allowed(policy)):
         return None
     view = BudgetView(epsilon=policy.epsilon_budget, delta=policy.delta_budget, spent=0.0, largest_job=0.0)
     spent, held = _drawn(store, dataset)
@@ -62,8 +62,8 @@ class StoredLedger:
         self._job = job
 
     def reserve(self, policy: Policy, rho: float, budget_rho: float) -> None:
-        db, spec = self._store.db, self._job.spec
-        if db.execute("SELECT 1 FROM spending WHERE job = ?", (self._job.id,)).fetchone():
+        spec = self._job.spec
+        if accounts.spending_of(self._store, self._job.id):
             return
         held = _drawn(self._store, spec.dataset)[1]
         if held + Fraction(rho) > budget_rho:
@@ -74,7 +74,7 @@ class StoredLedger:
                 f"for a job of epsilon {left:g} at delta {policy.delta_budget:g}",
             )
         with self._store.transaction():
-            db.execute("INSERT INTO spending VALUES (?, ?, ?, 0)", (self._job.id, spec.dataset, rho))
+            accounts.spend(self._store, self._job.id, spec.dataset, rho, parts=0)
             self._audit.append(
                 "reserved",
                 job=self._job.id,
@@ -86,17 +86,15 @@ class StoredLedger:
             )
 
     def stored(self, round_index: int) -> bytes:
-        query = "SELECT vector FROM noised WHERE job = ? AND round = ?"
-        row = self._store.db.execute(query, (self._job.id, round_index)).fetchone()
-        return row[0] if row else b""
+        return self._store.noised(self._job.id, round_index)
 
     def charge(self, round_index: int, parts: int, vector: bytes) -> None:
-        db, job_id = self._store.db, self._job.id
+        job_id = self._job.id
         with self._store.transaction():
-            rho, earlier = db.execute("SELECT rho, parts FROM spending WHERE job = ?", (job_id,)).fetchone()
+            ((rho, earlier),) = accounts.spending_of(self._store, job_id)
             if earlier + parts > PARTS:
                 raise overdrawn()
-            db.execute("UPDATE spending SET parts = ? WHERE job = ?", (earlier + parts, job_id))
-            db.execute("INSERT INTO noised VALUES (?, ?, ?)", (job_id, round_index, vector))
+            accounts.spend(self._store, job_id, self._job.spec.dataset, rho, earlier + parts)
+            self._store.save_noised(job_id, round_index, vector)
             share = (earlier + parts) / PARTS
             self._audit.append("spent", job=job_id, round=round_index, rho=rho * parts / PARTS, share_so_far=share)

@@ -56,7 +56,7 @@ class Coordinator(Jobs):
             if self._differences:
                 self.fail(job, JobError(next(iter(self._differences.values()))))
                 continue
-            job.miss(gone)
+            job.absences.note(gone)
             n_running = sum(other.attempt is not None for other in self.open.values())
             if job.attempt is None and n_running < limits.MAX_RUNNING_JOBS and self._all_are_ready(job):
                 self._begin(job)
@@ -68,14 +68,14 @@ class Coordinator(Jobs):
 
     def _doing(self, job: OpenJob, name: str) -> Doing:
         if name == self.site.name:
-            return job.doing
+            return job.progress.doing
         return job.others[name].doing if name in job.others else "checking"
 
     def _begin(self, job: OpenJob) -> None:
         of_all = {self.site.name: job.activity()} | job.others
         begin = messages.Begin(
             job=job.id,
-            attempt=self.site.surroundings.random_bytes(8),
+            attempt=self.site.machine.random_bytes(8),
             only_repeating=[name for name, activity in of_all.items() if activity.only_repeats],
             only_dealing=[name for name, activity in of_all.items() if activity.only_deals],
         )
@@ -171,7 +171,7 @@ class Coordinator(Jobs):
         return Overview(sites=sites, jobs=[self._news_of(job) for job in self.open.values()])
 
     def _news_of(self, job: OpenJob) -> JobNews:
-        gone = job.seconds_left()
+        gone = job.absences.seconds_left()
         awaited = [Awaited(site=name, doing="gone", seconds_left=left) for name, left in gone.items()]
         for name in self.site.roster.names:
             doing = self._doing(job, name)

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import sqlite3
 
 from skmeans_node.log import log_fault
 from skmeans_node.node.messages import Failure
@@ -16,9 +15,6 @@ def explain(error: Exception) -> SkmeansError:
         return error
     if isinstance(error, MemoryError):
         return SkmeansError("it ran out of memory")
-    if isinstance(error, sqlite3.OperationalError):
-        full = error.sqlite_errorcode == sqlite3.SQLITE_FULL
-        return SkmeansError("its disk is full" if full else "it cannot write its state; its disk may be full")
     if isinstance(error, OSError) and error.errno is not None:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             return SkmeansError("its disk is full")

@@ -4,22 +4,23 @@ Every change is stored before it is announced. A site whose disk is full still e
 so; it then holds that end in memory, and hears it again from the others after a restart.
 """
 
-import sqlite3
 from abc import ABC, abstractmethod
 
 from skmeans_node.crypto.signed import SignedJob
 from skmeans_node.log import log, timestamp
+from skmeans_node.methods.registry import method_of
 from skmeans_node.node import allowance
 from skmeans_node.node.failures import failure_from
 from skmeans_node.node.messages import NODE_MESSAGE, Envelope, Failure, NodeMessage, Overview
 from skmeans_node.node.open_job import OpenJob
 from skmeans_node.node.record import JobRecord
-from skmeans_node.node.settings.policy import refusal
 from skmeans_node.node.site import Site
+from skmeans_node.node.store import StoreError
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ProtocolError, Refusal, SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Attestation
+from skmeans_node.spec.policy import refusal
 from skmeans_node.spec.wire import decode
 
 _MAX_UNSAVED = 1_000
@@ -77,7 +78,7 @@ class Jobs(ABC):
 
     def submit(self, spec: JobSpec) -> str:
         site = self.site
-        signed = SignedJob.create(spec, site.name, site.identity, site.roster, site.surroundings.random_bytes(6).hex())
+        signed = SignedJob.create(spec, site.name, site.identity, site.roster, site.machine.random_bytes(6).hex())
         self._announce(self._take_in(signed))
         self.review()
         return signed.job.id
@@ -127,7 +128,7 @@ class Jobs(ABC):
                 site.store.save(record)
             if not self._has_room():
                 raise Refusal(f"its queue is full, at {limits.MAX_QUEUED_JOBS} jobs; try again when one has ended")
-        except (SkmeansError, sqlite3.Error) as error:
+        except SkmeansError as error:
             return self._conclude(record, *failure_from(error, site.name))
         self.open[job.id] = OpenJob(site, self, record)
         return record
@@ -154,7 +155,7 @@ class Jobs(ABC):
         ended = record.but(outcome=outcome, detail=detail, ended=timestamp(), settled=settled or self.site.is_p1)
         try:
             self._store_end(ended, bytes_sent)
-        except (sqlite3.Error, OSError):
+        except (StoreError, OSError):
             log("cannot store the end of a job", level="error", job=record.job.id)
             self._unsaved[record.job.id] = ended
             if len(self._unsaved) > _MAX_UNSAVED:
@@ -165,7 +166,7 @@ class Jobs(ABC):
         store, job_id, outcome = self.site.store, record.job.id, record.outcome
         sums_sent, totals_learned = store.count_rounds(job_id)
         facts: dict[str, object] = {"job": job_id}
-        if record.job.spec.mode == "ring":  # a sealed job enters what it opened as it goes
+        if method_of(record.job.spec).stores_rounds:
             facts |= {"sums_sent": sums_sent, "totals_learned": totals_learned}
         if isinstance(outcome, Failure):
             facts |= {"site": outcome.site, "cause": outcome.message}

@@ -5,7 +5,6 @@ it reports the jobs whose end P1 has not confirmed, so neither side can miss one
 """
 
 import asyncio
-import sqlite3
 from contextlib import suppress
 
 from skmeans_node.crypto.signed import SignedJob, verify_attestation
@@ -16,6 +15,7 @@ from skmeans_node.node.messages import Awaited, Failure, JobNews, NodeMessage, O
 from skmeans_node.node.open_job import OpenJob
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.site import Site
+from skmeans_node.node.store import StoreError
 from skmeans_node.spec.errors import JobError, ProtocolError
 from skmeans_node.spec.model import Attestation
 from skmeans_node.spec.wire import Message
@@ -54,7 +54,7 @@ class Member(Jobs):
             if difference := self.site.roster_difference(self._p1):
                 self.fail(job, JobError(difference))
             else:
-                job.miss([] if self.site.is_up(self._p1) else [self._p1])
+                job.absences.note([] if self.site.is_up(self._p1) else [self._p1])
 
     def activity_changed(self, job: OpenJob) -> None:
         self._tell_p1(job.activity())
@@ -120,7 +120,7 @@ class Member(Jobs):
             self._close(job)
         if isinstance(outcome, Failure) and record.outcome is not None:
             # It had failed here already. The site keeps its own account of why.
-            with suppress(sqlite3.Error, OSError), self.site.store.transaction():
+            with suppress(StoreError, OSError), self.site.store.transaction():
                 self.site.store.save(record.but(settled=True))
                 self.site.store.discard_results(job_id)
         else:
@@ -142,7 +142,9 @@ class Member(Jobs):
         return overview.model_copy(update={"jobs": [_aged(news, age) for news in overview.jobs]})
 
     def _news_without_p1(self, job: OpenJob) -> JobNews:
-        gone = [Awaited(site=name, doing="gone", seconds_left=left) for name, left in job.seconds_left().items()]
+        gone = [
+            Awaited(site=name, doing="gone", seconds_left=left) for name, left in job.absences.seconds_left().items()
+        ]
         return JobNews(job=job.id, running=job.attempt is not None, awaited=gone)
 
 

@@ -7,8 +7,8 @@ from skmeans_node.crypto.roster import Roster
 from skmeans_node.crypto.signed import Job
 from skmeans_node.net.mesh import Network
 from skmeans_node.node.audit import AuditLog
+from skmeans_node.node.machine import Machine
 from skmeans_node.node.store import Store
-from skmeans_node.node.surroundings import Surroundings
 from skmeans_node.spec.wire import Message, encode
 
 
@@ -19,7 +19,7 @@ class Site:
     roster: Roster
     network: Network
     store: Store
-    surroundings: Surroundings
+    machine: Machine
 
     def __post_init__(self) -> None:
         self.is_p1 = self.name == self.roster.p1

@@ -53,6 +53,10 @@ class Host(Protocol):
     def fences_extremes(self) -> bool: ...
 
     @property
+    def load_seconds(self) -> float:
+        """From the job's arrival to its first attempt."""
+
+    @property
     def journal(self) -> Journal: ...
 
     @property

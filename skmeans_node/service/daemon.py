@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import sqlite3
 from contextlib import AsyncExitStack, closing
 
 from filelock import FileLock, Timeout
@@ -15,13 +14,13 @@ from skmeans_node.net.mesh import Mesh
 from skmeans_node.node.coordinator import Coordinator
 from skmeans_node.node.failures import explain
 from skmeans_node.node.jobs import Jobs
+from skmeans_node.node.machine import RealMachine
 from skmeans_node.node.member import Member
 from skmeans_node.node.settings.config import Membership, SiteConfig, read_config, read_membership
 from skmeans_node.node.settings.folder import Role, SiteFolder
 from skmeans_node.node.settings.threads import default_threads
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import Store
-from skmeans_node.node.surroundings import Machine
 from skmeans_node.service import requests
 from skmeans_node.service.endpoint import Endpoint
 from skmeans_node.spec.errors import ConfigError, JobError, SkmeansError
@@ -53,7 +52,7 @@ class Daemon:
                 raise ConfigError(f"a node is running in {folder.path} already") from None
             if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111, which raises with no home
                 os.environ.setdefault("NUMBA_CACHE_DIR", str(folder.private("kernels")))
-            self._machine = Machine(folder, 1)
+            self._machine = RealMachine(folder, 1)
             self._store = stack.enter_context(closing(Store(folder.database, labels)))
             if self._listening is None and config.listen is not None:
                 self._listening = listen(*split_address(config.listen))
@@ -120,6 +119,6 @@ class Daemon:
                 self._mesh.disconnect()
                 self.jobs.stop()
                 self._join(config, membership)
-        except (SkmeansError, OSError, sqlite3.Error) as error:
+        except (SkmeansError, OSError) as error:
             self._notices.append(str(explain(error)))
             log("settings not reloaded", level="error", cause=self._notices[0])

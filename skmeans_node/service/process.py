@@ -4,13 +4,13 @@ import asyncio
 import logging
 import os
 import signal
-import sqlite3
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import uvloop
 
 from skmeans_node.log import log_to_stderr
+from skmeans_node.node.store import StoreError
 from skmeans_node.service.daemon import Daemon
 from skmeans_node.spec.errors import SkmeansError
 
@@ -37,7 +37,7 @@ def run_nodes(
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         try:
             runner.run(serve())
-        except sqlite3.Error as error:
+        except StoreError as error:
             raise SkmeansError(f"cannot use the node's stored state: {error}") from None
         last()
         # The state is stored and closed. A job's thread may still be computing, and cannot be interrupted.

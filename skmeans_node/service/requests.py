@@ -10,7 +10,7 @@ from skmeans_node.node.jobs import Jobs
 from skmeans_node.node.open_job import OpenJob
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.settings.folder import Role
-from skmeans_node.service.status import job_view, status
+from skmeans_node.node.views import job_view, status
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Attestation
@@ -74,7 +74,7 @@ async def answer(jobs: Jobs, notices: list[str], role: Role, request: Request) -
         case Fetch():
             return _fetch(jobs, request)
         case Renew():
-            if request.dataset not in jobs.site.surroundings.datasets():
+            if request.dataset not in jobs.site.machine.datasets():
                 raise SkmeansError(f"this site offers no dataset named '{request.dataset}'")
             jobs.renew(request.dataset)
     return None
@@ -95,7 +95,7 @@ def _open_job(jobs: Jobs, job_id: str) -> OpenJob:
 def _decide(jobs: Jobs, job: OpenJob, request: Decide) -> None:
     if request.kind == "cancel":
         jobs.cancel(job)
-    elif job.record.accepted or job.doing != "approval":
+    elif job.record.accepted or job.progress.doing != "approval":
         raise SkmeansError(f"job {job.id} is not waiting for this site's approval; `skmeans cancel` ends it")
     elif request.kind == "approve":
         job.accept(by="steward")

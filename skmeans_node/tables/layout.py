@@ -67,7 +67,9 @@ def find_layout(sample: list[Record], source: TableSource, label: str, place: Ca
     return HeaderLayout(names, header, below[0].line, notes)
 
 
-def _without_header(sample: list[Record], source: TableSource, codes: set[str], place: Callable[[int], str]) -> HeaderLayout:
+def _without_header(
+    sample: list[Record], source: TableSource, codes: set[str], place: Callable[[int], str]
+) -> HeaderLayout:
     first = sample[0]
     if not source.keep_all_rows and _is_caption(first, sample[1:], codes):
         raise TableError(

@@ -8,8 +8,8 @@ from sklearn.datasets import load_digits
 
 from skmeans_node.lab.leaktest.trial import run_trial
 from skmeans_node.lab.simulator.simulation import as_table
-from skmeans_node.node.settings.policy import Policy
 from skmeans_node.privacy import lasting_noise
+from skmeans_node.spec.policy import Policy
 from tests.datasets import benchmark_set, hospitals
 from tests.support import blobs, dealt, needs_shared_data, skmeans, soak, write_csv
 

@@ -8,9 +8,9 @@ import pytest
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.ring import lloyd, skmeans
 from skmeans_node.node.allowance import jobs_used, renew
+from skmeans_node.node.views import job_view
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.service.launch.options import make_spec
-from skmeans_node.service.status import job_view
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
 from tests.datasets import as_arrow

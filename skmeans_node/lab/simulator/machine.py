@@ -1,4 +1,4 @@
-"""A simulated site's `Surroundings`: a table in memory, work that takes a seeded time, and seeded keys."""
+"""A simulated site's `Machine`: a table in memory, work that takes a seeded time, and seeded keys."""
 
 import asyncio
 import random

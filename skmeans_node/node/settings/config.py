@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from skmeans_node import files
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Address, Roster
-from skmeans_node.crypto.signed import Job
 from skmeans_node.node.settings.folder import SiteFolder
-from skmeans_node.node.settings.policy import Policy, refusal
 from skmeans_node.spec.errors import ConfigError
+from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.wire import Name
+from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 
 
@@ -29,10 +29,12 @@ class Dataset(TableSource, Policy):
             raise ValueError("set path, or database and query; dask needs path")
         return self
 
-    def check(self, job: Job) -> None:
-        super().check(job)
-        if job.spec.privacy == "dp" and self.dask is not None:
-            raise refusal("dask", f"privacy dp does not work on '{job.spec.dataset}', which is held on a Dask cluster")
+    @field_validator("bounds")
+    @classmethod
+    def _name_each_column_once(cls, by_column: dict[str, Any]) -> dict[str, Any]:
+        if len(set(map(column_key, by_column))) < len(by_column):
+            raise ValueError("a column is named twice")
+        return by_column
 
     @property
     def source(self) -> TableSource:

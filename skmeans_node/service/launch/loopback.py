@@ -21,6 +21,7 @@ from pydantic import ValidationError
 
 from skmeans_node import files
 from skmeans_node.crypto.roster import Roster, Route
+from skmeans_node.methods.registry import method_of
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.setup import create_site
@@ -162,7 +163,7 @@ def require_distinct(tables: Sequence[Mapping[str, Any]]) -> None:
 
 def with_dealer(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[Mapping[str, Any]]:
     """A sealed job has three roles, so two tables get a third node with no data."""
-    return [*tables, {"dealer": True}] if spec.mode == "sealed" and len(tables) == 2 else list(tables)
+    return [*tables, {"dealer": True}] if method_of(spec).takes_dealer and len(tables) == 2 else list(tables)
 
 
 def local_dataset(settings: Mapping[str, Any]) -> Dataset:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from skmeans_node.node.views import status
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
-from skmeans_node.service.status import status
 
 CENTERS = np.array([[-10.0, -10.0], [10.0, -10.0], [0.0, 10.0]])
 SETTINGS = EVERY_CONSENT | {"bounds": {"*": [-20, 20]}}

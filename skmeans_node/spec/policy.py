@@ -5,12 +5,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from skmeans_node.crypto.signed import Job
 from skmeans_node.spec import limits
 from skmeans_node.spec.bounds import check_range
 from skmeans_node.spec.errors import Refusal
 from skmeans_node.spec.job import DEFAULT_DELTA, Delta, Mode, Privacy, Split
-from skmeans_node.tables.names import column_key
 
 
 class Policy(BaseModel):
@@ -37,8 +35,6 @@ class Policy(BaseModel):
     @field_validator("bounds")
     @classmethod
     def _are_ranges(cls, bounds: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
-        if len(set(map(column_key, bounds))) < len(bounds):
-            raise ValueError("a column is named twice")
         for name, pair in bounds.items():
             try:
                 check_range(*pair)
@@ -46,46 +42,16 @@ class Policy(BaseModel):
                 raise ValueError(f"{name!r}: {error}") from None
         return bounds
 
-    def check(self, job: Job) -> None:
-        spec, n_sites = job.spec, len(job.roster.names)
-        if self.submitters is not None and job.submitter not in self.submitters:
-            raise refusal("submitters", f"{job.submitter} may not submit jobs on '{spec.dataset}'")
-        if self.dealer:
-            if spec.mode != "sealed":
-                raise refusal("dealer", "it has no data and only deals, so the job needs --mode sealed")
-            return
-        if spec.mode not in self.modes:
-            raise refusal("modes", f"mode {spec.mode} is not allowed on '{spec.dataset}'")
-        if spec.privacy not in self.privacy:
-            allowed = ", ".join(self.privacy) or "none"
-            raise refusal("privacy", f"privacy {spec.privacy} is not allowed on '{spec.dataset}', only {allowed}")
-        if spec.privacy == "dp" and self.epsilon_budget is None:
-            raise refusal("epsilon_budget", f"its steward has set no privacy budget for '{spec.dataset}'")
-        if spec.init is not None and not (self.allow_init or "exact" in self.privacy):
-            raise refusal("allow_init", "--init is not allowed, since chosen centres can probe the rows")
-        if spec.split not in self.splits:
-            raise refusal("splits", f"--split {spec.split} is not allowed on '{spec.dataset}'")
-        if spec.init is not None and spec.split != "rows" and not self.allow_init:
-            raise refusal("allow_init", "--init is not allowed, since labels against chosen centres show its columns")
-        self._check_sites(n_sites)
-        if spec.k_max > self.max_k:
-            raise refusal("max_k", f"k={spec.k_max} is over its limit of {self.max_k}")
-        if spec.max_rounds > self.max_rounds:
-            fitting = spec.max_iter - (spec.max_rounds - self.max_rounds)
-            hint = f"; --max-iter {fitting} would fit" if fitting > 0 and spec.privacy != "dp" else ""
-            cause = f"the job may take {spec.max_rounds} rounds, and it allows {self.max_rounds}{hint}"
-            raise refusal("max_rounds", cause)
-
     def check_roles(self, own: str, role_holders: Sequence[str], n_data_sites: int) -> None:
         """Any two of a sealed job's three role holders could together recover every row."""
         if self.dealer:
             return
-        self._check_sites(n_data_sites)
+        self.check_sites(n_data_sites)
         unaccepted = [name for name in role_holders if name != own and name not in self.role_holders]
         if unaccepted and "*" not in self.role_holders:
             raise refusal("role_holders", f"it does not accept {' or '.join(unaccepted)} as a role holder")
 
-    def _check_sites(self, n_sites: int) -> None:
+    def check_sites(self, n_sites: int) -> None:
         if n_sites < self.min_sites:
             cause = f"the job has {n_sites} sites with data, and it asks for at least {self.min_sites}"
             raise refusal("min_sites", cause)

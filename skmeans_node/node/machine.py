@@ -27,7 +27,7 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
-class Surroundings(Protocol):
+class Machine(Protocol):
     @property
     def noise_secret(self) -> bytes: ...
 
@@ -56,7 +56,7 @@ class ThreadWorker:
         self._thread.shutdown(wait=False)
 
 
-class Machine:
+class RealMachine:
     def __init__(self, folder: SiteFolder, threads: int) -> None:
         self._folder = folder
         self.threads = threads

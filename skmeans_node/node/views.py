@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 
-from skmeans_node.node.allowance import jobs_used
 from skmeans_node.node.budget import budget_view
 from skmeans_node.node.jobs import Jobs
 from skmeans_node.node.messages import Awaited, Failure, Overview
 from skmeans_node.node.record import JobRecord
+from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Attestation
@@ -21,7 +21,7 @@ def status(jobs: Jobs, notices: Sequence[str]) -> Status:
     site, overview = jobs.site, jobs.overview()
     notices = [*notices, *filter(None, (card.expiry_notice() for card in site.roster.sites))]
     try:
-        datasets = site.surroundings.datasets()
+        datasets = site.machine.datasets()
     except SkmeansError as error:
         datasets, notices = {}, [*notices, str(error)]
     recent = [record.job.id for record in site.store.latest_jobs(_RECENT_JOBS)]
@@ -67,7 +67,7 @@ def _sites(jobs: Jobs, overview: Overview) -> list[SiteView]:
 def _columns(jobs: Jobs, spec: JobSpec) -> ColumnsView | None:
     """From the settings as they are now, which are the ones that an approval would apply. The table stays unread."""
     try:
-        dataset = jobs.site.surroundings.datasets().get(spec.dataset)
+        dataset = jobs.site.machine.datasets().get(spec.dataset)
     except SkmeansError:  # `status` has a notice for that
         return None
     if dataset is None:
@@ -98,8 +98,8 @@ def job_view(jobs: Jobs, record: JobRecord, overview: Overview) -> JobView:
     else:
         # What this site knows of itself is newer than P1's word.
         awaited = [each for each in (news.awaited if news else []) if each.site != jobs.site.name]
-        if open_job is not None and open_job.doing != "ready":
-            awaited.append(Awaited(site=jobs.site.name, doing=open_job.doing))
+        if open_job is not None and open_job.progress.doing != "ready":
+            awaited.append(Awaited(site=jobs.site.name, doing=open_job.progress.doing))
         held_up = any(each.doing != "computing" for each in awaited)
         running = attempt is not None and (news is None or news.running or not held_up)
         state = "running" if running else "waiting" if held_up or news is None else "queued"
@@ -116,12 +116,12 @@ def job_view(jobs: Jobs, record: JobRecord, overview: Overview) -> JobView:
         | {"init": spec.init is not None, "starts": spec.n_starts, "counts_as_jobs": spec.cost},
         created=record.created,
         ended=record.ended,
-        phase=attempt.phase if attempt else None,
-        round=attempt.round_index if attempt else 0,
-        rows_read=open_job.rows_read if open_job else 0,
+        phase=open_job.progress.phase if open_job and attempt else None,
+        round=open_job.progress.round_index if open_job and attempt else 0,
+        rows_read=open_job.progress.rows_read if open_job else 0,
         awaited=[AwaitedView(site=each.site, doing=each.doing, seconds_left=each.seconds_left) for each in awaited],
         link_problems=[f"{each.name}: {each.problem}" for each in overview.sites if each.name in gone and each.problem],
-        columns=_columns(jobs, spec) if open_job and open_job.doing == "approval" else None,
+        columns=_columns(jobs, spec) if open_job and open_job.progress.doing == "approval" else None,
         message=outcome.message if isinstance(outcome, Failure) else None,
         site=outcome.site if isinstance(outcome, Failure) else None,
         detail=record.detail,

@@ -1,0 +1,83 @@
+"""A way to run a job. The node, the commands and the report ask a `Method`, and never which method it is.
+
+This file and each `method.py` load with every command, so they import the protocol only when they run it.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+from skmeans_node.crypto.signed import Job
+from skmeans_node.spec import limits
+from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.policy import Policy, refusal
+
+if TYPE_CHECKING:
+    from skmeans_node.methods.ring.skmeans import Outcome
+    from skmeans_node.rounds.host import Host
+    from skmeans_node.rounds.party import Party
+    from skmeans_node.tables.table import Column
+
+
+class Method(ABC):
+    title: str  # as a message names it
+    takes_dealer = False  # whether a node with no data has a part
+    takes_dask = False
+    has_price = False  # in a dataset's privacy budget
+    repeats_are_free = True
+    stores_rounds = True
+    min_rows = limits.MIN_ROWS
+
+    @abstractmethod
+    async def run(self, party: Party, host: Host) -> Outcome:
+        """One site's side of one attempt."""
+
+    @abstractmethod
+    def is_allowed(self, policy: Policy) -> bool:
+        """For some job."""
+
+    def check(self, job: Job, policy: Policy) -> None:
+        """Raises unless the steward has given every consent that the job needs."""
+        spec = job.spec
+        if policy.submitters is not None and job.submitter not in policy.submitters:
+            raise refusal("submitters", f"{job.submitter} may not submit jobs on '{spec.dataset}'")
+        if policy.dealer:
+            if not self.takes_dealer:
+                raise refusal("dealer", "it has no data and only deals, so the job needs --mode sealed")
+            return
+        if spec.mode not in policy.modes:
+            raise refusal("modes", f"mode {spec.mode} is not allowed on '{spec.dataset}'")
+        if spec.privacy not in policy.privacy:
+            allowed = ", ".join(policy.privacy) or "none"
+            raise refusal("privacy", f"privacy {spec.privacy} is not allowed on '{spec.dataset}', only {allowed}")
+        if spec.init is not None and not (policy.allow_init or "exact" in policy.privacy):
+            raise refusal("allow_init", "--init is not allowed, since chosen centres can probe the rows")
+        self._check_own_consents(spec, policy)
+        policy.check_sites(len(job.roster.names))
+        if spec.k_max > policy.max_k:
+            raise refusal("max_k", f"k={spec.k_max} is over its limit of {policy.max_k}")
+        if spec.max_rounds > policy.max_rounds:
+            fewer = spec.model_copy(update={"max_iter": spec.max_iter - (spec.max_rounds - policy.max_rounds)})
+            fits = fewer.max_iter > 0 and fewer.max_rounds <= policy.max_rounds
+            cause = f"the job may take {spec.max_rounds} rounds, and it allows {policy.max_rounds}"
+            raise refusal("max_rounds", cause + f"; --max-iter {fewer.max_iter} would fit" * fits)
+
+    def _check_own_consents(self, spec: JobSpec, policy: Policy) -> None:
+        if spec.split not in policy.splits:
+            raise refusal("splits", f"--split {spec.split} is not allowed on '{spec.dataset}'")
+
+    def check_roles(
+        self, spec: JobSpec, policy: Policy, own: str, sites: Sequence[str], dealers: Collection[str]
+    ) -> None:
+        """Raises unless the steward accepts who would do what. `dealers` are the sites with no data."""
+        return
+
+    def price(self, spec: JobSpec) -> float:
+        """ρ, in a dataset's privacy budget. It blocks."""
+        return 0.0
+
+    def problems(self, name: str, policy: Policy, columns: Sequence[Column], are_listed: bool) -> list[str]:
+        """Why a dataset that allows this method would refuse every job of it."""
+        return []

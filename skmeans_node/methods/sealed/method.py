@@ -1,0 +1,45 @@
+"""k-means on shares, which opens only the result."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, cast
+
+from skmeans_node.methods.method import Method
+from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.policy import Policy, refusal
+
+if TYPE_CHECKING:
+    from skmeans_node.methods.ring.skmeans import Outcome
+    from skmeans_node.methods.sealed.host import SealedHost
+    from skmeans_node.rounds.host import Host
+    from skmeans_node.rounds.party import Party
+
+
+class Sealed(Method):
+    title = "sealed mode"
+    takes_dealer = True
+    stores_rounds = False  # it enters what it opened in the audit log as it goes
+
+    async def run(self, party: Party, host: Host) -> Outcome:
+        from skmeans_node.methods.sealed.job import sealed_k_means
+
+        return await sealed_k_means(party, cast("SealedHost", host), host.load_seconds)
+
+    def is_allowed(self, policy: Policy) -> bool:
+        return "sealed" in policy.modes
+
+    def _check_own_consents(self, spec: JobSpec, policy: Policy) -> None:
+        super()._check_own_consents(spec, policy)
+        if spec.init is not None and spec.split != "rows" and not policy.allow_init:
+            raise refusal("allow_init", "--init is not allowed, since labels against chosen centres show its columns")
+
+    def check_roles(
+        self, spec: JobSpec, policy: Policy, own: str, sites: Sequence[str], dealers: Collection[str]
+    ) -> None:
+        """Early, on P1's word. The protocol checks again on the signed statements, when others may have paid."""
+        from skmeans_node.mpc.roles import Roles
+
+        data_sites = [at for at, name in enumerate(sites) if name not in dealers]
+        roles = Roles.of(sites.index(own), sites, data_sites, spec.roles)
+        policy.check_roles(own, [sites[at] for at in (*roles.holders, roles.dealer)], len(data_sites))

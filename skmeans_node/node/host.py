@@ -1,0 +1,87 @@
+"""The protocol's `Host` at a real site, for one attempt: its rows, its settings, its store and its worker."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from skmeans_node.arrays import Floats
+from skmeans_node.compute.clipped import ClippedRows
+from skmeans_node.compute.partition import Partition
+from skmeans_node.features.feature import Feature
+from skmeans_node.node.budget import StoredLedger
+from skmeans_node.node.journal import StoredJournal
+from skmeans_node.node.machine import Worker
+from skmeans_node.node.preparation import Prepared
+from skmeans_node.node.progress import Progress
+from skmeans_node.node.rows import LocalRows
+from skmeans_node.node.site import Site
+
+T = TypeVar("T")
+
+_SLOW_SECONDS = 1.0  # past this, the others are told that this site is still computing
+
+
+class SiteHost:
+    def __init__(self, site: Site, progress: Progress, prepared: Prepared, worker: Worker, load_seconds: float) -> None:
+        job, dataset, rows = progress.record.job, prepared.dataset, prepared.rows
+        self.n_rows = rows.n_rows
+        self.columns = rows.columns
+        self.table = rows.table if isinstance(rows, LocalRows) and not dataset.dealer else None
+        self.load_seconds = load_seconds
+        self.columns_are_declared = dataset.columns is not None
+        self.fences_extremes = dataset.fence_extremes
+        self.bounds = dataset.bounds
+        self.allows_joint_labels = dataset.allow_joint_labels
+        self.noise_secret = site.machine.noise_secret
+        self.journal = StoredJournal(site.store, job, prepared.claim)
+        self.ledger = StoredLedger(site.store, site.audit, job)
+        self._site = site
+        self._progress = progress
+        self._dataset = dataset
+        self._rows = rows
+        self._worker = worker
+        self._partitions: list[Partition] = []
+
+    def open(self, features: Sequence[Feature]) -> Partition:
+        self._partitions.append(self._rows.partition(features))
+        return self._partitions[-1]
+
+    def open_clipped(self, features: Sequence[Feature], low: Floats, high: Floats) -> ClippedRows:
+        assert self.table is not None
+        return ClippedRows(self.table.values, features, low, high)
+
+    def release(self) -> None:
+        """It blocks, and runs after the attempt's last piece of work."""
+        while self._partitions:
+            self._partitions.pop().close()
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        timer = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._progress.now_doing, "computing")
+        try:
+            return await self._worker.run(work)
+        finally:
+            timer.cancel()
+            self._progress.now_doing("ready")
+
+    def accept_roles(self, holders: Sequence[str], dealer: str, data_sites: Sequence[str]) -> None:
+        self._dataset.check_roles(self._site.name, [*holders, dealer], len(data_sites))
+        self.audit("roles", holders=holders, dealer=dealer, data_sites=data_sites)
+
+    def audit(self, event: str, **facts: object) -> None:
+        self._site.audit.append(event, job=self._progress.record.job.id, **facts)
+
+    def warn(self, text: str) -> None:
+        self._progress.warn(text)
+
+    def doubt_units(self, columns: Sequence[str]) -> None:
+        for name in columns:
+            self.warn(
+                f"'{name}' lies far from the other sites' values: check that all sites use the "
+                "same unit, and that no code stands for a missing value"
+            )
+
+    def report(self, phase: str, round_index: int) -> None:
+        self._progress.report(phase, round_index)
+
+    def now_seconds(self) -> float:
+        return asyncio.get_running_loop().time()

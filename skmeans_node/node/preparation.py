@@ -1,0 +1,107 @@
+"""From a job's arrival to a site that is ready for it: the policy, the steward, the budget, the rows, the allowance.
+
+The rows are loaded once. After a restart they must be the same, or the stored totals would not fit them.
+"""
+
+import asyncio
+from dataclasses import dataclass
+
+from skmeans_node.log import log
+from skmeans_node.methods.registry import method_of
+from skmeans_node.node.allowance import Claim
+from skmeans_node.node.budget import StoredLedger, prices
+from skmeans_node.node.machine import Worker
+from skmeans_node.node.progress import Progress
+from skmeans_node.node.rows import Rows
+from skmeans_node.node.settings.config import Dataset
+from skmeans_node.node.site import Site
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import JobError, Refusal, SkmeansError
+from skmeans_node.spec.policy import refusal
+
+
+@dataclass(frozen=True)
+class Prepared:
+    dataset: Dataset
+    rows: Rows
+    claim: Claim
+
+
+class Preparation:
+    def __init__(self, site: Site, progress: Progress, worker: Worker) -> None:
+        self.prepared: Prepared | None = None
+        self._site = site
+        self._progress = progress
+        self._worker = worker
+        self._job = progress.record.job
+        self._method = method_of(self._job.spec)
+        self._approved = asyncio.Event()
+        self._rows: Rows | None = None
+
+    async def run(self) -> None:
+        job, site, progress = self._job, self._site, self._progress
+        if difference := site.roster.outline.difference(job.roster, site.name, f"the job of {job.submitter}"):
+            raise JobError(difference)
+        progress.record.signed.verify(site.roster)
+        dataset = self._permitted_dataset()
+        if not progress.record.accepted and dataset.approval == "manual":
+            await self._await_approval()
+            dataset = self._permitted_dataset()
+        elif not progress.record.accepted:
+            self.accept(by="policy")
+
+        if self._method.has_price:
+            rho, budget_rho = await self._worker.run(lambda: prices(job, dataset))
+            StoredLedger(site.store, site.audit, job).reserve(dataset, rho, budget_rho)
+
+        progress.now_doing("loading")
+        rows = await self._worker.run(lambda: self._load(dataset))
+        if progress.record.data_digest not in (None, rows.digest):
+            raise SkmeansError(f"its data in '{job.spec.dataset}' changed while the job was under way; run it again")
+        if rows.n_rows < self._method.min_rows and not dataset.dealer:
+            raise Refusal(f"it has fewer than {self._method.min_rows} rows, too few to hide in a sum")
+        claim = Claim(site.store, site.audit, site.holds, job, dataset, rows)
+        claim.check()
+        progress.update(data_digest=rows.digest)
+        self.prepared = Prepared(dataset, rows, claim)
+        progress.now_doing("ready")
+
+    def accept(self, by: str) -> None:
+        with self._site.store.transaction():
+            self._site.audit.append("accepted", job=self._job.id, by=by)
+            self._progress.update(accepted=True)
+        self._approved.set()
+
+    def release(self) -> None:
+        """It blocks, and runs after the job's last piece of work."""
+        rows, self._rows = self._rows, None
+        if rows is not None:
+            rows.close()
+
+    def _permitted_dataset(self) -> Dataset:
+        name = self._job.spec.dataset
+        dataset = self._site.machine.datasets().get(name)
+        if dataset is None:
+            raise refusal("datasets", f"it offers no dataset named '{name}'")
+        self._method.check(self._job, dataset)
+        if dataset.dask is not None and not self._method.takes_dask:
+            raise refusal("dask", f"{self._method.title} does not work on '{name}', which is held on a Dask cluster")
+        return dataset
+
+    async def _await_approval(self) -> None:
+        log("job awaits approval", job=self._job.id)
+        self._progress.now_doing("approval")
+        try:
+            async with asyncio.timeout(limits.MAX_WAIT_SECONDS):
+                await self._approved.wait()
+        except TimeoutError:
+            raise refusal("approval", "its steward did not decide within a week") from None
+
+    def _load(self, dataset: Dataset) -> Rows:
+        def on_rows(rows_read: int) -> None:
+            if self._progress.has_ended:
+                raise SkmeansError("the job has ended")
+            self._progress.rows_read = rows_read
+
+        self._rows = self._site.machine.load(self._job.spec.dataset, dataset, on_rows)
+        return self._rows

@@ -1,0 +1,9 @@
+"""A node's stored state: one SQLite file, so that a change and its audit entry land together or not at all.
+
+No code outside this package speaks SQL.
+"""
+
+from skmeans_node.node.store.database import FORMAT, StoreError
+from skmeans_node.node.store.jobs import Store
+
+__all__ = ["FORMAT", "Store", "StoreError"]

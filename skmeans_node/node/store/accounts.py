@@ -1,0 +1,41 @@
+"""What each dataset has served: charges against its allowance, spending of its budget, and questions answered."""
+
+from skmeans_node.node.store.jobs import Store
+
+
+def jobs_used(store: Store, dataset: str) -> int:
+    return store.db.value("SELECT sum(cost) FROM charges WHERE dataset = ? AND NOT renewed", dataset) or 0
+
+
+def is_charged(store: Store, job_id: str) -> bool:
+    return bool(store.db.value("SELECT 1 FROM charges WHERE job = ?", job_id))
+
+
+def charge(store: Store, job_id: str, dataset: str, cost: int) -> None:
+    store.db.run("INSERT INTO charges VALUES (?, ?, ?, 0)", job_id, dataset, cost)
+
+
+def renew(store: Store, dataset: str) -> None:
+    store.db.run("UPDATE charges SET renewed = 1 WHERE dataset = ?", dataset)
+
+
+def is_answered(store: Store, question: bytes) -> bool:
+    return bool(store.db.value("SELECT 1 FROM answered WHERE question = ?", question))
+
+
+def note_answered(store: Store, question: bytes) -> None:
+    store.db.run("INSERT OR IGNORE INTO answered VALUES (?)", question)
+
+
+def spending_on(store: Store, dataset: str) -> list[tuple[float, int, bool]]:
+    """For each job: its price, the parts of that which it has spent, and whether it has ended."""
+    query = "SELECT rho, parts, settled FROM spending JOIN jobs ON jobs.id = job WHERE dataset = ?"
+    return store.db.run(query, dataset)
+
+
+def spending_of(store: Store, job_id: str) -> list[tuple[float, int]]:
+    return store.db.run("SELECT rho, parts FROM spending WHERE job = ?", job_id)
+
+
+def spend(store: Store, job_id: str, dataset: str, rho: float, parts: int) -> None:
+    store.db.run("INSERT OR REPLACE INTO spending VALUES (?, ?, ?, ?)", job_id, dataset, rho, parts)
