@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from skmeans_node.api.rows import table_for
 from skmeans_node.arrays import Floats, Ints, Labels
+from skmeans_node.compute.labels import TableRows, label_rows
+from skmeans_node.compute.predictor import Predictor
+from skmeans_node.methods.registry import account_of
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.output import read_model, write_model, write_result
-from skmeans_node.report.predict import Predictor
-from skmeans_node.report.profile import headline
+from skmeans_node.report.profile import Profile, headline
 from skmeans_node.report.report import render_report
 from skmeans_node.report.result import Result
 from skmeans_node.report.site_reading import dataset_of, doubt_about_codes, for_other_rows, overridden
@@ -44,7 +47,7 @@ class FittedModel:
 
     @cached_property
     def site_labels_(self) -> dict[str, Labels]:
-        """The labels of the sites that you hold: your own, or with `local` all of them. -1 is an unmatched id."""
+        """The labels of the sites that you hold: your own, or with `local` all of them. -1 is no cluster."""
         held = self._result.labels if self._result else {}
         return {site: np.concatenate([_clusters(batch) for batch in batches()]) for site, batches in held.items()}
 
@@ -74,6 +77,10 @@ class FittedModel:
         chunks = [labels for labels, _ in self._predictor.label(self._table(rows, reading))]
         return np.concatenate([np.empty(0, np.int32), *chunks])
 
+    def predict_table(self, rows: Any, *, reading: Mapping[str, Any] | None = None) -> pa.Table:
+        """As `predict`, with each row's `cluster`, `distance`, number of `missing` cells, and `outlier` mark."""
+        return label_rows(TableRows(self._table(rows, reading)), self.details).read_all()
+
     def transform(self, rows: Any, *, reading: Mapping[str, Any] | None = None) -> Floats:
         """Each row's distance to each centre."""
         return np.concatenate([np.empty((0, self.n_clusters)), *self._predictor.distances(self._table(rows, reading))])
@@ -94,16 +101,17 @@ class FittedModel:
         return table
 
     def __repr__(self) -> str:
-        return f"<FittedModel: {headline(self.details)}, privacy {self.details.privacy}>"
+        account = account_of(self.details)
+        return f"<FittedModel: {headline(Profile(self.details, account))} ({account.setting})>"
 
     def _repr_html_(self) -> str:
-        page = escape(render_report(self.details))
+        page = escape(render_report(self.details, doubts=self._result.doubts if self._result else ()))
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:40rem;border:0"></iframe>'
 
 
 def _clusters(batch: Any) -> Labels:
-    at = batch.num_columns - 1 - (batch.schema.names[-1] == "distance")
-    labels: Labels = batch.column(at).fill_null(-1).to_numpy()
+    """The first column of numbers. An id is text, and may have any name."""
+    labels: Labels = batch.column(batch.schema.types.index(pa.int32())).fill_null(-1).to_numpy()
     return labels
 
 

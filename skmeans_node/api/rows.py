@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from skmeans_node.report.predict import source_for
+from skmeans_node.report.site_reading import source_for
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import table_from_frame

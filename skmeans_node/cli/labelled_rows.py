@@ -8,9 +8,16 @@ from click.core import ParameterSource
 
 from skmeans_node.cli.options import FILE_OR_FOLDER, site_option, together
 from skmeans_node.cli.reading import reading_options, take_settings
+from skmeans_node.methods.registry import account_of
 from skmeans_node.node.settings.folder import SiteFolder
-from skmeans_node.report.predict import source_for
-from skmeans_node.report.site_reading import dataset_in, dataset_of, doubt_about_codes, for_other_rows, overridden
+from skmeans_node.report.site_reading import (
+    dataset_in,
+    dataset_of,
+    doubt_about_codes,
+    for_other_rows,
+    overridden,
+    source_for,
+)
 from skmeans_node.spec.errors import ConfigError, SkmeansError, TableError
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import load_table
@@ -26,7 +33,7 @@ model_and_rows = together(
 
 def read_rows(model: Model, path: Path | None, folder: SiteFolder, options: dict[str, Any]) -> Table:
     given = take_settings(options, 1)[0]
-    is_joint = model.sealed is not None and model.sealed.split != "rows"
+    is_joint = not account_of(model).has_whole_rows
     if path is not None:
         settings = overridden(_settings_for(path, model, folder, given), given)
         try:

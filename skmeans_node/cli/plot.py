@@ -7,7 +7,6 @@ from skmeans_node import files
 from skmeans_node.cli.labelled_rows import model_and_rows, read_rows
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.output import PRIVATE_REPORT, model_file, read_model
-from skmeans_node.report.own_rows import own_rows_section
 from skmeans_node.report.ownership import require_replaceable
 from skmeans_node.report.report import render_report
 
@@ -21,5 +20,5 @@ def command(model_path: Path, path: Path | None, folder: SiteFolder, **options: 
     """
     model, report = read_model(model_path), model_file(model_path).with_name(PRIVATE_REPORT)
     require_replaceable(report.parent, [report.name], "copy the model to another folder")
-    files.write(report, render_report(model, own_rows_section(model, read_rows(model, path, folder, options))))
+    files.write(report, render_report(model, own_rows=read_rows(model, path, folder, options)))
     click.echo(f"Wrote {report}. It shows single rows, so keep it at this site.")

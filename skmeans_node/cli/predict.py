@@ -6,10 +6,10 @@ import click
 
 from skmeans_node import files
 from skmeans_node.cli.labelled_rows import model_and_rows, read_rows
+from skmeans_node.compute.labels import TableRows, label_rows
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.labels import write_labels_csv
 from skmeans_node.report.output import model_file, read_model
-from skmeans_node.report.predict import Predictor
 from skmeans_node.report.site_reading import dataset_in
 from skmeans_node.spec.errors import SkmeansError
 
@@ -27,7 +27,7 @@ def command(model_path: Path, path: Path | None, folder: SiteFolder, out: Path |
         inputs = filter(None, (model_file(model_path), path, folder.config))
         if any(each.exists() and out.samefile(each) for each in inputs) or dataset_in(out, model, folder):
             raise SkmeansError(f"--out would overwrite {out}, which is an input; name another file")
-    batches = Predictor(model).batches(read_rows(model, path, folder, options))
+    batches = label_rows(TableRows(read_rows(model, path, folder, options)), model)
     if out is None:
         write_labels_csv(sys.stdout.buffer, batches)
     else:

@@ -1,4 +1,4 @@
-"""A job's progress in words: a live line on a terminal, and a line for each change in a pipe."""
+"""A job's progress in words: a live line on a terminal, and in a pipe a line when the job is held up."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -26,7 +26,9 @@ _DOING = {
     "loading": "is loading its table",
     "computing": "is still computing",
 }
-_REPEAT_SECONDS = 5.0
+_ROUTINE = ("checking", "loading", "ready", "computing")
+_GRACE_SECONDS = 3.0  # for a node that was started a moment ago to link
+_REPEAT_SECONDS = 30.0
 
 
 def describe(view: JobView) -> str:
@@ -56,14 +58,25 @@ def showing_progress() -> Iterator[Callable[[JobView], None]]:
             yield lambda view: line.update(Text(f"{view['state']}: {describe(view)}"))
         return
 
-    shown: tuple[object, ...] = ()
-    shown_at = 0.0
+    yield _Bulletins(out.print).take
 
-    def print_change(view: JobView) -> None:
-        nonlocal shown, shown_at
-        stage = (view["state"], view["phase"], [(each["site"], each["doing"]) for each in view["awaited"]])
-        if view["state"] in OPEN_STATES and (stage != shown or time.monotonic() > shown_at + _REPEAT_SECONDS):
-            shown, shown_at = stage, time.monotonic()
-            out.print(f"{view['state']}: {describe(view)}")
 
-    yield print_change
+class _Bulletins:
+    """For a pipe or a log. A job that simply runs its course prints nothing, unless it takes long."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._said_at = self._obstacles_since = time.monotonic()
+        self._obstacles: object = []
+        self._are_told = True
+
+    def take(self, view: JobView) -> None:
+        now = time.monotonic()
+        obstacles = [(each["site"], each["doing"]) for each in view["awaited"] if each["doing"] not in _ROUTINE]
+        if obstacles != self._obstacles:
+            self._obstacles, self._obstacles_since, self._are_told = obstacles, now, not obstacles
+        may_link = all(doing == "gone" for _, doing in obstacles) and now < self._obstacles_since + _GRACE_SECONDS
+        is_news = not (self._are_told or may_link)
+        if view["state"] in OPEN_STATES and (is_news or now > self._said_at + _REPEAT_SECONDS):
+            self._said_at, self._are_told = now, True
+            self._say(f"{view['state']}: {describe(view)}")

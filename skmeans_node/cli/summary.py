@@ -1,4 +1,4 @@
-"""A finished job on the terminal."""
+"""A finished job on the terminal. It stays at the site, so nothing is withheld from it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,80 +7,76 @@ from rich.console import Console
 from rich.text import Text
 
 from skmeans_node.cli import terminal
-from skmeans_node.report import profile
+from skmeans_node.methods.registry import account_of
+from skmeans_node.report.description import STANDS_OUT, descriptions
+from skmeans_node.report.figures import counted, listed, score, with_noise
 from skmeans_node.report.output import write_result
+from skmeans_node.report.profile import Profile, Trait, gap_treatment, gaps, headline
 from skmeans_node.report.result import Result
+from skmeans_node.report.withholding import private_because
 from skmeans_node.service.client import Client
 from skmeans_node.spec.model import Model
 
 _MOST_TRAITS = 40
 _MOST_CLUSTERS = 30
 _WIDEST = 160
-_STANDS_OUT = 0.5  # standard deviations
 
 
 def deliver(job_id: str, clients: Sequence[Client], out: Path | None) -> None:
     """Write a done job's files, and print its summary."""
     folder, result = out or Path(f"skmeans-{job_id}"), Result.fetch(job_id, clients)
-    replaced = write_result(result, folder)
+    replaced, model = write_result(result, folder), result.models[0]
     console = terminal.console()
-    print_model(console, result.models[0])
     for site, warnings in result.warnings.items():
         for warning in warnings:
             console.print(f"Warning at {site}: {warning}", style="yellow")
+    print_model(console, model)
     written = "The model, report.html and the labels" if result.labels else "The model and report.html"
     console.print(f"Job {job_id} is done. {written} are in {folder}")
     if replaced:
         console.print(f"They replace the files of job {replaced}.")
+    if reason := private_because(model, account_of(model)):
+        console.print(f"Keep report.html at the site: {reason}.", style="yellow")
 
 
 def print_model(console: Console, model: Model) -> None:
-    console.print()
+    profile = Profile(model, account_of(model))
+    console.print(f"\n{headline(profile)} ({profile.account.setting})\n", style="bold")
+    _print_clusters(console, profile)
     if len(model.scores) > 1:
         _print_scores(console, model)
-    console.print(f"{profile.headline(model)}, privacy {model.privacy}\n", style="bold")
-    _print_clusters(console, model)
-    ending = "converged" if model.converged else "stopped"
-    fit = "Sealed: inertia and convergence stay hidden" if model.inertia is None else f"Inertia {model.inertia:,.6g}"
-    seconds = "" if model.guarantee else f", {model.seconds.init + model.seconds.lloyd:.2f} s"
-    console.print(
-        f"{fit}; {ending} after {model.n_iter} iteration{'s' * (model.n_iter != 1)} "
-        f"({model.n_rounds} rounds in all{seconds})."
-    )
-    if model.guarantee:
-        console.print(f"{profile.promise(model.guarantee)} {profile.noise_levels(model.guarantee)}")
-    if model.privacy == "blurred":
-        console.print(profile.LONE_EXTREMES)
-    if model.sealed is not None:
-        console.print(profile.roles(model.sealed))
-    names = [column.name for column in model.inputs]
-    more = f" and {len(names) - _MOST_TRAITS:,} more" if names[_MOST_TRAITS:] else ""
-    console.print(f"Columns used: {', '.join(names[:_MOST_TRAITS])}{more}")
+    fit = "hidden" if model.inertia is None else with_noise(model.inertia, model.inertia_noise)
+    ending = f"{'converged' if model.converged else 'stopped'} after {counted(model.n_iter, 'iteration')}"
+    seconds = model.seconds.init + model.seconds.lloyd
+    console.print(f"Inertia {fit}; {ending} ({model.n_rounds} rounds in all{f', {seconds:.2f} s' if seconds else ''}).")
+    for remark in profile.account.remarks:
+        console.print(remark)
+    console.print(f"Columns used: {listed([column.name for column in model.inputs], _MOST_TRAITS)}")
     for name, reason in model.left_out.items():
         console.print(f"Left out: {name} ({reason})")
-    gaps = ", ".join(f"{name} {amount}" for name, amount in profile.imputed_shares(model).items())
-    console.print(f"Missing cells imputed with the pooled mean: {gaps or profile.no_gaps(model)}")
+    if found := gaps(profile):
+        console.print(f"Missing cells, {gap_treatment(model)}: {found}")
     for note in model.notes:
         console.print(f"Note: {note}", style="yellow")
 
 
 def _print_scores(console: Console, model: Model) -> None:
     table = terminal.table("", "k", "inertia", "Calinski-Harabasz", "Davies-Bouldin", numbers_from=1)
-    for score in model.scores:
+    for each in model.scores:
         table.add_row(
-            "recommended" if score.k == model.k else "",
-            str(score.k),
-            f"{score.inertia:,.6g}",
-            profile.score(score.calinski_harabasz, 1),
-            profile.score(score.davies_bouldin, 2),
+            "recommended" if each.k == model.recommended_k else "shown" if each.k == model.k else "",
+            str(each.k),
+            f"{each.inertia:,.6g}",
+            score(each.calinski_harabasz, 1),
+            score(each.davies_bouldin, 2),
         )
     terminal.show(console, table)
 
 
-def _print_clusters(console: Console, model: Model) -> None:
+def _print_clusters(console: Console, profile: Profile) -> None:
     """Clusters run across the page, in as many blocks as its width needs."""
-    every = profile.traits(model)
-    traits, n_shown = profile.most_telling(every, _MOST_TRAITS), min(len(model.centers), _MOST_CLUSTERS)
+    model = profile.model
+    traits, n_shown = profile.most_telling(_MOST_TRAITS), min(len(model.centers), _MOST_CLUSTERS)
     counts = [f"{size:,}" for size in (model.n_rows, *(model.sizes or ()))] + ["hidden"] * n_shown * (not model.sizes)
     cells = [*counts, "cluster 00", *(value for trait in traits for value in (trait.overall, *trait.values))]
     name_width = min(max(len(trait.name) for trait in traits), console.width // 3)
@@ -92,14 +88,16 @@ def _print_clusters(console: Console, model: Model) -> None:
         for trait in traits:
             table.add_row(trait.name, trait.overall, *(_cell(trait, cluster) for cluster in block))
         terminal.show(console, table)
-    if len(traits) < len(every) or n_shown < len(model.centers):
+    if len(traits) < len(profile.traits) or n_shown < len(model.centers):
         console.print(
-            f"Shown: {n_shown} of {len(model.centers)} clusters, and {len(traits)} of {len(every):,} columns, "
+            f"Shown: {n_shown} of {len(model.centers)} clusters, and {len(traits)} of {len(profile.traits):,} columns, "
             "the most telling. model.json has them all."
         )
+    if lines := [f"Cluster {at}: {line}\n" for at, line in enumerate(descriptions(profile)[:n_shown]) if line]:
+        console.print("".join(lines))
 
 
-def _cell(trait: profile.Trait, cluster: int) -> Text:
+def _cell(trait: Trait, cluster: int) -> Text:
     deviations = trait.deviations[cluster]
-    color = "" if abs(deviations) < _STANDS_OUT else "dark_orange" if deviations > 0 else "dodger_blue1"
+    color = "" if abs(deviations) < STANDS_OUT else "dark_orange" if deviations > 0 else "dodger_blue1"
     return Text(trait.values[cluster], color)

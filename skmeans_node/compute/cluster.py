@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from skmeans_node.tables.extremes import Extremes
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.table import Column
+
+T = TypeVar("T")
 
 FAN_IN = 16  # answers added by one task, and the most that come back to the node
 
@@ -92,12 +94,19 @@ class ClusterTable:
         return n_repeats
 
     def partition(self, features: Sequence[Feature]) -> Partition:
+        return _ClusterPartition(self._scheduler, self._files, self._by_file(features))
+
+    def map_chunks(self, work: Callable[[Floats, Sequence[Feature]], T], features: Sequence[Feature]) -> Iterator[T]:
+        for file, own in zip(self._files, self._by_file(features), strict=True):
+            answer = self._scheduler.submit(remote.map_chunks, file.rows, file.summary.digest, own, work)
+            yield from self._scheduler.gather([answer])[0]
+
+    def _by_file(self, features: Sequence[Feature]) -> list[list[Feature]]:
         keys = {column.index: column_key(column.name) for column in self.columns}
-        by_file = [
+        return [
             [Feature(file.columns[keys[feature.index]].index, feature.level) for feature in features]
             for file in self._files
         ]
-        return _ClusterPartition(self._scheduler, self._files, by_file)
 
     def id_chunks(self) -> Iterator[Any]:
         """PyArrow arrays in the table's order, fetched a file at a time; nothing if there is no id column."""

@@ -5,7 +5,7 @@ answer depends only on the rows and the question, and each use of the rows check
 """
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +23,7 @@ from skmeans_node.tables.distinct import Keys, in_bucket, number_keys
 from skmeans_node.tables.files import parquet_files
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.table import Column
+from skmeans_node.tables.table import Column, row_slices
 
 
 @dataclass(frozen=True)
@@ -111,6 +111,10 @@ def ids(file: LoadedFile, digest: bytes) -> Any:
 
 def keys_in_bucket(file: LoadedFile, digest: bytes, index: int, bucket: int, n_buckets: int) -> Keys:
     return in_bucket(number_keys(file.unchanged(digest).values[:, index]), bucket, n_buckets)
+
+
+def map_chunks(file: LoadedFile, digest: bytes, features: Sequence[Feature], work: Callable[..., Any]) -> list[Any]:
+    return [work(rows, features) for rows in row_slices(file.unchanged(digest).values)]
 
 
 def ends(file: LoadedFile, digest: bytes, features: Sequence[Feature], rank: int) -> list[Ends]:

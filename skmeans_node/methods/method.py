@@ -10,8 +10,10 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from skmeans_node.crypto.signed import Job
+from skmeans_node.methods.account import Account
 from skmeans_node.spec import limits
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy, refusal
 
 if TYPE_CHECKING:
@@ -37,6 +39,11 @@ class Method(ABC):
     @abstractmethod
     def is_allowed(self, policy: Policy) -> bool:
         """For some job."""
+
+    @staticmethod
+    @abstractmethod
+    def account(model: Model) -> Account:
+        """What summaries and reports say of a model that it made."""
 
     def check(self, job: Job, policy: Policy) -> None:
         """Raises unless the steward has given every consent that the job needs."""

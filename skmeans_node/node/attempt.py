@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from skmeans_node.methods import signing
 from skmeans_node.methods.registry import method_of
 from skmeans_node.node.host import SiteHost
+from skmeans_node.node.labels import write_joint_labels, write_labels
 from skmeans_node.node.messages import Begin
 from skmeans_node.node.post import AttemptPost
 from skmeans_node.node.preparation import Prepared
 from skmeans_node.node.progress import Progress
-from skmeans_node.node.rows import write_joint_labels, write_labels
 from skmeans_node.node.site import Site
 from skmeans_node.rounds.cohort import Cohort
 from skmeans_node.rounds.party import Party
@@ -48,7 +48,7 @@ class Attempt:
         progress.report("labels", progress.round_index)
         labels_file = site.store.labels_file(party.job.id)
         if (labels := outcome.labels) is not None:
-            await host.compute(lambda: write_labels(labels_file, rows, labels()))
+            await host.compute(lambda: write_labels(labels_file, rows, outcome.models[0], labels()))
         elif (joint_labels := outcome.joint_labels) is not None:
             await host.compute(lambda: write_joint_labels(labels_file, rows, joint_labels))
         attestation = await host.compute(lambda: signing.unsigned(party, outcome))

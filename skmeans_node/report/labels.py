@@ -16,7 +16,7 @@ _NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
 
 
 def write_labels_csv(file: IO[bytes], batches: Iterable[pa.RecordBatch]) -> None:
-    """A batch holds `cluster` and `distance`, after a column of ids if there are any. If not, rows count from 1."""
+    """A batch starts with a column of ids if there are any. If not, rows count from 1."""
     n_written = 0
     for whole in batches:
         is_joint = whole.schema.names[-1] == "cluster"  # there, a null is a row that no other site could match

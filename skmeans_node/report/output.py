@@ -1,57 +1,88 @@
 """The folder that `--out` names. Each file is whole or absent, and model.json comes last."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import IO
 
+import pyarrow as pa
 from pydantic import ValidationError
 
 from skmeans_node import files
+from skmeans_node.methods.registry import method_of
 from skmeans_node.methods.transcript import transcript_lines
 from skmeans_node.report.labels import write_labels_csv
 from skmeans_node.report.ownership import is_ours, require_replaceable
 from skmeans_node.report.report import render_report
 from skmeans_node.report.result import Result
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import JobSpec, Mode
+from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
 
 PRIVATE_REPORT = "report.private.html"
+
+Writer = Callable[[IO[bytes]], object]
 
 
 def require_room(folder: Path, spec: JobSpec, sites: Iterable[str]) -> None:
     """Find out before a job is spent that its files, with these sites' labels, can be written."""
     files.require_writable(folder)
-    require_replaceable(folder, _names(spec.mode, spec.ks, sites))
+    require_replaceable(folder, _possible_names(spec.ks, sites))
 
 
-def _names(mode: Mode, ks: Sequence[int], sites: Iterable[str]) -> list[str]:
+def _possible_names(ks: Sequence[int], sites: Iterable[str]) -> list[str]:
     return [
-        *(f"labels/{site}.csv" for site in sites),
+        *(labels_name(site, is_stale) for site in sites for is_stale in (False, True)),
         *(f"models/k{k}.json" for k in ks if len(ks) > 1),
-        *["transcript.jsonl"] * (mode == "ring"),
+        "transcript.jsonl",
         "report.html",
         "model.json",
     ]
 
 
+def labels_name(site: str, is_stale: bool) -> str:
+    return f"labels/{site}{'.stale' * is_stale}.csv"
+
+
+def result_files(result: Result) -> dict[str, Writer]:
+    """By name, in the order to write them."""
+    model = result.models[0]
+    # First, since it shows that the labels of an interrupted delivery are ours.
+    writers = {"report.html": _text(lambda: render_report(model, doubts=result.doubts))}
+    for site, batches in result.labels.items():
+        writers[labels_name(site, site in result.stale)] = partial(_write_labels, batches)
+    if method_of(model).stores_rounds:
+        writers["transcript.jsonl"] = partial(_write_transcript, result.rounds)
+    if len(result.models) > 1:
+        writers |= {f"models/k{each.k}.json": _text(each.to_json) for each in result.models}
+    return writers | {"model.json": _text(model.to_json)}
+
+
+def _text(content: Callable[[], str]) -> Writer:
+    return lambda file: file.write(content().encode())
+
+
+def _write_labels(batches: Callable[[], Iterable[pa.RecordBatch]], file: IO[bytes]) -> None:
+    write_labels_csv(file, batches())
+
+
+def _write_transcript(rounds: Callable[[], Iterable[tuple[bytes, bytes]]], file: IO[bytes]) -> None:
+    file.writelines(json.dumps(line).encode() + b"\n" for line in transcript_lines(rounds()))
+
+
 def write_result(result: Result, folder: Path) -> str | None:
     """Returns the id of the job whose files it replaced."""
-    best = result.models[0]
-    replaced = _make_room(folder, _names(best.mode, [model.k for model in result.models], result.labels), result.job)
-    # First, since it shows that the labels of an interrupted delivery are ours.
-    files.write(folder / "report.html", render_report(best), files.PUBLIC)
-    for site, batches in result.labels.items():
-        with files.replacing(folder / "labels" / f"{site}.csv") as file:
-            write_labels_csv(file, batches())
-    if best.mode == "ring":
-        with files.replacing(folder / "transcript.jsonl") as file:
-            for line in transcript_lines(result.rounds()):
-                file.write(json.dumps(line).encode() + b"\n")
-    if len(result.models) > 1:
-        for model in result.models:
-            files.write(folder / "models" / f"k{model.k}.json", model.to_json(), files.PUBLIC)
-    files.write(folder / "model.json", best.to_json(), files.PUBLIC)
+    writers = result_files(result)
+    replaced = _make_room(folder, list(writers), result.job)
+    # An earlier delivery of the same job may have left a site's labels under the name that no longer fits.
+    for name in (labels_name(site, site not in result.stale) for site in result.labels):
+        if is_ours(folder, name):
+            (folder / name).unlink()
+    for name, write in writers.items():
+        holds_rows = name.startswith(("labels/", "transcript"))
+        with files.replacing(folder / name, files.PRIVATE if holds_rows else files.PUBLIC) as file:
+            write(file)
     return replaced
 
 
@@ -68,7 +99,7 @@ def _make_room(folder: Path, names: Sequence[str], job_id: str | None) -> str | 
     earlier = read_model(folder) if is_ours(folder, "model.json") else None
     if earlier is None or earlier.attestation is None or earlier.attestation.job == job_id:
         return None
-    for name in (PRIVATE_REPORT, *_names(earlier.mode, [score.k for score in earlier.scores], earlier.sites)):
+    for name in (PRIVATE_REPORT, *_possible_names([score.k for score in earlier.scores], earlier.sites)):
         if is_ours(folder, name):
             # A link stays if the new file will be written through it.
             (files.target_of(folder / name) if name in names else folder / name).unlink()

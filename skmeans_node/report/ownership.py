@@ -7,13 +7,13 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from skmeans_node import files
-from skmeans_node.report.report import SIGNATURE
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
 
 _FIRST_LINE_BYTES = 2**16
+_REPORT = b"<footer>Made by skmeans"
 _TRANSCRIPT = re.compile(rb'\{"round": 0, "phase": ')
-_LABELS = re.compile(rb'("[^\n]*"|[^,\n]*),cluster(,distance)?\n')
+_LABELS = re.compile(rb'("[^\n]*"|[^,\n]*),cluster(,distance(,missing,outlier)?)?\n')
 
 
 def require_replaceable(folder: Path, names: Iterable[str], advice: str = "name another folder with --out") -> None:
@@ -38,7 +38,7 @@ def is_ours(folder: Path, name: str) -> bool:
             return False
         return True
     if path.suffix == ".html":
-        return SIGNATURE.encode() in path.read_bytes()
+        return _REPORT in path.read_bytes()
     with path.open("rb") as file:
         first_line = file.readline(_FIRST_LINE_BYTES)
     if path.suffix == ".jsonl":

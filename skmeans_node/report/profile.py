@@ -1,125 +1,132 @@
 """A model in the words and numbers that the terminal and the report share."""
 
-import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from skmeans_node.arrays import Floats
-from skmeans_node.spec.model import Guarantee, Model, Sealing
+from skmeans_node.methods.account import Account
+from skmeans_node.report.figures import counted, figure
+from skmeans_node.spec.model import Model
 
-# The same for every blurred job: whether a site had such a value is private.
-LONE_EXTREMES = (
-    "Unless a site turns this off, its lone extreme values count as ordinary ones, so a far group with under 10 rows "
-    "at each site may not show as a cluster."
-)
+UNKNOWN = "unknown"
+WITHHELD = "–"
 
 
 @dataclass(frozen=True)
 class Trait:
     """One feature across the clusters."""
 
-    name: str
+    column: str
+    level: str
     overall: str
     values: list[str]
-    deviations: list[float]  # from the pooled mean, in standard deviations
+    centers: Floats  # NaN where unknown or withheld
+    deviations: Floats  # from the overall mean, in standard deviations; 0 where that is not to be told
     weight: float  # how far it sets the clusters apart
 
-
-def traits(model: Model) -> list[Trait]:
-    labels = [
-        (f"{column.name}: {level}" if level else column.name, bool(level))
-        for column in model.inputs
-        for level in column.levels or [""]
-    ]
-    points, found = _with_whole_shares(model, np.array([_overall(model), *model.centers])), []
-    for at, (name, is_share) in enumerate(labels):
-        std = model.std[at]
-        deviations = (points[1:, at] - points[0, at]) / (std or 1.0)
-        overall, *values = (f"{x:.0%}" if is_share else figure(x, std) for x in points[:, at])
-        weight = float(np.average(deviations**2, weights=np.maximum(model.sizes or [1] * len(deviations), 1)))
-        found.append(Trait(name, overall, values, deviations.tolist(), weight))
-    return found
+    @property
+    def name(self) -> str:
+        return f"{self.column}: {self.level}" if self.level else self.column
 
 
-def _overall(model: Model) -> Floats:
-    """Under dp the mean got far less of the budget than the centres, and can even lie outside them all."""
-    if model.guarantee is None or model.sizes is None:
-        return np.array(model.mean)
-    return np.asarray(np.average(model.centers, axis=0, weights=np.maximum(model.sizes, 1)))
+@dataclass(frozen=True)
+class Profile:
+    """With its defaults it shows the whole model, as befits the site's own people."""
+
+    model: Model
+    account: Account
+    blank: frozenset[int] = frozenset()  # clusters of which nothing is shown
+    is_partial: bool = False  # overall figures cover the shown clusters only
+    shows_spread: bool = True
+
+    @cached_property
+    def sizes(self) -> list[int] | None:
+        """0 for a blank cluster."""
+        sizes = self.model.sizes
+        return None if sizes is None else [0 if at in self.blank else size for at, size in enumerate(sizes)]
+
+    @property
+    def n_rows(self) -> int:
+        return sum(self.sizes) if self.is_partial and self.sizes is not None else self.model.n_rows
+
+    @cached_property
+    def centers(self) -> Floats:
+        """NaN where unknown or withheld. An unknown coordinate holds the pooled mean, which is not the cluster's."""
+        centers = np.array(self.model.centers)
+        for center, unknown in zip(centers, self.model.unknown or (), strict=False):
+            center[unknown] = np.nan
+        centers[sorted(self.blank)] = np.nan
+        return self._with_whole_shares(centers)
+
+    @cached_property
+    def variance_between(self) -> Floats:
+        """Of each feature's centres, weighted by the sizes if those are known."""
+        return np.nan_to_num(self._average(np.square(self.centers - self._average(self.centers))))
+
+    @cached_property
+    def traits(self) -> list[Trait]:
+        model, centers = self.model, self.centers
+        from_centers = self.is_partial or (self.account.has_rough_means and self.sizes is not None)
+        overall = self._average(centers) if from_centers else self._with_whole_shares(np.array([model.mean]))[0]
+        if self.shows_spread:
+            spreads = np.array(model.std)
+            deviations = np.nan_to_num((centers - overall) / np.where(spreads > 0, spreads, 1.0))
+        else:  # even the number of digits would tell the size of a withheld value
+            spreads = np.maximum(np.sqrt(self.variance_between), 1e-3 * np.abs(np.nan_to_num(overall)))
+            deviations = np.zeros_like(centers)
+        weights = np.nan_to_num(self._average(deviations**2))
+        labels = [(column.name, level) for column in model.inputs for level in column.levels or [""]]
+        traits = []
+        for at, (name, level) in enumerate(labels):
+            whole, *parts = (
+                UNKNOWN if np.isnan(x) else f"{x:.0%}" if level else figure(x, spreads[at])
+                for x in (overall[at], *centers[:, at])
+            )
+            values = [WITHHELD if cluster in self.blank else text for cluster, text in enumerate(parts)]
+            traits.append(Trait(name, level, whole, values, centers[:, at], deviations[:, at], weights[at]))
+        return traits
+
+    def most_telling(self, count: int) -> list[Trait]:
+        """In their own order."""
+        ranked = sorted(range(len(self.traits)), key=lambda at: -self.traits[at].weight)
+        return [self.traits[at] for at in sorted(ranked[:count])]
+
+    def _average(self, values: Floats) -> Floats:
+        """Over the clusters (k, d) whose value is shown; NaN where there is none."""
+        weights = np.maximum(self.sizes or [1] * len(values), 1)[:, None] * ~np.isnan(self.centers)
+        with np.errstate(invalid="ignore"):
+            return np.asarray((np.nan_to_num(values) * weights).sum(axis=0) / weights.sum(axis=0))
+
+    def _with_whole_shares(self, points: Floats) -> Floats:
+        """Noise can push a share below zero, and a column's shares off 100%."""
+        first = 0
+        for column in self.model.inputs:
+            if column.levels:
+                block = slice(first, first + len(column.levels))
+                shares = np.maximum(points[:, block], 0.0)
+                points[:, block] = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-9)
+            first += len(column.feature_names)
+        return points
 
 
-def _with_whole_shares(model: Model, points: Floats) -> Floats:
-    """Noise can push a share below zero, and a column's shares off 100%."""
-    first = 0
-    for column in model.inputs:
-        if column.levels:
-            shares = np.maximum(points[:, first : first + len(column.levels)], 0.0)
-            points[:, first : first + len(column.levels)] = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-9)
-        first += len(column.feature_names)
-    return points
+def headline(profile: Profile) -> str:
+    n_clusters, n_sites = len(profile.model.centers) - len(profile.blank), len(profile.model.data_sites)
+    about = "" if profile.account.counts_rows_exactly else "About "
+    return f"{about}{counted(profile.n_rows, 'row')} at {n_sites} sites, in {counted(n_clusters, 'cluster')}"
 
 
-def most_telling(all_traits: list[Trait], count: int) -> list[Trait]:
-    """In their own order."""
-    ranked = sorted(range(len(all_traits)), key=lambda at: -all_traits[at].weight)
-    return [all_traits[at] for at in sorted(ranked[:count])]
+def gaps(profile: Profile) -> str:
+    """The columns that have missing cells, with how many if that may be told. Empty if there is none."""
+    model = profile.model
+
+    def share(n_cells: int) -> str:
+        return f" {n_cells / model.n_rows:.1%}" if n_cells >= model.n_rows / 1000 else " under 0.1%"
+
+    pairs = zip(model.inputs, model.imputed, strict=True)
+    return ", ".join(column.name + share(n_cells) * profile.shows_spread for column, n_cells in pairs if n_cells)
 
 
-def figure(value: float, spread: float) -> str:
-    """With digits down to about a hundredth of the spread."""
-    if spread == 0:
-        return f"{value:,.10g}"
-    decimals = max(0, 1 - math.floor(math.log10(spread)))
-    if decimals > 6 or abs(value) >= 1e15:
-        return f"{value:.{min(15, max(2, math.ceil(math.log10(abs(value) / spread + 1)) + 2))}e}"
-    return f"{value:z,.{decimals}f}"
-
-
-def score(value: float | None, decimals: int) -> str:
-    return "–" if value is None else f"{value:,.{decimals}f}"
-
-
-def about(model: Model) -> str:
-    """What goes before a count."""
-    return "" if model.privacy == "exact" else "about "
-
-
-def promise(guarantee: Guarantee) -> str:
-    return f"Differential privacy for every row, with epsilon {guarantee.epsilon:g} and delta {guarantee.delta:g}."
-
-
-def noise_levels(guarantee: Guarantee) -> str:
-    return (
-        f"The noise is about ±{guarantee.size_noise:,.0f} rows in each size, so they need not add up to the total, "
-        f"and ±{guarantee.inertia_noise:,.3g} in the inertia, which counts far rows as nearer than they are."
-    )
-
-
-def headline(model: Model) -> str:
-    n_clusters = len(model.centers)
-    clusters = f"{n_clusters} cluster{'s' * (n_clusters != 1)}"
-    roughly = "" if model.sealed else about(model)
-    return f"{clusters} of {roughly}{model.n_rows:,} rows at {len(model.data_sites)} sites"
-
-
-def roles(sealed: Sealing) -> str:
-    no_data = "" if sealed.dealer in sealed.data_sites else ", which has no data,"
-    return f"Split by {sealed.split}. {' and '.join(sealed.holders)} held the shares; {sealed.dealer}{no_data} dealt."
-
-
-def site_names(model: Model) -> str:
-    return ", ".join(model.sites[:12]) + (", ..." if model.sites[12:] else "")
-
-
-def imputed_shares(model: Model) -> dict[str, str]:
-    """For each column that had gaps, how much of it took the pooled mean."""
-    return {
-        column.name: f"{n_cells / model.n_rows:.1%}" if n_cells >= model.n_rows / 1000 else "under 0.1%"
-        for column, n_cells in zip(model.inputs, model.imputed, strict=True)
-        if n_cells
-    }
-
-
-def no_gaps(model: Model) -> str:
-    return "none that show through the noise" if model.guarantee else "none"
+def gap_treatment(model: Model) -> str:
+    return "filled with the pooled mean" if model.fill == "mean" else "left out of distances and averages"

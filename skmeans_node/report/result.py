@@ -3,7 +3,7 @@
 import io
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,14 @@ class Result:
     rounds: Callable[[], Iterable[tuple[bytes, bytes]]]
     labels: dict[str, Callable[[], Iterable[pa.RecordBatch]]]  # by site
     warnings: dict[str, list[str]]
+    stale: frozenset[str] = frozenset()  # sites whose labels go by row numbers that their table no longer has
+
+    @property
+    def doubts(self) -> list[str]:
+        """About units. Only someone who holds every site, as under `local`, may put them on a page."""
+        if not self.warnings.keys() >= set(self.models[0].sites):
+            return []
+        return [f"At {site}, {text}" for site, own in self.warnings.items() for text in own if "lies far from" in text]
 
     @classmethod
     def fetch(cls, job_id: str, clients: Sequence[Client]) -> "Result":
@@ -37,7 +45,7 @@ class Result:
     def in_memory(self) -> "Result":
         """A copy that no longer needs the nodes."""
         labels = {site: list(batches()).copy for site, batches in self.labels.items()}
-        return Result(self.job, self.models, list(self.rounds()).copy, dict(labels), self.warnings)
+        return replace(self, rounds=list(self.rounds()).copy, labels=dict(labels))
 
 
 def _rounds(client: Client, job_id: str) -> Iterator[tuple[bytes, bytes]]:

@@ -5,12 +5,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
+from skmeans_node import files
+from skmeans_node.methods.registry import account_of
 from skmeans_node.node.settings.config import read_config
 from skmeans_node.node.settings.folder import SiteFolder
-from skmeans_node.spec.errors import ConfigError
+from skmeans_node.spec.errors import ConfigError, SkmeansError
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
+
+
+def source_for(model: Model, settings: Mapping[str, Any]) -> TableSource:
+    """How to read a table so that it has the model's columns."""
+    categories = {column.name: column.levels for column in model.inputs if column.levels}
+    try:
+        return TableSource.model_validate(
+            {**settings, "columns": [column.name for column in model.inputs], "categories": categories}
+        )
+    except ValidationError as error:
+        raise SkmeansError(files.explain(error)) from None
 
 
 def dataset_of(model: Model, folder: SiteFolder) -> TableSource:
@@ -55,7 +70,7 @@ def overridden(settings: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
 def doubt_about_codes(model: Model) -> str | None:
     """For rows that are read with no codes. Under noise, a job that shows no gaps may still have had a few."""
     gaps = [column.name for column, n_cells in zip(model.inputs, model.imputed, strict=True) if n_cells]
-    if model.privacy == "exact" and not gaps:
+    if not (gaps or account_of(model).has_noise):
         return None
     had = f" The job had missing cells in {', '.join(gaps[:10])}{', ...' * (len(gaps) > 10)}." if gaps else ""
     return f"No code, such as 0 or -999, is read as missing here.{had} If the job read one so, the labels will differ"

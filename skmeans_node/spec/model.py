@@ -11,6 +11,7 @@ from skmeans_node.spec.job import Fill, Mode, Privacy, Split
 from skmeans_node.spec.wire import Message, Name, Text, digest
 
 _UNSIGNED = ("seconds", "attestation")
+SMALLEST_SHOWN = 5  # rows of a cluster whose centre may be shown outside the sites
 Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2})+$")]
 
 

@@ -43,7 +43,8 @@ def test_a_stored_site_opens_whole(tmp_path, version):
         finally:
             node.terminate()
     assert "intact" in skmeans("audit", cwd=site).stdout
-    assert skmeans("predict", "blurred", "data.csv", cwd=site).stdout == (site / "blurred/labels/c.csv").read_text()
+    predicted = skmeans("predict", "blurred", "data.csv", cwd=site).stdout.splitlines()
+    assert [line.rsplit(",", 2)[0] for line in predicted] == (site / "blurred/labels/c.csv").read_text().splitlines()
 
 
 def test_state_of_a_later_format_is_left_alone(tmp_path):

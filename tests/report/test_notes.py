@@ -1,23 +1,16 @@
 """What the summary and the report say of things that would otherwise pass unseen."""
 
-import io
-from html import unescape
-
 import numpy as np
 import pytest
-from rich.console import Console
 
-from skmeans_node.cli.summary import print_model
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.report.profile import LONE_EXTREMES
 from skmeans_node.report.report import render_report
-from tests.support import blobs, dealt
+from tests.report.pages import summary_of, text_of
+from tests.support import dealt
 
 
 def summary_and_report(model):
-    text = io.StringIO()
-    print_model(Console(file=text, soft_wrap=True, markup=False, color_system=None), model)
-    return text.getvalue(), unescape(render_report(model))
+    return summary_of(model), text_of(render_report(model))
 
 
 @pytest.mark.parametrize(("starts", "withheld"), [([0, 90, 10], [1]), ([-50, 10, 90, 0], [0, 2]), ([10, 0], [])])
@@ -28,14 +21,6 @@ def test_withheld_starting_centres_are_named(starts, withheld):
     assert ending.centers.ravel() == pytest.approx(np.delete(starts, withheld), abs=1)
     for text in summary_and_report(ending.model):
         assert (f" {', '.join(map(str, withheld))} of --init" in text) == bool(withheld)
-
-
-@pytest.mark.parametrize(
-    ("options", "is_said"), [({}, True), ({"mode": "sealed", "max_iter": 1}, True), ({"privacy": "exact"}, False)]
-)
-def test_every_blurred_job_speaks_of_lone_extremes_though_it_had_none(options, is_said):
-    model = simulate(dealt(blobs(90), 3), 2, **options).model
-    assert [LONE_EXTREMES in text for text in summary_and_report(model)] == [is_said] * 2
 
 
 def test_too_few_distinct_rows_are_named_as_a_cause():

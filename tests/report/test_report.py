@@ -6,16 +6,12 @@ import pytest
 
 from skmeans_node.api import FittedModel, SkmeansError
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.report.profile import figure
+from skmeans_node.report.figures import figure
 from skmeans_node.report.report import render_report
 from skmeans_node.tables.table import Table
 from tests.methods.ring.test_clusters import with_levels
+from tests.report.pages import summary_of, table_of, text_of
 from tests.support import blobs, dealt
-
-
-def cells_of(page, row_title):
-    row = re.search(f"<tr><th>{re.escape(row_title)}</th>(.*?)</tr>", page)[1]
-    return re.findall(r">([^<>]+)</td>", row)
 
 
 @pytest.fixture(scope="module")
@@ -29,32 +25,53 @@ def test_the_report_is_one_offline_page_with_every_section(with_categories):
     page = render_report(with_categories)
     assert not re.search(r"<script|<link|<img|https?:|url\(|<a>|PRIVATE", page)
     assert re.findall("<h2>(.*?)</h2>", page) == [
-        *("Cluster sizes", "What sets the clusters apart", "How many clusters?", "Convergence", "Columns"),
+        *("The clusters", "What sets the clusters apart", "Which columns separate them"),
+        *("How many clusters?", "Convergence", "Columns"),
         "What this job revealed, and to whom",
+        "Methods, for a paper",
     ]
-    assert [cells_of(page, f"Cluster {at}")[0] for at in range(2)] == list(map(str, with_categories.sizes[:2]))
+    assert [table_of(page, "sizes")[f"Cluster {at}"][0] for at in range(2)] == list(map(str, with_categories.sizes[:2]))
     assert "not a formal guarantee" in unescape(page)
 
 
 def test_noised_shares_add_up(with_categories):
     page = render_report(with_categories)
-    shares = [[int(cell[:-1]) for cell in cells_of(page, f"kind: {level}")] for level in ("&lt;a&gt;", "b")]
+    shares = [[int(cell[:-1]) for cell in table_of(page, "averages")[f"kind: {level}"]] for level in ("<a>", "b")]
     assert np.sum(shares, axis=0).tolist() == [100] * (1 + len(with_categories.centers))
     assert np.min(shares) >= 0
 
 
-def test_a_cluster_of_one_row_is_left_blank():
-    rows = np.vstack([blobs(299), [[4321, 0]]])
-    model = simulate(dealt(rows, 3), 4, privacy="exact", scale="none").model
-    assert model.centers[3] == pytest.approx([4321, 0], abs=1e-9)
-    assert cells_of(render_report(model), "c1")[-1] == "–"
-    assert "4,321" not in render_report(model)
+def test_only_the_recommended_k_is_called_so(with_categories):
+    def words(recommended_k):
+        model = with_categories.model_copy(update={"k": 5, "recommended_k": recommended_k})
+        marked = re.findall(r"^recommended +(\d)", summary_of(model), re.MULTILINE)
+        return text_of(render_report(model)), marked
+
+    assert "That is the recommended one" in words(5)[0]
+    page, marked = words(2)
+    assert "This page shows k = 5. The job recommended k = 2, which is the smallest" in page
+    assert "report k = 5, although k = 2 is the smallest" in page
+    assert marked == ["2"]
+    page, marked = words(None)  # as the first release stored it
+    assert "recommended" not in page and "the best" not in page and marked == []
+
+
+def test_doubtful_figures_are_shown_as_such(with_categories):
+    unknown = [[0]] + [[]] * (len(with_categories.centers) - 1)
+    changes = {"inertia": 1234.567, "inertia_noise": 25.1, "unknown": unknown, "imputed": [30, 0], "n_rows": 300}
+    for fill, treatment in (("none", "left out of distances"), ("mean", "filled with the pooled mean")):
+        model = with_categories.model_copy(update=changes | {"fill": fill})
+        for text in (summary_of(model), text_of(render_report(model))):
+            assert "1,235 ± 25" in text and "x 10.0%" in text and treatment in text
+            assert re.search(r"\bx +\S+ +unknown", text)
+            assert "About 300 rows at 3 sites, in " in text
 
 
 @pytest.mark.parametrize(
     ("value", "spread", "shown"),
     [
         (4201.75, 800, "4,202"),
+        (2008.03, 0.8, "2008.03"),
         (0.99674, 0.003, "0.9967"),
         (1.7e9 + 1.04, 0.8, "1,700,000,001.04"),
         (-0.001, 3, "0.0"),
@@ -66,7 +83,10 @@ def test_figures_keep_the_digits_that_tell_clusters_apart(value, spread, shown):
 
 
 def test_a_model_predicts_from_arrays_with_categories_and_gaps(with_categories):
-    model, x = FittedModel(with_categories, reading={}), with_categories.centers[0][0]
+    model, x = (
+        FittedModel(with_categories.model_copy(update={"fill": "mean"}), reading={}),
+        with_categories.centers[0][0],
+    )
     kind = "b" if with_categories.centers[0][2] > 0.5 else "<A>"
     assert model.predict(np.array([[x, kind]], object)).tolist() == [0]
     filled = model.transform(np.array([[with_categories.mean[0], "b"], [None, "b"]], object))

@@ -8,12 +8,12 @@ from statistics import median
 import numpy as np
 
 from skmeans_node.arrays import Floats
+from skmeans_node.compute.predictor import Predictor
 from skmeans_node.compute.reference import nearest
 from skmeans_node.lab.leaktest import attacks
 from skmeans_node.lab.leaktest.attacks import Estimate
 from skmeans_node.lab.leaktest.sightings import Sightings, Victims, sight
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
-from skmeans_node.report.predict import Predictor
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.service.launch.options import JobOptions
 from skmeans_node.spec.errors import SkmeansError

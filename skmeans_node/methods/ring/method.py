@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from skmeans_node.methods.method import Method
+from skmeans_node.methods.ring.account import account
 from skmeans_node.spec.policy import Policy
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 class Ring(Method):
     title = "ring mode"
     takes_dask = True
+    account = staticmethod(account)
 
     async def run(self, party: Party, host: Host) -> Outcome:
         from skmeans_node.methods.ring.skmeans import sk_means

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, cast
 
 from skmeans_node.methods.method import Method
+from skmeans_node.methods.sealed.account import account
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.policy import Policy, refusal
 
@@ -20,6 +21,7 @@ class Sealed(Method):
     title = "sealed mode"
     takes_dealer = True
     stores_rounds = False  # it enters what it opened in the audit log as it goes
+    account = staticmethod(account)
 
     async def run(self, party: Party, host: Host) -> Outcome:
         from skmeans_node.methods.sealed.job import sealed_k_means

@@ -9,15 +9,16 @@ import pyarrow as pa
 import pytest
 
 from skmeans_node.compute.clip_weights import SQUARE_WEIGHT, row_weight
+from skmeans_node.compute.predictor import Predictor
 from skmeans_node.features.columns import Layout
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.declared import Domain
 from skmeans_node.methods.dp.outlook import cautions
 from skmeans_node.methods.dp.scaling import Scaling
+from skmeans_node.methods.registry import account_of
 from skmeans_node.node.settings.config import Dataset
-from skmeans_node.report.predict import Predictor
-from skmeans_node.report.profile import traits
+from skmeans_node.report.profile import Profile
 from skmeans_node.report.report import render_report
 from skmeans_node.service.launch.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
@@ -212,5 +213,7 @@ def test_a_spread_that_may_be_mostly_noise_is_named():
 def test_the_report_claims_no_more_than_the_noise_lets_it_know():
     model = run().model
     misread = model.model_copy(update={"mean": [19.0, 19.0]})
-    assert [float(trait.overall) for trait in traits(misread)] == pytest.approx(CENTERS.mean(axis=0), abs=1)
+    assert [float(trait.overall) for trait in Profile(misread, account_of(misread)).traits] == pytest.approx(
+        CENTERS.mean(axis=0), abs=1
+    )
     assert "None that show through the noise" in render_report(model.model_copy(update={"imputed": [0, 0]}))

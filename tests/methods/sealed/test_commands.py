@@ -41,7 +41,7 @@ def test_local_on_the_penguins_cut_by_column(tmp_path):
     done = skmeans_process(*command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(scratch)})
 
     model = read_model(out)
-    assert "3 clusters of 304 rows at 2 sites" in done.stdout
+    assert "304 rows at 2 sites, in 3 clusters" in done.stdout
     assert (model["mode"], model["privacy"], model["n_iter"]) == ("sealed", "blurred", 30)
     assert (model["sizes"], model["inertia"], model["converged"]) == (None, None, None)
     assert sorted(path.name for path in out.rglob("*.*")) == ["model.json", "p1.csv", "p2.csv", "report.html"]

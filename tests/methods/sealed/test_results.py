@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_wine
 
+from skmeans_node.compute.predictor import Predictor
 from skmeans_node.lab.simulator.faults import differences, run_with_faults
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods.sealed import lloyd, matching
-from skmeans_node.report.predict import Predictor
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.table import Table

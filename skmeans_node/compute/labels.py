@@ -1,0 +1,110 @@
+"""A table's labels: each row's id, cluster and distance, and what makes its label doubtful."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from skmeans_node.arrays import Floats, Labels
+from skmeans_node.compute.predictor import Predictor
+from skmeans_node.features.feature import Feature
+from skmeans_node.spec.model import Model
+from skmeans_node.tables.table import Column, Table, row_slices
+
+T = TypeVar("T")
+
+# In a Gaussian cluster of any shape, under 1% of the rows lie further out than this many times its RMS distance.
+# The worst shape is a line, where this is the normal distribution's own quantile.
+OUTLYING_RADII = 2.6
+_ROUNDING = 1e-9  # of the table's own radius; it keeps a cluster of identical rows from being all outliers
+_FIELDS = [("cluster", pa.int32()), ("distance", pa.float64()), ("missing", pa.int32()), ("outlier", pa.bool_())]
+
+
+class Labellable(Protocol):
+    @property
+    def columns(self) -> Sequence[Column]: ...
+
+    @property
+    def id_name(self) -> str | None: ...
+
+    def id_chunks(self) -> Iterator[pa.Array]:
+        """In the table's order; nothing if there is no id column."""
+
+    def map_chunks(self, work: Callable[[Floats, Sequence[Feature]], T], features: Sequence[Feature]) -> Iterator[T]:
+        """Call `work`, where the rows are, on each chunk of stored rows and the features' places in it."""
+
+
+class TableRows:
+    """A table on this machine."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.n_rows, self.columns, self.digest = table.n_rows, table.columns, table.digest
+        self.id_name, self.notes = table.id_name, table.notes
+
+    def id_chunks(self) -> Iterator[pa.Array]:
+        ids = self.table.ids()
+        return iter(() if ids is None else ids.chunks)
+
+    def map_chunks(self, work: Callable[[Floats, Sequence[Feature]], T], features: Sequence[Feature]) -> Iterator[T]:
+        return (work(rows, features) for rows in row_slices(self.table.values))
+
+
+def label_rows(
+    rows: Labellable, model: Model, found: Iterable[tuple[Labels, Floats]] | None = None
+) -> pa.RecordBatchReader:
+    """`found` holds the clusters and distances, where a job has them already. A row with no usable cell has nulls."""
+    predictor, limits = Predictor(model), outlier_limits(model)
+    features = predictor.layout.features_in(rows.columns)
+    chunks = rows.map_chunks(predictor.label_stored, features) if found is None else found
+    id_fields = [] if rows.id_name is None else [(rows.id_name, pa.string())]
+    schema = pa.schema([*id_fields, *_FIELDS])
+    take_ids = [_taker(rows.id_chunks())] if id_fields else []
+    used = {feature.index for feature in features}
+    has_gaps = any(column.n_missing for column in rows.columns if column.index in used)
+    take_missing = _taker(rows.map_chunks(_count_missing, features))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for labels, distances in chunks:
+            cluster, distance, outlier = (
+                pa.array(column, mask=labels < 0) for column in (labels, distances, distances > limits[labels])
+            )
+            missing = take_missing(len(labels)) if has_gaps else np.zeros(len(labels), np.int32)
+            ids = [take(len(labels)) for take in take_ids]
+            yield pa.RecordBatch.from_arrays([*ids, cluster, distance, missing, outlier], schema=schema)
+
+    return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def outlier_limits(model: Model) -> Floats:
+    """For each cluster, the distance beyond which a row is an outlier. Where in doubt, it errs on the far side."""
+    overall = float(np.square(np.divide(model.std, model.scale)).sum())
+    sizes = np.maximum(model.sizes or [1] * len(model.centers), 1)
+    noise = 2 * (model.inertia_noise or 0.0)
+    if model.radii is not None:
+        squares = np.square(model.radii) + noise / sizes
+    elif model.inertia is not None:  # one cluster may hold all of it
+        squares = np.minimum((max(0.0, model.inertia) + noise) / sizes, overall)
+    else:
+        squares = np.full(len(sizes), overall)
+    return np.asarray(OUTLYING_RADII * np.sqrt(squares) + _ROUNDING * np.sqrt(overall))
+
+
+def _count_missing(rows: Floats, features: Sequence[Feature]) -> pa.Array:
+    """The marks of a categorical column come from one cell."""
+    return pa.array(np.isnan(rows)[:, sorted({feature.index for feature in features})].sum(axis=1, dtype=np.int32))
+
+
+def _taker(chunks: Iterator[pa.Array]) -> Callable[[int], pa.Array]:
+    """Deals values out in other portions than they come in."""
+    spare: list[pa.Array] = []
+
+    def take(count: int) -> pa.Array:
+        while not spare or sum(map(len, spare)) < count:
+            spare.append(next(chunks))
+        joined = pa.concat_arrays(spare) if spare[1:] else spare[0]
+        spare[:] = [joined[count:]]
+        return joined[:count]
+
+    return take

@@ -1,0 +1,71 @@
+"""What tells the clusters apart: a line on each cluster, and each column's part in their separation."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from skmeans_node.report.profile import Profile, Trait
+
+STANDS_OUT = 0.5  # standard deviations
+_STANDS_FAR_OUT = 1.5
+_MOST_PHRASES = 3
+
+
+@dataclass(frozen=True)
+class Contribution:
+    column: str
+    share: float  # of the squared distances between the clusters, in the scaled space
+    explained: float  # how much of the column's own variance lies between the clusters
+
+
+def descriptions(profile: Profile) -> list[str]:
+    """Such as "older, high crp, low albumin". Empty for a cluster that cannot be described."""
+    can_tell = profile.shows_spread and len(profile.centers) > 1
+    return [
+        _describe(profile.traits, cluster) if can_tell and cluster not in profile.blank else ""
+        for cluster in range(len(profile.centers))
+    ]
+
+
+def _describe(traits: list[Trait], cluster: int) -> str:
+    def strength(trait: Trait) -> float:
+        """A category is told by the level that a cluster has, not by those that it lacks."""
+        return float(trait.deviations[cluster] if trait.level else abs(trait.deviations[cluster]))
+
+    phrases: dict[str, str] = {}
+    for trait in sorted((trait for trait in traits if strength(trait) >= STANDS_OUT), key=strength, reverse=True):
+        phrases.setdefault(trait.column, _phrase(trait, cluster))
+    return ", ".join(list(phrases.values())[:_MOST_PHRASES]) or "near the overall average in every column"
+
+
+def _phrase(trait: Trait, cluster: int) -> str:
+    deviation = trait.deviations[cluster]
+    is_far = abs(deviation) >= _STANDS_FAR_OUT
+    if trait.level:
+        return f"{trait.column} {'mostly' if trait.centers[cluster] > 0.5 else 'more often'} {trait.level}"
+    if trait.column.casefold() == "age":
+        return "much " * int(is_far) + ("older" if deviation > 0 else "younger")
+    return f"{'very ' * int(is_far)}{'high' if deviation > 0 else 'low'} {trait.column}"
+
+
+def contributions(profile: Profile) -> list[Contribution]:
+    """The largest first. Empty if the clusters do not differ, or if spreads may not be shown."""
+    model = profile.model
+    between: dict[str, float] = defaultdict(float)
+    overall: dict[str, float] = defaultdict(float)
+    for trait, variance, std, scale in zip(
+        profile.traits, profile.variance_between, model.std, model.scale, strict=True
+    ):
+        between[trait.column] += variance / scale**2
+        overall[trait.column] += (std / scale) ** 2
+    # A column separates only the rows that have a value in it. Filled cells are in the centres already.
+    present = np.clip(1 - np.array(model.imputed) / model.n_rows, 0, 1) if model.fill == "none" else 1.0
+    parts = present * np.array(list(between.values()))
+    if not (profile.shows_spread and parts.any()):
+        return []
+    found = [
+        Contribution(name, part / parts.sum(), min(1.0, between[name] / overall[name]) if overall[name] else 0.0)
+        for name, part in zip(between, parts, strict=True)
+    ]
+    return sorted(found, key=lambda contribution: -contribution.share)

@@ -1,0 +1,37 @@
+"""Numbers as people read them."""
+
+import math
+
+
+def figure(value: float, spread: float) -> str:
+    """With digits down to about a hundredth of the spread."""
+    # Four digits that vary little are a year or a like reading, which nobody writes with a comma.
+    comma = "" if abs(value) < 10_000 and spread < 100 else ","
+    if spread == 0:
+        return f"{value:{comma}.10g}"
+    decimals = max(0, 1 - math.floor(math.log10(spread)))
+    if decimals > 6 or abs(value) >= 1e15:
+        return f"{value:.{min(15, max(2, math.ceil(math.log10(abs(value) / spread + 1)) + 2))}e}"
+    return f"{value:z{comma}.{decimals}f}"
+
+
+def with_noise(value: float, noise: float | None) -> str:
+    """To the first two digits of its noise."""
+    if not noise:
+        return f"{value:,.6g}"
+    decimals = 1 - math.floor(math.log10(noise))
+    if decimals > 6 or value >= 1e15:
+        return f"{value:.4g} ± {noise:.2g}"
+    return " ± ".join(f"{round(each, decimals):,.{max(0, decimals)}f}" for each in (value, noise))
+
+
+def score(value: float | None, decimals: int) -> str:
+    return "–" if value is None else f"{value:,.{decimals}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: list[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

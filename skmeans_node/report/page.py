@@ -1,0 +1,25 @@
+"""What every section of a report may draw on."""
+
+from dataclasses import dataclass
+
+from skmeans_node.methods.account import Account
+from skmeans_node.report.profile import Profile
+from skmeans_node.spec.model import Model
+from skmeans_node.tables.table import Table
+
+Context = dict[str, object]
+
+
+@dataclass(frozen=True)
+class Page:
+    """Take counts and averages from `profile`, which withholds what must not leave the site.
+
+    Show any other figure about the rows, such as a spread or an inertia, only if `profile.shows_spread`.
+    """
+
+    model: Model
+    account: Account
+    profile: Profile
+    private_because: str | None  # why this copy must stay at the site
+    doubts: list[str]  # about units
+    own_rows: Table | None

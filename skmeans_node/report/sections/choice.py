@@ -1,0 +1,23 @@
+from skmeans_node.report.charts import line_chart
+from skmeans_node.report.figures import score
+from skmeans_node.report.page import Context, Page
+
+
+def context(page: Page) -> Context | None:
+    model = page.model
+    if len(model.scores) < 2:
+        return None
+    merits = {each.k: each.calinski_harabasz for each in model.scores if each.calinski_harabasz}
+    return {
+        "k": model.k,
+        "ks": [each.k for each in model.scores],
+        "recommended": model.recommended_k,
+        "rule": page.account.choice_rule,
+        "shows_spread": page.profile.shows_spread,
+        "inertias": line_chart({each.k: each.inertia for each in model.scores}, model.k),
+        "merits": line_chart(merits, model.k) if merits else None,
+        "scores": {
+            each.k: (f"{each.inertia:,.6g}", score(each.calinski_harabasz, 1), score(each.davies_bouldin, 2))
+            for each in model.scores
+        },
+    }

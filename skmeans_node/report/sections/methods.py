@@ -1,0 +1,38 @@
+"""A paragraph for the methods section of a paper."""
+
+from importlib.metadata import version
+
+from skmeans_node.report.figures import counted, listed
+from skmeans_node.report.page import Context, Page
+from skmeans_node.report.profile import gap_treatment
+from skmeans_node.spec.model import Model
+
+_MOST_NAMES = 40
+
+
+def context(page: Page) -> Context:
+    model, profile = page.model, page.profile
+    names = [column.name for column in model.inputs]
+    return {
+        "rows": ("" if page.account.counts_rows_exactly else "about ") + counted(profile.n_rows, "record"),
+        "has_blank": bool(profile.blank),
+        "n_sites": len(model.data_sites),
+        "version": version("skmeans-node"),
+        "columns": f"{counted(len(names), 'variable')} ({listed(names, _MOST_NAMES)})",
+        "has_numbers": not all(column.levels for column in model.inputs),
+        "has_levels": any(column.levels for column in model.inputs),
+        "is_standardised": _is_standardised(model),
+        "gap_treatment": gap_treatment(model) if any(model.imputed) else "",
+        "procedure": page.account.procedure,
+        "k": model.k,
+        "ks": [each.k for each in model.scores],
+        "recommended": model.recommended_k,
+        "rule": page.account.choice_rule,
+        "converged": model.converged,
+        "iterations": counted(model.n_iter, "iteration"),
+    }
+
+
+def _is_standardised(model: Model) -> bool:
+    is_number = [not column.levels for column in model.inputs for _ in column.feature_names]
+    return any(number and scale != 1 for number, scale in zip(is_number, model.scale, strict=True))

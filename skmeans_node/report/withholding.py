@@ -1,0 +1,34 @@
+"""What a page that leaves the site may show.
+
+A cluster of very few rows is left blank. Its rows would follow by subtraction from a count or a mean over all rows,
+so overall figures then cover the other clusters only. Without noise, a spread or an inertia would give them back too.
+"""
+
+from skmeans_node.methods.account import Account
+from skmeans_node.report.profile import Profile
+from skmeans_node.spec.model import SMALLEST_SHOWN, Model
+
+
+def shareable(model: Model, account: Account) -> Profile:
+    blank = frozenset(at for at, size in enumerate(model.sizes or ()) if size < SMALLEST_SHOWN)
+    # Without noise, a cluster that the model lacks was empty.
+    lacks_rows = account.has_noise and len(model.centers) < model.k
+    hides_rows = _has_tiny_cluster(model)
+    return Profile(model, account, blank, hides_rows or lacks_rows, account.has_noise or not hides_rows)
+
+
+def private_because(model: Model, account: Account) -> str | None:
+    """Where no blanking can keep a row off the page."""
+    if account.has_noise:
+        return None
+    if model.sizes is None:
+        return "no noise was added and the sizes are hidden, so a centre may be that of a single row"
+    if model.recommended_k not in (None, model.k):
+        return "no noise was added, so comparing this page with the recommended model's could give a row away"
+    if model.fill == "mean" and any(model.imputed) and _has_tiny_cluster(model):
+        return "missing cells were filled with a mean that includes the rows of a blank cluster"
+    return None
+
+
+def _has_tiny_cluster(model: Model) -> bool:
+    return any(0 < size < SMALLEST_SHOWN for size in model.sizes or ())
