@@ -8,6 +8,7 @@ from importlib import import_module
 import click
 
 from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.release import RELEASE
 
 _COMMANDS = (
     *("demo", "local"),
@@ -41,7 +42,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(package_name="skmeans-node", prog_name="skmeans")
+@click.version_option(RELEASE, prog_name="skmeans")
 def skmeans() -> None:
     """Cluster the union of several sites' tables, with no row leaving its site."""
 

@@ -106,5 +106,14 @@ def _print_job(console: Console, job: JobView) -> None:
         console.print(line)
     for warning in job["warnings"]:
         console.print(f"Warning: {warning}", style="yellow")
+    if job["doubted_columns"]:
+        console.print(
+            "This site holds the job for its steward, since these columns may be in another unit: "
+            + ", ".join(f"'{name}'" for name in job["doubted_columns"])
+        )
+        console.print(f"If the values are right, `skmeans approve {job['id']}` confirms them, for later jobs too.")
+        console.print(
+            f"If not, correct the table, end this job with `skmeans deny {job['id']}`, and ask for a new one."
+        )
     if job["state"] == "done":
         console.print(f"`skmeans result {job['id']}` fetches the model, the report and this site's labels.")

@@ -8,7 +8,8 @@ from skmeans_node.crypto.roster import Card, Outline, Roster
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.job import JobId, JobSpec
 from skmeans_node.spec.model import Attestation
-from skmeans_node.spec.wire import Message, Name, decode, encode
+from skmeans_node.spec.release import FIRST_RELEASE, PROTOCOL, RELEASE
+from skmeans_node.spec.wire import Message, Name, Text, decode, encode
 
 
 class Job(Message):
@@ -16,6 +17,8 @@ class Job(Message):
     submitter: Name
     roster: Outline
     spec: JobSpec
+    protocol: int = 1
+    release: Text = FIRST_RELEASE  # the submitter's
 
 
 class SignedJob(Message):
@@ -24,7 +27,9 @@ class SignedJob(Message):
 
     @classmethod
     def create(cls, spec: JobSpec, submitter: str, identity: Identity, roster: Roster, job_id: str) -> "SignedJob":
-        body = encode(Job(id=job_id, submitter=submitter, roster=roster.outline, spec=spec))
+        body = encode(
+            Job(id=job_id, submitter=submitter, roster=roster.outline, spec=spec, protocol=PROTOCOL, release=RELEASE)
+        )
         return cls(body=body, signature=identity.sign("job", body))
 
     @cached_property

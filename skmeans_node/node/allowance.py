@@ -16,9 +16,9 @@ from skmeans_node.spec.policy import Policy, refusal
 from skmeans_node.spec.wire import digest
 
 
-def renew(store: Store, audit: AuditLog, dataset: str) -> None:
+def renew(store: Store, audit: AuditLog, dataset: str, by: str = "steward") -> None:
     with store.transaction():
-        audit.append("renewed", dataset=dataset, jobs_used=jobs_used(store, dataset))
+        audit.append("renewed", dataset=dataset, by=by, jobs_used=jobs_used(store, dataset))
         accounts.renew(store, dataset)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from skmeans_node.methods import signing
 from skmeans_node.methods.registry import method_of
 from skmeans_node.node.host import SiteHost
-from skmeans_node.node.labels import write_joint_labels, write_labels
+from skmeans_node.node.labels import checksum_labels, write_joint_labels, write_labels
 from skmeans_node.node.messages import Begin
 from skmeans_node.node.post import AttemptPost
 from skmeans_node.node.preparation import Prepared
@@ -18,6 +18,8 @@ from skmeans_node.node.site import Site
 from skmeans_node.rounds.cohort import Cohort
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.model import Attestation
+
+_END_BYTES = 16 * 2**10  # for the end's audit entry and record, beside the signatures and the models' hashes
 
 
 @dataclass
@@ -52,8 +54,10 @@ class Attempt:
         elif (joint_labels := outcome.joint_labels) is not None:
             await host.compute(lambda: write_joint_labels(labels_file, rows, joint_labels))
         attestation = await host.compute(lambda: signing.unsigned(party, outcome))
+        checksum = await host.compute(lambda: checksum_labels(labels_file)) if labels_file.exists() else None
         with site.store.transaction():
             site.store.save_models(party.job.id, outcome.models)
             self.prepared.claim.answered_in_full()
-            progress.update(staged=attestation)
+            site.store.keep_room(party.job.id, _END_BYTES + 512 * (party.n_sites + len(outcome.models)))
+            progress.update(staged=attestation, labels_checksum=checksum)
         return await signing.sign(party, attestation)

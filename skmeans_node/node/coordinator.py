@@ -57,9 +57,12 @@ class Coordinator(Jobs):
                 self.fail(job, JobError(next(iter(self._differences.values()))))
                 continue
             job.absences.note(gone)
+            if not self._all_are_ready(job):
+                job.drop_attempt()  # a site holds it for its steward
             n_running = sum(other.attempt is not None for other in self.open.values())
             if job.attempt is None and n_running < limits.MAX_RUNNING_JOBS and self._all_are_ready(job):
                 self._begin(job)
+        site.changes.note()
         if self._news is None:
             self._news = asyncio.get_running_loop().call_later(_NEWS_DELAY_SECONDS, self._spread_news)
 
@@ -146,7 +149,9 @@ class Coordinator(Jobs):
     def _hear(self, peer: str, report: messages.Report) -> None:
         job_id, failure = report.job.job.id, report.failure
         record = self.record(job_id)
-        if record is None and failure is None and report.job.job.submitter == peer:
+        if deleted := self.site.store.deleted_outcome(job_id):
+            self.site.send(peer, deleted)
+        elif record is None and failure is None and report.job.job.submitter == peer:
             self._announce(self._take_in(report.job))
         elif record is None or record.signed.body != report.job.body:
             unknown = Failure(state="failed", site=self.site.name, message=f"{self.site.name} does not know the job")

@@ -15,10 +15,21 @@ from skmeans_node.node.preparation import Prepared
 from skmeans_node.node.progress import Progress
 from skmeans_node.node.rows import LocalRows
 from skmeans_node.node.site import Site
+from skmeans_node.node.store import accounts
+from skmeans_node.spec.bounds import EVERY_COLUMN
+from skmeans_node.spec.views import unit_warning
+from skmeans_node.tables.names import column_key
 
 T = TypeVar("T")
 
 _SLOW_SECONDS = 1.0  # past this, the others are told that this site is still computing
+
+
+class UnitsInDoubt(Exception):
+    """It ends the attempt, and the job waits for this site's steward."""
+
+    def __init__(self, columns: list[str]) -> None:
+        self.columns = columns
 
 
 class SiteHost:
@@ -61,7 +72,8 @@ class SiteHost:
             return await self._worker.run(work)
         finally:
             timer.cancel()
-            self._progress.now_doing("ready")
+            if self._progress.doing == "computing":
+                self._progress.now_doing("ready")
 
     def accept_roles(self, holders: Sequence[str], dealer: str, data_sites: Sequence[str]) -> None:
         self._dataset.check_roles(self._site.name, [*holders, dealer], len(data_sites))
@@ -74,11 +86,12 @@ class SiteHost:
         self._progress.warn(text)
 
     def doubt_units(self, columns: Sequence[str]) -> None:
-        for name in columns:
-            self.warn(
-                f"'{name}' lies far from the other sites' values: check that all sites use the "
-                "same unit, and that no code stands for a missing value"
-            )
+        listed = set(map(column_key, self._dataset.confirmed_units))
+        confirmed = listed | accounts.confirmed_columns(self._site.store, self._progress.record.job.spec.dataset)
+        doubted = [name for name in columns if column_key(name) not in confirmed]
+        self._progress.warn_first([unit_warning(name) for name in doubted])
+        if doubted and EVERY_COLUMN not in listed:
+            raise UnitsInDoubt(doubted)
 
     def report(self, phase: str, round_index: int) -> None:
         self._progress.report(phase, round_index)

@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from skmeans_node.crypto.signed import SignedJob
 from skmeans_node.log import log, timestamp
 from skmeans_node.methods.registry import method_of
-from skmeans_node.node import allowance
 from skmeans_node.node.failures import failure_from
 from skmeans_node.node.messages import NODE_MESSAGE, Envelope, Failure, NodeMessage, Overview
 from skmeans_node.node.open_job import OpenJob
@@ -21,6 +20,7 @@ from skmeans_node.spec.errors import ProtocolError, Refusal, SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Attestation
 from skmeans_node.spec.policy import refusal
+from skmeans_node.spec.release import PROTOCOL, RELEASE
 from skmeans_node.spec.wire import decode
 
 _MAX_UNSAVED = 1_000
@@ -36,7 +36,10 @@ class Jobs(ABC):
         """Resume the jobs that were under way."""
         self.site.audit.announce(self.site.roster.fingerprint, self.site.roster.names)
         for record in self.site.store.unsettled_jobs():
-            if record.outcome is None:
+            if record.outcome is None and record.job.protocol != PROTOCOL:
+                cause = f"it was upgraded from {record.job.release} to {RELEASE} while the job was open; run it again"
+                self._conclude(record, *failure_from(SkmeansError(cause), self.site.name))
+            elif record.outcome is None:
                 log("job resumed", job=record.job.id)
                 self.open[record.job.id] = OpenJob(self.site, self, record)
         self.review()
@@ -44,6 +47,7 @@ class Jobs(ABC):
     def stop(self) -> None:
         while self.open:
             self.open.popitem()[1].close()
+        self.site.changes.note()
 
     @abstractmethod
     def review(self) -> None:
@@ -76,22 +80,23 @@ class Jobs(ABC):
             return self.open[job_id].record
         return self._unsaved.get(job_id) or self.site.store.job(job_id)
 
-    def submit(self, spec: JobSpec) -> str:
+    def submit(self, spec: JobSpec, by: str | None = None) -> str:
         site = self.site
         signed = SignedJob.create(spec, site.name, site.identity, site.roster, site.machine.random_bytes(6).hex())
-        self._announce(self._take_in(signed))
+        self._announce(self._take_in(signed, by))
         self.review()
         return signed.job.id
 
-    def cancel(self, job: OpenJob) -> None:
+    def cancel(self, job: OpenJob, by: str | None = None) -> None:
+        job.progress.note(ended_by=by)
         name = self.site.name
         self._end(job, Failure(state="cancelled", site=name, message=f"the job was cancelled at {name}"))
 
-    def deny(self, job: OpenJob, reason: str | None) -> None:
+    def deny(self, job: OpenJob, reason: str | None, by: str | None = None) -> None:
+        job.progress.note(ended_by=by)
         self.fail(job, refusal("approval", "its steward denied it" + (f": {reason}" if reason else "")))
 
-    def renew(self, dataset: str) -> None:
-        allowance.renew(self.site.store, self.site.audit, dataset)
+    def allowance_changed(self) -> None:
         for job in [job for job in self.open.values() if job.is_ready]:
             self.activity_changed(job)  # P1 may have heard that the allowance covers only a repeat
 
@@ -116,7 +121,7 @@ class Jobs(ABC):
         """Only P1 knows which jobs wait for some steward, so the other sites bound just the total."""
         return len(self.open) < limits.MAX_OPEN_JOBS
 
-    def _take_in(self, signed: SignedJob) -> JobRecord:
+    def _take_in(self, signed: SignedJob, by: str | None = None) -> JobRecord:
         """The record that it returns has ended already if the job cannot be taken."""
         job, site = signed.job, self.site
         record = JobRecord(signed=signed, created=timestamp())
@@ -124,7 +129,7 @@ class Jobs(ABC):
         try:
             with site.store.transaction():
                 asked = job.spec.model_dump(exclude={"init"}) | {"init": job.spec.init is not None}
-                site.audit.append("asked", job=job.id, submitter=job.submitter, **asked)
+                site.audit.append("asked", job=job.id, submitter=job.submitter, by=by, **asked)
                 site.store.save(record)
             if not self._has_room():
                 raise Refusal(f"its queue is full, at {limits.MAX_QUEUED_JOBS} jobs; try again when one has ended")
@@ -160,6 +165,7 @@ class Jobs(ABC):
             self._unsaved[record.job.id] = ended
             if len(self._unsaved) > _MAX_UNSAVED:
                 del self._unsaved[next(iter(self._unsaved))]
+        self.site.changes.note()
         return ended
 
     def _store_end(self, record: JobRecord, bytes_sent: int) -> None:
@@ -169,10 +175,11 @@ class Jobs(ABC):
         if method_of(record.job.spec).stores_rounds:
             facts |= {"sums_sent": sums_sent, "totals_learned": totals_learned}
         if isinstance(outcome, Failure):
-            facts |= {"site": outcome.site, "cause": outcome.message}
+            facts |= {"site": outcome.site, "cause": outcome.message, "by": record.ended_by}
         elif outcome is not None:
             facts |= {"transcript": outcome.transcript, "models": outcome.models}
         with store.transaction():
+            store.free_room(job_id)
             self.site.audit.append(record.state, bytes_sent=bytes_sent, **facts)
             store.save(record)
             if record.settled and isinstance(outcome, Failure):

@@ -50,6 +50,7 @@ class Member(Jobs):
         self.review()
 
     def review(self) -> None:
+        self.site.changes.note()
         for job in list(self.open.values()):
             if difference := self.site.roster_difference(self._p1):
                 self.fail(job, JobError(difference))
@@ -84,6 +85,10 @@ class Member(Jobs):
                 self._settle(message.job, message.outcome)
             case messages.Overview():
                 self._heard = message, asyncio.get_running_loop().time()
+                for news in message.jobs:
+                    if not news.running and news.job in self.open:
+                        self.open[news.job].drop_attempt()
+                self.site.changes.note()
 
     def _begin(self, job: OpenJob, begin: messages.Begin) -> None:
         if job.activity().only_repeats and self.site.name not in begin.only_repeating:
@@ -95,8 +100,9 @@ class Member(Jobs):
             job.begin(begin)
 
     def _consider(self, signed: SignedJob) -> None:
-        record = self.record(signed.job.id) or self._take_in(signed)
-        if record.signed.body != signed.body or record.state == "done":
+        is_deleted = self.site.store.deleted_outcome(signed.job.id) is not None
+        record = None if is_deleted else self.record(signed.job.id) or self._take_in(signed)
+        if record is None or record.signed.body != signed.body or record.state == "done":
             failure, _ = failure_from(ProtocolError("it was sent a job under an id that is taken"), self.site.name)
             self._tell_p1(messages.Report(job=signed, failure=failure))
         elif record.outcome is not None:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from skmeans_node.log import log
 from skmeans_node.node.absences import Absences
 from skmeans_node.node.attempt import Attempt
-from skmeans_node.node.host import SiteHost
+from skmeans_node.node.host import SiteHost, UnitsInDoubt
 from skmeans_node.node.messages import Activity, Begin
 from skmeans_node.node.preparation import Preparation
 from skmeans_node.node.progress import Progress
@@ -53,8 +53,12 @@ class OpenJob:
     def is_ready(self) -> bool:
         return self.progress.doing in ("ready", "computing")
 
+    @property
+    def awaits_steward(self) -> bool:
+        return self._preparation.awaits_steward
+
     def accept(self, by: str) -> None:
-        self._preparation.accept(by)
+        self._preparation.approve(by)
 
     def activity(self) -> Activity:
         prepared = self._preparation.prepared
@@ -77,15 +81,26 @@ class OpenJob:
         log("attempt begun", job=self.id, attempt=begin.attempt.hex())
 
     async def _attempt(self, attempt: Attempt) -> None:
-        if (attestation := await attempt.run()) is not None:
+        try:
+            attestation = await attempt.run()
+        except UnitsInDoubt as doubt:
+            self._end_attempt(attempt)
+            self._site.holds.pop(self.id, None)
+            self._preparation.hold(doubt.columns)
+            await self._preparation.run()
+            return
+        if attestation is not None:
             self._owner.signed_by_all(self, attestation)
 
     def drop_attempt(self) -> None:
         if self.attempt is not None:
             self._task.cancel()
-            self.bytes_sent += self.attempt.post.bytes_sent
-            self._worker.later(self.attempt.host.release)
-            self.attempt = None
+            self._end_attempt(self.attempt)
+
+    def _end_attempt(self, attempt: Attempt) -> None:
+        self.attempt = None
+        self.bytes_sent += attempt.post.bytes_sent
+        self._worker.later(attempt.host.release)
 
     def close(self) -> None:
         """Stop all work. It stores nothing, so the job resumes unless its end was stored too."""

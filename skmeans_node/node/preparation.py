@@ -15,9 +15,11 @@ from skmeans_node.node.progress import Progress
 from skmeans_node.node.rows import Rows
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
+from skmeans_node.node.store import accounts
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, Refusal, SkmeansError
 from skmeans_node.spec.policy import refusal
+from skmeans_node.tables.names import column_key
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Preparation:
         self._worker = worker
         self._job = progress.record.job
         self._method = method_of(self._job.spec)
-        self._approved = asyncio.Event()
+        self._decision: asyncio.Future[str] | None = None
         self._rows: Rows | None = None
 
     async def run(self) -> None:
@@ -44,11 +46,12 @@ class Preparation:
             raise JobError(difference)
         progress.record.signed.verify(site.roster)
         dataset = self._permitted_dataset()
-        if not progress.record.accepted and dataset.approval == "manual":
-            await self._await_approval()
+        steward = None
+        if progress.record.doubted or (dataset.approval == "manual" and not progress.record.accepted):
+            steward = await self._await_steward()
             dataset = self._permitted_dataset()
         elif not progress.record.accepted:
-            self.accept(by="policy")
+            self._accept(by="policy")
 
         if self._method.has_price:
             rho, budget_rho = await self._worker.run(lambda: prices(job, dataset))
@@ -58,6 +61,8 @@ class Preparation:
         rows = await self._worker.run(lambda: self._load(dataset))
         if progress.record.data_digest not in (None, rows.digest):
             raise SkmeansError(f"its data in '{job.spec.dataset}' changed while the job was under way; run it again")
+        if steward is not None and progress.record.doubted:
+            self._confirm(steward)
         if rows.n_rows < self._method.min_rows and not dataset.dealer:
             raise Refusal(f"it has fewer than {self._method.min_rows} rows, too few to hide in a sum")
         claim = Claim(site.store, site.audit, site.holds, job, dataset, rows)
@@ -66,11 +71,38 @@ class Preparation:
         self.prepared = Prepared(dataset, rows, claim)
         progress.now_doing("ready")
 
-    def accept(self, by: str) -> None:
+    @property
+    def awaits_steward(self) -> bool:
+        return self._decision is not None and not self._decision.done()
+
+    def approve(self, by: str) -> None:
+        assert self._decision is not None
+        if not self._progress.record.accepted:
+            self._accept(by)
+        self._decision.set_result(by)
+
+    def _accept(self, by: str) -> None:
         with self._site.store.transaction():
             self._site.audit.append("accepted", job=self._job.id, by=by)
             self._progress.update(accepted=True)
-        self._approved.set()
+
+    def hold(self, columns: list[str]) -> None:
+        """Until `run` has asked the steward about these columns, and read the table again."""
+        self.prepared = None
+        self._worker.later(self.release)
+        with self._site.store.transaction():
+            self._site.audit.append("held", job=self._job.id, dataset=self._job.spec.dataset, columns=columns)
+            self._progress.update(doubted=columns)
+        self._progress.now_doing("approval")
+
+    def _confirm(self, by: str) -> None:
+        """Only once the table is known to be unchanged: a steward who corrected it has confirmed nothing."""
+        store, dataset, columns = self._site.store, self._job.spec.dataset, self._progress.record.doubted
+        with store.transaction():
+            for name in columns:
+                accounts.confirm_column(store, dataset, column_key(name))
+            self._site.audit.append("confirmed", job=self._job.id, dataset=dataset, columns=columns, by=by)
+            self._progress.update(doubted=[])
 
     def release(self) -> None:
         """It blocks, and runs after the job's last piece of work."""
@@ -88,12 +120,14 @@ class Preparation:
             raise refusal("dask", f"{self._method.title} does not work on '{name}', which is held on a Dask cluster")
         return dataset
 
-    async def _await_approval(self) -> None:
+    async def _await_steward(self) -> str:
+        """Who approved."""
+        self._decision = asyncio.get_running_loop().create_future()
         log("job awaits approval", job=self._job.id)
         self._progress.now_doing("approval")
         try:
             async with asyncio.timeout(limits.MAX_WAIT_SECONDS):
-                await self._approved.wait()
+                return await self._decision
         except TimeoutError:
             raise refusal("approval", "its steward did not decide within a week") from None
 

@@ -16,8 +16,11 @@ class JobRecord(Message):
     signed: SignedJob
     created: str
     ended: str | None = None
+    ended_by: str | None = None  # the person here who denied or cancelled it
     accepted: bool = False  # by the policy and, where it asks for one, a steward
     data_digest: bytes | None = None
+    doubted: list[str] = Field(default_factory=list)  # columns whose units the job is held for
+    labels_checksum: int | None = None
     staged: Attestation | None = None  # what this site stored and signed
     outcome: Failure | Attestation | None = None
     settled: bool = False  # P1 has confirmed the end

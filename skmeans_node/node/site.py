@@ -7,6 +7,7 @@ from skmeans_node.crypto.roster import Roster
 from skmeans_node.crypto.signed import Job
 from skmeans_node.net.mesh import Network
 from skmeans_node.node.audit import AuditLog
+from skmeans_node.node.changes import Changes
 from skmeans_node.node.machine import Machine
 from skmeans_node.node.store import Store
 from skmeans_node.spec.wire import Message, encode
@@ -24,6 +25,7 @@ class Site:
     def __post_init__(self) -> None:
         self.is_p1 = self.name == self.roster.p1
         self.others = [name for name in self.roster.names if name != self.name]
+        self.changes = Changes()
         self.audit = AuditLog(self.store, self.identity)
         self.holds: dict[str, Job] = {}  # on the allowances; a resumed job takes its hold again
 

@@ -41,7 +41,7 @@ def status(jobs: Jobs, notices: Sequence[str]) -> Status:
             )
             for name, dataset in datasets.items()
         ],
-        jobs=[job_view(jobs, record, overview) for record in filter(None, map(jobs.record, shown))],
+        jobs=[job_view(jobs, record) for record in filter(None, map(jobs.record, shown))],
         notices=list(dict.fromkeys(notices)),
         tasks=len(asyncio.all_tasks()),
     )
@@ -86,7 +86,8 @@ def _columns(jobs: Jobs, spec: JobSpec) -> ColumnsView | None:
     )
 
 
-def job_view(jobs: Jobs, record: JobRecord, overview: Overview) -> JobView:
+def job_view(jobs: Jobs, record: JobRecord) -> JobView:
+    overview = jobs.overview()
     job, spec, outcome = record.job, record.job.spec, record.outcome
     open_job = jobs.open.get(job.id)
     attempt = open_job.attempt if open_job else None
@@ -121,7 +122,8 @@ def job_view(jobs: Jobs, record: JobRecord, overview: Overview) -> JobView:
         rows_read=open_job.progress.rows_read if open_job else 0,
         awaited=[AwaitedView(site=each.site, doing=each.doing, seconds_left=each.seconds_left) for each in awaited],
         link_problems=[f"{each.name}: {each.problem}" for each in overview.sites if each.name in gone and each.problem],
-        columns=_columns(jobs, spec) if open_job and open_job.progress.doing == "approval" else None,
+        columns=_columns(jobs, spec) if open_job and open_job.awaits_steward and not record.doubted else None,
+        doubted_columns=record.doubted if open_job and open_job.awaits_steward else [],
         message=outcome.message if isinstance(outcome, Failure) else None,
         site=outcome.site if isinstance(outcome, Failure) else None,
         detail=record.detail,

@@ -68,12 +68,13 @@ class Answers:
         for column, block in zip(self.layout.inputs, self.layout.blocks, strict=True):
             if self._fence is not None and 0 < self._n_values[block[0]] < blur.FEWEST_VALUES:
                 found.append(f"'{column.name}' has too few values here to hide them, and counted as missing")
-            elif not column.levels and _seems_other_unit(self._moments, frame, block[0]):
-                found.append(
-                    f"'{column.name}' lies far from the other sites' values: check that all sites use the "
-                    "same unit, and that no code stands for a missing value"
-                )
         return found
+
+    def doubted(self, frame: Frame) -> list[str]:
+        pairs = zip(self.layout.inputs, self.layout.blocks, strict=True)
+        return [
+            each.name for each, block in pairs if not each.levels and _seems_other_unit(self._moments, frame, block[0])
+        ]
 
 
 def _exact(tally: Tally) -> list[Words]:

@@ -10,9 +10,7 @@ from typing import NoReturn
 import uvloop
 
 from skmeans_node.log import log_to_stderr
-from skmeans_node.node.store import StoreError
 from skmeans_node.service.daemon import Daemon
-from skmeans_node.spec.errors import SkmeansError
 
 
 def run_nodes(
@@ -35,10 +33,7 @@ def run_nodes(
     log_to_stderr()
     os.umask(0o077)
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        try:
-            runner.run(serve())
-        except StoreError as error:
-            raise SkmeansError(f"cannot use the node's stored state: {error}") from None
+        runner.run(serve())
         last()
         # The state is stored and closed. A job's thread may still be computing, and cannot be interrupted.
         logging.shutdown()

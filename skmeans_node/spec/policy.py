@@ -27,6 +27,7 @@ class Policy(BaseModel):
     max_rounds: int = Field(default=1_000, ge=1)
     max_jobs: int = Field(default=40, ge=0)
     approval: Literal["automatic", "manual"] = "automatic"
+    confirmed_units: list[str] = []  # columns that may lie far from the other sites' without holding a job; "*" is all
     fence_extremes: bool = True
     bounds: dict[str, tuple[float, float]] = {}  # public ranges, for privacy dp
     epsilon_budget: float | None = Field(default=None, ge=0.01, le=1_000)  # for all its dp jobs together

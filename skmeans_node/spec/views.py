@@ -4,6 +4,18 @@ from typing import Literal, TypedDict
 
 JobState = Literal["waiting", "queued", "running", "done", "failed", "refused", "cancelled"]
 OPEN_STATES = ("waiting", "queued", "running")
+_UNIT_DOUBT = (
+    " lies far from the other sites' values: check that all sites use the same unit, and that no code stands for a "
+    "missing value"
+)
+
+
+def unit_warning(column: str) -> str:
+    return f"'{column}'{_UNIT_DOUBT}"
+
+
+def is_unit_warning(warning: str) -> bool:
+    return warning.endswith(_UNIT_DOUBT)
 
 
 class AwaitedView(TypedDict):
@@ -35,6 +47,7 @@ class JobView(TypedDict):
     awaited: list[AwaitedView]
     link_problems: list[str]  # why an awaited site is gone, where that is known
     columns: ColumnsView | None  # at this site, while its steward has to decide
+    doubted_columns: list[str]  # at this site, while it holds the job because they may be in another unit
     message: str | None  # why it gave no model, as every site heard it
     site: str | None  # where that arose
     detail: str | None  # the cause in full, if it arose here

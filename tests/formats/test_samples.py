@@ -1,54 +1,86 @@
 """What an earlier release stored opens whole: keys, settings, jobs, models, labels, budgets and the audit log."""
 
+import io
 import json
 import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from skmeans_node.node.store import FORMAT
+from skmeans_node.spec.release import RELEASE
 from tests.support import read_model, skmeans, skmeans_process, wait_for
 
 
-def copy_of(version, folder):
-    return shutil.copytree(Path(__file__).with_name(f"format-{version}"), folder / "site")
+def copy_of(sample, folder):
+    return shutil.copytree(Path(__file__).with_name(sample), folder / "site")
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_stored_site_opens_whole(tmp_path, version):
-    site = copy_of(version, tmp_path)
-    # This node would dial the port that its first site once had, which is not ours to call now.
-    alone = "import sys; from skmeans_node.net import mesh; mesh.dialled_by = lambda *_: []; "
+@contextmanager
+def running(site):
+    """The node would dial and listen on the ports that its sites once had, which are not ours now."""
+    alone = (
+        "import socket; from skmeans_node.net import mesh; from skmeans_node.service import daemon; "
+        "mesh.dialled_by = lambda *_: []; daemon.listen = lambda *_: socket.create_server(('127.0.0.1', 0)); "
+    )
     command = [sys.executable, "-c", alone + "from skmeans_node.cli.main import main; main()", "node"]
     with subprocess.Popen(command, cwd=site) as node:
         try:
-            wait_for((site / "control.json").exists)
-            status = json.loads(skmeans("status", "--json", cwd=site).stdout)
-            assert [job["state"] for job in status["jobs"]] == ["done", "done", "refused", "waiting"]
-            (dataset,) = status["datasets"]
-            assert (dataset["jobs_used"], dataset["budget"]["spent"]) == (2, pytest.approx(20, abs=0.01))
-            for job in status["jobs"][:2]:
-                stored, fetched = site / job["privacy"], tmp_path / job["privacy"]
-                skmeans("result", job["id"], "--out", fetched, cwd=site)
-                assert read_model(stored).items() <= read_model(fetched).items()
-                assert (fetched / "labels/c.csv").read_text() == (stored / "labels/c.csv").read_text()
-                assert len((fetched / "transcript.jsonl").read_text().splitlines()) == read_model(stored)["n_rounds"]
-                for model in (stored, fetched):
-                    assert "signed by every site" in skmeans("audit", model, cwd=site).stdout
-            skmeans("approve", status["jobs"][3]["id"], cwd=site)
+            wait_for(lambda: node.poll() is not None or (site / "control.json").exists())
+            yield json.loads(skmeans("status", "--json", cwd=site).stdout)
         finally:
             node.terminate()
+
+
+def assert_same_result(site, job, stored, fetched):
+    skmeans("result", job["id"], "--out", fetched, cwd=site)
+    for path in stored.rglob("*.json"):
+        assert (
+            json.loads(path.read_text()).items() <= json.loads((fetched / path.relative_to(stored)).read_text()).items()
+        )
+    (labels,) = stored.glob("labels/*.csv")
+    was = pd.read_csv(labels)
+    assert pd.read_csv(fetched / "labels" / labels.name)[was.columns].equals(was)
+    if (stored / "transcript.jsonl").exists():
+        lines = [(folder / "transcript.jsonl").read_text().splitlines() for folder in (stored, fetched)]
+        assert all(json.loads(old).items() <= json.loads(new).items() for old, new in zip(*lines, strict=True))
+    elif job["mode"] == "ring":
+        assert len((fetched / "transcript.jsonl").read_text().splitlines()) == read_model(stored)["n_rounds"]
+    for model in (stored, fetched):
+        assert "signed by every site" in skmeans("audit", model, cwd=site).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("sample", "results"),
+    [("format-1", ["blurred", "dp"]), ("format-1-coordinator", ["blurred", "exact", "dp", "sealed"])],
+)
+def test_a_site_of_the_first_release_opens_whole(tmp_path, sample, results):
+    site = copy_of(sample, tmp_path)
+    log = skmeans("audit", "--json", cwd=site).stdout
+    with running(site) as status:
+        *_, unfinished = status["jobs"]
+        assert [job["state"] for job in status["jobs"]] == ["done"] * len(results) + ["refused", "failed"]
+        assert f"upgraded from 0.1.0 to {RELEASE} while the job was open; run it again" in unfinished["message"]
+        (dataset,) = status["datasets"]
+        assert (dataset["jobs_used"], dataset["budget"]["spent"]) == (len(results), pytest.approx(20, abs=0.01))
+        for job, name in zip(status["jobs"], results, strict=False):
+            assert_same_result(site, job, site / name, tmp_path / name)
+    assert skmeans("audit", "--json", cwd=site).stdout.startswith(log)
     assert "intact" in skmeans("audit", cwd=site).stdout
-    predicted = skmeans("predict", "blurred", "data.csv", cwd=site).stdout.splitlines()
-    assert [line.rsplit(",", 2)[0] for line in predicted] == (site / "blurred/labels/c.csv").read_text().splitlines()
+    (labels,) = site.glob("blurred/labels/*.csv")
+    was = pd.read_csv(labels)
+    predicted = pd.read_csv(io.StringIO(skmeans("predict", "blurred", "data.csv", cwd=site).stdout))
+    assert predicted[was.columns].equals(was)
 
 
 def test_state_of_a_later_format_is_left_alone(tmp_path):
-    site = copy_of(FORMAT, tmp_path)
+    site = copy_of("format-1", tmp_path)
     with closing(sqlite3.connect(site / "state/node.db")) as db:
         db.execute(f"PRAGMA user_version = {FORMAT + 1}")
     assert "upgrade skmeans" in skmeans_process("node", cwd=site, ok=False).stderr

@@ -1,5 +1,6 @@
 """Crashes, cut links and absent sites, in the simulator."""
 
+import itertools
 import sqlite3
 from collections import defaultdict
 from functools import partial
@@ -145,20 +146,26 @@ def test_rosters_that_differ_are_reported_with_the_entry():
             assert "differ: the entry of p4 has another address or certificate" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["p1", "p2"])
-@pytest.mark.parametrize("spare_pages", range(0, 16, 3))
-def test_a_full_database_fails_the_job_everywhere_and_leaves_no_half_result(name, spare_pages):
-    with Simulation(SITES) as simulation:
-        earlier, db = simulation.run(2), simulation.nodes[name].site.store.db
-        db.execute(f"PRAGMA max_page_count = {db.execute('PRAGMA page_count').fetchone()[0] + spare_pages}")
-        ending = simulation.run("2..12")
-        assert {record.outcome.message for record in ending.records.values()} == {f"{name}: its disk is full"}
+def test_a_full_database_fails_the_job_everywhere_and_leaves_no_half_result(name):
+    """The room grows until the job fits, so the disk fills at every step of it, the last one included."""
+    for spare_pages in itertools.count(0, soak(quick=3, full=1)):
+        with Simulation(SITES) as simulation:
+            earlier, db = simulation.run(2), simulation.nodes[name].site.store.db
+            db.execute(f"PRAGMA max_page_count = {db.execute('PRAGMA page_count').fetchone()[0] + spare_pages}")
+            ending = simulation.run("2..12")
+            if ending.failure is None:
+                assert simulation.nodes[name].site.store.job(ending.records[name].job.id).state == "done"
+                assert spare_pages > 20
+                return
+            assert {record.outcome.message for record in ending.records.values()} == {f"{name}: its disk is full"}
 
-        simulation.do(partial(simulation.kill, name))
-        simulation.do(partial(simulation.start, name), then_wait=20)
-        assert not any(jobs.open for jobs in simulation.nodes.values())
-        assert differences(simulation.finish(earlier.records["p1"].job.id), earlier) == []
-        assert simulation.run(3).failure is None
+            simulation.do(partial(simulation.kill, name))
+            simulation.do(partial(simulation.start, name), then_wait=20)
+            assert not any(jobs.open for jobs in simulation.nodes.values())
+            assert differences(simulation.finish(earlier.records["p1"].job.id), earlier) == []
+            assert simulation.run(3).failure is None
 
 
 def test_a_disk_that_fills_after_the_signing_loses_nothing(monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.ring import lloyd, skmeans
+from skmeans_node.node import control
 from skmeans_node.node.allowance import jobs_used, renew
 from skmeans_node.node.views import job_view
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
@@ -29,7 +30,7 @@ def used(simulation):
 
 def view(simulation, name, job_id):
     jobs = simulation.nodes[name]
-    return simulation.do(lambda: job_view(jobs, jobs.record(job_id), jobs.overview()))
+    return simulation.do(lambda: job_view(jobs, jobs.record(job_id)))
 
 
 @pytest.mark.parametrize(
@@ -127,7 +128,7 @@ def test_a_waiting_job_holds_no_allowance_and_meets_it_as_it_is_when_the_job_beg
         simulation.do(then_wait=5)
         machine.dataset = automatic
         if renewed:
-            simulation.do(lambda: p2.renew("data"), then_wait=1)
+            simulation.do(lambda: control.renew(p2, "data", "steward"), then_wait=1)
         else:
             assert simulation.run(3, seed=1).failure is None
         simulation.do(lambda: p3.open[waiting].accept(by="steward"))

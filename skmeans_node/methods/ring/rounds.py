@@ -64,6 +64,7 @@ class Rounds:
         await host.compute(lambda: answers.prepare(self.frame))
         for warning in answers.warnings(self.frame):
             host.warn(warning)
+        host.doubt_units(answers.doubted(self.frame))
 
     async def ask(self, phase: Phase, models: Mapping[int, Floats]) -> dict[int, Totals]:
         """At P1: lines 3 to 6 and 9 of Algorithm 2, for several models at once."""

@@ -29,13 +29,22 @@ def note_answered(store: Store, question: bytes) -> None:
 
 def spending_on(store: Store, dataset: str) -> list[tuple[float, int, bool]]:
     """For each job: its price, the parts of that which it has spent, and whether it has ended."""
-    query = "SELECT rho, parts, settled FROM spending JOIN jobs ON jobs.id = job WHERE dataset = ?"
-    return store.db.run(query, dataset)
+    under_way = {job_id for (job_id,) in store.db.run("SELECT id FROM jobs WHERE NOT settled")}
+    rows = store.db.get("spending", "WHERE dataset = ?", dataset)
+    return [(rho, parts, job_id not in under_way) for job_id, _, rho, parts in rows]
 
 
 def spending_of(store: Store, job_id: str) -> list[tuple[float, int]]:
-    return store.db.run("SELECT rho, parts FROM spending WHERE job = ?", job_id)
+    return [row[2:] for row in store.db.get("spending", "WHERE job = ?", job_id)]
 
 
 def spend(store: Store, job_id: str, dataset: str, rho: float, parts: int) -> None:
-    store.db.run("INSERT OR REPLACE INTO spending VALUES (?, ?, ?, ?)", job_id, dataset, rho, parts)
+    store.db.put("spending", job_id, dataset, float(rho), parts)
+
+
+def confirmed_columns(store: Store, dataset: str) -> set[str]:
+    return {key for (key,) in store.db.run("SELECT column_key FROM confirmed WHERE dataset = ?", dataset)}
+
+
+def confirm_column(store: Store, dataset: str, key: str) -> None:
+    store.db.run("INSERT OR IGNORE INTO confirmed VALUES (?, ?)", dataset, key)

@@ -1,38 +1,34 @@
-"""The SQLite file: its formats, its transactions, and its failures in words that a steward can act on."""
+"""The SQLite file: its transactions, its checks, and its failures in words that a steward can act on.
+
+SQLite checks its own structure but not what it holds, so the rows that results and budgets rest on carry a checksum.
+"""
 
 import os
 import sqlite3
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from skmeans_node import files
+from skmeans_node.node.store.schema import FORMAT, MIGRATIONS
 from skmeans_node.spec.errors import ConfigError, SkmeansError
+from skmeans_node.spec.wire import pack
 
-# Step n takes the file from format n to format n + 1. A released step never changes.
-_MIGRATIONS = [
-    """
-    CREATE TABLE jobs (id TEXT PRIMARY KEY, settled INTEGER NOT NULL, record BLOB NOT NULL);
-    CREATE INDEX unsettled_jobs ON jobs (settled) WHERE NOT settled;
-    CREATE TABLE contexts (job TEXT, round INTEGER, context BLOB NOT NULL, PRIMARY KEY (job, round))
-        WITHOUT ROWID;
-    CREATE TABLE rounds (job TEXT, round INTEGER, question BLOB NOT NULL, totals BLOB NOT NULL,
-        PRIMARY KEY (job, round));
-    CREATE TABLE models (job TEXT, position INTEGER, model TEXT NOT NULL, PRIMARY KEY (job, position));
-    CREATE TABLE answered (question BLOB PRIMARY KEY) WITHOUT ROWID;
-    CREATE TABLE charges (job TEXT PRIMARY KEY, dataset TEXT NOT NULL, cost INTEGER NOT NULL,
-        renewed INTEGER NOT NULL DEFAULT 0);
-    CREATE TABLE spending (job TEXT PRIMARY KEY, dataset TEXT NOT NULL, rho REAL NOT NULL, parts INTEGER NOT NULL);
-    CREATE TABLE noised (job TEXT, round INTEGER, vector BLOB NOT NULL, PRIMARY KEY (job, round));
-    CREATE TABLE audit (number INTEGER PRIMARY KEY, entry TEXT NOT NULL, signature BLOB NOT NULL);
-    """
-]
-FORMAT = len(_MIGRATIONS)
+WAY_BACK = (
+    "Stop the node and restore the site's newest backup. With no backup, `skmeans node --start-over` begins with no "
+    "stored jobs, and keeps what the datasets have spent"
+)
+_CANNOT_WRITE = ("SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_BUSY", "SQLITE_PERM")
 
 
 class StoreError(SkmeansError):
     """The stored state cannot be read or written."""
+
+
+def checksum_of(*values: object) -> int:
+    return zlib.crc32(pack(values))
 
 
 class Database(sqlite3.Connection):
@@ -40,34 +36,75 @@ class Database(sqlite3.Connection):
         """Without `durable` it survives a killed process, but not a power cut."""
         self.path = path
         self._durable = durable
-        try:
-            if not read_only:
-                os.close(os.open(path, os.O_CREAT | os.O_RDWR, files.PRIVATE))
+        if not read_only:
+            os.close(os.open(path, os.O_CREAT | os.O_RDWR, files.PRIVATE))
+        with self._explained():
             super().__init__(f"{path.resolve().as_uri()}?mode={'ro' if read_only else 'rw'}", uri=True)
-            self.isolation_level = None
-            self.format: int = self.execute("PRAGMA user_version").fetchone()[0]
-            if self.format > FORMAT:
-                cause = f"{path} has format {self.format}, and this release reads up to {FORMAT}"
-                raise ConfigError(f"{cause}; upgrade skmeans")
+        self.isolation_level = None
+        try:
+            self._check()
             if not read_only:
                 self._migrate()
-        except sqlite3.Error as error:
-            raise ConfigError(f"cannot open the node's state {path}: {error}") from None
+        except BaseException:
+            self.close()
+            raise
+
+    def _check(self) -> None:
+        if (found := self.value("PRAGMA user_version")) > FORMAT:
+            raise ConfigError(f"{self.path} has format {found}, and this release reads up to {FORMAT}; upgrade skmeans")
+        journal = Path(f"{self.path}-wal")
+        is_whole_file = not (journal.exists() and journal.stat().st_size)  # else the journal may hold the last page
+        if is_whole_file and self.path.stat().st_size % self.value("PRAGMA page_size"):
+            raise self.damaged("it is cut short")
+        if self.value("PRAGMA integrity_check(1)") != "ok":
+            raise self.damaged("its pages do not fit together")
 
     def _migrate(self) -> None:
-        self.execute(f"PRAGMA synchronous = {'NORMAL' if self._durable else 'OFF'}")
-        self.execute("PRAGMA journal_mode = WAL")
-        for version, script in enumerate(_MIGRATIONS[self.format :], self.format + 1):
-            self.executescript(f"BEGIN; {script} PRAGMA user_version = {version}; COMMIT;")
+        self.run(f"PRAGMA synchronous = {'NORMAL' if self._durable else 'OFF'}")
+        self.run("PRAGMA journal_mode = WAL")
+        self.run("PRAGMA secure_delete = ON")
+        self.create_function("checksum_of", -1, checksum_of)
+        found = self.value("PRAGMA user_version")
+        for version, script in enumerate(MIGRATIONS[found:], found + 1):
+            with self._explained():
+                self.executescript(f"BEGIN; {script} PRAGMA user_version = {version}; COMMIT;")
+
+    def damaged(self, sign: str) -> StoreError:
+        return StoreError(f"{self.path} is damaged: {sign}. {WAY_BACK}", public="its stored state is damaged")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+            raise
+        except sqlite3.DatabaseError as error:
+            name = getattr(error, "sqlite_errorname", "")  # text that is not UTF-8 gives an error with none
+            if name == "SQLITE_FULL":
+                raise StoreError("its disk is full") from None
+            if name.startswith(_CANNOT_WRITE):
+                public = "it cannot write its state; its disk may be full"
+                raise StoreError(f"cannot use {self.path}: {error}", public=public) from None
+            raise self.damaged("it cannot be read") from None
 
     def run(self, statement: str, *parameters: object) -> list[Any]:
-        try:
+        with self._explained():
             return self.execute(statement, parameters).fetchall()
-        except sqlite3.OperationalError as error:
-            full = error.sqlite_errorcode == sqlite3.SQLITE_FULL
-            raise StoreError(
-                "its disk is full" if full else "it cannot write its state; its disk may be full"
-            ) from None
+
+    def put(self, table: str, *values: object) -> None:
+        """A row with its checksum, in place of any with the same key."""
+        self.run(f"INSERT OR REPLACE INTO {table} VALUES ({'?, ' * len(values)}?)", *values, checksum_of(*values))
+
+    def get(self, table: str, clause: str, *parameters: object) -> list[Any]:
+        """Whole rows, checked and then without their checksums."""
+        rows = self.run(f"SELECT * FROM {table} {clause}", *parameters)
+        if any(checksum_of(*row[:-1]) != row[-1] for row in rows):
+            raise self.damaged(f"one of its {table} has changed")
+        return [row[:-1] for row in rows]
+
+    def forget(self) -> None:
+        """Deleted rows are overwritten in the file, and this empties the journal, which still holds them."""
+        self.run("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def value(self, query: str, *parameters: object) -> Any:
         """The first column of the first row, or None."""

@@ -1,13 +1,17 @@
 """The jobs of a site, with their rounds, models and labels."""
 
+import datetime
 from collections.abc import Sequence
 from pathlib import Path
 
 from skmeans_node import files
+from skmeans_node.node.messages import Ended
 from skmeans_node.node.record import JobRecord
-from skmeans_node.node.store.database import Database
+from skmeans_node.node.store.database import Database, checksum_of
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.wire import decode, encode
+
+_ROUND = "WHERE job = ? AND round = ?"
 
 
 class Store:
@@ -22,11 +26,14 @@ class Store:
         self.db.close()
 
     def save(self, record: JobRecord) -> None:
+        row = record.job.id, int(record.settled), encode(record)
         with self.transaction():
+            # An update keeps the job's place in the order of arrival.
             self.db.run(
-                "INSERT INTO jobs VALUES (?, ?, ?) "
-                "ON CONFLICT (id) DO UPDATE SET settled = excluded.settled, record = excluded.record",
-                *(record.job.id, record.settled, encode(record)),
+                "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4) "
+                "ON CONFLICT (id) DO UPDATE SET settled = ?2, record = ?3, checksum = ?4",
+                *row,
+                checksum_of(*row),
             )
 
     def job(self, job_id: str) -> JobRecord | None:
@@ -38,10 +45,31 @@ class Store:
     def latest_jobs(self, count: int) -> list[JobRecord]:
         return self._jobs("ORDER BY rowid DESC LIMIT ?", count)[::-1]
 
+    def ended_before(self, cutoff: datetime.datetime, most: int) -> list[str]:
+        """Of the oldest jobs. A long job that came early holds back none for more than its own length."""
+        oldest = self._jobs("WHERE settled ORDER BY rowid LIMIT ?", most)
+        return [each.job.id for each in oldest if datetime.datetime.fromisoformat(each.ended or each.created) < cutoff]
+
     def _jobs(self, clause: str, *parameters: object) -> list[JobRecord]:
-        return [
-            decode(record, JobRecord) for (record,) in self.db.run(f"SELECT record FROM jobs {clause}", *parameters)
-        ]
+        return [decode(record, JobRecord) for _, _, record in self.db.get("jobs", clause, *parameters)]
+
+    def keep_room(self, job_id: str, n_bytes: int) -> None:
+        """So that the job's end still fits if the disk fills before it."""
+        self.db.run("INSERT OR REPLACE INTO room VALUES (?, zeroblob(?))", job_id, n_bytes)
+
+    def free_room(self, job_id: str) -> None:
+        self.db.run("DELETE FROM room WHERE job = ?", job_id)
+
+    def delete(self, record: JobRecord) -> None:
+        """Its outcome stays, for a site that was down at the end, and so that the id is never taken again."""
+        assert record.outcome is not None
+        with self.transaction():
+            self.db.put("deleted", record.job.id, encode(Ended(job=record.job.id, outcome=record.outcome)))
+            self.db.run("DELETE FROM jobs WHERE id = ?", record.job.id)
+            self.discard_results(record.job.id)
+
+    def deleted_outcome(self, job_id: str) -> Ended | None:
+        return next((decode(ended, Ended) for _, ended in self.db.get("deleted", "WHERE job = ?", job_id)), None)
 
     def save_context(self, job_id: str, index: int, context: bytes) -> None:
         self.db.run("INSERT INTO contexts VALUES (?, ?, ?)", job_id, index, context)
@@ -52,11 +80,10 @@ class Store:
 
     def save_round(self, job_id: str, index: int, question: bytes, totals: bytes) -> None:
         with self.transaction(flush=False):
-            self.db.run("INSERT OR REPLACE INTO rounds VALUES (?, ?, ?, ?)", job_id, index, question, totals)
+            self.db.put("rounds", job_id, index, question, totals)
 
     def round(self, job_id: str, index: int) -> tuple[bytes, bytes] | None:
-        query = "SELECT question, totals FROM rounds WHERE job = ? AND round = ?"
-        return next(iter(self.db.run(query, job_id, index)), None)
+        return next((row[2:] for row in self.db.get("rounds", _ROUND, job_id, index)), None)
 
     def count_rounds(self, job_id: str) -> tuple[int, int]:
         """How many this site was asked to answer, and of how many it heard the totals."""
@@ -66,20 +93,19 @@ class Store:
         return asked, heard
 
     def save_noised(self, job_id: str, index: int, vector: bytes) -> None:
-        self.db.run("INSERT INTO noised VALUES (?, ?, ?)", job_id, index, vector)
+        self.db.put("noised", job_id, index, vector)
 
     def noised(self, job_id: str, index: int) -> bytes:
-        return self.db.value("SELECT vector FROM noised WHERE job = ? AND round = ?", job_id, index) or b""
+        return next((row[2] for row in self.db.get("noised", _ROUND, job_id, index)), b"")
 
     def save_models(self, job_id: str, models: Sequence[Model]) -> None:
         with self.transaction():
             self.db.run("DELETE FROM models WHERE job = ?", job_id)
             for position, model in enumerate(models):
-                self.db.run("INSERT INTO models VALUES (?, ?, ?)", job_id, position, model.model_dump_json())
+                self.db.put("models", job_id, position, model.model_dump_json())
 
     def model(self, job_id: str, position: int) -> str | None:
-        text: str | None = self.db.value("SELECT model FROM models WHERE job = ? AND position = ?", job_id, position)
-        return text
+        return next((row[2] for row in self.db.get("models", "WHERE job = ? AND position = ?", job_id, position)), None)
 
     def labels_file(self, job_id: str) -> Path:
         return self._labels / f"{job_id}.arrow"

@@ -40,6 +40,7 @@ EVERY_CONSENT = {
     "role_holders": ["*"],
     "allow_joint_labels": True,
     "allow_init": True,
+    "confirmed_units": ["*"],
     "min_sites": 2,
     "max_rounds": 2 * limits.MAX_ITER,
     "max_jobs": 10**9,

@@ -143,7 +143,7 @@ def test_a_p1_that_starts_over_cannot_put_a_new_question_in_a_paid_round(monkeyp
             db = simulation.nodes["p1"].site.store.db
             for table in ("contexts", "rounds", "noised"):
                 db.execute(f"DELETE FROM {table} WHERE round >= ?", (asked[0],))
-            db.execute("UPDATE spending SET parts = 0")
+            db.execute("UPDATE spending SET parts = 0, checksum = checksum_of(job, dataset, rho, 0)")
             simulation.loop.call_soon(lambda: (simulation.kill("p1"), simulation.start("p1")))
             await simulation.loop.create_future()
         return await probe(self, step, [replace(probes[0], radii=probes[0].radii / len(asked))])

@@ -1,0 +1,37 @@
+"""The tables of the stored state, in each of its formats."""
+
+# Step n takes the file from format n to format n + 1. A released step never changes.
+MIGRATIONS = [
+    """
+    CREATE TABLE jobs (id TEXT PRIMARY KEY, settled INTEGER NOT NULL, record BLOB NOT NULL);
+    CREATE INDEX unsettled_jobs ON jobs (settled) WHERE NOT settled;
+    CREATE TABLE contexts (job TEXT, round INTEGER, context BLOB NOT NULL, PRIMARY KEY (job, round))
+        WITHOUT ROWID;
+    CREATE TABLE rounds (job TEXT, round INTEGER, question BLOB NOT NULL, totals BLOB NOT NULL,
+        PRIMARY KEY (job, round));
+    CREATE TABLE models (job TEXT, position INTEGER, model TEXT NOT NULL, PRIMARY KEY (job, position));
+    CREATE TABLE answered (question BLOB PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE charges (job TEXT PRIMARY KEY, dataset TEXT NOT NULL, cost INTEGER NOT NULL,
+        renewed INTEGER NOT NULL DEFAULT 0);
+    CREATE TABLE spending (job TEXT PRIMARY KEY, dataset TEXT NOT NULL, rho REAL NOT NULL, parts INTEGER NOT NULL);
+    CREATE TABLE noised (job TEXT, round INTEGER, vector BLOB NOT NULL, PRIMARY KEY (job, round));
+    CREATE TABLE audit (number INTEGER PRIMARY KEY, entry TEXT NOT NULL, signature BLOB NOT NULL);
+    """,
+    """
+    ALTER TABLE jobs ADD checksum INTEGER;
+    ALTER TABLE rounds ADD checksum INTEGER;
+    ALTER TABLE models ADD checksum INTEGER;
+    ALTER TABLE noised ADD checksum INTEGER;
+    ALTER TABLE spending ADD checksum INTEGER;
+    UPDATE jobs SET checksum = checksum_of(id, settled, record);
+    UPDATE rounds SET checksum = checksum_of(job, round, question, totals);
+    UPDATE models SET checksum = checksum_of(job, position, model);
+    UPDATE noised SET checksum = checksum_of(job, round, vector);
+    UPDATE spending SET checksum = checksum_of(job, dataset, rho, parts);
+    CREATE TABLE room (job TEXT PRIMARY KEY, filler BLOB NOT NULL);
+    CREATE TABLE deleted (job TEXT PRIMARY KEY, outcome BLOB NOT NULL, checksum INTEGER);
+    CREATE TABLE confirmed (dataset TEXT, column_key TEXT, PRIMARY KEY (dataset, column_key)) WITHOUT ROWID;
+    CREATE TABLE checkpoints (site TEXT PRIMARY KEY, checkpoint BLOB NOT NULL);
+    """,
+]
+FORMAT = len(MIGRATIONS)

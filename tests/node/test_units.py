@@ -1,0 +1,95 @@
+"""A site whose column lies far from the others' holds the job for its steward."""
+
+import json
+from functools import partial
+
+import numpy as np
+import pytest
+
+from skmeans_node.lab.simulator.simulation import Simulation, as_table, simulate
+from skmeans_node.node import control
+from skmeans_node.node.store.entries import read_entries
+from skmeans_node.spec import limits
+from skmeans_node.spec.views import is_unit_warning
+from tests.node.test_policy import used, view
+
+RNG = np.random.default_rng(0)
+RIGHT = [RNG.normal([54, 247], [9, 45], (80, 2)) for _ in range(5)]  # age, and cholesterol in mg/dL
+
+
+def with_mmol_at(site):
+    return [rows / [1, 38.67] if f"p{at}" == site else rows for at, rows in enumerate(RIGHT, 1)]
+
+
+def held_job(simulation, **options):
+    job_id = simulation.submit(2, at="p2", starts=1, **options)
+    simulation.do(then_wait=60)
+    return job_id
+
+
+def events(simulation, name):
+    return [json.loads(entry) for entry, _ in read_entries(simulation.nodes[name].site.store.db.path)]
+
+
+@pytest.mark.parametrize("odd", ["p1", "p3"])
+def test_only_the_steward_learns_why_and_one_confirmation_serves_later_jobs(odd):
+    with Simulation(with_mmol_at(odd), settings={}) as simulation:
+        job_id = held_job(simulation)
+        simulation.do(lambda: (simulation.kill(odd), simulation.start(odd)), then_wait=30)
+        own, submitters = view(simulation, odd, job_id), view(simulation, "p2", job_id)
+        assert own["doubted_columns"] == ["c2"] and is_unit_warning(own["warnings"][0])
+        assert submitters["state"] == "waiting" and "c2" not in str(submitters)
+        assert submitters["awaited"] == [{"site": odd, "doing": "approval", "seconds_left": None}]
+
+        simulation.do(lambda: control.approve(simulation.nodes[odd], job_id, "ines"))
+        assert simulation.finish(job_id).model.centers == simulate(with_mmol_at(odd), 2, starts=1).model.centers
+        assert used(simulation) == [1] * 5
+        (entry,) = (each for each in events(simulation, odd) if each["event"] == "confirmed")
+        assert (entry["dataset"], entry["columns"], entry["by"]) == ("data", ["c2"], "ines")
+
+        simulation.do(lambda: (simulation.kill(odd), simulation.start(odd)))
+        assert simulation.run(3, starts=1).records[odd].warnings == []
+
+
+def test_held_jobs_take_no_running_place():
+    with Simulation(with_mmol_at("p3"), settings={}) as simulation:
+        held = [held_job(simulation, seed=seed) for seed in range(limits.MAX_RUNNING_JOBS)]
+        assert simulation.run(2, columns=["c1"], starts=1).failure is None
+        assert all(jobs.open[job_id].attempt is None for jobs in simulation.nodes.values() for job_id in held)
+
+
+def test_approving_after_a_correction_ends_the_job_and_confirms_nothing():
+    with Simulation(with_mmol_at("p3"), settings={}) as simulation:
+        job_id, machine = held_job(simulation), simulation.machines["p3"]
+        wrong, machine.table = machine.table, as_table(RIGHT[2])
+        simulation.do(partial(control.approve, simulation.nodes["p3"], job_id, "ines"))
+        assert "changed while the job was under way; run it again" in simulation.finish(job_id).failure.message
+        assert simulation.run(2, starts=1).model.mean[1] == pytest.approx(247, abs=6)
+        machine.table = wrong
+        assert view(simulation, "p3", held_job(simulation))["doubted_columns"] == ["c2"]
+
+
+def test_a_denied_job_names_no_column_to_the_others():
+    with Simulation(with_mmol_at("p3"), settings={}) as simulation:
+        job_id = held_job(simulation)
+        simulation.do(lambda: control.deny(simulation.nodes["p3"], job_id, None, "ines"))
+        assert simulation.finish(job_id).failure.message == "p3 refused the job: its steward denied it (rule: approval)"
+        assert [events(simulation, name)[-1]["by"] for name in ("p2", "p3")] == [None, "ines"]
+
+
+@pytest.mark.parametrize(("confirmed", "n_warnings"), [(["C2"], 0), (["*"], 1)])
+def test_sites_that_really_differ_say_so_in_their_settings(confirmed, n_warnings):
+    with Simulation(with_mmol_at("p3"), settings={"confirmed_units": confirmed}) as simulation:
+        record = simulation.run(2, starts=1).records["p3"]
+        assert (record.state, sum(map(is_unit_warning, record.warnings))) == ("done", n_warnings)
+
+
+def test_warnings_cost_no_write_each_and_are_bounded():
+    with Simulation(RIGHT, settings={"approval": "manual"}) as simulation:
+        progress, db = simulation.nodes["p1"].open[held_job(simulation)].progress, simulation.nodes["p1"].site.store.db
+        n_writes = db.total_changes
+        for number in range(20_000):
+            progress.warn(f"warning {number // 2}")
+        assert db.total_changes == n_writes
+        *kept, last = progress.record.warnings
+        assert kept == [f"warning {number}" for number in range(limits.MAX_WARNINGS)] and "further" in last
