@@ -18,8 +18,9 @@ import pyarrow.parquet
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto.roster import Route
 from skmeans_node.node.settings.threads import usable_cores
-from skmeans_node.service.launch.loopback import DATASET, MOST_PROCESSES, Consortium, consortium
+from skmeans_node.service.launch.loopback import DATASET, Consortium, consortium
 from skmeans_node.service.launch.options import JobOptions, K, make_spec
+from skmeans_node.service.launch.processes import MOST_PROCESSES
 from skmeans_node.spec.model import Model
 from tests.datasets import as_arrow
 
@@ -44,7 +45,7 @@ def timed_job(sites: Consortium, k: K = None, **options: Unpack[JobOptions]) -> 
     began = time.perf_counter()
     job_id = sites.run(spec)
     seconds = time.perf_counter() - began
-    return seconds, Model.model_validate_json(sites.clients[0].call("model", job=job_id))
+    return seconds, Model.model_validate_json(sites.clients[0].holding(job_id)["models"][0])
 
 
 def gaussians(n_rows: int, d: int, k: int, spread: float, seed: int = 0) -> Floats:

@@ -25,7 +25,6 @@ from benchmarks.common import print_machine, print_table, real_nodes
 from skmeans_node.arrays import Floats
 from skmeans_node.lab.simulator.simulation import simulate
 from skmeans_node.node.audit import read_entries
-from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.result import Result
 from skmeans_node.service.launch.loopback import DATASET, Consortium
 from skmeans_node.service.launch.options import make_spec
@@ -58,7 +57,7 @@ def run(sites: Consortium, k: int, **options: Any) -> Cost:
     seconds, cpu = time.perf_counter() - began, cpu_seconds() - cpu_before
     sent = []
     for node in sites.nodes:
-        database = SiteFolder(node.log.parent.with_name(node.name)).database
+        database = node.folder.database
         entries = (json.loads(text) for text, _ in read_entries(database))
         sent += [entry["bytes_sent"] for entry in entries if entry.get("job") == job_id and entry["event"] == "done"]
     return Cost(Result.fetch(job_id, sites.clients).models[0], seconds, cpu, np.array(sent))

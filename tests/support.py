@@ -19,6 +19,7 @@ from skmeans_node.crypto.roster import Roster
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.setup import create_site
 from skmeans_node.service.client import Client, NodeDown
+from skmeans_node.spec.job import JobSpec
 
 ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"
@@ -154,8 +155,10 @@ class Sites:
         return Client(self.folder(name), self.folder(name).credential(role))
 
     def call(self, name, kind, **arguments):
-        with self.client(name) as client:
-            return client.call(kind, **arguments)
+        """One of `Client`'s methods, as the steward. A `spec` may be given as its fields."""
+        if isinstance(arguments.get("spec"), dict):
+            arguments["spec"] = JobSpec(**arguments["spec"])
+        return getattr(self.client(name), kind)(*arguments.values())
 
     def status(self, name):
         try:

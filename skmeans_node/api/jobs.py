@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
@@ -13,12 +12,12 @@ import pyarrow.parquet
 from skmeans_node.api.fitted import FittedModel
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.result import Result
-from skmeans_node.report.site_reading import dataset_of, for_other_rows
+from skmeans_node.report.site_reading import for_other_rows
 from skmeans_node.service.client import Client
 from skmeans_node.service.launch.follow import follow_to_end
 from skmeans_node.service.launch.loopback import DATASET, consortium, local_dataset, require_distinct, with_dealer
 from skmeans_node.service.launch.options import JobOptions, K, make_spec
-from skmeans_node.spec.errors import ConfigError, SkmeansError
+from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.views import JobView, Status
 
 OnProgress = Callable[[JobView], None]
@@ -31,62 +30,50 @@ def _ignore(view: JobView) -> None:
 class Job:
     """It runs in the nodes, so it goes on if this process ends. `Node.job` finds it again."""
 
-    def __init__(self, new_client: Callable[[], Client], job_id: str) -> None:
+    def __init__(self, client: Client, job_id: str) -> None:
         self.id = job_id
-        self._new_client = new_client
+        self._client = client
 
     def status(self) -> JobView:
-        with self._new_client() as client:
-            return client.job(self.id)
+        return self._client.job(self.id)
 
     def follow(self) -> Iterator[JobView]:
         """The job's state several times a second, until it has ended."""
-        with self._new_client() as client:
-            yield from client.follow(self.id)
+        return self._client.follow(self.id)
 
     def cancel(self) -> None:
-        with self._new_client() as client:
-            client.call("cancel", job=self.id)
+        self._client.cancel(self.id)
 
     def result(self, on_progress: OnProgress = _ignore) -> FittedModel:
         """Wait for the end. Raises `JobFailed` if there is no model."""
-        with self._new_client() as client:
-            follow_to_end(client, self.id, on_progress)
-            result = Result.fetch(self.id, [client]).in_memory()
-        model, reading = result.models[0], None
-        with suppress(ConfigError):  # an analyst may have no right to read site.toml
-            reading = for_other_rows(model, dataset_of(model, client.folder))
-        return FittedModel(model, result, reading)
+        follow_to_end(self._client, self.id, on_progress)
+        result = Result.fetch(self.id, [self._client]).in_memory()
+        return FittedModel(result.models[0], result, self._client.reading(self.id))
 
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
 
 
 class Node:
-    def __init__(self, folder: SiteFolder, credential: Path | None) -> None:
-        self._folder = folder
-        self._credential = credential
+    def __init__(self, client: Client) -> None:
+        self._client = client
 
     def status(self) -> Status:
-        with self._new_client() as client:
-            return client.status()
+        return self._client.status()
 
     def submit(self, dataset: str, k: K = None, **options: Unpack[JobOptions]) -> Job:
         """`k` is a number, or a range such as `range(2, 11)`. The options are those of `skmeans run`."""
-        spec = make_spec(dataset, k, options)
-        with self._new_client() as client:
-            return self.job(client.call("submit", spec=spec.model_dump()))
+        return self.job(self._client.submit(make_spec(dataset, k, options)))
 
     def job(self, job_id: str) -> Job:
-        return Job(self._new_client, job_id)
-
-    def _new_client(self) -> Client:
-        return Client(self._folder, self._credential)
+        return Job(self._client, job_id)
 
 
 def connect(site: str | PathLike[str] = ".", credential: str | PathLike[str] | None = None) -> Node:
-    """The running node of the site in that folder."""
-    node = Node(SiteFolder(Path(site).absolute()), None if credential is None else Path(credential).absolute())
+    """The running node of the site in that folder, or at that URL. A person's credential names its node itself."""
+    url = site if isinstance(site, str) and "://" in site else None
+    folder = SiteFolder(Path.cwd() if url else Path(site).absolute())
+    node = Node(Client(folder, None if credential is None else Path(credential).absolute(), url))
     node.status()
     return node
 

@@ -9,5 +9,5 @@ from skmeans_node.service.client import Client
 @with_client
 def command(client: Client, job_id: str) -> None:
     """As a steward, let a waiting job use this site's dataset."""
-    client.call("approve", job=job_id)
+    client.approve(job_id)
     click.echo(f"Job {job_id} is approved at this site.")

@@ -9,5 +9,5 @@ from skmeans_node.service.client import Client
 @with_client
 def command(client: Client, job_id: str) -> None:
     """End a job at every site."""
-    client.call("cancel", job=job_id)
+    client.cancel(job_id)
     click.echo(f"Job {job_id} is cancelled.")

@@ -10,5 +10,5 @@ from skmeans_node.service.client import Client
 @with_client
 def command(client: Client, job_id: str, reason: str | None) -> None:
     """As a steward, refuse a waiting job."""
-    client.call("deny", job=job_id, reason=reason and reason[:500])
+    client.deny(job_id, reason and reason[:500])
     click.echo(f"Job {job_id} is denied.")

@@ -14,7 +14,7 @@ _COMMANDS = (
     *("demo", "local"),
     *("init", "roster", "rekey", "check", "node"),
     *("run", "status", "cancel", "result"),
-    *("approve", "deny", "renew", "audit"),
+    *("approve", "deny", "renew", "audit", "user"),
     *("predict", "plot", "leak-test"),
 )
 

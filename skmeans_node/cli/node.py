@@ -14,6 +14,7 @@ def command(folder: SiteFolder) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # nothing is open yet
     # Slow to import, and `skmeans --help` loads this file.
     from skmeans_node.service.daemon import Daemon
+    from skmeans_node.service.http.server import serving_api
     from skmeans_node.service.process import run_nodes
 
-    run_nodes([Daemon(folder)])
+    run_nodes([Daemon(folder, serving_api)])

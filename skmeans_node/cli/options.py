@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import click
 
 from skmeans_node.node.settings.folder import SiteFolder
-from skmeans_node.service.client import CREDENTIAL_VARIABLE, Client
+from skmeans_node.service.client import Client
+from skmeans_node.service.credential import CREDENTIAL_VARIABLE
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -39,18 +40,24 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command `client`, a connection to the site's node."""
+    """Give a command `client`, which talks to the site's node."""
 
     @site_option
     @click.option(
         "--credential",
         type=FILE,
-        help=f"An analyst's or steward's token.  [default: ${CREDENTIAL_VARIABLE}, or the site's own]",
+        help=f"From `skmeans user add`, or a token file.  [default: ${CREDENTIAL_VARIABLE}, or the site's own]",
+    )
+    @click.option(
+        "--node",
+        "url",
+        metavar="URL",
+        envvar="SKMEANS_NODE",
+        help="A node's HTTP API, such as https://node.example.org:7443.  [default: the credential's, or the site's]",
     )
     @functools.wraps(command)
-    def connected(folder: SiteFolder, credential: Path | None, **arguments: Any) -> None:
-        with Client(folder, credential) as client:
-            command(client=client, **arguments)
+    def connected(folder: SiteFolder, credential: Path | None, url: str | None, **arguments: Any) -> None:
+        command(client=Client(folder, credential, url), **arguments)
 
     return connected
 

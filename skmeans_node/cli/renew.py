@@ -9,5 +9,5 @@ from skmeans_node.service.client import Client
 @with_client
 def command(client: Client, dataset: str) -> None:
     """As a steward, give a dataset its full allowance of jobs again. A privacy budget stays spent."""
-    client.call("renew", dataset=dataset)
+    client.renew(dataset)
     click.echo(f"The allowance of {dataset} is renewed.")

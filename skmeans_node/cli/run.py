@@ -26,7 +26,7 @@ def command(client: Client, dataset: str, k: str | None, out: Path | None, detac
     client.await_node()
     if out is not None:
         require_room(out, spec, [client.status()["site"]])
-    job_id = client.call("submit", spec=spec.model_dump())
+    job_id = client.submit(spec)
     if detach:
         click.echo(job_id)
     else:

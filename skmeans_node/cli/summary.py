@@ -12,9 +12,8 @@ from skmeans_node.report.description import STANDS_OUT, descriptions
 from skmeans_node.report.figures import counted, listed, score, with_noise
 from skmeans_node.report.output import write_result
 from skmeans_node.report.profile import Profile, Trait, gap_treatment, gaps, headline
-from skmeans_node.report.result import Result
+from skmeans_node.report.result import Holder, Result
 from skmeans_node.report.withholding import private_because
-from skmeans_node.service.client import Client
 from skmeans_node.spec.model import Model
 
 _MOST_TRAITS = 40
@@ -22,7 +21,7 @@ _MOST_CLUSTERS = 30
 _WIDEST = 160
 
 
-def deliver(job_id: str, clients: Sequence[Client], out: Path | None) -> None:
+def deliver(job_id: str, clients: Sequence[Holder], out: Path | None) -> None:
     """Write a done job's files, and print its summary."""
     folder, result = out or Path(f"skmeans-{job_id}"), Result.fetch(job_id, clients)
     replaced, model = write_result(result, folder), result.models[0]
@@ -33,6 +32,8 @@ def deliver(job_id: str, clients: Sequence[Client], out: Path | None) -> None:
     print_model(console, model)
     written = "The model, report.html and the labels" if result.labels else "The model and report.html"
     console.print(f"Job {job_id} is done. {written} are in {folder}")
+    if result.rounds is None:
+        console.print("The labels and the transcript stay at the node, since this credential lacks the right to them.")
     if replaced:
         console.print(f"They replace the files of job {replaced}.")
     if reason := private_because(model, account_of(model)):

@@ -49,13 +49,12 @@ class Link(asyncio.Protocol):
         """The peer is authenticated, so it may send frames of full size."""
         self._reader.max_bytes = limits.MAX_FRAME_BYTES
 
-    def open(self, on_frame: Callable[[bytes], None], on_close: Callable[[], None], *, pings: bool) -> None:
+    def open(self, on_frame: Callable[[bytes], None], on_close: Callable[[], None]) -> None:
         self._on_frame, self._on_close = on_frame, on_close
         if self.closed.is_set():
             on_close()
             return
-        if pings:
-            self._ping()
+        self._ping()
         while self._early and not self.closed.is_set():
             on_frame(self._early.popleft())
 

@@ -9,6 +9,7 @@ import socket
 import ssl
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from skmeans_node.log import log
 from skmeans_node.net.link import Link
@@ -20,13 +21,13 @@ _RECENT_SECONDS = 10.0  # a site that is turned away dials again well within thi
 _TLS_HANDSHAKE = b"\x16"
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, setting: str = "listen") -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=1024, dualstack_ipv6=host == "::")
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0]
-        raise ConfigError(f"cannot listen on {host}:{port}: {cause}; check `listen` in site.toml") from None
+        raise ConfigError(f"cannot listen on {host}:{port}: {cause}; check `{setting}` in site.toml") from None
 
 
 async def _first_byte(connection: socket.socket) -> bytes:
@@ -45,9 +46,16 @@ async def _first_byte(connection: socket.socket) -> bytes:
 
 
 class Listener:
-    """`admit` authenticates a link and opens it, or raises."""
+    """`admit` authenticates a link and opens it, or raises. `new_link` makes any protocol that has `close`."""
 
-    def __init__(self, sock: socket.socket, context: ssl.SSLContext, admit: Callable[[Link], Awaitable[None]]) -> None:
+    def __init__(
+        self,
+        sock: socket.socket,
+        context: ssl.SSLContext,
+        admit: Callable[[Any], Awaitable[None]],
+        new_link: Callable[[], Any] = Link,
+    ) -> None:
+        self._new_link = new_link
         self.context = context
         self._socket = sock
         self._admit = admit
@@ -93,7 +101,7 @@ class Listener:
         self._note(busiest, f"over {limits.MAX_UNAUTHENTICATED} connections have not authenticated")
 
     async def _greet(self, connection: socket.socket, host: str) -> None:
-        link, admitted, is_handshaking = Link(), False, False
+        link, admitted, is_handshaking = self._new_link(), False, False
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(limits.HANDSHAKE_SECONDS):

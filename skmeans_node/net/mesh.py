@@ -158,4 +158,4 @@ class Mesh:
         self._problems.pop(name, None)
         log("link up", peer=name)
         self._receiver.link_up(name)
-        link.open(lambda data: self._receiver.received(name, data), closed, pings=True)
+        link.open(lambda data: self._receiver.received(name, data), closed)

@@ -6,12 +6,10 @@ from pathlib import Path
 
 
 def server_context(key_file: Path, client_certificates: Iterable[str]) -> ssl.SSLContext:
-    """With no client certificates, clients are not asked for one."""
     context = _context(ssl.PROTOCOL_TLS_SERVER, key_file)
     context.num_tickets = 0  # a resumed session would skip the check against today's roster
-    if trusted := "".join(client_certificates):
-        context.verify_mode = ssl.CERT_REQUIRED
-        context.load_verify_locations(cadata=trusted)
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_verify_locations(cadata="".join(client_certificates))
     return context
 
 

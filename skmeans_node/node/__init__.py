@@ -1,1 +1,1 @@
-"""The daemon: jobs, their stored state, the audit log and the control endpoint."""
+"""The daemon: jobs, their stored state and the audit log."""

@@ -25,9 +25,9 @@ class AuditLog:
 
     def announce(self, roster_fingerprint: str, sites: list[str]) -> None:
         """Enter the key and the roster in use, if they are not the ones last entered."""
-        if self._last("key").get("certificate") != self._identity.certificate_pem:
+        if self.last("key").get("certificate") != self._identity.certificate_pem:
             self.append("key", certificate=self._identity.certificate_pem)
-        if self._last("roster").get("fingerprint") != roster_fingerprint:
+        if self.last("roster").get("fingerprint") != roster_fingerprint:
             self.append("roster", fingerprint=roster_fingerprint, sites=sites)
 
     def append(self, event: str, **fields: object) -> None:
@@ -38,7 +38,7 @@ class AuditLog:
             signature = self._identity.sign("audit", entry.encode())
             entries.add(self._store, number, entry, signature)
 
-    def _last(self, event: str) -> dict[str, Any]:
+    def last(self, event: str) -> dict[str, Any]:
         return dict(json.loads(entries.last_of(self._store, event) or "{}"))
 
 

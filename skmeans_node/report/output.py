@@ -52,7 +52,7 @@ def result_files(result: Result) -> dict[str, Writer]:
     writers = {"report.html": _text(lambda: render_report(model, doubts=result.doubts))}
     for site, batches in result.labels.items():
         writers[labels_name(site, site in result.stale)] = partial(_write_labels, batches)
-    if method_of(model).stores_rounds:
+    if method_of(model).stores_rounds and result.rounds is not None:
         writers["transcript.jsonl"] = partial(_write_transcript, result.rounds)
     if len(result.models) > 1:
         writers |= {f"models/k{each.k}.json": _text(each.to_json) for each in result.models}

@@ -1,23 +1,33 @@
 """A finished job as one or more sites hold it, read from their nodes piece by piece."""
 
-import io
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import IO, Protocol
 
 import pyarrow as pa
 
-from skmeans_node.service.client import Client
 from skmeans_node.spec.model import Attestation, Model
+from skmeans_node.spec.views import Holding
+
+
+class Holder(Protocol):
+    """A site's node, however it is reached."""
+
+    def holding(self, job_id: str) -> Holding: ...
+
+    def rounds(self, job_id: str) -> Iterator[tuple[bytes, bytes]]: ...
+
+    def labels(self, job_id: str) -> AbstractContextManager[IO[bytes]]:
+        """As an Arrow stream."""
 
 
 @dataclass(frozen=True)
 class Result:
     job: str
     models: list[Model]  # the recommended one first
-    rounds: Callable[[], Iterable[tuple[bytes, bytes]]]
+    rounds: Callable[[], Iterable[tuple[bytes, bytes]]] | None  # None for someone who may not see single rows
     labels: dict[str, Callable[[], Iterable[pa.RecordBatch]]]  # by site
     warnings: dict[str, list[str]]
     stale: frozenset[str] = frozenset()  # sites whose labels go by row numbers that their table no longer has
@@ -30,48 +40,25 @@ class Result:
         return [f"At {site}, {text}" for site, own in self.warnings.items() for text in own if "lies far from" in text]
 
     @classmethod
-    def fetch(cls, job_id: str, clients: Sequence[Client]) -> "Result":
-        labels, warnings = {}, {}
-        for client in clients:
-            held = client.call("attestation", job=job_id)
-            labels[held["site"]] = partial(_label_batches, client, job_id)
-            warnings[held["site"]] = client.job(job_id)["warnings"]
-        attestation, first = Attestation.model_validate(held["attestation"]), clients[0]
-        texts = (first.call("model", job=job_id, at=at) for at in range(len(attestation.models)))
-        models = [Model.model_validate_json(text).model_copy(update={"attestation": attestation}) for text in texts]
-        labels = {site: batches for site, batches in labels.items() if models[0].has_labels_for(site)}
-        return cls(job_id, models, partial(_rounds, first, job_id), dict(labels), warnings)
+    def fetch(cls, job_id: str, holders: Sequence[Holder]) -> "Result":
+        holdings = [holder.holding(job_id) for holder in holders]
+        first = holdings[0]
+        signed = {"attestation": Attestation.model_validate(first["attestation"])}
+        models = [Model.model_validate_json(text).model_copy(update=signed) for text in first["models"]]
+        labels = {
+            held["site"]: partial(_label_batches, holder, job_id)
+            for holder, held in zip(holders, holdings, strict=True)
+            if held["with_rows"] and models[0].has_labels_for(held["site"])
+        }
+        rounds = partial(holders[0].rounds, job_id) if first["with_rows"] else None
+        return cls(job_id, models, rounds, dict(labels), {held["site"]: held["warnings"] for held in holdings})
 
     def in_memory(self) -> "Result":
         """A copy that no longer needs the nodes."""
         labels = {site: list(batches()).copy for site, batches in self.labels.items()}
-        return replace(self, rounds=list(self.rounds()).copy, labels=dict(labels))
+        return replace(self, rounds=None if self.rounds is None else list(self.rounds()).copy, labels=dict(labels))
 
 
-def _rounds(client: Client, job_id: str) -> Iterator[tuple[bytes, bytes]]:
-    for at in itertools.count():
-        if (record := client.call("round", job=job_id, at=at)) is None:
-            return
-        yield record[0], record[1]
-
-
-def _label_batches(client: Client, job_id: str) -> Iterator[pa.RecordBatch]:
-    yield from pa.ipc.open_stream(io.BufferedReader(_RemoteLabels(client, job_id)))
-
-
-class _RemoteLabels(io.RawIOBase):
-    def __init__(self, client: Client, job_id: str) -> None:
-        self._fetch = partial(client.call, "labels", job=job_id)
-        self._n_fetched = 0
-        self._spare = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if not self._spare:
-            self._spare = memoryview(self._fetch(at=self._n_fetched))
-            self._n_fetched += len(self._spare)
-        n_bytes = min(len(buffer), len(self._spare))
-        buffer[:n_bytes], self._spare = self._spare[:n_bytes], self._spare[n_bytes:]
-        return n_bytes
+def _label_batches(holder: Holder, job_id: str) -> Iterator[pa.RecordBatch]:
+    with holder.labels(job_id) as stream:
+        yield from pa.ipc.open_stream(stream)

@@ -1,1 +1,1 @@
-"""A running node as its own people reach it: the process, the control endpoint and its client."""
+"""A running node and the ways to reach it: the HTTP API, its client, the console, and `local`."""

@@ -1,27 +1,30 @@
-"""A blocking connection to a site's own node, so it works the same in a shell and in a notebook's loop.
+"""A blocking client of a node's HTTP API, so it works the same in a shell and in a notebook's loop.
 
-The node's certificate is pinned before the credential is sent: a stranger on the port learns nothing.
+It checks the node's certificate before it sends the credential, so a stranger on the port learns nothing. It uses
+the standard library's HTTP, since importing another would double the time that `skmeans status` takes.
 """
 
 import json
 import os
-import socket
+import ssl
 import time
-from collections import deque
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from http.client import HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import msgpack
 
-from skmeans_node.net import tls
-from skmeans_node.net.frames import FrameReader, framed
-from skmeans_node.node.settings.folder import ROLES, SiteFolder
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.service.credential import CREDENTIAL_VARIABLE, Endpoint, find_credential, running_endpoint
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.views import OPEN_STATES, JobView, Status
+from skmeans_node.spec.views import OPEN_STATES, Holding, JobView, Status
 
-CREDENTIAL_VARIABLE = "SKMEANS_CREDENTIAL"
+if TYPE_CHECKING:
+    from skmeans_node.spec.job import JobSpec
 
 _REPLY_SECONDS = 60.0
 _GREETING_SECONDS = 15.0  # it takes the node no work, so a stuck one is told sooner
@@ -34,126 +37,175 @@ class NodeDown(SkmeansError):
 
 
 class Client:
-    def __init__(self, folder: SiteFolder, credential: Path | None = None) -> None:
+    """Each request has a connection of its own, and finds the node anew, so it outlasts the node's restarts."""
+
+    def __init__(self, folder: SiteFolder, credential: Path | None = None, url: str | None = None) -> None:
         self.folder = folder
         self._credential = credential
-        self._socket: socket.socket | None = None
-
-    def __enter__(self) -> "Client":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
-            self._socket = None
-
-    def call(self, kind: str, **arguments: object) -> Any:
-        try:
-            if self._socket is None:
-                self._connect()
-            return self._exchange({"kind": kind, **arguments})
-        except TimeoutError:
-            self.close()
-            raise NodeDown(
-                f"the node of {self.folder.path} does not answer; its process may be suspended or overloaded, "
-                "so resume or restart it"
-            ) from None
-        except OSError:
-            self.close()
-            raise self._down() from None
-        except BaseException:
-            self.close()  # a reply may still be on its way
-            raise
-
-    def await_node(self) -> None:
-        """A node that was started a moment ago is still loading its libraries."""
-        deadline = time.monotonic() + _START_SECONDS
-        while self._socket is None:
-            try:
-                self.status()
-            except NodeDown:
-                if time.monotonic() > deadline or not self.folder.config.exists():
-                    raise
-                time.sleep(_POLL_SECONDS)
+        self._url = url
 
     def status(self) -> Status:
-        status: Status = self.call("status")
+        status: Status = self._json("GET", "status")
         return status
 
-    def job(self, job_id: str, wait_seconds: float = 0.0) -> JobView:
-        """It returns early if the job ends."""
-        view: JobView = self.call("job", job=job_id, wait_seconds=wait_seconds)
+    def job(self, job_id: str) -> JobView:
+        view: JobView = self._json("GET", _job(job_id))
         return view
+
+    def submit(self, spec: "JobSpec") -> str:
+        from skmeans_node.service.job_request import request_of  # slow to import, and `status` loads this file
+
+        return str(self._json("POST", "jobs", request_of(spec))["id"])
+
+    def cancel(self, job_id: str) -> None:
+        self._json("POST", _job(job_id, "cancel"))
+
+    def approve(self, job_id: str) -> None:
+        self._json("POST", _job(job_id, "approve"))
+
+    def deny(self, job_id: str, reason: str | None = None) -> None:
+        self._json("POST", _job(job_id, "deny"), {"reason": reason})
+
+    def renew(self, dataset: str) -> None:
+        self._json("POST", f"datasets/{quote(dataset, safe='', errors='replace')}/renew")
+
+    def holding(self, job_id: str) -> Holding:
+        held: Holding = self._json("GET", _job(job_id, "result"))
+        return held
+
+    def reading(self, job_id: str) -> dict[str, Any] | None:
+        settings: dict[str, Any] | None = self._json("GET", _job(job_id, "reading"))
+        return settings
+
+    def rounds(self, job_id: str) -> Iterator[tuple[bytes, bytes]]:
+        with self._open("GET", _job(job_id, "rounds")) as response:
+            yield from msgpack.Unpacker(response, use_list=False, max_buffer_size=2 * limits.MAX_FRAME_BYTES)
+
+    def labels(self, job_id: str) -> AbstractContextManager[IO[bytes]]:
+        return self._open("GET", _job(job_id, "labels"))
 
     def follow(self, job_id: str) -> Iterator[JobView]:
         """The job's state several times a second, the last one its end. It outlasts a restart of the node."""
-        view = self.job(job_id)
-        heard = time.monotonic()
+        view, heard = self.job(job_id), time.monotonic()
         while view["state"] in OPEN_STATES:
-            yield view
             try:
-                view, heard = self.job(job_id, _POLL_SECONDS), time.monotonic()
+                for view in self._events(job_id):
+                    heard = time.monotonic()
+                    if view["state"] in OPEN_STATES:
+                        yield view
             except NodeDown:
                 left = float(str(view["options"]["wait"])) - (time.monotonic() - heard)
                 if left <= 0:
                     raise
                 view = view.copy()
-                view["state"], view["awaited"] = (
-                    "waiting",
-                    [{"site": "this node", "doing": "gone", "seconds_left": left}],
-                )
+                view["state"] = "waiting"
+                view["awaited"] = [{"site": "this node", "doing": "gone", "seconds_left": left}]
+                yield view
                 time.sleep(_POLL_SECONDS)
         yield view
 
-    def _connect(self) -> None:
-        try:
-            endpoint = json.loads(self.folder.endpoint.read_bytes())
-            context, port = tls.client_context(None, endpoint["certificate"]), int(endpoint["port"])
-        except (ValueError, KeyError, TypeError):
-            raise self._down() from None
-        token = self._token()
-        plain = socket.create_connection(("127.0.0.1", port), _GREETING_SECONDS)
-        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._socket = context.wrap_socket(plain)
-        self._reader = FrameReader(2 * limits.MAX_FRAME_BYTES)
-        self._replies: deque[bytes] = deque()
-        self._exchange({"token": token})
-        self._socket.settimeout(_REPLY_SECONDS)
+    def await_node(self) -> None:
+        """A node that was started a moment ago is still loading its libraries."""
+        deadline = time.monotonic() + _START_SECONDS
+        while True:
+            try:
+                self.status()
+                return
+            except NodeDown:
+                if time.monotonic() > deadline or not os.path.exists(self.folder.config):  # noqa: PTH110
+                    raise
+                time.sleep(_POLL_SECONDS)
 
-    def _token(self) -> bytes:
-        named = self._credential or os.environ.get(CREDENTIAL_VARIABLE)
-        own = [path for path in map(self.folder.credential, ROLES) if os.access(path, os.R_OK)]
-        if not named and not own:
-            raise SkmeansError(
-                f"you cannot read a credential in {self.folder.path}; ask the steward for a copy of "
-                f"analyst.token, and name it with --credential or {CREDENTIAL_VARIABLE}"
-            )
-        path = Path(named) if named else own[0]
-        try:
-            with path.open("rb") as file:
-                return file.read(1024).strip()
-        except OSError as error:
-            raise SkmeansError(f"cannot read the credential {path}: {error.strerror}") from None
+    def endpoint(self) -> Endpoint:
+        """The site's running node, unless `url` or the credential means another."""
+        credential, running = find_credential(self.folder, self._credential), running_endpoint(self.folder)
+        if credential is not None and credential.url is not None:
+            if self._url is None and running is not None and running.certificate == credential.certificate:
+                return running
+            return Endpoint(self._url or credential.url, credential.certificate)
+        if self._url is not None:
+            pinned = (credential and credential.certificate) or (running and running.certificate)
+            return Endpoint(self._url, pinned or None)
+        if running is None:
+            raise self._down(None)
+        return running
 
-    def _exchange(self, request: dict[str, object]) -> Any:
-        assert self._socket is not None
-        payload = msgpack.packb(request, unicode_errors="replace")
-        if len(payload) > limits.MAX_FRAME_BYTES:
+    def _events(self, job_id: str) -> Iterator[JobView]:
+        with self._open("GET", _job(job_id, "events")) as response:
+            for line in response:
+                if line.startswith(b"data:") and line.endswith(b"\n"):
+                    yield json.loads(line.removeprefix(b"data:"))
+
+    def _json(self, method: str, path: str, body: object = None) -> Any:
+        with self._open(method, path, body) as response:
+            return json.loads(response.read())
+
+    @contextmanager
+    def _open(self, method: str, path: str, body: object = None) -> Iterator[HTTPResponse]:
+        endpoint = self.endpoint()
+        headers = {"Authorization": f"Bearer {self._token()}", "Content-Type": "application/json"}
+        payload = None if body is None else json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        if payload is not None and len(payload) > limits.MAX_FRAME_BYTES:
             raise SkmeansError(f"the request is over the limit of {limits.MAX_FRAME_BYTES:,} bytes")
-        self._socket.sendall(framed(payload))
-        while not self._replies:
-            if not (data := self._socket.recv(2**16)):
-                raise ConnectionResetError
-            self._replies.extend(self._reader.feed(data))
-        reply = msgpack.unpackb(self._replies.popleft())
-        if "error" in reply:
-            raise SkmeansError(reply["error"])
-        return reply["value"]
+        connection = HTTPSConnection(*endpoint.address, timeout=_GREETING_SECONDS, context=endpoint.tls_context())
+        try:
+            with closing(connection):
+                connection.connect()
+                if not endpoint.is_shown_by(connection.sock):
+                    raise ssl.SSLCertVerificationError
+                connection.sock.settimeout(_REPLY_SECONDS)
+                connection.request(method, f"/api/v1/{path}", payload, headers)
+                with connection.getresponse() as response:
+                    if response.status >= 300:
+                        raise SkmeansError(_cause(response))
+                    yield response
+        except TimeoutError:
+            raise NodeDown(
+                f"the node {self._place(endpoint)} does not answer; its process may be suspended or overloaded, "
+                "so resume or restart it"
+            ) from None
+        except (OSError, HTTPException) as error:
+            if isinstance(error, ssl.SSLCertVerificationError) and not self._is_own(endpoint):
+                raise SkmeansError(
+                    f"what answers at {endpoint.url} does not show the node's certificate, so nothing was sent; "
+                    "check the URL, or ask the site's steward for a credential from `skmeans user add`"
+                ) from None
+            raise self._down(endpoint) from None
 
-    def _down(self) -> NodeDown:
+    def _token(self) -> str:
+        if (credential := find_credential(self.folder, self._credential)) is None:
+            raise SkmeansError(
+                f"you cannot read a credential in {self.folder.path}; ask the site's steward for one from "
+                f"`skmeans user add`, and name it with --credential or {CREDENTIAL_VARIABLE}"
+            )
+        return credential.token
+
+    def _is_own(self, endpoint: Endpoint) -> bool:
+        return endpoint == running_endpoint(self.folder)
+
+    def _place(self, endpoint: Endpoint) -> str:
+        return f"of {self.folder.path}" if self._is_own(endpoint) else f"at {endpoint.url}"
+
+    def _down(self, endpoint: Endpoint | None) -> NodeDown:
+        if endpoint is not None and not self._is_own(endpoint):
+            return NodeDown(
+                f"cannot reach the node at {endpoint.url}; check that it is running, and that `control_listen` in "
+                "its site.toml and any firewall let you in"
+            )
         if not os.path.exists(self.folder.config):  # noqa: PTH110, which does not raise on a closed folder
-            return NodeDown(f"there is no site that you can read in {self.folder.path}; name one with --site")
+            return NodeDown(
+                f"there is no site that you can read in {self.folder.path}; name one with --site, or your own "
+                "credential with --credential"
+            )
         return NodeDown(f"the node of {self.folder.path} is not running; start it with `skmeans node`")
+
+
+def _job(job_id: str, *below: str) -> str:
+    return "/".join(["jobs", quote(job_id or " ", safe="", errors="replace"), *below])
+
+
+def _cause(response: HTTPResponse) -> str:
+    try:
+        return str(json.loads(response.read())["error"])
+    except (ValueError, KeyError, TypeError):
+        return f"the node answered with the HTTP status {response.status}"

@@ -1,9 +1,10 @@
-"""The running node: its lock, links, jobs and control endpoint, and the roster that it keeps an eye on."""
+"""The running node: its lock, links, jobs and desk, and the roster that it keeps an eye on."""
 
 import asyncio
 import os
 import socket
-from contextlib import AsyncExitStack, closing
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
 
 from filelock import FileLock, Timeout
 
@@ -16,13 +17,12 @@ from skmeans_node.node.failures import explain
 from skmeans_node.node.jobs import Jobs
 from skmeans_node.node.machine import RealMachine
 from skmeans_node.node.member import Member
-from skmeans_node.node.settings.config import Membership, SiteConfig, read_config, read_membership
-from skmeans_node.node.settings.folder import Role, SiteFolder
+from skmeans_node.node.settings.config import RESTART_SETTINGS, Membership, SiteConfig, read_config, read_membership
+from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.threads import default_threads
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import Store
-from skmeans_node.service import requests
-from skmeans_node.service.endpoint import Endpoint
+from skmeans_node.service.desk import Desk
 from skmeans_node.spec.errors import ConfigError, JobError, SkmeansError
 
 _RELOAD_SECONDS = 1.0
@@ -34,9 +34,15 @@ def make_jobs(site: Site) -> Jobs:
 
 
 class Daemon:
-    def __init__(self, folder: SiteFolder, listening: socket.socket | None = None) -> None:
-        """`listening` is a socket to use in place of the configured address."""
+    def __init__(
+        self,
+        folder: SiteFolder,
+        serving: Callable[[Desk], AbstractAsyncContextManager[None]],
+        listening: socket.socket | None = None,
+    ) -> None:
+        """`serving` opens the desk to the site's people. `listening` is used in place of the configured address."""
         self._folder = folder
+        self._serving = serving
         self._listening = listening
         self._notices: list[str] = []
 
@@ -60,13 +66,10 @@ class Daemon:
             stack.push_async_callback(self._mesh.close)
             self._join(config, membership)
             stack.callback(lambda: self.jobs.stop())
-            stack.push_async_callback(Endpoint(folder, self._answer).close)
+            await stack.enter_async_context(self._serving(Desk(folder, lambda: self.jobs, self._notices)))
             log("node started", site=config.name, listen=config.listen, threads=self._machine.threads)
             await self._watch(stop)
         log("node stopped", site=config.name)
-
-    async def _answer(self, role: Role, request: requests.Request) -> object:
-        return await requests.answer(self.jobs, self._notices, role, request)
 
     def _join(self, config: SiteConfig, membership: Membership) -> None:
         if membership.key_file != self._folder.key:
@@ -108,8 +111,9 @@ class Daemon:
         self._notices.clear()
         try:
             config = read_config(self._folder)
-            if (config.name, config.listen) != (self._config.name, self._config.listen):
-                raise ConfigError("`name` or `listen` changed in site.toml, which takes a restart")
+            for setting in RESTART_SETTINGS:
+                if getattr(config, setting) != getattr(self._config, setting):
+                    raise ConfigError(f"`{setting}` changed in site.toml, which takes a restart")
             self._config = config
             membership = read_membership(self._folder, config)
             self._machine.threads = config.threads or default_threads(config.name, membership.roster)

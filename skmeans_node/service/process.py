@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
 import uvloop
@@ -13,13 +13,8 @@ from skmeans_node.log import log_to_stderr
 from skmeans_node.service.daemon import Daemon
 
 
-def run_nodes(
-    daemons: Sequence[Daemon],
-    *,
-    stop_with: int | None = None,
-    last: Callable[[], None] = lambda: None,
-) -> NoReturn:
-    """Until SIGTERM or SIGINT, or until the descriptor `stop_with` closes. `last` runs after a clean stop."""
+def run_nodes(daemons: Sequence[Daemon], *, stop_with: int | None = None) -> NoReturn:
+    """Until SIGTERM or SIGINT, or until the descriptor `stop_with` closes."""
 
     async def serve() -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
@@ -34,7 +29,6 @@ def run_nodes(
     os.umask(0o077)
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         runner.run(serve())
-        last()
         # The state is stored and closed. A job's thread may still be computing, and cannot be interrupted.
         logging.shutdown()
         os._exit(0)

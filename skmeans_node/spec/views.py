@@ -1,6 +1,8 @@
 """What a node shows its own people. `skmeans status --json` prints a `Status`."""
 
-from typing import Literal, TypedDict
+from typing import Any, Literal
+
+from typing_extensions import TypedDict  # pydantic describes no other before Python 3.12
 
 JobState = Literal["waiting", "queued", "running", "done", "failed", "refused", "cancelled"]
 OPEN_STATES = ("waiting", "queued", "running")
@@ -53,6 +55,16 @@ class JobView(TypedDict):
     detail: str | None  # the cause in full, if it arose here
     warnings: list[str]  # for this site alone
     n_models: int  # one for each k that gave one
+
+
+class Holding(TypedDict):
+    """What a site holds of a finished job."""
+
+    site: str
+    attestation: dict[str, Any]
+    models: list[str]  # each as JSON, the recommended one first
+    warnings: list[str]
+    with_rows: bool  # whether the one who asks may also fetch the labels and the transcript
 
 
 class SiteView(TypedDict):

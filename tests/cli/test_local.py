@@ -151,7 +151,7 @@ def test_no_node_outlives_a_killed_local(tmp_path, paths):
     with subprocess.Popen(
         [SKMEANS, "local", *paths, "-k", "2"], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}
     ) as local:
-        nodes = wait_for(lambda: (children := psutil.Process(local.pid).children())[2:] and children)
+        nodes = wait_for(lambda: (children := psutil.Process(local.pid).children(recursive=True))[3:] and children)
         local.kill()
 
     def has_ended(node):

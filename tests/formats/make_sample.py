@@ -11,7 +11,16 @@ from skmeans_node.node.store import FORMAT
 from tests.support import Sites, blobs, dealt, wait_for
 
 SETTINGS = {"privacy": ["blurred", "dp"], "bounds": {"*": [-30, 30]}, "epsilon_budget": 50}
-NOT_STORED = ("node.log", "control.json", "*.lock", "tables", "scratch", "transcript.jsonl", "report.html")
+NOT_STORED = (
+    "node.log",
+    "control.json",
+    ".control.port",
+    "*.lock",
+    "tables",
+    "scratch",
+    "transcript.jsonl",
+    "report.html",
+)
 
 if __name__ == "__main__":
     tables = dict(zip("abc", dealt(blobs(150).round(2), 3), strict=True))

@@ -15,7 +15,6 @@ from skmeans_node.net.dial import read_hello
 from skmeans_node.net.frames import FrameReader, framed
 from skmeans_node.node.messages import NODE_MESSAGE, Failure
 from skmeans_node.rounds.party import Party
-from skmeans_node.service.requests import REQUEST
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.wire import decode, pack
@@ -83,7 +82,7 @@ def test_a_frame_over_the_limit_is_refused_from_its_length_alone():
 def test_decoding_fails_in_one_way_and_quotes_nothing(seed, noise):
     rng = random.Random(seed)
     for data in (noise, mutated(rng.choice(real_frames()), rng)):
-        for read in (lambda raw: decode(raw, NODE_MESSAGE), lambda raw: decode(raw, REQUEST), read_hello):
+        for read in (lambda raw: decode(raw, NODE_MESSAGE), read_hello):
             try:
                 read(data)
             except ProtocolError as error:

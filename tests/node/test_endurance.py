@@ -27,7 +27,7 @@ SLOW = dict(zip("abc", dealt(np.random.default_rng(0).normal(size=(30_000, 6)), 
 
 
 def submit(sites, name, k, **options):
-    return sites.call(name, "submit", spec=make_spec("data", k, options).model_dump())
+    return sites.call(name, "submit", spec=make_spec("data", k, options))
 
 
 def outcome(sites, job_id):
@@ -35,11 +35,10 @@ def outcome(sites, job_id):
     held = []
     for name in sites.names:
         wait_for(lambda name=name: job_id in [job["id"] for job in (sites.status(name) or {"jobs": []})["jobs"]])
-        with sites.client(name) as client:
-            follow_to_end(client, job_id, lambda view: None)
-            result = Result.fetch(job_id, [client])
-            signed = result.models[0].attestation
-            held.append((signed.models, signed.transcript, [batch.to_pydict() for batch in result.labels[name]()]))
+        follow_to_end(sites.client(name), job_id, lambda view: None)
+        result = Result.fetch(job_id, [sites.client(name)])
+        signed = result.models[0].attestation
+        held.append((signed.models, signed.transcript, [batch.to_pydict() for batch in result.labels[name]()]))
     return held
 
 
@@ -76,8 +75,7 @@ def test_kills_at_random_moments_do_not_change_the_result(tmp_path):
 def test_many_jobs_leave_memory_tasks_and_descriptors_flat(tmp_path):
     def run_jobs(seeds):
         for seed in seeds:
-            with sites.client("b") as client:
-                follow_to_end(client, submit(sites, "b", 3, seed=seed, starts=1), lambda view: None)
+            follow_to_end(sites.client("b"), submit(sites, "b", 3, seed=seed, starts=1), lambda view: None)
         wait_for(lambda: all(job["state"] == "done" for name in "abc" for job in sites.status(name)["jobs"]))
 
     def use():

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from skmeans_node import files
 from skmeans_node.crypto.identity import Identity
@@ -12,9 +12,12 @@ from skmeans_node.crypto.roster import Address, Roster
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.spec.errors import ConfigError
 from skmeans_node.spec.policy import Policy
+from skmeans_node.spec.urls import split_url
 from skmeans_node.spec.wire import Name
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
+
+RESTART_SETTINGS = ("name", "listen", "control_listen", "control_url", "control_certificate", "control_key")
 
 
 class Dataset(TableSource, Policy):
@@ -42,15 +45,30 @@ class Dataset(TableSource, Policy):
         return TableSource(**self.model_dump(include=set(TableSource.model_fields)))
 
 
+def _checked_url(url: str) -> str:
+    split_url(url)
+    return url.rstrip("/")
+
+
 class SiteConfig(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     format: int = Field(default=1, ge=1, le=1)
     name: Name
     listen: Address | None = None
+    control_listen: Address | None = None  # of the HTTP API; None: a port on loopback
+    control_url: Annotated[str, AfterValidator(_checked_url)] | None = None  # as people reach it, if that differs
+    control_certificate: str | None = None
+    control_key: str | None = None
     roster: str = "roster.toml"
     threads: int | None = Field(default=None, ge=1, le=1024)
     datasets: dict[Name, Dataset] = {}
+
+    @model_validator(mode="after")
+    def _has_both_or_neither(self) -> Self:
+        if (self.control_certificate is None) != (self.control_key is None):
+            raise ValueError("set control_certificate and control_key together")
+        return self
 
 
 def read_config(folder: SiteFolder) -> SiteConfig:

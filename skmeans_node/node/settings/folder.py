@@ -35,6 +35,15 @@ class SiteFolder:
         return self.path / "control.json"
 
     @property
+    def control_key(self) -> Path:
+        """The HTTP API's own key and certificate."""
+        return self.path / "control.pem"
+
+    @property
+    def users(self) -> Path:
+        return self.path / "users.toml"
+
+    @property
     def state(self) -> Path:
         return self.path / "state"
 

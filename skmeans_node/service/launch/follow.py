@@ -1,8 +1,8 @@
 """Waiting for a job to end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
-from skmeans_node.service.client import Client
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.views import JobView
 
@@ -15,7 +15,11 @@ class JobFailed(SkmeansError):
         self.view = view
 
 
-def follow_to_end(client: Client, job_id: str, on_progress: Callable[[JobView], None]) -> JobView:
+class Follower(Protocol):
+    def follow(self, job_id: str) -> Iterator[JobView]: ...
+
+
+def follow_to_end(client: Follower, job_id: str, on_progress: Callable[[JobView], None]) -> JobView:
     for view in client.follow(job_id):
         on_progress(view)
     if view["state"] != "done":

@@ -4,15 +4,10 @@ Whoever starts it holds all the tables, so every site gives every consent. The n
 process ends, however it ends, because they watch a pipe that only it holds open.
 """
 
-import os
-import socket
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -25,12 +20,13 @@ from skmeans_node.methods.registry import method_of
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.setup import create_site
-from skmeans_node.service.client import Client, NodeDown
+from skmeans_node.service.desk_holder import DeskHolder
 from skmeans_node.service.launch.follow import JobFailed, follow_to_end
+from skmeans_node.service.launch.processes import MOST_PROCESSES, NodeProcesses, node_processes
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec, Mode, Privacy, Split
-from skmeans_node.spec.views import JobView
+from skmeans_node.spec.views import OPEN_STATES, JobView, Status
 
 DATASET = "local"
 EVERY_CONSENT = {
@@ -46,41 +42,51 @@ EVERY_CONSENT = {
     "max_jobs": 10**9,
     "epsilon_budget": 1_000,
 }
-MOST_PROCESSES = 16  # each takes about 200 MB, so further sites share them
-_STOP_SECONDS = 10.0
+_PERSON = "steward"
 
 
-@dataclass(frozen=True)
-class LocalNode:
-    name: str
-    log: Path
-    process: subprocess.Popen[bytes]
-    client: Client
+class LocalNode(DeskHolder):
+    def __init__(self, name: str, processes: NodeProcesses) -> None:
+        super().__init__(partial(processes.ask, name), _PERSON)
+        self.name = name
+        self.process = processes.of[name]
+        self.folder = SiteFolder(processes.root / name)
 
-    def require_alive(self) -> None:
-        if self.process.poll() is not None:
-            last_line = self.log.read_text(errors="replace").strip().rpartition("\n")[2] if self.log.exists() else ""
-            cause = f": {last_line}" if last_line and not last_line.startswith("{") else ""
-            raise SkmeansError(f"the node of {self.name} stopped with status {self.process.returncode}{cause}")
+    def status(self) -> Status:
+        status: Status = self._ask("status")
+        return status
+
+    def submit(self, spec: JobSpec) -> str:
+        return str(self._ask("submit", spec, _PERSON))
+
+    def job(self, job_id: str) -> JobView:
+        view: JobView = self._ask("job", job_id)
+        return view
+
+    def follow(self, job_id: str) -> Iterator[JobView]:
+        view = self.job(job_id)
+        while view["state"] in OPEN_STATES:
+            yield view
+            view = self._ask("next_view", job_id)
+        yield view
 
 
 class Consortium:
-    def __init__(self, nodes: Sequence[LocalNode]) -> None:
-        self.nodes = nodes
-        self.clients = [node.client for node in nodes]
+    def __init__(self, processes: NodeProcesses) -> None:
+        self._processes = processes
+        self.nodes = self.clients = [LocalNode(name, processes) for name in processes.ports]
 
     def run(self, spec: JobSpec, on_progress: Callable[[JobView], None] = lambda view: None) -> str:
         """The id of the job, once it is done at every site."""
 
         def watch(view: JobView) -> None:
-            for node in self.nodes:
-                node.require_alive()
+            self._processes.require_alive()
             on_progress(view)
 
-        job_id: str = self.clients[0].call("submit", spec=spec.model_dump())
+        job_id = self.nodes[0].submit(spec)
         try:
-            for client in self.clients:
-                follow_to_end(client, job_id, watch)
+            for node in self.nodes:
+                follow_to_end(node, job_id, watch)
         except JobFailed as error:
             raise JobFailed(error.view, self._detail(job_id, error.view)) from None
         return job_id
@@ -88,21 +94,13 @@ class Consortium:
     def _detail(self, job_id: str, view: JobView) -> str | None:
         """The file and line, which only the site at fault knows."""
         at_fault = [node for node in self.nodes if node.name == view["site"]]
-        return at_fault[0].client.job(job_id)["detail"] if at_fault else None
+        return at_fault[0].job(job_id)["detail"] if at_fault else None
 
     def await_links(self) -> None:
         for node in self.nodes:
-            while not self._sees_all(node):
-                for each in self.nodes:
-                    each.require_alive()
-                time.sleep(0.02)
-
-    @staticmethod
-    def _sees_all(node: LocalNode) -> bool:
-        try:
-            return all(site["state"] == "up" for site in node.client.status()["sites"])
-        except NodeDown:
-            return False
+            while not all(site["state"] == "up" for site in node.status()["sites"]):
+                self._processes.require_alive()
+                time.sleep(0.01)
 
 
 @contextmanager
@@ -119,27 +117,21 @@ def consortium(
     if len(tables) < 2:
         raise SkmeansError("give at least two files, one for each site")
     datasets = [local_dataset(settings).model_dump(exclude_unset=True, exclude_none=True) for settings in tables]
-    with ExitStack() as stack:
-        root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="skmeans-")))
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in tables]
-        folders = [SiteFolder(root / name) for name in site_names(len(tables))]
-        addresses = [f"127.0.0.1:{public_port(sock.getsockname()[1])}" for sock in sockets]
+    with node_processes(site_names(len(tables)), most_processes) as processes:
+        folders = [SiteFolder(processes.root / name) for name in processes.ports]
+        addresses = [f"127.0.0.1:{public_port(port)}" for port in processes.ports.values()]
         cards = [
             create_site(folder, folder.path.name, address) for folder, address in zip(folders, addresses, strict=True)
         ]
         roster = Roster(route=route, sites=cards)
-        nodes: list[LocalNode] = []
-        stack.callback(_stop, nodes)
         for folder, dataset in zip(folders, datasets, strict=True):
             roster.save(folder.path / "roster.toml")
             with folder.config.open("ab") as config:
                 tomli_w.dump({"datasets": {DATASET: dataset}}, config)
             # The noise is keyed by the rows too. A fixed secret only makes the same command repeat its result.
             folder.noise_secret.write_text(f"the noise secret of a local site named {folder.path.name}")
-        sites = list(zip(folders, sockets, strict=True))
-        for first in range(min(len(sites), most_processes)):
-            nodes += _start(dict(sites[first::most_processes]))
-        running = Consortium(sorted(nodes, key=lambda node: roster.positions[node.name]))
+        processes.start()
+        running = Consortium(processes)
         running.await_links()
         yield running
 
@@ -175,34 +167,3 @@ def local_dataset(settings: Mapping[str, Any]) -> Dataset:
         return Dataset.model_validate(dataset)
     except ValidationError as error:
         raise SkmeansError(files.explain(error)) from None
-
-
-def _start(sockets: Mapping[SiteFolder, socket.socket]) -> list[LocalNode]:
-    """One process for these sites."""
-    arguments = [str(part) for folder, sock in sockets.items() for part in (folder.path, sock.fileno())]
-    log = next(iter(sockets)).path / "node.log"
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "skmeans_node.service.launch.attached", *arguments],
-            env={"OPENBLAS_NUM_THREADS": "1"} | dict(os.environ),
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            pass_fds=[sock.fileno() for sock in sockets.values()],
-            start_new_session=True,  # Ctrl-C goes to us alone, and we stop them in order
-        )
-    for sock in sockets.values():
-        sock.close()
-    return [LocalNode(each.path.name, log, process, Client(each, each.credential("steward"))) for each in sockets]
-
-
-def _stop(nodes: Sequence[LocalNode]) -> None:
-    for node in nodes:
-        node.client.close()
-        node.process.terminate()
-    for process in {node.process for node in nodes}:
-        try:
-            process.communicate(timeout=_STOP_SECONDS)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.communicate()

@@ -1,7 +1,7 @@
 """Job options, as the command line and the Python API take them, to a checked `JobSpec`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict
 from pydantic import ValidationError
 
 from skmeans_node import files
+from skmeans_node.service.errors import OptionError
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import SEALED_ITERATIONS, Centers, Fill, JobSpec, Mode, Privacy, Split
 
@@ -44,19 +45,38 @@ def make_spec(dataset: str, k: K, options: JobOptions) -> JobSpec:
             given["columns"] = list(given["columns"])
         except TypeError:
             raise SkmeansError("columns: give a list of the columns' names") from None
+    if "init" in given:
+        given["init"] = _read_centers(given["init"])
+    return checked_spec(k, {"dataset": dataset, **given})
+
+
+def checked_spec(k: K, given: dict[str, Any]) -> JobSpec:
+    """From values that name no file. The HTTP API starts here, so nothing below may open one."""
     if given.get("split", "rows") != "rows":
         given.setdefault("mode", "sealed")
     if given.get("mode") == "sealed":
         given.setdefault("max_iter", SEALED_ITERATIONS)
-    if "init" in given:
-        given["init"] = centers = _read_centers(given["init"])
-        k = len(centers.values) // (8 * len(centers.columns)) if k is None else k
+    if k is None and (centers := given.get("init")):
+        k = len(centers.values) // (8 * len(centers.columns))
     k_min, k_max = _bounds(k)
     try:
-        return JobSpec.model_validate({"dataset": dataset, "k_min": k_min, "k_max": k_max, **given}, strict=False)
+        return JobSpec.model_validate({"k_min": k_min, "k_max": k_max, **given}, strict=False)
     except ValidationError as error:
         cause = re.sub(r"\bk_m(in|ax):", "k:", files.explain(error)).replace("max_iter", "max-iter")
-        raise SkmeansError("; ".join(dict.fromkeys(cause.split("; ")))) from None
+        raise OptionError("; ".join(dict.fromkeys(cause.split("; "))), dict(_faults(error))) from None
+
+
+def _faults(error: ValidationError) -> Iterator[tuple[str, str]]:
+    for problem in error.errors(include_input=False):
+        cause = problem["msg"].removeprefix("Value error, ")
+        field = str(problem["loc"][0]) if problem["loc"] else option_named_in(cause) or "k"
+        yield "k" if field.startswith("k_") else field, cause
+
+
+def option_named_in(message: str) -> str | None:
+    """The one that the message says is needed, or else the first."""
+    named = re.findall(r"needs? --([a-z-]+)", message) + re.findall(r"--([a-z-]+)", message)
+    return next((name for each in named if (name := each.replace("-", "_")) in JobSpec.model_fields), None)
 
 
 def _bounds(k: K) -> tuple[int, int]:
@@ -64,7 +84,10 @@ def _bounds(k: K) -> tuple[int, int]:
         return k[0], k[-1]
     if match := re.fullmatch(r"\s*(-?\d{1,9})\s*(?:\.\.\s*(\d{1,9})\s*)?", str(k)):
         return int(match[1]), int(match[2] or match[1])
-    raise SkmeansError("give the number of clusters as k, such as -k 4, or a range to choose from, such as -k 2..10")
+    raise OptionError(
+        "give the number of clusters as k, such as -k 4, or a range to choose from, such as -k 2..10",
+        {"k": "give a number, such as 4, or a range to choose from, such as 2..10"},
+    )
 
 
 def _read_centers(given: Any) -> Centers:

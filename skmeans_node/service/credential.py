@@ -1,0 +1,91 @@
+"""Where a node is, how to know it, and the token to show it.
+
+A person's credential file holds all three. A site's own token files hold only the token, and control.json the rest.
+"""
+
+import json
+import os
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+from skmeans_node.node.settings.folder import ROLES, SiteFolder
+from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.urls import split_url
+
+CREDENTIAL_VARIABLE = "SKMEANS_CREDENTIAL"
+_MOST_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    certificate: str | None  # None: the system's authorities vouch for the URL's host
+
+    @property
+    def address(self) -> tuple[str, int]:
+        try:
+            return split_url(self.url)
+        except ValueError as error:
+            raise SkmeansError(str(error)) from None
+
+    def tls_context(self) -> ssl.SSLContext:
+        if self.certificate is None:
+            context = ssl.create_default_context()
+        else:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # `is_shown_by` is stricter
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        return context
+
+    def is_shown_by(self, peer: ssl.SSLSocket | ssl.SSLObject) -> bool:
+        """Ask before anything is sent. A pin is the exact certificate, so none that it signed can stand in."""
+        return self.certificate is None or peer.getpeercert(True) == ssl.PEM_cert_to_DER_cert(self.certificate)
+
+
+@dataclass(frozen=True)
+class Credential:
+    token: str
+    url: str | None = None
+    certificate: str | None = None
+
+    def to_json(self) -> str:
+        return json.dumps({"url": self.url, "certificate": self.certificate, "token": self.token}, indent=1) + "\n"
+
+
+def find_credential(folder: SiteFolder, named: Path | None) -> Credential | None:
+    """The one that is named, else the environment's, else the best of the site's own that can be read."""
+    own = (path for path in map(folder.credential, ROLES) if os.access(path, os.R_OK))
+    path = named or os.environ.get(CREDENTIAL_VARIABLE) or next(own, None)
+    if path is None:
+        return None
+    try:
+        with Path(path).open("rb") as file:
+            return parse_credential(file.read(_MOST_BYTES), str(path))
+    except OSError as error:
+        raise SkmeansError(f"cannot read the credential {path}: {error.strerror}") from None
+
+
+def parse_credential(content: bytes, name: str) -> Credential:
+    text = content.decode("utf-16" if content[:2] == b"\xff\xfe" else "utf-8-sig", "replace").strip()
+    try:
+        fields = json.loads(text) if text.startswith("{") else {"token": text}
+        credential = Credential(fields["token"], fields.get("url"), fields.get("certificate"))
+        if credential.certificate is not None:
+            ssl.PEM_cert_to_DER_cert(credential.certificate)
+        # Some other file, such as a key, is never sent anywhere.
+        if credential.token.isascii() and credential.token.isprintable() and isinstance(credential.url, str | None):
+            return credential
+    except (ValueError, KeyError, AttributeError, TypeError):
+        pass
+    raise SkmeansError(f"the node does not accept {name}, which is not a credential; ask the site's steward for one")
+
+
+def running_endpoint(folder: SiteFolder) -> Endpoint | None:
+    """As the node wrote it when it started."""
+    try:
+        written = json.loads(folder.endpoint.read_bytes())
+        ssl.PEM_cert_to_DER_cert(written["certificate"])
+        return Endpoint(written["url"], written["certificate"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None

@@ -1,0 +1,96 @@
+"""What a site's own people can ask of their running node. The HTTP API, the console and `local` all ask it here.
+
+Its methods run on the node's loop. Who may ask what is settled before; `by` names the person for the audit log.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from skmeans_node.node import control
+from skmeans_node.node.jobs import Jobs
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.node.views import job_view, status
+from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.views import Holding, JobView, Status
+
+_PROGRESS_SECONDS = 0.2
+
+
+class Desk:
+    def __init__(self, folder: SiteFolder, jobs: Callable[[], Jobs], notices: Sequence[str]) -> None:
+        """`jobs` gives the node's jobs, which a new roster replaces."""
+        self.folder = folder
+        self._current_jobs = jobs
+        self._notices = notices
+
+    @property
+    def _jobs(self) -> Jobs:
+        return self._current_jobs()
+
+    @property
+    def site(self) -> str:
+        return self._jobs.site.name
+
+    def status(self) -> Status:
+        return status(self._jobs, self._notices)
+
+    def job(self, job_id: str) -> JobView:
+        return job_view(self._jobs, control.record(self._jobs, job_id))
+
+    def latest_jobs(self, count: int) -> list[JobView]:
+        """The newest first."""
+        return [self.job(record.job.id) for record in reversed(self._jobs.site.store.latest_jobs(count))]
+
+    async def next_view(self, job_id: str) -> JobView:
+        """A moment from now, or as soon as the job ends."""
+        if job := self._jobs.open.get(job_id):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(job.ended.wait(), _PROGRESS_SECONDS)
+        return self.job(job_id)
+
+    def submit(self, spec: JobSpec, by: str) -> str:
+        return control.submit(self._jobs, spec, by)
+
+    def cancel(self, job_id: str, by: str) -> None:
+        control.cancel(self._jobs, job_id, by)
+
+    def approve(self, job_id: str, by: str) -> None:
+        control.approve(self._jobs, job_id, by)
+
+    def deny(self, job_id: str, reason: str | None, by: str) -> None:
+        control.deny(self._jobs, job_id, reason, by)
+
+    def renew(self, dataset: str, by: str) -> None:
+        control.renew(self._jobs, dataset, by)
+
+    def holding(self, job_id: str, with_rows: bool) -> Holding:
+        attestation = control.attestation(self._jobs, job_id)
+        models = (control.model(self._jobs, job_id, at) for at in range(len(attestation.models)))
+        return Holding(
+            site=self.site,
+            attestation=attestation.model_dump(),
+            models=list(filter(None, models)),
+            warnings=control.record(self._jobs, job_id).warnings,
+            with_rows=with_rows,
+        )
+
+    def round(self, job_id: str, index: int) -> tuple[bytes, bytes] | None:
+        """Its question and its totals."""
+        return control.round_of(self._jobs, job_id, index)
+
+    def labels_file(self, job_id: str, by: str) -> Path:
+        path = control.labels_file(self._jobs, job_id)
+        self._jobs.site.audit.append("fetched", job=job_id, what="labels", by=by)
+        return path
+
+    def expiries(self) -> dict[str, float]:
+        """When each site's certificate ends, in seconds since 1970."""
+        return {card.name: card.parsed.not_valid_after_utc.timestamp() for card in self._jobs.site.roster.sites}
+
+    def note_users(self, users: Sequence[dict[str, object]]) -> None:
+        """Enter who holds a credential, if that has changed."""
+        audit = self._jobs.site.audit
+        if audit.last("users").get("users", []) != users:
+            audit.append("users", users=users)

@@ -1,0 +1,1 @@
+"""The node's HTTP API: JSON over TLS, served on the node's own loop."""

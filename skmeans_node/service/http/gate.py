@@ -1,0 +1,137 @@
+"""What every request passes before a route sees it, and before its body is read.
+
+A path is closed unless it is listed as open. A page of another site can make a browser send requests here, or rename
+this host to its own, so a foreign `Origin` or `Host` is refused whatever credential comes with it.
+"""
+
+import json
+from collections.abc import Collection
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from fastapi import Depends, Request
+from starlette.datastructures import MutableHeaders
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from skmeans_node.node.control import UnknownJob
+from skmeans_node.node.failures import explain
+from skmeans_node.service.desk import Desk
+from skmeans_node.service.errors import Forbidden, OptionError, RequestError, Unauthenticated
+from skmeans_node.service.users import User, holder_of, token_hash
+from skmeans_node.spec.errors import SkmeansError
+
+_OPEN_PATHS = ("/healthz",)
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, desk: Desk, hosts: Collection[str]) -> None:
+        self._app = app
+        self._desk = desk
+        self._hosts = hosts
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, has_begun = Request(scope), False
+
+        async def send_guarded(message: Message) -> None:
+            nonlocal has_begun
+            if message["type"] == "http.response.start":
+                has_begun, headers = True, MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        try:
+            self._require_own_site(request)
+            if scope["path"] not in _OPEN_PATHS:
+                request.state.user = self._authenticate(request)
+                request.state.trust()
+            await self._app(scope, receive, send_guarded)
+        except Exception as error:
+            response = error_response(request, error)
+            if not has_begun:  # else the body stays unfinished, which tells the client that it is not whole
+                await response(scope, receive, send_guarded)
+
+    def _require_own_site(self, request: Request) -> None:
+        host = request.headers.get("host", "").lower()
+        try:
+            name = urlsplit(f"//{host}").hostname if "@" not in host and "/" not in host else None
+        except ValueError:
+            name = None
+        if name not in (*self._hosts, request.scope["server"][0].removeprefix("::ffff:")):
+            raise RequestError("this node does not answer to that host name; its steward can set it as `control_url`")
+        if request.headers.get("origin") not in (None, f"https://{host}", f"http://{host}"):
+            raise Forbidden("this node takes no request from another site's page")
+
+    def _authenticate(self, request: Request) -> User:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Unauthenticated("send a credential's token in the header `Authorization: Bearer TOKEN`")
+        if (user := holder_of(self._desk.folder, token_hash(token.strip()))) is None:
+            raise Unauthenticated("the node does not accept this credential; ask the site's steward for a current one")
+        if user.role == "monitor" and request.scope["path"] != "/metrics":
+            raise Forbidden("a monitor's credential opens only /metrics")
+        return user
+
+
+def error_response(request: Request, error: Exception) -> Response:
+    known = explain(error)
+    status = _status(error)
+    # What is wrong with the site's own files is not for a caller who has shown no credential yet.
+    content: dict[str, object] = {"error": str(known) if hasattr(request.state, "user") else known.public}
+    if isinstance(known, OptionError):
+        content["fields"] = known.fields
+    challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    # As ASCII, since the message may quote a name that UTF-8 cannot encode.
+    return Response(json.dumps(content), status, challenge, "application/json")
+
+
+def _status(error: Exception) -> int:
+    if isinstance(error, RequestError):
+        return error.status
+    if isinstance(error, UnknownJob):
+        return 404
+    return 409 if type(error) is SkmeansError else 500  # its other kinds are faults in the site's own files
+
+
+# The dependencies are coroutines, since FastAPI would run plain functions on a thread, away from the node's loop.
+async def _desk(request: Request) -> Desk:
+    desk: Desk = request.app.state.desk
+    return desk
+
+
+async def _user(request: Request) -> User:
+    user: User = request.state.user
+    return user
+
+
+async def _steward(user: Annotated[User, Depends(_user)]) -> User:
+    if user.role != "steward":
+        raise Forbidden("only a steward may do that; use a steward's credential, such as the site's steward.token")
+    return user
+
+
+async def _label_holder(user: Annotated[User, Depends(_user)]) -> User:
+    require_labels(user)
+    return user
+
+
+def require_labels(user: User) -> None:
+    if not user.labels:
+        raise Forbidden(
+            "the labels and the transcript tell of single rows, and this credential lacks that right; "
+            "a steward gives it with `skmeans user add --labels`"
+        )
+
+
+TheDesk = Annotated[Desk, Depends(_desk)]
+Anyone = Annotated[User, Depends(_user)]
+Steward = Annotated[User, Depends(_steward)]
+LabelHolder = Annotated[User, Depends(_label_holder)]

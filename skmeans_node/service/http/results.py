@@ -1,0 +1,116 @@
+"""The routes that give a finished job's files, and the parts from which a client writes the same files itself."""
+
+import itertools
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+import msgpack
+from anyio import from_thread, to_thread
+from fastapi import APIRouter, Response
+from starlette.responses import StreamingResponse
+
+from skmeans_node.report.output import Writer, result_files
+from skmeans_node.report.result import Result
+from skmeans_node.report.site_reading import dataset_of, for_other_rows
+from skmeans_node.service.desk import Desk
+from skmeans_node.service.desk_holder import DeskHolder
+from skmeans_node.service.errors import NotFound
+from skmeans_node.service.http.gate import Anyone, LabelHolder, TheDesk, require_labels
+from skmeans_node.service.users import User
+from skmeans_node.spec.errors import ConfigError
+from skmeans_node.spec.model import Model
+from skmeans_node.spec.views import Holding
+
+router = APIRouter(prefix="/jobs/{job_id}", tags=["results"])
+
+_CHUNK_BYTES = 2**20
+_TYPES = {
+    ".csv": "text/csv",
+    ".html": "text/html",
+    ".json": "application/json",
+    ".jsonl": "application/jsonl",
+    ".toml": "application/toml",
+}
+# A report holds other sites' text. It is escaped, and beyond that may run and load nothing.
+_REPORT_POLICY = (
+    "sandbox allow-same-origin; default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
+)
+
+
+@router.get("/files")
+async def file_names(job_id: str, desk: TheDesk, user: Anyone) -> list[str]:
+    """The names of the files that this credential may fetch."""
+    return list(await _files(desk, job_id, user, with_rows=user.labels))
+
+
+@router.get("/files/{name:path}", response_class=Response)
+async def file(job_id: str, name: str, desk: TheDesk, user: Anyone) -> Response:
+    """One of the files that `skmeans result` writes, such as `report.html` or `labels/SITE.csv`."""
+    writers = await _files(desk, job_id, user, with_rows=user.labels)
+    if name not in writers:
+        if name in await _files(desk, job_id, user, with_rows=True):
+            require_labels(user)
+        raise NotFound(f"job {job_id} has no file named '{name}'; it has {', '.join(writers)}")
+    # Through a file, since labels can be larger than the memory, and a failure must come before the first byte.
+    written = tempfile.TemporaryFile(dir=desk.folder.private("scratch"))  # noqa: SIM115, as `_chunks` closes it
+    await to_thread.run_sync(writers[name], written)
+    written.seek(0)
+    path = PurePosixPath(name)
+    headers = {
+        "Content-Disposition": f'{"inline" if path.suffix == ".html" else "attachment"}; filename="{path.name}"',
+        "Content-Security-Policy": _REPORT_POLICY,
+    }
+    return StreamingResponse(_chunks(written), headers=headers, media_type=_TYPES.get(path.suffix, "text/plain"))
+
+
+@router.get("/result")
+async def result(job_id: str, desk: TheDesk, user: Anyone) -> Holding:
+    """The models as this site stored them, and every site's signature."""
+    return desk.holding(job_id, user.labels)
+
+
+@router.get("/reading")
+async def reading(job_id: str, desk: TheDesk) -> dict[str, Any] | None:
+    """The `missing` and `rename` with which this site reads the model's columns, if it still offers the dataset."""
+    model = Model.model_validate_json(desk.holding(job_id, False)["models"][0])
+    with suppress(ConfigError):
+        return for_other_rows(model, dataset_of(model, desk.folder))
+    return None
+
+
+@router.get("/rounds", response_class=Response)
+async def rounds(job_id: str, desk: TheDesk, user: LabelHolder) -> Response:
+    """The transcript as it is stored: a MessagePack pair of question and totals for each round."""
+    whole_id = desk.holding(job_id, True)["attestation"]["job"]
+
+    async def stream() -> AsyncIterator[bytes]:
+        for record in itertools.takewhile(bool, (desk.round(whole_id, at) for at in itertools.count())):
+            yield msgpack.packb(record)
+
+    return StreamingResponse(stream(), media_type="application/vnd.msgpack")
+
+
+@router.get("/labels", response_class=Response)
+async def labels(job_id: str, desk: TheDesk, user: LabelHolder) -> Response:
+    """This site's labels with their ids, as an Arrow stream."""
+    stored = desk.labels_file(job_id, user.name).open("rb")
+    return StreamingResponse(_chunks(stored), media_type="application/vnd.apache.arrow.stream")
+
+
+async def _files(desk: Desk, job_id: str, user: User, *, with_rows: bool) -> dict[str, Writer]:
+    """The writers block, so they run on a thread, and ask the node's loop for what they need."""
+
+    def ask(method: str, *arguments: object) -> Any:
+        return from_thread.run_sync(getattr(desk, method), *arguments)
+
+    holder = DeskHolder(ask, user.name, with_rows=with_rows)
+    return await to_thread.run_sync(lambda: result_files(Result.fetch(job_id, [holder])))
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        while chunk := file.read(_CHUNK_BYTES):
+            yield chunk

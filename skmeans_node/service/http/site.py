@@ -1,0 +1,43 @@
+"""The routes that show the site as a whole."""
+
+from typing import Annotated, Any
+
+from anyio import to_thread
+from fastapi import APIRouter, Query
+
+from skmeans_node.service.audit_page import AuditPage, audit_page
+from skmeans_node.service.http.gate import Steward, TheDesk
+from skmeans_node.spec.views import DatasetView, Status
+
+router = APIRouter(tags=["site"])
+
+
+@router.get("/status")
+async def status(desk: TheDesk) -> Status:
+    """The sites and their links, this site's allowances and budgets, and the latest jobs."""
+    return desk.status()
+
+
+@router.get("/datasets")
+async def datasets(desk: TheDesk) -> list[DatasetView]:
+    """The datasets on offer."""
+    return desk.status()["datasets"]
+
+
+@router.post("/datasets/{name}/renew")
+async def renew(name: str, desk: TheDesk, user: Steward) -> dict[str, Any]:
+    """As a steward, give a dataset its full allowance of jobs again."""
+    desk.renew(name, user.name)
+    return {}
+
+
+@router.get("/audit")
+async def audit(
+    desk: TheDesk,
+    user: Steward,
+    job: str | None = None,
+    before: int | None = None,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 1_000,
+) -> AuditPage:
+    """As a steward, verify the whole audit log, and get its last entries that are numbered below `before`."""
+    return await to_thread.run_sync(audit_page, desk.folder, job, before, limit)

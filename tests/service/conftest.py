@@ -1,0 +1,57 @@
+import json
+import ssl
+
+import httpx
+import pytest
+
+from tests.support import Sites, blobs, dealt, wait_for
+
+TABLES = dict(zip(["bern", "genf", "chur"], dealt(blobs(300), 3), strict=True))
+
+
+class Served(Sites):
+    """Running sites, with people of their own and a plain HTTP client that shares no code with ours."""
+
+    def add_user(self, site, name, role, *options):
+        path = self.root / f"{name}.json"
+        self.run(site, "user", "add", name, "--role", role, "--out", path, *options)
+        return path
+
+    def http(self, credential, **options):
+        fields = json.loads(credential.read_text())
+        return httpx.Client(
+            base_url=fields["url"],
+            verify=ssl.create_default_context(cadata=fields["certificate"]),
+            headers={"Authorization": f"Bearer {fields['token']}"},
+            trust_env=False,
+            timeout=120,
+            **options,
+        )
+
+    def await_approval(self, site, job_id):
+        def waits():
+            jobs = (job for job in self.status(site)["jobs"] if job["id"] == job_id)
+            return any((each["site"], each["doing"]) == (site, "approval") for job in jobs for each in job["awaited"])
+
+        wait_for(waits)
+
+    def audit(self, site, *options):
+        return [json.loads(line) for line in self.run(site, "audit", "--json", *options).stdout.splitlines()]
+
+
+@pytest.fixture(scope="session")
+def running(tmp_path_factory):
+    with Served(tmp_path_factory.mktemp("served"), TABLES, settings={"max_jobs": 1_000}) as sites:
+        sites.start().await_links()
+        sites.alice = sites.add_user("genf", "alice", "analyst")
+        sites.lena = sites.add_user("genf", "lena", "analyst", "--labels")
+        sites.stefan = sites.add_user("genf", "stefan", "steward")
+        yield sites
+
+
+@pytest.fixture
+def sites(running):
+    yield running
+    for name in TABLES:
+        running.offer(name, max_jobs=1_000)
+        assert "internal error" not in running.log(name)
