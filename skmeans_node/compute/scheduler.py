@@ -52,6 +52,11 @@ class Scheduler:
             self._client.close(timeout=PATIENCE_SECONDS)
 
     async def _fetch(self, futures: Sequence[Future]) -> Any:
+        """Dask's `gather` logs a traceback for each future that it still waited for when it was given up on."""
+        for future in futures:
+            await future.exception()  # which waits for it
+            if future.status != "finished":
+                await future  # which raises what went wrong
         return await self._client.gather(list(futures), asynchronous=True)
 
     @contextmanager

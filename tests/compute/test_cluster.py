@@ -1,5 +1,6 @@
 """A real Dask scheduler and worker processes on loopback, against the same rows on one machine."""
 
+import gc
 import socket
 import subprocess
 import sys
@@ -138,7 +139,7 @@ def test_every_answer_equals_one_machines_while_a_worker_dies(site, tmp_path, mo
     assert missing.value.public == "its table's folder is missing"
 
 
-def test_lost_workers_a_changed_file_and_a_lost_scheduler_are_errors(site, tmp_path, monkeypatch):
+def test_lost_workers_a_changed_file_and_a_lost_scheduler_are_errors(site, tmp_path, monkeypatch, caplog):
     write_files(tmp_path)
     site.hire("first")
     features, grid, centers = job_on(load_table(SOURCE, tmp_path))
@@ -164,6 +165,9 @@ def test_lost_workers_a_changed_file_and_a_lost_scheduler_are_errors(site, tmp_p
         with pytest.raises(SkmeansError) as lost:
             partition.moments(None)
         assert lost.value.public in ("its compute cluster failed", "its compute cluster was lost")
+    del idle, changed, lost
+    gc.collect()  # a task that was left behind complains when it is collected
+    assert "never retrieved" not in caplog.text
 
 
 def test_an_unreachable_scheduler_is_an_error(tmp_path, monkeypatch):
