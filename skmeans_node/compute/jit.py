@@ -3,6 +3,10 @@
 A kernel releases the GIL, divides as numpy does, and never reorders floating-point arithmetic.
 It is compiled at its first call, by one process at a time; the others wait and load the result.
 The cache is in NUMBA_CACHE_DIR, else beside the source, else in the user's own cache folder.
+
+numba's public `cache=True` misses changes in inlined files, lets every process compile at once, and imports the
+whole compiler in order to load. So this file replaces a dispatcher's cache, which is not a public interface:
+pyproject.toml pins numba's minor version, and tests/compute/test_jit.py must pass before that is raised.
 """
 
 import functools
@@ -13,7 +17,6 @@ from typing import Any, TypeVar, cast
 
 import llvmlite.binding
 import numba
-import numpy as np
 from filelock import FileLock
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
@@ -40,22 +43,6 @@ def inlined(function: Function) -> Function:
     """A part of a lean kernel. It is cached with its caller."""
     options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
     return cast(Function, numba.njit(function, **options))
-
-
-def warm_up() -> None:
-    """Compile or load every kernel of this package, by clustering two rows."""
-    from skmeans_node.compute.local import LocalPartition  # which imports this module
-    from skmeans_node.compute.partition import Grid
-    from skmeans_node.features.feature import Feature
-
-    zero, one = np.zeros(1), np.ones(1)
-    partition = LocalPartition(np.array([[0.0], [np.nan]]), [Feature(0)])
-    partition.spread(1)
-    partition.moments(None)
-    partition.prepare(Grid(mean=zero, scale=one, origin=zero, step=one, reach=1, fill=False), None)
-    partition.tally({0: np.zeros((1, 1))})
-    list(partition.label(np.zeros((1, 1))))
-    partition.close()
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]

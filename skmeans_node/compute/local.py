@@ -99,3 +99,15 @@ class LocalPartition:
 
     def _map(self, function: Callable[[Part], Answer], parts: list[Part]) -> list[Answer]:
         return list((map if self._pool is None else self._pool.map)(function, parts))
+
+
+def warm_up() -> None:
+    """Compile or load every kernel that a partition uses, by clustering two rows."""
+    zero, one = np.zeros(1), np.ones(1)
+    partition = LocalPartition(np.array([[0.0], [np.nan]]), [Feature(0)])
+    partition.spread(1)
+    partition.moments(None)
+    partition.prepare(Grid(mean=zero, scale=one, origin=zero, step=one, reach=1, fill=False), None)
+    partition.tally({0: np.zeros((1, 1))})
+    list(partition.label(np.zeros((1, 1))))
+    partition.close()

@@ -10,9 +10,9 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.kernels.exact import SIDE_BY_SIDE, measure
-from skmeans_node.compute.kernels.rows import SCALE, Rows, frame_of
+from skmeans_node.compute.kernels.rows import SCALE, StoredRows, frame_of
 from skmeans_node.compute.kernels.sketch import move_centers
-from skmeans_node.compute.kernels.sweep import Model, new_model, sweep
+from skmeans_node.compute.kernels.sweep import Assignment, new_assignment, sweep
 from skmeans_node.compute.kernels.totals import report
 from skmeans_node.compute.kernels.vector import LANES, aligned_zeros
 from skmeans_node.compute.partition import Fence, Grid, Tally
@@ -35,7 +35,7 @@ class Work:
 
 
 class Shard:
-    def __init__(self, rows: Rows, first_row: int, grid: Grid, fence: Fence | None, workspace: Workspace) -> None:
+    def __init__(self, rows: StoredRows, first_row: int, grid: Grid, fence: Fence | None, workspace: Workspace) -> None:
         self.work = Work()
         self._rows = rows
         self._first_row = first_row
@@ -45,7 +45,7 @@ class Shard:
         self._sketches = workspace.zeros(rows.n_rows * len(rows.slots) + 2 * LANES, np.float32)
         self._is_sketched = False
         self._has_gaps = False  # in the sketches
-        self._models: dict[int, Model] = {}
+        self._models: dict[int, Assignment] = {}
 
     def tally(self, models: Mapping[int, Floats]) -> dict[int, Tally]:
         self._models = {key: model for key, model in self._models.items() if key in models}
@@ -81,7 +81,7 @@ class Shard:
             measure(self._rows, self._frame, centers, start, chunk, terms, squares)
             yield chunk, np.sqrt(squares[: len(chunk)], out=squares[: len(chunk)])
 
-    def _take_similar(self, centers: Floats) -> tuple[Model | None, Ints]:
+    def _take_similar(self, centers: Floats) -> tuple[Assignment | None, Ints]:
         """The model that is nearest to these centres in some order, and each centre's place in it."""
         k, models, self._models = len(centers), self._models, {}
         alike = [model for model in models.values() if len(model.centers.exact) == k]
@@ -100,11 +100,11 @@ class Shard:
         padded[:, self._rows.slots] = centers
         return padded
 
-    def _assign(self, kept: Model | None, centers: Floats, *, totalling: bool) -> Model:
+    def _assign(self, kept: Assignment | None, centers: Floats, *, totalling: bool) -> Assignment:
         rows, k = self._rows, len(centers)
         if kept is not None and len(kept.centers.exact) > k:
             kept = None
-        model = kept if kept and len(kept.centers.exact) == k else new_model(rows, k, self._workspace, kept)
+        model = kept if kept and len(kept.centers.exact) == k else new_assignment(rows, k, self._workspace, kept)
         has_leads = model is kept
         move_centers(model.centers, self._frame, len(rows.slots), centers, np.empty(k), not has_leads)
         scored, settled, moved, distances, self._has_gaps = sweep(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
-from skmeans_node.compute.jit import warm_up
+from skmeans_node.compute.local import warm_up
 from skmeans_node.node.rows import Rows, open_rows
 from skmeans_node.node.settings.config import Dataset, read_config
 from skmeans_node.node.settings.folder import SiteFolder

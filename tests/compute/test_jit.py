@@ -10,6 +10,8 @@ import pytest
 
 import skmeans_node
 
+pytestmark = pytest.mark.slow
+
 CALLER = """
 import numpy as np
 from skmeans_node.compute.jit import kernel
@@ -51,6 +53,11 @@ def test_one_process_compiles_and_an_upgraded_callee_is_noticed(install):
     assert sorted(map(output, processes)) == ["1 compiled", "1 loaded", "1 loaded"]
     (install / "skmeans_node/compute/kernels/callee.py").write_text(CALLEE.format(22))
     assert output(start(install)) == "22 compiled"
+
+
+def test_loading_a_kernel_does_not_import_the_compiler(install):
+    (install / "caller.py").write_text(CALLER + "import sys; print('numba.np.linalg' in sys.modules)")
+    assert [output(start(install)).split() for _ in range(2)] == [["1", "compiled", "True"], ["1", "loaded", "False"]]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the user's cache folder by XDG_CACHE_HOME")

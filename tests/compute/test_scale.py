@@ -129,12 +129,12 @@ UNDER_A_CAP = """
 import resource, sys
 from pathlib import Path
 import numpy as np, psutil
-from skmeans_node.compute import jit, workspace
-from skmeans_node.compute.local import LocalPartition
+from skmeans_node.compute import workspace
+from skmeans_node.compute.local import LocalPartition, warm_up
 from skmeans_node.features.feature import Feature
 from skmeans_node.compute.partition import Grid
 
-jit.warm_up()
+warm_up()
 rows = np.random.default_rng(0).random((2_000_000, 4))
 workspace.MEMORY_BUDGET_BYTES = 2**20
 cap = psutil.Process().memory_info().data + 12 * 2**20  # less than one column

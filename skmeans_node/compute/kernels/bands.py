@@ -30,7 +30,15 @@ from skmeans_node.compute.kernels.simd import (
     take,
     where,
 )
-from skmeans_node.compute.kernels.sketch import FLOOR, GROUP, MARGIN, Centers, Singles, band_size, relative_error
+from skmeans_node.compute.kernels.sketch import (
+    FLOOR,
+    GROUP,
+    MARGIN,
+    Singles,
+    SketchedCenters,
+    band_size,
+    relative_error,
+)
 from skmeans_node.compute.kernels.vector import TILE, Vector, aligned_zeros
 from skmeans_node.compute.workspace import Workspace
 
@@ -69,7 +77,7 @@ def _prefetch_bounds(bands: Bands, row: int) -> None:
 
 
 @inlined
-def record(bands: Bands, centers: Centers, tile: Tile, queue: Ints, first: int, lanes: int) -> None:
+def record(bands: Bands, centers: SketchedCenters, tile: Tile, queue: Ints, first: int, lanes: int) -> None:
     """Keep the floors of the tile that was just scored."""
     k = len(centers.exact)
     size = band_size(k)
@@ -90,7 +98,7 @@ def record(bands: Bands, centers: Centers, tile: Tile, queue: Ints, first: int, 
 
 
 @inlined
-def _renew(bands: Bands, centers: Centers, expiries: Singles, row: int, label: int) -> int:
+def _renew(bands: Bands, centers: SketchedCenters, expiries: Singles, row: int, label: int) -> int:
     """The bands that may hold a nearer centre, as bits. If there is none, the row gets a new expiry."""
     radius = item(bands.radii, (row, 0)) + item(centers.travels, label)
     leads = load(bands.floors, (row, 0)) - load(centers.band_travels, 0) - radius
@@ -101,7 +109,7 @@ def _renew(bands: Bands, centers: Centers, expiries: Singles, row: int, label: i
 
 
 @inlined
-def _score_row(sketches: Singles, d: int, has_gaps: bool, centers: Centers, row: int, group: int) -> Vector:
+def _score_row(sketches: Singles, d: int, has_gaps: bool, centers: SketchedCenters, row: int, group: int) -> Vector:
     """Against one group. This reads on into the next row, whose cells meet weights of zero."""
     weights = centers.weights_by_four
     products = others = fill(np.float32(0))  # two sums, so that neither waits for its last result
@@ -122,7 +130,7 @@ def _score_row(sketches: Singles, d: int, has_gaps: bool, centers: Centers, row:
 
 @inlined
 def _score_band(
-    sketches: Singles, d: int, has_gaps: bool, bands: Bands, centers: Centers, row: int, label: int, band: int
+    sketches: Singles, d: int, has_gaps: bool, bands: Bands, centers: SketchedCenters, row: int, label: int, band: int
 ) -> None:
     """Tighten the band's floor and, if the row's own centre is in it, the radius."""
     size = band_size(len(centers.exact)) // GROUP
@@ -147,7 +155,7 @@ def screen(
     d: int,
     has_gaps: bool,
     bands: Bands,
-    centers: Centers,
+    centers: SketchedCenters,
     labels: Labels,
     expiries: Singles,
     queue: Ints,

@@ -4,7 +4,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Labels
 from skmeans_node.compute.jit import inlined, lean_kernel
-from skmeans_node.compute.kernels.rows import COUNTED, SCALE, Rows, columns_present, filled, prefetch_row, read
+from skmeans_node.compute.kernels.rows import COUNTED, SCALE, StoredRows, columns_present, filled, prefetch_row, read
 from skmeans_node.compute.kernels.simd import item, load, store, where
 from skmeans_node.compute.kernels.vector import LANES
 
@@ -12,7 +12,7 @@ SIDE_BY_SIDE = 4  # a sum in a fixed order waits for each addition, so several a
 
 
 @inlined
-def _square(rows: Rows, frame: Floats, row: int, centers: Floats, cluster: int, terms: Floats, line: int) -> int:
+def _square(rows: StoredRows, frame: Floats, row: int, centers: Floats, cluster: int, terms: Floats, line: int) -> int:
     """Put the row's terms on a line of `terms`. Returns how many columns it has a value in."""
     n_present = 0
     for slot in range(0, len(rows.columns), LANES):
@@ -24,7 +24,7 @@ def _square(rows: Rows, frame: Floats, row: int, centers: Floats, cluster: int, 
 
 
 @inlined
-def squared_distance(rows: Rows, frame: Floats, row: int, centers: Floats, cluster: int, terms: Floats) -> float:
+def squared_distance(rows: StoredRows, frame: Floats, row: int, centers: Floats, cluster: int, terms: Floats) -> float:
     """`centers` is (k, slots), and `terms` (SIDE_BY_SIDE, slots) is working space."""
     _square(rows, frame, row, centers, cluster, terms, 0)
     total = 0.0
@@ -35,7 +35,7 @@ def squared_distance(rows: Rows, frame: Floats, row: int, centers: Floats, clust
 
 @lean_kernel
 def measure(
-    rows: Rows, frame: Floats, centers: Floats, start: int, labels: Labels, terms: Floats, squares: Floats
+    rows: StoredRows, frame: Floats, centers: Floats, start: int, labels: Labels, terms: Floats, squares: Floats
 ) -> None:
     """Each row's distance² to its centre, scaled for its gaps, from row `start` on.
 

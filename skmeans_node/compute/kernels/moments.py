@@ -12,7 +12,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.jit import inlined, lean_kernel
-from skmeans_node.compute.kernels.rows import Rows, count_blank, fence_at, fenced, frame_of, read
+from skmeans_node.compute.kernels.rows import StoredRows, count_blank, fence_at, fenced, frame_of, read
 from skmeans_node.compute.kernels.simd import (
     fill,
     lane_bits,
@@ -37,7 +37,7 @@ _DIGIT_MASK = 2**32 - 1
 _DIGITS = (2 * (1024 + MOMENT_FRACTION_BITS) + 64) // 32 + 2  # for any float64, squared, 2^64 times
 
 
-def moments_of(rows: Rows, fence: Fence | None) -> Moments:
+def moments_of(rows: StoredRows, fence: Fence | None) -> Moments:
     n_slots, frame = len(rows.columns), frame_of(rows, fence)
     counts = np.zeros((2, n_slots))  # present, and moved by the fence
     sums, squares = np.zeros((2, n_slots, _DIGITS), np.int64)
@@ -89,7 +89,7 @@ def _window_shift(largest: float) -> int:
 
 
 @lean_kernel
-def _add_rows(rows: Rows, frame: Floats, counts: Floats, sums: Ints, squares: Ints, block: Floats) -> None:
+def _add_rows(rows: StoredRows, frame: Floats, counts: Floats, sums: Ints, squares: Ints, block: Floats) -> None:
     d, totals = len(rows.slots), _BLOCK_ROWS  # the lines of `block` from `totals` on are for its results
     for start in range(0, rows.n_rows, _BLOCK_ROWS):
         size = min(_BLOCK_ROWS, rows.n_rows - start)

@@ -23,7 +23,7 @@ FRAME_LINES = 12
 BELOW, LOW, ABOVE, HIGH, MEAN, SCALE, PER_SCALE, ORIGIN, PER_STEP, PER_STEP_REST, FILL, COUNTED = range(FRAME_LINES)
 
 
-class Rows(NamedTuple):
+class StoredRows(NamedTuple):
     cells: Floats  # (n · n_columns,)
     n_rows: int
     n_columns: int
@@ -33,7 +33,7 @@ class Rows(NamedTuple):
     n_adjacent: int  # the rows before this one can be read by plain loads
 
 
-def rows_of(values: Floats, features: Sequence[Feature]) -> Rows:
+def rows_of(values: Floats, features: Sequence[Feature]) -> StoredRows:
     n_rows, n_columns = values.shape
     if not all(0 <= feature.index < n_columns for feature in features):
         raise IndexError("a feature is not a column of the table")
@@ -43,7 +43,7 @@ def rows_of(values: Floats, features: Sequence[Feature]) -> Rows:
     ordered += ordered[-1:] * (-len(ordered) % LANES)
     cells = np.ascontiguousarray(values, np.float64).reshape(-1)
     cells.flags.writeable = False  # or numba would compile each kernel twice
-    return Rows(
+    return StoredRows(
         cells,
         n_rows,
         n_columns,
@@ -54,7 +54,7 @@ def rows_of(values: Floats, features: Sequence[Feature]) -> Rows:
     )
 
 
-def frame_of(rows: Rows, fence: Fence | None, grid: Grid | None = None) -> Floats:
+def frame_of(rows: StoredRows, fence: Fence | None, grid: Grid | None = None) -> Floats:
     lines = np.zeros((FRAME_LINES, len(rows.slots)))
     lines[BELOW], lines[ABOVE] = -np.inf, np.inf
     if fence is not None:
@@ -76,7 +76,7 @@ def frame_of(rows: Rows, fence: Fence | None, grid: Grid | None = None) -> Float
 
 
 @inlined
-def read(rows: Rows, row: int, slot: int) -> Vector:
+def read(rows: StoredRows, row: int, slot: int) -> Vector:
     """A row's features from `slot` on, with NaN where they are missing."""
     start = row * rows.n_columns
     if row < rows.n_adjacent:
@@ -110,7 +110,7 @@ def columns_present(x: Vector, frame: Floats, slot: int) -> int:
 
 
 @inlined
-def prefetch_row(rows: Rows, row: int) -> None:
+def prefetch_row(rows: StoredRows, row: int) -> None:
     start = row * rows.n_columns
     for slot in range(0, len(rows.columns), LANES):
         prefetch(rows.cells, start + item(rows.columns, slot))
@@ -118,7 +118,7 @@ def prefetch_row(rows: Rows, row: int) -> None:
 
 
 @lean_kernel
-def count_blank(rows: Rows, frame: Floats) -> int:
+def count_blank(rows: StoredRows, frame: Floats) -> int:
     n_blank = 0
     for row in range(rows.n_rows):
         slot = 0
@@ -129,7 +129,7 @@ def count_blank(rows: Rows, frame: Floats) -> int:
 
 
 @lean_kernel
-def copy_slots(rows: Rows, first_slot: int, out: Floats) -> None:
+def copy_slots(rows: StoredRows, first_slot: int, out: Floats) -> None:
     """Fill out (up to LANES, n) with one line for each slot from `first_slot` on."""
     for row in range(rows.n_rows):
         prefetch(rows.cells, (row + 16) * rows.n_columns + rows.columns[first_slot])

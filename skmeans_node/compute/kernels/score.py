@@ -11,7 +11,7 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.jit import inlined
 from skmeans_node.compute.kernels.exact import SIDE_BY_SIDE, squared_distance
-from skmeans_node.compute.kernels.rows import Rows
+from skmeans_node.compute.kernels.rows import StoredRows
 from skmeans_node.compute.kernels.shuffles import transpose_four
 from skmeans_node.compute.kernels.simd import (
     fill,
@@ -25,7 +25,15 @@ from skmeans_node.compute.kernels.simd import (
     take,
     where,
 )
-from skmeans_node.compute.kernels.sketch import FLOOR, GROUP, MARGIN, ROW_LIMIT, Centers, Singles, relative_error
+from skmeans_node.compute.kernels.sketch import (
+    FLOOR,
+    GROUP,
+    MARGIN,
+    ROW_LIMIT,
+    Singles,
+    SketchedCenters,
+    relative_error,
+)
 from skmeans_node.compute.kernels.vector import LANES, LINE_BYTES, TILE, Vector, aligned_zeros
 
 EXPIRY, CEILING, BASE, RADIUS = range(4)
@@ -42,7 +50,7 @@ class Tile(NamedTuple):
     terms: Floats  # working space for float64 distances
 
 
-def blank_tile(k: int, rows: Rows) -> Tile:
+def blank_tile(k: int, rows: StoredRows) -> Tile:
     return Tile(
         aligned_zeros((TILE,), np.int64),
         aligned_zeros((len(rows.columns), TILE), np.float32),
@@ -68,7 +76,7 @@ def _rank(score: Vector, cluster: int, best: Vector, second: Vector, winner: Vec
 
 
 @inlined
-def _score_group(columns: Singles, d: int, centers: Centers, group: int) -> tuple[Vector, ...]:
+def _score_group(columns: Singles, d: int, centers: SketchedCenters, group: int) -> tuple[Vector, ...]:
     weights, biases, cluster = centers.weights, centers.biases, group * GROUP
     s0, s1 = fill(item(biases, cluster)), fill(item(biases, cluster + 1))
     s2, s3 = fill(item(biases, cluster + 2)), fill(item(biases, cluster + 3))
@@ -82,7 +90,7 @@ def _score_group(columns: Singles, d: int, centers: Centers, group: int) -> tupl
 
 
 @inlined
-def _score_group_with_gaps(columns: Singles, d: int, centers: Centers, group: int) -> tuple[Vector, ...]:
+def _score_group_with_gaps(columns: Singles, d: int, centers: SketchedCenters, group: int) -> tuple[Vector, ...]:
     weights, biases, cluster = centers.weights, centers.gap_biases, group * GROUP
     s0 = s1 = s2 = s3 = fill(np.float32(0))
     for slot in range(d):
@@ -102,7 +110,7 @@ def add_if_present(four_y: Vector, weight: Vector, total: Vector) -> Vector:
 
 
 @inlined
-def score_tile(sketches: Singles, d: int, centers: Centers, queue: Ints, first: int, tile: Tile) -> None:
+def score_tile(sketches: Singles, d: int, centers: SketchedCenters, queue: Ints, first: int, tile: Tile) -> None:
     """Score the rows from queue[first] on. The queue must hold rows for two whole tiles."""
     n_groups, columns = len(centers.weights), tile.sketches
     for lane in range(0, TILE, LANES):
@@ -141,7 +149,9 @@ def score_tile(sketches: Singles, d: int, centers: Centers, queue: Ints, first: 
 
 
 @inlined
-def _judge(d: int, centers: Centers, norm: Vector, best: Vector, second: Vector, winner: Vector, tile: Tile) -> None:
+def _judge(
+    d: int, centers: SketchedCenters, norm: Vector, best: Vector, second: Vector, winner: Vector, tile: Tile
+) -> None:
     """Turn a tile's two best scores into its verdicts. A blank row goes to −1, for good."""
     error = relative_error(d)
     usable = norm < ROW_LIMIT
@@ -160,7 +170,7 @@ def _judge(d: int, centers: Centers, norm: Vector, best: Vector, second: Vector,
 
 
 @inlined
-def settle(rows: Rows, frame: Floats, centers: Centers, tile: Tile, row: int, lane: int) -> int:
+def settle(rows: StoredRows, frame: Floats, centers: SketchedCenters, tile: Tile, row: int, lane: int) -> int:
     """The winner by the float64 definition, among the centres that float32 could not rule out."""
     winner, least = -1, np.inf
     for cluster in centers.precedence:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.jit import inlined, lean_kernel
-from skmeans_node.compute.kernels.rows import FILL, MEAN, PER_SCALE, SCALE, Rows, prefetch_row, read
+from skmeans_node.compute.kernels.rows import FILL, MEAN, PER_SCALE, SCALE, StoredRows, prefetch_row, read
 from skmeans_node.compute.kernels.simd import lane_bits, load, store, to_float32, where
 from skmeans_node.compute.kernels.vector import LANES, TILE, aligned_zeros
 
@@ -31,7 +31,7 @@ _CENTER_LIMIT = 2.0**100
 MARGIN = 2.0**-20  # a relative allowance for a few float32 roundings, and for all of the reference's
 
 
-class Centers(NamedTuple):
+class SketchedCenters(NamedTuple):
     """One model's centres. The float32 arrays are padded to whole groups with centres that never win."""
 
     exact: Floats  # (k, slots)
@@ -46,9 +46,9 @@ class Centers(NamedTuple):
     band_travels: Singles  # (TILE,): the same for each round's fastest centre of each band
 
 
-def blank_centers(k: int, rows: Rows) -> Centers:
+def blank_centers(k: int, rows: StoredRows) -> SketchedCenters:
     groups = -(-k // GROUP)
-    return Centers(
+    return SketchedCenters(
         np.zeros((k, len(rows.columns))),
         np.arange(k, dtype=np.int64),
         aligned_zeros((groups, len(rows.columns), GROUP), np.float32),
@@ -74,7 +74,7 @@ def relative_error(d: int) -> float:
 
 
 @inlined
-def sketch_row(rows: Rows, frame: Floats, row: int, sketches: Singles) -> bool:
+def sketch_row(rows: StoredRows, frame: Floats, row: int, sketches: Singles) -> bool:
     """Returns whether the sketch has a gap. It spills into the next row's place, so rows must come in order."""
     d = len(rows.slots)
     prefetch_row(rows, row + 16)
@@ -95,14 +95,16 @@ def sketch_row(rows: Rows, frame: Floats, row: int, sketches: Singles) -> bool:
 
 
 @inlined
-def _set_weight(centers: Centers, cluster: int, slot: int, weight: float) -> None:
+def _set_weight(centers: SketchedCenters, cluster: int, slot: int, weight: float) -> None:
     group, member = divmod(cluster, GROUP)
     centers.weights[group, slot, member] = weight
     centers.weights_by_four[group, (slot // 4 * GROUP + member) * 4 + slot % 4] = weight
 
 
 @lean_kernel
-def move_centers(centers: Centers, frame: Floats, d: int, moved: Floats, shifts: Floats, is_first: bool) -> None:
+def move_centers(
+    centers: SketchedCenters, frame: Floats, d: int, moved: Floats, shifts: Floats, is_first: bool
+) -> None:
     """Move the centres to `moved` (k, slots), and add to the drifts. `shifts` (k,) is working space."""
     k = len(moved)
     error = relative_error(d)

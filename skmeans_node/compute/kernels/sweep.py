@@ -11,11 +11,11 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.jit import inlined, lean_kernel
 from skmeans_node.compute.kernels.bands import Bands, bands_for, record, screen
-from skmeans_node.compute.kernels.rows import Rows
+from skmeans_node.compute.kernels.rows import StoredRows
 from skmeans_node.compute.kernels.score import EXPIRY, Tile, blank_tile, score_tile, settle
 from skmeans_node.compute.kernels.simd import item, lane_bits, load, lowest_bit, store, take
-from skmeans_node.compute.kernels.sketch import Centers, Singles, blank_centers, sketch_row
-from skmeans_node.compute.kernels.totals import Totals, move_rows, new_totals
+from skmeans_node.compute.kernels.sketch import Singles, SketchedCenters, blank_centers, sketch_row
+from skmeans_node.compute.kernels.totals import RunningTotals, move_rows, new_totals
 from skmeans_node.compute.kernels.vector import TILE
 from skmeans_node.compute.workspace import Workspace
 
@@ -23,21 +23,21 @@ _BLOCK_ROWS = 4096
 _BLOCK_CELLS = 2**15  # when sketching: a block's rows should still be in the cache when they are summed
 
 
-class Model(NamedTuple):
+class Assignment(NamedTuple):
     """All that is kept for one set of centres. Arrays by row are padded by a tile."""
 
-    centers: Centers
+    centers: SketchedCenters
     labels: Labels  # −1 before the first round, and for a blank row
     expiries: Singles
     bands: Bands
-    totals: Totals
+    totals: RunningTotals
     tile: Tile
     queue: Ints  # the rows of a block that are due
     moved: Ints  # those that changed cluster ...
     sources: Labels  # ... and the clusters they left
 
 
-def new_model(rows: Rows, k: int, workspace: Workspace, outgrown: Model | None) -> Model:
+def new_assignment(rows: StoredRows, k: int, workspace: Workspace, outgrown: Assignment | None) -> Assignment:
     """A model with no leads yet. One with fewer centres hands on its labels and totals, which still agree."""
     totals = new_totals(k, len(rows.columns), None if outgrown is None else outgrown.totals)
     if outgrown is None:
@@ -52,11 +52,11 @@ def new_model(rows: Rows, k: int, workspace: Workspace, outgrown: Model | None) 
         bands = bands_for(k, rows.n_rows, len(rows.slots), workspace)
     room = min(rows.n_rows, _BLOCK_ROWS) + 2 * TILE
     lists = np.zeros(room, np.int64), np.zeros(room, np.int64), np.zeros(room, np.int32)
-    return Model(blank_centers(k, rows), labels, expiries, bands, totals, blank_tile(k, rows), *lists)
+    return Assignment(blank_centers(k, rows), labels, expiries, bands, totals, blank_tile(k, rows), *lists)
 
 
 @inlined
-def _queue_expired(model: Model, start: int, stop: int) -> int:
+def _queue_expired(model: Assignment, start: int, stop: int) -> int:
     size = 0
     for first in range(start, stop, TILE):
         safe = load(model.expiries, first) > take(model.centers.drifts, load(model.labels, first))
@@ -69,7 +69,7 @@ def _queue_expired(model: Model, start: int, stop: int) -> int:
 
 
 @inlined
-def _relabel(model: Model, first: int, lanes: int, n_moved: int) -> int:
+def _relabel(model: Assignment, first: int, lanes: int, n_moved: int) -> int:
     """Take over the verdicts on the tile from queue[first] on. Returns the new length of `moved`."""
     queue, labels, winners = model.queue, model.labels, model.tile.winners
     changed = 0
@@ -90,10 +90,10 @@ def _relabel(model: Model, first: int, lanes: int, n_moved: int) -> int:
 
 @lean_kernel
 def sweep(
-    rows: Rows,
+    rows: StoredRows,
     frame: Floats,
     sketches: Singles,
-    model: Model,
+    model: Assignment,
     is_sketched: bool,
     has_gaps: bool,
     has_leads: bool,

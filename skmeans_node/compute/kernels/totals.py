@@ -16,7 +16,7 @@ from skmeans_node.compute.kernels.rows import (
     ORIGIN,
     PER_STEP,
     PER_STEP_REST,
-    Rows,
+    StoredRows,
     fence_at,
     fenced,
     prefetch_row,
@@ -44,7 +44,7 @@ _BATCH = 16  # rows that share one load of the frame
 _LIMIT = float(MAX_STEPS)
 
 
-class Totals(NamedTuple):
+class RunningTotals(NamedTuple):
     counts: Ints  # (k,)
     absent: Ints  # (k, slots): the gaps, which add nothing
     settled: Int128s  # (k, slots, 4): Σq and Σq², two halves each
@@ -53,11 +53,11 @@ class Totals(NamedTuple):
     stripes: Ints  # (k, STRIPES)
 
 
-def new_totals(k: int, n_slots: int, fewer: Totals | None) -> Totals:
+def new_totals(k: int, n_slots: int, fewer: RunningTotals | None) -> RunningTotals:
     """Empty totals, or those of fewer clusters followed by empty ones."""
     pending = aligned_zeros((n_slots // LANES, k, 4, LANES), np.int64)
     counts, n_pending, stripes = (np.zeros(shape, np.int64) for shape in (k, k, (k, STRIPES)))
-    totals = Totals(
+    totals = RunningTotals(
         counts, aligned_zeros((k, n_slots), np.int64), np.zeros((k, n_slots, 4), np.uint64), pending, n_pending, stripes
     )
     if fewer is not None:  # reported since they last changed, so nothing is pending
@@ -69,7 +69,7 @@ def new_totals(k: int, n_slots: int, fewer: Totals | None) -> Totals:
 
 
 @inlined
-def _settle(totals: Totals, cluster: int) -> None:
+def _settle(totals: RunningTotals, cluster: int) -> None:
     settled, pending = totals.settled, totals.pending
     for vector in range(len(pending)):
         for lane in range(LANES):
@@ -85,7 +85,7 @@ def _settle(totals: Totals, cluster: int) -> None:
 
 
 @inlined
-def _count(totals: Totals, cluster: int, stripe: int, change: int) -> None:
+def _count(totals: RunningTotals, cluster: int, stripe: int, change: int) -> None:
     store(totals.stripes, (cluster, stripe), item(totals.stripes, (cluster, stripe)) + change)
     store(totals.counts, cluster, item(totals.counts, cluster) + change)
     store(totals.n_pending, cluster, item(totals.n_pending, cluster) + 1)
@@ -95,7 +95,7 @@ def _count(totals: Totals, cluster: int, stripe: int, change: int) -> None:
 
 @inlined
 def move_rows(
-    rows: Rows, frame: Floats, totals: Totals, moved: Ints, n_moved: int, sources: Labels, labels: Labels
+    rows: StoredRows, frame: Floats, totals: RunningTotals, moved: Ints, n_moved: int, sources: Labels, labels: Labels
 ) -> None:
     """Move each row from its source, if that is not −1, to its label. `moved` has a batch to spare."""
     pending, absent = totals.pending, totals.absent
@@ -141,7 +141,7 @@ def move_rows(
 
 
 @lean_kernel
-def report(totals: Totals, slots: Ints, present: Ints, anchors: Ints, sums: Int128s, squares: Int128s) -> None:
+def report(totals: RunningTotals, slots: Ints, present: Ints, anchors: Ints, sums: Int128s, squares: Int128s) -> None:
     """Add Σ(q − a) to sums (k, d, 2) and Σ(q − a)² to squares, for anchors and counts of values (k, d)."""
     for cluster in range(len(anchors)):
         if totals.n_pending[cluster]:
