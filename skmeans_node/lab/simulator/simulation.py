@@ -65,7 +65,7 @@ class Ending:
 
     @property
     def labels(self) -> Labels:
-        return np.concatenate([table["cluster"].to_numpy() for table in self.site_labels.values()])
+        return np.concatenate([table["cluster"].fill_null(-1).to_numpy() for table in self.site_labels.values()])
 
     @cached_property
     def transcript(self) -> list[dict[str, Any]]:

@@ -21,7 +21,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from skmeans_node.compute.jit import warm_up
+from skmeans_node.compute.local import warm_up
 from skmeans_node.node.failures import explain
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.service.daemon import Daemon
