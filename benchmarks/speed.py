@@ -29,8 +29,9 @@ from skmeans_node.crypto import words
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import Feature
 from skmeans_node.node.settings.threads import usable_cores
-from skmeans_node.privacy.frame import Frame, SiteMoments, read_moments
 from skmeans_node.report.result import Result
+from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.terms import mean_and_variance
 from skmeans_node.service.launch.loopback import Consortium
 from skmeans_node.service.launch.options import JobOptions
 from skmeans_node.spec.model import Input, Model
@@ -119,7 +120,9 @@ def kernel_alone(rows: Floats, start: Floats) -> Alone:
     """The same passes over the pooled rows, with no protocol."""
     d, began = rows.shape[1], time.process_time()
     partition = LocalPartition(rows, [Feature(index) for index in range(d)])
-    opened = read_moments(SiteMoments.exact(len(rows), partition.moments(None)).vector())
+    moments = partition.moments(None)
+    means, variances = zip(*map(mean_and_variance, moments.counts, moments.sums, moments.squares), strict=True)
+    opened = np.array([len(rows), *moments.counts, *means, *variances])
     grid = Frame.of(Layout([Input(name=f"{index:05}") for index in range(d)]), opened, "none").grid
     partition.prepare(grid, None)
     centers, previous, n_iter = start, None, 0

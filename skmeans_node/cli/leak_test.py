@@ -23,6 +23,8 @@ _TRIED = {
     "between jobs": "Compare jobs with other seeds, k or columns",
     "between versions": "Compare two versions that differ by a row",
     "lone rows": "Find a row alone in its cluster",
+    "gaps": "Tell which cells a row lacks",
+    "far values": "Tell a value at 1,000 standard deviations",
 }
 _READING = """\
 p1 followed the protocol and tried to rebuild the other sites' rows. It was told which totals differ by
@@ -102,7 +104,7 @@ def command(
                     on_job=on_job,
                 )
             except SkmeansError as error:
-                if level["privacy"] != "dp":
+                if "epsilon" not in level:
                     raise
                 remarks = [f"There is no column for {title}: {error}"]
     _print_trials(trials, n_jobs)

@@ -56,7 +56,7 @@ def label_rows(
 ) -> pa.RecordBatchReader:
     """`found` holds the clusters and distances, where a job has them already. A row with no usable cell has nulls."""
     predictor, limits = Predictor(model), outlier_limits(model)
-    features = predictor.layout.features_in(rows.columns)
+    features = predictor.plan.layout.features_in(rows.columns)
     chunks = rows.map_chunks(predictor.label_stored, features) if found is None else found
     id_fields = [] if rows.id_name is None else [(rows.id_name, pa.string())]
     schema = pa.schema([*id_fields, *_FIELDS])

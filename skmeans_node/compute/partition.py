@@ -16,19 +16,32 @@ from skmeans_node.arrays import Bools, Floats, Int128s, Ints, Labels
 
 MOMENT_FRACTION_BITS = 384  # the first Π-sum counts in units of 2^-384
 MAX_STEPS = 2**55  # on the grid a value is clipped to this; an honest grid never comes near it
+EXTREME_RANK = 10  # a site's values beyond this rank, at either end, are its own few extremes
 GAP_VALUES = 4096  # a gap among more values would be far below any spread, and would take a sort of the table
 STRIPES = 251  # row i is in stripe i mod this; a prime, so that no daily or weekly pattern lines up with it
 
 
 @dataclass(frozen=True)
 class Spread:
-    """Order statistics of the values that are present, each (d,). They never leave the site."""
+    """Order statistics of the values that are present. They never leave the site."""
 
-    counts: Ints
-    low: Floats  # the R-th smallest, R = max(1, min(rank, count // 4)); 0 if there is none
-    high: Floats  # the R-th largest
-    smallest_gap: Floats  # between the lowest GAP_VALUES distinct values; 0 if there are fewer than two
-    tails: Floats  # (d, 2 · rank): the values beyond `low` and `high`, filled up with those two
+    counts: Ints  # (d,)
+    lowest: Floats  # (d, rank) from the smallest up, filled up with +∞
+    highest: Floats  # (d, rank) from the largest down, filled up with −∞
+    smallest_gap: Floats  # (d,) between the lowest GAP_VALUES distinct values; 0 if there are fewer than two
+
+    @property
+    def low(self) -> Floats:
+        """(d,): the R-th smallest, R = max(1, min(EXTREME_RANK, count // 4)); 0 if there is none."""
+        return self._ordinary_end(self.lowest)
+
+    @property
+    def high(self) -> Floats:
+        return self._ordinary_end(self.highest)
+
+    def _ordinary_end(self, outermost: Floats) -> Floats:
+        ranks = np.clip(self.counts // 4, 1, min(EXTREME_RANK, outermost.shape[1])) - 1
+        return np.where(self.counts > 0, outermost[np.arange(len(ranks)), ranks], 0.0)
 
 
 @dataclass(frozen=True)

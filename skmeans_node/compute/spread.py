@@ -60,12 +60,11 @@ def add_ends(parts: Sequence[list[Ends]], rank: int) -> list[Ends]:
 
 def spread_of(parts: Sequence[list[Ends]], rank: int) -> Spread:
     by_feature = add_ends(parts, rank)
-    tails, gaps = np.zeros((len(by_feature), 2 * rank)), np.zeros(len(by_feature))
+    lowest, gaps = np.full((len(by_feature), rank), np.inf), np.zeros(len(by_feature))
+    highest = -lowest
     for feature, ends in enumerate(by_feature):
-        if ends.n_present:
-            outermost = np.minimum(np.arange(rank), max(1, min(rank, ends.n_present // 4)) - 1)
-            tails[feature] = np.concatenate([ends.lowest[outermost], ends.highest[-1 - outermost[::-1]]])
+        lowest[feature, : len(ends.lowest)] = ends.lowest
+        highest[feature, : len(ends.highest)] = ends.highest[::-1]
         if len(ends.distinct) > 1:
             gaps[feature] = np.diff(ends.distinct).min()
-    counts = np.array([ends.n_present for ends in by_feature], np.int64)
-    return Spread(counts, tails[:, rank - 1].copy(), tails[:, rank].copy(), gaps, tails)
+    return Spread(np.array([ends.n_present for ends in by_feature], np.int64), lowest, highest, gaps)

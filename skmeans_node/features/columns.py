@@ -1,18 +1,19 @@
 """Which columns a job uses. Every site works it out from the same signed offers.
 
-An offer holds names and declared levels, never a value. Columns match by name, and are computed on in
-an order of their own, so neither a file's column order nor its spelling changes a result.
+An offer holds names and declared levels, never a value, nor which columns are blank. Columns match by name, and are
+computed on in an order of their own, so neither a file's column order nor its spelling changes a result.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
-from skmeans_node.arrays import Floats
+from skmeans_node.arrays import Bools, Floats
 from skmeans_node.features.feature import Feature
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, Refusal, SkmeansError
@@ -22,6 +23,8 @@ from skmeans_node.spec.wire import Message, Text
 from skmeans_node.tables.names import column_key, level_key
 from skmeans_node.tables.table import Column
 
+Value = TypeVar("Value", bound=np.generic)
+
 _LIKE_AN_ID = "it looks like an id; name it in --id to label the rows with it, or in --columns to cluster on it"
 
 
@@ -30,13 +33,15 @@ class Offer(Message):
     text: list[Text] = Field(default_factory=list)
     row_numbers: list[Text] = Field(default_factory=list)
     identifiers: list[Text] = Field(default_factory=list)
-    blank: list[Text] = Field(default_factory=list)  # these may be text elsewhere
+    min_sites: int = 1  # that must have values in a column before this site lets its totals be opened
 
 
 @dataclass(frozen=True)
 class Layout:
     inputs: list[Input]  # in the order that people see
     left_out: dict[str, str] = field(default_factory=dict)  # name: reason
+    min_sites: int = 1
+    text_elsewhere: list[str] = field(default_factory=list)  # text at some sites, and blank or numbers at others
 
     @cached_property
     def _shown(self) -> list[tuple[int, str]]:
@@ -61,6 +66,18 @@ class Layout:
         """Index a feature axis with this to get the order that people see."""
         return np.argsort(self._computed).tolist()  # type: ignore[no-any-return]
 
+    def shown(self, values: NDArray[Value]) -> NDArray[Value]:
+        """From the order of computation, along the last axis."""
+        return values[..., self.shown_order]
+
+    def computed(self, values: NDArray[Value]) -> NDArray[Value]:
+        """From the order that people see, along the last axis."""
+        return np.ascontiguousarray(values[..., self._computed])
+
+    @cached_property
+    def is_mark(self) -> Bools:
+        return np.array([bool(self.inputs[self._shown[at][0]].levels) for at in self._computed], bool)
+
     @cached_property
     def blocks(self) -> list[list[int]]:
         """The features of each input."""
@@ -71,7 +88,7 @@ class Layout:
 
     def without(self, names: Collection[str], reason: str) -> "Layout":
         kept = [column for column in self.inputs if column.name not in names]
-        return Layout(kept, self.left_out | dict.fromkeys(names, reason))
+        return replace(self, inputs=kept, left_out=self.left_out | dict.fromkeys(names, reason))
 
     def features_in(self, columns: Sequence[Column]) -> list[Feature]:
         """Where a site's table holds each feature. Raises the table's own problem with a column."""
@@ -100,7 +117,7 @@ class Layout:
         return np.ascontiguousarray(values[:, [position[key] for key in self.keys]])
 
 
-def make_offer(columns: Sequence[Column], declared: bool, asked: Sequence[str] | None, n_rows: int) -> Offer:
+def make_offer(columns: Sequence[Column], declared: bool, asked: Sequence[str] | None, min_sites: int = 1) -> Offer:
     if asked is not None:
         by_key = {column_key(column.name): column for column in columns}
         if lacking := [name for name in asked if column_key(name) not in by_key]:
@@ -119,17 +136,13 @@ def make_offer(columns: Sequence[Column], declared: bool, asked: Sequence[str] |
         text=[column.name for column in columns if column.is_text and not chosen],
         row_numbers=[column.name for column in columns if column.is_row_number and not chosen],
         identifiers=[column.name for column in columns if column.is_identifier and asked is None],
-        blank=[column.name for column in usable if column.n_missing == n_rows and not chosen],
+        min_sites=min_sites,
     )
 
 
-def agree(offers: Sequence[Offer], sites: Sequence[str], own_columns: Sequence[Column]) -> Layout:
+def agree(offers: Sequence[Offer], sites: Sequence[str]) -> Layout:
     """The columns that all sites offer. A difference ends the job rather than quietly changing it."""
     text = {column_key(name): name for offer in reversed(offers) for name in offer.text}
-    numeric = {column_key(column.name) for offer in offers for column in offer.usable if column.name not in offer.blank}
-    for column in own_columns:
-        if column.is_text and column.problem is not None and column_key(column.name) in numeric:
-            raise column.problem
     left_out = dict.fromkeys(text.values(), "it holds text, and no categories are declared for it")
     numbering = {column_key(name): name for offer in reversed(offers) for name in offer.row_numbers}
     left_out |= dict.fromkeys(numbering.values(), "it numbers the rows; name it in --columns to use it")
@@ -154,7 +167,8 @@ def agree(offers: Sequence[Offer], sites: Sequence[str], own_columns: Sequence[C
         inputs.append(first)
     if not inputs:
         raise JobError("there is no numeric column to cluster; declare the categories of the text columns")
-    return Layout(inputs, left_out)
+    text_elsewhere = [name for key, name in text.items() if any(key in columns for columns in offered)]
+    return Layout(inputs, left_out, max(offer.min_sites for offer in offers), text_elsewhere)
 
 
 def _listed(names: Sequence[str]) -> str:

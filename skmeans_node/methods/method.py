@@ -17,7 +17,7 @@ from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy, refusal
 
 if TYPE_CHECKING:
-    from skmeans_node.methods.ring.skmeans import Outcome
+    from skmeans_node.methods.fit import Outcome
     from skmeans_node.rounds.host import Host
     from skmeans_node.rounds.party import Party
     from skmeans_node.tables.table import Column

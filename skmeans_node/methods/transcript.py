@@ -1,54 +1,61 @@
 """A job's stored rounds, as the lines of transcript.jsonl: all that it opened, in the data's units."""
 
+import functools
 import itertools
+import pkgutil
 from collections.abc import Iterable, Iterator
-from typing import Any
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, get_args
 
-import numpy as np
-
-from skmeans_node.features.columns import Layout
+from skmeans_node import stats
+from skmeans_node.arrays import Floats
 from skmeans_node.methods.dp.transcript import as_windows, private_lines
-from skmeans_node.methods.ring.questions import Question
-from skmeans_node.methods.ring.totals import Totals
-from skmeans_node.privacy.frame import Frame
-from skmeans_node.spec.wire import decode
+from skmeans_node.methods.ring import format_1
+from skmeans_node.rounds.query import Known, Query, unpacked
+from skmeans_node.spec.errors import ProtocolError
+from skmeans_node.spec.wire import Message, decode
+
+Records = Iterable[tuple[bytes, bytes]]
 
 
-def transcript_lines(records: Iterable[tuple[bytes, bytes]]) -> Iterator[dict[str, Any]]:
-    """The clusters of all models in a round are listed one after another; `models` says whose they are."""
+class _Named(Message, extra="ignore"):
+    name: str
+
+
+def transcript_lines(records: Records) -> Iterator[dict[str, Any]]:
     records = iter(records)
     first = list(itertools.islice(records, 1))
     records = itertools.chain(first, records)
     if first and (windows := as_windows(first[0][0])):
         yield from private_lines(windows, records)
         return
-    frame = None
-    for round_index, (asked, heard) in enumerate(records):
-        question, opened = decode(asked, Question), np.frombuffer(heard, "<f8")
-        line: dict[str, Any] = {"round": round_index, "phase": question.phase}
-        if frame is None:
-            layout = Layout(question.inputs)
-            frame = Frame.of(layout, opened, "none")  # the scales play no part in the data's units
-            counts, means, variances = opened[1:].reshape(3, -1)[:, layout.shown_order]
-            yield line | {
-                "columns": [layout.names[feature] for feature in layout.shown_order],
-                "rows": float(opened[0]),
-                "centers": [],
-                "counts": counts.tolist(),
-                "sums": (counts * means).tolist(),
-                "squares": (counts * (means**2 + variances)).tolist(),
-                "means": means.tolist(),
-                "variances": variances.tolist(),
-            }
-            continue
-        shown = frame.layout.shown_order
-        by_model = Totals.split(frame, question.models(len(shown)), opened)
-        sums, squares = zip(*(totals.in_data_units() for totals in by_model.values()), strict=True)
-        yield line | {
-            "models": [{"key": key, "k": len(totals.counts)} for key, totals in by_model.items()],
-            "centers": np.concatenate([totals.centers for totals in by_model.values()])[:, shown].tolist(),
-            "counts": np.concatenate([totals.counts for totals in by_model.values()]).tolist(),
-            "sums": np.concatenate(sums)[:, shown].tolist(),
-            "squares": np.concatenate(squares)[:, shown].tolist(),
-            "noise_variances": [(totals.noise * frame.grid.step**2)[shown].tolist() for totals in by_model.values()],
-        }
+    known = Known(n_sites=0, noise=0.0)
+    for round_index, (query, opened) in enumerate(stored_queries(records)):
+        line = {"round": round_index, "phase": query.name, "centers": [], "counts": [], "sums": [], "squares": []}
+        yield line | query.line(opened, known)
+
+
+def stored_queries(records: Records) -> Iterator[tuple[Query[Any], Floats]]:
+    records = iter(records)
+    for question, heard in records:
+        name = None
+        with suppress(ProtocolError):
+            name = decode(question, _Named).name
+        if name is None:
+            yield from format_1.upgraded(itertools.chain([(question, heard)], records))
+        else:
+            yield decode(question, _kinds()[name]), unpacked(heard)
+
+
+@functools.cache
+def _kinds() -> dict[str, type[Query[Any]]]:
+    """Every query by its name, so that a new statistic need not be listed anywhere."""
+    for module in pkgutil.iter_modules(stats.__path__, f"{stats.__name__}."):
+        import_module(module.name)
+    kinds: list[type[Query[Any]]] = [Query]
+    found: dict[str, type[Query[Any]]] = {}
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        found |= dict.fromkeys(get_args(kind.model_fields["name"].annotation), kind)
+    return found

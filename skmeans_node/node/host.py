@@ -41,6 +41,7 @@ class SiteHost:
         self.load_seconds = load_seconds
         self.columns_are_declared = dataset.columns is not None
         self.fences_extremes = dataset.fence_extremes
+        self.min_sites = dataset.min_sites
         self.bounds = dataset.bounds
         self.allows_joint_labels = dataset.allow_joint_labels
         self.noise_secret = site.machine.noise_secret

@@ -11,13 +11,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from skmeans_node.arrays import Floats, Int128s
-from skmeans_node.compute.partition import MOMENT_FRACTION_BITS, Fence, Moments, Partition, Spread, Tally
-from skmeans_node.crypto import words
+from skmeans_node.compute.partition import MOMENT_FRACTION_BITS, Fence, Moments, Spread
 from skmeans_node.crypto.randomness import Expander, normals
-from skmeans_node.crypto.words import Words
-from skmeans_node.privacy.frame import COUNT_UNIT, Frame, SiteMoments, mean_and_variance
-from skmeans_node.privacy.lasting_noise import LastingNoise
+from skmeans_node.privacy.frame import COUNT_UNIT, SiteMoments, mean_and_variance
 from skmeans_node.spec.wire import digest
 
 EXTREME_RANK = 10
@@ -38,16 +34,6 @@ _MOMENT_RANDOM_BYTES = 400  # as many random bits as the widest dither needs, tw
 def smallest_cluster(n_sites: int) -> float:
     """A cluster whose noised count is lower is never moved or published."""
     return max(5.0, 3 * math.sqrt(n_sites))
-
-
-def largest_k(n_rows: float) -> int:
-    return round(n_rows) // ROWS_PER_CLUSTER
-
-
-def is_noise(shifts: Floats, counts: Floats, noise_variance: Floats) -> bool:
-    """Whether the scaled shifts (k, d) of the centres are no more than the noise explains."""
-    moved = float(counts @ np.square(shifts).sum(axis=1))
-    return moved <= NOISE_MULTIPLE * float(noise_variance.sum() * (1 / counts).sum())
 
 
 def fence(spread: Spread, fence_extremes: bool) -> Fence:
@@ -103,49 +89,9 @@ class Blur:
         variance = int(variance * Fraction(math.exp(ROWS_OF_NOISE * z_variance / n)))
         return mean, variance + _low_bits(random[middle:], variance // n)
 
-    def prepare(self, frame: Frame, fenced: Fence, true: Moments, partition: Partition) -> None:
-        self._grid = grid = frame.grid
-        self._lasting = LastingNoise(self._secret, frame, self._spread, fenced, true, partition)
-        self._frame_digest = digest(
-            *self._keys, *(a.tobytes() for a in (grid.mean, grid.scale, grid.origin, grid.step))
-        )
-
-    def tally(self, phase: str, centers: Floats, true: Tally) -> list[Words]:
-        """count + z, Σ(x − c) + 2wz and Σ(x − c)² + 2w²z for every cluster, then the noise variance."""
-        k, d = centers.shape
-        noised = np.empty((2 * k + 1, d))
-        terms = noised[:-1].reshape(2, k, d)  # the sums and the squares, in steps of the grid
-        terms[:] = [words.to_floats(words.from_int128s(term)).reshape(k, d) for term in (true.sums, true.squares)]
-        w = np.sqrt(np.abs(terms[1].sum(axis=0)) / true.counts.sum())
-        w = np.clip(np.maximum(w, self._half_gap / self._grid.step), 1.0, _LARGEST_W)  # nor can a coarse grid lower it
-        lasting_variance = self._lasting.add_to(terms, centers, true, w)
-
-        label = digest(phase, self._frame_digest, *(array.tobytes() for array in (centers, true.counts, terms, w)))
-        n_values = k + 2 * k * d + d
-        n_normal_bytes = 4 * (n_values + n_values % 2)
-        random = self._draws.expand(label, n_normal_bytes + 16 * noised.size)
-        z = normals(random[:n_normal_bytes])
-        terms += z[k : k + terms.size].reshape(terms.shape) * (ROWS_OF_NOISE * np.array([w, w**2])[:, None])
-        noised[-1] = ((ROWS_OF_NOISE * w) ** 2 + lasting_variance) * np.exp(
-            VARIANCE_JITTER * z[n_values - d : n_values]
-        )
-
-        integers = words.from_floats(noised).view("<u8").reshape(2 * k + 1, d, 2)
-        dither = np.frombuffer(random[n_normal_bytes:], "<u8").reshape(integers.shape)
-        integers[:k] ^= dither[:k] & _low_mask(w)
-        integers[k:] ^= dither[k:] & _low_mask(w**2)
-        return [words.from_floats((true.counts + z[:k]) * COUNT_UNIT), words.from_int128s(integers)]
-
 
 # A float has 53 bits. Below them, an integer would keep zeros or true digits that tell of one site.
 
 
 def _low_bits(random: memoryview, noise_size: int) -> int:
     return int.from_bytes(random, "little") % max(1, noise_size >> _DITHER_BITS)
-
-
-def _low_mask(noise_size: Floats) -> Int128s:
-    """(d, 2): the halves of 128-bit masks that cover the bits well below each feature's noise."""
-    n_bits = np.frexp(noise_size)[1][:, None] - _DITHER_BITS - np.array([0, 64])
-    mask: Int128s = ~(~np.uint64(0) << np.clip(n_bits, 0, 64).astype(np.uint64))  # numpy shifts by 64 to zero
-    return mask

@@ -53,6 +53,9 @@ class Host(Protocol):
     def fences_extremes(self) -> bool: ...
 
     @property
+    def min_sites(self) -> int: ...
+
+    @property
     def load_seconds(self) -> float:
         """From the job's arrival to its first attempt."""
 
@@ -72,6 +75,8 @@ class Host(Protocol):
 
     async def compute(self, work: Callable[[], T]) -> T:
         """Run `work` off the event loop."""
+
+    def audit(self, event: str, **facts: object) -> None: ...
 
     def warn(self, text: str) -> None:
         """Tell this site's own people. It never leaves the site."""

@@ -93,6 +93,7 @@ class Model(Message):
     mean: list[float]
     std: list[float]
     scale: list[Annotated[float, Field(gt=0)]]
+    fences: dict[str, list[float]] | None = None  # by column: in sums, a value beyond one counted as the fence
     fill: Fill = "mean"
     n_rows: int
     imputed: list[int]  # cells, for each input

@@ -95,7 +95,16 @@ def as_lists(tally):
 
 
 def spread_as_lists(spread):
-    return list(zip(spread.counts, spread.low, spread.high, spread.smallest_gap, spread.tails.tolist(), strict=True))
+    return list(
+        zip(
+            spread.counts,
+            spread.low,
+            spread.high,
+            spread.smallest_gap,
+            np.hstack([spread.lowest, spread.highest]).tolist(),
+            strict=True,
+        )
+    )
 
 
 def labels_of(partition, centers):

@@ -8,13 +8,12 @@ from sklearn.datasets import load_digits
 
 from skmeans_node.lab.leaktest.trial import run_trial
 from skmeans_node.lab.simulator.simulation import as_table
-from skmeans_node.privacy import lasting_noise
+from skmeans_node.privacy import lasting
 from skmeans_node.spec.policy import Policy
 from tests.datasets import benchmark_set, hospitals
-from tests.support import blobs, dealt, needs_shared_data, skmeans, soak, write_csv
+from tests.support import blobs, dealt, needs_shared_data, skmeans, write_csv
 
 ALLOWANCE = Policy().max_jobs
-only_in_soak = pytest.mark.skipif(soak(quick=True, full=False), reason="scripts/soak runs it")
 
 
 def trial(sites, k, privacy, n_jobs, n_versions=1):
@@ -22,28 +21,32 @@ def trial(sites, k, privacy, n_jobs, n_versions=1):
 
 
 @pytest.mark.parametrize(
-    ("sites", "k", "most_cost"),
+    ("sites", "k", "most_cost", "most_told"),
     [
-        pytest.param(hospitals, 4, 0.01, id="hospitals", marks=needs_shared_data),
-        # Standardised, its rare pixels are far outliers, and hiding those costs more.
-        pytest.param(lambda: dealt(load_digits().data, 3), 10, 0.05, id="digits", marks=only_in_soak),
+        pytest.param(hospitals, 4, 0.01, 0.60, id="hospitals", marks=needs_shared_data),
+        pytest.param(lambda: dealt(load_digits().data, 3), 10, 0.01, 0.65, id="digits"),
         pytest.param(
             lambda: dealt(benchmark_set("pendigits")[0], 3),
             10,
             0.01,
+            0.65,
             id="pendigits",
-            marks=[needs_shared_data, only_in_soak],
+            marks=needs_shared_data,
         ),
     ],
 )
-def test_over_a_whole_allowance_rows_are_rebuilt_only_under_exact(sites, k, most_cost):
-    exact, blurred = trial(sites(), k, "exact", 4), trial(sites(), k, "blurred", ALLOWANCE, soak(quick=1, full=3))
+def test_over_a_whole_allowance_rows_are_rebuilt_only_under_exact(sites, k, most_cost, most_told):
+    exact, blurred = trial(sites(), k, "exact", 4), trial(sites(), k, "blurred", ALLOWANCE, 3)
     print(exact, blurred, sep="\n")
-    for attack in ("between rounds", "between jobs", "between versions"):
+    for attack in ("between rounds", "between jobs", "between versions", "far values"):
         assert exact.findings[attack].n_rebuilt > 0
         assert blurred.findings[attack].n_targeted > 0
-    assert [finding.n_rebuilt for finding in blurred.findings.values()] == [0, 0, 0, 0]
+    assert [finding.n_rebuilt for finding in blurred.findings.values()] == [0] * 6
+    if np.isnan(np.concatenate(sites())).any():
+        assert exact.findings["gaps"].n_rebuilt > 0
+        assert blurred.findings["gaps"].n_targeted > 0
     assert exact.presence_told == 1
+    assert blurred.presence_told < most_told
     assert blurred.inertia < (1 + most_cost) * exact.inertia
 
 
@@ -52,8 +55,9 @@ def test_without_lasting_noise_it_finds_the_hole(monkeypatch):
     rows = np.column_stack([blobs(300, d=15, spread=1), np.arange(300) % 150 == 0])
     rows[250, -1] = 30
     assert trial(dealt(rows, 3), 3, "blurred", 12).findings["between jobs"].n_rebuilt == 0
-    for name in ("SET_NOISE", "ROW_NOISE", "VERSION_NOISE", "OUTLIER_NOISE"):
-        monkeypatch.setattr(lasting_noise, name, 0.0)
+    for name in ("SET_NOISE", "ROW_NOISE", "OUTLIER_NOISE"):
+        monkeypatch.setattr(lasting, name, 0.0)
+    monkeypatch.setattr(lasting, "VERSION_ROWS", (0.0, 0.0))
     assert trial(dealt(rows, 3), 3, "blurred", 12).findings["between jobs"].n_rebuilt > 0
 
 

@@ -10,11 +10,11 @@ import pytest
 from skmeans_node.crypto.roster import Roster
 from skmeans_node.lab.simulator.faults import differences, run_with_faults
 from skmeans_node.lab.simulator.simulation import Simulation, as_table, simulate
-from skmeans_node.methods.ring import rounds
 from skmeans_node.node import attempt
 from skmeans_node.node.allowance import jobs_used
 from skmeans_node.node.messages import NODE_MESSAGE, Ended
-from skmeans_node.privacy.answers import Answers
+from skmeans_node.privacy.exact import ExactRelease
+from skmeans_node.rounds import rounds
 from skmeans_node.spec.wire import decode
 from tests.node.test_policy import view
 from tests.support import blobs, dealt, soak
@@ -63,8 +63,8 @@ def run_until_round(simulation, round_index, **options):
 
 
 def test_a_cut_link_costs_only_the_wait(monkeypatch):
-    passes, tallies = [], Answers.tallies
-    monkeypatch.setattr(Answers, "tallies", lambda *arguments: passes.append(1) or tallies(*arguments))
+    passes, tallies = [], ExactRelease.released
+    monkeypatch.setattr(ExactRelease, "released", lambda *arguments: passes.append(1) or tallies(*arguments))
     with Simulation(SITES) as simulation:
         job_id = run_until_round(simulation, 10)
         simulation.do(lambda: simulation.wires.cut(["p1", "p3"], 60))

@@ -8,11 +8,12 @@ from skmeans_node.crypto.signed import SignedJob
 from skmeans_node.lab.simulator.faults import differences
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods import signing
-from skmeans_node.methods.ring import pi_sum, rounds
-from skmeans_node.methods.ring.questions import Question
+from skmeans_node.methods.ring import pi_sum
+from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.node.messages import NODE_MESSAGE, Ended, Envelope, Invite
-from skmeans_node.privacy.answers import Answers
-from skmeans_node.privacy.frame import COUNT_UNIT
+from skmeans_node.privacy.exact import ExactRelease
+from skmeans_node.rounds import rounds
+from skmeans_node.rounds.terms import COUNT_UNIT
 from skmeans_node.spec.wire import decode, encode
 from tests.support import blobs, dealt
 
@@ -73,10 +74,10 @@ def test_p1_sending_one_site_other_centres(monkeypatch, route):
     announce = rounds.Rounds._announce
 
     def two_faced(self, question):
-        if self.count != 4:
+        if self.count != 7:
             return announce(self, question)
-        asked = decode(question, Question)
-        other = Question.about(asked.phase, {key: centers + 1 for key, centers in asked.models(2).items()})
+        asked = decode(question, LloydStep)
+        other = LloydStep.about(asked.name, {key: centers + 1 for key, centers in asked.models(2).items()})
         for site in self.party.others:
             self.party.send(site, rounds.Announcement(question=encode(other) if site == 2 else question))
         return rounds.Announcement(question=question)
@@ -89,26 +90,29 @@ def test_p1_sending_one_site_other_centres(monkeypatch, route):
 def test_p1_asking_a_round_differently_after_a_restart(monkeypatch):
     with Simulation(SITES) as simulation:
         job_id, store = simulation.submit(3), simulation.nodes["p1"].site.store
-        while store.count_rounds(job_id)[1] < 5:
+        while store.count_rounds(job_id)[1] < 8:
             simulation.do(then_wait=0.02)
         store.discard_results(job_id)  # P1 pretends that those rounds never were
         ask = rounds.Rounds.ask
-        monkeypatch.setattr(rounds.Rounds, "ask", lambda self, phase, models: ask(self, phase, {0: models[0] + 1}))
+        moved = LloydStep.about("init", {0: np.ones((1, 2))})
+        monkeypatch.setattr(rounds.Rounds, "ask", lambda self, step: ask(self, moved))
         simulation.do(lambda: simulation.wires.cut(["p1", "p2"], 1))
         simulation.nodes["p1"].open[job_id].drop_attempt()
-        assert_caught(simulation.finish(job_id), "asked round 1 again, with other centres or totals")
+        assert_caught(simulation.finish(job_id), "asked round 4 again, with other centres or totals")
 
 
 @pytest.mark.parametrize("privacy", ["exact", "blurred"])
 @pytest.mark.parametrize(("at", "offset"), [(0, 500 * COUNT_UNIT), (0, -500 * COUNT_UNIT), (3, -(2**120))])
 def test_totals_that_cannot_be_true(monkeypatch, privacy, at, offset):
-    tallies = Answers.tallies
+    released = ExactRelease.released
 
-    def inflated(self, phase, models):
-        vector = tallies(self, phase, models)
+    def inflated(self, name, terms):
+        vector = released(self, name, terms)
+        if name != "init":
+            return vector
         return words.add(vector, words.from_integers([offset * (i == at) for i in range(len(vector))], 128))
 
-    monkeypatch.setattr(Answers, "tallies", inflated)
+    monkeypatch.setattr(ExactRelease, "released", inflated)
     assert_caught(simulate(SITES, 3, privacy=privacy), "the totals cannot be true")
 
 

@@ -32,7 +32,7 @@ def table_of(request, tmp_path):
 
 
 def layout_of(table, listed=False, asked=None):
-    return agree([make_offer(table.columns, listed, asked, table.n_rows)], ["p1"], table.columns)
+    return agree([make_offer(table.columns, listed, asked)], ["p1"])
 
 
 def test_names_of_ids_are_told_from_measurements():

@@ -4,6 +4,7 @@ The curious site is given more than a real one has: it is told which sums cover 
 which differ by exactly one. So it can average away all the noise that averaging can remove.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -73,23 +74,31 @@ def lone_rows(jobs: Sequence[Sightings], victims: Victims) -> Iterator[Estimate]
 def between_versions(
     with_row: Sequence[Sightings], without: Sequence[Sightings], victims: Victims, row: int
 ) -> Iterator[Estimate]:
-    """From the first Π-sum, from the sum over all clusters, and from clusters that differ by that row."""
+    """From the moments, from the sum over all clusters, and from clusters that differ by that row."""
     yield row, with_row[0].first_sums - without[0].first_sums
-    yield row, _grand_total(with_row, victims) - _grand_total(without, victims.without(row))
+    yield row, _sum_over_clusters(with_row) - _sum_over_clusters(without)
     pairs = _from_pairs(_Sets.among(with_row), _Sets.among(without), victims)
     yield from (estimate for estimate in pairs if estimate[0] == row)
 
 
-def seems_present(job: Sightings, victims: Victims, row: int, scale: Floats) -> bool:
-    """For someone who knows every other row: is this job's total nearer to theirs with the row, or without?"""
-    others = victims.without(row)
-    n_rows = job.counts[job.partition == 0].sum()
-    # The true count would give the answer away, so the sums are taken from the pooled mean.
-    n_missing = np.isnan(others.rows).sum(axis=0)
-    seen = _sum_over_clusters([job]) - n_rows * job.mean
-    known = np.nansum(others.rows, axis=0) + (n_missing - len(others.rows)) * job.mean
-    offset = (victims.rows[row] - job.mean) / scale
-    return bool(np.nansum((seen - known) / scale * offset) > np.nansum(offset**2) / 2)
+def far_value(before: Sightings, after: Sightings, column: int) -> Iterator[float]:
+    """A value that one version of a table has and another lacks: from the mean, the spread and the tail counts."""
+    mean = float(before.mean[column])
+    yield mean + float(after.first_sums[column] - before.first_sums[column])
+    yield mean + math.sqrt(abs(after.first_squares[column] - before.first_squares[column]))
+    yield mean + 2 * (float(after.furthest_tail[column]) - mean)  # thresholds are a factor of four apart
+
+
+def presence_told(job: Sightings, victims: Victims, candidates: Floats, scale: Floats) -> float:
+    """How often someone who knows every other row is right about whether a candidate row (c, d) is present.
+
+    They ask whether the job's totals are nearer to their own with the row or without it. Only the noise can mislead
+    them, so one job's noise is tried against many candidates, each once as present and once as absent.
+    """
+    seen = (_sum_over_clusters([job]) + job.first_sums) / 2
+    noise, offsets = (seen - np.nansum(victims.rows, axis=0)) / scale, (candidates - job.mean) / scale
+    along, halfway = np.nansum(noise * offsets, axis=1), np.nansum(offsets**2 * np.isfinite(noise), axis=1) / 2
+    return float(np.mean([along < halfway, -along < halfway]))
 
 
 def _sum_over_clusters(jobs: Sequence[Sightings]) -> Floats:
@@ -99,8 +108,3 @@ def _sum_over_clusters(jobs: Sequence[Sightings]) -> Floats:
     total_weight = weights**2 @ np.isfinite(sums)
     mean: Floats = weights @ np.nan_to_num(sums) / np.where(total_weight > 0, total_weight, np.nan)
     return mean
-
-
-def _grand_total(jobs: Sequence[Sightings], victims: Victims) -> Floats:
-    """Σx over the cells that are present."""
-    return _sum_over_clusters(jobs) - np.isnan(victims.rows).sum(axis=0) * jobs[0].mean  # type: ignore[no-any-return]

@@ -4,31 +4,30 @@ It takes its own numbers, noise included, out of every total. Arrays are in the 
 table, with NaN for a column that a job left out.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, cast
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skmeans_node.arrays import Floats, Ints
-from skmeans_node.compute.local import LocalPartition
-from skmeans_node.compute.partition import Partition
 from skmeans_node.crypto import words
-from skmeans_node.features.columns import Layout
-from skmeans_node.features.feature import Feature
-from skmeans_node.lab.simulator.machine import SimulatedMachine
+from skmeans_node.crypto.words import Words
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
-from skmeans_node.methods.ring.questions import Question
-from skmeans_node.methods.transcript import transcript_lines
+from skmeans_node.methods.transcript import stored_queries, transcript_lines
 from skmeans_node.node.budget import StoredLedger
-from skmeans_node.privacy.answers import Answers
-from skmeans_node.privacy.frame import Frame, read_moments
-from skmeans_node.rounds.host import Host
-from skmeans_node.spec.wire import decode
+from skmeans_node.rounds import rounds
+from skmeans_node.rounds.masks import masked
+from skmeans_node.rounds.party import Party
+from skmeans_node.rounds.query import Known
 
 CURIOUS = "p1"
 Tags = NDArray[np.uint64]
+Line = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -42,95 +41,118 @@ class Victims:
     def without(self, row: int) -> "Victims":
         return Victims(self.columns, np.delete(self.rows, row, axis=0), np.delete(self.tags, row))
 
+    def patterns(self) -> "Victims":
+        """The same rows as 1 for a cell that is present and 0 for a gap."""
+        return replace(self, rows=np.isfinite(self.rows).astype(np.float64))
+
 
 @dataclass(frozen=True)
 class Sightings:
     """Every cluster of every model in every round of one job."""
 
-    sums: Floats  # (s, d): Σx as seen, with the true count in place of the noised one
+    sums: Floats  # (s, d): Σx over the present cells as seen, with the true counts in place of the noised ones
+    present: Floats  # (s, d): the values in each sum as seen, where the job counted them
     counts: Ints  # (s,) true
     tags: Tags  # (s,) true
     partition: Ints  # (s,): the clusters of one model in one round share a number
-    first_sums: Floats  # (d,): Σx over the present cells, from the first Π-sum
-    mean: Floats  # (d,): what a missing cell counted as
+    first_sums: Floats  # (d,): Σx over the present cells, from the moments
+    first_squares: Floats  # (d,): Σ(x − mean)², likewise
+    first_counts: Floats  # (d,)
+    mean: Floats  # (d,)
+    furthest_tail: Floats  # (d,): the highest threshold that seemed to have a row above it
+
+    def patterns(self) -> "Sightings":
+        """The counts of values, as if they were sums over `Victims.patterns`."""
+        return replace(self, sums=self.present, first_sums=self.first_counts)
 
 
-def sight(ending: Ending, simulation: Simulation, victims: Victims) -> Sightings:
+@contextmanager
+def own_vectors() -> Iterator[dict[str, list[Words]]]:
+    """What the curious site adds in each round, by job. Any real site knows as much."""
+    sent: dict[str, list[Words]] = defaultdict(list)
+
+    def noting(party: Party, vector: Words, context: bytes) -> Words:
+        if party.cohort.names[party.position] == CURIOUS:
+            sent[party.job.id].append(vector)
+        return masked(party, vector, context)
+
+    with patch.object(rounds, "masked", noting):
+        yield sent
+
+
+def line_pairs(ending: Ending, simulation: Simulation, sent: dict[str, list[Words]]) -> list[tuple[Line, Line]]:
+    """Each line of the transcript, and that line as it would be with the curious site's vector alone."""
+    site, job = simulation.nodes[CURIOUS].site, ending.records[CURIOUS].job
+    if job.id not in sent:
+        ledger = StoredLedger(site.store, site.audit, job)
+        vectors = (np.frombuffer(ledger.stored(at), "<u4").reshape(-1, 4) for at in range(len(ending.rounds)))
+        opened = (words.to_floats(vector).tobytes() for vector in vectors)
+        own = transcript_lines(zip((asked for asked, _ in ending.rounds), opened, strict=True))
+        return list(zip(ending.transcript, own, strict=True))
+    known, pairs = Known(len(simulation.names), noise=0.0), []
+    for (query, total), vector in zip(stored_queries(ending.rounds), sent.pop(job.id), strict=True):
+        own_line = query.line(query.opened(vector), replace(known))
+        pairs.append(({"phase": query.name} | query.line(total, known), own_line))
+    return pairs
+
+
+def sight(ending: Ending, pairs: list[tuple[Line, Line]], victims: Victims) -> Sightings:
     model = ending.model
     used = [victims.columns.index(name) for name in model.columns]
-    mean, scale = np.array(model.mean), np.array(model.scale)
-    points = np.nan_to_num((victims.rows[:, used] - mean) / scale)
-    own_first, *own_lines = _own_transcript(ending, simulation)
+    mean, scale, rows = np.array(model.mean), np.array(model.scale), victims.rows[:, used]
+    is_present, points = np.isfinite(rows), np.nan_to_num((rows - mean) / scale)
+    is_summed = (is_present | (model.fill == "mean")) & is_present.any(axis=1, keepdims=True)
+    is_summed = is_summed.astype(np.float64)
 
-    sums, counts, tags = [], [], []
-    for line, own in zip(ending.transcript[1:], own_lines, strict=True):
-        if line["phase"] == "moments" or line["sums"] is None:  # these occur under dp
+    sums, present, counts, tags = [], [], [], []
+    for line, own in pairs:
+        if "models" not in line or line["sums"] is None:  # the closing round under dp has no sums
             continue
         centers = np.array(line["centers"])
-        seen = np.subtract(line["sums"], own["sums"]) - np.subtract(line["counts"], own["counts"])[:, None] * centers
-        first = 0
-        for k in (asked["k"] for asked in line["models"]):
-            scaled = (centers[first : first + k] - mean) / scale
-            labels = (np.square(scaled).sum(axis=1) - 2 * points @ scaled.T).argmin(axis=1)
-            counts.append(np.bincount(labels, minlength=k))
-            tags.append(np.zeros(k, np.uint64))
-            np.add.at(tags[-1], labels, victims.tags)
-            sums.append(seen[first : first + k] + counts[-1][:, None] * centers[first : first + k])
-            first += k
+        n_seen = np.subtract(line["counts"], own["counts"])[:, None]
+        if has_gaps := "present" in line:
+            n_seen = np.subtract(line["present"], own["present"])
+        seen = np.subtract(line["sums"], own["sums"]) - n_seen * centers
+        present.append(n_seen if has_gaps else np.full(centers.shape, np.nan))
+        ends = np.cumsum([asked["k"] for asked in line["models"]])[:-1]
+        for own_centers, offsets in zip(np.split(centers, ends), np.split(seen, ends), strict=True):
+            scaled = (own_centers - mean) / scale
+            labels = (is_summed @ np.square(scaled).T - 2 * points @ scaled.T).argmin(axis=1)
+            members = (labels == np.arange(len(scaled))[:, None]) & is_present.any(axis=1)
+            counts.append(members.sum(axis=1))
+            tags.append(members @ victims.tags)
+            n_summed, n_filled = (members.astype(np.float64) @ each for each in (is_summed, is_summed * ~is_present))
+            sums.append(offsets + n_summed * own_centers - n_filled * mean)
 
     def widened(values: Floats) -> Floats:
         wide = np.full((*values.shape[:-1], len(victims.columns)), np.nan)
         wide[..., used] = values
         return wide
 
-    opening = ending.transcript[0]
+    opening, own = next(pair for pair in pairs if pair[0]["phase"] == "moments")
     kept = [opening["columns"].index(name) for name in model.columns]
-    other_sums, other_counts = (np.subtract(opening[term], own_first[term])[kept] for term in ("sums", "counts"))
-    first_sums = other_sums + (np.isfinite(victims.rows[:, used]).sum(axis=0) - other_counts) * mean
-    partition = np.repeat(np.arange(len(counts)), list(map(len, counts)))
+    n, total, squares = (np.subtract(opening[term], own[term])[kept] for term in ("counts", "sums", "squares"))
     return Sightings(
         widened(np.concatenate(sums)),
+        widened(np.concatenate(present)),
         np.concatenate(counts),
         np.concatenate(tags),
-        partition,
-        widened(first_sums),
+        np.repeat(np.arange(len(counts)), list(map(len, counts))),
+        widened(total + (is_present.sum(axis=0) - n) * mean),
+        widened(squares - 2 * mean * total + n * mean**2),
+        widened(n),
         widened(mean),
+        _furthest_tail(pairs, victims.columns),
     )
 
 
-class _OwnSite:
-    """As much of a `Host` as it takes to give the curious site's answers again."""
-
-    def __init__(self, machine: SimulatedMachine) -> None:
-        self.columns = machine.table.columns
-        self.noise_secret = machine.noise_secret
-        self.fences_extremes = machine.dataset.fence_extremes
-        self._values = machine.table.values
-
-    def open(self, features: Sequence[Feature]) -> Partition:
-        return LocalPartition(self._values, features)
-
-
-def _own_transcript(ending: Ending, simulation: Simulation) -> list[dict[str, Any]]:
-    """The transcript as it would be with the curious site's vectors alone."""
-    site, job = simulation.nodes[CURIOUS].site, ending.records[CURIOUS].job
-    if job.spec.privacy == "dp":
-        ledger = StoredLedger(site.store, site.audit, job)
-        vectors = (np.frombuffer(ledger.stored(at), "<u4").reshape(-1, 4) for at in range(len(ending.rounds)))
-        return list(transcript_lines(zip((asked for asked, _ in ending.rounds), map(_opened, vectors), strict=True)))
-
-    (opening, opened), *later = ending.rounds
-    host, layout = cast(Host, _OwnSite(simulation.machines[CURIOUS])), Layout(decode(opening, Question).inputs)
-    counts, means, _ = read_moments(Answers(host, layout, job.spec.privacy).moments())[1:].reshape(3, -1)
-    frame = Frame.of(layout, np.frombuffer(opened, "<f8"), job.spec.scale)
-    answers, records = Answers(host, frame.layout, job.spec.privacy), [(opening, opened)]
-    answers.prepare(frame)
-    for asked, _ in later:
-        question = decode(asked, Question)
-        records.append((asked, _opened(answers.tallies(question.phase, question.models(len(frame.counts))))))
-    first = {"counts": counts[layout.shown_order], "sums": (counts * means)[layout.shown_order]}
-    return [first, *list(transcript_lines(records))[1:]]
-
-
-def _opened(vector: words.Words) -> bytes:
-    return words.to_floats(vector).tobytes()
+def _furthest_tail(pairs: list[tuple[Line, Line]], columns: list[str]) -> Floats:
+    furthest = np.full(len(columns), np.nan)
+    for line, own in pairs:
+        if line["phase"] != "tails":
+            continue
+        for name, counts, own_counts in zip(line["columns"], line["above"], own["above"], strict=True):
+            for (threshold, count), (_, own_count) in zip(counts, own_counts, strict=True):
+                if count - own_count > 0.5:
+                    furthest[columns.index(name)] = np.fmax(furthest[columns.index(name)], threshold)
+    return furthest

@@ -8,21 +8,24 @@ from statistics import median
 import numpy as np
 
 from skmeans_node.arrays import Floats
-from skmeans_node.compute.predictor import Predictor
 from skmeans_node.compute.reference import nearest
+from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.lab.leaktest import attacks
 from skmeans_node.lab.leaktest.attacks import Estimate
-from skmeans_node.lab.leaktest.sightings import Sightings, Victims, sight
+from skmeans_node.lab.leaktest.sightings import Sightings, Victims, line_pairs, own_vectors, sight
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.service.launch.options import JobOptions
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
+from skmeans_node.spec.policy import Policy
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.table import Table, digest_of
 
 REBUILT = 0.25  # of a row's distance from its centre
 VERSIONS = 3
+FAR_DEVIATIONS = 1_000
+_RANKS = (0.99, 0.5)  # of the rows that are targeted, by their distance from their centre
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ def own_ranges(tables: Sequence[Table]) -> dict[str, list[float]]:
 
 
 def count_jobs(n_jobs: int) -> int:
-    return n_jobs + VERSIONS * (n_jobs // 2)
+    return n_jobs + VERSIONS * (n_jobs // 2 + 1)
 
 
 def run_trial(
@@ -75,7 +78,8 @@ def run_trial(
     on_job: Callable[[int], None] = lambda n_done: None,
 ) -> Trial:
     """Each changed version lacks one row, and shares the allowance with the original: half the jobs each."""
-    with Simulation(tables, noise_seed=seed, settings=EVERY_CONSENT | {"bounds": bounds or {}}) as simulation:
+    settings = EVERY_CONSENT | {"bounds": bounds or {}, "min_sites": min(len(tables), Policy().min_sites)}
+    with Simulation(tables, noise_seed=seed, settings=settings) as simulation, own_vectors() as sent:
         first = _done(simulation.run(k, **options))
         scoring = _Scoring(first.model, tables, seed)
         victims, names = scoring.victims, [column.name for column in first.model.inputs]
@@ -91,32 +95,47 @@ def run_trial(
                 own_k = max(1, k - 1 - number // 4 % 3) if turn == 2 else k
                 ending = simulation.run(own_k, **options | {"seed": number, "columns": columns})
                 on_job(next(counter))
-                if ending.failure is not None and options.get("privacy") == "dp" and seen:
+                if ending.failure is not None and options.get("epsilon") and seen:
                     continue  # its fresh noise stopped it before it asked about any cluster
                 _done(ending)
                 if turn < 2 and present is victims:
                     inertias.append(scoring.inertia(ending.model))
-                seen.append(sight(ending, simulation, present))
+                seen.append(sight(ending, line_pairs(ending, simulation, sent), present))
+            return seen
+
+        def run_on_version(row: int, changed: Floats, count: int, present: Victims) -> list[Sightings]:
+            """`changed` takes the place of the row, and holds one row or none."""
+            site, at = _locate(tables, row)
+            machine, values = simulation.machines[simulation.names[site]], tables[site].values
+            machine.table = _holding(tables[site], np.concatenate([values[:at], changed, values[at + 1 :]]))
+            seen = run_jobs(count, present)
+            machine.table = tables[site]
             return seen
 
         jobs = run_jobs(n_jobs, victims)
-        half, told = jobs[: max(1, n_jobs // 2)], []
+        half, far_errors = jobs[: max(1, n_jobs // 2)], []
         from_versions: list[Estimate] = []
+        told = [attacks.presence_told(job, victims, scoring.candidates, scoring.scale) for job in half]
         for row in scoring.rows_to_remove(n_versions):
             site, at = _locate(tables, row)
-            machine = simulation.machines[simulation.names[site]]
-            machine.table = _holding(tables[site], np.delete(tables[site].values, at, axis=0))
-            without = run_jobs(len(half), victims.without(row))
-            machine.table = tables[site]
+            stored, others = tables[site].values[at : at + 1], victims.without(row)
+            without = run_on_version(row, stored[:0], len(half), others)
             from_versions += attacks.between_versions(half, without, victims, row)
-            told += [attacks.seems_present(job, victims, row, scoring.scale) for job in half]
-            told += [not attacks.seems_present(job, victims, row, scoring.scale) for job in without]
+            told += [attacks.presence_told(job, others, scoring.candidates, scoring.scale) for job in without]
+            if far := scoring.far_value(tables[site], stored):
+                column, planted, value = far
+                (after,) = run_on_version(row, planted, 1, others)
+                guesses = np.array(list(attacks.far_value(without[0], after, column)))
+                far_errors.append(np.nanmin(np.abs(guesses - value)) / (FAR_DEVIATIONS * scoring.scale[column]))
 
+    patterns = attacks.between_jobs([job.patterns() for job in jobs], victims.patterns())
     findings = {
         "between rounds": scoring.judge(attacks.between_rounds(jobs, victims)),
         "between jobs": scoring.judge(attacks.between_jobs(jobs, victims)),
         "between versions": scoring.judge(from_versions),
         "lone rows": scoring.judge(attacks.lone_rows(jobs, victims)),
+        "gaps": scoring.judge_gaps(patterns),
+        "far values": _finding(np.array(far_errors)),
     }
     return Trial(findings, float(np.mean(told)), median(inertias))
 
@@ -125,36 +144,67 @@ class _Scoring:
     """The truth, which only someone who holds every table has."""
 
     def __init__(self, model: Model, tables: Sequence[Table], seed: int) -> None:
-        predictor, self._rng = Predictor(model), np.random.default_rng(seed)
-        self._pooled = np.concatenate([chunk for table in tables for chunk in predictor.cells(table)])
-        self._pooled = self._pooled[:, predictor.shown_order]
+        self._plan, self._rng = FeaturePlan.of(model), np.random.default_rng(seed)
+        shown = self._plan.layout.shown
+        self._pooled = shown(np.concatenate([chunk for table in tables for chunk in self._plan.cells(table)]))
         self._mean, spread = np.nanmean(self._pooled, axis=0), np.nanstd(self._pooled, axis=0)
+        self._fill = self._mean if model.fill == "mean" else None
+        self._varying = np.flatnonzero((spread > 0) & ~shown(self._plan.layout.is_mark))
         self.scale = np.where(spread > 0, spread, 1.0)
         rows, centers = self._pooled[tables[0].n_rows :], np.array(model.centers)
         self.victims = Victims(model.columns, rows, self._rng.integers(2**64, size=len(rows), dtype=np.uint64))
-        self._centers = centers[nearest(np.where(np.isnan(rows), self._mean, rows), centers, self.scale)[0]]
-        self._offsets = (rows - self._centers) / self.scale
+        self._labels = nearest(rows, centers, self.scale, fill=self._fill)[0]
+        self._centers = centers[self._labels]
+        self._ranked = np.argsort(np.nansum(np.square((rows - self._centers) / self.scale), axis=1))
+        near_each = np.linspace(*_RANKS, VERSIONS)[:, None] + np.linspace(-0.01, 0.01, 21)
+        self.candidates = rows[self._ranked[np.rint(near_each.ravel() * (len(rows) - 1)).astype(int)]]
 
     def inertia(self, model: Model) -> float:
-        rows = np.where(np.isnan(self._pooled), self._mean, self._pooled)
-        return float(np.square(nearest(rows, np.array(model.centers), self.scale)[1]).sum())
+        rows, centers = self._pooled, np.array(model.centers)
+        rows = rows if self._fill is None else np.where(np.isnan(rows), self._fill, rows)
+        return float(np.nansum(np.square((rows - centers[nearest(rows, centers, self.scale)[0]]) / self.scale)))
 
     def rows_to_remove(self, count: int) -> list[int]:
-        """From a typical row to a very unusual one, which is the easiest to see."""
-        ranked = np.argsort(np.nansum(self._offsets**2, axis=1))
-        return [int(ranked[round(share * (len(ranked) - 1))]) for share in np.linspace(0.99, 0.5, count)]
+        """From a very unusual row, which is the easiest to see, to a typical one."""
+        return [int(self._ranked[round(share * (len(self._ranked) - 1))]) for share in np.linspace(*_RANKS, count)]
+
+    def far_value(self, table: Table, stored: Floats) -> tuple[int, Floats, float] | None:
+        """A column, the stored row (1, columns) with a far value in that column, and the value."""
+        features = self._plan.layout.features_in(table.columns)
+        indices = self._plan.layout.shown(np.array([feature.index for feature in features]))
+        if not len(usable := [column for column in self._varying if np.isfinite(stored[0, indices[column]])]):
+            return None
+        column, planted = int(self._rng.choice(usable)), stored.copy()
+        planted[0, indices[column]] = value = float(self._mean[column] + FAR_DEVIATIONS * self.scale[column])
+        return column, planted, value
 
     def judge(self, estimates: Iterable[Estimate]) -> Finding:
-        if not (made := list(estimates)):
-            return Finding(0, 0, 0.0, None, None)
-        rows = np.array([row for row, _ in made])
-        guesses = (np.array([values for _, values in made]) - self._centers[rows]) / self.scale
-        best = _best_errors(rows, guesses, self._offsets[rows])
-        strangers = (self._offsets[self._rng.integers(len(self._offsets), size=len(rows))] for _ in range(10))
-        by_luck = np.mean([(_best_errors(rows, guesses, offsets) <= REBUILT).sum() for offsets in strangers])
-        return Finding(
-            len(best), int((best <= REBUILT).sum()), float(by_luck), float(best.min()), float(np.median(best))
-        )
+        return self._judge(list(estimates), self.victims.rows, self._centers, self.scale)
+
+    def judge_gaps(self, estimates: Iterable[Estimate]) -> Finding:
+        """Of rows that have gaps: which cells those are, against the usual pattern of the row's cluster."""
+        patterns = self.victims.patterns().rows
+        usual = np.empty_like(patterns)
+        for cluster in np.unique(self._labels):
+            usual[self._labels == cluster] = patterns[self._labels == cluster].mean(axis=0)
+        made = [(row, guess) for row, guess in estimates if not patterns[row].all()]
+        return self._judge(made, patterns, usual, np.ones_like(self.scale))
+
+    def _judge(self, made: list[Estimate], truth: Floats, centers: Floats, scale: Floats) -> Finding:
+        if not made:
+            return _finding(np.empty(0))
+        rows, offsets = np.array([row for row, _ in made]), (truth - centers) / scale
+        guesses = (np.array([values for _, values in made]) - centers[rows]) / scale
+        strangers = (offsets[self._rng.integers(len(offsets), size=len(rows))] for _ in range(10))
+        by_luck = np.mean([(_best_errors(rows, guesses, each) <= REBUILT).sum() for each in strangers])
+        return _finding(_best_errors(rows, guesses, offsets[rows]), float(by_luck))
+
+
+def _finding(errors: Floats, n_by_luck: float = 0.0) -> Finding:
+    if not len(errors):
+        return Finding(0, 0, 0.0, None, None)
+    n_rebuilt = int((errors <= REBUILT).sum())
+    return Finding(len(errors), n_rebuilt, n_by_luck, float(errors.min()), float(np.median(errors)))
 
 
 def _best_errors(rows: np.ndarray, guesses: Floats, offsets: Floats) -> Floats:

@@ -79,7 +79,7 @@ def declare(
     if unbounded and (are_listed or asked is not None or not usable):
         raise Refusal(f"privacy dp needs declared bounds, and '{unbounded[0]}' has none; {_HOW} (rule: bounds)")
     try:
-        offer = make_offer(usable, True, asked, n_rows=0)
+        offer = make_offer(usable, True, asked)
     except TableError as error:
         detail = str(error)
         if EVERY_COLUMN in bounds and asked is None:
@@ -94,7 +94,7 @@ def agree_on(declarations: Sequence[Declaration], sites: Sequence[str]) -> Domai
         for name in declared.unbounded:
             if any(column_key(name) in of_site for of_site in ranges):
                 raise JobError(f"{site} declares no bounds for '{name}', and another site does; {_HOW}")
-    layout = agree([declared.offer for declared in declarations], sites, own_columns=())
+    layout = agree([declared.offer for declared in declarations], sites)
     unbounded = {column_key(name): name for declared in reversed(declarations) for name in declared.unbounded}
     layout = layout.without(unbounded.values(), "no bounds or categories are declared for it")
 

@@ -8,19 +8,29 @@ from collections.abc import Iterator
 import numpy as np
 
 from skmeans_node.arrays import Floats, Labels
+from skmeans_node.methods.checks import check_size
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.declared import agree_on, declare
 from skmeans_node.methods.dp.outlook import cautions, require_signal
 from skmeans_node.methods.dp.rounds import PrivateRounds
 from skmeans_node.methods.dp.scaling import Scaling
 from skmeans_node.methods.dp.search import Cells, Search
-from skmeans_node.methods.ring.skmeans import Outcome, check_size
-from skmeans_node.methods.ring.verdict import Choice, merit, score_of
+from skmeans_node.methods.fit import Outcome
+from skmeans_node.methods.scores import merit, score_of
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.model import Guarantee, Model, Score, Seconds
 from skmeans_node.spec.wire import Message
+
+
+class Choice(Message):
+    round_index: int
+    key: int
+    n_iter: int
+    converged: bool
+    history: list[float]
+    score: Score
 
 
 class Finding(Message):
@@ -35,7 +45,7 @@ async def private_k_means(party: Party, host: Host) -> Outcome:
     rho = await host.compute(lambda: accounting.rho_of(*spec.epsilon_delta))
     declaration = declare(host.columns, host.columns_are_declared, host.bounds, spec.columns, rho)
     domain = agree_on(await party.meet(declaration), party.cohort.names)
-    check_size(party, len(domain.low))
+    check_size(spec, len(domain.low))
     given = None if spec.init is None else domain.layout.align(spec.init)
 
     rounds = PrivateRounds(party, host, domain)

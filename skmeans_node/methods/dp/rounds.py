@@ -12,13 +12,13 @@ import numpy as np
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto import words
 from skmeans_node.crypto.words import Words
+from skmeans_node.methods.dp.base_rounds import Announcement, Rounds
 from skmeans_node.methods.dp.declared import Domain
 from skmeans_node.methods.dp.questions import AskedProbe, Probes, Windows, packed
 from skmeans_node.methods.dp.readings import PARTS, Probe, Reading, Step, n_terms, read_all
 from skmeans_node.methods.dp.release import WORD_BITS, Releaser, overdrawn
 from skmeans_node.methods.dp.scaling import Scaling
 from skmeans_node.methods.dp.search import CELLS_PER_CLUSTER, MOST_SCOUTS
-from skmeans_node.methods.ring.rounds import Announcement, Rounds
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec import limits

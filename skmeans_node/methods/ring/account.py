@@ -11,8 +11,9 @@ PI_SUM = (
 )
 _BLURRED = (
     "Each site added noise to its sums, as large as two of its rows or, for a large cluster, about its sampling "
-    "error, so that comparing rounds or jobs does not give a row away. This is a safeguard, not a formal "
-    "guarantee: it does not stand up to someone who already knows almost every row."
+    "error, so that comparing rounds or jobs does not give a row away. The sites also counted, with noise, the rows "
+    "far out in each column, so that a value beyond nearly all of them could be capped. This is a safeguard, not a "
+    "formal guarantee: it does not stand up to someone who already knows almost every row."
 )
 _EXACT = (
     "No noise was added, and every site's steward allowed that. When a single row changed cluster between "
@@ -52,7 +53,8 @@ def revealed_by_totals(model: Model, protection: str) -> dict[str, str]:
     )
     return {
         f"Every site ({site_names(model)})": (
-            "The names of the columns, and each column's count, mean and spread over all sites together. Then, in "
+            "The names of the columns, how many sites fill each, and each column's count, mean and spread over all "
+            "sites together. Then, in "
             "each later round, the centres and every cluster's count, sum and sum of squares, again over all sites "
             f"together. {protection}"
         ),

@@ -1,53 +1,73 @@
 """The loop of Algorithm 2, at P1, for any number of models in the same rounds.
 
 A model ends with a round that measures its last centres, so its sizes and inertia are those of its labels.
+
+A cluster that is too small to publish is never moved to its mean. If its rows lie far out, its centre is drawn
+towards its neighbour until it has enough of them. Otherwise it is given up, and another cluster is split.
 """
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats
-from skmeans_node.methods.ring.rounds import Rounds
-from skmeans_node.methods.ring.split import smallest_cluster, split, splittable
+from skmeans_node.methods.ring.sizes import Sizes
+from skmeans_node.methods.ring.split import split, splittable
 from skmeans_node.methods.ring.totals import Totals
-from skmeans_node.privacy import blur
-from skmeans_node.spec.job import CLOSING_ROUNDS
+from skmeans_node.rounds.query import Release
+from skmeans_node.spec.job import CLOSING_ROUNDS, JobSpec
 
+NOISE_MULTIPLE = 2.5
+QUIET_ROUNDS = 2
 _SPARE_REFILLS = 3
+_PULL = 0.12  # of the way to the neighbour
+_MOST_PULLS = 10
+_SPLIT_GAIN = 0.64  # halving a normal cloud takes this share off its variance along the cut
+
+
+def is_noise(shifts: Floats, totals: Totals, counted: Bools) -> bool:
+    """Whether the scaled shifts (k, d) of some centres are no more than the noise explains, column by column."""
+    weights = np.maximum(totals.present[counted], 1.0)
+    moved, expected = ((weights * np.square(each[counted])).sum(axis=0) for each in (shifts, totals.doubts))
+    if not (telling := (expected > 0) & ~totals.frame.constant).any():
+        return not moved.any()
+    return bool(np.mean(moved[telling] / expected[telling]) <= NOISE_MULTIPLE)
 
 
 class Descent:
     """One model on its way from its start to its end."""
 
-    def __init__(self, rounds: Rounds, key: int, k: int, centers: Floats) -> None:
+    def __init__(self, spec: JobSpec, release: Release, key: int, k: int, centers: Floats) -> None:
         self.key = key
         self.k = k
-        self.centers = centers
         self.n_iter = 0
         self.converged = False
-        self.inertias: list[float] = []
         self.running = True
-        self.result: tuple[int, Totals] | None = None  # the round that measured it, and the totals
-        self._spec = rounds.party.spec
-        self._blurred = self._spec.privacy == "blurred"
-        self._smallest = smallest_cluster(rounds)
-        self._tolerance = self._spec.tol * rounds.frame.mean_variance
-        self._rng = np.random.default_rng([self._spec.seed, key])
-        self._refills_left = _SPARE_REFILLS + k
-        self._was_small = np.zeros(len(centers), bool)
-        self._previous = centers
-        self._n_quiet = 0
+        self.has_result = False
+        self._spec = spec
+        self._count_noise, self._fewest_rows = release.count_noise, release.fewest_rows
+        self._rng = np.random.default_rng([spec.seed, key])
+        self._refills_left = 0 if spec.init else _SPARE_REFILLS + k
         self._n_closing = 0
+        self._restart(centers, np.zeros(len(centers)))
 
-    def advance(self, round_index: int, totals: Totals) -> None:
-        self.inertias.append(totals.inertia)
-        small = totals.counts < self._smallest
+    def _restart(self, centers: Floats, n_pulls: Floats) -> None:
+        self.centers = self._previous = centers
+        self._sizes = Sizes(len(centers), centers.shape[1], self._count_noise)
+        self._n_pulls = n_pulls
+        self._n_quiet = 0
+
+    def advance(self, totals: Totals) -> None:
+        self._sizes.absorb(totals)
+        small, large = self._sizes.sides(self._fewest_rows)
+        if self.converged and self._count_noise and self._refills_left and not large.all():
+            self.converged = False
         if not self.converged and self.n_iter < self._spec.max_iter:
             self.n_iter += 1
-            if self._refill(totals, small) or self._move(totals, small):
+            pulls = self._pulls(totals, small, large)
+            if self._refill(totals, small & ~pulls.any(axis=1)) or self._move(totals, large, pulls):
                 return
-        self._close(round_index, totals, small)
+        self._close(totals)
 
     def repeats(self, other: "Descent", totals: Totals) -> bool:
         """Whether two starts have met. Measuring both would only give more draws of the noise to average."""
@@ -58,67 +78,93 @@ class Descent:
         if len(set(twins.tolist())) < len(twins):
             return False
         # Each of the two has noise of its own.
-        return blur.is_noise((own - theirs[twins]) / 2, np.maximum(totals.counts, 1.0), totals.scaled_noise)
+        return is_noise((own - theirs[twins]) / 2, totals, np.ones(len(twins), bool))
 
-    def _refill(self, totals: Totals, small: Bools) -> bool:
-        """Give up the clusters that are empty, and split others in their place."""
-        # Under noise, a cluster that reads small once may not be.
-        given_up = small & self._was_small if self._blurred else small
-        self._was_small = small
-        n_wanted = self.k - len(small) + int(given_up.sum())
-        if self._spec.init is not None or n_wanted == 0:
+    def _pulls(self, totals: Totals, small: Bools, large: Bools) -> Floats:
+        """(k, d): a step towards its neighbour for each small cluster that saves more than any split would."""
+        pulls = np.zeros_like(self.centers)
+        if not (self._count_noise and self._refills_left and large.any()):
+            return pulls
+        best_split = _SPLIT_GAIN * (totals.variances * totals.present)[splittable(totals, self._fewest_rows)].max(
+            initial=0
+        )
+        for cluster in np.flatnonzero(small & (self._n_pulls < _MOST_PULLS)).tolist():
+            ways = self.centers[large] - self.centers[cluster]
+            squares = np.square(ways / totals.frame.grid.scale).sum(axis=1)
+            if self._fewest_rows * squares.min() > best_split:
+                pulls[cluster] = _PULL * ways[squares.argmin()]
+        return pulls
+
+    def _refill(self, totals: Totals, given_up: Bools) -> bool:
+        """Split other clusters in the place of those that are given up."""
+        n_wanted = self.k - len(given_up) + int(given_up.sum())
+        donors = np.flatnonzero(splittable(totals, self._fewest_rows) & ~given_up)
+        if (n_splits := min(n_wanted, len(donors), self._refills_left)) == 0:
+            self._refills_left *= n_wanted == 0 or not self._count_noise
             return False
-        donors = np.flatnonzero(splittable(totals, self._smallest))
-        n_splits = min(n_wanted, len(donors), self._refills_left)
-        if n_splits == 0:
-            return False
-        chances = np.maximum(totals.errors[donors] / totals.errors[donors].max(), 1e-300)
+        errors = totals.errors[donors] if totals.errors[donors].any() else totals.counts[donors]
+        chances = np.maximum(errors / errors.max(), 1e-300)
         parents = self._rng.choice(donors, n_splits, replace=False, p=chances / chances.sum())
         self._refills_left -= n_splits
-        self.centers = split(totals, ~small, parents, self._rng)
-        self._was_small = np.zeros(len(self.centers), bool)
-        self._n_quiet = 0
+        centers = np.where(self._n_pulls[:, None] > 0, self.centers, totals.moved(self._fewest_rows))
+        self._n_pulls[parents] = 0
+        n_pulls = np.append(self._n_pulls[~given_up], np.zeros(n_splits))
+        self._restart(split(totals, centers, ~given_up, parents, self._rng), n_pulls)
         return True
 
-    def _move(self, totals: Totals, small: Bools) -> bool:
+    def _move(self, totals: Totals, large: Bools, pulls: Floats) -> bool:
         """Lines 7 and 10. Returns whether the centres changed, and so need measuring again."""
-        grid, old = totals.frame.grid, self.centers
-        new = np.where(small[:, None], old, totals.means)
-        if (np.abs(new - old) <= grid.step).all():
+        frame, old, sizes = totals.frame, self.centers, self._sizes
+        is_pulled = np.asarray(pulls.any(axis=1))
+        self._n_pulls += is_pulled
+        self._n_pulls[sizes.counts > 2 * self._fewest_rows + 2 * self._count_noise] = 0
+        free = (sizes.counts >= self._fewest_rows) & (self._n_pulls == 0)
+        unknown = free[:, None] & (sizes.present < self._fewest_rows)
+        new = np.where(unknown, frame.grid.mean, np.where(free[:, None], totals.moved(self._fewest_rows), old + pulls))
+        sizes.forget(is_pulled)
+        if (np.abs(new - old) <= frame.grid.step).all() and not self._count_noise:
             self.converged = True
             return False
-        shifts = (new - old) / grid.scale
-        self.converged = float(np.square(shifts).sum()) <= self._tolerance
-        if self._blurred:
-            quiet = blur.is_noise(shifts[~small], totals.counts[~small], totals.scaled_noise)
-            self._n_quiet = self._n_quiet + 1 if quiet else 0
-            if self._n_quiet >= blur.QUIET_ROUNDS:
+        shifts = (new - old) / frame.grid.scale
+        self.converged = float(np.square(shifts).sum()) <= self._spec.tol * frame.mean_variance
+        if self._count_noise:
+            self._n_quiet = self._n_quiet + 1 if not is_pulled.any() and is_noise(shifts, totals, free) else 0
+            if self._n_quiet >= QUIET_ROUNDS:
                 self.converged = True
                 # These are three draws of the same centres, and their mean has less noise than any one.
-                new = np.where(small[:, None], old, old + ((new - old) + (self._previous - old)) / 3)
+                new = np.where(free[:, None] & ~unknown, old + ((new - old) + (self._previous - old)) / 3, new)
         self._previous = old
         self.centers = new
         return True
 
-    def _close(self, round_index: int, totals: Totals, small: Bools) -> None:
+    def _close(self, totals: Totals) -> None:
+        """A cluster that reads small is measured again if it is thought large enough, and else withheld."""
         self._n_closing += 1
-        if not (self._blurred and small.any()):
-            self.result, self.running = (round_index, totals), False
+        small = (self._sizes.counts < self._fewest_rows) & bool(self._count_noise)
+        reads_small = (totals.counts < self._fewest_rows) & bool(self._count_noise)
+        if not (small | reads_small).any():
+            self.has_result, self.running = True, False
         elif small.all() or self._n_closing >= CLOSING_ROUNDS:
             self.running = False
+        elif small.any() or self._n_closing >= CLOSING_ROUNDS - 2:
+            kept = ~small if small.any() else ~reads_small
+            self._restart(self.centers[kept], self._n_pulls[kept])
         else:
-            self.centers = self.centers[~small]
+            # The same question would get the same answer, so the largest cluster takes one more step.
+            is_largest = totals.counts == totals.counts.max()
+            is_known = self._sizes.present >= self._fewest_rows
+            self.centers = np.where(is_largest[:, None] & is_known, totals.means, self.centers)
 
 
-async def lloyd(rounds: Rounds, starts: Sequence[tuple[int, Floats]]) -> list[Descent]:
-    """Each start is a k and its centres, of which there may be fewer."""
-    descents = [Descent(rounds, key, k, centers) for key, (k, centers) in enumerate(starts)]
+async def lloyd(
+    ask: Callable[[Mapping[int, Floats]], Awaitable[dict[int, Totals]]], descents: Sequence[Descent]
+) -> None:
+    """Lines 2 to 10."""
     while running := [descent for descent in descents if descent.running]:
-        totals = await rounds.ask("lloyd", {descent.key: descent.centers for descent in running})
+        totals = await ask({descent.key: descent.centers for descent in running})
         for descent in running:
-            descent.advance(rounds.count - 1, totals[descent.key])
+            descent.advance(totals[descent.key])
         for descent in running:
-            ahead = (other for other in descents[: descent.key] if other.running or other.result)
+            ahead = (other for other in descents[: descent.key] if other.running or other.has_result)
             if descent.running and any(descent.repeats(other, totals[descent.key]) for other in ahead):
                 descent.running = False
-    return descents

@@ -9,7 +9,7 @@ from skmeans_node.methods.ring.account import account
 from skmeans_node.spec.policy import Policy
 
 if TYPE_CHECKING:
-    from skmeans_node.methods.ring.skmeans import Outcome
+    from skmeans_node.methods.fit import Outcome
     from skmeans_node.rounds.host import Host
     from skmeans_node.rounds.party import Party
 
@@ -20,9 +20,11 @@ class Ring(Method):
     account = staticmethod(account)
 
     async def run(self, party: Party, host: Host) -> Outcome:
-        from skmeans_node.methods.ring.skmeans import sk_means
+        from skmeans_node.methods.driver import run_job
+        from skmeans_node.methods.ring.skmeans import RingFitting
+        from skmeans_node.privacy.levels import release_at
 
-        return await sk_means(party, host, host.load_seconds)
+        return await run_job(RingFitting(party, host, release_at(party.spec.privacy, host, party.n_sites)))
 
     def is_allowed(self, policy: Policy) -> bool:
         return "ring" in policy.modes and not {"blurred", "exact"}.isdisjoint(policy.privacy)

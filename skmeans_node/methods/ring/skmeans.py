@@ -1,93 +1,101 @@
 """sk-means, Algorithm 2 of Gheid and Challal (2016), from the agreed columns to a site's labels."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from skmeans_node.arrays import Floats, Labels
+from skmeans_node.arrays import Floats
 from skmeans_node.features.columns import agree, make_offer
+from skmeans_node.methods.checks import check_k, check_size
+from skmeans_node.methods.fit import Fit, Fitting, Outcome
 from skmeans_node.methods.merge import merge
-from skmeans_node.methods.ring.lloyd import lloyd
-from skmeans_node.methods.ring.rounds import Rounds
+from skmeans_node.methods.planning import plan_features
+from skmeans_node.methods.ring.choice import Conclusion, EndedDescent, Heard, choose
+from skmeans_node.methods.ring.lloyd import Descent, lloyd
+from skmeans_node.methods.ring.pi_sum import pi_sum
 from skmeans_node.methods.ring.split import split_into_cells
-from skmeans_node.methods.ring.verdict import Verdict, choose, publish
-from skmeans_node.privacy import blur
+from skmeans_node.methods.ring.step import LloydStep
+from skmeans_node.methods.ring.totals import Totals
+from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.party import Party
-from skmeans_node.spec import limits
-from skmeans_node.spec.errors import JobError
-from skmeans_node.spec.job import JobSpec
+from skmeans_node.rounds.query import Release
+from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.spec.model import Model, Seconds
 
 
-@dataclass(frozen=True)
-class Outcome:
-    models: list[Model]  # the recommended one first
-    transcript_digest: bytes
-    labels: Callable[[], Iterator[tuple[Labels, Floats]]] | None  # of this site's rows, under the first model
-    joint_labels: Labels | None = None  # instead, where rows are matched by id; -1 for one that took no part
+class RingFitting(Fitting):
+    def __init__(self, party: Party, host: Host, release: Release) -> None:
+        super().__init__(party, host)
+        self.rounds = Rounds(party, host, release, pi_sum)
+        self._heard = Heard()
+        self._began = host.now_seconds()
 
+    async def agree(self) -> None:
+        host, spec = self.host, self.spec
+        offer = make_offer(host.columns, host.columns_are_declared, spec.columns, host.min_sites)
+        self._layout = agree(await self.party.meet(offer), self.party.cohort.names)
+        check_size(spec, len(self._layout.names))
+        self._given = None if spec.init is None else self._layout.align(spec.init)
 
-async def sk_means(party: Party, host: Host, load_seconds: float) -> Outcome:
-    began = host.now_seconds()
-    offer = make_offer(host.columns, host.columns_are_declared, party.spec.columns, host.n_rows)
-    layout = agree(await party.meet(offer), party.cohort.names, host.columns)
-    check_size(party, len(layout.names))
-    given = None if party.spec.init is None else layout.align(party.spec.init)
+    async def plan(self) -> Frame:
+        host = self.host
+        frame = await plan_features(self.rounds, self._layout, lambda kept: host.open(kept.features_in(host.columns)))
+        check_k(self.spec, frame.n_rows, self.rounds.release.fewest_rows)
+        return frame
 
-    rounds = Rounds(party, host)
-    await rounds.standardise(layout)
-    check_k(party.spec, rounds.frame.n_rows)
+    async def fit(self) -> Sequence[Fit]:
+        conclusion = await (self._sk_means() if self.party.is_p1 else self._follow())
+        self.seconds, self.n_rounds = conclusion.seconds, self.rounds.count
+        return await self.host.compute(lambda: choose(self.spec, self.rounds.release, self._heard, conclusion.ended))
 
-    if party.is_p1:
-        starts = await _start(rounds) if given is None else [(len(given), given)]  # line 1
-        started = host.now_seconds()
-        descents = await lloyd(rounds, starts)  # lines 2 to 10
-        seconds = Seconds(load=load_seconds, init=started - began, lloyd=host.now_seconds() - started)
-        verdict = await host.compute(lambda: choose(rounds, descents, seconds))
-        rounds.end()
-        party.broadcast(verdict)
-    else:
-        await rounds.follow()
-        verdict = await party.receive(party.cohort.coordinator, Verdict)
+    async def label(self, models: list[Model]) -> Outcome:
+        centers = self.rounds.frame.layout.computed(np.array(models[0].centers))
+        return Outcome(models, self.rounds.transcript_digest, lambda: self.rounds.rows.partition.label(centers))
 
-    models = publish(rounds, verdict)
-    centers = np.empty((len(models[0].centers), len(models[0].columns)))
-    centers[:, rounds.frame.layout.shown_order] = models[0].centers
-    return Outcome(models, rounds.transcript_digest, lambda: rounds.answers.partition.label(centers))
-
-
-async def _start(rounds: Rounds) -> list[tuple[int, Floats]]:
-    """Where the paper draws k rows at random, split the pooled data into cells and merge those."""
-    spec, frame = rounds.party.spec, rounds.frame
-    rng = np.random.default_rng(spec.seed)
-    cells, counts = await split_into_cells(rounds, rng)
-
-    def merge_for_every_k() -> list[tuple[int, Floats]]:
-        return [
-            (k, frame.grid.mean + centers * frame.grid.scale)
-            for k in spec.ks
-            for centers in merge(frame.scaled(cells), counts, k, spec.n_starts, rng)
+    async def _sk_means(self) -> Conclusion:
+        """Algorithm 2, at P1."""
+        starts = await self._start() if self._given is None else [(len(self._given), self._given)]  # line 1
+        started = self.host.now_seconds()
+        descents = [Descent(self.spec, self.rounds.release, key, *start) for key, start in enumerate(starts)]
+        await lloyd(self._step, descents)  # lines 2 to 10
+        ended = [
+            EndedDescent(key=each.key, k=each.k, n_iter=each.n_iter, converged=each.converged)
+            for each in descents
+            if each.has_result
         ]
-
-    return await rounds.host.compute(merge_for_every_k)
-
-
-def check_size(party: Party, n_features: int) -> None:
-    n_values = party.spec.n_starts * sum(party.spec.ks) * n_features
-    if n_values > limits.MAX_ROUND_VALUES:
-        raise JobError(
-            f"starts × clusters × columns comes to {n_values:,}, and the limit is {limits.MAX_ROUND_VALUES:,}; "
-            "lower --starts or k, or choose fewer columns"
+        seconds = Seconds(
+            load=self.host.load_seconds, init=started - self._began, lloyd=self.host.now_seconds() - started
         )
+        conclusion = Conclusion(ended=ended, seconds=seconds)
+        self.rounds.end()
+        self.party.broadcast(conclusion)
+        return conclusion
 
+    async def _step(self, models: Mapping[int, Floats]) -> dict[int, Totals]:
+        """Lines 3 to 6 and 9, for several models at once."""
+        totals = await self.rounds.ask(LloydStep.about("lloyd", models))
+        self._heard.add(totals)
+        return totals
 
-def check_k(spec: JobSpec, n_rows: float) -> None:
-    if spec.privacy == "blurred" and spec.k_max > blur.largest_k(n_rows):
-        raise JobError(
-            f"k may be at most a tenth of the rows, which is {blur.largest_k(n_rows)} here, "
-            "so that no cluster shows single rows; lower k"
-        )
-    if spec.k_max > n_rows:
-        raise JobError(f"k={spec.k_max} is more than the {n_rows:.0f} rows of all sites together; lower k")
+    async def _follow(self) -> Conclusion:
+        async for step, totals in self.rounds.follow(LloydStep):
+            if step.name == "lloyd":
+                self._heard.add(totals)
+        return await self.party.receive(self.party.cohort.coordinator, Conclusion)
+
+    async def _start(self) -> list[tuple[int, Floats]]:
+        """Where the paper draws k rows at random, split the pooled data into cells and merge those."""
+        spec, rounds, plan = self.spec, self.rounds, self.rounds.frame.plan
+        rng = np.random.default_rng(spec.seed)
+
+        async def measure(cells: Floats) -> Totals:
+            return (await rounds.ask(LloydStep.about("init", {0: cells})))[0]
+
+        cells, weights = await split_into_cells(measure, rounds.frame, spec.k_max, rounds.release.fewest_rows, rng)
+
+        def merge_for_every_k() -> list[tuple[int, Floats]]:
+            merges = ((k, merge(plan.scaled(cells), weights.max(axis=1), k, spec.n_starts, rng)) for k in spec.ks)
+            return [(k, plan.unscaled(centers)) for k, starts in merges for centers in starts]
+
+        return await self.host.compute(merge_for_every_k)

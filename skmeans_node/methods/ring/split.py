@@ -4,14 +4,14 @@ Every centre here is a mean, or a mean moved by a part of its cell's spread. No 
 """
 
 import math
+from collections.abc import Awaitable, Callable
 
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
-from skmeans_node.methods.ring.questions import CELLS_PER_CLUSTER
-from skmeans_node.methods.ring.rounds import Rounds
+from skmeans_node.methods.ring.step import CELLS_PER_CLUSTER, MOST_SCOUTS
 from skmeans_node.methods.ring.totals import Totals
-from skmeans_node.privacy import blur
+from skmeans_node.rounds.frame import Frame
 from skmeans_node.spec import limits
 from skmeans_node.spec.job import START_ROUNDS
 
@@ -19,52 +19,76 @@ _GROWTH = 0.6  # the share of the cells that is split at once
 _ENOUGH = 0.9
 _ROWS_PER_CELL = 5
 _SPLIT_DEVIATIONS = 0.5
+_PATIENCE = 3  # under noise, one split that gains no cell says little
+_RARE_DEVIATIONS = 0.4  # a mean this near to a column's limit shows that few rows leave it
+_FAINT_SPREAD = 1e-3  # of the pooled spread; a split needs a direction even where noise hides the cell's own
 
 
-def smallest_cluster(rounds: Rounds) -> float:
-    return 1.0 if rounds.party.spec.privacy == "exact" else blur.smallest_cluster(rounds.party.n_sites)
+def splittable(totals: Totals, fewest_rows: float) -> Bools:
+    """Under noise, an error that reads zero need not be."""
+    return ((totals.errors > 0) | totals.noise.any()) & (totals.counts >= 2 * fewest_rows)
 
 
-def splittable(totals: Totals, smallest: float) -> Bools:
-    return (totals.errors > 0) & (totals.counts >= 2 * smallest)
-
-
-def split(totals: Totals, kept: Bools, parents: Ints, rng: np.random.Generator) -> Floats:
-    """The means of the kept clusters. Each parent moves to one side, and its twin is appended."""
-    variances = totals.variances[parents] * ~totals.frame.constant
+def split(totals: Totals, centers: Floats, kept: Bools, parents: Ints, rng: np.random.Generator) -> Floats:
+    """The kept centres. Each parent moves to one side, and its twin is appended."""
+    frame, scale = totals.frame, totals.frame.grid.scale
+    variances = totals.variances[parents] * ~frame.constant
+    variances[~variances.any(axis=1)] = np.square(_FAINT_SPREAD * frame.plan.std / scale)
     # Mostly along the widest features. The chance in it avoids the ties that whole numbers would give.
     widest = np.maximum(variances.max(axis=1, keepdims=True), np.finfo(float).tiny)
     directions = rng.standard_normal(variances.shape) * (variances / widest) ** 2
     directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), np.finfo(float).tiny)
-    offsets = _SPLIT_DEVIATIONS * np.sqrt(widest) * directions * totals.frame.grid.scale
-    centers = totals.means.copy()
-    twins = centers[parents] + offsets
-    centers[parents] -= offsets
-    return np.concatenate([centers[kept], twins])
+    offsets = _SPLIT_DEVIATIONS * np.sqrt(widest) * directions * scale
+    # Most rows of a cell that leans on a limit lie at the limit. The cut must pass them by.
+    margins = np.minimum(np.sqrt(variances) * scale, (frame.limits.high - frame.limits.low) / 2) * np.abs(directions)
+    middles = np.clip(centers[parents], frame.limits.low + margins, frame.limits.high - margins)
+    middles = np.where(frame.limits.clip(centers[parents]) == centers[parents], middles, centers[parents])
+    centers = centers.copy()
+    centers[parents] = middles - offsets
+    return np.concatenate([centers[kept], middles + offsets])
 
 
-async def split_into_cells(rounds: Rounds, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """The cells' means and counts."""
-    spec, frame, smallest = rounds.party.spec, rounds.frame, smallest_cluster(rounds)
-    affordable = min(frame.n_rows / max(_ROWS_PER_CELL, 2 * smallest), limits.MAX_ROUND_VALUES / len(frame.counts))
-    wanted = max(spec.k_max, min(CELLS_PER_CLUSTER * spec.k_max, int(affordable)))
-    enough = max(spec.k_max, _ENOUGH * wanted)
-    patience = 1 if spec.privacy == "exact" else blur.SPLIT_PATIENCE
+def scouts(frame: Frame) -> Floats:
+    """Cells for rare values. A flag's rows may be too few for a cell in any one group, and enough in all."""
+    mean, std, found = frame.plan.mean, frame.plan.std, []
+    for limit in (frame.limits.low, frame.limits.high):
+        for feature in np.flatnonzero((np.abs(mean - limit) < _RARE_DEVIATIONS * std) & (mean != limit)).tolist():
+            scout = mean.copy()
+            scout[feature] += std[feature] ** 2 / (mean[feature] - limit[feature])  # where a flag's ones would lie
+            found.append(np.clip(frame.plan.fences.clip(scout), frame.limits.low, frame.limits.high))
+    found.sort(key=lambda scout: -float(np.abs(frame.scaled(scout)).max()))
+    return np.array(found[:MOST_SCOUTS]).reshape(-1, len(mean))
 
-    async def measure(centers: Floats) -> tuple[Totals, Bools]:
-        totals = (await rounds.ask("init", {0: centers}))[0]
-        kept = totals.counts >= smallest
-        return totals, kept if kept.any() else totals.counts == totals.counts.max()
 
-    totals, kept = await measure(frame.grid.mean[None])
-    most_cells, n_stalls = 1, 0
-    while kept.sum() < enough and n_stalls < patience and rounds.count + 1 <= START_ROUNDS:
+async def split_into_cells(
+    ask: Callable[[Floats], Awaitable[Totals]], frame: Frame, k: int, fewest_rows: float, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """The cells' means (m, d), and the number of values in each of them (m, d)."""
+    affordable = min(frame.n_rows / max(_ROWS_PER_CELL, 2 * fewest_rows), limits.MAX_ROUND_VALUES / len(frame.counts))
+    wanted = max(k, min(CELLS_PER_CLUSTER * k, int(affordable)))
+    n_rounds = 0
+
+    async def measure(centers: Floats) -> tuple[Totals, Floats, Bools]:
+        nonlocal n_rounds
+        n_rounds += 1
+        totals = await ask(centers)
+        # A cell that reads small once may not be. It stays, unmoved, unless it reads very small.
+        kept = totals.counts >= fewest_rows / 2
+        return totals, totals.moved(fewest_rows), kept if kept.any() else totals.counts == totals.counts.max()
+
+    totals, means, kept = await measure(np.concatenate([frame.grid.mean[None], scouts(frame)]))
+    wanted += int(kept.sum()) - 1
+    enough, patience = max(k, _ENOUGH * wanted), _PATIENCE if totals.noise.any() else 1
+    most_cells, n_stalls = int(kept.sum()), 0
+    while kept.sum() < enough and n_stalls < patience and n_rounds + 2 <= START_ROUNDS:
         n_splits = min(wanted - kept.sum(), math.ceil(_GROWTH * kept.sum()))
-        candidates = np.flatnonzero(splittable(totals, smallest))
-        parents = candidates[np.argsort(-totals.errors[candidates], kind="stable")[:n_splits]]
-        totals, kept = await measure(split(totals, kept, parents, rng))
+        candidates = np.flatnonzero(splittable(totals, fewest_rows))
+        parents = candidates[
+            np.lexsort((-totals.counts[candidates] * (patience > 1), -totals.errors[candidates]))[:n_splits]
+        ]
+        totals, means, kept = await measure(split(totals, means, kept, parents, rng))
         if len(parents):
-            totals, kept = await measure(totals.means[kept])
+            totals, means, kept = await measure(means[kept])
         n_stalls = 0 if kept.sum() > most_cells else n_stalls + 1
         most_cells = max(most_cells, int(kept.sum()))
-    return totals.means[kept], np.maximum(totals.counts[kept], 1.0)
+    return means[kept], np.maximum(totals.present[kept], 1.0 / 16)

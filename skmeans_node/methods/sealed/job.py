@@ -11,8 +11,8 @@ from itertools import accumulate
 import numpy as np
 
 from skmeans_node.arrays import Ints
-from skmeans_node.methods.ring.pi_sum import masked, pi_sum
-from skmeans_node.methods.ring.skmeans import Outcome
+from skmeans_node.methods.fit import Outcome
+from skmeans_node.methods.ring.pi_sum import pi_sum
 from skmeans_node.methods.sealed import release
 from skmeans_node.methods.sealed.cells import OwnCells
 from skmeans_node.methods.sealed.grid import FixedPoint
@@ -30,6 +30,7 @@ from skmeans_node.mpc.shares import KeyStream, Shares
 from skmeans_node.mpc.sharing import Sharing
 from skmeans_node.mpc.streams import Streams
 from skmeans_node.privacy.frame import Frame, SiteMoments, read_moments
+from skmeans_node.rounds.masks import masked
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.model import Seconds

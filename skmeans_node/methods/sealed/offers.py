@@ -21,13 +21,13 @@ def own_offer(spec: JobSpec, columns: Sequence[Column], declared: bool, n_rows: 
     if asked is not None and spec.split != "rows":
         held = {column_key(column.name) for column in columns}
         asked = [name for name in asked if column_key(name) in held]
-    return make_offer(columns, declared, asked, n_rows)
+    return make_offer(columns, declared, asked)
 
 
 def joint_layout(spec: JobSpec, offers: Sequence[Offer], sites: Sequence[str], own: Sequence[Column]) -> Layout:
     """Split by rows, all sites must offer the same columns. Otherwise the job takes every site's."""
     if spec.split == "rows":
-        return agree(offers, sites, own)
+        return agree(offers, sites)
     offered = [{column_key(column.name): column for column in offer.usable} for offer in offers]
     keys = [key for columns in offered for key in columns]
     if spec.columns is not None:
@@ -39,12 +39,11 @@ def joint_layout(spec: JobSpec, offers: Sequence[Offer], sites: Sequence[str], o
         offer.model_copy(
             update={
                 "usable": list((union | columns).values()),
-                "blank": offer.blank + [column.name for key, column in union.items() if key not in columns],
             }
         )
         for offer, columns in zip(offers, offered, strict=True)
     ]
-    return agree(completed, sites, own)
+    return agree(completed, sites)
 
 
 def part_of(layout: Layout, offer: Offer) -> Layout:

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from skmeans_node.arrays import Floats
 from skmeans_node.features.columns import Layout, Offer
-from skmeans_node.methods.ring.skmeans import check_k
+from skmeans_node.methods.checks import check_k
 from skmeans_node.methods.sealed.host import SealedHost
 from skmeans_node.methods.sealed.matching import checked_ids
 from skmeans_node.methods.sealed.offers import Statement, joint_layout, own_offer
@@ -83,7 +83,7 @@ async def _row_counts(party: Party, own: int) -> list[int]:
 def check_rows(spec: JobSpec, n_rows: int, n_features: int) -> None:
     """Of the joint table."""
     _check_size(n_rows, n_features)
-    check_k(spec, n_rows)
+    check_k(spec, n_rows, 5 if spec.privacy == "blurred" else 1)
 
 
 def _check_size(n_rows: int, n_features: int) -> None:

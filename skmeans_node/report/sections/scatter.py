@@ -16,12 +16,16 @@ def context(page: Page) -> Context | None:
     if (table := page.own_rows) is None:
         return None
     predictor, stride = Predictor(page.model), math.ceil(table.n_rows / _MOST_POINTS)
-    cells = np.concatenate([chunk[::stride] for chunk in predictor.cells(table)])
+    cells = np.concatenate([chunk[::stride] for chunk in predictor.plan.cells(table)])
     labels, _ = predictor.nearest(cells)
     cells, labels = cells[labels >= 0], labels[labels >= 0]
     # A missing cell adds nothing to a row's distance, so the row is drawn level with its centre there.
-    rows = np.where(np.isnan(cells), predictor.centers[labels] if predictor.fill is None else predictor.fill, cells)
-    points, centers = ((each - predictor.mean) / predictor.scale for each in (rows, predictor.centers))
+    rows = np.where(
+        np.isnan(cells),
+        predictor.centers[labels] if predictor.plan.gap_values is None else predictor.plan.gap_values,
+        cells,
+    )
+    points, centers = ((each - predictor.plan.mean) / predictor.plan.scale for each in (rows, predictor.centers))
 
     # The plane in which the centres lie furthest apart. Where they span only a line, the rows pick the rest.
     spread = np.concatenate([centers - centers.mean(axis=0), 1e-3 * points / math.sqrt(len(points) or 1)])

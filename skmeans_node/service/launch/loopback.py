@@ -26,6 +26,7 @@ from skmeans_node.service.launch.processes import MOST_PROCESSES, NodeProcesses,
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec, Mode, Privacy, Split
+from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.views import OPEN_STATES, JobView, Status
 
 DATASET = "local"
@@ -116,6 +117,9 @@ def consortium(
     """
     if len(tables) < 2:
         raise SkmeansError("give at least two files, one for each site")
+    # As at real sites, a column needs three that fill it, unless there are only two.
+    enough = {"min_sites": min(Policy().min_sites, max(2, sum(not each.get("dealer") for each in tables)))}
+    tables = [{**enough, **settings} for settings in tables]
     datasets = [local_dataset(settings).model_dump(exclude_unset=True, exclude_none=True) for settings in tables]
     with node_processes(site_names(len(tables)), most_processes) as processes:
         folders = [SiteFolder(processes.root / name) for name in processes.ports]

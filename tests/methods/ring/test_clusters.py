@@ -41,7 +41,7 @@ def test_the_start_finds_what_scikit_learn_misses():
 
 def test_no_row_becomes_a_centre():
     rows = blobs(400, k=4, d=3)
-    centers = np.concatenate([line["centers"] for line in simulate(dealt(rows, 3), 4).transcript[1:]])
+    centers = np.concatenate([line["centers"] for line in simulate(dealt(rows, 3), 4).transcript if "models" in line])
     assert np.linalg.norm(rows[:, None] - centers, axis=2).min() > 1e-3
 
 

@@ -55,7 +55,7 @@ def pooled(rows, start, scale, **options):
 def test_labels_and_centres_equal_scikit_learns(case, scale):
     rows = CASES[case]()
     start = start_for(rows, 3)
-    ending = exact(dealt(rows, 3), start, scale=scale)
+    ending = exact(dealt(rows, 3), start, scale=scale, fill="mean")
     reference, centers, std = pooled(rows, start, scale)
 
     assert (ending.labels == reference.labels_).all()
@@ -125,7 +125,7 @@ def test_clusters_are_numbered_by_falling_size():
 def test_the_transcript_holds_the_totals_in_the_datas_units():
     rows = blobs(300, d=12) + 50  # twelve columns, so that c10 sorts before c2
     ending = exact(dealt(rows, 3), start_for(rows, 3))
-    first, last = ending.transcript[0], ending.transcript[-1]
+    first, last = ending.transcript[1], ending.transcript[-1]
     assert (first["phase"], first["counts"], last["phase"]) == ("moments", [300] * 12, "lloyd")
     assert first["sums"] == pytest.approx(rows.sum(axis=0))
     assert last["centers"] == ending.model.centers

@@ -1,0 +1,34 @@
+"""The steps of every job at one site, whatever its method: agree, plan the features, fit, and label."""
+
+from dataclasses import fields
+
+import numpy as np
+
+from skmeans_node.methods.fit import Fit, Fitting, Outcome
+from skmeans_node.rounds.frame import Frame
+from skmeans_node.spec.model import Model
+
+
+async def run_job(fitting: Fitting) -> Outcome:
+    await fitting.agree()
+    frame = await fitting.plan()
+    fits = await fitting.fit()
+    return await fitting.label([_model(fitting, frame, fit, fits[0].k) for fit in fits])
+
+
+def _model(fitting: Fitting, frame: Frame, fit: Fit, recommended_k: int) -> Model:
+    spec, shown = fitting.spec, frame.layout.shown
+    parts = {each.name: getattr(fit, each.name) for each in fields(fit) if each.name != "own"}
+    parts["centers"] = shown(fit.centers).tolist()
+    has_unknown = fit.unknown is not None and fit.unknown.any()
+    parts["unknown"] = [np.flatnonzero(row).tolist() for row in shown(parts["unknown"])] if has_unknown else None
+    return Model(
+        dataset=spec.dataset,
+        sites=fitting.party.cohort.names,
+        privacy=spec.privacy,
+        mode=spec.mode,
+        recommended_k=recommended_k,
+        n_rounds=fitting.n_rounds,
+        seconds=fitting.seconds,
+        **(frame.model_fields() | parts | dict(fit.own)),
+    )

@@ -1,0 +1,111 @@
+"""From the agreed columns to the feature plan, in rounds that every site works out for itself.
+
+First the sites count which columns enough of them fill. Under noise they then place the fences. Last come the
+moments, which give the scales.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from skmeans_node.compute.partition import EXTREME_RANK, Partition
+from skmeans_node.features.columns import Layout
+from skmeans_node.features.plan import Interval
+from skmeans_node.methods.units import columns_in_doubt
+from skmeans_node.privacy.fences import LIMITS, FenceSearch
+from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.own_rows import OwnRows
+from skmeans_node.rounds.query import packed
+from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.spec.errors import JobError
+from skmeans_node.stats.filled import FilledColumns
+from skmeans_node.stats.moments import PooledMoments, RoughMoments
+from skmeans_node.stats.tails import TailCounts
+from skmeans_node.tables.names import column_key
+
+_SPARE_EXTREMES = 7  # beyond the smallest publishable tail, so that one site's tail alone stands clear of the noise
+
+
+async def plan_features(rounds: Rounds, layout: Layout, open_rows: Callable[[Layout], Partition]) -> Frame:
+    """It leaves the site's rows prepared in `rounds.rows`, and the frame in `rounds.known`."""
+    host, spec, release = rounds.host, rounds.party.spec, rounds.release
+    n_extremes = max(EXTREME_RANK, math.ceil(release.fewest_rows) + _SPARE_EXTREMES)
+
+    def own_rows() -> OwnRows:
+        return OwnRows(layout, host.columns, open_rows(layout), release.fewest_values, n_extremes)
+
+    rounds.rows = await host.compute(own_rows)
+    if (filled := await _filled_columns(rounds, layout)).inputs != layout.inputs:
+        layout = filled
+        rounds.rows = await host.compute(own_rows)
+    rows = rounds.rows
+
+    fences = value_limits = Interval.unbounded(len(layout.keys))
+    if release.count_noise:  # exact totals show every row anyway
+        fences, value_limits = await _find_fences(rounds, layout)
+        if host.fences_extremes:
+            await host.compute(lambda: rows.fence(fences))
+    limits = packed(np.stack([value_limits.low, value_limits.high]))
+    query = PooledMoments(inputs=layout.inputs, fill=spec.fill, value_limits=limits)
+    frame = query.frame(await rounds.agreed(query), spec.scale, fences)
+    rounds.known.frame = frame = replace(frame, plan=replace(frame.plan, layout=layout))
+
+    _warn(rounds)
+    host.doubt_units(columns_in_doubt(rows.moments, frame))
+    await host.compute(lambda: rows.prepare(frame))
+    return frame
+
+
+async def _filled_columns(rounds: Rounds, layout: Layout) -> Layout:
+    """A column's totals would be those of the few sites that fill it, so none of them is opened."""
+    names, spec = [column.name for column in layout.inputs], rounds.party.spec
+    n_sites = await rounds.agreed(FilledColumns(inputs=names, text_elsewhere=layout.text_elsewhere))
+    if mixed := [name for name in layout.text_elsewhere if n_sites[name]]:
+        for column in rounds.host.columns:
+            if column.is_text and column.problem is not None and column_key(column.name) in map(column_key, mixed):
+                raise column.problem
+    kept = layout.without([name for name in names if not n_sites[name]], "it is empty, or nearly so, at every site")
+    kept = kept.without(
+        [name for name in names if 0 < n_sites[name] < layout.min_sites],
+        f"fewer than {layout.min_sites} sites have values in it, so its totals would show theirs (rule: min_sites)",
+    )
+    if kept.inputs != layout.inputs and (spec.columns or spec.init or not kept.inputs):
+        name = next(name for name in names if name in kept.left_out)
+        raise JobError(f"the column '{name}' cannot be used: {kept.left_out[name]}")
+    return kept
+
+
+async def _find_fences(rounds: Rounds, layout: Layout) -> tuple[Interval, Interval]:
+    """The fences, and the limits within which the columns' values lie."""
+    _, center, variance = (await rounds.agreed(RoughMoments(inputs=layout.inputs)))[1:].reshape(3, -1)
+    search = FenceSearch(center, variance, layout.is_mark, rounds.release.fewest_rows)
+
+    async def step(*also: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+        below, above = (
+            np.column_stack([thresholds, np.tile(more, (len(center), 1))])
+            for thresholds, more in zip(search.thresholds, also, strict=True)
+        )
+        below, above = await rounds.agreed(TailCounts.of(layout.names, below, above, rounds.party.n_sites))
+        search.absorb(np.stack([below[:, 0], above[:, 0]]))
+        return below[:, 1:], above[:, 1:]
+
+    beyond_limits = await step(*LIMITS)
+    while search.asked.any():
+        await step((), ())
+    return search.fences(), search.value_limits(beyond_limits)
+
+
+def _warn(rounds: Rounds) -> None:
+    """For this site's steward alone."""
+    rows, layout = rounds.rows, rounds.rows.layout
+    for name, n_fenced in zip(layout.names, rows.moments.n_fenced, strict=True):
+        if n_fenced:
+            rounds.host.warn(
+                f"'{name}': {n_fenced:,} value(s) lie far beyond nearly all of the pooled rows, and counted as the "
+                "column's fence so that the totals do not show them (fence_extremes = false turns this off)"
+            )
+    for column, block in zip(layout.inputs, layout.blocks, strict=True):
+        if rows.hidden[block[0]] and rows.unfenced.counts[block[0]]:
+            rounds.host.warn(f"'{column.name}' has too few values here to hide them, and counted as missing")

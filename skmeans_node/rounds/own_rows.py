@@ -1,0 +1,66 @@
+"""A site's own rows in one job, as queries see them. Nothing here leaves the site, and everything here blocks."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from skmeans_node.arrays import Bools, Floats
+from skmeans_node.compute.partition import Fence, Moments, Partition, Spread
+from skmeans_node.features.columns import Layout
+from skmeans_node.features.plan import Interval
+from skmeans_node.rounds.frame import Frame
+from skmeans_node.spec.wire import digest
+from skmeans_node.tables.table import Column
+
+
+class OwnRows:
+    frame: Frame  # once `prepare` has run
+
+    def __init__(
+        self, layout: Layout, columns: Sequence[Column], partition: Partition, fewest_values: int, n_extremes: int
+    ) -> None:
+        """A feature with under `fewest_values` counts as missing. `n_extremes` are kept at each end of each."""
+        self.layout = layout
+        self.columns = columns
+        self.partition = partition
+        self.fences = Interval.unbounded(len(layout.keys))
+        self._n_extremes = n_extremes
+        self.unfenced = partition.moments(None)
+        self.hidden: Bools = np.array(self.unfenced.counts) < fewest_values
+        self._fence: Fence | None = None
+        self.moments: Moments = self.unfenced  # as the sums count the values
+        if np.array(self.unfenced.counts)[self.hidden].any():
+            self._apply_fences()
+
+    @cached_property
+    def spread(self) -> Spread:
+        return self.partition.spread(self._n_extremes)
+
+    @cached_property
+    def versions(self) -> list[bytes]:
+        """For each feature, a name for it and its content. Noise is keyed by these, so new data get new noise."""
+        own, n_rows = self.unfenced, self.partition.n_rows
+        moments = zip(self.layout.keys, own.counts, own.sums, own.squares, strict=True)
+        return [digest(key, n_rows, count, hex(total), hex(squares)) for key, count, total, squares in moments]
+
+    def half_gaps(self, within: Interval) -> Floats:
+        """(d,): half the smallest step between a feature's values, once they are clamped."""
+        spread = self.spread
+        width = within.clip(spread.highest[:, 0]) - within.clip(spread.lowest[:, 0])
+        return np.where(self.hidden, 0.0, np.minimum(spread.smallest_gap, width) / 2)
+
+    def fence(self, fences: Interval) -> None:
+        self.fences = fences
+        beyond = (self.spread.lowest[:, 0] < fences.low) | (self.spread.highest[:, 0] > fences.high)
+        if (beyond & ~self.hidden).any():
+            self._apply_fences()
+
+    def prepare(self, frame: Frame) -> None:
+        self.frame = frame
+        self.partition.prepare(frame.grid, self._fence)
+
+    def _apply_fences(self) -> None:
+        low, high = self.fences.low, self.fences.high
+        self._fence = Fence(low, low, high, high, self.hidden)
+        self.moments = self.partition.moments(self._fence)

@@ -1,0 +1,106 @@
+"""A question that all sites answer with totals, and the privacy level that stands between those and the ring.
+
+To add a pooled statistic, write one `Query` in `stats/`. The round gives it noise, replay, an audit entry, its
+limits and a line in the transcript.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from skmeans_node.arrays import Floats
+from skmeans_node.crypto import words
+from skmeans_node.crypto.words import Words
+from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.own_rows import OwnRows
+from skmeans_node.rounds.terms import COUNT_UNIT, Term
+from skmeans_node.spec.errors import ProtocolError
+from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.wire import Message
+
+Reading = TypeVar("Reading")
+
+
+@dataclass
+class Known:
+    """What earlier rounds have made public, as far as reading a later one needs it."""
+
+    n_sites: int
+    noise: float  # the standard deviation in a pooled count; zero if totals are exact
+    frame: Frame | None = None
+
+    @property
+    def settled_frame(self) -> Frame:
+        if self.frame is None:
+            raise ProtocolError("the coordinator asked about the rows before their columns were measured")
+        return self.frame
+
+
+class Query(Message, Generic[Reading]):
+    """Its fields are the public parameters. A subclass narrows `name` to a literal of its own."""
+
+    name: str
+    stage: ClassVar[str] = "moments"  # what a job's progress shows meanwhile
+
+    def measure(self, rows: OwnRows) -> Sequence[Term]:
+        """This site's true totals. It blocks."""
+        raise NotImplementedError
+
+    def opened(self, total: Words) -> Floats:
+        """At P1: the pooled vector as all sites get it."""
+        return words.to_floats(total) / COUNT_UNIT
+
+    def read(self, opened: Floats, known: Known) -> Reading:
+        """At every site. It raises ProtocolError on totals that cannot be true."""
+        raise NotImplementedError
+
+    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+        """What transcript.jsonl shows of the round."""
+        return {"totals": opened.tolist()}
+
+    def check(self, spec: JobSpec, n_asked: int, known: Known) -> None:
+        """Raise unless the signed job lets P1 choose this question, after `n_asked` others of its choosing."""
+        raise ProtocolError("the coordinator asked a question that the job does not allow")
+
+    @property
+    def progress(self) -> str:
+        return self.stage
+
+
+class Release(Protocol):
+    """A privacy level: how one site turns true totals into the vector that it adds, and what may be published."""
+
+    @property
+    def count_noise(self) -> float:
+        """The standard deviation in a pooled count. It is zero if totals are exact."""
+
+    @property
+    def fewest_rows(self) -> float:
+        """That a cluster or a tail needs to be published."""
+
+    @property
+    def fewest_values(self) -> int:
+        """That a site needs in a column for them to count."""
+
+    def admit(self, query: Query[Any]) -> None:
+        """Before every round, replayed ones too. Raises if the job cannot pay for it."""
+
+    async def vector(self, round_index: int, query: Query[Any], rows: OwnRows) -> Words: ...
+
+
+def packed(values: Floats) -> bytes:
+    return values.astype("<f8").tobytes()
+
+
+def unpacked(data: bytes) -> Floats:
+    if len(data) % 8:
+        raise ProtocolError("the totals cannot be true: they are cut short")
+    return np.frombuffer(data, "<f8")
+
+
+def shaped(opened: Floats, *shape: int) -> Floats:
+    if len(opened) != np.prod(shape) or not np.isfinite(opened).all():
+        raise ProtocolError("the totals cannot be true: they do not fit the question")
+    return opened.reshape(shape)

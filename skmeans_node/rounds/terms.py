@@ -1,0 +1,70 @@
+"""A site's true totals, each with a statement of how far one row can move it.
+
+A query returns these and never a vector to send. Only the job's `Release` turns them into one, so no number can
+leave a site without passing the job's privacy level. Shapes: d features, k centres.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from skmeans_node.arrays import Bools, Floats, Ints
+from skmeans_node.compute.partition import MOMENT_FRACTION_BITS, Moments, Tally
+from skmeans_node.features.plan import Interval
+from skmeans_node.rounds.own_rows import OwnRows
+
+COUNT_UNIT = 2**32  # counts and `Bounded` totals travel in fixed point, since noised ones are not whole
+MOMENT_BITS = 1_600  # a square of up to 1e200 in units of 2^-768, times a count in its unit
+SQUARE_NOISE_UNIT = 2.0**40
+
+
+@dataclass(frozen=True)
+class Votes:
+    """A 0 or a 1 from each site. They count sites and not rows, so they are added as they are."""
+
+    cast: Bools
+
+
+@dataclass(frozen=True)
+class Bounded:
+    """Whole-number totals to which a row adds a bounded amount. Most statistics need no other kind."""
+
+    names: Sequence[bytes]  # for each line: what it totals, of which data. The same name gets the same noise.
+    totals: Ints  # (lines, m)
+    reach: float | Floats  # how far one row can move a single total; it broadcasts over `totals`
+    squared_length: int  # the most that one row can add to all the totals together (L2, squared)
+    noise_share: float = 1.0  # of the blurred noise, where very many sites would otherwise drown a small count
+
+
+@dataclass(frozen=True)
+class ColumnMoments:
+    """The rows, and each feature's count, Σx and Σx². A row moves them by about the feature's own spread."""
+
+    rows: OwnRows
+    true: Moments
+    within: Interval  # the values were clamped to this
+    is_rough: bool = False  # they only place thresholds, and can bear more noise
+
+
+@dataclass(frozen=True)
+class ClusterSums:
+    """One model's counts, sums and squares. A row moves them by about its distance from its centre.
+
+    They travel as: counts (k), sums (k, d), squares (k, d), the variance of the noise in a sum (d) and in a square
+    (d), and for the features with gaps the values present (k, g).
+    """
+
+    rows: OwnRows
+    centers: Floats
+    true: Tally
+
+
+Term = Votes | Bounded | ColumnMoments | ClusterSums
+
+
+def mean_and_variance(count: int, total: int, squares: int) -> tuple[float, float]:
+    """Each rounded once, from exact integers."""
+    if count <= 0:
+        return 0.0, 0.0
+    unit = count << MOMENT_FRACTION_BITS
+    return float(Fraction(total, unit)), float(Fraction(count * squares - total * total, unit * unit))

@@ -1,0 +1,1 @@
+"""One file for each pooled statistic. Each is a `rounds.query.Query`."""

@@ -1,0 +1,35 @@
+"""How many sites have values in each column. It does not tell which sites those are."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from skmeans_node.arrays import Floats
+from skmeans_node.rounds.own_rows import OwnRows
+from skmeans_node.rounds.query import Known, Query, shaped
+from skmeans_node.rounds.terms import Term, Votes
+from skmeans_node.spec.errors import ProtocolError
+from skmeans_node.spec.wire import Text
+from skmeans_node.tables.names import column_key
+
+
+class FilledColumns(Query[dict[str, int]]):
+    name: Literal["filled"] = "filled"
+    inputs: list[Text]
+    text_elsewhere: list[Text]  # these are only left out if no site has numbers in them
+
+    def measure(self, rows: OwnRows) -> Sequence[Term]:
+        n_rows = rows.partition.n_rows
+        numeric = {column_key(each.name) for each in rows.columns if not each.is_text and each.n_missing < n_rows}
+        filled = [not rows.hidden[block[0]] for block in rows.layout.blocks]
+        return [Votes(np.array(filled + [column_key(name) in numeric for name in self.text_elsewhere]))]
+
+    def read(self, opened: Floats, known: Known) -> dict[str, int]:
+        names = self.inputs + self.text_elsewhere
+        if not np.isin(shaped(opened, len(names)), np.arange(known.n_sites + 1)).all():
+            raise ProtocolError("the totals cannot be true: a count of sites is out of range")
+        return dict(zip(names, map(int, opened), strict=True))
+
+    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+        return {"columns": self.inputs + self.text_elsewhere, "sites": opened.astype(int).tolist()}
