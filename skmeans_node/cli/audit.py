@@ -1,4 +1,5 @@
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ from skmeans_node.cli.options import FILE, FILE_OR_FOLDER, site_option
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Roster
 from skmeans_node.crypto.signed import verify_attestation
-from skmeans_node.node.settings.config import read_config, read_roster
+from skmeans_node.node.settings.config import read_config, read_noise_secret
 from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.node.settings.rosters import known_rosters
 from skmeans_node.spec.errors import ProtocolError, SkmeansError
 
 _CHAIN_FIELDS = ("number", "time", "event", "job", "previous", "hash", "certificate")
@@ -18,7 +20,9 @@ _CHAIN_FIELDS = ("number", "time", "event", "job", "previous", "hash", "certific
 
 @click.command("audit")
 @click.argument("model", metavar="[MODEL]", required=False, type=FILE_OR_FOLDER)
-@click.option("--roster", "roster_file", type=FILE, help="Check MODEL against this roster, not the site's own.")
+@click.option(
+    "--roster", "roster_file", type=FILE, help="Check MODEL against this roster, not those that the site has used."
+)
 @click.option("--job", "job_id", metavar="JOB", help="Show only this job's entries.")
 @click.option("--expect", metavar="HASH", help="Fail unless the log still holds the entry with this hash.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each entry.")
@@ -33,21 +37,33 @@ def command(
 ) -> None:
     """Show and verify this site's audit log, or check that every site signed MODEL."""
     if model is not None:
-        roster = Roster.load(roster_file) if roster_file else read_roster(folder, read_config(folder))
-        _check_model(model, roster)
+        rosters = [Roster.load(roster_file)] if roster_file else known_rosters(folder, read_config(folder))
+        _check_model(model, rosters)
         return
-    from skmeans_node.node.audit import read_entries, verified
+    from skmeans_node.node.audit import read_entries, verified  # slow to import, and `skmeans --help` loads this file
+    from skmeans_node.node.checkpoints import Checkpoint
 
     read_config(folder)
     own = [Identity.load(folder.key).certificate]
-    console, found = terminal.console(), expect is None
+    kept = folder.checkpoint.exists() and Checkpoint.opened(read_noise_secret(folder), folder.checkpoint.read_bytes())
+    console, hashes, losses = terminal.console(), set(), {}
     for entry in verified(read_entries(folder.database), own):
-        found = found or entry["hash"] == expect
+        hashes.add(entry["hash"])
+        if entry["event"] == "restored":
+            losses[entry["had_hash"]] = entry["number"]
         if job_id in (None, entry.get("job")):
             console.print(json.dumps(entry) if as_json else _line(entry))
-    if not found:
+    if expect is not None and expect not in hashes:
         raise SkmeansError("the log holds no entry with that hash: its end was cut off, or it was replaced")
-    click.echo(f"The log is intact: {entry['number']:,} entries, the newest with hash {entry['hash']}", err=as_json)
+    if kept and kept.newest_hash not in hashes | losses.keys():
+        raise SkmeansError(
+            f"the log in {folder.database} lacks entry {kept.n_entries:,}, which {folder.checkpoint} names: it was cut "
+            "off, or restored from an older copy. Restore the newest backup, or start the node, which records the loss"
+        )
+    state = (
+        f"verifies, but entries were lost in a restore (see entry {max(losses.values())})" if losses else "is intact"
+    )
+    click.echo(f"The log {state}: {entry['number']:,} entries, the newest with hash {entry['hash']}", err=as_json)
 
 
 def _line(entry: dict[str, Any]) -> str:
@@ -56,21 +72,29 @@ def _line(entry: dict[str, Any]) -> str:
     return f"{entry['number']:>5}  {entry['time'][:19]}Z  {entry.get('job', ''):<12}  {entry['event']:<9}  {told}"
 
 
-def _check_model(path: Path, roster: Roster) -> None:
+def _check_model(path: Path, rosters: Sequence[Roster]) -> None:
     from skmeans_node.report.output import model_file, read_model
     from skmeans_node.spec.model import model_digest
 
-    model, hint = read_model(path), ""
-    try:
-        if model.attestation is None:
-            raise ProtocolError("it bears no signatures")
-        if model_digest(json.loads(model_file(path).read_bytes())) not in model.attestation.models:
-            raise ProtocolError("it was changed after it was signed")
-        hint = "; if a key or the roster has changed since, name the roster of that time with --roster FILE"
-        if model.sites != roster.names:
-            raise ProtocolError(f"it was made by {', '.join(model.sites)}, who are not this roster's sites")
-        verify_attestation(model.attestation, roster.sites)
-    except ProtocolError as error:
-        raise SkmeansError(f"{path} does not verify against the roster {roster.fingerprint}: {error}{hint}") from None
-    click.echo(f"{path} is signed by every site of the roster: {', '.join(roster.names)}")
-    click.echo(f"Job {model.attestation.job}, transcript {model.attestation.transcript}")
+    model = read_model(path)
+    if model.attestation is None:
+        raise SkmeansError(f"{path} does not verify: it bears no signatures")
+    if model_digest(json.loads(model_file(path).read_bytes())) not in model.attestation.models:
+        raise SkmeansError(f"{path} does not verify: it was changed after it was signed")
+    causes = []
+    for roster in rosters:
+        try:
+            if not set(model.sites) <= set(roster.names):
+                raise ProtocolError(f"it was made by {', '.join(model.sites)}, who are not all in this roster")
+            verify_attestation(model.attestation, [roster.card(name) for name in model.sites])
+        except ProtocolError as error:
+            causes.append(error)
+        else:
+            click.echo(f"{path} is signed by every site of its job: {', '.join(model.sites)}")
+            click.echo(f"Job {model.attestation.job}, transcript {model.attestation.transcript}")
+            click.echo(f"Roster {roster.fingerprint}")
+            return
+    raise SkmeansError(
+        f"{path} does not verify against the roster {rosters[0].fingerprint}: {causes[0]}; "
+        "if a key or the roster has changed since, name the roster of that time with --roster FILE"
+    )

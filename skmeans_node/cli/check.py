@@ -7,11 +7,11 @@ from rich.text import Text
 
 from skmeans_node.cli import terminal
 from skmeans_node.cli.options import site_option
+from skmeans_node.cli.roster import describe_roster
 from skmeans_node.crypto.roster import Card
 from skmeans_node.methods.registry import methods_allowed
 from skmeans_node.net import tls
 from skmeans_node.net.dial import Hello, Mismatch, Unreachable, dial
-from skmeans_node.net.mesh import dialled_by
 from skmeans_node.node.settings.config import Dataset, Membership, SiteConfig, read_config, read_membership
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.spec import limits
@@ -80,7 +80,7 @@ def _check_dataset(console: Console, folder: SiteFolder, name: str, dataset: Dat
 def _check_links(console: Console, folder: SiteFolder, config: SiteConfig) -> list[str]:
     membership = read_membership(folder, config)
     roster = membership.roster
-    console.print(f"Roster: {', '.join(roster.names)}; {roster.p1} coordinates", style="bold")
+    console.print(f"Roster: {describe_roster(roster)}", style="bold")
     console.print(f"Fingerprint: {roster.fingerprint}")
     for notice in filter(None, (card.expiry_notice() for card in roster.sites)):
         console.print(f"Notice: {notice}", style="yellow")
@@ -90,8 +90,8 @@ def _check_links(console: Console, folder: SiteFolder, config: SiteConfig) -> li
         for unknown in set(dataset.role_holders) - {"*", *roster.names}:
             console.print(f"Notice: {name} accepts the role holder {unknown}, not in the roster", style="yellow")
 
-    cards = dialled_by(config.name, roster)
-    if config.name == roster.p1:
+    cards = [roster.card(name) for name in roster.dialled_by(config.name)]
+    if config.name in roster.coordinators:
         cards = [card for card in roster.sites if card.address is not None]
 
     async def probe_all() -> list[str | None]:

@@ -8,8 +8,9 @@ from skmeans_node.node.settings.folder import SiteFolder
 
 
 @click.command("node")
+@click.option("--start-over", is_flag=True, help="Set damaged or missing state aside. What was spent stays spent.")
 @site_option
-def command(folder: SiteFolder) -> None:
+def command(start_over: bool, folder: SiteFolder) -> None:
     """Run this site's node until SIGTERM or Ctrl-C. It logs JSON lines to standard error."""
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # nothing is open yet
     # Slow to import, and `skmeans --help` loads this file.
@@ -17,4 +18,4 @@ def command(folder: SiteFolder) -> None:
     from skmeans_node.service.http.server import serving_api
     from skmeans_node.service.process import run_nodes
 
-    run_nodes([Daemon(folder, serving_api)])
+    run_nodes([Daemon(folder, serving_api, starts_over=start_over)])

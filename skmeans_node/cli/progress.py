@@ -21,6 +21,7 @@ _PHASES = {
 }
 _DOING = {
     "gone": "is not connected",
+    "silent": "is connected but silent",
     "checking": "is checking the job",
     "approval": "needs its steward's approval",
     "loading": "is loading its table",

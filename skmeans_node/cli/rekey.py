@@ -12,4 +12,3 @@ def command(folder: SiteFolder) -> None:
     card = create_next_key(folder)
     click.echo(f"Send the new {folder.card(card.name)} to whoever makes the roster.")
     click.echo("The old key stays in use until the new roster is in place here.")
-    click.echo("Keep a copy of the old roster: `skmeans audit MODEL --roster FILE` needs it for the models so far.")

@@ -39,12 +39,18 @@ def command(client: Client, job_id: str | None, as_json: bool, watch: bool) -> N
 
 
 def _print_status(console: Console, status: Status) -> None:
-    console.print(f"Site {status['site']}; {status['coordinator']} coordinates; route {status['route']}", style="bold")
+    is_plain = status["cohorts"][0]["name"] is None
+    coordinator = f"{status['coordinator']} coordinates; " * is_plain
+    console.print(f"Site {status['site']}; {coordinator}route {status['route']}", style="bold")
     console.print(f"Roster {status['roster']}\n")
-    sites = terminal.table("site", "address", "link", "next hop", "")
-    for site in status["sites"]:
-        sites.add_row(site["name"], site["address"] or "dials out", site["state"], _hop(site, status), site["problem"])
-    terminal.show(console, sites)
+    for cohort in status["cohorts"]:
+        if not is_plain:
+            console.print(f"Cohort {cohort['name']}; {cohort['coordinator']} coordinates", style="bold")
+        _print_sites(console, cohort["sites"])
+    in_cohorts = {site["name"] for cohort in status["cohorts"] for site in cohort["sites"]}
+    if others := [site for site in status["sites"] if site["name"] not in in_cohorts]:
+        console.print("In no cohort", style="bold")
+        _print_sites(console, others)
 
     if status["datasets"]:
         datasets = terminal.table("dataset", "jobs used")
@@ -73,11 +79,13 @@ def _print_status(console: Console, status: Status) -> None:
         console.print(f"Notice: {notice}", style="yellow")
 
 
-def _hop(site: SiteView, status: Status) -> str:
-    if site["hop"] is None:
-        return ""
-    how = "direct" if site["hop"] == "direct" else f"relayed through {status['coordinator']}"
-    return f"{site['successor']}, {how}"
+def _print_sites(console: Console, sites: list[SiteView]) -> None:
+    table = terminal.table("site", "address", "link", "next hop", "")
+    for site in sites:
+        how = "direct" if site["hop"] == "direct" else f"relayed through {sites[0]['name']}"
+        hop = f"{site['successor']}, {how}" if site["hop"] else ""
+        table.add_row(site["name"], site["address"] or "dials out", site["state"], hop, site["problem"])
+    terminal.show(console, table)
 
 
 def _print_columns(console: Console, columns: ColumnsView, *, by_rows: bool) -> None:
@@ -98,6 +106,7 @@ def _print_job(console: Console, job: JobView) -> None:
         f"{job['submitter']} asked at {job['created']}" + (f"; it ended at {job['ended']}" if job["ended"] else "")
     )
     console.print(f"dataset {job['dataset']}, k {job['k']}, privacy {job['privacy']}, mode {job['mode']}")
+    console.print(f"{'cohort ' + job['cohort'] + ': ' if job['cohort'] else 'sites '}{', '.join(job['sites'])}")
     options = ((name.replace("_", " "), value) for name, value in job["options"].items() if value is not None)
     console.print(", ".join(f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in options))
     if job["columns"] is not None:

@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import AfterValidator, Field, model_validator
 
 from skmeans_node import files
+from skmeans_node.crypto.overlap import exposure
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ConfigError
 from skmeans_node.spec.wire import Digest, Message, Name, digest
@@ -23,6 +24,7 @@ EXPIRY_NOTICE = datetime.timedelta(weeks=8)
 _SNIFFED_BYTES = 2**16
 
 Route = Literal["ring", "star"]
+Cohorts = Annotated[dict[Name, list[Name]], Field(max_length=limits.MAX_COHORTS)]  # the first site of each coordinates
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -117,6 +119,8 @@ class Outline(Message):
     route: Route
     names: Annotated[list[Name], Field(max_length=limits.MAX_SITES)]
     digests: Annotated[list[Digest], Field(max_length=limits.MAX_SITES)]
+    cohorts: Cohorts = Field(default_factory=dict)
+    exposed: list[Name] = Field(default_factory=list)
 
     def difference(self, theirs: "Outline", us: str, them: str) -> str | None:
         if theirs == self:
@@ -130,6 +134,13 @@ class Outline(Message):
             for name in own
             if other.get(name, own[name]) != own[name]
         ]
+        causes += [
+            f"the cohort {name} has other sites, or only one of them has it"
+            for name in self.cohorts | theirs.cohorts
+            if self.cohorts.get(name) != theirs.cohorts.get(name)
+        ]
+        if theirs.exposed != self.exposed:
+            causes.append("they list other sites as exposed")
         if theirs.route != self.route:
             causes.append(f"the route is {self.route} at {us} and {theirs.route} at {them}")
         return f"the rosters of {us} and {them} differ: {'; '.join(causes[:5]) or 'in the order of the sites'}"
@@ -138,6 +149,10 @@ class Outline(Message):
 class Roster(Message):
     format: Literal[1] = 1
     route: Route = "ring"
+    cohorts: Cohorts = Field(default_factory=dict)  # with none, every job takes all sites
+    exposed: list[Name] = Field(
+        default_factory=list
+    )  # they accept that the cohorts show their totals, alone or in pairs
     sites: list[Card]
 
     @model_validator(mode="after")
@@ -154,9 +169,33 @@ class Roster(Message):
             if count > 1:
                 names = [name for name, own in zip(self.names, values, strict=True) if own == value]
                 raise ValueError(f"the sites {' and '.join(names)} have the same {what}")
-        if self.sites[0].address is None:
-            raise ValueError(f"the first site, {self.p1}, coordinates and so needs an address")
         return self
+
+    @model_validator(mode="after")
+    def _check_cohorts(self) -> Self:
+        if sum(map(len, self.cohorts.values())) > limits.MAX_COHORT_PLACES:
+            raise ValueError(f"the cohorts together may list up to {limits.MAX_COHORT_PLACES:,} sites")
+        for cohort, sites in self.cohorts.items():
+            where = f"the cohort {cohort}"
+            if len(set(sites)) < max(2, len(sites)):
+                raise ValueError(f"{where} needs at least two sites, each named once")
+            self._require_listed(sites, where)
+        self._require_listed(self.exposed, "`exposed`")
+        for name, sites in self.groups.items():
+            if self.card(sites[0]).address is None:
+                of = f" of {name}" if name else ""
+                raise ValueError(f"the first site{of}, {sites[0]}, coordinates and so needs an address")
+        if shown := exposure(self.cohorts, self.exposed):
+            raise ValueError(
+                f"the cohorts give away the totals of {' and '.join(shown.sites)}, since {shown}. Choose cohorts that "
+                f"differ in three sites or more. If those stewards accept it, by setting min_sites = 2, make the "
+                f"roster with --exposed {','.join(dict.fromkeys([*self.exposed, *shown.sites]))}"
+            )
+        return self
+
+    def _require_listed(self, sites: list[str], where: str) -> None:
+        if unknown := [name for name in sites if name not in self.positions]:
+            raise ValueError(f"{where} names {unknown[0]}, which has no card in the roster")
 
     @cached_property
     def names(self) -> list[str]:
@@ -166,24 +205,43 @@ class Roster(Message):
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
 
-    @property
-    def p1(self) -> str:
-        return self.names[0]
+    @cached_property
+    def groups(self) -> dict[str | None, list[str]]:
+        """The sites of each cohort. A roster that names none has one, with no name."""
+        return dict(self.cohorts.items()) if self.cohorts else {None: self.names}
+
+    @cached_property
+    def coordinators(self) -> list[str]:
+        return sorted({sites[0] for sites in self.groups.values()}, key=self.positions.__getitem__)
 
     def card(self, name: str) -> Card:
         return self.sites[self.positions[name]]
 
-    def successor(self, name: str) -> str:
-        return self.names[(self.positions[name] + 1) % len(self.names)]
+    def successors(self, name: str) -> list[str]:
+        rings = (sites for sites in self.groups.values() if name in sites)
+        return list(dict.fromkeys(sites[(sites.index(name) + 1) % len(sites)] for sites in rings))
+
+    def dialled_by(self, name: str) -> list[str]:
+        """A site dials every coordinator, and its successors. A coordinator dials only the coordinators before it."""
+        if name in self.coordinators:
+            return self.coordinators[: self.coordinators.index(name)]
+        return [peer for peer in dict.fromkeys([*self.coordinators, *self.successors(name)]) if self.card(peer).address]
+
+    def is_dialled_on_demand(self, name: str, peer: str) -> bool:
+        if peer == name or name in self.coordinators or peer not in self.positions or not self.card(peer).address:
+            return False
+        return peer not in self.dialled_by(name) and name not in self.dialled_by(peer)
 
     @cached_property
     def outline(self) -> Outline:
-        return Outline(route=self.route, names=self.names, digests=[card.digest for card in self.sites])
+        digests = [card.digest for card in self.sites]
+        return Outline(route=self.route, names=self.names, digests=digests, cohorts=self.cohorts, exposed=self.exposed)
 
     @cached_property
     def fingerprint(self) -> str:
         """160 bits, in groups that can be read out."""
-        return digest(self.route, *self.outline.digests)[:20].hex(" ", 2)
+        cohorts = [digest(name, *self.cohorts[name]) for name in sorted(self.cohorts)]
+        return digest(self.route, *self.outline.digests, *cohorts, *self.exposed)[:20].hex(" ", 2)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -192,4 +250,5 @@ class Roster(Message):
 
     def save(self, path: Path) -> None:
         plain = self.model_dump(exclude_none=True, exclude={"sites": {"__all__": {"format"}}})
+        plain = {name: value for name, value in plain.items() if value}
         files.write(path, tomli_w.dumps(plain, multiline_strings=True), files.PUBLIC)

@@ -1,24 +1,54 @@
 """What sites sign: a job as it travels, and its result."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
+from typing import Self
+
+from pydantic import ConfigDict, model_validator
 
 from skmeans_node.crypto.identity import Identity, is_signed
 from skmeans_node.crypto.roster import Card, Outline, Roster
-from skmeans_node.spec.errors import ProtocolError
+from skmeans_node.spec.errors import ProtocolError, Refusal
 from skmeans_node.spec.job import JobId, JobSpec
 from skmeans_node.spec.model import Attestation
 from skmeans_node.spec.release import FIRST_RELEASE, PROTOCOL, RELEASE
-from skmeans_node.spec.wire import Message, Name, Text, decode, encode
+from skmeans_node.spec.wire import Message, Name, Text, decode, pack
 
 
-class Job(Message):
+class JobBody(Message):
     id: JobId
     submitter: Name
     roster: Outline
     spec: JobSpec
     protocol: int = 1
     release: Text = FIRST_RELEASE  # the submitter's
+
+    @model_validator(mode="after")
+    def _check_sites(self) -> Self:
+        """A roster with cohorts allows no job on all its sites, which could be subtracted from."""
+        cohorts: list[str | None] = [*self.roster.cohorts] or [None]
+        if self.spec.sites is None and self.spec.cohort not in cohorts:
+            raise ValueError("the job names no cohort of its roster")
+        if self.submitter not in self.sites or not set(self.sites) <= set(self.roster.names):
+            raise ValueError("the job's sites are not in its roster, or lack its submitter")
+        return self
+
+    @property
+    def sites(self) -> list[str]:
+        """In ring order. The first coordinates."""
+        return self.spec.sites or (self.roster.cohorts[self.spec.cohort] if self.spec.cohort else self.roster.names)
+
+
+class JobHeading(Message):
+    """What every release can read of a job."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    id: JobId
+    submitter: Name
+    protocol: int = 1
+    release: Text = FIRST_RELEASE
 
 
 class SignedJob(Message):
@@ -27,14 +57,30 @@ class SignedJob(Message):
 
     @classmethod
     def create(cls, spec: JobSpec, submitter: str, identity: Identity, roster: Roster, job_id: str) -> "SignedJob":
-        body = encode(
-            Job(id=job_id, submitter=submitter, roster=roster.outline, spec=spec, protocol=PROTOCOL, release=RELEASE)
+        job = JobBody(
+            id=job_id, submitter=submitter, roster=roster.outline, spec=spec, protocol=PROTOCOL, release=RELEASE
         )
+        body = pack(job.model_dump(exclude_none=True))  # so an older release can run a job that uses no newer option
         return cls(body=body, signature=identity.sign("job", body))
 
     @cached_property
-    def job(self) -> Job:
-        return decode(self.body, Job)
+    def job(self) -> JobBody:
+        return decode(self.body, JobBody)
+
+    @cached_property
+    def heading(self) -> JobHeading:
+        return decode(self.body, JobHeading)
+
+    def readable_job(self) -> JobBody:
+        """Of a job that a peer has sent. One from another release may hold an option that this one lacks."""
+        heading = self.heading
+        with suppress(ProtocolError):
+            if heading.protocol == PROTOCOL:
+                return self.job
+        raise Refusal(
+            f"it runs skmeans {RELEASE} and cannot read this job from {heading.submitter}, which runs "
+            f"{heading.release}; leave out the options that one of them lacks, or upgrade the older site"
+        )
 
     def verify(self, roster: Roster) -> None:
         submitter = self.job.submitter
@@ -45,7 +91,7 @@ class SignedJob(Message):
 
 def verify_attestation(attestation: Attestation, sites: Sequence[Card]) -> None:
     if len(attestation.signatures) != len(sites):
-        raise ProtocolError(f"{len(attestation.signatures)} sites signed, and the roster has {len(sites)}")
+        raise ProtocolError(f"{len(attestation.signatures)} sites signed, and the job has {len(sites)}")
     for card, signature in zip(sites, attestation.signatures, strict=True):
         if not is_signed(card.parsed, "result", attestation.content, bytes.fromhex(signature)):
             raise ProtocolError(f"{card.name} did not sign this model and transcript")

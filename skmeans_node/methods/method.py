@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from skmeans_node.crypto.signed import Job
+from skmeans_node.crypto.signed import JobBody
 from skmeans_node.methods.account import Account
 from skmeans_node.spec import limits
 from skmeans_node.spec.job import JobSpec
@@ -28,6 +28,7 @@ class Method(ABC):
     takes_dealer = False  # whether a node with no data has a part
     takes_dask = False
     has_price = False  # in a dataset's privacy budget
+    hides_each_site = False  # even if its totals are subtracted out
     repeats_are_free = True
     stores_rounds = True
     min_rows = limits.MIN_ROWS
@@ -45,7 +46,7 @@ class Method(ABC):
     def account(model: Model) -> Account:
         """What summaries and reports say of a model that it made."""
 
-    def check(self, job: Job, policy: Policy) -> None:
+    def check(self, job: JobBody, policy: Policy) -> None:
         """Raises unless the steward has given every consent that the job needs."""
         spec = job.spec
         if policy.submitters is not None and job.submitter not in policy.submitters:
@@ -62,7 +63,7 @@ class Method(ABC):
         if spec.init is not None and not (policy.allow_init or "exact" in policy.privacy):
             raise refusal("allow_init", "--init is not allowed, since chosen centres can probe the rows")
         self._check_own_consents(spec, policy)
-        policy.check_sites(len(job.roster.names))
+        policy.check_sites(len(job.sites))
         if spec.k_max > policy.max_k:
             raise refusal("max_k", f"k={spec.k_max} is over its limit of {policy.max_k}")
         if spec.max_rounds > policy.max_rounds:

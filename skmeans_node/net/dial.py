@@ -4,14 +4,16 @@ import asyncio
 import os
 import socket
 import ssl
+from contextlib import suppress
+
+from pydantic import ConfigDict
 
 from skmeans_node.crypto.roster import Card, Outline, split_address
 from skmeans_node.net.link import Link
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ProtocolError, SkmeansError
-from skmeans_node.spec.wire import Message, decode, encode
-
-PROTOCOL_VERSION = 1
+from skmeans_node.spec.release import FIRST_RELEASE, PROTOCOL, RELEASE
+from skmeans_node.spec.wire import Message, Text, decode, encode
 
 
 class Unreachable(SkmeansError):
@@ -22,17 +24,35 @@ class Mismatch(Unreachable):
     """A node answers there, and one side does not accept the other. Waiting will not mend it."""
 
 
+class Greeting(Message):
+    """What every release can read of a `Hello`."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    version: int
+    release: Text = FIRST_RELEASE
+
+
 class Hello(Message):
-    version: int = PROTOCOL_VERSION
+    version: int = PROTOCOL
+    release: Text = RELEASE
     roster: Outline
     probe: bool = False  # from `skmeans check`: it must not displace the node's own link
 
 
+class OtherRelease(ProtocolError):
+    pass
+
+
 def read_hello(data: bytes) -> Hello:
-    hello = decode(data, Hello)
-    if hello.version != PROTOCOL_VERSION:
-        raise ProtocolError(f"it speaks protocol {hello.version}, and we speak {PROTOCOL_VERSION}; upgrade")
-    return hello
+    greeting = decode(data, Greeting)
+    with suppress(ProtocolError):
+        if greeting.version == PROTOCOL:
+            return decode(data, Hello)
+    raise OtherRelease(
+        f"it runs skmeans {greeting.release} (protocol {greeting.version}), and we run {RELEASE} "
+        f"(protocol {PROTOCOL}); upgrade the older site"
+    )
 
 
 async def dial(card: Card, context: ssl.SSLContext, hello: Hello) -> tuple[Link, Hello]:
@@ -50,7 +70,8 @@ async def dial(card: Card, context: ssl.SSLContext, hello: Hello) -> tuple[Link,
                 theirs = read_hello(await link.greeting())
             except ConnectionResetError:
                 raise ProtocolError(
-                    "it does not accept us: its roster may lack our entry or hold an older certificate"
+                    "it does not accept us: its roster may lack our entry or hold an older certificate, "
+                    f"or it may run skmeans {FIRST_RELEASE}, where we run {RELEASE}"
                 ) from None
             answered = True
             return link, theirs

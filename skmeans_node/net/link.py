@@ -16,7 +16,7 @@ from skmeans_node.spec.errors import ProtocolError
 PING_SECONDS = 2.0
 SILENT_PINGS = 8  # counted, not timed, so that a pause of our own is not blamed on the peer
 
-_MAX_GREETING_BYTES = 2**17
+_MAX_GREETING_BYTES = 2**18
 _MAX_UNSENT_BYTES = 4 * limits.MAX_FRAME_BYTES
 
 

@@ -1,13 +1,13 @@
-"""A site's links: one to P1, and one to its ring successor where that can be reached.
+"""A site's links: one to each coordinator, and one to each ring successor that can be reached.
 
-Each link has one dialling side, which retries for ever. A peer is who its certificate says, never
-who it claims to be.
+The dialling side retries for ever. A peer is who its certificate says, never who it claims to be.
 """
 
 import asyncio
 import random
 import socket
 import ssl
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -15,7 +15,7 @@ from typing import Protocol
 from skmeans_node.crypto.roster import Card, Outline, Roster
 from skmeans_node.log import log
 from skmeans_node.net import tls
-from skmeans_node.net.dial import Hello, Unreachable, dial, read_hello
+from skmeans_node.net.dial import Hello, OtherRelease, Unreachable, dial, read_hello
 from skmeans_node.net.link import Link
 from skmeans_node.net.listener import Listener
 from skmeans_node.spec.errors import ProtocolError
@@ -43,12 +43,8 @@ class Network(Protocol):
 
     def problem_with(self, peer: str) -> str | None: ...
 
-
-def dialled_by(name: str, roster: Roster) -> list[Card]:
-    if name == roster.p1:
-        return []
-    cards = [roster.card(peer) for peer in dict.fromkeys([roster.p1, roster.successor(name)])]
-    return [card for card in cards if card.address is not None]
+    def also_dial(self, peers: Collection[str]) -> None:
+        """Beside the roster's own links, and in place of those given before. A link that is up stays up."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +58,8 @@ class Mesh:
         self._name = name
         self._listening = listening
         self._listener: Listener | None = None
-        self._dialling: list[asyncio.Task[None]] = []
+        self._dialling: dict[str, asyncio.Task[None]] = {}
         self._peers: dict[str, _Peer] = {}
-        self._dialled: set[str] = set()
         self._problems: dict[str, str] = {}
 
     def start(self, receiver: Receiver, roster: Roster, key_file: Path) -> None:
@@ -77,22 +72,27 @@ class Mesh:
             context = tls.server_context(key_file, (card.certificate for card in others))
             self._listener = self._listener or Listener(self._listening, context, self._admit)
             self._listener.context = context
-        cards = dialled_by(self._name, roster)
-        self._dialled = {card.name for card in cards}
-        for card in cards:
-            context = tls.client_context(key_file, card.certificate)
-            self._dialling.append(asyncio.create_task(self._keep_linked(card, context)))
+        self._roster, self._key_file = roster, key_file
+        self.also_dial(())
+
+    def also_dial(self, peers: Collection[str]) -> None:
+        wanted = {*self._roster.dialled_by(self._name), *peers}
+        for name in self._dialling.keys() - wanted:
+            self._dialling.pop(name).cancel()
+        for card in map(self._roster.card, wanted - self._dialling.keys()):
+            context = tls.client_context(self._key_file, card.certificate)
+            self._dialling[card.name] = asyncio.create_task(self._keep_linked(card, context))
 
     def disconnect(self) -> None:
-        for task in self._dialling:
-            task.cancel()
-        self._dialling, self._names = [], {}
+        self._names = {}
         for peer in list(self._peers.values()):
             peer.link.close(flush=True)
+        while self._dialling:
+            self._dialling.popitem()[1].cancel()
         self._problems.clear()
 
     async def close(self) -> None:
-        dialling = self._dialling
+        dialling = list(self._dialling.values())
         self.disconnect()
         await asyncio.gather(*dialling, return_exceptions=True)
         if self._listener is not None:
@@ -106,7 +106,7 @@ class Mesh:
         return self._peers[peer].roster if peer in self._peers else None
 
     def problem_with(self, peer: str) -> str | None:
-        is_awaited = peer not in self._peers and peer not in self._dialled
+        is_awaited = peer not in self._peers and peer not in self._dialling
         if is_awaited and self._listener is not None and (causes := self._listener.recent_mismatches()):
             return (
                 f"{self._name} {' and '.join(causes)}; if that is {peer}, their rosters probably differ: "
@@ -117,28 +117,40 @@ class Mesh:
     async def _keep_linked(self, card: Card, context: ssl.SSLContext) -> None:
         loop, pause = asyncio.get_running_loop(), _FIRST_RETRY_SECONDS
         while True:
-            try:
-                link, theirs = await dial(card, context, self._hello)
-            except Unreachable as error:
-                if self._problems.get(card.name) != str(error):
-                    log("cannot reach a site", level="warning", peer=card.name, cause=str(error))
-                self._problems[card.name] = str(error)
-            else:
+            if card.name not in self._peers:  # else it has dialled us
+                await self._dial(card, context)
+            if card.name in self._peers:
                 opened = loop.time()
-                self._open(card.name, link, theirs)
-                await link.closed.wait()
+                await self._peers[card.name].link.closed.wait()
                 if loop.time() - opened > _LONGEST_RETRY_SECONDS:
                     pause = _FIRST_RETRY_SECONDS
             await asyncio.sleep(pause * random.uniform(0.5, 1.0))
             pause = min(1.5 * pause, _LONGEST_RETRY_SECONDS)
 
+    async def _dial(self, card: Card, context: ssl.SSLContext) -> None:
+        try:
+            self._open(card.name, *await dial(card, context, self._hello))
+        except Unreachable as error:
+            self._note_problem(card.name, str(error))
+
+    def _note_problem(self, name: str, problem: str) -> None:
+        if self._problems.get(name) != problem:
+            log("cannot reach a site", level="warning", peer=name, cause=problem)
+        self._problems[name] = problem
+
     async def _admit(self, link: Link) -> None:
-        theirs = read_hello(await link.greeting())
+        greeting = await link.greeting()
         name = self._names.get(link.peer_certificate or b"")
         if name is None:
             raise ProtocolError("its certificate is not in the roster")
+        link.send(encode(self._hello))  # also to another release, which can then name ours
+        try:
+            theirs = read_hello(greeting)
+        except OtherRelease as error:
+            self._note_problem(name, str(error))
+            link.close(flush=True)
+            return
         link.trust()
-        link.send(encode(self._hello))
         if theirs.probe:
             link.close(flush=True)
         else:

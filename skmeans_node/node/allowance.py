@@ -2,10 +2,10 @@
 
 A job is checked before the site reports ready, and its cost is held from the start of its first attempt, before
 the sites agree keys. No site is asked anything until all have got that far, so a refusal costs the others nothing.
-P1 begins jobs in one order everywhere, so two jobs cannot each take the last place at a different site.
+A P1 begins its jobs in one order everywhere, so two of them cannot each take the last place at a different site.
 """
 
-from skmeans_node.crypto.signed import Job
+from skmeans_node.crypto.signed import JobBody
 from skmeans_node.methods.registry import method_of
 from skmeans_node.node.audit import AuditLog
 from skmeans_node.node.rows import Rows
@@ -26,7 +26,7 @@ class Claim:
     """`holds` is the site's: the jobs that have begun and are yet to be charged, by id."""
 
     def __init__(
-        self, store: Store, audit: AuditLog, holds: dict[str, Job], job: Job, policy: Policy, rows: Rows
+        self, store: Store, audit: AuditLog, holds: dict[str, JobBody], job: JobBody, policy: Policy, rows: Rows
     ) -> None:
         self._store = store
         self._audit = audit
@@ -38,7 +38,7 @@ class Claim:
             self.request = digest(job.id)
         # Other sites or other names make other questions, even on the same numbers.
         columns = (digest(column.name, *column.levels) for column in rows.columns)
-        self._whole = digest("whole job", self.request, *job.roster.names, *columns)
+        self._whole = digest("whole job", self.request, *job.sites, *columns)
 
     @property
     def is_charged(self) -> bool:

@@ -8,7 +8,7 @@ job has not spent when it ends is free again.
 import math
 from fractions import Fraction
 
-from skmeans_node.crypto.signed import Job
+from skmeans_node.crypto.signed import JobBody
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.readings import PARTS
 from skmeans_node.methods.dp.release import overdrawn
@@ -20,7 +20,7 @@ from skmeans_node.spec.policy import Policy, refusal
 from skmeans_node.spec.views import BudgetView
 
 
-def prices(job: Job, policy: Policy) -> tuple[float, float]:
+def prices(job: JobBody, policy: Policy) -> tuple[float, float]:
     """ρ of the job, and of the dataset's whole budget. It blocks."""
     assert policy.epsilon_budget is not None
     return method_of(job.spec).price(job.spec), accounting.rho_of(policy.epsilon_budget, policy.delta_budget)
@@ -56,7 +56,7 @@ def budget_view(store: Store, dataset: str, policy: Policy) -> BudgetView | None
 
 
 class StoredLedger:
-    def __init__(self, store: Store, audit: AuditLog, job: Job) -> None:
+    def __init__(self, store: Store, audit: AuditLog, job: JobBody) -> None:
         self._store = store
         self._audit = audit
         self._job = job

@@ -1,185 +1,155 @@
-"""P1's part in jobs: it invites the sites, queues the jobs, begins each attempt and declares the end.
+"""P1's role in a job: it invites the sites, queues the job, begins each attempt and declares the end.
 
-An attempt begins only when every site is linked and ready. Any lost link ends it, and the next one
-replays the stored rounds. P1 also passes on the sealed messages of sites that have no link of their own.
+An attempt begins only when every site of the cohort is linked and ready. Any lost link ends it, and the next one
+replays the stored rounds. P1 also passes on the sealed messages of sites that have no link of their own. It tells
+nothing of a job to a site outside the cohort.
 """
 
 import asyncio
 
 from skmeans_node.log import timestamp
 from skmeans_node.node import messages
-from skmeans_node.node.jobs import Jobs
-from skmeans_node.node.messages import Awaited, Doing, Failure, JobNews, NodeMessage, Overview, SiteNews
+from skmeans_node.node.book import JobBook
+from skmeans_node.node.messages import Failure, JobNews
+from skmeans_node.node.muster import Muster
 from skmeans_node.node.open_job import OpenJob
 from skmeans_node.node.record import JobRecord
+from skmeans_node.node.role import Role
 from skmeans_node.node.site import Site
-from skmeans_node.rounds.cohort import Cohort
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, ProtocolError, Refusal
 from skmeans_node.spec.model import Attestation
 
-_NEWS_DELAY_SECONDS = 0.1  # changes that come in a burst share one overview
+_NEWS_DELAY_SECONDS = 0.1  # changes that come in a burst share one message
 
 
-class Coordinator(Jobs):
-    def __init__(self, site: Site) -> None:
-        super().__init__(site)
-        self._direct: dict[str, bool] = {}
-        self._differences: dict[str, str] = {}
+class Coordinator(Role):
+    coordinates = True
+
+    def __init__(self, site: Site, book: JobBook) -> None:
+        super().__init__(site, book)
+        self._musters: dict[str, Muster] = {}
         self._news: asyncio.TimerHandle | None = None
 
     def stop(self) -> None:
-        super().stop()
         if self._news is not None:
             self._news.cancel()
 
+    def _open(self, record: JobRecord) -> None:
+        super()._open(record)
+        self._musters[record.job.id] = Muster(self.site, self.book.open[record.job.id])
+
     def link_up(self, peer: str) -> None:
-        if difference := self.site.roster_difference(peer):
-            self._differences[peer] = difference
-        else:
-            for job in self.open.values():
+        for job in self.jobs:
+            if peer in job.cohort.positions and not self.site.roster_difference(peer):
+                job.absences.heard(peer)
                 self.site.send(peer, messages.Invite(job=job.record.signed))
         self.review()
 
     def link_down(self, peer: str) -> None:
-        self._direct.pop(peer, None)
-        self._differences.pop(peer, None)
-        for job in self.open.values():
-            job.others.pop(peer, None)
-            job.drop_attempt()
+        for job in self.jobs:
+            if peer in job.cohort.positions:
+                self._musters[job.id].forget(peer)
+                job.drop_attempt()
         self.review()
 
     def review(self) -> None:
-        site = self.site
-        gone = [peer for peer in site.others if not site.is_up(peer)] if self.open else []
-        for job in list(self.open.values()):
-            if self._differences:
-                self.fail(job, JobError(next(iter(self._differences.values()))))
-                continue
-            job.absences.note(gone)
-            if not self._all_are_ready(job):
-                job.drop_attempt()  # a site holds it for its steward
-            n_running = sum(other.attempt is not None for other in self.open.values())
-            if job.attempt is None and n_running < limits.MAX_RUNNING_JOBS and self._all_are_ready(job):
-                self._begin(job)
-        site.changes.note()
-        if self._news is None:
+        self._musters = {job_id: each for job_id, each in self._musters.items() if job_id in self.book.open}
+        for job in self.jobs:
+            if job.id in self.book.open:
+                self._review(job, self._musters[job.id])
+        self.site.changes.note()
+        if self._musters and self._news is None:
             self._news = asyncio.get_running_loop().call_later(_NEWS_DELAY_SECONDS, self._spread_news)
 
-    def _all_are_ready(self, job: OpenJob) -> bool:
-        return job.is_ready and all(self._doing(job, peer) in ("ready", "computing") for peer in self.site.others)
+    def _review(self, job: OpenJob, muster: Muster) -> None:
+        if difference := next(filter(None, map(self.site.roster_difference, muster.members)), None):
+            self.fail(job, JobError(difference))
+            return
+        job.absences.watch(muster.members)
+        if not muster.all_are_ready():
+            job.drop_attempt()  # a site holds it for its steward
+        elif job.attempt is None and sum(each.attempt is not None for each in self.jobs) < limits.MAX_RUNNING_JOBS:
+            begin = muster.next_attempt()
+            self.site.send_all(muster.members, begin)
+            job.begin(begin)
 
-    def _doing(self, job: OpenJob, name: str) -> Doing:
-        if name == self.site.name:
-            return job.progress.doing
-        return job.others[name].doing if name in job.others else "checking"
-
-    def _begin(self, job: OpenJob) -> None:
-        of_all = {self.site.name: job.activity()} | job.others
-        begin = messages.Begin(
-            job=job.id,
-            attempt=self.site.machine.random_bytes(8),
-            only_repeating=[name for name, activity in of_all.items() if activity.only_repeats],
-            only_dealing=[name for name, activity in of_all.items() if activity.only_deals],
-        )
-        self.site.broadcast(begin)
-        job.begin(begin)
-
-    def activity_changed(self, job: OpenJob) -> None:
-        self._note_approval(job, self.site.name)
+    def beat(self) -> None:
+        for muster in self._musters.values():
+            muster.job.absences.beat(muster.members)
+            muster.told = None
         self.review()
 
-    def _note_approval(self, job: OpenJob, name: str) -> None:
-        doing = self._doing(job, name)
-        if doing == "approval":
-            is_over = not job.unapproved_at and self._n_unapproved() >= limits.MAX_AWAITING_APPROVAL
-            job.unapproved_at.add(name)
-            if is_over:
-                cause = f"{limits.MAX_AWAITING_APPROVAL} jobs wait for a steward's approval already"
-                self.fail(job, Refusal(f"{cause}; try again when one has been decided or cancelled"))
-        elif doing != "checking":  # a site that has restarted checks again before it asks again
-            job.unapproved_at.discard(name)
+    def _spread_news(self) -> None:
+        self._news = None
+        for muster in self._musters.values():
+            muster.tell_news()
+
+    def news_of(self, job: OpenJob) -> JobNews:
+        return self._musters[job.id].news()
+
+    def activity_changed(self, job: OpenJob) -> None:
+        self._hear_activity(job, self.site.name, job.activity())
+
+    def _hear_activity(self, job: OpenJob, name: str, activity: messages.Activity) -> None:
+        muster = self._musters[job.id]
+        was_unapproved, had_changed = bool(muster.unapproved_at), muster.hear(name, activity)
+        if muster.unapproved_at and not was_unapproved and self._n_unapproved() > limits.MAX_AWAITING_APPROVAL:
+            cause = f"{limits.MAX_AWAITING_APPROVAL} jobs wait for a steward's approval already"
+            self.fail(job, Refusal(f"{cause}; try again when one has been decided or cancelled"))
+        elif had_changed:
+            self.review()
 
     def _n_unapproved(self) -> int:
-        return sum(bool(job.unapproved_at) for job in self.open.values())
+        return sum(bool(self._musters[job.id].unapproved_at) for job in self.jobs)
 
-    def _has_room(self) -> bool:
-        return super()._has_room() and len(self.open) - self._n_unapproved() < limits.MAX_QUEUED_JOBS
+    def _has_room(self, coordinator: str) -> bool:
+        n_open = len(self.jobs)
+        return n_open < limits.MAX_OPEN_JOBS and n_open - self._n_unapproved() < limits.MAX_QUEUED_JOBS
 
     def signed_by_all(self, job: OpenJob, attestation: Attestation) -> None:
         record = job.record.but(outcome=attestation, ended=timestamp(), settled=True)
         # If this cannot be stored the job fails, since after a restart P1 would not know that it had ended.
-        self._store_end(record, job.bytes_sent + (job.attempt.post.bytes_sent if job.attempt else 0))
-        self._close(job)
-        self._announce(record)
+        self.book.store_end(record, job.bytes_sent + (job.attempt.post.bytes_sent if job.attempt else 0))
+        self.book.close(job)
+        self.announce(record)
+        self.site.need_links(job.id, [])
         self.review()
 
-    def _announce(self, record: JobRecord) -> None:
+    def announce(self, record: JobRecord) -> None:
         if record.outcome is None:
-            self.site.broadcast(messages.Invite(job=record.signed))
+            self.site.send_all(record.job.sites, messages.Invite(job=record.signed))
         else:
-            self.site.broadcast(messages.Ended(job=record.job.id, outcome=record.outcome))
+            self.site.send_all(record.job.sites, messages.Ended(job=record.job.id, outcome=record.outcome))
 
-    def _handle(self, peer: str, message: NodeMessage, data: bytes) -> None:
+    def handle(self, peer: str, job: OpenJob, message: messages.NodeMessage, data: bytes) -> None:
+        """From a site of the job's cohort."""
         match message:
             case messages.Envelope():
-                self._route(peer, message, data)
-                return
-            case messages.Report():
-                self._hear(peer, message)
-            case messages.Activity() if job := self.open.get(message.job):
-                job.others[peer] = message
-                self._note_approval(job, peer)
-            case messages.Broken() if job := self.open.get(message.job):
-                if job.attempt is not None and job.attempt.id == message.attempt:
-                    job.drop_attempt()
-            case messages.Hop():
-                self._direct[peer] = message.direct
-        self.review()
+                if message.sender != job.cohort.positions[peer] or message.to >= len(job.cohort.names):
+                    raise ProtocolError("it sent a message in another site's name")
+                if message.to == job.cohort.coordinator:
+                    self._deliver(job, message)
+                else:
+                    self.site.network.send(job.cohort.names[message.to], data)
+            case messages.Activity():
+                self._hear_activity(job, peer, message)
+            case messages.Broken() if job.attempt is not None and job.attempt.id == message.attempt:
+                job.drop_attempt()
+                self.review()
 
-    def _route(self, peer: str, envelope: messages.Envelope, data: bytes) -> None:
-        roster = self.site.roster
-        if envelope.sender != roster.positions[peer] or envelope.to >= len(roster.names):
-            raise ProtocolError("it sent a message in another site's name")
-        if envelope.to == Cohort.coordinator:
-            self._deliver(envelope)
-        elif envelope.job in self.open:
-            self.site.network.send(roster.names[envelope.to], data)
-
-    def _hear(self, peer: str, report: messages.Report) -> None:
-        job_id, failure = report.job.job.id, report.failure
-        record = self.record(job_id)
-        if deleted := self.site.store.deleted_outcome(job_id):
-            self.site.send(peer, deleted)
-        elif record is None and failure is None and report.job.job.submitter == peer:
-            self._announce(self._take_in(report.job))
+    def hear_report(self, peer: str, report: messages.Report) -> None:
+        job, failure, site = report.job.job, report.failure, self.site
+        record = self.book.record(job.id)
+        if record is None and failure is None and job.submitter == peer and not self.book.is_used_up(job.id):
+            self.announce(self.take_in(report.job))
+            self.review()
         elif record is None or record.signed.body != report.job.body:
-            unknown = Failure(state="failed", site=self.site.name, message=f"{self.site.name} does not know the job")
-            self.site.send(peer, messages.Ended(job=job_id, outcome=failure or unknown))
-        elif record.outcome is not None:
-            self.site.send(peer, messages.Ended(job=job_id, outcome=record.outcome))
-        elif failure is not None:
-            self._end(self.open[job_id], failure.model_copy(update={"site": peer}))
-
-    def _spread_news(self) -> None:
-        self._news = None
-        self.site.broadcast(self.overview())
-
-    def overview(self) -> Overview:
-        site = self.site
-        sites = [SiteNews(name=site.name, up=True, direct=site.is_up(site.others[0]), problem=None)]
-        for peer in site.others:
-            problem = self._differences.get(peer) or site.network.problem_with(peer)
-            sites.append(
-                SiteNews(name=peer, up=site.is_up(peer), direct=self._direct.get(peer, False), problem=problem)
+            unknown = Failure(state="failed", site=site.name, message=f"{site.name} does not know the job")
+            site.send(
+                peer, site.store.deleted_outcome(job.id) or messages.Ended(job=job.id, outcome=failure or unknown)
             )
-        return Overview(sites=sites, jobs=[self._news_of(job) for job in self.open.values()])
-
-    def _news_of(self, job: OpenJob) -> JobNews:
-        gone = job.absences.seconds_left()
-        awaited = [Awaited(site=name, doing="gone", seconds_left=left) for name, left in gone.items()]
-        for name in self.site.roster.names:
-            doing = self._doing(job, name)
-            if doing != "ready" and name not in gone:
-                awaited.append(Awaited(site=name, doing=doing))
-        return JobNews(job=job.id, running=job.attempt is not None, awaited=awaited)
+        elif record.outcome is not None:
+            site.send(peer, messages.Ended(job=job.id, outcome=record.outcome))
+        elif failure is not None:
+            self.end(self.book.open[job.id], failure.model_copy(update={"site": peer}))

@@ -45,7 +45,7 @@ class SiteHost:
         self.bounds = dataset.bounds
         self.allows_joint_labels = dataset.allow_joint_labels
         self.noise_secret = site.machine.noise_secret
-        self.journal = StoredJournal(site.store, job, prepared.claim)
+        self.journal = StoredJournal(site.store, job, prepared.claim, lambda: site.checkpoints.publish(job.sites))
         self.ledger = StoredLedger(site.store, site.audit, job)
         self._site = site
         self._progress = progress
@@ -73,6 +73,7 @@ class SiteHost:
             return await self._worker.run(work)
         finally:
             timer.cancel()
+            self._progress.n_computed += 1
             if self._progress.doing == "computing":
                 self._progress.now_doing("ready")
 

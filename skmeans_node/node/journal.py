@@ -4,7 +4,9 @@ A job is charged at its first question that this site has not answered before. S
 free, and a P1 that repeats a job in order to ask something new pays for it.
 """
 
-from skmeans_node.crypto.signed import Job
+from collections.abc import Callable
+
+from skmeans_node.crypto.signed import JobBody
 from skmeans_node.node.allowance import Claim
 from skmeans_node.node.store import Store, accounts
 from skmeans_node.spec.errors import ProtocolError
@@ -12,7 +14,8 @@ from skmeans_node.spec.wire import digest
 
 
 class StoredJournal:
-    def __init__(self, store: Store, job: Job, claim: Claim) -> None:
+    def __init__(self, store: Store, job: JobBody, claim: Claim, on_charged: Callable[[], None]) -> None:
+        self._on_charged = on_charged
         self._store = store
         self._job = job
         self._claim = claim
@@ -30,6 +33,8 @@ class StoredJournal:
                 self._claim.charge()
             accounts.note_answered(store, question)
             store.save_context(job_id, round_index, context)
+        if is_due:
+            self._on_charged()
 
     def record(self, round_index: int, question: bytes, totals: bytes) -> None:
         self._store.save_round(self._job.id, round_index, question, totals)

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
+from skmeans_node import files
 from skmeans_node.compute.local import warm_up
 from skmeans_node.node.rows import Rows, open_rows
-from skmeans_node.node.settings.config import Dataset, read_config
+from skmeans_node.node.settings.config import Dataset, read_config, read_noise_secret
 from skmeans_node.node.settings.folder import SiteFolder
-from skmeans_node.spec.errors import ConfigError
-from skmeans_node.spec.wire import digest
 
 T = TypeVar("T")
 
@@ -39,6 +38,11 @@ class Machine(Protocol):
 
     def worker(self) -> Worker: ...
 
+    def read_checkpoint(self) -> bytes:
+        """Empty if there is none."""
+
+    def write_checkpoint(self, checkpoint: bytes) -> None: ...
+
     def random_bytes(self, count: int) -> bytes: ...
 
 
@@ -60,13 +64,7 @@ class RealMachine:
     def __init__(self, folder: SiteFolder, threads: int) -> None:
         self._folder = folder
         self.threads = threads
-        try:
-            secret = folder.noise_secret.read_bytes().strip()
-        except OSError as error:
-            raise ConfigError(f"cannot read {folder.noise_secret}: {error.strerror}") from None
-        if len(secret) < 32:
-            raise ConfigError(f"{folder.noise_secret} is damaged; restore it from a backup")
-        self.noise_secret = digest("noise", secret)
+        self.noise_secret = read_noise_secret(folder)
 
     def datasets(self) -> dict[str, Dataset]:
         return read_config(self._folder).datasets
@@ -77,6 +75,13 @@ class RealMachine:
 
     def worker(self) -> Worker:
         return ThreadWorker()
+
+    def read_checkpoint(self) -> bytes:
+        return self._folder.checkpoint.read_bytes() if self._folder.checkpoint.exists() else b""
+
+    def write_checkpoint(self, checkpoint: bytes) -> None:
+        with files.replacing(self._folder.checkpoint) as file:
+            file.write(checkpoint)
 
     def random_bytes(self, count: int) -> bytes:
         return os.urandom(count)

@@ -1,8 +1,8 @@
 """What nodes tell each other about jobs. The protocol's own traffic rides in an `Envelope`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
-from pydantic import Field, TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter
 
 from skmeans_node.crypto.signed import SignedJob
 from skmeans_node.spec import limits
@@ -12,7 +12,8 @@ from skmeans_node.spec.wire import Message, Name, Text
 
 Doing = Literal["checking", "approval", "loading", "ready", "computing"]
 AttemptId = Annotated[bytes, Field(min_length=8, max_length=8)]
-Position = Annotated[int, Field(ge=0, lt=limits.MAX_SITES)]
+Position = Annotated[int, Field(ge=0, lt=limits.MAX_SITES)]  # in the job's cohort
+SealedCheckpoint = Annotated[bytes, Field(max_length=4 * 2**20)]
 
 
 class Failure(Message):
@@ -35,11 +36,14 @@ class Invite(Message):
 
 
 class Activity(Message):
+    """To P1, at each change and each beat."""
+
     kind: Literal["activity"] = "activity"
     job: JobId
     doing: Doing
     only_repeats: bool = False  # its allowance covers no new question
     only_deals: bool = False
+    n_steps: Annotated[int, Field(ge=0, lt=2**50)] = 0  # it grows while the site works on the job
 
 
 class Begin(Message):
@@ -75,39 +79,72 @@ class Ended(Message):
     outcome: Failure | Attestation
 
 
-class Hop(Message):
-    """To P1: whether this site has a link of its own to its successor."""
+class Awaited(Message):
+    site: Name
+    doing: Doing | Literal["gone", "silent"]
+    seconds_left: float | None = None
+    problem: Text | None = None  # with its link
 
-    kind: Literal["hop"] = "hop"
-    direct: bool
+
+class JobNews(Message):
+    """From P1 to the job's sites, at each change and each beat, so that `status` shows the same at all of them."""
+
+    kind: Literal["news"] = "news"
+    job: JobId
+    running: bool
+    awaited: list[Awaited]
+    n_steps: int = 0  # of all sites together
+
+    def aged(self, seconds: float) -> "JobNews":
+        awaited = [
+            each.model_copy(update={"seconds_left": max(0.0, left - seconds)}) if (left := each.seconds_left) else each
+            for each in self.awaited
+        ]
+        return self.model_copy(update={"awaited": awaited})
+
+
+class Hops(Message):
+    """To every coordinator: the successors to which this site has a link of its own."""
+
+    kind: Literal["hops"] = "hops"
+    direct: list[Name]
 
 
 class SiteNews(Message):
     name: Name
     up: bool
-    direct: bool
+    direct: list[Name]
     problem: Text | None
 
 
-class Awaited(Message):
-    site: Name
-    doing: Doing | Literal["gone"]
-    seconds_left: float | None = None
-
-
-class JobNews(Message):
-    job: JobId
-    running: bool
-    awaited: list[Awaited]
-
-
 class Overview(Message):
-    """From P1, which alone has a link to every site, so that `status` shows the same anywhere."""
+    """From a coordinator, which has a link to every site."""
 
     kind: Literal["overview"] = "overview"
     sites: list[SiteNews]
-    jobs: list[JobNews]
 
 
-NodeMessage = Report | Invite | Activity | Begin | Envelope | Broken | Ended | Hop | Overview
+class Keep(Message):
+    kind: Literal["keep"] = "keep"
+    checkpoint: SealedCheckpoint
+
+
+class Kept(Message):
+    """First on every link: the receiver's own last checkpoint, or nothing."""
+
+    kind: Literal["kept"] = "kept"
+    checkpoint: SealedCheckpoint
+
+
+class Heading(Message):
+    """What can be read of a message that cannot be decoded, such as one from a later release."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    kind: str
+    job: object = None
+
+
+NodeMessage = Report | Invite | Activity | Begin | Envelope | Broken | Ended | JobNews | Hops | Overview | Keep | Kept
 NODE_MESSAGE: TypeAdapter[NodeMessage] = TypeAdapter(Annotated[NodeMessage, Field(discriminator="kind")])
+KINDS = {kind.model_fields["kind"].default for kind in get_args(NodeMessage)}

@@ -29,11 +29,9 @@ class Owner(Protocol):
 class OpenJob:
     def __init__(self, site: Site, owner: Owner, record: JobRecord) -> None:
         self.id = record.job.id
-        self.cohort = Cohort.of(site.roster)
+        self.cohort = Cohort.of(site.roster, record.job.sites)
         self.progress = Progress(site, record, partial(owner.activity_changed, self))
         self.absences = Absences(site.network, record.job.spec.wait, partial(owner.fail, self))
-        self.others: dict[str, Activity] = {}  # known at P1, while each is linked
-        self.unapproved_at: set[str] = set()  # known at P1, which keeps it when a link goes down
         self.bytes_sent = 0
         self.attempt: Attempt | None = None
         self.ended = asyncio.Event()
@@ -54,6 +52,10 @@ class OpenJob:
         return self.progress.doing in ("ready", "computing")
 
     @property
+    def n_steps(self) -> int:
+        return self.progress.n_computed + (self.attempt.post.n_messages if self.attempt else 0)
+
+    @property
     def awaits_steward(self) -> bool:
         return self._preparation.awaits_steward
 
@@ -67,6 +69,7 @@ class OpenJob:
             doing=self.progress.doing,
             only_repeats=prepared is not None and prepared.claim.only_repeats,
             only_deals=prepared is not None and prepared.dataset.dealer,
+            n_steps=self.n_steps,
         )
 
     def begin(self, begin: Begin) -> None:
@@ -106,7 +109,7 @@ class OpenJob:
         """Stop all work. It stores nothing, so the job resumes unless its end was stored too."""
         self.progress.has_ended = True
         self.ended.set()
-        self.absences.note(())
+        self.absences.watch(())
         self._site.holds.pop(self.id, None)
         self._task.cancel()
         self.drop_attempt()

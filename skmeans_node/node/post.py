@@ -29,6 +29,7 @@ class AttemptPost:
         self._mailboxes: defaultdict[int, asyncio.Queue[bytes]] = defaultdict(asyncio.Queue)
         self._waiting_bytes: Counter[int] = Counter()
         self.bytes_sent = 0
+        self.n_messages = 0
 
     def send(self, to: int, data: bytes) -> None:
         if len(data) + _ENVELOPE_BYTES > limits.MAX_FRAME_BYTES:
@@ -39,6 +40,7 @@ class AttemptPost:
         envelope = Envelope(job=self._job_id, attempt=self._attempt_id, sender=self._position, to=to, data=data)
         self._network.send(self._next_hops[to], encode(envelope))
         self.bytes_sent += len(data)
+        self.n_messages += 1
 
     async def receive(self, sender: int) -> bytes:
         data = await self._mailboxes[sender].get()

@@ -17,7 +17,7 @@ from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import accounts
 from skmeans_node.spec import limits
-from skmeans_node.spec.errors import JobError, Refusal, SkmeansError
+from skmeans_node.spec.errors import Refusal, SkmeansError
 from skmeans_node.spec.policy import refusal
 from skmeans_node.tables.names import column_key
 
@@ -42,9 +42,6 @@ class Preparation:
 
     async def run(self) -> None:
         job, site, progress = self._job, self._site, self._progress
-        if difference := site.roster.outline.difference(job.roster, site.name, f"the job of {job.submitter}"):
-            raise JobError(difference)
-        progress.record.signed.verify(site.roster)
         dataset = self._permitted_dataset()
         steward = None
         if progress.record.doubted or (dataset.approval == "manual" and not progress.record.accepted):
@@ -116,6 +113,11 @@ class Preparation:
         if dataset is None:
             raise refusal("datasets", f"it offers no dataset named '{name}'")
         self._method.check(self._job, dataset)
+        is_exposed = self._site.name in self._site.roster.exposed and not (
+            dataset.dealer or self._method.hides_each_site
+        )
+        if is_exposed and dataset.min_sites > 2:
+            raise refusal("min_sites", "the roster's cohorts show its totals alone or with one other site's")
         if dataset.dask is not None and not self._method.takes_dask:
             raise refusal("dask", f"{self._method.title} does not work on '{name}', which is held on a Dask cluster")
         return dataset

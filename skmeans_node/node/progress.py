@@ -17,6 +17,7 @@ class Progress:
         self.rows_read = 0
         self.phase = "keys"
         self.round_index = 0
+        self.n_computed = 0
         self.has_ended = False
         self._site = site
         self._on_doing = on_doing

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from skmeans_node.crypto.signed import Job, SignedJob
+from skmeans_node.crypto.signed import JobBody, SignedJob
 from skmeans_node.node.messages import Failure
 from skmeans_node.spec.model import Attestation
 from skmeans_node.spec.wire import Message
@@ -28,7 +28,7 @@ class JobRecord(Message):
     warnings: list[str] = Field(default_factory=list)
 
     @property
-    def job(self) -> Job:
+    def job(self) -> JobBody:
         return self.signed.job
 
     @property

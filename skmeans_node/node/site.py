@@ -1,13 +1,15 @@
 """The parts of a running node that every job shares."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Roster
-from skmeans_node.crypto.signed import Job
+from skmeans_node.crypto.signed import JobBody
 from skmeans_node.net.mesh import Network
 from skmeans_node.node.audit import AuditLog
 from skmeans_node.node.changes import Changes
+from skmeans_node.node.checkpoints import Checkpoints
 from skmeans_node.node.machine import Machine
 from skmeans_node.node.store import Store
 from skmeans_node.spec.wire import Message, encode
@@ -23,23 +25,36 @@ class Site:
     machine: Machine
 
     def __post_init__(self) -> None:
-        self.is_p1 = self.name == self.roster.p1
-        self.others = [name for name in self.roster.names if name != self.name]
         self.changes = Changes()
         self.audit = AuditLog(self.store, self.identity)
-        self.holds: dict[str, Job] = {}  # on the allowances; a resumed job takes its hold again
+        self.checkpoints = Checkpoints(self.name, self.roster, self.store, self.audit, self.machine, self.send)
+        self.holds: dict[str, JobBody] = {}  # on the allowances; a resumed job takes its hold again
+        self._needed: dict[str, list[str]] = {}
+        self._differences: dict[str, tuple[object, str | None]] = {}
 
     def send(self, peer: str, message: Message) -> None:
         self.network.send(peer, encode(message))
 
-    def broadcast(self, message: Message) -> None:
+    def send_all(self, sites: Iterable[str], message: Message) -> None:
         data = encode(message)
-        for peer in self.others:
-            self.network.send(peer, data)
+        for peer in sites:
+            if peer != self.name:
+                self.network.send(peer, data)
+
+    def need_links(self, job_id: str, peers: Iterable[str]) -> None:
+        """A job among sites of its own choice may need links that the roster's cohorts do not give."""
+        self._needed[job_id] = [peer for peer in peers if self.roster.is_dialled_on_demand(self.name, peer)]
+        if not self._needed[job_id]:
+            del self._needed[job_id]
+        self.network.also_dial({peer for needed in self._needed.values() for peer in needed})
 
     def is_up(self, peer: str) -> bool:
         return self.network.roster_of(peer) is not None
 
     def roster_difference(self, peer: str) -> str | None:
-        theirs = self.network.roster_of(peer)
-        return None if theirs is None else self.roster.outline.difference(theirs, self.name, peer)
+        """It is worked out once for each link, since P1 asks about every site at every change."""
+        if (theirs := self.network.roster_of(peer)) is None:
+            return None
+        if peer not in self._differences or self._differences[peer][0] is not theirs:
+            self._differences[peer] = theirs, self.roster.outline.difference(theirs, self.name, peer)
+        return self._differences[peer][1]

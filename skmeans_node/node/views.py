@@ -5,20 +5,30 @@ from collections.abc import Sequence
 
 from skmeans_node.node.budget import budget_view
 from skmeans_node.node.jobs import Jobs
-from skmeans_node.node.messages import Awaited, Failure, Overview
+from skmeans_node.node.messages import Awaited, Failure, SiteNews
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.store.accounts import jobs_used
+from skmeans_node.rounds.cohort import Cohort
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Attestation
-from skmeans_node.spec.views import AwaitedView, ColumnsView, DatasetView, JobState, JobView, SiteView, Status
+from skmeans_node.spec.views import (
+    AwaitedView,
+    CohortView,
+    ColumnsView,
+    DatasetView,
+    JobState,
+    JobView,
+    SiteView,
+    Status,
+)
 from skmeans_node.tables.names import column_key
 
 _RECENT_JOBS = 20
 
 
 def status(jobs: Jobs, notices: Sequence[str]) -> Status:
-    site, overview = jobs.site, jobs.overview()
+    site = jobs.site
     notices = [*notices, *filter(None, (card.expiry_notice() for card in site.roster.sites))]
     try:
         datasets = site.machine.datasets()
@@ -28,10 +38,16 @@ def status(jobs: Jobs, notices: Sequence[str]) -> Status:
     shown = [*(job_id for job_id in jobs.open if job_id not in recent), *recent]
     return Status(
         site=site.name,
-        coordinator=site.roster.p1,
+        coordinator=next(
+            (sites for sites in site.roster.groups.values() if site.name in sites), site.roster.coordinators
+        )[0],
         roster=site.roster.fingerprint,
         route=site.roster.route,
-        sites=_sites(jobs, overview),
+        sites=_sites(jobs),
+        cohorts=[
+            CohortView(name=name, coordinator=sites[0], sites=_ring(jobs, sites, jobs.links.news(sites[0])))
+            for name, sites in site.roster.groups.items()
+        ],
         datasets=[
             DatasetView(
                 name=name,
@@ -47,11 +63,10 @@ def status(jobs: Jobs, notices: Sequence[str]) -> Status:
     )
 
 
-def _sites(jobs: Jobs, overview: Overview) -> list[SiteView]:
-    roster, news = jobs.site.roster, {each.name: each for each in overview.sites}
-    views = []
-    for card in roster.sites:
-        successor = roster.successor(card.name) if roster.route == "ring" else roster.p1
+def _ring(jobs: Jobs, names: list[str], news: dict[str, SiteNews]) -> list[SiteView]:
+    cohort, views = Cohort.of(jobs.site.roster, names), []
+    for position, card in enumerate(cohort.sites):
+        successor = cohort.names[cohort.successor(position) if cohort.route == "ring" else cohort.coordinator]
         own, of_successor = news.get(card.name), news.get(successor)
         view = SiteView(
             name=card.name, address=card.address, state="unknown", successor=successor, hop=None, problem=None
@@ -59,9 +74,16 @@ def _sites(jobs: Jobs, overview: Overview) -> list[SiteView]:
         if own is not None:
             view["state"], view["problem"] = "up" if own.up else "down", own.problem
             if own.up and of_successor is not None and of_successor.up and successor != card.name:
-                view["hop"] = "direct" if own.direct or successor == roster.p1 else "relayed"
+                is_direct = successor in own.direct or cohort.coordinator_name in (card.name, successor)
+                view["hop"] = "direct" if is_direct else "relayed"
         views.append(view)
     return views
+
+
+def _sites(jobs: Jobs) -> list[SiteView]:
+    """With cohorts there is no one ring, and each cohort's view has its own hops."""
+    views = _ring(jobs, jobs.site.roster.names, jobs.links.news())
+    return [view | {"hop": None} for view in views] if jobs.site.roster.cohorts else views
 
 
 def _columns(jobs: Jobs, spec: JobSpec) -> ColumnsView | None:
@@ -87,11 +109,10 @@ def _columns(jobs: Jobs, spec: JobSpec) -> ColumnsView | None:
 
 
 def job_view(jobs: Jobs, record: JobRecord) -> JobView:
-    overview = jobs.overview()
     job, spec, outcome = record.job, record.job.spec, record.outcome
     open_job = jobs.open.get(job.id)
     attempt = open_job.attempt if open_job else None
-    news = next((each for each in overview.jobs if each.job == job.id), None)
+    news = jobs.news_of(open_job) if open_job else None
     awaited: list[Awaited] = []
     state: JobState
     if record.state != "open":
@@ -104,7 +125,6 @@ def job_view(jobs: Jobs, record: JobRecord) -> JobView:
         held_up = any(each.doing != "computing" for each in awaited)
         running = attempt is not None and (news is None or news.running or not held_up)
         state = "running" if running else "waiting" if held_up or news is None else "queued"
-    gone = {each.site for each in awaited if each.doing == "gone"}
     return JobView(
         id=job.id,
         state=state,
@@ -113,7 +133,9 @@ def job_view(jobs: Jobs, record: JobRecord) -> JobView:
         privacy=spec.privacy,
         mode=spec.mode,
         submitter=job.submitter,
-        options=spec.model_dump(exclude={"dataset", "k_min", "k_max", "privacy", "mode", "init"})
+        cohort=spec.cohort,
+        sites=job.sites,
+        options=spec.model_dump(exclude={"dataset", "k_min", "k_max", "privacy", "mode", "init", "cohort", "sites"})
         | {"init": spec.init is not None, "starts": spec.n_starts, "counts_as_jobs": spec.cost},
         created=record.created,
         ended=record.ended,
@@ -121,7 +143,7 @@ def job_view(jobs: Jobs, record: JobRecord) -> JobView:
         round=open_job.progress.round_index if open_job and attempt else 0,
         rows_read=open_job.progress.rows_read if open_job else 0,
         awaited=[AwaitedView(site=each.site, doing=each.doing, seconds_left=each.seconds_left) for each in awaited],
-        link_problems=[f"{each.name}: {each.problem}" for each in overview.sites if each.name in gone and each.problem],
+        link_problems=[f"{each.site}: {each.problem}" for each in awaited if each.problem],
         columns=_columns(jobs, spec) if open_job and open_job.awaits_steward and not record.doubted else None,
         doubted_columns=record.doubted if open_job and open_job.awaits_steward else [],
         message=outcome.message if isinstance(outcome, Failure) else None,

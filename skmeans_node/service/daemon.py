@@ -12,25 +12,22 @@ from skmeans_node.crypto.roster import split_address
 from skmeans_node.log import log
 from skmeans_node.net.listener import listen
 from skmeans_node.net.mesh import Mesh
-from skmeans_node.node.coordinator import Coordinator
+from skmeans_node.node import control
 from skmeans_node.node.failures import explain
 from skmeans_node.node.jobs import Jobs
 from skmeans_node.node.machine import RealMachine
-from skmeans_node.node.member import Member
 from skmeans_node.node.settings.config import RESTART_SETTINGS, Membership, SiteConfig, read_config, read_membership
 from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.node.settings.rosters import keep_roster
 from skmeans_node.node.settings.threads import default_threads
 from skmeans_node.node.site import Site
-from skmeans_node.node.store import Store
+from skmeans_node.node.state import open_state, start_over
 from skmeans_node.service.desk import Desk
 from skmeans_node.spec.errors import ConfigError, JobError, SkmeansError
 
 _RELOAD_SECONDS = 1.0
+_DELETIONS_AT_ONCE = 10  # so that a long backlog does not hold up the links
 _NOTICE_SECONDS = 24 * 3600.0
-
-
-def make_jobs(site: Site) -> Jobs:
-    return Coordinator(site) if site.is_p1 else Member(site)
 
 
 class Daemon:
@@ -39,10 +36,13 @@ class Daemon:
         folder: SiteFolder,
         serving: Callable[[Desk], AbstractAsyncContextManager[None]],
         listening: socket.socket | None = None,
+        *,
+        starts_over: bool = False,
     ) -> None:
         """`serving` opens the desk to the site's people. `listening` is used in place of the configured address."""
         self._folder = folder
         self._serving = serving
+        self._open_state = start_over if starts_over else open_state
         self._listening = listening
         self._notices: list[str] = []
 
@@ -50,7 +50,7 @@ class Daemon:
         folder = self._folder
         self._config = config = read_config(folder)
         membership = read_membership(folder, config)
-        labels = folder.private("labels")
+        folder.private("labels")
         async with AsyncExitStack() as stack:
             try:
                 stack.enter_context(FileLock(folder.state / "node.lock", timeout=0))
@@ -59,7 +59,7 @@ class Daemon:
             if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111, which raises with no home
                 os.environ.setdefault("NUMBA_CACHE_DIR", str(folder.private("kernels")))
             self._machine = RealMachine(folder, 1)
-            self._store = stack.enter_context(closing(Store(folder.database, labels)))
+            self._store = stack.enter_context(closing(self._open_state(folder)))
             if self._listening is None and config.listen is not None:
                 self._listening = listen(*split_address(config.listen))
             self._mesh = Mesh(config.name, self._listening)
@@ -77,7 +77,8 @@ class Daemon:
             log("key replaced")
         roster = membership.roster
         self._machine.threads = config.threads or default_threads(config.name, roster)
-        self.jobs = make_jobs(Site(config.name, membership.identity, roster, self._mesh, self._store, self._machine))
+        self.jobs = Jobs(Site(config.name, membership.identity, roster, self._mesh, self._store, self._machine))
+        keep_roster(self._folder, roster)
         self._mesh.start(self.jobs, roster, self._folder.key)
         self.jobs.start()
         log("roster loaded", fingerprint=roster.fingerprint, sites=len(roster.sites))
@@ -88,6 +89,7 @@ class Daemon:
             if (stamps := self._stamps()) != seen:
                 seen = stamps
                 self._reload()
+            self._delete_old_jobs()
             if loop.time() >= next_notice:
                 next_notice = loop.time() + _NOTICE_SECONDS
                 for notice in filter(None, (card.expiry_notice() for card in self.jobs.site.roster.sites)):
@@ -95,6 +97,14 @@ class Daemon:
             stopping = asyncio.ensure_future(stop.wait())
             await asyncio.wait([stopping], timeout=_RELOAD_SECONDS)
             stopping.cancel()
+
+    def _delete_old_jobs(self) -> None:
+        try:
+            if self._config.keep_days is not None:
+                control.delete_older_than(self.jobs, self._config.keep_days, most=_DELETIONS_AT_ONCE)
+        except (SkmeansError, OSError) as error:
+            if (notice := f"old jobs cannot be deleted: {explain(error)}") not in self._notices:
+                self._notices.append(notice)
 
     def _stamps(self) -> list[tuple[int, int] | None]:
         stamps: list[tuple[int, int] | None] = []

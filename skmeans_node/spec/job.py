@@ -36,6 +36,10 @@ class JobSpec(Message):
     dataset: Name
     k_min: Annotated[int, Field(ge=1, le=limits.MAX_K)]
     k_max: Annotated[int, Field(ge=1, le=limits.MAX_K)]
+    cohort: Name | None = None
+    sites: Annotated[list[Name], Field(min_length=2, max_length=limits.MAX_SITES)] | None = (
+        None  # the first coordinates
+    )
     columns: ColumnNames | None = None
     scale: Literal["standard", "none"] = "standard"
     fill: Fill = "none"  # what a missing cell counts as
@@ -74,6 +78,21 @@ class JobSpec(Message):
                 f"that is {self.n_models:,} models side by side, and the limit is {limits.MAX_MODELS}; "
                 "narrow the range of k or lower --starts"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_sites(self) -> Self:
+        if self.sites is None:
+            return self
+        if self.cohort is not None:
+            raise ValueError("give --cohort or --sites, not both")
+        if self.privacy != "dp":
+            raise ValueError(
+                "--sites needs --privacy dp: at other levels, two jobs on overlapping sites would give a site's "
+                "totals away; use --cohort"
+            )
+        if len(set(self.sites)) < len(self.sites):
+            raise ValueError("--sites names a site twice")
         return self
 
     @model_validator(mode="after")

@@ -22,8 +22,8 @@ def is_unit_warning(warning: str) -> bool:
 
 class AwaitedView(TypedDict):
     site: str
-    doing: Literal["gone", "checking", "approval", "loading", "ready", "computing"]
-    seconds_left: float | None  # until the job gives up on a site that is gone
+    doing: Literal["gone", "silent", "checking", "approval", "loading", "ready", "computing"]
+    seconds_left: float | None  # until the job gives up on a site that is gone or silent
 
 
 class ColumnsView(TypedDict):
@@ -40,6 +40,8 @@ class JobView(TypedDict):
     privacy: str
     mode: str
     submitter: str
+    cohort: str | None
+    sites: list[str]  # the first coordinates
     options: dict[str, object]
     created: str
     ended: str | None
@@ -76,6 +78,12 @@ class SiteView(TypedDict):
     problem: str | None
 
 
+class CohortView(TypedDict):
+    name: str | None  # None: the roster names no cohorts, and this is all its sites
+    coordinator: str
+    sites: list[SiteView]  # in ring order
+
+
 class BudgetView(TypedDict):
     epsilon: float
     delta: float
@@ -92,10 +100,11 @@ class DatasetView(TypedDict):
 
 class Status(TypedDict):
     site: str
-    coordinator: str
+    coordinator: str  # of this site's first cohort
     roster: str  # its fingerprint
     route: str
     sites: list[SiteView]
+    cohorts: list[CohortView]
     datasets: list[DatasetView]
     jobs: list[JobView]
     notices: list[str]

@@ -241,7 +241,9 @@ def test_a_new_site_a_new_key_an_absent_site_and_a_clean_stop(tmp_path):
         stale = sites.run("bern", "run", "data", "-k", 3, "--wait", 0.2, ok=False).stderr
         assert "if that is genf, their rosters probably differ" in stale
         assert "does not accept us" in sites.run("genf", "check", ok=False).stderr
-        assert "--roster FILE" in sites.run("bern", "audit", tmp_path / "before", ok=False).stderr
+        assert "signed by every site" in sites.run("bern", "audit", tmp_path / "before").stdout
+        new = ("--roster", tmp_path / "bern/roster.toml")
+        assert "genf did not sign" in sites.run("bern", "audit", tmp_path / "before", *new, ok=False).stderr
         sites.run("bern", "audit", tmp_path / "before", "--roster", tmp_path / "old.toml")
         sites.share_roster()
         wait_for(lambda: len({sites.status(name)["roster"] for name in sites.names}) == 1)

@@ -25,8 +25,8 @@ def copy_of(sample, folder):
 def running(site):
     """The node would dial and listen on the ports that its sites once had, which are not ours now."""
     alone = (
-        "import socket; from skmeans_node.net import mesh; from skmeans_node.service import daemon; "
-        "mesh.dialled_by = lambda *_: []; daemon.listen = lambda *_: socket.create_server(('127.0.0.1', 0)); "
+        "import socket; from skmeans_node.crypto.roster import Roster; from skmeans_node.service import daemon; "
+        "Roster.dialled_by = lambda *_: []; daemon.listen = lambda *_: socket.create_server(('127.0.0.1', 0)); "
     )
     command = [sys.executable, "-c", alone + "from skmeans_node.cli.main import main; main()", "node"]
     with subprocess.Popen(command, cwd=site) as node:

@@ -12,12 +12,13 @@ from pydantic import ValidationError
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Card, Roster
 from skmeans_node.net import link, listener, tls
-from skmeans_node.net.dial import Hello, Mismatch, dial
+from skmeans_node.net.dial import Hello, Mismatch, dial, read_hello
 from skmeans_node.net.frames import framed
 from skmeans_node.net.listener import listen
 from skmeans_node.net.mesh import Mesh
 from skmeans_node.spec import limits
-from skmeans_node.spec.wire import encode
+from skmeans_node.spec.release import RELEASE
+from skmeans_node.spec.wire import encode, pack
 
 
 class Inbox:
@@ -199,3 +200,43 @@ async def test_closing_leaves_no_task_running(tmp_path):
     assert await inbox.next() == ("down", "a")
     await other.close()
     assert asyncio.all_tasks() == before
+
+
+@pytest.mark.parametrize(
+    ("hello", "named"),
+    [({"version": 1, "roster": {}}, "0.1.0 (protocol 1)"), ({"version": 7, "release": "3.1", "new": 1}, "3.1")],
+)
+async def test_another_release_gets_no_link_and_both_are_named(lab, hello, named):
+    reader, writer = await asyncio.open_connection("127.0.0.1", lab.port, ssl=lab.context("b"))
+    writer.write(framed(pack(hello)))
+    assert read_hello((await reader.read(10_000))[4:]).release == RELEASE
+    writer.transport.abort()
+    assert f"it runs skmeans {named}" in lab.mesh.problem_with("b") and f"we run {RELEASE}" in lab.mesh.problem_with(
+        "b"
+    )
+    assert lab.inbox.events.empty()
+
+
+async def test_two_sites_that_dial_each_other_on_demand_end_with_one_link(tmp_path):
+    sockets = {name: listen("127.0.0.1", 0) for name in "abcd"}
+    cards = []
+    for name, sock in sockets.items():
+        identity = Identity.generate(name)
+        (tmp_path / name).write_bytes(identity.pem)
+        cards.append(
+            Card(name=name, address=f"127.0.0.1:{sock.getsockname()[1]}", certificate=identity.certificate_pem)
+        )
+    meshes, inboxes = {name: Mesh(name, sock) for name, sock in sockets.items()}, {name: Inbox() for name in sockets}
+    for name, mesh in meshes.items():
+        mesh.start(inboxes[name], Roster(sites=cards), tmp_path / name)
+    meshes["b"].also_dial(["d"])
+    meshes["d"].also_dial(["b"])
+    for _ in range(600):
+        meshes["b"].send("d", b"hello")
+        await asyncio.sleep(0.05)
+        if list(inboxes["d"].events._queue)[-5:] == [(b"hello", "b")] * 5:
+            break
+    else:
+        pytest.fail("the link never stayed up")
+    for mesh in meshes.values():
+        await mesh.close()

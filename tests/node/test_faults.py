@@ -173,7 +173,7 @@ def test_a_disk_that_fills_after_the_signing_loses_nothing(monkeypatch):
         raise OSError(28, "No space left on device")
 
     with Simulation(SITES) as simulation:
-        monkeypatch.setattr(simulation.nodes["p2"], "_store_end", full)
+        monkeypatch.setattr(simulation.nodes["p2"].book, "store_end", full)
         job_id, undisturbed = simulation.submit(3), simulate(SITES, 3)
         assert differences(simulation.finish(job_id), undisturbed) == []
         simulation.do(partial(simulation.kill, "p2"))

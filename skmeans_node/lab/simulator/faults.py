@@ -17,7 +17,8 @@ def run_with_faults(simulation: Simulation, n_faults: int, k: K, **options: Unpa
         outage = rng.uniform(0, rng.choice([1.0, _LONGEST_OUTAGE_SECONDS]))
         name = rng.choice(simulation.names)
         if rng.random() < 0.5:
-            wires.cut([name, rng.choice([simulation.roster.successor(name), *{simulation.roster.p1} - {name}])], outage)
+            peers = [*simulation.roster.successors(name), *simulation.roster.coordinators]
+            wires.cut([name, rng.choice([peer for peer in peers if peer != name])], outage)
         elif name in simulation.nodes:
             simulation.kill(name)
             loop.call_later(outage, simulation.start, name)
@@ -30,7 +31,9 @@ def run_with_faults(simulation: Simulation, n_faults: int, k: K, **options: Unpa
         return list(pass_on(sender, receiver, data))
 
     wires.tamper = count
-    job_id = simulation.submit(k, at=rng.choice(simulation.names), **options)
+    job_id = simulation.submit(
+        k, at=rng.choice(options.get("sites") or simulation.roster.groups[options.get("cohort")]), **options
+    )
     simulation.finish(job_id, until=lambda: len(simulation.nodes) == len(simulation.names))
     wires.tamper = pass_on
     return simulation.finish(job_id, until=lambda: len(simulation.nodes) == len(simulation.names))

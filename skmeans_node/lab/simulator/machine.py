@@ -23,6 +23,7 @@ class SimulatedMachine:
     noise_secret: bytes
     rng: random.Random
     most_work_seconds: float
+    checkpoint: bytes = b""
 
     def datasets(self) -> dict[str, Dataset]:
         return {DATASET: self.dataset}
@@ -32,6 +33,12 @@ class SimulatedMachine:
 
     def random_bytes(self, count: int) -> bytes:
         return self.rng.randbytes(count)
+
+    def read_checkpoint(self) -> bytes:
+        return self.checkpoint
+
+    def write_checkpoint(self, checkpoint: bytes) -> None:
+        self.checkpoint = checkpoint
 
     def worker(self) -> "SimulatedMachine":
         return self

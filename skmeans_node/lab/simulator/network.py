@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from skmeans_node.crypto.roster import Outline, Roster
 from skmeans_node.net.link import PING_SECONDS, SILENT_PINGS
-from skmeans_node.net.mesh import Receiver, dialled_by
+from skmeans_node.net.mesh import Receiver
 
 Tamper = Callable[[str, str, bytes], Sequence[bytes]]  # sender, receiver, frame: the frames to deliver
 _REDIAL_SECONDS = 1.0
@@ -32,6 +32,7 @@ class Port:
         self.roster = roster
         self.receiver: Receiver
         self.connections: dict[str, tuple[_Connection, Outline]] = {}
+        self.dialled = roster.dialled_by(name)
         self._wires = wires
 
     def send(self, peer: str, data: bytes) -> None:
@@ -43,6 +44,12 @@ class Port:
 
     def problem_with(self, peer: str) -> str | None:
         return None
+
+    def also_dial(self, peers: Collection[str]) -> None:
+        earlier, self.dialled = self.dialled, [*self.roster.dialled_by(self.name), *sorted(peers)]
+        for peer in self.dialled:
+            if peer not in earlier:
+                self._wires.dial_soon(self.name, peer)
 
 
 class Wires:
@@ -59,9 +66,12 @@ class Wires:
     def plug(self, port: Port) -> None:
         self._ports[port.name] = port
         for dialler in self._ports.values():
-            for card in dialled_by(dialler.name, dialler.roster):
-                if port.name in (dialler.name, card.name):
-                    self._later(self._delay(), self._dial, dialler.name, card.name)
+            for peer in dialler.dialled:
+                if port.name in (dialler.name, peer):
+                    self.dial_soon(dialler.name, peer)
+
+    def dial_soon(self, name: str, peer: str) -> None:
+        self._later(self._delay(), self._dial, name, peer)
 
     def unplug(self, name: str) -> None:
         port = self._ports.pop(name)
@@ -106,7 +116,7 @@ class Wires:
 
     def _redial(self, one: str, other: str) -> None:
         for name, peer in ((one, other), (other, one)):
-            if name in self._ports and peer in [card.name for card in dialled_by(name, self._ports[name].roster)]:
+            if name in self._ports and peer in self._ports[name].dialled:
                 self._dial(name, peer)
 
     def _dial(self, name: str, peer: str) -> None:

@@ -25,7 +25,6 @@ from skmeans_node.node.record import JobRecord
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import Store
-from skmeans_node.service.daemon import make_jobs
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.service.launch.options import JobOptions, K, make_spec
 from skmeans_node.spec.model import Model
@@ -87,6 +86,8 @@ class Simulation:
         noise_seed: int = 0,
         settings: Mapping[str, Any] | Sequence[Mapping[str, Any]] = EVERY_CONSENT,
         route: Route = "ring",
+        cohorts: Mapping[str, list[str]] | None = None,
+        exposed: Sequence[str] = (),
         dial_out: Sequence[str] = (),
         most_delay_seconds: float = 0.02,
         record: bool = False,
@@ -98,7 +99,7 @@ class Simulation:
             Card(name=name, address=None if name in dial_out else f"{name}:1", certificate=identity.certificate_pem)
             for name, identity in self.identities.items()
         ]
-        self.roster = Roster(route=route, sites=cards)
+        self.roster = Roster(route=route, cohorts=dict(cohorts or {}), exposed=list(exposed), sites=cards)
         self.wires = Wires(self.rng, most_delay_seconds, record)
         self.machines = {
             name: SimulatedMachine(
@@ -153,7 +154,7 @@ class Simulation:
         roster, folder = roster or self.roster, Path(self._disk.name, name)
         folder.mkdir(exist_ok=True)
         port, store = Port(self.wires, name, roster), Store(folder / "node.db", folder, durable=False)
-        jobs = make_jobs(Site(name, self.identities[name], roster, port, store, self.machines[name]))
+        jobs = Jobs(Site(name, self.identities[name], roster, port, store, self.machines[name]))
         port.receiver = self.nodes[name] = jobs
         jobs.start()
         self.wires.plug(port)

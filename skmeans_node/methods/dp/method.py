@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 class Private(Method):
     title = "privacy dp"
     has_price = True
+    hides_each_site = True
     repeats_are_free = False  # its noise is fresh, and a free job would show that the rows are unchanged
     min_rows = 0  # refusing would itself tell of the rows
     account = staticmethod(account)

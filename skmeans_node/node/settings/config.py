@@ -13,7 +13,7 @@ from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.spec.errors import ConfigError
 from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.urls import split_url
-from skmeans_node.spec.wire import Name
+from skmeans_node.spec.wire import Name, digest
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 
@@ -62,6 +62,7 @@ class SiteConfig(BaseModel):
     control_key: str | None = None
     roster: str = "roster.toml"
     threads: int | None = Field(default=None, ge=1, le=1024)
+    keep_days: float | None = Field(default=None, gt=0, le=36_500)  # after which a job that has ended is deleted
     datasets: dict[Name, Dataset] = {}
 
     @model_validator(mode="after")
@@ -109,3 +110,13 @@ def read_membership(folder: SiteFolder, config: SiteConfig) -> Membership:
         f"the roster's certificate for {config.name} is not this site's; "
         f"make the roster again with {folder.card(config.name)}"
     )
+
+
+def read_noise_secret(folder: SiteFolder) -> bytes:
+    try:
+        secret = folder.noise_secret.read_bytes().strip()
+    except OSError as error:
+        raise ConfigError(f"cannot read {folder.noise_secret}: {error.strerror}") from None
+    if len(secret) < 32:
+        raise ConfigError(f"{folder.noise_secret} is damaged; restore it from a backup")
+    return digest("noise", secret)

@@ -51,6 +51,16 @@ class SiteFolder:
     def database(self) -> Path:
         return self.state / "node.db"
 
+    @property
+    def checkpoint(self) -> Path:
+        """Outside the state, so that it shows when the state is missing or older."""
+        return self.path / "checkpoint"
+
+    @property
+    def rosters(self) -> Path:
+        """Every roster that the node has used, to verify the models of that time."""
+        return self.path / "rosters"
+
     def card(self, name: str) -> Path:
         return self.path / f"{name}.card"
 

@@ -3,8 +3,8 @@
 No code outside this package speaks SQL.
 """
 
-from skmeans_node.node.store.database import StoreError
+from skmeans_node.node.store.database import WAY_BACK, LostState, StoreError
 from skmeans_node.node.store.jobs import Store
 from skmeans_node.node.store.schema import FORMAT
 
-__all__ = ["FORMAT", "Store", "StoreError"]
+__all__ = ["FORMAT", "WAY_BACK", "LostState", "Store", "StoreError"]

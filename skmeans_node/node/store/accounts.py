@@ -1,5 +1,7 @@
 """What each dataset has served: charges against its allowance, spending of its budget, and questions answered."""
 
+from collections.abc import Iterable
+
 from skmeans_node.node.store.jobs import Store
 
 
@@ -29,7 +31,7 @@ def note_answered(store: Store, question: bytes) -> None:
 
 def spending_on(store: Store, dataset: str) -> list[tuple[float, int, bool]]:
     """For each job: its price, the parts of that which it has spent, and whether it has ended."""
-    under_way = {job_id for (job_id,) in store.db.run("SELECT id FROM jobs WHERE NOT settled")}
+    under_way = _under_way(store)
     rows = store.db.get("spending", "WHERE dataset = ?", dataset)
     return [(rho, parts, job_id not in under_way) for job_id, _, rho, parts in rows]
 
@@ -48,3 +50,42 @@ def confirmed_columns(store: Store, dataset: str) -> set[str]:
 
 def confirm_column(store: Store, dataset: str, key: str) -> None:
     store.db.run("INSERT OR IGNORE INTO confirmed VALUES (?, ?)", dataset, key)
+
+
+def newest_charges(store: Store, most: int) -> list[tuple[str, str, int]]:
+    return store.db.run("SELECT job, dataset, cost FROM charges WHERE NOT renewed ORDER BY rowid DESC LIMIT ?", most)
+
+
+def newest_spending(store: Store, most: int, all_parts: int) -> list[tuple[str, str, float, int]]:
+    """A job under way is given with `all_parts`, which it may yet spend."""
+    under_way, rows = _under_way(store), store.db.get("spending", "ORDER BY rowid DESC LIMIT ?", most)
+    return [(job, dataset, rho, all_parts if job in under_way else parts) for job, dataset, rho, parts in rows]
+
+
+def take_back(
+    store: Store, charges: Iterable[tuple[str, str, int]], spending: Iterable[tuple[str, str, float, int]]
+) -> list[str]:
+    """Enter what the store lacks of these, and return the jobs concerned."""
+    jobs = set()
+    for job_id, dataset, cost in charges:
+        if not is_charged(store, job_id):
+            charge(store, job_id, dataset, cost)
+            jobs.add(job_id)
+    for job_id, dataset, rho, parts in spending:
+        if parts > sum(known for _, known in spending_of(store, job_id)):
+            spend(store, job_id, dataset, rho, parts)
+            jobs.add(job_id)
+    return sorted(jobs)
+
+
+def checkpoint_of(store: Store, site: str) -> bytes:
+    return store.db.value("SELECT checkpoint FROM checkpoints WHERE site = ?", site) or b""
+
+
+def keep_checkpoint(store: Store, site: str, checkpoint: bytes) -> None:
+    with store.transaction(flush=False):
+        store.db.run("INSERT OR REPLACE INTO checkpoints VALUES (?, ?)", site, checkpoint)
+
+
+def _under_way(store: Store) -> set[str]:
+    return {job_id for (job_id,) in store.db.run("SELECT id FROM jobs WHERE NOT settled")}

@@ -27,6 +27,10 @@ class StoreError(SkmeansError):
     """The stored state cannot be read or written."""
 
 
+class LostState(StoreError):
+    """It is damaged or missing, which no retry will mend."""
+
+
 def checksum_of(*values: object) -> int:
     return zlib.crc32(pack(values))
 
@@ -69,8 +73,8 @@ class Database(sqlite3.Connection):
             with self._explained():
                 self.executescript(f"BEGIN; {script} PRAGMA user_version = {version}; COMMIT;")
 
-    def damaged(self, sign: str) -> StoreError:
-        return StoreError(f"{self.path} is damaged: {sign}. {WAY_BACK}", public="its stored state is damaged")
+    def damaged(self, sign: str) -> LostState:
+        return LostState(f"{self.path} is damaged: {sign}. {WAY_BACK}", public="its stored state is damaged")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -101,6 +105,14 @@ class Database(sqlite3.Connection):
         if any(checksum_of(*row[:-1]) != row[-1] for row in rows):
             raise self.damaged(f"one of its {table} has changed")
         return [row[:-1] for row in rows]
+
+    def check_rows(self) -> None:
+        """Every one that has a checksum. It takes as long as reading the file."""
+        for table in ("jobs", "rounds", "models", "noised", "spending", "deleted"):
+            for (row,) in self.run(f"SELECT rowid FROM {table}"):
+                self.get(table, "WHERE rowid = ?", row)
+        if self.value("SELECT 1 FROM audit WHERE NOT json_valid(entry)"):
+            raise self.damaged("an entry of its audit log cannot be read")
 
     def forget(self) -> None:
         """Deleted rows are overwritten in the file, and this empties the journal, which still holds them."""

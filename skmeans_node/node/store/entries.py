@@ -19,6 +19,14 @@ def last(store: Store) -> tuple[int, str] | None:
     return next(iter(store.db.run("SELECT number, entry FROM audit ORDER BY number DESC LIMIT 1")), None)
 
 
+def numbered(store: Store, number: int) -> str:
+    return store.db.value("SELECT entry FROM audit WHERE number = ?", number) or ""
+
+
+def notes_loss_of(store: Store, entry_hash: str) -> bool:
+    return bool(store.db.value("SELECT 1 FROM audit WHERE json_extract(entry, '$.had_hash') = ?", entry_hash))
+
+
 def last_of(store: Store, event: str) -> str | None:
     query = "SELECT entry FROM audit WHERE json_extract(entry, '$.event') = ? ORDER BY number DESC LIMIT 1"
     entry: str | None = store.db.value(query, event)

@@ -17,6 +17,8 @@ K = int | range | str | None
 
 
 class JobOptions(TypedDict, total=False):
+    cohort: str | None
+    sites: Sequence[str] | None
     columns: Sequence[str] | None
     scale: Literal["standard", "none"]
     fill: Fill
