@@ -27,7 +27,7 @@ class QueuePost:
 async def parties_in_memory(roster: Roster, identities: list[Identity], specs: list[JobSpec]) -> list[Party]:
     """One for each site, with their keys agreed."""
     queues: dict[tuple[int, int], asyncio.Queue[bytes]] = defaultdict(asyncio.Queue)
-    jobs = [SignedJob.create(spec, roster.p1, identities[0], roster, "0" * 12) for spec in specs]
+    jobs = [SignedJob.create(spec, roster.names[0], identities[0], roster, "0" * 12) for spec in specs]
     parties = [
         Party(name, identities[at], Cohort.of(roster), jobs[at], QueuePost(queues, at), os.urandom)
         for at, name in enumerate(roster.names)
