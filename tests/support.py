@@ -179,6 +179,8 @@ class Sites:
 
     def run(self, name, *arguments, ok=True):
         """A command at that site, in its folder."""
+        if arguments[0] == "run" and name in self.processes and self.processes[name].poll() is None:
+            wait_for(lambda: self.status(name))  # a busy machine starts a node more slowly than `run` waits for
         return skmeans(*arguments, ok=ok, cwd=self.root / name)
 
 

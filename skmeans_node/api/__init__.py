@@ -1,7 +1,8 @@
 """skmeans from Python. Every call blocks and runs no event loop, so it works inside a notebook's."""
 
 from skmeans_node.api.fitted import FittedModel, load_model
-from skmeans_node.api.jobs import Job, Node, connect, local
+from skmeans_node.api.jobs import Job, Node, connect
+from skmeans_node.api.loopback import local
 from skmeans_node.service.launch.follow import JobFailed
 from skmeans_node.spec.errors import SkmeansError
 

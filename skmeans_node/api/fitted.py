@@ -18,10 +18,10 @@ from skmeans_node.compute.labels import TableRows, label_rows
 from skmeans_node.compute.predictor import Predictor
 from skmeans_node.methods.registry import account_of
 from skmeans_node.node.settings.folder import SiteFolder
-from skmeans_node.report.output import read_model, write_model, write_result
+from skmeans_node.report.output import read_model, report_of, write_model, write_result
 from skmeans_node.report.profile import Profile, headline
 from skmeans_node.report.report import render_report
-from skmeans_node.report.result import Result
+from skmeans_node.report.result import STALE_LABELS, Result
 from skmeans_node.report.site_reading import dataset_of, doubt_about_codes, for_other_rows, overridden
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
@@ -42,28 +42,33 @@ class FittedModel:
         self.n_features_in_ = len(model.inputs)
         self.center_columns_ = list(model.columns)
         self.reading_ = reading  # the `missing` and `rename` that the job read your rows with; None if unknown
-        self._result = result
+        self._whole = result
+        self._result = result and result.at_k(model.k)
         self._predictor = Predictor(model)
 
     @cached_property
     def site_labels_(self) -> dict[str, Labels]:
         """The labels of the sites that you hold: your own, or with `local` all of them. -1 is no cluster."""
         held = self._result.labels if self._result else {}
+        if self._result and self._result.stale:
+            warnings.warn(f"Do not join these labels to the table: {STALE_LABELS}.", stacklevel=3)
         return {site: np.concatenate([_clusters(batch) for batch in batches()]) for site, batches in held.items()}
 
     @property
     def labels_(self) -> Labels:
         """`site_labels_`, one site after another."""
         if not self.site_labels_:
-            raise AttributeError("only a job's recommended model comes with labels, if the job made any; use predict")
+            raise AttributeError("this model comes with no labels; use predict")
         return np.concatenate(list(self.site_labels_.values()))
 
     @cached_property
     def models_(self) -> dict[int, "FittedModel"]:
-        """The model for each k that the job fitted."""
-        models = self._result.models[1:] if self._result else []
-        others = {model.k: FittedModel(model, reading=self.reading_) for model in models}
-        return dict(sorted((others | {self.details.k: self}).items()))
+        """The model for each k that the job fitted. Its labels are made when you first ask for them."""
+        models = sorted(self._whole.models if self._whole else [self.details], key=lambda model: model.k)
+        return {
+            model.k: self if model.k == self.details.k else FittedModel(model, self._whole, self.reading_)
+            for model in models
+        }
 
     @property
     def warnings_(self) -> dict[str, list[str]]:
@@ -105,7 +110,7 @@ class FittedModel:
         return f"<FittedModel: {headline(Profile(self.details, account))} ({account.setting})>"
 
     def _repr_html_(self) -> str:
-        page = escape(render_report(self.details, doubts=self._result.doubts if self._result else ()))
+        page = escape(report_of(self._result) if self._result else render_report(self.details))
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:40rem;border:0"></iframe>'
 
 

@@ -51,7 +51,7 @@ def command(
         hashes.add(entry["hash"])
         if entry["event"] == "restored":
             losses[entry["had_hash"]] = entry["number"]
-        if job_id in (None, entry.get("job")):
+        if job_id is None or str(entry.get("job", "")).startswith(job_id):
             console.print(json.dumps(entry) if as_json else _line(entry))
     if expect is not None and expect not in hashes:
         raise SkmeansError("the log holds no entry with that hash: its end was cut off, or it was replaced")

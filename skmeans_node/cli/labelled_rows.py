@@ -32,7 +32,7 @@ model_and_rows = together(
 
 
 def read_rows(model: Model, path: Path | None, folder: SiteFolder, options: dict[str, Any]) -> Table:
-    given = take_settings(options, 1)[0]
+    given = take_settings(options)[0]
     is_joint = not account_of(model).has_whole_rows
     if path is not None:
         settings = overridden(_settings_for(path, model, folder, given), given)

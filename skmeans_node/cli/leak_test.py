@@ -10,6 +10,7 @@ from skmeans_node.cli.bounds import bounds_option
 from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list
 from skmeans_node.cli.reading import reading_options, take_settings
 from skmeans_node.service.launch.loopback import local_dataset, require_distinct
+from skmeans_node.service.launch.names import filled_up
 from skmeans_node.service.launch.options import JobOptions, make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.policy import Policy
@@ -71,7 +72,9 @@ def command(
     from skmeans_node.lab.leaktest.trial import as_sites, count_jobs, own_ranges, run_trial
     from skmeans_node.tables.load import load_table
 
-    settings = [own | {"path": path} for own, path in zip(take_settings(options, len(paths)), paths, strict=True)]
+    settings = [
+        own | {"path": path} for own, path in zip(take_settings(options, filled_up((), len(paths))), paths, strict=True)
+    ]
     require_distinct(settings)
     tables = [load_table(local_dataset(own).source, Path()) for own in settings]
     if sum(table.values.size for table in tables) > _MOST_CELLS:

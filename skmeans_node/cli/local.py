@@ -4,40 +4,85 @@ from typing import Any, cast
 import click
 
 from skmeans_node.cli.bounds import bounds_option
-from skmeans_node.cli.options import FILE_OR_FOLDER, job_options
+from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list, job_options
 from skmeans_node.cli.progress import showing_progress
 from skmeans_node.cli.reading import reading_options, take_settings
 from skmeans_node.files import require_writable
-from skmeans_node.service.launch.loopback import DATASET, consortium, require_distinct, site_names, with_dealer
+from skmeans_node.methods.registry import method_of
+from skmeans_node.report.study import read_study
+from skmeans_node.service.launch.loopback import (
+    DATASET,
+    consortium,
+    local_dataset,
+    own_settings,
+    require_distinct,
+    with_dealer,
+)
+from skmeans_node.service.launch.names import checked_names, names_after
 from skmeans_node.service.launch.options import JobOptions, make_spec
+from skmeans_node.service.launch.sites import site_names, site_settings
+from skmeans_node.spec.wire import printable
 
 
-@click.command("local")
-@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE_OR_FOLDER)
+class _Local(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """`--names` may stand alone, and must not then take the next file for its value."""
+
+        def is_list(following: list[str]) -> bool:
+            return (
+                bool(following) and "," in following[0] and not (following[0][0] == "-" or Path(following[0]).exists())
+            )
+
+        bare = [at for at, word in enumerate(args) if word == "--names" and not is_list(args[at + 1 : at + 2])]
+        return super().parse_args(ctx, ["--names=" if at in bare else word for at, word in enumerate(args)])
+
+
+@click.command("local", cls=_Local)
+@click.argument("paths", metavar="FILE...", nargs=-1, type=FILE_OR_FOLDER)
 @job_options
+@click.option("--names", metavar="[A,B]", help="Name the sites after their files, or as listed.  [default: p1,p2,...]")
 @bounds_option
 @reading_options()
-def command(paths: tuple[Path, ...], k: str | None, out: Path | None, **options: Any) -> None:
+def command(paths: tuple[Path, ...], k: str | None, out: Path | None, names: str | None, **options: Any) -> None:
     """Cluster your own files, through one real node process for each.
 
-    The sites are named p1, p2, ... To set a reading option for one file alone, put its site before the
-    value: --missing p3:chol=0. A sealed job on two files gets a third node, with no data, to deal.
+    To set a reading option for one file alone, put its site before the value: --missing p3:chol=0.
+    A sealed job on two files gets a third node, with no data, to deal.
     """
     bounds = options.pop("bounds")
-    if bounds and options["privacy"] != "dp":
-        raise click.UsageError("--bounds goes with --privacy dp")
-    settings = [own | {"bounds": bounds} for own in take_settings(options, len(paths))]
+    tables = _tables(paths, names, {"bounds": bounds} if bounds else {}, options)
     spec = make_spec(DATASET, k, cast(JobOptions, options))
+    if bounds and not method_of(spec).needs_bounds:
+        raise click.UsageError("--bounds goes with --privacy dp")
     require_writable(out or Path())
-    tables = [own | {"path": path} for own, path in zip(settings, paths, strict=True)]
-    require_distinct(tables)
+    require_distinct(list(tables.values()), list(tables))
     if out is not None and out.exists():
         from skmeans_node.report.output import require_room  # slow to import, and a new folder needs no look
 
-        require_room(out, spec, site_names(len(paths)))
-    with consortium(with_dealer(tables, spec)) as sites:
+        require_room(out, spec, tables)
+    shown = paths or [table["path"] for table in tables.values()]
+    click.echo("\n".join(printable(f"Site {name}: {path}") for name, path in zip(tables, shown, strict=True)))
+    with consortium(with_dealer(list(tables.values()), spec), names=list(tables)) as sites:
         with showing_progress() as on_progress:
             job_id = sites.run(spec, on_progress)
-        from skmeans_node.cli.summary import deliver  # slow to import, so not before the nodes have started
+        # Slow to import, so not before the nodes have started.
+        from skmeans_node.cli.summary import deliver
+        from skmeans_node.report.result import Result
 
-        deliver(job_id, sites.clients, out)
+        settings = {name: own_settings(local_dataset(table)) for name, table in tables.items()}
+        deliver(Result.fetch(job_id, sites.clients).with_tables(settings), out)
+
+
+def _tables(
+    paths: tuple[Path, ...], listed: str | None, shared: dict[str, Any], options: dict[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """Each site's settings, by its name. It takes the reading options out of `options`."""
+    study = read_study(options["study"])
+    names = site_names(study, len(paths))
+    if listed is not None:
+        files = paths or [Path(table["path"]) for table in site_settings(study, [{}] * len(names))]
+        names = checked_names(comma_list(listed), len(names)) if listed else names_after(files)
+    given = [own | shared for own in take_settings(options, names)]
+    for own, path in zip(given, paths, strict=False):
+        own["path"] = path
+    return dict(zip(names, site_settings(study, given), strict=True))

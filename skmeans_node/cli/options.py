@@ -68,7 +68,7 @@ def comma_list(text: str) -> list[str]:
 
 
 job_options = together(
-    click.option("-k", "k", metavar="K", help="The number of clusters, or a range to choose from, such as 2..10."),
+    click.option("-k", "k", metavar="K", help="The number of clusters, or several to choose from: 2..10 or 4,6,8."),
     click.option(
         "--columns",
         metavar="A,B",
@@ -98,12 +98,16 @@ job_options = together(
         callback=lambda _context, _option, text: None if text is None else comma_list(text),
         help="Sealed: two share-holders, then the dealer.  [default: the first sites; a node with no data deals]",
     ),
-    click.option("--sizes", is_flag=True, help="Sealed: open the clusters' sizes too."),
-    click.option("--init", type=FILE, help="Starting centres: a CSV with a header, in the data's units."),
+    click.option("--sizes", is_flag=True, default=None, help="Sealed: open the clusters' sizes too."),
+    click.option("--init", type=FILE_OR_FOLDER, help="Starting centres: a model, or a table in the data's units."),
+    click.option("--like", type=FILE_OR_FOLDER, metavar="MODEL", help="Number the clusters after an earlier model's."),
     click.option("--starts", type=int, help="Starts for each k.  [default: 8 in all, and at least 2 for each k]"),
     click.option("--seed", type=int, help="Seeds the start.  [default: 0]"),
     click.option("--max-iter", type=int, help="A sealed job runs them all.  [default: 300; sealed: 30]"),
     click.option("--tol", type=float, help="As in scikit-learn.  [default: 1e-4]"),
     click.option("--wait", type=float, metavar="SECONDS", help="How long a site may be gone.  [default: 600]"),
+    click.option("--title", help="A name for the job, for the stewards, the audit log and the report."),
+    click.option("--purpose", help="Why the job is run, for the same readers."),
+    click.option("--study", type=FILE_OR_FOLDER, help="Take the options from a study.toml. Others override them."),
     out_option,
 )

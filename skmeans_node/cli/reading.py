@@ -4,13 +4,13 @@ With several files, a value that starts with a site's name and a colon, such as 
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from skmeans_node.cli.options import comma_list, together
 
-_FOR_ONE_FILE = re.compile(r"p(\d+):(.*)", re.DOTALL)
 _VALUES = {
     "id": ("COLUMN", "The column of ids. It is never clustered on."),
     "separator": ("CHAR", "The character between cells, or `tab`."),
@@ -45,20 +45,22 @@ def reading_options(*, without: tuple[str, ...] = ()) -> Any:
     )
 
 
-def take_settings(arguments: dict[str, Any], n_files: int) -> list[dict[str, Any]]:
-    """Remove the reading options from `arguments`, and return each file's settings."""
+def take_settings(arguments: dict[str, Any], names: Sequence[str] = ("p1",)) -> list[dict[str, Any]]:
+    """Remove the reading options from `arguments`, and return each named site's settings."""
+    places = {f"p{at + 1}": at for at in range(len(names))} | {name: at for at, name in enumerate(names)}
+    for_one_file = re.compile(rf"(p\d+|{'|'.join(map(re.escape, names))}):(.*)", re.DOTALL)
     shared = {name: True for name in _FLAGS if arguments.pop(name)}
     if shared.pop("no_header", False):
         shared["header"] = False
-    settings: list[dict[str, Any]] = [dict(shared) for _ in range(n_files)]
+    settings: list[dict[str, Any]] = [dict(shared) for _ in names]
     for name in _VALUES | _PAIRS:
         # Those for all files go first, so that one for a single file overrides them.
-        for text in sorted(arguments.pop(name, ()), key=lambda text: bool(_FOR_ONE_FILE.fullmatch(text))):
+        for text in sorted(arguments.pop(name, ()), key=lambda text: bool(for_one_file.fullmatch(text))):
             targets = settings
-            if match := _FOR_ONE_FILE.fullmatch(text):
-                if not 1 <= int(match[1]) <= n_files:
-                    raise click.BadParameter(f"there is no site p{match[1]}", param_hint=_flag(name))
-                targets, text = [settings[int(match[1]) - 1]], match[2]
+            if match := for_one_file.fullmatch(text):
+                if match[1] not in places:
+                    raise click.BadParameter(f"there is no site {match[1]}", param_hint=_flag(name))
+                targets, text = [settings[places[match[1]]]], match[2]
             for target in targets:
                 _set(target, name, text)
     return settings

@@ -12,7 +12,7 @@ from skmeans_node.service.launch.options import JobOptions, make_spec
 
 
 @click.command("run")
-@click.argument("dataset")
+@click.argument("dataset", required=False)
 @click.option("--cohort", metavar="NAME", help="The roster's cohort that runs it.  [default: this site's only one]")
 @click.option(
     "--sites",
@@ -23,7 +23,7 @@ from skmeans_node.service.launch.options import JobOptions, make_spec
 @job_options
 @click.option("--detach", is_flag=True, help="Print the job's id and return; `skmeans result` fetches it later.")
 @with_client
-def command(client: Client, dataset: str, k: str | None, out: Path | None, detach: bool, **options: Any) -> None:
+def command(client: Client, dataset: str | None, k: str | None, out: Path | None, detach: bool, **options: Any) -> None:
     """Submit a job to all sites or a cohort, follow it, and print the clusters."""
     spec = make_spec(dataset, k, cast(JobOptions, options))
     if detach and out is not None:

@@ -1,6 +1,5 @@
 """A finished job on the terminal. It stays at the site, so nothing is withheld from it."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -10,40 +9,50 @@ from skmeans_node.cli import terminal
 from skmeans_node.methods.registry import account_of
 from skmeans_node.report.description import STANDS_OUT, descriptions
 from skmeans_node.report.figures import counted, listed, score, with_noise
-from skmeans_node.report.output import write_result
+from skmeans_node.report.movement import moves
+from skmeans_node.report.output import labels_name, write_result
 from skmeans_node.report.profile import Profile, Trait, gap_treatment, gaps, headline
-from skmeans_node.report.result import Holder, Result
+from skmeans_node.report.result import STALE_LABELS, Result
 from skmeans_node.report.withholding import private_because
 from skmeans_node.spec.model import Model
+from skmeans_node.spec.views import is_unit_warning
 
 _MOST_TRAITS = 40
 _MOST_CLUSTERS = 30
 _WIDEST = 160
 
 
-def deliver(job_id: str, clients: Sequence[Holder], out: Path | None) -> None:
+def deliver(result: Result, out: Path | None) -> None:
     """Write a done job's files, and print its summary."""
-    folder, result = out or Path(f"skmeans-{job_id}"), Result.fetch(job_id, clients)
-    replaced, model = write_result(result, folder), result.models[0]
-    console = terminal.console()
-    for site, warnings in result.warnings.items():
-        for warning in warnings:
-            console.print(f"Warning at {site}: {warning}", style="yellow")
+    model, console = result.shown, terminal.console()
+    is_other = model.k != model.recommended_k
+    folder = out or Path(f"skmeans-{result.job}{f'-k{model.k}' * is_other}")
+    replaced = write_result(result, folder)
+    warnings = [(site, text) for site, own in result.warnings.items() for text in own]
+    for site, text in sorted(warnings, key=lambda warning: not is_unit_warning(warning[1])):
+        console.print(f"Warning at {site}: {text}", style="yellow")
     print_model(console, model)
     written = "The model, report.html and the labels" if result.labels else "The model and report.html"
-    console.print(f"Job {job_id} is done. {written} are in {folder}")
+    console.print(f"Job {result.job} is done. {written} are in {folder}")
     if result.rounds is None:
         console.print("The labels and the transcript stay at the node, since this credential lacks the right to them.")
+    if is_other and result.labels:
+        console.print(f"The labels for k = {model.k} were made just now, from the site's table as it is today.")
     if replaced:
         console.print(f"They replace the files of job {replaced}.")
+    for site in sorted(result.stale):
+        console.print(f"Do not join {labels_name(site, True)} to the table: {STALE_LABELS}.", style="yellow")
     if reason := private_because(model, account_of(model)):
         console.print(f"Keep report.html at the site: {reason}.", style="yellow")
 
 
 def print_model(console: Console, model: Model) -> None:
     profile = Profile(model, account_of(model))
-    console.print(f"\n{headline(profile)} ({profile.account.setting})\n", style="bold")
+    heading = filter(None, (model.title, f"{headline(profile)} ({profile.account.setting})"))
+    console.print("", *heading, "", sep="\n", style="bold")
     _print_clusters(console, profile)
+    if model.like is not None:
+        _print_moves(console, profile)
     if len(model.scores) > 1:
         _print_scores(console, model)
     fit = "hidden" if model.inertia is None else with_noise(model.inertia, model.inertia_noise)
@@ -59,6 +68,14 @@ def print_model(console: Console, model: Model) -> None:
         console.print(f"Missing cells, {gap_treatment(model)}: {found}")
     for note in model.notes:
         console.print(f"Note: {note}", style="yellow")
+
+
+def _print_moves(console: Console, profile: Profile) -> None:
+    table = terminal.table("cluster", "was", "moved by", "")
+    for move in moves(profile)[:_MOST_CLUSTERS]:
+        distance = "" if move.distance is None else f"{move.distance:,.2f}"
+        table.add_row(str(move.cluster), "new" if move.was is None else str(move.was), distance, move.changes)
+    terminal.show(console, table)
 
 
 def _print_scores(console: Console, model: Model) -> None:

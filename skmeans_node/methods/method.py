@@ -27,6 +27,7 @@ class Method(ABC):
     title: str  # as a message names it
     takes_dealer = False  # whether a node with no data has a part
     takes_dask = False
+    needs_bounds = False
     has_price = False  # in a dataset's privacy budget
     hides_each_site = False  # even if its totals are subtracted out
     repeats_are_free = True

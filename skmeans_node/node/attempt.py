@@ -5,8 +5,10 @@ site holds the whole result, whatever happens next.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 from skmeans_node.methods import signing
+from skmeans_node.methods.numbering import as_asked
 from skmeans_node.methods.registry import method_of
 from skmeans_node.node.host import SiteHost
 from skmeans_node.node.labels import checksum_labels, write_joint_labels, write_labels
@@ -46,6 +48,7 @@ class Attempt:
         method.check_roles(party.spec, self.prepared.dataset, site.name, self.cohort.names, self.begin.only_dealing)
         progress.report("keys", 0)
         outcome = await method.run(party, host)
+        outcome = await host.compute(partial(as_asked, outcome, party.spec))
 
         progress.report("labels", progress.round_index)
         labels_file = site.store.labels_file(party.job.id)

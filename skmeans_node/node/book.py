@@ -36,9 +36,8 @@ class JobBook:
     def enter(self, record: JobRecord, by: str | None) -> None:
         job, site = record.job, self._site
         log("job received", job=job.id, submitter=job.submitter, dataset=job.spec.dataset)
-        asked = job.spec.model_dump(exclude={"init"}) | {"init": job.spec.init is not None}
         with site.store.transaction():
-            site.audit.append("asked", job=job.id, submitter=job.submitter, by=by, **asked)
+            site.audit.append("asked", job=job.id, submitter=job.submitter, by=by, **job.spec.in_brief())
             site.store.save(record)
 
     def close(self, job: OpenJob) -> None:

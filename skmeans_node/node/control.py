@@ -4,6 +4,7 @@ The caller has checked who they are, and that their role allows it.
 """
 
 import datetime
+import re
 from pathlib import Path
 
 from skmeans_node.node import allowance
@@ -15,6 +16,8 @@ from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Attestation
 
+_MOST_NAMED = 5
+
 
 class UnknownJob(SkmeansError):
     pass
@@ -25,8 +28,13 @@ def submit(jobs: Jobs, spec: JobSpec, by: str) -> str:
 
 
 def record(jobs: Jobs, job_id: str) -> JobRecord:
+    """The start of an id is enough, if no other job's starts so."""
     if (found := jobs.record(job_id)) is not None:
         return found
+    if re.fullmatch("[0-9a-f]+", job_id) and (ids := jobs.site.store.ids_starting(job_id, _MOST_NAMED)):
+        if ids[1:]:
+            raise SkmeansError(f"several jobs start with '{job_id}', such as {', '.join(ids)}; give more of the id")
+        return record(jobs, ids[0])
     if jobs.site.store.deleted_outcome(job_id) is not None:
         raise UnknownJob(f"job {job_id} was deleted at this site; the audit log still has its entries")
     raise UnknownJob(f"this site knows no job '{job_id}'; `skmeans status` lists the latest")
@@ -55,6 +63,7 @@ def renew(jobs: Jobs, dataset: str, by: str) -> None:
 def delete(jobs: Jobs, job_id: str, by: str) -> None:
     """At this site only. What the job was charged, and that its repeat is free, are kept apart from it."""
     found, site = record(jobs, job_id), jobs.site
+    job_id = found.job.id
     if found.outcome is None:
         raise SkmeansError(f"job {job_id} has not ended; end it first with `skmeans cancel {job_id}`")
     if site.store.job(job_id) != found or not found.settled:
@@ -83,19 +92,16 @@ def attestation(jobs: Jobs, job_id: str) -> Attestation:
 
 def model(jobs: Jobs, job_id: str, at: int) -> str | None:
     """As JSON. The recommended one is first."""
-    attestation(jobs, job_id)
-    return jobs.site.store.model(job_id, at)
+    return jobs.site.store.model(attestation(jobs, job_id).job, at)
 
 
 def round_of(jobs: Jobs, job_id: str, at: int) -> tuple[bytes, bytes] | None:
-    attestation(jobs, job_id)
-    return jobs.site.store.round(job_id, at)
+    return jobs.site.store.round(attestation(jobs, job_id).job, at)
 
 
 def labels_file(jobs: Jobs, job_id: str) -> Path:
     """It reads the whole file once, to check it."""
-    attestation(jobs, job_id)
-    path = jobs.site.store.labels_file(job_id)
+    path = jobs.site.store.labels_file(attestation(jobs, job_id).job)
     if not path.exists():
         raise SkmeansError(f"this site has no labels of job {job_id}: there is no file {path}")
     check_labels(path, record(jobs, job_id).labels_checksum)
@@ -103,7 +109,7 @@ def labels_file(jobs: Jobs, job_id: str) -> Path:
 
 
 def _open_job(jobs: Jobs, job_id: str) -> OpenJob:
-    if job_id not in jobs.open:
+    if (job_id := record(jobs, job_id).job.id) not in jobs.open:
         raise SkmeansError(f"job {job_id} has ended already ({record(jobs, job_id).state})")
     return jobs.open[job_id]
 

@@ -10,7 +10,7 @@ from skmeans_node.node.record import JobRecord
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.rounds.cohort import Cohort
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.job import K_FIELDS, JobSpec
 from skmeans_node.spec.model import Attestation
 from skmeans_node.spec.views import (
     AwaitedView,
@@ -24,6 +24,7 @@ from skmeans_node.spec.views import (
 )
 from skmeans_node.tables.names import column_key
 
+_SHOWN_APART = ("dataset", *K_FIELDS, "privacy", "mode", "cohort", "sites")
 _RECENT_JOBS = 20
 
 
@@ -129,14 +130,14 @@ def job_view(jobs: Jobs, record: JobRecord) -> JobView:
         id=job.id,
         state=state,
         dataset=spec.dataset,
-        k=str(spec.k_min) if spec.k_min == spec.k_max else f"{spec.k_min}..{spec.k_max}",
+        k=spec.k_text,
         privacy=spec.privacy,
         mode=spec.mode,
         submitter=job.submitter,
         cohort=spec.cohort,
         sites=job.sites,
-        options=spec.model_dump(exclude={"dataset", "k_min", "k_max", "privacy", "mode", "init", "cohort", "sites"})
-        | {"init": spec.init is not None, "starts": spec.n_starts, "counts_as_jobs": spec.cost},
+        options={name: value for name, value in spec.in_brief().items() if name not in _SHOWN_APART}
+        | {"starts": spec.n_starts, "counts_as_jobs": spec.cost},
         created=record.created,
         ended=record.ended,
         phase=open_job.progress.phase if open_job and attempt else None,

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-import pyarrow as pa
 from pydantic import ValidationError
 
 from skmeans_node import files
@@ -15,7 +14,7 @@ from skmeans_node.methods.transcript import transcript_lines
 from skmeans_node.report.labels import write_labels_csv
 from skmeans_node.report.ownership import is_ours, require_replaceable
 from skmeans_node.report.report import render_report
-from skmeans_node.report.result import Result
+from skmeans_node.report.result import Batches, Result
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
@@ -36,6 +35,7 @@ def _possible_names(ks: Sequence[int], sites: Iterable[str]) -> list[str]:
         *(labels_name(site, is_stale) for site in sites for is_stale in (False, True)),
         *(f"models/k{k}.json" for k in ks if len(ks) > 1),
         "transcript.jsonl",
+        "study.toml",
         "report.html",
         "model.json",
     ]
@@ -49,21 +49,27 @@ def result_files(result: Result) -> dict[str, Writer]:
     """By name, in the order to write them."""
     model = result.models[0]
     # First, since it shows that the labels of an interrupted delivery are ours.
-    writers = {"report.html": _text(lambda: render_report(model, doubts=result.doubts))}
+    writers = {"report.html": _text(lambda: report_of(result))}
     for site, batches in result.labels.items():
         writers[labels_name(site, site in result.stale)] = partial(_write_labels, batches)
     if method_of(model).stores_rounds and result.rounds is not None:
         writers["transcript.jsonl"] = partial(_write_transcript, result.rounds)
     if len(result.models) > 1:
         writers |= {f"models/k{each.k}.json": _text(each.to_json) for each in result.models}
+    if result.study.options:
+        writers["study.toml"] = _text(result.study.to_toml)
     return writers | {"model.json": _text(model.to_json)}
+
+
+def report_of(result: Result) -> str:
+    return render_report(result.shown, doubts=result.doubts, file_names=result.file_names)
 
 
 def _text(content: Callable[[], str]) -> Writer:
     return lambda file: file.write(content().encode())
 
 
-def _write_labels(batches: Callable[[], Iterable[pa.RecordBatch]], file: IO[bytes]) -> None:
+def _write_labels(batches: Batches, file: IO[bytes]) -> None:
     write_labels_csv(file, batches())
 
 
@@ -74,7 +80,7 @@ def _write_transcript(rounds: Callable[[], Iterable[tuple[bytes, bytes]]], file:
 def write_result(result: Result, folder: Path) -> str | None:
     """Returns the id of the job whose files it replaced."""
     writers = result_files(result)
-    replaced = _make_room(folder, list(writers), result.job)
+    replaced = _make_room(folder, list(writers), result.models[0])
     # An earlier delivery of the same job may have left a site's labels under the name that no longer fits.
     for name in (labels_name(site, site not in result.stale) for site in result.labels):
         if is_ours(folder, name):
@@ -87,17 +93,21 @@ def write_result(result: Result, folder: Path) -> str | None:
 
 
 def write_model(model: Model, folder: Path) -> None:
-    _make_room(folder, ["model.json"], model.attestation.job if model.attestation else None)
+    _make_room(folder, ["model.json"], model)
     files.write(folder / "model.json", model.to_json(), files.PUBLIC)
 
 
-def _make_room(folder: Path, names: Sequence[str], job_id: str | None) -> str | None:
+def _make_room(folder: Path, names: Sequence[str], model: Model) -> str | None:
     """An earlier job's files go, as far as its model accounts for them, or they would pass as the new job's."""
     require_replaceable(folder, names)
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
     earlier = read_model(folder) if is_ours(folder, "model.json") else None
-    if earlier is None or earlier.attestation is None or earlier.attestation.job == job_id:
+    if (
+        earlier is None
+        or earlier.attestation is None
+        or (earlier.attestation, earlier.k) == (model.attestation, model.k)
+    ):
         return None
     for name in (PRIVATE_REPORT, *_possible_names([score.k for score in earlier.scores], earlier.sites)):
         if is_ours(folder, name):

@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from skmeans_node import files
+from skmeans_node.report.study import FIRST_LINE
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
 
@@ -41,6 +42,8 @@ def is_ours(folder: Path, name: str) -> bool:
         return _REPORT in path.read_bytes()
     with path.open("rb") as file:
         first_line = file.readline(_FIRST_LINE_BYTES)
+    if path.suffix == ".toml":
+        return first_line == FIRST_LINE.encode()
     if path.suffix == ".jsonl":
         return bool(_TRANSCRIPT.match(first_line))
     # Other tools write such a header too, so labels count only beside a report or a model of ours.

@@ -1,5 +1,6 @@
 """What every section of a report may draw on."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from skmeans_node.methods.account import Account
@@ -21,5 +22,6 @@ class Page:
     account: Account
     profile: Profile
     private_because: str | None  # why this copy must stay at the site
-    doubts: list[str]  # about units
+    doubts: Sequence[str]  # about units
+    file_names: Mapping[str, str]  # by site, under `local`
     own_rows: Table | None

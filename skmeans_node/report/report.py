@@ -3,7 +3,7 @@
 A section is a module in `sections/`, a template of the same name in `templates/`, and a place in `_SECTIONS`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -18,6 +18,7 @@ from skmeans_node.report.sections import (
     convergence,
     heading,
     methods,
+    movement,
     revealed,
     scatter,
     separation,
@@ -27,7 +28,7 @@ from skmeans_node.report.withholding import private_because, shareable
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.table import Table
 
-_SECTIONS = (heading, sizes, averages, separation, scatter, choice, convergence, columns, revealed, methods)
+_SECTIONS = (heading, sizes, averages, movement, separation, scatter, choice, convergence, columns, revealed, methods)
 
 _TEMPLATES = Environment(
     loader=PackageLoader("skmeans_node.report"),
@@ -40,17 +41,23 @@ _TEMPLATES = Environment(
 _TEMPLATES.globals.update(cluster_color=charts.cluster_color, heat_color=charts.heat_color)
 
 
-def render_report(model: Model, *, doubts: Sequence[str] = (), own_rows: Table | None = None) -> str:
+def render_report(
+    model: Model,
+    *,
+    doubts: Sequence[str] = (),
+    file_names: Mapping[str, str] | None = None,
+    own_rows: Table | None = None,
+) -> str:
     """With `own_rows` it plots one site's rows, withholds nothing, and is marked private."""
     account = account_of(model)
     if own_rows is None:
         profile, reason = shareable(model, account), private_because(model, account)
     else:
         profile, reason = Profile(model, account), "this copy shows single rows of one site"
-    page = Page(model, account, profile, reason, list(doubts), own_rows)
+    page = Page(model, account, profile, reason, doubts, file_names or {}, own_rows)
     contexts = {section.__name__.rpartition(".")[2]: section.context(page) for section in _SECTIONS}
     return _TEMPLATES.get_template("report.html").render(
-        title=headline(profile),
+        title=model.title or headline(profile),
         is_private=reason is not None,
         sections={name: context for name, context in contexts.items() if context is not None},
         job=model.attestation and model.attestation.job,

@@ -25,6 +25,8 @@ def private_because(model: Model, account: Account) -> str | None:
         return "no noise was added and the sizes are hidden, so a centre may be that of a single row"
     if model.recommended_k not in (None, model.k):
         return "no noise was added, so comparing this page with the recommended model's could give a row away"
+    if model.like is not None:
+        return "no noise was added, so a cluster's change since the earlier model could be that of a single row"
     if model.fill == "mean" and any(model.imputed) and _has_tiny_cluster(model):
         return "missing cells were filled with a mean that includes the rows of a blank cluster"
     return None

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _REPLY_SECONDS = 60.0
 _GREETING_SECONDS = 15.0  # it takes the node no work, so a stuck one is told sooner
+_TABLE_SECONDS = 3_600.0  # for a reply that may have to read the whole table first
 _START_SECONDS = 10.0
 _POLL_SECONDS = 0.2
 
@@ -53,9 +54,8 @@ class Client:
         return view
 
     def submit(self, spec: "JobSpec") -> str:
-        from skmeans_node.service.job_request import request_of  # slow to import, and `status` loads this file
-
-        return str(self._json("POST", "jobs", request_of(spec))["id"])
+        # Options that were not given stay out, so that a node of an earlier release knows all that it is sent.
+        return str(self._json("POST", "jobs", spec.as_options(only_given=True))["id"])
 
     def cancel(self, job_id: str) -> None:
         self._json("POST", _job(job_id, "cancel"))
@@ -81,8 +81,12 @@ class Client:
         with self._open("GET", _job(job_id, "rounds")) as response:
             yield from msgpack.Unpacker(response, use_list=False, max_buffer_size=2 * limits.MAX_FRAME_BYTES)
 
-    def labels(self, job_id: str) -> AbstractContextManager[IO[bytes]]:
-        return self._open("GET", _job(job_id, "labels"))
+    def labels_are_stale(self, job_id: str) -> bool:
+        with self._open("GET", _job(job_id, "stale"), seconds=_TABLE_SECONDS) as response:
+            return bool(json.loads(response.read()))
+
+    def labels(self, job_id: str, k: int | None = None) -> AbstractContextManager[IO[bytes]]:
+        return self._open("GET", _job(job_id, "labels" if k is None else f"labels?k={k}"), seconds=_TABLE_SECONDS)
 
     def follow(self, job_id: str) -> Iterator[JobView]:
         """The job's state several times a second, the last one its end. It outlasts a restart of the node."""
@@ -141,7 +145,9 @@ class Client:
             return json.loads(response.read())
 
     @contextmanager
-    def _open(self, method: str, path: str, body: object = None) -> Iterator[HTTPResponse]:
+    def _open(
+        self, method: str, path: str, body: object = None, seconds: float = _REPLY_SECONDS
+    ) -> Iterator[HTTPResponse]:
         endpoint = self.endpoint()
         headers = {"Authorization": f"Bearer {self._token()}", "Content-Type": "application/json"}
         payload = None if body is None else json.dumps(body, ensure_ascii=False).encode(errors="replace")
@@ -153,7 +159,7 @@ class Client:
                 connection.connect()
                 if not endpoint.is_shown_by(connection.sock):
                     raise ssl.SSLCertVerificationError
-                connection.sock.settimeout(_REPLY_SECONDS)
+                connection.sock.settimeout(seconds)
                 connection.request(method, f"/api/v1/{path}", payload, headers)
                 with connection.getresponse() as response:
                     if response.status >= 300:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from skmeans_node.node import control
+from skmeans_node.node import control, relabel
 from skmeans_node.node.jobs import Jobs
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.views import job_view, status
@@ -71,6 +71,7 @@ class Desk:
         return Holding(
             site=self.site,
             attestation=attestation.model_dump(),
+            options=control.record(self._jobs, job_id).job.spec.as_options(),
             models=list(filter(None, models)),
             warnings=control.record(self._jobs, job_id).warnings,
             with_rows=with_rows,
@@ -80,9 +81,14 @@ class Desk:
         """Its question and its totals."""
         return control.round_of(self._jobs, job_id, index)
 
-    def labels_file(self, job_id: str, by: str) -> Path:
-        path = control.labels_file(self._jobs, job_id)
-        self._jobs.site.audit.append("fetched", job=job_id, what="labels", by=by)
+    async def labels_are_stale(self, job_id: str) -> bool:
+        return await relabel.are_stale(self._jobs, job_id)
+
+    async def labels_file(self, job_id: str, by: str, k: int | None = None) -> Path:
+        """With `k`, the labels are made now, under that model. Open the file with `open_labels`."""
+        job_id = control.attestation(self._jobs, job_id).job
+        path = control.labels_file(self._jobs, job_id) if k is None else await relabel.labels_for(self._jobs, job_id, k)
+        self._jobs.site.audit.append("fetched", job=job_id, what="labels" if k is None else f"labels for k={k}", by=by)
         return path
 
     def expiries(self) -> dict[str, float]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from skmeans_node.files import PARTIAL_SUFFIX
 from skmeans_node.spec.views import Holding
 
 
@@ -22,6 +23,16 @@ class DeskHolder:
     def rounds(self, job_id: str) -> Iterator[tuple[bytes, bytes]]:
         return itertools.takewhile(bool, (self._ask("round", job_id, at) for at in itertools.count()))
 
-    def labels(self, job_id: str) -> IO[bytes]:
-        path: Path = self._ask("labels_file", job_id, self._by)
-        return path.open("rb")
+    def labels_are_stale(self, job_id: str) -> bool:
+        return bool(self._ask("labels_are_stale", job_id))
+
+    def labels(self, job_id: str, k: int | None = None) -> IO[bytes]:
+        return open_labels(self._ask("labels_file", job_id, self._by, k))
+
+
+def open_labels(path: Path) -> IO[bytes]:
+    """Those that were made for one request go with it."""
+    file = path.open("rb")
+    if path.suffix == PARTIAL_SUFFIX:
+        path.unlink()
+    return file

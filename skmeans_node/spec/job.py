@@ -1,12 +1,15 @@
 """What an analyst asks for."""
 
 import math
+import struct
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from skmeans_node.spec import limits
+from skmeans_node.spec.earlier import EarlierModel
 from skmeans_node.spec.wire import Message, Name, Text, digest, encode
 
 START_ROUNDS = 60  # the most that the split-and-merge start may take
@@ -15,6 +18,9 @@ DP_ROUNDS = 32  # the most that a job with privacy dp takes
 DEFAULT_DELTA = 1e-6
 MODELS_PER_JOB = 8  # this many side by side count as one job against an allowance
 SEALED_ITERATIONS = 30  # the default where all of them are run
+
+K_FIELDS = ("k_min", "k_max", "k_values")  # users give them as one option, k
+FILE_OPTIONS = ("init", "like")  # users name a file, and the job carries what it held
 
 Privacy = Literal["blurred", "exact", "dp"]
 Mode = Literal["ring", "sealed"]
@@ -31,11 +37,16 @@ class Centers(Message):
     columns: ColumnNames
     values: bytes
 
+    def plain(self) -> dict[str, Any]:
+        rows = struct.iter_unpack(f"<{len(self.columns)}d", self.values)
+        return {"columns": self.columns, "centers": list(map(list, rows))}
+
 
 class JobSpec(Message):
     dataset: Name
     k_min: Annotated[int, Field(ge=1, le=limits.MAX_K)]
     k_max: Annotated[int, Field(ge=1, le=limits.MAX_K)]
+    k_values: Annotated[list[int], Field(min_length=2)] | None = None  # where not every k between those is fitted
     cohort: Name | None = None
     sites: Annotated[list[Name], Field(min_length=2, max_length=limits.MAX_SITES)] | None = (
         None  # the first coordinates
@@ -56,11 +67,16 @@ class JobSpec(Message):
     max_iter: Annotated[int, Field(ge=1, le=limits.MAX_ITER)] = 300
     tol: Annotated[float, Field(ge=0)] = 1e-4
     wait: Annotated[float, Field(gt=0, le=limits.MAX_WAIT_SECONDS)] = 600.0
+    like: EarlierModel | None = None
+    title: Annotated[Text, Field(max_length=200)] | None = None
+    purpose: Annotated[Text, Field(max_length=2_000)] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.k_min > self.k_max:
             raise ValueError("write a range of k from low to high, such as 2..10")
+        if (ks := self.k_values) and (ks != sorted(set(ks)) or (ks[0], ks[-1]) != (self.k_min, self.k_max)):
+            raise ValueError("a list of k rises from the lowest to the highest")
         if self.privacy != "dp" and (self.epsilon, self.delta) != (None, None):
             raise ValueError("--epsilon and --delta go with --privacy dp")
         if self.privacy == "dp" and self.mode != "ring":
@@ -111,8 +127,26 @@ class JobSpec(Message):
         return self
 
     @property
-    def ks(self) -> range:
-        return range(self.k_min, self.k_max + 1)
+    def ks(self) -> Sequence[int]:
+        return self.k_values or range(self.k_min, self.k_max + 1)
+
+    @property
+    def k_text(self) -> str:
+        """As -k takes it."""
+        if self.k_values or self.k_min == self.k_max:
+            return ",".join(map(str, self.ks))
+        return f"{self.k_min}..{self.k_max}"
+
+    def as_options(self, *, only_given: bool = False) -> dict[str, Any]:
+        """As plain data, under the names that users give them. An option that is not set is left out."""
+        centers = {name: value.plain() for name, value in self if isinstance(value, Centers)}
+        hidden = {*K_FIELDS, *centers}
+        options = self.model_dump(mode="json", exclude=hidden, exclude_none=True, exclude_unset=only_given)
+        return {"dataset": self.dataset, "k": self.k_text} | options | centers
+
+    def in_brief(self) -> dict[str, Any]:
+        """For a steward and the audit log: every field, but of a file only whether one was given."""
+        return self.model_dump(exclude=set(FILE_OPTIONS)) | {name: bool(getattr(self, name)) for name in FILE_OPTIONS}
 
     @property
     def epsilon_delta(self) -> tuple[float, float]:
@@ -145,4 +179,7 @@ class JobSpec(Message):
     @cached_property
     def request_digest(self) -> bytes:
         """Equal for jobs that ask the same of the data."""
-        return digest(encode(self.model_copy(update={"wait": 1.0})))
+        return digest(encode(self.model_copy(update={"wait": 1.0, "like": None, "title": None, "purpose": None})))
+
+
+OPTION_NAMES = frozenset({"k", *JobSpec.model_fields}) - set(K_FIELDS)

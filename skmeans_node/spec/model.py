@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from skmeans_node.spec.earlier import EarlierModel
+from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import Fill, Mode, Privacy, Split
 from skmeans_node.spec.wire import Message, Name, Text, digest
 
@@ -73,6 +75,8 @@ class Attestation(Message):
 
 class Model(Message):
     format: Literal[1] = 1
+    title: Text | None = None
+    purpose: Text | None = None
     dataset: Name
     sites: list[Name]
     privacy: Privacy
@@ -104,6 +108,8 @@ class Model(Message):
     history: list[float]  # the inertia in each of this model's rounds
     scores: list[Score]
     recommended_k: int | None = None
+    like: EarlierModel | None = None
+    earlier_numbers: list[int | None] | None = None  # for each cluster, its match in `like`
     seconds: Seconds
     sealed: Sealing | None = None
     attestation: Attestation | None = None
@@ -126,6 +132,15 @@ class Model(Message):
     def to_json(self) -> str:
         """Of a model that was read from JSON. Fields that it lacked stay out, or its signatures would fail."""
         return self.model_dump_json(indent=1, exclude_unset=True) + "\n"
+
+
+def model_for(models: Sequence[Model], k: int) -> Model:
+    """Among those of one job."""
+    for model in models:
+        if model.k == k:
+            return model
+    ks = ", ".join(map(str, sorted(model.k for model in models)))
+    raise SkmeansError(f"this job has a model for k = {ks} only; run a job with -k {k} for that one")
 
 
 def withheld_note(withheld: Sequence[int], k: int, smallest: float) -> str:

@@ -64,6 +64,7 @@ class Holding(TypedDict):
 
     site: str
     attestation: dict[str, Any]
+    options: dict[str, Any]  # the job's, as study.toml has them
     models: list[str]  # each as JSON, the recommended one first
     warnings: list[str]
     with_rows: bool  # whether the one who asks may also fetch the labels and the transcript

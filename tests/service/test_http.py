@@ -146,7 +146,7 @@ def test_the_description_covers_the_routes_and_every_job_option(sites):
     paths = ["status", "datasets", "audit", "jobs", *(f"jobs/{{job_id}}/{name}" for name in below_a_job)]
     assert {"/healthz", "/metrics", *(f"/api/v1/{path}" for path in paths)} <= set(described["paths"])
     schemas = described["components"]["schemas"]
-    assert set(schemas["JobRequest"]["properties"]) == {"k", *JobSpec.model_fields} - {"k_min", "k_max"}
+    assert set(schemas["JobRequest"]["properties"]) == {"k", *JobSpec.model_fields} - {"k_min", "k_max", "k_values"}
     assert set(re.findall(r'"\$ref": "#/components/schemas/([^"]+)"', json.dumps(described))) <= set(schemas)
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 class Private(Method):
     title = "privacy dp"
+    needs_bounds = True
     has_price = True
     hides_each_site = True
     repeats_are_free = False  # its noise is fresh, and a free job would show that the rows are unchanged

@@ -39,6 +39,9 @@ class Store:
     def job(self, job_id: str) -> JobRecord | None:
         return next(iter(self._jobs("WHERE id = ?", job_id)), None)
 
+    def ids_starting(self, prefix: str, most: int) -> list[str]:
+        return [each.job.id for each in self._jobs("WHERE id >= ?1 AND id < ?1 || 'g' LIMIT ?2", prefix, most)]
+
     def unsettled_jobs(self) -> list[JobRecord]:
         return self._jobs("WHERE NOT settled ORDER BY rowid")
 

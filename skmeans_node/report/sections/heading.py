@@ -1,14 +1,19 @@
-from skmeans_node.methods.account import site_names
+from skmeans_node.report.figures import listed
 from skmeans_node.report.page import Context, Page
 from skmeans_node.report.profile import headline
+
+_MOST_SITES = 40
 
 
 def context(page: Page) -> Context:
     model = page.model
+    sites = [f"{site} ({name})" for site, name in page.file_names.items()] or model.sites
     return {
         "private_because": page.private_because,
         "doubts": page.doubts,
+        "title": model.title,
+        "purpose": model.purpose,
         "headline": headline(page.profile),
-        "facts": [f"Dataset {model.dataset}", site_names(model), page.account.setting],
+        "facts": [f"Dataset {model.dataset}", listed(sites, _MOST_SITES), page.account.setting],
         "notes": model.notes,
     }

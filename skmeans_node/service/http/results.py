@@ -1,5 +1,6 @@
 """The routes that give a finished job's files, and the parts from which a client writes the same files itself."""
 
+import inspect
 import itertools
 import tempfile
 from collections.abc import AsyncIterator, Iterator
@@ -16,7 +17,7 @@ from skmeans_node.report.output import Writer, result_files
 from skmeans_node.report.result import Result
 from skmeans_node.report.site_reading import dataset_of, for_other_rows
 from skmeans_node.service.desk import Desk
-from skmeans_node.service.desk_holder import DeskHolder
+from skmeans_node.service.desk_holder import DeskHolder, open_labels
 from skmeans_node.service.errors import NotFound
 from skmeans_node.service.http.gate import Anyone, LabelHolder, TheDesk, require_labels
 from skmeans_node.service.users import User
@@ -93,20 +94,27 @@ async def rounds(job_id: str, desk: TheDesk, user: LabelHolder) -> Response:
     return StreamingResponse(stream(), media_type="application/vnd.msgpack")
 
 
+@router.get("/stale")
+async def stale(job_id: str, desk: TheDesk, user: LabelHolder) -> bool:
+    """Whether this site's labels go by the row numbers of a table that has changed since."""
+    return await desk.labels_are_stale(job_id)
+
+
 @router.get("/labels", response_class=Response)
-async def labels(job_id: str, desk: TheDesk, user: LabelHolder) -> Response:
-    """This site's labels with their ids, as an Arrow stream."""
-    stored = desk.labels_file(job_id, user.name).open("rb")
+async def labels(job_id: str, desk: TheDesk, user: LabelHolder, k: int | None = None) -> Response:
+    """This site's labels with their ids, as an Arrow stream. With `k`, the table is labelled now, by that model."""
+    stored = open_labels(await desk.labels_file(job_id, user.name, k))
     return StreamingResponse(_chunks(stored), media_type="application/vnd.apache.arrow.stream")
 
 
 async def _files(desk: Desk, job_id: str, user: User, *, with_rows: bool) -> dict[str, Writer]:
     """The writers block, so they run on a thread, and ask the node's loop for what they need."""
 
-    def ask(method: str, *arguments: object) -> Any:
-        return from_thread.run_sync(getattr(desk, method), *arguments)
+    async def ask(method: str, *arguments: object) -> Any:
+        value = getattr(desk, method)(*arguments)
+        return await value if inspect.isawaitable(value) else value
 
-    holder = DeskHolder(ask, user.name, with_rows=with_rows)
+    holder = DeskHolder(lambda *question: from_thread.run(ask, *question), user.name, with_rows=with_rows)
     return await to_thread.run_sync(lambda: result_files(Result.fetch(job_id, [holder])))
 
 

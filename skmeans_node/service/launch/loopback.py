@@ -5,7 +5,7 @@ process ends, however it ends, because they watch a pipe that only it holds open
 """
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.setup import create_site
 from skmeans_node.service.desk_holder import DeskHolder
 from skmeans_node.service.launch.follow import JobFailed, follow_to_end
+from skmeans_node.service.launch.names import filled_up
 from skmeans_node.service.launch.processes import MOST_PROCESSES, NodeProcesses, node_processes
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
@@ -110,8 +111,9 @@ def consortium(
     route: Route = "ring",
     public_port: Callable[[int], int] = lambda port: port,
     most_processes: int = MOST_PROCESSES,
+    names: Sequence[str] = (),
 ) -> Iterator[Consortium]:
-    """Each table is a dataset's settings as site.toml has them. The sites are named p1, p2, ...
+    """Each table is a dataset's settings as site.toml has them. Sites past `names` are named by number: p1, p2, ...
 
     `public_port` gives the port that the roster shows for a listening one, such as that of a proxy.
     """
@@ -121,33 +123,29 @@ def consortium(
     enough = {"min_sites": min(Policy().min_sites, max(2, sum(not each.get("dealer") for each in tables)))}
     tables = [{**enough, **settings} for settings in tables]
     datasets = [local_dataset(settings).model_dump(exclude_unset=True, exclude_none=True) for settings in tables]
-    with node_processes(site_names(len(tables)), most_processes) as processes:
+    with node_processes(filled_up(names, len(tables)), most_processes) as processes:
         folders = [SiteFolder(processes.root / name) for name in processes.ports]
         addresses = [f"127.0.0.1:{public_port(port)}" for port in processes.ports.values()]
         cards = [
             create_site(folder, folder.path.name, address) for folder, address in zip(folders, addresses, strict=True)
         ]
         roster = Roster(route=route, sites=cards)
-        for folder, dataset in zip(folders, datasets, strict=True):
+        for number, (folder, dataset) in enumerate(zip(folders, datasets, strict=True), 1):
             roster.save(folder.path / "roster.toml")
             with folder.config.open("ab") as config:
                 tomli_w.dump({"datasets": {DATASET: dataset}}, config)
             # The noise is keyed by the rows too. A fixed secret only makes the same command repeat its result.
-            folder.noise_secret.write_text(f"the noise secret of a local site named {folder.path.name}")
+            folder.noise_secret.write_text(f"the noise secret of a local site named p{number}")
         processes.start()
         running = Consortium(processes)
         running.await_links()
         yield running
 
 
-def site_names(n_sites: int) -> list[str]:
-    return [f"p{number}" for number in range(1, n_sites + 1)]
-
-
-def require_distinct(tables: Sequence[Mapping[str, Any]]) -> None:
+def require_distinct(tables: Sequence[Mapping[str, Any]], names: Sequence[str] = ()) -> None:
     """A file may serve twice only for different parts of it, such as two sheets."""
     holders: dict[str, str] = {}
-    for site, dataset in zip(site_names(len(tables)), map(local_dataset, tables), strict=True):
+    for site, dataset in zip(filled_up(names, len(tables)), map(local_dataset, tables), strict=True):
         if dataset.path is None or not Path(dataset.path).exists():
             continue  # its node says what is wrong
         found = Path(dataset.path).stat()
@@ -161,6 +159,12 @@ def require_distinct(tables: Sequence[Mapping[str, Any]]) -> None:
 def with_dealer(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[Mapping[str, Any]]:
     """A sealed job has three roles, so two tables get a third node with no data."""
     return [*tables, {"dealer": True}] if method_of(spec).takes_dealer and len(tables) == 2 else list(tables)
+
+
+def own_settings(dataset: Dataset, without: Collection[str] = ()) -> dict[str, Any]:
+    """As plain data for a study, without the consents that every local site gives."""
+    settings = dataset.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude=set(without))
+    return {name: value for name, value in settings.items() if EVERY_CONSENT.get(name) != value}
 
 
 def local_dataset(settings: Mapping[str, Any]) -> Dataset:

@@ -1,19 +1,22 @@
 """Job options, as the command line and the Python API take them, to a checked `JobSpec`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from os import PathLike
-from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from pydantic import ValidationError
 
 from skmeans_node import files
+from skmeans_node.report.study import read_study
 from skmeans_node.service.errors import OptionError
+from skmeans_node.service.launch.centers import earlier_model, starting_options
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import SEALED_ITERATIONS, Centers, Fill, JobSpec, Mode, Privacy, Split
+from skmeans_node.spec.job import SEALED_ITERATIONS, Fill, JobSpec, Mode, Privacy, Split
+from skmeans_node.spec.limits import MAX_K
 
-K = int | range | str | None
+K = int | Iterable[int] | str | None
 
 
 class JobOptions(TypedDict, total=False):
@@ -29,17 +32,25 @@ class JobOptions(TypedDict, total=False):
     split: Split
     roles: Sequence[str] | None
     sizes: bool
-    init: Any  # a file of centres, or a data frame of them
+    init: Any  # centres, as a file or a data frame, or a model
     starts: int | None
     seed: int
     max_iter: int
     tol: float
     wait: float
+    like: Any  # a model, its file or its folder
+    title: str | None
+    purpose: str | None
+    study: str | PathLike[str] | None
 
 
-def make_spec(dataset: str, k: K, options: JobOptions) -> JobSpec:
-    """An option that is None takes its default."""
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+def make_spec(dataset: str | None, k: K, options: JobOptions) -> JobSpec:
+    """An option that is None, or that a command was not given, takes its value from the study or else its default."""
+    asked = {"dataset": dataset, "k": k, **options}
+    given: dict[str, Any] = {name: value for name, value in asked.items() if not _is_unset(value)}
+    given = {**read_study(given.pop("study", None)).options, **given}
+    if "dataset" not in given:
+        raise SkmeansError("name the dataset to cluster, or a study that does with --study")
     if isinstance(given.get("columns"), str):
         given["columns"] = [given["columns"]]
     if "columns" in given:
@@ -48,8 +59,15 @@ def make_spec(dataset: str, k: K, options: JobOptions) -> JobSpec:
         except TypeError:
             raise SkmeansError("columns: give a list of the columns' names") from None
     if "init" in given:
-        given["init"] = _read_centers(given["init"])
-    return checked_spec(k, {"dataset": dataset, **given})
+        given = starting_options(given.pop("init")) | given
+    if "like" in given:
+        given["like"] = earlier_model(given["like"])
+    return checked_spec(given.pop("k", None), given)
+
+
+def _is_unset(value: object) -> bool:
+    """click gives () for an option that may be repeated."""
+    return value is None or (isinstance(value, tuple) and not value)
 
 
 def checked_spec(k: K, given: dict[str, Any]) -> JobSpec:
@@ -60,11 +78,10 @@ def checked_spec(k: K, given: dict[str, Any]) -> JobSpec:
         given.setdefault("max_iter", SEALED_ITERATIONS)
     if k is None and (centers := given.get("init")):
         k = len(centers.values) // (8 * len(centers.columns))
-    k_min, k_max = _bounds(k)
     try:
-        return JobSpec.model_validate({"k_min": k_min, "k_max": k_max, **given}, strict=False)
+        return JobSpec.model_validate(_k_fields(k) | given, strict=False)
     except ValidationError as error:
-        cause = re.sub(r"\bk_m(in|ax):", "k:", files.explain(error)).replace("max_iter", "max-iter")
+        cause = re.sub(r"\bk_(min|max|values):", "k:", files.explain(error)).replace("max_iter", "max-iter")
         raise OptionError("; ".join(dict.fromkeys(cause.split("; "))), dict(_faults(error))) from None
 
 
@@ -81,34 +98,16 @@ def option_named_in(message: str) -> str | None:
     return next((name for each in named if (name := each.replace("-", "_")) in JobSpec.model_fields), None)
 
 
-def _bounds(k: K) -> tuple[int, int]:
+def _k_fields(k: K) -> dict[str, Any]:
     if isinstance(k, range) and k.step == 1 and k:
-        return k[0], k[-1]
-    if match := re.fullmatch(r"\s*(-?\d{1,9})\s*(?:\.\.\s*(\d{1,9})\s*)?", str(k)):
-        return int(match[1]), int(match[2] or match[1])
+        k = f"{k[0]}..{k[-1]}"
+    text = ",".join(map(str, islice(k, MAX_K + 1))) if isinstance(k, Iterable) and not isinstance(k, str) else str(k)
+    if match := re.fullmatch(r"\s*(-?\d{1,9})\s*(?:\.\.\s*(\d{1,9})\s*)?", text):
+        return {"k_min": int(match[1]), "k_max": int(match[2] or match[1])}
+    if re.fullmatch(r"\s*\d{1,9}\s*(,\s*\d{1,9}\s*)+", text):
+        ks = sorted(set(map(int, text.split(","))))
+        return {"k_min": ks[0], "k_max": ks[-1], "k_values": ks if len(ks) <= ks[-1] - ks[0] else None}
     raise OptionError(
-        "give the number of clusters as k, such as -k 4, or a range to choose from, such as -k 2..10",
-        {"k": "give a number, such as 4, or a range to choose from, such as 2..10"},
+        "give the number of clusters as k, such as -k 4, or several to choose from, such as -k 2..10 or -k 4,6,8",
+        {"k": "give a number, such as 4, or several to choose from, such as 2..10 or 4,6,8"},
     )
-
-
-def _read_centers(given: Any) -> Centers:
-    # Imported here: most jobs have no --init, and PyArrow is slow to load.
-    import numpy as np
-
-    from skmeans_node.tables.load import load_table, table_from_frame
-    from skmeans_node.tables.source import TableSource
-
-    if isinstance(given, str | PathLike):
-        table = load_table(TableSource(path=str(given), keep_all_rows=True), Path())
-    else:
-        table = table_from_frame(given, TableSource(keep_all_rows=True))
-    if not (table.columns and table.n_rows):
-        raise SkmeansError("--init holds no centre; give a table with a header, and a row for each centre")
-    for column in table.columns:
-        if column.problem is not None:
-            raise column.problem
-        if column.n_missing:
-            raise SkmeansError(f"--init has an empty cell in the column '{column.name}'; every centre needs a value")
-    values = np.ascontiguousarray(table.values[:, [column.index for column in table.columns]], "<f8")
-    return Centers(columns=[column.name for column in table.columns], values=values.tobytes())

@@ -1,0 +1,104 @@
+"""Clustering tables that are all on this machine, through a consortium of real nodes."""
+
+import tempfile
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Unpack
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from skmeans_node.api.fitted import FittedModel
+from skmeans_node.api.jobs import OnProgress, ignore_progress
+from skmeans_node.compute.labels import TableRows, label_rows
+from skmeans_node.node.settings.config import Dataset
+from skmeans_node.report.result import Result
+from skmeans_node.report.site_reading import for_other_rows
+from skmeans_node.report.study import read_study
+from skmeans_node.service.launch.loopback import (
+    DATASET,
+    consortium,
+    local_dataset,
+    own_settings,
+    require_distinct,
+    with_dealer,
+)
+from skmeans_node.service.launch.names import checked_names
+from skmeans_node.service.launch.options import JobOptions, K, make_spec
+from skmeans_node.service.launch.sites import site_names, site_settings
+from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.model import Model
+from skmeans_node.tables.load import load_table, table_from_frame
+
+
+def local(
+    tables: Sequence[Any] | Mapping[str, Any] = (),
+    k: K = None,
+    *,
+    reading: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    on_progress: OnProgress = ignore_progress,
+    **options: Unpack[JobOptions],
+) -> FittedModel:
+    """Cluster files or data frames through one node process each. A dict names the sites.
+
+    `reading` holds a dataset's settings as in site.toml, such as `id` and `categories`: one mapping for
+    all the tables, or one for each.
+    """
+    if isinstance(tables, str | PathLike) or hasattr(tables, "columns") or not isinstance(tables, Collection):
+        raise SkmeansError("give a list of tables, one for each site, or a dict of them by name")
+    study = read_study(options.get("study"))
+    names = checked_names(list(tables), len(tables)) if isinstance(tables, Mapping) else site_names(study, len(tables))
+    given = dict(zip(names, tables.values() if isinstance(tables, Mapping) else tables, strict=False))
+    frames = {name: table for name, table in given.items() if not isinstance(table, str | PathLike)}
+    if len(set(map(id, frames.values()))) < len(frames) and not isinstance(reading, Sequence):
+        raise SkmeansError("the same table is given twice, so its rows would count twice; give it once")
+    settings = reading if isinstance(reading, Sequence) else [reading or {}] * len(names)
+    if not all(isinstance(own, Mapping) for own in settings):
+        raise SkmeansError("reading is a mapping, such as {'id': 'patient'}, or a list with one for each table")
+    if len(settings) != len(names):
+        raise SkmeansError(f"there are {len(names)} tables, and settings for {len(settings)}")
+    spec = make_spec(DATASET, k, options)
+    frames = {name: _as_arrow(name, frame) for name, frame in frames.items()}
+    with tempfile.TemporaryDirectory(prefix="skmeans-") as scratch:
+        for name, frame in frames.items():
+            given[name] = Path(scratch, f"{name}.parquet")
+            pyarrow.parquet.write_table(frame, given[name])
+        paths = [{"path": given[name]} if given else {} for name in names]
+        datasets = site_settings(study, [{**own, **path} for own, path in zip(settings, paths, strict=True)])
+        require_distinct(datasets, names)
+        with consortium(with_dealer(datasets, spec), names=names) as sites:
+            result = Result.fetch(sites.run(spec, on_progress), sites.clients).in_memory()
+    return _fitted(result, dict(zip(names, map(local_dataset, datasets), strict=True)), frames)
+
+
+def _fitted(result: Result, datasets: Mapping[str, Dataset], frames: Mapping[str, pa.Table]) -> FittedModel:
+    """The nodes are gone, so labels by another model come from the tables themselves."""
+
+    def relabel(site: str, model: Model) -> Iterable[pa.RecordBatch]:
+        source = datasets[site].source
+        table = table_from_frame(frames[site], source) if site in frames else load_table(source, Path())
+        batches: Iterable[pa.RecordBatch] = label_rows(TableRows(table), model)
+        return batches
+
+    tables = {
+        site: own_settings(dataset, without=["path"] if site in frames else []) for site, dataset in datasets.items()
+    }
+    first, *others = (for_other_rows(result.models[0], dataset) for dataset in datasets.values())
+    # Where the tables differ, nothing tells which of them new rows are like.
+    reading = first if all(other == first for other in others) else None
+    return FittedModel(result.models[0], replace(result.with_tables(tables), relabel=relabel), reading)
+
+
+def _as_arrow(site: str, table: Any) -> pa.Table:
+    try:
+        if hasattr(table, "reset_index"):  # a pandas index is not a column
+            table = table.reset_index(drop=True)
+        elif getattr(table, "ndim", None) == 2 and not hasattr(table, "columns"):
+            table = {f"c{at}": column for at, column in enumerate(table.T, 1)}
+        return pa.table(table)
+    except (TypeError, ValueError, pa.ArrowException):
+        raise SkmeansError(
+            f"the table of {site} is not a path, a 2-D array or a data frame with one type a column"
+        ) from None
