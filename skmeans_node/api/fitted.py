@@ -22,7 +22,14 @@ from skmeans_node.report.output import read_model, report_of, write_model, write
 from skmeans_node.report.profile import Profile, headline
 from skmeans_node.report.report import render_report
 from skmeans_node.report.result import STALE_LABELS, Result
-from skmeans_node.report.site_reading import dataset_of, doubt_about_codes, for_other_rows, overridden
+from skmeans_node.report.site_reading import (
+    common_reading,
+    dataset_of,
+    doubt_about_codes,
+    for_other_rows,
+    kept_sources,
+    overridden,
+)
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.table import Table
@@ -121,8 +128,8 @@ def _clusters(batch: Any) -> Labels:
 
 
 def load_model(path: str | PathLike[str], site: str | PathLike[str] | None = None) -> FittedModel:
-    """With a site's folder, the model reads rows with the `missing` and `rename` of that site's dataset."""
+    """The model reads rows as `local` did if it lies in that job's folder or, with `site`, as that site's dataset."""
     model = read_model(Path(path))
     if site is None:
-        return FittedModel(model)
+        return FittedModel(model, reading=common_reading(model, kept_sources(model, Path(path)).values()))
     return FittedModel(model, reading=for_other_rows(model, dataset_of(model, SiteFolder(Path(site).absolute()))))

@@ -15,7 +15,7 @@ from skmeans_node.api.jobs import OnProgress, ignore_progress
 from skmeans_node.compute.labels import TableRows, label_rows
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.report.result import Result
-from skmeans_node.report.site_reading import for_other_rows
+from skmeans_node.report.site_reading import common_reading
 from skmeans_node.report.study import read_study
 from skmeans_node.service.launch.loopback import (
     DATASET,
@@ -24,6 +24,7 @@ from skmeans_node.service.launch.loopback import (
     own_settings,
     require_distinct,
     with_dealer,
+    with_levels,
 )
 from skmeans_node.service.launch.names import checked_names
 from skmeans_node.service.launch.options import JobOptions, K, make_spec
@@ -31,6 +32,7 @@ from skmeans_node.service.launch.sites import site_names, site_settings
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import load_table, table_from_frame
+from skmeans_node.tables.names import column_key
 
 
 def local(
@@ -60,7 +62,9 @@ def local(
     if len(settings) != len(names):
         raise SkmeansError(f"there are {len(names)} tables, and settings for {len(settings)}")
     spec = make_spec(DATASET, k, options)
-    frames = {name: _as_arrow(name, frame) for name, frame in frames.items()}
+    frames = {
+        name: _as_arrow(name, frames[name], own) for name, own in zip(names, settings, strict=True) if name in frames
+    }
     with tempfile.TemporaryDirectory(prefix="skmeans-") as scratch:
         for name, frame in frames.items():
             given[name] = Path(scratch, f"{name}.parquet")
@@ -68,6 +72,7 @@ def local(
         paths = [{"path": given[name]} if given else {} for name in names]
         datasets = site_settings(study, [{**own, **path} for own, path in zip(settings, paths, strict=True)])
         require_distinct(datasets, names)
+        datasets = with_levels(datasets, spec)
         with consortium(with_dealer(datasets, spec), names=names) as sites:
             result = Result.fetch(sites.run(spec, on_progress), sites.clients).in_memory()
     return _fitted(result, dict(zip(names, map(local_dataset, datasets), strict=True)), frames)
@@ -85,16 +90,16 @@ def _fitted(result: Result, datasets: Mapping[str, Dataset], frames: Mapping[str
     tables = {
         site: own_settings(dataset, without=["path"] if site in frames else []) for site, dataset in datasets.items()
     }
-    first, *others = (for_other_rows(result.models[0], dataset) for dataset in datasets.values())
-    # Where the tables differ, nothing tells which of them new rows are like.
-    reading = first if all(other == first for other in others) else None
+    reading = common_reading(result.models[0], datasets.values())
     return FittedModel(result.models[0], replace(result.with_tables(tables), relabel=relabel), reading)
 
 
-def _as_arrow(site: str, table: Any) -> pa.Table:
+def _as_arrow(site: str, table: Any, settings: Mapping[str, Any]) -> pa.Table:
     try:
-        if hasattr(table, "reset_index"):  # a pandas index is not a column
-            table = table.reset_index(drop=True)
+        if hasattr(table, "reset_index"):  # a pandas index is a column only if it is carried into the labels
+            carried = set(map(column_key, local_dataset({**settings, "path": site}).carried_columns))
+            named = [name for name in table.index.names if column_key(str(name)) in carried and name not in table]
+            table = (table.reset_index(named) if named else table).reset_index(drop=True)
         elif getattr(table, "ndim", None) == 2 and not hasattr(table, "columns"):
             table = {f"c{at}": column for at, column in enumerate(table.T, 1)}
         return pa.table(table)

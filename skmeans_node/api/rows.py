@@ -28,7 +28,7 @@ def table_for(model: Model, rows: Any, reading: Mapping[str, Any]) -> Table:
     cells, gaps = np.asarray(masked.data), np.ma.getmaskarray(masked)
     if cells.dtype.kind in "fiub" and not source.categories:
         numbers = np.where(gaps, np.nan, cells)
-        if not source.missing:
+        if not (source.missing or source.multiply):
             return Table.from_array(numbers, names)
         return table_from_frame(dict(zip(names, numbers.T, strict=True)), source)
     texts = {

@@ -1,12 +1,17 @@
 import asyncio
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import click
+from pydantic import ValidationError
 from rich.console import Console
 from rich.text import Text
 
+from skmeans_node import files
 from skmeans_node.cli import terminal
-from skmeans_node.cli.options import site_option
+from skmeans_node.cli.options import FILE_OR_FOLDER, site_option
+from skmeans_node.cli.reading import reading_options, take_settings
 from skmeans_node.cli.roster import describe_roster
 from skmeans_node.crypto.roster import Card
 from skmeans_node.methods.registry import methods_allowed
@@ -16,15 +21,25 @@ from skmeans_node.node.settings.config import Dataset, Membership, SiteConfig, r
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.tables.source import TableSource
 
 
 @click.command("check")
 @site_option
-def command(folder: SiteFolder) -> None:
+@click.option("--suggest", metavar="FILE", type=FILE_OR_FOLDER, help="Print a dataset's block for site.toml instead.")
+@reading_options()
+def command(folder: SiteFolder, suggest: Path | None, **options: Any) -> None:
     """Check this site's settings, data and links, before any job.
 
     It fails on what this site must mend, and on rosters that differ. A site that is not up yet is only reported.
+    The options for reading a file go with --suggest.
     """
+    settings = take_settings(options)[0]
+    if suggest is not None:
+        click.echo(_suggestion(settings | {"path": str(suggest.absolute())}), nl=False)
+        return
+    if settings:
+        raise click.UsageError("reading options go with --suggest; the site's datasets are read as site.toml says")
     console, config = terminal.console(), read_config(folder)
     console.print(f"Site {config.name}, in {folder.path}\n", style="bold")
     problems: list[str] = []
@@ -45,6 +60,15 @@ def command(folder: SiteFolder) -> None:
     console.print("This site is in order.")
 
 
+def _suggestion(settings: dict[str, Any]) -> str:
+    from skmeans_node.tables.suggestion import suggest  # slow to import
+
+    try:
+        return suggest(TableSource.model_validate(settings))
+    except ValidationError as error:
+        raise SkmeansError(files.explain(error)) from None
+
+
 def _check_dataset(console: Console, folder: SiteFolder, name: str, dataset: Dataset) -> list[str]:
     if dataset.dealer:
         console.print(f"Dataset {name}: no data; this site only deals in sealed jobs\n", style="bold")
@@ -55,15 +79,19 @@ def _check_dataset(console: Console, folder: SiteFolder, name: str, dataset: Dat
         rows = open_rows(folder, name, dataset, lambda n_rows: line.update(Text(f"reading {name}: {n_rows:,} rows")))
     rows.close()
     console.print(f"Dataset {name}: {rows.n_rows:,} rows; privacy {', '.join(dataset.privacy)}", style="bold")
-    for note in rows.notes:
+    for note in (*rows.notes, *rows.cautions):
         console.print(note)
-    table = terminal.table("column", "read as", "missing", numbers_from=2)
+    table = terminal.table("column", "read as", "unit", "missing", numbers_from=3)
     if rows.id_name is not None:
-        table.add_row(rows.id_name, "ids, as text; never clustered on", "")
+        table.add_row(rows.id_name, "ids, as text; never clustered on", "", "")
     for column in rows.columns:
         reading = "ids; clustered on only if a job names the column" if column.is_identifier else column.reading
-        table.add_row(column.name, reading, "" if column.is_text else f"{column.n_missing:,}")
+        reading += f", multiplied by {column.factor:g}" * (column.factor != 1)
+        title = f"{column.name} ({column.label})" if column.label else column.name
+        table.add_row(title, reading, column.unit or "", "" if column.is_text else f"{column.n_missing:,}")
     terminal.show(console, table)
+    for caution in (caution for column in rows.columns for caution in column.cautions()):
+        console.print(f"Notice: {caution}", style="yellow")
     needed = [column for column in rows.columns if dataset.columns is not None or not column.is_text]
     problems = [str(problem) for column in needed if (problem := column.job_problem)]
     methods = methods_allowed(dataset)

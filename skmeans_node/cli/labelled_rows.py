@@ -15,34 +15,39 @@ from skmeans_node.report.site_reading import (
     dataset_of,
     doubt_about_codes,
     for_other_rows,
+    kept_sources,
     overridden,
+    shared_reading,
     source_for,
 )
 from skmeans_node.spec.errors import ConfigError, SkmeansError, TableError
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import load_table
+from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.table import Table
 
 model_and_rows = together(
     click.argument("model_path", metavar="MODEL", type=FILE_OR_FOLDER),
     click.argument("path", metavar="[FILE]", required=False, type=FILE_OR_FOLDER),
     site_option,
+    click.option("--as", "like", metavar="SITE", help="After `local`: read FILE as this site's file was read."),
     reading_options(without=("categories",)),
 )
 
 
-def read_rows(model: Model, path: Path | None, folder: SiteFolder, options: dict[str, Any]) -> Table:
-    given = take_settings(options)[0]
+def read_rows(model: Model, model_path: Path, path: Path | None, folder: SiteFolder, options: dict[str, Any]) -> Table:
+    like, given = options.pop("like"), take_settings(options)[0]
     is_joint = not account_of(model).has_whole_rows
     if path is not None:
-        settings = overridden(_settings_for(path, model, folder, given), given)
+        kept = None if _names_a_site() else _as_local_read(path, model, kept_sources(model, model_path), like)
+        settings = overridden(_settings_for(path, model, folder, given) if kept is None else kept, given)
         try:
             return load_table(source_for(model, settings | {"path": str(path)}), Path())
         except TableError as error:
             if not is_joint:
                 raise
             raise SkmeansError(f"this model needs whole rows, with all sites' columns in one file: {error}") from None
-    if given:
+    if given or like:
         raise click.UsageError("reading options go with FILE; the site's dataset is read as site.toml says")
     if is_joint:
         raise SkmeansError("no site holds whole rows of this model; name a file that has all its columns")
@@ -53,6 +58,33 @@ def read_rows(model: Model, path: Path | None, folder: SiteFolder, options: dict
     return load_table(source, folder.path, folder.private("tables") / model.dataset)
 
 
+def _names_a_site() -> bool:
+    return click.get_current_context().get_parameter_source("folder") is ParameterSource.COMMANDLINE
+
+
+def _as_local_read(
+    path: Path, model: Model, sources: dict[str, TableSource], like: str | None
+) -> dict[str, Any] | None:
+    """One of the job's own files gets all its settings, and any other file those that say what cells mean."""
+    if like is not None:
+        if like not in sources:
+            raise SkmeansError(f"--as: no study.toml of `local` beside the model says how {like} read its file")
+        sources = {like: sources[like]}
+    own = [source for source in sources.values() if source.path and Path(source.path).resolve() == path.resolve()]
+    if len(own) == 1:
+        return own[0].model_dump(exclude_defaults=True)
+    if not sources:
+        return None
+    common, differing = shared_reading(model, sources.values())
+    if differing:
+        click.echo(
+            f"Note: the job's files differ in {', '.join(differing)}, which is not applied here. To read FILE like one "
+            f"of them, give --as SITE, such as --as {next(iter(sources))}.",
+            err=True,
+        )
+    return common
+
+
 def _settings_for(path: Path, model: Model, folder: SiteFolder, given: dict[str, Any]) -> dict[str, Any]:
     if found := dataset_in(path, model, folder):
         click.echo(f"Reading {path} with its settings in {found[0].config}.", err=True)
@@ -60,10 +92,10 @@ def _settings_for(path: Path, model: Model, folder: SiteFolder, given: dict[str,
     try:
         settings = for_other_rows(model, dataset_of(model, folder))
     except ConfigError:
-        if click.get_current_context().get_parameter_source("folder") is ParameterSource.COMMANDLINE:
+        if _names_a_site():
             raise
         if "missing" not in given and (doubt := doubt_about_codes(model)):
             click.echo(f"Note: {doubt}: give --missing COLUMN=CODE, or --site DIR for a site's settings.", err=True)
         return {}
-    click.echo(f"Reading {path} with `missing` and `rename` of '{model.dataset}' in {folder.config}.", err=True)
+    click.echo(f"Reading {path} with the codes, names and factors of '{model.dataset}' in {folder.config}.", err=True)
     return settings

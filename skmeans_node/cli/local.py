@@ -17,6 +17,7 @@ from skmeans_node.service.launch.loopback import (
     own_settings,
     require_distinct,
     with_dealer,
+    with_levels,
 )
 from skmeans_node.service.launch.names import checked_names, names_after
 from skmeans_node.service.launch.options import JobOptions, make_spec
@@ -56,6 +57,7 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, names: str
         raise click.UsageError("--bounds goes with --privacy dp")
     require_writable(out or Path())
     require_distinct(list(tables.values()), list(tables))
+    tables = dict(zip(tables, with_levels(list(tables.values()), spec), strict=True))
     if out is not None and out.exists():
         from skmeans_node.report.output import require_room  # slow to import, and a new folder needs no look
 

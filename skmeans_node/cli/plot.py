@@ -20,5 +20,5 @@ def command(model_path: Path, path: Path | None, folder: SiteFolder, **options: 
     """
     model, report = read_model(model_path), model_file(model_path).with_name(PRIVATE_REPORT)
     require_replaceable(report.parent, [report.name], "copy the model to another folder")
-    files.write(report, render_report(model, own_rows=read_rows(model, path, folder, options)))
+    files.write(report, render_report(model, own_rows=read_rows(model, model_path, path, folder, options)))
     click.echo(f"Wrote {report}. It shows single rows, so keep it at this site.")

@@ -27,7 +27,7 @@ def command(model_path: Path, path: Path | None, folder: SiteFolder, out: Path |
         inputs = filter(None, (model_file(model_path), path, folder.config))
         if any(each.exists() and out.samefile(each) for each in inputs) or dataset_in(out, model, folder):
             raise SkmeansError(f"--out would overwrite {out}, which is an input; name another file")
-    batches = label_rows(TableRows(read_rows(model, path, folder, options)), model)
+    batches = label_rows(TableRows(read_rows(model, model_path, path, folder, options)), model)
     if out is None:
         write_labels_csv(sys.stdout.buffer, batches)
     else:

@@ -12,8 +12,9 @@ import click
 from skmeans_node.cli.options import comma_list, together
 
 _VALUES = {
-    "id": ("COLUMN", "The column of ids. It is never clustered on."),
-    "separator": ("CHAR", "The character between cells, or `tab`."),
+    "id": ("A,B", "The column of ids, or several that name a row together. Never clustered on."),
+    "keep": ("A,B", "Columns to copy into the site's own labels."),
+    "separator": ("CHAR", "The character between cells, `tab`, or `spaces` for aligned columns."),
     "decimal": (".|,", "The decimal mark."),
     "encoding": ("NAME", "The text encoding, such as cp1252."),
     "sheet": ("NAME", "The sheet of a workbook."),
@@ -22,7 +23,10 @@ _VALUES = {
 }
 _PAIRS = {
     "categories": ("COLUMN=A,B", "A categorical column and all of its levels."),
-    "missing": ("COLUMN=CODE", "Codes that mean missing. `*` stands for every column."),
+    "missing": ("COLUMN=CODE", "Codes that mean missing. `*` stands for every column, and `[]` for no code."),
+    "level": ("COLUMN:LEVEL=CODE", "A level, and the codes that stand for it in the file: sex:female=F,0."),
+    "units": ("COLUMN=UNIT", "A column's unit, which must be the same at all sites."),
+    "multiply": ("COLUMN=FACTOR", "Convert a column to the agreed unit."),
     "rename": ("OLD=NEW", "Give a file's column its agreed name."),
 }
 _FLAGS = {
@@ -30,6 +34,7 @@ _FLAGS = {
     "units_row": "The row under the header holds units.",
     "numeric_names": "The header holds numbers, such as years.",
     "keep_all_rows": "Rows that look like totals or remarks are data.",
+    "repeated_ids": "Accept several rows with one id. Privacy then holds for each row, not each person.",
 }
 
 
@@ -68,13 +73,18 @@ def take_settings(arguments: dict[str, Any], names: Sequence[str] = ("p1",)) -> 
 
 def _set(settings: dict[str, Any], name: str, text: str) -> None:
     if name in _VALUES:
-        settings[name] = text
+        settings[name] = comma_list(text) if name in ("id", "keep") else text
         return
     column, equals, value = (part.strip() for part in text.partition("="))
-    if not (column and equals and value):
+    if not (column and equals and value) or (name == "level" and ":" not in column):
         raise click.BadParameter(f"write it as {_PAIRS[name][0]}", param_hint=_flag(name))
-    pairs = settings.setdefault(name, {})
-    if name == "missing":
-        pairs[column] = pairs.get(column, []) + comma_list(value)
+    listed = [] if value == "[]" else comma_list(value)
+    pairs = settings.setdefault("categories" if name == "level" else name, {})
+    if name == "level":
+        column, _, level = (part.strip() for part in column.rpartition(":"))
+        known = pairs.get(column, {})
+        pairs[column] = (known if isinstance(known, dict) else {each: [] for each in known}) | {level: listed}
+    elif name == "missing":
+        pairs[column] = pairs.get(column, []) + listed
     else:
-        pairs[column] = value if name == "rename" else comma_list(value)
+        pairs[column] = listed if name == "categories" else value

@@ -10,7 +10,7 @@ from skmeans_node.methods.registry import account_of
 from skmeans_node.report.description import STANDS_OUT, descriptions
 from skmeans_node.report.figures import counted, listed, score, with_noise
 from skmeans_node.report.movement import moves
-from skmeans_node.report.output import labels_name, write_result
+from skmeans_node.report.output import PRIVATE_REPORT, labels_name, write_result
 from skmeans_node.report.profile import Profile, Trait, gap_treatment, gaps, headline
 from skmeans_node.report.result import STALE_LABELS, Result
 from skmeans_node.report.withholding import private_because
@@ -38,6 +38,8 @@ def deliver(result: Result, out: Path | None) -> None:
         console.print("The labels and the transcript stay at the node, since this credential lacks the right to them.")
     if is_other and result.labels:
         console.print(f"The labels for k = {model.k} were made just now, from the site's table as it is today.")
+    if result.detection_limits:
+        console.print(f"{PRIVATE_REPORT} adds the counts of detection limits, and must stay at the site.")
     if replaced:
         console.print(f"They replace the files of job {replaced}.")
     for site in sorted(result.stale):

@@ -22,11 +22,13 @@ from skmeans_node.compute.scheduler import Future, Scheduler
 from skmeans_node.compute.spread import add_ends, spread_of
 from skmeans_node.features.feature import Feature
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.distinct import count_buckets, count_repeats
+from skmeans_node.tables.distinct import find_repeats
 from skmeans_node.tables.extremes import Extremes
+from skmeans_node.tables.ids import joined, refuse_repeats
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.table import Column
+from skmeans_node.tables.units import unit_key
 
 T = TypeVar("T")
 
@@ -58,7 +60,10 @@ def open_cluster_table(source: TableSource, base: Path, address: str) -> "Cluste
         ]
         if not files:
             raise TableError(f"the files of {folder} hold no rows", public="its table has no rows")
-        return ClusterTable(scheduler, files, source.id)
+        table = ClusterTable(scheduler, files, source)
+        if table.id_name is not None and not source.repeated_ids:
+            refuse_repeats(table.id_chunks, table.id_name, str(folder), files[0].columns)
+        return table
     except BaseException:
         scheduler.close()
         raise
@@ -67,10 +72,13 @@ def open_cluster_table(source: TableSource, base: Path, address: str) -> "Cluste
 class ClusterTable:
     """Like `Table`, without its values. Its digest also depends on how the rows are cut into files."""
 
-    def __init__(self, scheduler: Scheduler, files: list[_File], id_name: str | None) -> None:
+    def __init__(self, scheduler: Scheduler, files: list[_File], source: TableSource) -> None:
         self._scheduler = scheduler
         self._files = files
-        self.id_name = id_name
+        self._carries = bool(source.carried_columns)
+        self.id_name = source.id_name
+        self.n_id_columns = len(source.id_columns)
+        self.cautions = ()
         self.n_rows = sum(file.summary.n_rows for file in files)
         self.columns = tuple(
             column.with_repeats(self._count_repeats(column), self.n_rows) if column.may_identify else column
@@ -81,17 +89,11 @@ class ClusterTable:
         self.notes = (f"{len(files):,} files on a Dask cluster", *notes)
 
     def _count_repeats(self, column: Column) -> int:
-        n_buckets, submit, key = count_buckets(self.n_rows), self._scheduler.submit, column_key(column.name)
-        n_repeats = 0
-        for bucket in range(n_buckets):
-            keys = [
-                submit(
-                    remote.keys_in_bucket, file.rows, file.summary.digest, file.columns[key].index, bucket, n_buckets
-                )
-                for file in self._files
-            ]
-            n_repeats += self._scheduler.gather([submit(count_repeats, keys)])[0]
-        return n_repeats
+        key = column_key(column.name)
+        return find_repeats(self._fetch(remote.keys, file, file.columns[key].index) for file in self._files)[0]
+
+    def _fetch(self, task: Callable[..., Any], file: _File, *rest: Any) -> Any:
+        return self._scheduler.gather([self._scheduler.submit(task, file.rows, file.summary.digest, *rest)])[0]
 
     def partition(self, features: Sequence[Feature]) -> Partition:
         return _ClusterPartition(self._scheduler, self._files, self._by_file(features))
@@ -108,11 +110,15 @@ class ClusterTable:
             for file in self._files
         ]
 
+    def carried_chunks(self) -> Iterator[Any]:
+        """`Table.carried` as PyArrow record batches in the table's order, fetched a file at a time."""
+        for file in self._files if self._carries else ():
+            yield from self._fetch(remote.carried, file).to_batches()
+
     def id_chunks(self) -> Iterator[Any]:
-        """PyArrow arrays in the table's order, fetched a file at a time; nothing if there is no id column."""
-        for file in self._files if self.id_name is not None else ():
-            ids = self._scheduler.submit(remote.ids, file.rows, file.summary.digest)
-            yield from self._scheduler.gather([ids])[0].chunks
+        """PyArrow arrays in the table's order; nothing if there is no id column."""
+        for rows in self.carried_chunks() if self.n_id_columns else ():
+            yield joined(rows.columns[: self.n_id_columns])
 
     def close(self) -> None:
         self._scheduler.close()
@@ -141,6 +147,11 @@ def _merged_column(files: list[_File], parts: list[Column], index: int) -> Colum
             f"column {first.name!r} holds numbers in some files and text in others",
             public=f"its column {first.name!r} is not all numbers",
         )
+    elif len({unit_key(part.unit or "") for part in filled}) > 1:
+        problem = TableError(
+            f"column {first.name!r} has a unit in some files, and another or none in others; write it in one",
+            public=f"its column {first.name!r} mixes units",
+        )
     starts = [file.summary.counts_from.get(part.index) for part, file in zip(parts, files, strict=True)]
     expected = list(accumulate((file.summary.n_rows for file in files[:-1]), initial=starts[0] or 0))
     is_row_number = parts[0].is_row_number and starts == expected
@@ -148,6 +159,7 @@ def _merged_column(files: list[_File], parts: list[Column], index: int) -> Colum
         first,
         index=-1 if first.is_text else index,
         n_missing=sum(part.n_missing for part in parts),
+        n_limits=sum(part.n_limits for part in parts),
         problem=problem,
         reading="numbers" if first.is_row_number and not is_row_number else first.reading,
         is_row_number=is_row_number,

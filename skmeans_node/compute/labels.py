@@ -41,7 +41,7 @@ class TableRows:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.n_rows, self.columns, self.digest = table.n_rows, table.columns, table.digest
-        self.id_name, self.notes = table.id_name, table.notes
+        self.id_name, self.notes, self.cautions = table.id_name, table.notes, table.cautions
 
     def id_chunks(self) -> Iterator[pa.Array]:
         ids = self.table.ids()

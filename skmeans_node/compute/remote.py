@@ -19,7 +19,7 @@ from skmeans_node.compute.partition import Fence, Grid, Moments, Tally
 from skmeans_node.compute.spread import Ends, ends_of
 from skmeans_node.features.feature import Feature, features_of
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.distinct import Keys, in_bucket, number_keys
+from skmeans_node.tables.distinct import Keys, number_keys
 from skmeans_node.tables.files import parquet_files
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
@@ -42,11 +42,11 @@ class Summary:
 class LoadedFile:
     summary: Summary
     values: Floats
-    ids: Any  # a PyArrow array, or None
+    carried: Any  # a PyArrow table, or None
 
     def __sizeof__(self) -> int:
         """Dask runs a task where its largest input already is."""
-        return self.values.nbytes + int(0 if self.ids is None else self.ids.nbytes)
+        return self.values.nbytes + int(0 if self.carried is None else self.carried.nbytes)
 
     def unchanged(self, digest: bytes) -> "LoadedFile":
         if self.summary.digest != digest:
@@ -98,19 +98,19 @@ def load(source: TableSource, base: Path) -> LoadedFile:
         if len(column) and column[-1] - column[0] == len(column) - 1 and (np.diff(column) == 1).all()
     }
     summary = Summary(str(source.path), table.n_rows, table.columns, table.digest, table.notes, counts_from)
-    return LoadedFile(summary, table.values, table.ids())
+    return LoadedFile(summary, table.values, table.carried())
 
 
 def summarise(file: LoadedFile) -> Summary:
     return file.summary
 
 
-def ids(file: LoadedFile, digest: bytes) -> Any:
-    return file.unchanged(digest).ids
+def carried(file: LoadedFile, digest: bytes) -> Any:
+    return file.unchanged(digest).carried
 
 
-def keys_in_bucket(file: LoadedFile, digest: bytes, index: int, bucket: int, n_buckets: int) -> Keys:
-    return in_bucket(number_keys(file.unchanged(digest).values[:, index]), bucket, n_buckets)
+def keys(file: LoadedFile, digest: bytes, index: int) -> Keys:
+    return number_keys(file.unchanged(digest).values[:, index])
 
 
 def map_chunks(file: LoadedFile, digest: bytes, features: Sequence[Feature], work: Callable[..., Any]) -> list[Any]:

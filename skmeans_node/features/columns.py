@@ -15,11 +15,13 @@ from pydantic import Field
 
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.features.feature import Feature
+from skmeans_node.features.inputs import input_of, require_usable, with_agreed_unit
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, Refusal, SkmeansError
 from skmeans_node.spec.job import Centers
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.wire import Message, Text
+from skmeans_node.tables.column import named_as
 from skmeans_node.tables.names import column_key, level_key
 from skmeans_node.tables.table import Column
 
@@ -92,14 +94,13 @@ class Layout:
 
     def features_in(self, columns: Sequence[Column]) -> list[Feature]:
         """Where a site's table holds each feature. Raises the table's own problem with a column."""
-        by_key = {column_key(column.name): column for column in columns}
+        by_key = {column_key(c.name): c for c in named_as(columns, (wanted.name for wanted in self.inputs))}
         shown = []
         for wanted in self.inputs:
             column = by_key.get(column_key(wanted.name))
             if column is None or set(map(level_key, column.levels)) != set(map(level_key, wanted.levels)):
                 raise SkmeansError(f"the table lacks the column '{wanted.name}', or has other categories for it")
-            if column.problem is not None:
-                raise column.problem
+            require_usable(column, wanted)
             levels = [level_key(level) for level in column.levels]
             marks = [Feature(column.index, levels.index(level_key(level))) for level in wanted.levels]
             shown += marks or [Feature(column.index)]
@@ -132,7 +133,7 @@ def make_offer(columns: Sequence[Column], declared: bool, asked: Sequence[str] |
         if problem := column.job_problem:
             raise problem
     return Offer(
-        usable=[Input(name=column.name, levels=list(column.levels)) for column in usable],
+        usable=list(map(input_of, usable)),
         text=[column.name for column in columns if column.is_text and not chosen],
         row_numbers=[column.name for column in columns if column.is_row_number and not chosen],
         identifiers=[column.name for column in columns if column.is_identifier and asked is None],
@@ -164,7 +165,7 @@ def agree(offers: Sequence[Offer], sites: Sequence[str]) -> Layout:
         for site, columns in zip(sites, offered, strict=True):
             if set(map(level_key, columns[key].levels)) != levels:
                 raise JobError(f"{site} and {sites[0]} declare different categories for '{first.name}'")
-        inputs.append(first)
+        inputs.append(with_agreed_unit([columns[key] for columns in offered], sites))
     if not inputs:
         raise JobError("there is no numeric column to cluster; declare the categories of the text columns")
     text_elsewhere = [name for key, name in text.items() if any(key in columns for columns in offered)]

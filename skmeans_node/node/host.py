@@ -13,11 +13,14 @@ from skmeans_node.node.journal import StoredJournal
 from skmeans_node.node.machine import Worker
 from skmeans_node.node.preparation import Prepared
 from skmeans_node.node.progress import Progress
-from skmeans_node.node.rows import LocalRows
+from skmeans_node.node.rows import LocalRows, Rows
+from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import accounts
 from skmeans_node.spec.bounds import EVERY_COLUMN
+from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.views import unit_warning
+from skmeans_node.tables.column import Column, named_as
 from skmeans_node.tables.names import column_key
 
 T = TypeVar("T")
@@ -36,7 +39,7 @@ class SiteHost:
     def __init__(self, site: Site, progress: Progress, prepared: Prepared, worker: Worker, load_seconds: float) -> None:
         job, dataset, rows = progress.record.job, prepared.dataset, prepared.rows
         self.n_rows = rows.n_rows
-        self.columns = rows.columns
+        self.columns = named_as(rows.columns, _names_in(job.spec, dataset))
         self.table = rows.table if isinstance(rows, LocalRows) and not dataset.dealer else None
         self.load_seconds = load_seconds
         self.columns_are_declared = dataset.columns is not None
@@ -53,6 +56,8 @@ class SiteHost:
         self._rows = rows
         self._worker = worker
         self._partitions: list[Partition] = []
+        for caution in _cautions(job.spec, rows, self.columns):
+            self.warn(caution)
 
     def open(self, features: Sequence[Feature]) -> Partition:
         self._partitions.append(self._rows.partition(features))
@@ -100,3 +105,13 @@ class SiteHost:
 
     def now_seconds(self) -> float:
         return asyncio.get_running_loop().time()
+
+
+def _names_in(spec: JobSpec, dataset: Dataset) -> list[str]:
+    return [*(spec.columns or ()), *(spec.init.columns if spec.init else ()), *dataset.bounds]
+
+
+def _cautions(spec: JobSpec, rows: Rows, columns: Sequence[Column]) -> list[str]:
+    asked = set(map(column_key, spec.columns or ()))
+    used = [column for column in columns if not asked or column_key(column.name) in asked]
+    return [*rows.cautions, *(caution for column in used for caution in column.cautions())]

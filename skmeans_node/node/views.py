@@ -98,14 +98,13 @@ def _columns(jobs: Jobs, spec: JobSpec) -> ColumnsView | None:
     if dataset.dealer:
         return ColumnsView(used=[], not_offered=[], id=None)
     if spec.columns is None:
-        return ColumnsView(used=dataset.columns, not_offered=[], id=dataset.id)
+        return ColumnsView(used=dataset.columns, not_offered=[], id=dataset.id_name)
     offered = set(map(column_key, dataset.columns or spec.columns))
-    if dataset.id is not None:
-        offered.discard(column_key(dataset.id))
+    offered -= set(map(column_key, dataset.id_columns))
     return ColumnsView(
         used=[name for name in spec.columns if column_key(name) in offered],
         not_offered=[name for name in spec.columns if column_key(name) not in offered],
-        id=dataset.id,
+        id=dataset.id_name,
     )
 
 

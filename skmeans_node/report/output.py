@@ -36,6 +36,7 @@ def _possible_names(ks: Sequence[int], sites: Iterable[str]) -> list[str]:
         *(f"models/k{k}.json" for k in ks if len(ks) > 1),
         "transcript.jsonl",
         "study.toml",
+        PRIVATE_REPORT,
         "report.html",
         "model.json",
     ]
@@ -50,6 +51,8 @@ def result_files(result: Result) -> dict[str, Writer]:
     model = result.models[0]
     # First, since it shows that the labels of an interrupted delivery are ours.
     writers = {"report.html": _text(lambda: report_of(result))}
+    if result.detection_limits:
+        writers[PRIVATE_REPORT] = _text(lambda: report_of(result, result.detection_limits))
     for site, batches in result.labels.items():
         writers[labels_name(site, site in result.stale)] = partial(_write_labels, batches)
     if method_of(model).stores_rounds and result.rounds is not None:
@@ -61,8 +64,8 @@ def result_files(result: Result) -> dict[str, Writer]:
     return writers | {"model.json": _text(model.to_json)}
 
 
-def report_of(result: Result) -> str:
-    return render_report(result.shown, doubts=result.doubts, file_names=result.file_names)
+def report_of(result: Result, own_counts: Sequence[str] = ()) -> str:
+    return render_report(result.shown, doubts=result.doubts, file_names=result.file_names, own_counts=own_counts)
 
 
 def _text(content: Callable[[], str]) -> Writer:
@@ -86,7 +89,8 @@ def write_result(result: Result, folder: Path) -> str | None:
         if is_ours(folder, name):
             (folder / name).unlink()
     for name, write in writers.items():
-        holds_rows = name.startswith(("labels/", "transcript"))
+        holds_rows = name.startswith(("labels/", "transcript", PRIVATE_REPORT))
+        holds_rows |= name == "study.toml" and bool(result.study.sites)  # with the sites' paths and codes
         with files.replacing(folder / name, files.PRIVATE if holds_rows else files.PUBLIC) as file:
             write(file)
     return replaced
@@ -109,7 +113,7 @@ def _make_room(folder: Path, names: Sequence[str], model: Model) -> str | None:
         or (earlier.attestation, earlier.k) == (model.attestation, model.k)
     ):
         return None
-    for name in (PRIVATE_REPORT, *_possible_names([score.k for score in earlier.scores], earlier.sites)):
+    for name in _possible_names([score.k for score in earlier.scores], earlier.sites):
         if is_ours(folder, name):
             # A link stays if the new file will be written through it.
             (files.target_of(folder / name) if name in names else folder / name).unlink()

@@ -47,6 +47,7 @@ def render_report(
     doubts: Sequence[str] = (),
     file_names: Mapping[str, str] | None = None,
     own_rows: Table | None = None,
+    own_counts: Sequence[str] = (),
 ) -> str:
     """With `own_rows` it plots one site's rows, withholds nothing, and is marked private."""
     account = account_of(model)
@@ -54,7 +55,8 @@ def render_report(
         profile, reason = shareable(model, account), private_because(model, account)
     else:
         profile, reason = Profile(model, account), "this copy shows single rows of one site"
-    page = Page(model, account, profile, reason, doubts, file_names or {}, own_rows)
+    reason = reason or ("this copy has exact counts from single sites" if own_counts else None)
+    page = Page(model, account, profile, reason, [*doubts, *own_counts], file_names or {}, own_rows)
     contexts = {section.__name__.rpartition(".")[2]: section.context(page) for section in _SECTIONS}
     return _TEMPLATES.get_template("report.html").render(
         title=model.title or headline(profile),

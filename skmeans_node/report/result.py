@@ -13,6 +13,7 @@ from skmeans_node.methods.registry import account_of
 from skmeans_node.report.study import Study
 from skmeans_node.spec.model import Attestation, Model, model_for
 from skmeans_node.spec.views import Holding, is_unit_warning
+from skmeans_node.tables.column import AS_LIMIT
 
 Batches = Callable[[], Iterable[pa.RecordBatch]]
 
@@ -104,6 +105,11 @@ class Result:
         if not self.warnings.keys() >= set(self.models[0].sites):
             return []
         return [f"At {site}, {text}" for site, own in self.warnings.items() for text in own if is_unit_warning(text)]
+
+    @property
+    def detection_limits(self) -> list[str]:
+        """Exact counts from single sites, so only for a private page."""
+        return [f"At {site}, {text}" for site, own in self.warnings.items() for text in own if text.endswith(AS_LIMIT)]
 
     @property
     def file_names(self) -> dict[str, str]:

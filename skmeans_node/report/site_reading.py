@@ -1,6 +1,7 @@
 """How a site read its rows for a model's job. The model does not say: a site's codes and names stay with it."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,19 +12,35 @@ from skmeans_node import files
 from skmeans_node.methods.registry import account_of
 from skmeans_node.node.settings.config import read_config
 from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.report.ownership import is_ours
+from skmeans_node.report.study import read_study
 from skmeans_node.spec.errors import ConfigError, SkmeansError
 from skmeans_node.spec.model import Model
-from skmeans_node.tables.names import column_key
-from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.names import column_key, level_key
+from skmeans_node.tables.source import TableSource, codes_by_level
+from skmeans_node.tables.units import stem_of, unit_in_header
 
 
 def source_for(model: Model, settings: Mapping[str, Any]) -> TableSource:
-    """How to read a table so that it has the model's columns."""
-    categories = {column.name: column.levels for column in model.inputs if column.levels}
+    """How to read a table so that it has the model's columns, in the model's levels and units."""
     try:
-        return TableSource.model_validate(
-            {**settings, "columns": [column.name for column in model.inputs], "categories": categories}
-        )
+        given = TableSource.model_validate(settings)
+        categories = _of_inputs(model, given.categories)
+        for column in model.inputs:
+            own = codes_by_level(categories.get(column.name, []))
+            codes = {level_key(level): codes for level, codes in own.items()}
+            if column.levels or own:
+                categories[column.name] = {level: codes.get(level_key(level), []) for level in column.levels}
+        names = _names_by_key(model)
+        fitted = {
+            "columns": [column.name for column in model.inputs],
+            "categories": categories,
+            "missing": {names.get(column_key(name), name): codes for name, codes in given.missing.items()},
+            "multiply": {names.get(column_key(name), name): factor for name, factor in given.multiply.items()},
+            "units": _of_inputs(model, given.units) | {each.name: each.unit for each in model.inputs if each.unit},
+            "repeated_ids": True,  # labelling a row hides nobody
+        }
+        return TableSource.model_validate({**settings, **fitted})
     except ValidationError as error:
         raise SkmeansError(files.explain(error)) from None
 
@@ -47,19 +64,71 @@ def dataset_in(path: Path, model: Model, folder: SiteFolder) -> tuple[SiteFolder
     return None
 
 
+def kept_sources(model: Model, model_path: Path) -> dict[str, TableSource]:
+    """How `local` read each site's table, from the study in the job's folder. A range's models lie one level down."""
+    folder = model_path if model_path.is_dir() else model_path.absolute().parent
+    folder = folder.parent if folder.name == "models" else folder
+    if not (os.access(folder / "study.toml", os.R_OK) and is_ours(folder, "study.toml")):  # only its owner may read it
+        return {}
+    sites, settings = read_study(folder).sites, TableSource.model_fields
+    try:
+        sources = {
+            site: TableSource.model_validate({name: value for name, value in table.items() if name in settings})
+            for site, table in sites.items()
+        }
+    except ValidationError as error:
+        raise SkmeansError(f"{folder / 'study.toml'}: {files.explain(error)}") from None
+    return sources if set(sources) == set(model.data_sites) else {}
+
+
 def for_other_rows(model: Model, source: TableSource) -> dict[str, Any]:
     """The settings that say what the model's columns mean. Those of a file's layout fit that file alone."""
-    used = {"*", *(column_key(column.name) for column in model.inputs)}
+    names = _names_by_key(model)
+    codes = {name: levels for name, levels in source.categories.items() if isinstance(levels, dict) or not levels}
+    further = {"categories": _of_inputs(model, codes), "multiply": _of_inputs(model, source.multiply)}
     return {
-        "missing": {name: codes for name, codes in source.missing.items() if column_key(name) in used},
-        "rename": {old: new for old, new in source.rename.items() if column_key(new) in used},
+        "missing": _of_inputs(model, source.missing),
+        "rename": {old: new for old, new in source.rename.items() if column_key(new) in names},
+        **{setting: value for setting, value in further.items() if value},
     }
+
+
+def common_reading(model: Model, sources: Iterable[TableSource]) -> dict[str, Any] | None:
+    """None where the tables differ, since nothing tells which of them new rows are like."""
+    common, differing = shared_reading(model, sources)
+    return None if differing else common or None
+
+
+def shared_reading(model: Model, sources: Iterable[TableSource]) -> tuple[dict[str, Any], list[str]]:
+    """What all the tables have alike, and the settings in which they differ."""
+    readings = [for_other_rows(model, source) for source in sources]
+    common: dict[str, Any] = {setting: {} for reading in readings for setting in reading}
+    differing = []
+    for setting, shared in common.items():
+        of_each = [reading.get(setting, {}) for reading in readings]
+        for name, value in {name: value for own in of_each for name, value in own.items()}.items():
+            if all(own.get(name) == value for own in of_each):
+                shared[name] = value
+            else:
+                differing.append(f"`{setting}` for {name}")
+    return common, differing
+
+
+def _names_by_key(model: Model) -> dict[str, str]:
+    """A setting may say `chol` where the job asked for `chol (mg/dL)`."""
+    stems = {column_key(stem_of(each.name)): each.name for each in model.inputs if unit_in_header(each.name)}
+    return {"*": "*"} | stems | {column_key(each.name): each.name for each in model.inputs}
+
+
+def _of_inputs(model: Model, setting: Mapping[str, Any]) -> dict[str, Any]:
+    names = _names_by_key(model)
+    return {names[key]: value for name, value in setting.items() if (key := column_key(name)) in names}
 
 
 def overridden(settings: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Column by column, so that a code for one column does not drop the codes of the others."""
     merged = {**settings, **given}
-    for setting in ("missing", "rename"):
+    for setting in ("missing", "rename", "categories", "multiply"):
         if isinstance(own := given.get(setting), Mapping):
             named = {column_key(str(name)) for name in own}
             kept = {name: value for name, value in settings.get(setting, {}).items() if column_key(name) not in named}

@@ -20,6 +20,8 @@ Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2})+$")]
 class Input(Message):
     name: Text
     levels: list[Text] = Field(default_factory=list)
+    unit: Text | None = None
+    label: Text | None = None  # as an SPSS, Stata or SAS file describes the column
 
     @property
     def feature_names(self) -> list[str]:

@@ -17,11 +17,12 @@ from typing import Any, BinaryIO
 from filelock import FileLock, Timeout
 
 from skmeans_node.spec.errors import TableError
+from skmeans_node.tables.column import Column
 from skmeans_node.tables.extremes import Extremes
-from skmeans_node.tables.store import TableWriter, view_ids, view_values
-from skmeans_node.tables.table import Column, Table
+from skmeans_node.tables.store import TableWriter, view_carried, view_values
+from skmeans_node.tables.table import Table
 
-FORMAT = 2  # raise it whenever the same source could be read differently
+FORMAT = 3  # raise it whenever the same source could be read differently
 _WHOLE, _PARTIAL = "table-", "partial-"
 _STAMP_NS = 10**18  # the mtime of a finished file: any later write shows, however soon it comes
 _LOCK_POLL_SECONDS = 0.2
@@ -109,7 +110,8 @@ def _describe(table: Table) -> dict[str, Any]:
         "shape": table.values.shape,
         "columns": columns,
         "digest": table.digest.hex(),
-        "id_name": table.id_name,
+        "id_columns": table.id_columns,
+        "cautions": table.cautions,
         "notes": table.notes,
     }
 
@@ -124,12 +126,13 @@ def _open(version: Path, key: str) -> Table | None:
         if manifest["key"] != key or manifest["files"] != _stamps(version):
             return None
         with (version / "values").open("rb") as values, (version / "ids").open("rb") as ids:
-            mapped, read_ids = view_values(values, tuple(manifest["shape"])), view_ids(ids)
+            mapped, read_carried = view_values(values, tuple(manifest["shape"])), view_carried(ids)
     except OSError:
         return None
     columns = tuple(_column(**described) for described in manifest["columns"])
     digest = bytes.fromhex(manifest["digest"])
-    return Table(columns, mapped, digest, manifest["id_name"], tuple(manifest["notes"]), read_ids)
+    id_columns, notes, cautions = (tuple(manifest[name]) for name in ("id_columns", "notes", "cautions"))
+    return Table(columns, mapped, digest, id_columns, notes, read_carried, cautions)
 
 
 def _column(levels: list[str], problem: list[str] | None, extremes: list[Any], **rest: Any) -> Column:

@@ -3,27 +3,31 @@
 A declared level beats a spelling of missing, so `None` or `NA` can be a level.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
 from skmeans_node.arrays import Floats, Ints
+from skmeans_node.tables.column import Column, cell_error
+from skmeans_node.tables.counts import CellCount
 from skmeans_node.tables.grid import plain, text_of
-from skmeans_node.tables.names import level_key
-from skmeans_node.tables.numeric import CellCount
+from skmeans_node.tables.names import level_key, toml_key
+from skmeans_node.tables.selection import Offered
 from skmeans_node.tables.spelling import is_missing
-from skmeans_node.tables.table import Column, cell_error
 
 _UNDECLARED = -1.0
 
 
 class CategoryReader:
-    def __init__(self, name: str, codes: Sequence[str | int | float], levels: Sequence[str]) -> None:
-        self.name = name
-        self._levels = tuple(levels)
-        self._indices = {level_key(str(code)): np.nan for code in codes}
+    def __init__(self, offered: Offered) -> None:
+        self._offered = offered
+        levels = offered.levels.codes
+        self._indices = {level_key(str(code)): np.nan for code in offered.missing}
         self._indices |= {level_key(level): float(index) for index, level in enumerate(levels)}
+        self._indices |= {
+            level_key(code): float(index) for index, codes in enumerate(levels.values()) for code in codes
+        }
         self._undeclared = CellCount()
         self._n_missing = 0
 
@@ -44,14 +48,19 @@ class CategoryReader:
         return self._indices.get(level_key(cell), np.nan if is_missing(cell) else _UNDECLARED)
 
     def column(self, index: int, place: Callable[[int], str]) -> Column:
-        problem = None
+        name, levels, problem = self._offered.name, self._offered.levels, None
         if self._undeclared:
+            cause, fix = "is not a declared level", "add it under categories (--categories)"
+            if levels.are_labels:
+                cause = "has no value label, unlike others"
+                fix = f"for numbers, set categories = {{ {toml_key(name)} = [] }} (--categories '{name}=[]')"
             message = (
-                f"the value is not a declared level ({self._undeclared.count:,} such in the column); add it "
-                f"under categories (--categories) or, if it means missing, under missing (--missing "
-                f"{self.name}=CODE)"
+                f"the value {cause} ({self._undeclared.count:,} such in the column); {fix} or, if it means missing, "
+                f"list it under missing (--missing {name}=CODE)"
             )
             kind = "holds a value that is not a declared level"
-            problem = cell_error(place(self._undeclared.first_line), self.name, message, kind)
-        reading = f"a category of {len(self._levels)} declared levels"
-        return Column(self.name, index, self._levels, False, self._n_missing, problem, reading)
+            problem = cell_error(place(self._undeclared.first_line), name, message, kind)
+        if levels.are_answers:
+            return Column(name, index, n_missing=self._n_missing, problem=problem, reading="yes and no, as 1 and 0")
+        reading = f"a category of {len(levels.codes)} {'labelled' if levels.are_labels else 'declared'} levels"
+        return Column(name, index, tuple(levels.codes), n_missing=self._n_missing, problem=problem, reading=reading)

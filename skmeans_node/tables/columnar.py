@@ -1,4 +1,4 @@
-"""Typed columns: a Parquet file, a folder of them, or a data frame.
+"""A Parquet file, or a folder of them.
 
 Every row is data, also one of nulls. The files of a folder are matched by column name, never by position.
 """
@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -18,10 +17,11 @@ import pyarrow.parquet as pq
 
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.files import parquet_files
-from skmeans_node.tables.grid import Batch, CellGrid, array_of
+from skmeans_node.tables.frames import array_of_range, batch_rows, range_indexes
+from skmeans_node.tables.grid import Batch, CellGrid
 from skmeans_node.tables.names import column_key
+from skmeans_node.tables.source import TableSource
 
-BATCH_CELLS = 2**20
 _READ_BUFFER_BYTES = 2**16  # per column; without it Arrow reads a whole row group at once
 
 
@@ -31,15 +31,16 @@ class _Part:
     n_rows: int
     stored: list[str]
     from_path: dict[str, str]  # the columns of a folder such as year=2024/
+    indexes: dict[str, range]
 
     @property
     def names(self) -> list[str]:
-        return [*self.stored, *self.from_path]
+        return [*self.stored, *self.from_path, *self.indexes]
 
 
-def open_parquet(path: Path) -> CellGrid:
+def open_parquet(path: Path, source: TableSource) -> CellGrid:
     is_folder = path.is_dir()
-    parts = [_describe(file, path) for file in parquet_files(path)] if is_folder else [_describe(path, path)]
+    parts = [_describe(file, path, source) for file in (parquet_files(path) if is_folder else [path])]
     names = parts[0].names
     for part in parts[1:]:
         if sorted(map(column_key, part.names)) != sorted(map(column_key, names)):
@@ -80,65 +81,35 @@ def _damaged(path: Path) -> TableError:
     return TableError(f"{path} is not a Parquet file, or is damaged or cut short")
 
 
-def _describe(file: Path, root: Path) -> _Part:
+def _describe(file: Path, root: Path, source: TableSource) -> _Part:
     with _opened(file) as parquet:
         stored, n_rows = parquet.schema_arrow.names, parquet.metadata.num_rows
+        indexes = range_indexes(parquet.schema_arrow, n_rows, source)
     pairs = [folder.split("=", 1) for folder in file.relative_to(root).parts[:-1] if "=" in folder]
     from_path = {
         unquote(name): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for name, value in pairs
         if unquote(name) not in stored
     }
-    return _Part(file, n_rows, stored, from_path)
+    return _Part(file, n_rows, stored, from_path, indexes)
 
 
 def _read(part: _Part, wanted: dict[int, str], line: int) -> Iterator[Batch]:
-    stored = [name for name in dict.fromkeys(wanted.values()) if name not in part.from_path]
-    end = line + part.n_rows
+    stored = [name for name in dict.fromkeys(wanted.values()) if name in part.stored]
+    first, end = line, line + part.n_rows
     with _opened(part.path) as parquet:
-        for rows in parquet.iter_batches(_batch_rows(len(wanted)), columns=stored, use_threads=False):
+        for rows in parquet.iter_batches(batch_rows(len(wanted)), columns=stored, use_threads=False):
             rows.validate(full=True)  # the reader does not check that text is UTF-8
-            found = rows.schema.names
-            columns = {
-                at: pa.repeat(part.from_path[name], len(rows))
-                if name in part.from_path
-                else rows.column(found.index(name))
-                for at, name in wanted.items()
-            }
+            columns = {at: _column(part, name, rows, line - first) for at, name in wanted.items()}
             yield Batch(columns, np.arange(line, line + len(rows)))
             line += len(rows)
     if line != end:
         raise _damaged(part.path)
 
 
-def _batch_rows(width: int) -> int:
-    return min(2**17, max(1024, BATCH_CELLS // max(1, width)))
-
-
-def open_frame(data: Any) -> CellGrid:
-    """A pandas frame, or anything that Arrow can take: polars, PyArrow, a dict of columns."""
-    try:
-        table = _from_pandas(data) if hasattr(data, "iloc") else pa.table(data)
-    except (pa.ArrowException, TypeError, ValueError, AttributeError):
-        raise TableError(f"cannot read a {type(data).__name__} as a table; pass a data frame") from None
-
-    def batches(positions: Sequence[int]) -> Iterator[Batch]:
-        line = 1
-        for rows in table.to_batches(_batch_rows(table.num_columns)):
-            yield Batch({at: rows.column(at) for at in positions}, np.arange(line, line + len(rows)))
-            line += len(rows)
-
-    return CellGrid("the data frame", table.column_names, batches, lambda line: f"the data frame, row {line}")
-
-
-def _from_pandas(frame: Any) -> pa.Table:
-    """Column by column, since Arrow refuses a whole frame for one column that mixes numbers and text."""
-    series = [(name, frame.index.get_level_values(name)) for name in frame.index.names if name is not None]
-    series = [(name, cells) for name, cells in series if name not in frame.columns] + list(frame.items())
-    arrays = []
-    for _, cells in series:
-        if cells.dtype == object:
-            arrays.append(array_of([None if gap else cell for cell, gap in zip(cells, cells.isna(), strict=True)]))
-        else:
-            arrays.append(pa.array(cells, from_pandas=True))
-    return pa.Table.from_arrays(arrays, [str(name) for name, _ in series])
+def _column(part: _Part, name: str, rows: pa.RecordBatch, n_before: int) -> pa.Array:
+    if name in part.from_path:
+        return pa.repeat(part.from_path[name], len(rows))
+    if name in part.indexes:
+        return array_of_range(part.indexes[name][n_before : n_before + len(rows)])
+    return rows.column(rows.schema.get_all_field_indices(name)[0])

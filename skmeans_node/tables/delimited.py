@@ -18,9 +18,10 @@ from typing import IO
 import charset_normalizer
 
 from skmeans_node.spec.errors import TableError
+from skmeans_node.tables.aligned import AlignedText, from_header_on, has_row_names, tabbed
 from skmeans_node.tables.grid import Batch, CellGrid
 from skmeans_node.tables.layout import SAMPLE_ROWS, find_layout
-from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.source import RUNS_OF_SPACES, TableSource
 from skmeans_node.tables.spelling import trim
 from skmeans_node.tables.splitter import Splitter, records
 from skmeans_node.tables.strays import data_rows
@@ -28,7 +29,8 @@ from skmeans_node.tables.strays import data_rows
 Opener = Callable[[], IO[bytes]]
 
 _ENCODING_SAMPLE_BYTES = 2**22
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_UNICODE = ["utf_8", "utf_16", "utf_32"]  # the library tries the last two only after a byte-order mark
+_CODE_PAGES = [*(f"cp{number}" for number in range(1250, 1258)), "koi8_r"]
 # A tie goes to the earlier one: commas also occur inside the numbers and words of the others.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
 
@@ -48,9 +50,13 @@ def open_delimited(path: Path, opener: Opener, source: TableSource) -> CellGrid:
             n_skipped = max(source.skip_rows or 0, has_hint)
             lines = islice(chain([first], text), n_skipped, None)
             head = list(islice(lines, SAMPLE_ROWS))
-            separator = source.separator or (hint[4] if has_hint else _detect_separator(head))
-            parsed = records(chain(head, lines), separator, n_skipped + 1, place)
+            named = source.separator or (hint[4] if has_hint else _detect_separator(head))
+            is_aligned = named == RUNS_OF_SPACES
+            separator = "\t" if is_aligned else named
+            parsed = records(map(tabbed if is_aligned else str, chain(head, lines)), separator, n_skipped + 1, place)
             sample = list(islice((record for record in parsed if any(map(trim, record.cells))), SAMPLE_ROWS))
+    if is_aligned and source.header and sample:
+        sample = from_header_on(sample, head, skips_titles=source.skip_rows is None)
     layout = find_layout(sample, source, str(path), place)
 
     widths = Counter(len(record.cells) for record in sample if record.line >= layout.first_line)
@@ -60,16 +66,32 @@ def open_delimited(path: Path, opener: Opener, source: TableSource) -> CellGrid:
     else:
         names = layout.names[:width] if not any(layout.names[width:]) else layout.names
     splitter = Splitter(separator, max(width, len(names)), len(names), place)
-    notes = [f"text in {encoding.replace('_', '-')}, separated by {_SEPARATORS.get(separator, repr(separator))}"]
-    notes += layout.notes
+    between = "runs of spaces" if is_aligned else _SEPARATORS.get(separator, repr(separator))
+    notes = [f"text in {encoding.replace('_', '-')}, separated by {between}", *layout.notes]
+    cautions = []
+    if source.encoding is None and encoding in _CODE_PAGES:
+        cautions.append(
+            f"its file is not UTF-8 and was taken to be {encoding}; check the letters in names and ids, and set "
+            f"encoding (--encoding {encoding}, or another) to settle it"
+        )
 
     def batches(_positions: Sequence[int]) -> Iterator[Batch]:
-        with _readable(path), io.TextIOWrapper(opener(), encoding) as text:
+        with _readable(path), (AlignedText if is_aligned else io.TextIOWrapper)(opener(), encoding) as text:
             for _ in range(layout.first_line - 1):
                 text.readline()
             yield from data_rows(splitter.split(text, layout.first_line), layout, source, str(path), place, notes)
 
-    return CellGrid(str(path), names, batches, place, notes, is_laid_out=True, writes_points=separator == ",")
+    return CellGrid(
+        str(path),
+        names,
+        batches,
+        place,
+        notes,
+        is_laid_out=True,
+        writes_points=is_aligned or separator == ",",
+        variables=layout.variables,
+        cautions=cautions,
+    )
 
 
 @contextmanager
@@ -97,25 +119,43 @@ def _detect_encoding(path: Path, opener: Opener) -> str:
         sample = stream.read(_ENCODING_SAMPLE_BYTES)
         if rest_of_line := stream.readline(_ENCODING_SAMPLE_BYTES):  # so as not to cut a character in two
             sample += rest_of_line + b"\n" * (len(rest_of_line) % 2)
-    # The library's score for prose means nothing for figures, so UTF-8 wins wherever it fits.
-    fitting = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
-    match = min(fitting, key=lambda match: match.encoding != "utf_8", default=None)
-    if match is None:
+    # The library's score is made for prose, and on figures it errs. So Unicode wins wherever it fits, it chooses
+    # only among code pages that exports use, and the commonest of those wins a tie.
+    fitting = charset_normalizer.from_bytes(sample, cp_isolation=[*_UNICODE, *_CODE_PAGES], threshold=math.inf)
+    ranked = [
+        (name != "utf_8", not match.bom, match.chaos, -match.coherence, name != "cp1252", name)
+        for match in fitting
+        for name in match.could_be_from_charset
+    ]
+    if not ranked:
         raise _undecodable(path)
-    return match.encoding
+    return min(ranked)[-1]
 
 
 def _detect_separator(lines: list[str]) -> str:
     """The one that cuts the largest share of the rows into one number of fields."""
     lines = [line for line in lines if trim(line) and not line.startswith("# ")]
+    best = max(_SEPARATORS, key=lambda separator: _agreement(lines, separator))
+    to_beat = _agreement(lines, best)
+    if _agreement(list(map(tabbed, lines)), "\t") > to_beat and _starts_aligned(lines):
+        return RUNS_OF_SPACES
+    return best if to_beat else ","
 
-    def agreement(separator: str) -> float:
-        try:
-            widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
-        except csv.Error:
-            return 0
-        n_agreeing = max((count for width, count in widths.items() if width > 1), default=0)
-        return n_agreeing / widths.total() if n_agreeing > 1 or n_agreeing == len(lines) > 0 else 0
 
-    best = max(_SEPARATORS, key=agreement)
-    return best if agreement(best) else ","
+def _agreement(lines: list[str], separator: str) -> float:
+    try:
+        widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
+    except csv.Error:
+        return 0
+    n_agreeing = max((count for width, count in widths.items() if width > 1), default=0)
+    return n_agreeing / widths.total() if n_agreeing > 1 or n_agreeing == len(lines) > 0 else 0
+
+
+def _starts_aligned(lines: list[str]) -> bool:
+    """Spaces also occur inside cells. Then a header or the first full row shows another separator, or one name."""
+    widths = [tabbed(line).count("\t") for line in lines]
+    first = widths.index(Counter(widths).most_common(1)[0][0])
+    if has_row_names(lines[0], lines[1:]):
+        return True
+    is_one_column = widths[first] == 0 or (first > 0 and widths[first - 1] == 0 and widths[first] == 1)
+    return not is_one_column and not any(separator in lines[first] for separator in _SEPARATORS)

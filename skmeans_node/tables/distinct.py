@@ -1,42 +1,83 @@
-"""How many different values a long column holds, in bounded memory.
+"""Which values of a long column occur more than once, in bounded memory.
 
-Each value has a 64-bit key, and the keys are counted one bucket at a time. Equal values meet in one bucket, in
-whichever part of the table they lie.
+Each value has a 64-bit key. The keys are sorted in a temporary file, where equal ones come to lie together.
 """
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skmeans_node.arrays import Floats
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 Keys = NDArray[np.uint64]
 
-BUCKET_ROWS = 2**23
-_SCATTER = np.uint64(0x9E3779B97F4A7C15)  # odd, so multiplying by it loses nothing
-
-
-def count_buckets(n_rows: int) -> int:
-    return n_rows // BUCKET_ROWS + 1
+_SLICE_KEYS = 2**16
+_SUSPECTS = 1_000
+_SCATTER = np.uint64(0x9E3779B97F4A7C15)
+_LOW_BYTES = np.array([256**n - 1 for n in range(9)], np.uint64)
 
 
 def number_keys(cells: Floats) -> Keys:
     """Of the cells that are not missing. Different numbers have different keys."""
-    return _scattered(cells[cells == cells].view(np.uint64))
+    keys: Keys = cells[cells == cells].view(np.uint64)
+    return keys
 
 
-def _scattered(words: Keys) -> Keys:
-    words = (words ^ (words >> np.uint64(32))) * _SCATTER
-    return words ^ (words >> np.uint64(29))
+def text_keys(texts: pa.Array) -> Keys:
+    """Different texts have different keys, but for rare accidents. The key of the empty text is 0."""
+    ends, data = string_parts(texts)
+    words = np.ndarray(len(data) + 1, "<u8", bytes(data) + bytes(8), strides=1)  # the eight bytes from each byte on
+    starts, lengths = ends[:-1] - ends[0], np.diff(ends)
+    keys, rows = lengths.astype(np.uint64) * _SCATTER, np.arange(len(texts))
+    while len(rows):
+        mixed = (keys[rows] ^ (words[starts] & _LOW_BYTES[np.minimum(lengths, 8)])) * _SCATTER
+        keys[rows] = mixed ^ (mixed >> np.uint64(32))
+        longer = lengths > 8
+        rows, starts, lengths = rows[longer], starts[longer] + 8, lengths[longer] - 8
+    return keys
 
 
-def in_bucket(keys: Keys, bucket: int, n_buckets: int) -> Keys:
-    return keys if n_buckets == 1 else keys[keys % np.uint64(n_buckets) == bucket]
+def find_repeats(parts: Iterable[Keys]) -> tuple[int, Keys]:
+    """How many keys equal an earlier one, and some of those."""
+    with tempfile.TemporaryFile() as file:
+        if not sum(file.write(part.data) for part in parts):
+            return 0, np.empty(0, np.uint64)
+        file.flush()
+        keys = np.memmap(file, np.uint64, "r+")
+        keys.sort()
+        n_repeats, some = 0, np.empty(0, np.uint64)
+        for start in range(0, len(keys), _SLICE_KEYS):
+            part = keys[start : start + _SLICE_KEYS + 1]
+            repeats = part[1:][part[1:] == part[:-1]]
+            n_repeats, some = n_repeats + len(repeats), np.union1d(some, repeats)[:_SUSPECTS]
+        return n_repeats, some
 
 
-def count_repeats(parts: Iterable[Keys]) -> int:
-    """How many keys equal an earlier one."""
-    keys = np.concatenate([np.empty(0, np.uint64), *parts])
-    keys.sort()
-    return int(np.count_nonzero(keys[1:] == keys[:-1]))
+def first_repeat(chunks: Callable[[], Iterable[pa.Array]]) -> tuple[int, int, int] | None:
+    """How many texts repeat an earlier one, and the positions of one such pair. Empty texts do not count."""
+    n_repeats, suspects = find_repeats(keys[keys != 0] for keys in map(text_keys, chunks()))
+    seen: dict[str, int] = {}
+    n_before = 0
+    for chunk in chunks() if n_repeats else ():
+        for row in np.flatnonzero(np.isin(text_keys(chunk), suspects)).tolist():
+            if (first := seen.setdefault(chunk[row].as_py(), n_before + row)) != n_before + row:
+                return n_repeats, first, n_before + row
+        n_before += len(chunk)
+    return None
+
+
+def string_parts(texts: pa.Array) -> tuple[NDArray[np.int32], memoryview]:
+    """The offsets and the bytes of an Arrow string array, which may be a slice of a longer one."""
+    if not len(texts):
+        return np.zeros(1, np.int32), memoryview(b"")
+    _, offsets, data = texts.buffers()
+    ends = np.frombuffer(offsets, np.int32, count=len(texts) + 1, offset=4 * texts.offset)
+    return ends, memoryview(data or b"")[ends[0] : ends[-1]]

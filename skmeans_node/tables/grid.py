@@ -36,6 +36,15 @@ class Batch:
 
 
 @dataclass(frozen=True)
+class Variable:
+    """What a source says about a column, besides its name."""
+
+    label: str | None = None
+    unit: str | None = None
+    value_labels: dict[str, str] = field(default_factory=dict)  # by code
+
+
+@dataclass(frozen=True)
 class CellGrid:
     label: str  # the source, in messages
     names: list[str]  # "" for a column that has none
@@ -44,6 +53,8 @@ class CellGrid:
     notes: list[str] = field(default_factory=list)  # a pass may add to them
     is_laid_out: bool = False  # by or for people, so that it may end in a row of totals
     writes_points: bool = True  # `1.234` is a fraction unless the source shows otherwise
+    variables: dict[int, Variable] = field(default_factory=dict)  # by position
+    cautions: list[str] = field(default_factory=list)  # notes that the site is shown with every job
 
 
 def is_number_type(kind: pa.DataType) -> bool:
@@ -54,6 +65,9 @@ def spell(cell: object) -> str:
     """A typed cell as a person would write it: a workbook holds the id 7 as 7.0."""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e21:
         return str(int(cell))
+    if isinstance(cell, Decimal):
+        whole, _, fraction = f"{cell:f}".partition(".")
+        return f"{whole}.{fraction.rstrip('0')}".removesuffix(".")
     if isinstance(cell, bytes | memoryview):
         return "0x" + cell.hex()
     return "" if cell is None else str(cell)
@@ -78,7 +92,10 @@ def array_of(cells: Sequence[object]) -> pa.Array:
 
 
 def plain(cells: pa.Array) -> pa.Array:
-    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    if not pa.types.is_dictionary(cells.type):
+        return cells
+    values = cells.dictionary  # polars holds them as string views, which Arrow cannot take from
+    return (values.cast(pa.string()) if pa.types.is_string_view(values.type) else values).take(cells.indices)
 
 
 def text_of(cells: pa.Array) -> pa.Array:
@@ -102,7 +119,7 @@ def _spelled(cells: pa.Array) -> pa.Array:
     if pa.types.is_nested(cells.type):
         return pc.if_else(cells.is_valid(), _OPAQUE, "")
     if pa.types.is_duration(cells.type):
-        return pc.binary_join_element_wise(cells.cast(pa.int64()).cast(pa.string()), cells.type.unit, " ")
+        return pc.binary_join_element_wise(cells.cast(pa.int64()).cast(pa.string()), f"({cells.type.unit})", " ")
     return pa.array([spell(cell) for cell in cells.to_pylist()], pa.string())
 
 

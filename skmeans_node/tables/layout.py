@@ -5,14 +5,18 @@ skipped, but never when there is no header: there a sparse row is a row with mis
 """
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from skmeans_node.spec.errors import TableError
+from skmeans_node.tables.grid import Variable
 from skmeans_node.tables.names import column_key
+from skmeans_node.tables.notation import unit_of
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.spelling import DASHES, is_missing, is_number, trim
+from skmeans_node.tables.spelling import ANSWERS, DASHES, TRUTH, is_missing, is_number, trim
+from skmeans_node.tables.units import MAX_UNIT_LENGTH
 
 SAMPLE_ROWS = 200
 _FIGURES_ONLY = re.compile(r"[\W_]*\d[\W\d_]*")  # a date, a time, <0.1, 45%
@@ -29,6 +33,7 @@ class HeaderLayout:
     header: Record | None
     first_line: int  # of the data
     notes: list[str]
+    variables: dict[int, Variable] = field(default_factory=dict)
 
 
 def no_rows(label: str) -> TableError:
@@ -62,9 +67,22 @@ def find_layout(sample: list[Record], source: TableSource, label: str, place: Ca
     names = list(header.cells)
     names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes a header
     notes = [f"skipped {at} title row{'s' * (at > 1)} above the header"] if at else []
-    if source.units_row:
-        notes.append("skipped the row of units")
-    return HeaderLayout(names, header, below[0].line, notes)
+    if not source.units_row:
+        return HeaderLayout(names, header, below[0].line, notes)
+    units = {at: Variable(unit=_unit(cell)) for at, cell in enumerate(sample[at + 1].cells)}
+    return HeaderLayout(names, header, below[0].line, [*notes, "took the units from the row under the header"], units)
+
+
+def _unit(cell: str) -> str | None:
+    unit = trim(cell[1:-1]) if cell[:1] + cell[-1:] in ("()", "[]") else cell
+    return None if is_missing(unit) else " ".join(unit.split())[:MAX_UNIT_LENGTH]
+
+
+def kind_of(cell: str) -> str | None:
+    """None for a word. Values of one column are of one kind, which tells the name `24h` or `N` from them."""
+    if cell.lower() in ANSWERS or cell.lower() in TRUTH:
+        return "yes or no"
+    return "" if is_number(cell) else unit_of(cell)
 
 
 def _without_header(
@@ -104,18 +122,24 @@ def _stands_above(title: Record, header: Record) -> bool:
     return is_apart and is_narrower and is_words
 
 
-def _numeric_positions(records: list[Record], codes: set[str]) -> list[int]:
-    """The columns that hold more numbers than words."""
-    balance: dict[int, int] = {}
+def _numeric_positions(records: list[Record], codes: set[str]) -> dict[int, str]:
+    """The columns that hold more values of one kind than anything else, with that kind."""
+    kinds: dict[int, Counter[str | None]] = defaultdict(Counter)
     for record in records[:30] if records and len(records[0].cells) > 100 else records:
         for position, cell in enumerate(record.cells):
             if not is_missing(cell) and cell.lower() not in codes:
-                balance[position] = balance.get(position, 0) + (1 if is_number(cell) else -1)
-    return [position for position, lead in balance.items() if lead > 0]
+                kinds[position][kind_of(cell)] += 1
+    usual = {position: (*found.most_common(1)[0], found.total()) for position, found in kinds.items()}
+    return {position: kind for position, (kind, n, total) in usual.items() if kind is not None and 2 * n > total}
 
 
-def _cells_at(record: Record, positions: list[int]) -> list[str]:
-    return [record.cells[position] for position in positions if position < len(record.cells)]
+def _above_numbers(record: Record, below: list[Record], codes: set[str]) -> tuple[list[str], list[str]]:
+    """Its cells in the columns of numbers: those that are like the values below, and the others."""
+    like, unlike = list[str](), list[str]()
+    for position, kind in _numeric_positions(below, codes).items():
+        for cell in record.cells[position : position + 1]:
+            (like if kind_of(cell) in (kind, "") else unlike).append(cell)
+    return like, unlike
 
 
 def _require_names(
@@ -124,7 +148,7 @@ def _require_names(
     if source.numeric_names:
         return
     declared = {column_key(name) for name in [*source.rename, *(source.columns or []), *source.categories]}
-    declared |= {column_key(source.id)} if source.id else set()
+    declared |= set(map(column_key, source.id_columns))
     undeclared = [cell for cell in header.cells if cell and column_key(cell) not in declared]
     if any(is_number(cell) or _FIGURES_ONLY.fullmatch(cell) for cell in undeclared):
         cause = "holds numbers"
@@ -135,7 +159,7 @@ def _require_names(
             return  # several declared names such as 2019 do not meet in a row of data by chance
         cause = "holds numbers"
     else:
-        above_numbers = _cells_at(header, _numeric_positions(below, codes))
+        _, above_numbers = _above_numbers(header, below, codes)
         # `Na` is sodium; `NA` is a missing value.
         if any(cell == "Na" or not (is_missing(cell) or cell.lower() in codes) for cell in above_numbers):
             return
@@ -150,15 +174,15 @@ def _require_names(
 
 
 def _is_all_numbers(record: Record, below: list[Record], codes: set[str]) -> bool:
-    above_numbers = [cell for cell in _cells_at(record, _numeric_positions(below, codes)) if not is_missing(cell)]
-    return bool(above_numbers) and all(map(is_number, above_numbers))
+    like, unlike = _above_numbers(record, below, codes)
+    return bool(like) and all(map(is_missing, unlike))
 
 
 def _is_caption(record: Record, below: list[Record], codes: set[str]) -> bool:
     """Whether a row has words or dashes where the rows below have numbers, and no number itself."""
-    if any(map(is_number, record.cells)):
+    like, above_numbers = _above_numbers(record, below, codes)
+    if like or any(map(is_number, record.cells)):
         return False
-    above_numbers = _cells_at(record, _numeric_positions(below, codes))
     if any(not is_missing(cell) and cell.lower() not in codes for cell in above_numbers):
         return True
     only_dashes = all(not cell or cell in DASHES for cell in record.cells)

@@ -8,13 +8,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.cache import cached_table
-from skmeans_node.tables.files import fingerprint
+from skmeans_node.tables.files import changed_while_read, fingerprint
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.store import TableWriter
 from skmeans_node.tables.table import Table
+
+if TYPE_CHECKING:
+    from skmeans_node.tables.grid import CellGrid
 
 _CLOCK_TICK_SECONDS = 0.02  # file times advance in steps of up to 16 ms
 
@@ -40,9 +44,12 @@ def load_table(
         return [settings, fingerprint(path)]
 
     def build(store: TableWriter) -> Table:
-        if path is not None:
-            return _convert_file(path, source, store, report, will_be_kept=cache is not None)
-        return _convert_query(source, base, store, report)
+        from skmeans_node.tables.convert import convert
+
+        if path is not None and cache is not None:
+            _outwait_last_change(path)
+        with open_grid(source, base) as grid:
+            return convert(grid, source, store, report)
 
     with _without_library_errors():
         if cache is None:
@@ -52,46 +59,40 @@ def load_table(
 
 def table_from_frame(data: object, source: TableSource) -> Table:
     """A pandas, polars or PyArrow frame, read by the same rules as a file."""
-    from skmeans_node.tables.columnar import open_frame
     from skmeans_node.tables.convert import convert
     from skmeans_node.tables.formats import with_own_names
+    from skmeans_node.tables.frames import open_frame
 
     with _without_library_errors():
-        grid = with_own_names(open_frame(data), source)
+        grid = with_own_names(open_frame(data, source), source)
         return convert(grid, source, TableWriter(io.BytesIO(), io.BytesIO()), _ignore)
 
 
-def _convert_file(
-    path: Path, source: TableSource, store: TableWriter, progress: Callable[[int], None], *, will_be_kept: bool
-) -> Table:
-    before = fingerprint(path)
-    changed_at = max(ctime_ns for *_, ctime_ns in before) / 1e9
-    if will_be_kept and abs(time.time() - changed_at) < _CLOCK_TICK_SECONDS:
-        time.sleep(_CLOCK_TICK_SECONDS)  # or a write within the same tick would never be noticed
-
-    from skmeans_node.tables.convert import convert
-    from skmeans_node.tables.formats import open_file
-
-    table = convert(open_file(path, source), source, store, progress)
-    if fingerprint(path) != before:
-        raise TableError(
-            f"{path} changed while it was being read; try again once it is written",
-            public="its table changed while it was being read",
-        )
-    return table
+def _outwait_last_change(path: Path) -> None:
+    """Or a write within the same tick of the clock would never be noticed."""
+    changed_at = max(ctime_ns for *_, ctime_ns in fingerprint(path)) / 1e9
+    if abs(time.time() - changed_at) < _CLOCK_TICK_SECONDS:
+        time.sleep(_CLOCK_TICK_SECONDS)
 
 
-def _convert_query(source: TableSource, base: Path, store: TableWriter, progress: Callable[[int], None]) -> Table:
+@contextmanager
+def open_grid(source: TableSource, base: Path) -> Iterator["CellGrid"]:
+    from skmeans_node.tables.formats import open_file, with_own_names
+
+    if source.path is not None:
+        path = base / Path(source.path).expanduser()
+        before = fingerprint(path)
+        yield open_file(path, source)
+        if fingerprint(path) != before:
+            raise changed_while_read(path)
+        return
     if source.database is None:
         raise TableError("the dataset names no table; set path, or database and query")
-    from skmeans_node.tables.convert import convert
-    from skmeans_node.tables.formats import with_own_names
-
     try:
         from skmeans_node.tables.sql import open_query
 
         with open_query(source, base) as grid:
-            return convert(with_own_names(grid, source), source, store, progress)
+            yield with_own_names(grid, source)
     except ModuleNotFoundError as error:
         if error.name not in ("sqlalchemy", "psycopg"):
             raise

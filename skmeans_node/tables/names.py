@@ -1,5 +1,6 @@
 """When two spellings are the same column, or the same level of a category."""
 
+import json
 import re
 import unicodedata
 
@@ -32,3 +33,8 @@ def level_key(level: str) -> str | float:
     if _CODE.fullmatch(key):
         return float(key.replace(",", "."))
     return {"true": 1, "false": 0}.get(key, key)
+
+
+def toml_key(name: str) -> str:
+    """As site.toml must write it."""
+    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)

@@ -4,51 +4,40 @@ Nothing is judged until the last row is in: the first cell that settles `1,234`,
 not a number, may come after a million that look fine.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skmeans_node.arrays import Bools, Floats, Ints
-from skmeans_node.spec.errors import TableError
+from skmeans_node.arrays import Floats, Ints
 from skmeans_node.spec.limits import MAX_MAGNITUDE
+from skmeans_node.tables.cell_units import CellUnits
+from skmeans_node.tables.column import OUT_OF_RANGE, Column, cell_error
+from skmeans_node.tables.counts import NOT_A_NUMBER, CellCount, Fault
+from skmeans_node.tables.decimal_marks import DecimalMarks
+from skmeans_node.tables.distinct import string_parts
 from skmeans_node.tables.grid import MIXED, flags, is_number_type, matches, plain, text_of
 from skmeans_node.tables.names import level_key
+from skmeans_node.tables.notation import Notation
+from skmeans_node.tables.selection import Offered
 from skmeans_node.tables.spelling import AMBIGUOUS, MARKS, MISSING, OTHER_MARK, read_cells, trim
-from skmeans_node.tables.table import Column, cell_error, out_of_range, string_parts
 
 _COMMON_MISSING = ("", "NA", "?", "N/A", "NULL", "null", "None", "\\N")
-_MARK_NAMES = {".": "point", ",": "comma"}
 _NO_TEXT = pa.scalar(None, pa.string())
 
 
-@dataclass
-class CellCount:
-    count: int = 0
-    first_line: int = 0
-
-    def add(self, cells: Bools, lines: Ints) -> None:
-        found = int(np.count_nonzero(cells))
-        if found and not self.count:
-            self.first_line = int(lines[cells.argmax()])
-        self.count += found
-
-    def __bool__(self) -> bool:
-        return self.count > 0
-
-
 class NumericReader:
-    def __init__(self, name: str, codes: Sequence[str | int | float], decimal: str | None) -> None:
-        self.name = name
-        self.decimal = decimal  # declared, or settled by an earlier pass
-        self.proofs: dict[str, CellCount] = defaultdict(CellCount)  # cells that fit only this decimal mark
-        self.doubts: dict[str, CellCount] = defaultdict(CellCount)  # cells like 1,234, by the mark they hold
-        self.n_rows = self.n_missing = 0
-        self._words, self._booleans, self._too_large = CellCount(), CellCount(), CellCount()
-        spelled = [trim(str(code)) for code in codes]
+    def __init__(self, offered: Offered, decimal: str | None) -> None:
+        self.marks = DecimalMarks(decimal)
+        self._offered = offered
+        self._n_rows = self._n_missing = self._first_line = 0
+        self._words, self._truths, self._answers = CellCount(), CellCount(), CellCount()
+        self._below, self._above, self._too_large = CellCount(), CellCount(), CellCount()
+        self._units = CellUnits()
+        spelled = [trim(str(code)) for code in offered.missing]
         self._codes = np.array([key for key in map(level_key, spelled) if not isinstance(key, str)], float)
         self._missing_words = pa.array(sorted(MISSING | {code.lower() for code in spelled}))
         self._missing_exactly = pa.array([*_COMMON_MISSING, *spelled])
@@ -56,50 +45,76 @@ class NumericReader:
 
     def read(self, cells: pa.Array, lines: Ints) -> Floats:
         cells = plain(cells)
-        codes = self._codes
         if cells.type == MIXED:
             values = _floats(cells.field("typed number"))
             untyped = np.isnan(values)
+            values[~untyped] = self._read_typed(pa.array(values[~untyped]), lines[~untyped])
             values[untyped] = self._read_text(text_of(cells).filter(pa.array(untyped)), lines[untyped])
         elif is_number_type(cells.type):
-            # By way of text, a decimal gets the same float as it would from a CSV file.
-            values = _floats(cells.cast(pa.string()) if pa.types.is_decimal(cells.type) else cells)
-            self.n_missing += int(np.count_nonzero(np.isnan(values)))
-            if pa.types.is_floating(cells.type):
-                with np.errstate(over="ignore"):  # the code 999.9 as a float32 column holds it
-                    codes = codes.astype(f"f{cells.type.bit_width // 8}").astype(np.float64)
+            values = self._read_typed(cells, lines)
         else:
             values = self._read_text(text_of(cells), lines)
-        if len(codes):
-            coded = np.isin(values, codes)
-            self.n_missing += int(np.count_nonzero(coded))
-            values[coded] = np.nan
+        if self._offered.factor is not None:
+            with np.errstate(over="ignore"):
+                values *= self._offered.factor
         too_large = np.abs(values) > MAX_MAGNITUDE
         self._too_large.add(too_large, lines)
         values[too_large] = np.nan
-        self.n_rows += len(values)
+        self._first_line = self._first_line or int(lines[0])
+        self._n_rows += len(values)
         return values
 
+    def _read_typed(self, cells: pa.Array, lines: Ints) -> Floats:
+        # By way of text, a decimal gets the same float as it would from a CSV file.
+        values = _floats(cells.cast(pa.string()) if pa.types.is_decimal(cells.type) else cells)
+        self._n_missing += int(np.count_nonzero(np.isnan(values)))
+        codes = self._codes
+        if pa.types.is_floating(cells.type):
+            with np.errstate(over="ignore"):  # the code 999.9 as a float32 column holds it
+                codes = codes.astype(f"f{cells.type.bit_width // 8}").astype(np.float64)
+        self._drop_codes(values, codes)
+        self._units.add(None, values, lines)
+        return values
+
+    def _drop_codes(self, values: Floats, codes: Floats) -> None:
+        if len(codes):
+            coded = np.isin(values, codes)
+            self._n_missing += int(np.count_nonzero(coded))
+            values[coded] = np.nan
+
     def _read_text(self, texts: pa.Array, lines: Ints) -> Floats:
-        if self._is_clean and (values := self._read_clean(texts, lines)) is not None:
-            return values
-        cells = read_cells(texts, self._missing_words, self.decimal)
+        notation = None
+        if not self._is_clean or (values := self._read_clean(texts, lines)) is None:
+            values, notation = self._read_any(texts, lines)
+        if not (np.abs(values) > 0).any() and (values == 0).any():  # 1e-400 must not pass for a column of zeros
+            values[(values == 0) & matches(texts, r"[1-9].*[eE]-\d{3}")] = math.ulp(0.0)
+        self._drop_codes(values, self._codes)
+        self._units.add(notation, values, lines)
+        if notation is not None:
+            self._below.add(notation.below & ~np.isnan(values), lines)
+            self._above.add(notation.above & ~np.isnan(values), lines)
+        return values
+
+    def _read_any(self, texts: pa.Array, lines: Ints) -> tuple[Floats, Notation]:
+        cells = read_cells(texts, self._missing_words, self.marks.given)
         words = np.isnan(cells.values) & ~cells.missing
-        self.n_missing += int(np.count_nonzero(cells.missing))
+        self._n_missing += int(np.count_nonzero(cells.missing))
         self._words.add(words, lines)
-        self._booleans.add(cells.boolean, lines)
+        self._truths.add(cells.truths, lines)
+        self._answers.add(cells.answers, lines)
         for mark in MARKS:
             fits, fits_other = cells.fits[mark], cells.fits[OTHER_MARK[mark]]
-            self.proofs[mark].add(fits & ~fits_other, lines)
-            self.doubts[mark].add(fits & fits_other & cells.holds[mark], lines)
-        self._is_clean = int(np.count_nonzero(words | cells.boolean)) * 10 <= len(words)
-        return cells.values
+            self.marks.proofs[mark].add(fits & ~fits_other, lines)
+            self.marks.doubts[mark].add(fits & fits_other & cells.holds[mark], lines)
+        unclean = words | cells.truths | cells.answers | (cells.notation.unit_at >= 0)
+        self._is_clean = int(np.count_nonzero(unclean)) * 10 <= len(words)
+        return cells.values, cells.notation
 
     def _read_clean(self, texts: pa.Array, lines: Ints) -> Floats | None:
         """The fast path: plain digits with one kind of mark, and the commonest missing values."""
         raw = string_parts(texts)[1].tobytes()
         held = [mark for mark in MARKS if mark.encode() in raw]
-        if len(held) > 1 or b"(" in raw or (held and self.decimal not in (None, held[0])):
+        if len(held) > 1 or b"(" in raw or (held and self.marks.given not in (None, held[0])):
             return None  # Arrow would take "nan(1)" for NaN
         texts = pc.ascii_trim(texts, " ") if b" " in raw else texts
         missing = pc.is_in(texts, self._missing_exactly)
@@ -108,103 +123,84 @@ class NumericReader:
             values = _floats(pc.replace_substring(digits, ",", ".") if held == [","] else digits)
         except pa.ArrowInvalid:
             return None
-        self.n_missing += int(np.count_nonzero(np.isnan(values)))
+        self._n_missing += int(np.count_nonzero(np.isnan(values)))
         for mark in held:
-            if self.proofs[mark].count <= self.doubts[mark].count:  # after that, more changes nothing
+            if self.marks.proofs[mark].count <= self.marks.doubts[mark].count:  # after that, more changes nothing
                 marked = flags(pc.match_substring(texts, mark)) & ~flags(missing)
                 doubtful = matches(texts, AMBIGUOUS) & marked
-                self.proofs[mark].add(marked & ~doubtful, lines)
-                self.doubts[mark].add(doubtful, lines)
+                self.marks.proofs[mark].add(marked & ~doubtful, lines)
+                self.marks.doubts[mark].add(doubtful, lines)
         return values
 
     @property
-    def is_text(self) -> bool:
-        return self._words.count * 2 > self.n_rows - self.n_missing
+    def _n_filled(self) -> int:
+        return self._n_rows - self._n_missing
 
     @property
-    def proven_marks(self) -> set[str]:
-        return set() if self.is_text else {mark for mark in MARKS if self.proofs[mark]}
+    def is_text(self) -> bool:
+        """`No` beside `Mild`, and `<18` beside `18-65` or `>65`, are levels."""
+        n_words = self._words.count + self._units.n_words(self._offered)
+        if self._answers.count + self._truths.count < self._n_filled:
+            n_words += self._answers.count
+        n_limits = self._below.count + self._above.count
+        if n_words + n_limits >= self._n_filled and (n_words or (self._below and self._above)):
+            return True
+        return n_words * 2 > self._n_filled
+
+    @property
+    def kind(self) -> str:
+        if self.is_text:
+            return "text"
+        return "empty" if not self._n_filled else "answers" if self._answers or self._truths else "numbers"
 
     @property
     def testimony(self) -> set[str]:
         """What other columns may rely on. Among cells like `1,2,3`, `1,2` is a list and proves nothing."""
-        return set() if self._words.count * 100 > self.n_rows else self.proven_marks
-
-    @property
-    def doubted_marks(self) -> set[str]:
-        return set() if self.is_text else {mark for mark in MARKS if self.doubts[mark]}
+        return set() if self.is_text or self._words.count * 100 > self._n_rows else self.marks.proven
 
     def column(self, index: int, decimal: str | None, place: Callable[[int], str]) -> Column:
         """The verdict, given the decimal mark that the whole source bears out, if any."""
+        offered, name = self._offered, self._offered.name
+        column = Column(name, index, n_missing=self._n_missing)
         if self.is_text:
             message = (
                 "the column holds text, not numbers; leave it out, or declare its levels under categories "
-                f"(--categories {self.name}=A,B)"
+                f"(--categories {name}=A,B)"
             )
-            problem = cell_error(place(self._words.first_line), self.name, message, "holds text, not numbers")
-            return Column(self.name, -1, is_text=True, n_missing=self.n_missing, problem=problem, reading="text")
-        reading = "numbers"
-        if self.n_missing == self.n_rows:
+            line = self._words.first_line or self._first_line
+            problem = cell_error(place(line), name, message, "holds text, not numbers")
+            return replace(column, index=-1, is_text=True, problem=problem, reading="text")
+        reading = self.marks.reading(decimal)
+        if not self._n_filled:
             reading = "empty"
-        elif self._booleans:
-            reading = "true and false, as 1 and 0"
-        elif decimal == "," and (self.proven_marks or self.doubted_marks):
-            reading = "numbers with a decimal comma"
-        if decimal is not None and self.doubts[OTHER_MARK[decimal]]:
-            reading = f"numbers with {_MARK_NAMES[OTHER_MARK[decimal]]}s between thousands"
-        problem_found = self._first_problem(decimal, place)
-        return Column(self.name, index, n_missing=self.n_missing, problem=problem_found, reading=reading)
+        elif self._truths or self._answers:
+            reading = f"{'true and false' if self._truths else 'yes and no'}, as 1 and 0"
+        line, message, kind = min(self._faults(decimal), default=(0, "", ""))
+        unit = offered.unit or (self._units.first if offered.factor is None else None)
+        return replace(
+            column,
+            problem=cell_error(place(line), name, message, kind) if message else None,
+            reading=reading,
+            unit=unit,
+            is_unit_from_cells=unit != offered.unit,
+            factor=offered.factor or 1.0,
+            n_limits=self._below.count + self._above.count,
+            codes=offered.codes_state,
+        )
 
-    def _first_problem(self, decimal: str | None, place: Callable[[int], str]) -> TableError | None:
-        found: list[tuple[int, TableError]] = []
-
-        def report(line: int, message: str, kind: str) -> None:
-            found.append((line, cell_error(place(line), self.name, message, kind)))
-
-        not_a_number = "holds a cell that is not a number"
+    def _faults(self, decimal: str | None) -> Iterator[Fault]:
         if self._words:
             message = (
                 f"the cell is not a number ({self._words.count:,} such in the column); correct it or, if it "
-                f"means missing, list it under missing (--missing {self.name}=CODE)"
+                f"means missing, list it under missing (--missing {self._offered.name}=CODE)"
             )
-            report(self._words.first_line, message, not_a_number)
-        if 0 < self._booleans.count < self.n_rows - self.n_missing - self._words.count:
-            message = "true or false in a column that also holds numbers; write it as 1 or 0"
-            report(self._booleans.first_line, message, not_a_number)
+            yield self._words.first_line, message, NOT_A_NUMBER
+        if 0 < self._truths.count + self._answers.count < self._n_filled - self._words.count:
+            words, found = ("true or false", self._truths) if self._truths else ("yes or no", self._answers)
+            yield found.first_line, f"{words} in a column that also holds numbers; write it as 1 or 0", NOT_A_NUMBER
         if self._too_large:
-            line = self._too_large.first_line
-            found.append((line, out_of_range(place(line), self.name)))
-        if self.decimal is not None and (other := self.proofs[OTHER_MARK[self.decimal]]):
-            message = f'the number cannot be read with decimal = "{self.decimal}"; correct it, or the setting'
-            report(other.first_line, message, not_a_number)
-        elif len(self.proven_marks) > 1:
-            message = "the column mixes decimal points and decimal commas; write them one way"
-            report(max(self.proofs[mark].first_line for mark in MARKS), message, "mixes decimal marks")
-        elif decimal is None and self.doubted_marks:
-            line, mark = min((self.doubts[mark].first_line, mark) for mark in self.doubted_marks)
-            message = (
-                f"the {_MARK_NAMES[mark]} may mark decimals or thousands; for decimals set decimal = "
-                f'"{mark}" (--decimal {mark}), for thousands set decimal = "{OTHER_MARK[mark]}" '
-                f"(--decimal {OTHER_MARK[mark]})"
-            )
-            report(line, message, "holds numbers whose decimal mark is ambiguous")
-        return min(found, key=lambda entry: entry[0])[1] if found else None
-
-
-def settle_decimal(reader: NumericReader, elsewhere: set[str], writes_points: bool) -> str | None:
-    """A column's decimal mark: from its own cells, else from the marks that other columns prove."""
-    if reader.decimal is not None:
-        return reader.decimal
-    own = reader.proven_marks
-    if len(own) == 1:
-        (mark,) = own
-        # One mistyped 12,34 must not turn a column of 1,234s into fractions, in a file of points.
-        outnumbered = reader.proofs[mark].count < sum(reader.doubts[held].count for held in MARKS)
-        is_usual = writes_points and mark == "."
-        return None if outnumbered and elsewhere == {OTHER_MARK[mark]} and not is_usual else mark
-    if writes_points and reader.doubted_marks == {"."}:
-        elsewhere = elsewhere | {"."}  # the format itself is a witness
-    return next(iter(elsewhere)) if not own and len(elsewhere) == 1 else None
+            yield self._too_large.first_line, *OUT_OF_RANGE
+        yield from filter(None, (self._units.fault(self._offered), self.marks.fault(decimal)))
 
 
 def _floats(cells: pa.Array) -> Floats:

@@ -1,17 +1,24 @@
-"""Which of a source's columns are offered, and under which names.
+"""Which of a source's columns are offered, under which names, and with which settings.
 
 A setting that names a column the source lacks is an error: ignoring a mistyped `missing` would let its
 code through as a number. A column with no name, such as an exported index, is offered only if renamed.
 """
 
 import re
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import CellGrid
+from skmeans_node.tables.column import CodesState
+from skmeans_node.tables.grid import CellGrid, Variable
+from skmeans_node.tables.levels import Levels, levels_of, missing_codes
 from skmeans_node.tables.names import column_key
-from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.source import Code, TableSource
+from skmeans_node.tables.units import stem_of, unit_in_header, unit_key
+
+Setting = TypeVar("Setting")
 
 # What pandas, readr and PostgreSQL call a column that has no name.
 _NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__|\.\.\.\d+|\?column\?")
@@ -21,15 +28,41 @@ _NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_in
 class Offered:
     name: str
     position: int
-    codes: list[str | int | float]
-    levels: list[str]
-    problem: TableError | None
+    header: str | None = None  # if it is the name with a unit
+    label: str | None = None
+    missing: list[Code] = field(default_factory=list)
+    codes_state: CodesState = "settled"
+    levels: Levels = field(default_factory=Levels)
+    written_unit: str | None = None  # in the header or the row of units
+    declared_unit: str | None = None
+    factor: float | None = None
+    problem: TableError | None = None
+
+    @property
+    def unit(self) -> str | None:
+        return self.declared_unit or (self.written_unit if self.factor is None else None)
+
+    def unit_conflict(self, found: str) -> str | None:
+        """What is wrong with a unit that the source writes, above the column or in its cells."""
+        if self.written_unit and unit_key(found) != unit_key(self.written_unit):
+            return f"the unit is not {self.written_unit!r}, which stands above the column; correct one of the two"
+        if self.declared_unit is None:
+            return None
+        wanted = f"{self.declared_unit!r}, which units (--units) or the model asks for"
+        if unit_key(found) != unit_key(self.declared_unit) and self.factor is None:
+            return (
+                f"the unit is not {wanted}; convert the column under multiply (--multiply {self.name}=FACTOR), with "
+                "a factor of 1 if the two are the same"
+            )
+        if unit_key(found) == unit_key(self.declared_unit) and self.factor not in (None, 1):
+            return f"the unit is already {wanted}, so multiply would spoil it; remove that (--multiply {self.name}=1)"
+        return None
 
 
 @dataclass(frozen=True)
 class Selection:
     offered: list[Offered]
-    id_position: int | None
+    carried: dict[str, int]  # the positions of the id's columns, then of those kept for the labels
     others: list[int]  # named, but not offered
     notes: list[str]
 
@@ -40,51 +73,87 @@ def select(grid: CellGrid, source: TableSource) -> Selection:
     for position, name in enumerate(names):
         if name:
             positions[column_key(name)].append(position)
-
-    declared = {
-        "id": [] if source.id is None else [source.id],
-        "columns": source.columns or [],
-        "categories": list(source.categories),
-        "missing": [name for name in source.missing if name != "*"],
-    }
-    for setting, wanted in declared.items():
+    for setting, wanted in source.named_columns.items():
         for name in wanted:
             if column_key(name) not in positions:
                 raise _lacks(grid, name, setting)
 
-    id_position = None
-    if source.id is not None:
-        id_position, *repeats = positions.pop(column_key(source.id))
+    carried = {}
+    for name in source.carried_columns:
+        carried[name], *repeats = found = positions[column_key(name)]
         if repeats:
-            raise _repeated(grid, source.id, [id_position, *repeats])
+            raise _repeated(grid, name, found)
+    for name in source.id_columns:
+        del positions[column_key(name)]
 
     listed = {column_key(name): name.strip() for name in source.columns or []}
-    codes = {column_key(name): value for name, value in source.missing.items()}
-    levels = {column_key(name): value for name, value in source.categories.items()}
+    settings = _ColumnSettings(source)
     offered, others = [], []
     for key, found in positions.items():
         if listed and key not in listed:
             others += found
             continue
-        name = listed.get(key, names[found[0]])
-        problem = _repeated(grid, name, found) if len(found) > 1 else None
-        all_codes = [*codes.get("*", []), *codes.get(key, [])]
-        offered.append(Offered(name, found[0], all_codes, levels.get(key, []), problem))
+        column = settings.applied(grid, listed.get(key, names[found[0]]), found[0])
+        offered.append(replace(column, problem=_repeated(grid, column.name, found)) if found[1:] else column)
 
     unnamed = [str(position + 1) for position, name in enumerate(names) if not name]
     notes = [f"left out for having no name: column {', '.join(unnamed)}"] if unnamed else []
-    return Selection(offered, id_position, others, notes)
+    return Selection(offered, carried, others, notes)
+
+
+class _ColumnSettings:
+    def __init__(self, source: TableSource) -> None:
+        self._missing, self._categories = _by_key(source.missing), _by_key(source.categories)
+        self._units, self._factors = _by_key(source.units), _by_key(source.multiply)
+
+    def _codes_state(self, key: str) -> CodesState:
+        if self._missing.get(key, self._missing.get("*")) == []:
+            return "settled"
+        return "listed" if key in self._missing else "open"
+
+    def applied(self, grid: CellGrid, name: str, position: int) -> Offered:
+        key, header = column_key(name), " ".join(grid.names[position].split())
+        variable, for_all = grid.variables.get(position, Variable()), self._missing.get("*")
+        missing = missing_codes([*(for_all or []), *self._missing.get(key, [])], variable.value_labels)
+        is_measured = key in self._units or key in self._factors
+        column = Offered(
+            name,
+            position,
+            header=header if column_key(stem_of(header)) == key != column_key(header) else None,
+            label=variable.label,
+            missing=missing,
+            codes_state=self._codes_state(key),
+            levels=levels_of(self._categories.get(key, [] if is_measured else None), variable.value_labels, missing),
+            written_unit=variable.unit or unit_in_header(header),
+            declared_unit=self._units.get(key),
+            factor=self._factors.get(key),
+        )
+        written = unit_in_header(header) or variable.unit
+        if not (cause := written and column.unit_conflict(written)):
+            return column
+        problem = TableError(f"{grid.label}, column {name!r}: {cause}", public=f"its column {name!r} mixes units")
+        return replace(column, problem=problem)
+
+
+def _by_key(setting: Mapping[str, Setting]) -> dict[str, Setting]:
+    return {column_key(name): value for name, value in setting.items()}
 
 
 def _agreed_names(grid: CellGrid, source: TableSource) -> list[str]:
+    """`chol (mg/dL)` is called `chol`, unless a setting spells it in full or another column is a `chol` too."""
     renames = {column_key(old): new.strip() for old, new in source.rename.items()}
+    spelled = {column_key(name) for names in (*source.named_columns.values(), source.rename.values()) for name in names}
+    stems = Counter(column_key(stem_of(name)) for name in grid.names if column_key(name) not in renames)
+    stems.update(column_key(renames[key]) for key in map(column_key, grid.names) if key in renames)
     names = []
     for position, name in enumerate(grid.names):
-        key = column_key(name)
+        key, stem = column_key(name), stem_of(name)
         if not key or _NO_NAME.fullmatch(name):
             names.append(renames.get(key) or renames.get(f"c{position + 1}", ""))
-        else:
-            names.append(renames.get(key, " ".join(name.split())))
+            continue
+        if unit_in_header(name) and key not in renames and key not in spelled and stems[column_key(stem)] == 1:
+            name = stem
+        names.append(renames.get(column_key(name), " ".join(name.split())))
     present = {column_key(name) for name in names}
     for old, new in source.rename.items():
         # A file that has the agreed name already needs no renaming.

@@ -6,11 +6,16 @@
 import codecs
 import re
 from collections.abc import Iterable
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from skmeans_node.tables.names import column_key, level_key
+from skmeans_node.tables.units import MAX_UNIT_LENGTH
+
+Code = str | int | float
+DeclaredLevels = list[str] | dict[str, list[str]]  # the second gives this site's codes for each level
+RUNS_OF_SPACES = "spaces"
 
 _PASSWORD_IN_URL = re.compile(r"://[^/:]*:[^@]*@|(password|passwd|pwd)\s*(=|%3d)", re.IGNORECASE)
 
@@ -25,11 +30,15 @@ class TableSource(BaseModel):
     password_env: str | None = None
     password_file: str | None = None
 
-    id: str | None = None
+    id: str | list[str] | None = None
+    repeated_ids: bool = False  # a person may have several rows
+    keep: list[str] = []  # copied into the site's own labels
     columns: list[str] | None = None
     rename: dict[str, str] = {}
-    missing: dict[str, list[str | int | float]] = {}
-    categories: dict[str, list[str]] = {}
+    missing: dict[str, list[Code]] = {}
+    categories: dict[str, DeclaredLevels] = {}
+    units: dict[str, Annotated[str, Field(min_length=1, max_length=MAX_UNIT_LENGTH)]] = {}  # after multiplying
+    multiply: dict[str, Annotated[float, Field(allow_inf_nan=False)]] = {}
 
     header: bool = True
     separator: str | None = None
@@ -42,6 +51,30 @@ class TableSource(BaseModel):
     numeric_names: bool = False  # the header holds names such as 2019
     keep_all_rows: bool = False  # rows that look like totals or remarks are data
 
+    @property
+    def id_columns(self) -> list[str]:
+        return [self.id] if isinstance(self.id, str) else self.id or []
+
+    @property
+    def id_name(self) -> str | None:
+        return ", ".join(self.id_columns) or None
+
+    @property
+    def carried_columns(self) -> list[str]:
+        ids = set(map(column_key, self.id_columns))
+        return [*self.id_columns, *(name for name in self.keep if column_key(name) not in ids)]
+
+    @property
+    def named_columns(self) -> dict[str, list[str]]:
+        """By setting, the agreed names that it uses."""
+        return {
+            "id": self.id_columns,
+            "missing": [name for name in self.missing if name != "*"],
+            **{
+                name: list(getattr(self, name) or ()) for name in ("columns", "keep", "categories", "units", "multiply")
+            },
+        }
+
     @field_validator("database")
     @classmethod
     def _holds_no_password(cls, url: str | None) -> str | None:
@@ -52,11 +85,11 @@ class TableSource(BaseModel):
     @field_validator("separator")
     @classmethod
     def _is_one_character(cls, separator: str | None) -> str | None:
-        if separator is None:
-            return None
+        if separator in (None, RUNS_OF_SPACES):
+            return separator
         separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator, separator)
         if len(separator) != 1 or not separator.isascii() or separator.isalnum() or separator in '"\r\n\0':
-            raise ValueError('give one character, such as ";", or "tab"')
+            raise ValueError('give one character, such as ";", or "tab", or "spaces" for aligned columns')
         return separator
 
     @field_validator("encoding")
@@ -74,14 +107,7 @@ class TableSource(BaseModel):
     @classmethod
     def _spell_codes(cls, categories: object) -> object:
         """Stewards write `sex = [0, 1]` as readily as `["0", "1"]`."""
-        if not isinstance(categories, dict):
-            return categories
-        return {
-            name: [str(level).lower() if isinstance(level, int | float) else level for level in levels]
-            if isinstance(levels, list)
-            else levels
-            for name, levels in categories.items()
-        }
+        return _spelled(categories)
 
     @model_validator(mode="after")
     def _names_one_source(self) -> Self:
@@ -101,21 +127,44 @@ class TableSource(BaseModel):
     def _names_each_column_once(self) -> Self:
         if self.columns == []:
             raise ValueError("columns is empty; leave it out to offer every column")
-        _require_distinct("columns", self.columns or [])
+        if self.id == []:
+            raise ValueError("id is empty; leave it out if the rows have none")
+        for setting, names in self.named_columns.items():
+            _require_distinct(setting, names)
         _require_distinct("rename", self.rename)
-        _require_distinct("missing", self.missing)
-        _require_distinct("categories", self.categories)
         if not all(map(column_key, self.rename.values())):
             raise ValueError("rename holds an empty name")
         clustered = {column_key(name) for name in [*(self.columns or []), *self.categories]}
-        if self.id is not None and column_key(self.id) in clustered:
+        if clustered & set(map(column_key, self.id_columns)):
             raise ValueError("the id column is never clustered on; take it out of columns and categories")
-        for name, levels in self.categories.items():
-            if not levels or not all(map(column_key, levels)):
-                raise ValueError(f"categories of {name!r} needs levels, none of them empty")
-            if len({level_key(level) for level in levels}) < len(levels):
-                raise ValueError(f"categories of {name!r} lists one level twice")
         return self
+
+    @model_validator(mode="after")
+    def _gives_each_cell_one_reading(self) -> Self:
+        if 0 in self.multiply.values():
+            raise ValueError("multiply holds a factor of 0")
+        measured = set(map(column_key, [*self.units, *self.multiply]))
+        for name, levels in self.categories.items():
+            codes = [set(map(level_key, own)) for own in codes_by_level(levels).values()]
+            if not all(map(column_key, levels)):
+                raise ValueError(f"categories of {name!r} has an empty level")
+            if len(set(map(level_key, levels))) < len(levels) or len(set().union(*codes)) < sum(map(len, codes)):
+                raise ValueError(f"categories of {name!r} lists one level or code twice")
+            if levels and column_key(name) in measured:
+                raise ValueError(f"{name!r} has categories, so it takes neither units nor multiply")
+        return self
+
+
+def codes_by_level(levels: DeclaredLevels) -> dict[str, list[str]]:
+    return levels if isinstance(levels, dict) else {level: [] for level in levels}
+
+
+def _spelled(value: object) -> object:
+    if isinstance(value, dict):
+        return {_spelled(key): _spelled(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_spelled, value))
+    return str(value).lower() if isinstance(value, int | float) else value
 
 
 def _require_distinct(setting: str, names: Iterable[str]) -> None:

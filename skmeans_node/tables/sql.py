@@ -7,14 +7,16 @@ import os
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
+from sqlalchemy import URL, Engine, NullPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from skmeans_node.spec.errors import TableError
+from skmeans_node.tables.files import changed_while_read, fingerprint, unreadable
 from skmeans_node.tables.grid import Batch, CellGrid, array_of
 from skmeans_node.tables.source import TableSource
 
@@ -25,7 +27,16 @@ _CONNECTION_FAULTS = {
     "no password supplied": "it needs a password; set password_env or password_file",
     "authentication failed": "it refused the user or the password",
     "does not exist": "it has no such database or user",
+    "client_encoding": "it does not know the encoding that the settings name",
     "pg_hba.conf": "it does not admit this user from this machine",
+}
+_ADVICE = {
+    **dict.fromkeys(
+        ("CharacterNotInRepertoire", "UntranslatableCharacter"),
+        'Its text is not in the expected encoding; set encoding, for instance encoding = "cp1252"',
+    ),
+    "SQLITE_CANTOPEN": "This user must be able to read the database's -wal and -shm files too",
+    "SQLITE_BUSY": "Another program has locked the database; try again",
 }
 _SQLITE_FAULTS = re.compile(r"no such (table|column|function)|syntax error|one statement|Could not decode")
 
@@ -34,7 +45,12 @@ _SQLITE_FAULTS = re.compile(r"no such (table|column|function)|syntax error|one s
 def open_query(source: TableSource, base: Path) -> Iterator[CellGrid]:
     assert source.database is not None and source.query is not None
     query = source.query.strip().rstrip(";")
-    engine = _engine(source.database, source, base)
+    with _engine(source.database, source, base) as engine, _result(engine, query) as grid:
+        yield grid
+
+
+@contextmanager
+def _result(engine: Engine, query: str) -> Iterator[CellGrid]:
     try:
         connection = engine.connect()
     except (SQLAlchemyError, UnicodeError) as error:
@@ -72,14 +88,11 @@ def _answered() -> Iterator[None]:
         if isinstance(cause, sqlite3.Error):
             sign = _SQLITE_FAULTS.search(str(cause))
             kind = sign[0] if sign else getattr(cause, "sqlite_errorname", kind)
-        raise TableError(
-            f"the query failed ({kind}). It must be one SELECT that writes nothing; run it in the database's "
-            "own client for the details",
-            public="its query failed",
-        ) from None
+        advice = _ADVICE.get(kind, "It must be one SELECT that writes nothing; run it in the database's own client")
+        raise TableError(f"the query failed ({kind}). {advice}", public="its query failed") from None
 
 
-def _engine(database: str, source: TableSource, base: Path) -> Engine:
+def _engine(database: str, source: TableSource, base: Path) -> AbstractContextManager[Engine]:
     try:
         url = make_url(database)
     except (ArgumentError, ValueError):
@@ -87,33 +100,70 @@ def _engine(database: str, source: TableSource, base: Path) -> Engine:
     if url.get_backend_name() == "sqlite":
         return _sqlite(base / Path(url.database or "").expanduser())
     if url.get_backend_name() in ("postgresql", "postgres"):
-        return _postgresql(url, _password(source, base))
+        return nullcontext(_postgresql(url, _password(source, base), source.encoding))
     raise TableError("database must be a sqlite or postgresql URL; export other databases to Parquet or CSV")
 
 
-def _sqlite(path: Path) -> Engine:
+@contextmanager
+def _sqlite(path: Path) -> Iterator[Engine]:
+    """In WAL mode even a reader creates `-wal` and `-shm` files, which the database's owner then cannot write.
+
+    Where they are absent, nobody has the database open. It is then read without locks, and must not change meanwhile.
+    """
     if not path.is_file():
         raise TableError(f"the SQLite database {path} does not exist", public="it cannot reach its database")
+    path = path.resolve()
+    log, index = (path.with_name(path.name + suffix) for suffix in ("-wal", "-shm"))
+    try:
+        with path.open("rb") as file:
+            is_unshared = file.read(20)[18:] == b"\2\2" and not (log.exists() and index.exists())
+    except OSError as error:
+        raise unreadable(path, error) from None
+    has_log = is_unshared and log.exists()  # a copy, or the remains of a crash
+    options = "vfs=unix-none" if has_log else "immutable=1" if is_unshared else "readonly_shm=1"
 
     def connect() -> sqlite3.Connection:
-        connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+        connection = sqlite3.connect(f"{path.as_uri()}?mode=ro&{options}", uri=True)
         connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # or ATTACH and VACUUM INTO could make files
+        if has_log:
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the log's index in memory
         return connection
 
-    return create_engine("sqlite://", creator=connect, poolclass=NullPool)
+    before = fingerprint(path)
+    yield create_engine("sqlite://", creator=connect, poolclass=NullPool)
+    if is_unshared and fingerprint(path) != before:
+        raise changed_while_read(path)
 
 
-def _postgresql(url: URL, password: str | None) -> Engine:
-    arguments = {} if "connect_timeout" in url.query else {"connect_timeout": str(_CONNECT_SECONDS)}
+def _postgresql(url: URL, password: str | None, encoding: str | None) -> Engine:
+    """A SQL_ASCII database does not know the encoding of its text, and takes the client's word for it."""
+    defaults = {"connect_timeout": str(_CONNECT_SECONDS), "client_encoding": re.sub("^cp", "win", encoding or "utf8")}
+    arguments = {name: value for name, value in defaults.items() if name not in url.query}
     if password is not None:
         arguments["password"] = password
-    return create_engine(
+    engine = create_engine(
         url.set(drivername="postgresql+psycopg"),
         connect_args=arguments,
         poolclass=NullPool,
         isolation_level="REPEATABLE READ",  # a second pass sees the same rows
         execution_options={"postgresql_readonly": True},
     )
+    event.listen(engine, "connect", _take_times_as_text)
+    return engine
+
+
+def _take_times_as_text(connection: Any, _record: object) -> None:
+    """Python has no date for `infinity`, and the driver parses only some styles. None of them is a number anyway."""
+    from psycopg.types.string import TextLoader
+
+    class TimeLoader(TextLoader):
+        def load(self, data: Any) -> str:
+            return str(super().load(data)).replace("infinity", "endless")  # which would be read as a number
+
+    for kind in ("date", "time", "timetz", "timestamp", "timestamptz", "interval"):
+        connection.adapters.register_loader(kind, TimeLoader)
+    connection.execute("SET DateStyle = ISO; SET IntervalStyle = iso_8601; SET extra_float_digits = 3")
+    connection.commit()
 
 
 def _password(source: TableSource, base: Path) -> str | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import io
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -23,30 +23,31 @@ _COMPACT_BYTES = 2**23
 
 
 class TableWriter:
-    def __init__(self, values: BinaryIO, ids: BinaryIO) -> None:
+    def __init__(self, values: BinaryIO, carried: BinaryIO) -> None:
         self._values = values  # float64, row by row
-        self._ids = ids  # an Arrow stream of one string column
-        self._id_writer: pa.RecordBatchStreamWriter | None = None
+        self._carried = carried  # an Arrow stream of the text that is carried into the labels
+        self._text_writer: pa.RecordBatchStreamWriter | None = None
         self._width = 0
         self.n_rows = 0
 
-    def start(self, width: int, *, has_ids: bool) -> None:
+    def start(self, width: int, carried: Sequence[str]) -> None:
         import pyarrow as pa
 
-        if self._id_writer is not None:
-            self._id_writer.close()
-        for stream in (self._values, self._ids):
+        if self._text_writer is not None:
+            self._text_writer.close()
+        for stream in (self._values, self._carried):
             stream.seek(0)
             stream.truncate()
-        self._id_writer = pa.ipc.new_stream(self._ids, pa.schema({"id": pa.string()})) if has_ids else None
+        self._schema = pa.schema(dict.fromkeys(carried, pa.string()))
+        self._text_writer = pa.ipc.new_stream(self._carried, self._schema) if carried else None
         self._width, self.n_rows = width, 0
 
-    def append(self, rows: Floats, ids: pa.Array | None) -> None:
+    def append(self, rows: Floats, carried: list[pa.Array]) -> None:
         import pyarrow as pa
 
         self._values.write(rows.reshape(-1).data)
-        if self._id_writer is not None:
-            self._id_writer.write_batch(pa.record_batch({"id": ids}))
+        if self._text_writer is not None:
+            self._text_writer.write_batch(pa.record_batch(carried, schema=self._schema))
         self.n_rows += len(rows)
 
     def keep_columns(self, kept: list[int]) -> None:
@@ -62,26 +63,26 @@ class TableWriter:
         self._width = len(kept)
         self._values.truncate(8 * self.n_rows * self._width)
 
-    def finish(self) -> tuple[Floats, Callable[[], pa.ChunkedArray] | None]:
-        if self._id_writer is not None:
-            self._id_writer.close()
-        return view_values(self._values, (self.n_rows, self._width)), view_ids(self._ids)
+    def finish(self) -> tuple[Floats, Callable[[], pa.Table] | None]:
+        if self._text_writer is not None:
+            self._text_writer.close()
+        return view_values(self._values, (self.n_rows, self._width)), view_carried(self._carried)
 
 
 def view_values(stream: BinaryIO, shape: tuple[int, int]) -> Floats:
     return np.frombuffer(_view(stream), np.float64).reshape(shape)
 
 
-def view_ids(stream: BinaryIO) -> Callable[[], pa.ChunkedArray] | None:
+def view_carried(stream: BinaryIO) -> Callable[[], pa.Table] | None:
     """Mapped now, because the file may be replaced, but decoded only when asked for."""
     encoded = _view(stream)
-    return partial(_decode_ids, encoded) if len(encoded) else None
+    return partial(_decode, encoded) if len(encoded) else None
 
 
-def _decode_ids(encoded: bytes | mmap.mmap) -> pa.ChunkedArray:
+def _decode(encoded: bytes | mmap.mmap) -> pa.Table:
     import pyarrow as pa
 
-    return pa.ipc.open_stream(pa.py_buffer(encoded)).read_all().column("id")
+    return pa.ipc.open_stream(pa.py_buffer(encoded)).read_all()
 
 
 def _view(stream: BinaryIO) -> bytes | mmap.mmap:

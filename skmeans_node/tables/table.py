@@ -11,12 +11,14 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from skmeans_node.arrays import Floats
 from skmeans_node.spec.errors import TableError
-from skmeans_node.spec.limits import MAX_MAGNITUDE, MIN_SPREAD
-from skmeans_node.tables.distinct import count_buckets, count_repeats, in_bucket, number_keys
+from skmeans_node.spec.limits import MAX_MAGNITUDE
+from skmeans_node.tables.column import OUT_OF_RANGE, cell_error
+from skmeans_node.tables.column import Column as Column
+from skmeans_node.tables.distinct import find_repeats, number_keys, string_parts
 from skmeans_node.tables.extremes import Extremes
 from skmeans_node.tables.names import looks_like_id
 
@@ -27,53 +29,39 @@ _SLICE_CELLS = 2**20
 _SURVEY_ROWS = 2**15
 
 
-@dataclass(frozen=True)
-class Column:
-    name: str
-    index: int  # into `Table.values`; -1 for a text column
-    levels: tuple[str, ...] = ()
-    is_text: bool = False  # words or dates, not declared categorical
-    n_missing: int = 0
-    problem: TableError | None = None  # to raise if a job uses the column
-    reading: str = "numbers"
-    is_row_number: bool = False  # counts the rows: usable, but only worth using when a job names it
-    is_identifier: bool = False  # named like an id, and filled like one: the same, even if the steward lists it
-    may_identify: bool = False  # named like an id, with whole numbers only
-    extremes: Extremes = field(default_factory=Extremes)
-
-    @property
-    def job_problem(self) -> TableError | None:
-        """Clustering asks more of a column than labelling does: it must measure the column's spread."""
-        values = self.extremes.values
-        if self.problem is None and values and 0 < (values[-1] - values[0] or abs(values[0])) < MIN_SPREAD:
-            return TableError(
-                f"column {self.name!r}: its numbers, or all their differences, are below {MIN_SPREAD:g}, which is too "
-                "small to measure; write them in a smaller unit or as logarithms, or leave the column out (--columns)",
-                public=f"its column {self.name!r} holds numbers that are too small",
-            )
-        return self.problem
-
-    def with_repeats(self, n_repeats: int, n_rows: int) -> Column:
-        """A few people who appear twice do not turn their ids into a measurement."""
-        n_filled = n_rows - self.n_missing
-        return replace(self, is_identifier=self.may_identify and n_filled > 1 and 2 * n_repeats <= n_filled)
-
-
 @dataclass(frozen=True, eq=False)
 class Table:
     columns: tuple[Column, ...]
     values: Floats = field(repr=False)  # (n_rows, columns that are not text); NaN is missing
     digest: bytes
-    id_name: str | None = None
+    id_columns: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    read_ids: Callable[[], pa.ChunkedArray] | None = field(default=None, repr=False)
+    read_carried: Callable[[], pa.Table] | None = field(default=None, repr=False)
+    cautions: tuple[str, ...] = ()  # for this site's eyes, with every job
 
     @property
     def n_rows(self) -> int:
         return len(self.values)
 
+    @property
+    def n_id_columns(self) -> int:
+        return len(self.id_columns)
+
+    @property
+    def id_name(self) -> str | None:
+        return ", ".join(self.id_columns) or None
+
+    def carried(self) -> pa.Table | None:
+        """What goes into the site's own labels, as text: the id's columns, then those that `keep` names."""
+        return None if self.read_carried is None else self.read_carried()
+
     def ids(self) -> pa.ChunkedArray | None:
-        return None if self.read_ids is None else self.read_ids()
+        """One text for each row, however many columns the id has."""
+        if self.read_carried is None or not self.id_columns:
+            return None
+        from skmeans_node.tables.ids import joined
+
+        return joined(self.read_carried().columns[: self.n_id_columns])
 
     @classmethod
     def from_array(cls, values: ArrayLike, names: Sequence[str], ids: Sequence[str] | None = None) -> Table:
@@ -87,7 +75,7 @@ class Table:
         columns = []
         for index, name in enumerate(names):
             rows = np.flatnonzero(unusable[:, index])
-            problem = out_of_range(f"row {rows[0] + 1}", name) if len(rows) else None
+            problem = cell_error(f"row {rows[0] + 1}", name, *OUT_OF_RANGE) if len(rows) else None
             columns.append(Column(name, index, n_missing=int(n_missing[index]), problem=problem))
         array[unusable] = np.nan
         make_canonical(array)
@@ -97,8 +85,8 @@ class Table:
             return cls(tuple(columns), array, digest_of(array, None))
         import pyarrow as pa
 
-        texts = pa.chunked_array([pa.array(ids, pa.string())])
-        return cls(tuple(columns), array, digest_of(array, texts), "id", read_ids=lambda: texts)
+        carried = pa.table({"id": pa.array(ids, pa.string())})
+        return cls(tuple(columns), array, digest_of(array, carried["id"]), ("id",), read_carried=lambda: carried)
 
 
 def surveyed(columns: Sequence[Column], values: Floats) -> list[Column]:
@@ -115,24 +103,10 @@ def surveyed(columns: Sequence[Column], values: Floats) -> list[Column]:
         column = replace(column, extremes=extremes[column.index], may_identify=column.index in whole)
         if not column.may_identify:
             return column
-        n_buckets = count_buckets(len(values))
-        n_repeats = sum(
-            count_repeats(in_bucket(number_keys(rows[:, column.index]), at, n_buckets) for rows in row_slices(values))
-            for at in range(n_buckets)
-        )
+        n_repeats, _ = find_repeats(number_keys(rows[:, column.index]) for rows in row_slices(values))
         return column.with_repeats(n_repeats, len(values))
 
     return [survey(column) if column.index in extremes else column for column in columns]
-
-
-def cell_error(place: str, name: str, message: str, kind: str) -> TableError:
-    """Only the column's name and the kind of fault leave the site."""
-    return TableError(f"{place}, column {name!r}: {message}", public=f"its column {name!r} {kind}")
-
-
-def out_of_range(place: str, name: str) -> TableError:
-    message = f"the number is infinite or beyond ±{MAX_MAGNITUDE:g}; correct it, or leave the cell empty"
-    return cell_error(place, name, message, "holds a number that is infinite or too large")
 
 
 def make_canonical(values: Floats) -> None:
@@ -144,15 +118,6 @@ def row_slices(values: Floats) -> Iterator[Floats]:
     """Views small enough to copy, so that a pass over a mapped table stays in bounded memory."""
     step = max(1, _SLICE_CELLS // max(1, values.shape[1]))
     return (values[start : start + step] for start in range(0, len(values), step))
-
-
-def string_parts(texts: pa.Array) -> tuple[NDArray[np.int32], memoryview]:
-    """The offsets and the bytes of an Arrow string array, which may be a slice of a longer one."""
-    if not len(texts):
-        return np.zeros(1, np.int32), memoryview(b"")
-    _, offsets, data = texts.buffers()
-    ends = np.frombuffer(offsets, np.int32, count=len(texts) + 1, offset=4 * texts.offset)
-    return ends, memoryview(data or b"")[ends[0] : ends[-1]]
 
 
 def digest_of(values: Floats, ids: pa.ChunkedArray | None) -> bytes:

@@ -1,6 +1,8 @@
 """Write a small table, and read it back."""
 
+import os
 import traceback
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -53,3 +55,18 @@ def refusal(call, *args, **settings):
     with pytest.raises(TableError) as caught:
         call(*args, **settings)
     return discreet(caught.value)
+
+
+@contextmanager
+def unprivileged():
+    """File permissions do not bind root, so it acts as nobody."""
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+
+
+def one_column(*written, other="1"):
+    return "x;y\n" + "".join(f"{cell};{other}\n" for cell in written)

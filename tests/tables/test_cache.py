@@ -140,7 +140,7 @@ def test_loads_at_the_same_time_convert_once(site):
 
 
 def test_conversion_holds_a_block_at_a_time(site, monkeypatch):
-    site.file.write_text("id,x,y,sex\n" + "p,1.5,2,f\n" * 400_000)
+    site.file.write_text("id,x,y,sex\n" + "".join(f"p{row},1.5,2,f\n" for row in range(400_000)))
     monkeypatch.setattr(splitter, "BLOCK_CHARS", 2**16)
     monkeypatch.setattr(delimited, "_ENCODING_SAMPLE_BYTES", 2**16)
     site.load(columns=["x"])  # so that imports are not counted
@@ -153,3 +153,12 @@ def test_conversion_holds_a_block_at_a_time(site, monkeypatch):
         tracemalloc.stop()
     assert peak < table.values.nbytes / 4
     assert seen == sorted(seen) and len(seen) > 50 and seen[-1] == 400_000
+
+
+def test_a_table_that_an_earlier_reader_converted_is_converted_again(site, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(cache, "FORMAT", 1)
+        earlier.setattr(cache, "_describe", lambda table: {"id_name": "id"})
+        site.load()
+    assert cells(site.load(), "x") == [1, 2]
+    assert (site.n_conversions, len(site.versions())) == (2, 1)

@@ -4,13 +4,15 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from skmeans_node.tables import frames
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
-from tests.tables.helpers import SECRET, cells, column, load, problem, read, refusal
+from tests.tables.helpers import SECRET, cells, column, load, problem, read, refusal, unprivileged
 
 
 def write(path, **columns):
@@ -58,7 +60,16 @@ def test_codes_and_levels_match_narrow_floats(tmp_path):
     assert [cells(table, name) for name in levels] == [[1, 0], [1, 0], [1, None]]
 
 
-@pytest.mark.parametrize("ids", [[123456789012, 7], [123456789012.0, 7.0], ["123456789012", "7"]])
+@pytest.mark.parametrize(
+    "ids",
+    [
+        [123456789012, 7],
+        [123456789012.0, 7.0],
+        ["123456789012", "7"],
+        ["123456789012", "7       "],
+        pa.array([123456789012, 7], pa.decimal128(38, 10)),
+    ],
+)
 def test_parquet_equals_its_csv_twin(tmp_path, ids):
     table = load(write(tmp_path / "t.parquet", id=ids, x=[0.1, None]), id="id")
     assert table.digest == read(tmp_path, "id,x\n123456789012,0.1\n7,\n", id="id").digest
@@ -126,3 +137,81 @@ def test_an_arrow_slice_and_something_that_is_no_frame():
     table = table_from_frame(sliced, TableSource(id="id"))
     assert (cells(table, "x"), table.ids().to_pylist()) == ([2.5, 3], ["b", "c"])
     assert "pass a data frame" in refusal(table_from_frame, SECRET, TableSource())
+
+
+def test_linked_subfolders_are_read_once_and_broken_links_refused(tmp_path):
+    folder = write(tmp_path / "rows" / "a" / "1.parquet", x=[1]).parents[1]
+    (folder / "b").symlink_to(write(tmp_path / "elsewhere" / "2.parquet", x=[2]).parent)
+    assert cells(load(folder), "x") == [1, 2]
+    for target, cause in (("a", "count twice"), (".", "count twice"), ("unmounted", "rows could be left out")):
+        (folder / "latest").symlink_to(target)
+        assert cause in refusal(load, folder)
+        (folder / "latest").unlink()
+
+
+def test_a_partition_may_start_with_an_underscore(tmp_path):
+    write(tmp_path / "_day=1" / "a.parquet", x=[1])
+    write(tmp_path / "_temporary" / "b.parquet", x=[2])
+    assert cells(load(tmp_path), "x") == [1]
+
+
+def test_an_unreadable_subfolder_is_refused(open_folder):
+    write(open_folder / "a" / "1.parquet", x=[1])
+    write(open_folder / "b" / "2.parquet", x=[2]).parent.chmod(0)
+    load(open_folder / "a")  # so that nothing is left to import
+    with unprivileged():
+        assert "rows could be left out" in refusal(load, open_folder)
+
+
+@pytest.mark.parametrize(
+    ("log", "name"),
+    [("_delta_log/0.json", "Delta Lake"), ("metadata/v1.metadata.json", "Iceberg"), (".hoodie/x", "Hudi")],
+)
+@pytest.mark.parametrize("given", ["lake", "lake/table", "lake/table/data"])
+def test_a_folder_that_also_holds_deleted_rows_is_refused(tmp_path, log, name, given):
+    table = write(tmp_path / "lake" / "table" / "data" / "a.parquet", x=[1]).parents[1]
+    (table / log).parent.mkdir()
+    (table / log).write_text("{}")
+    message = refusal(load, tmp_path / given)
+    assert name in message and "Export its live rows" in message
+
+
+@pytest.mark.parametrize("save", [pd.DataFrame.to_parquet, lambda frame, path: write_arrow(path, pa.table(frame))])
+def test_a_named_range_index_is_found_as_the_id(tmp_path, monkeypatch, save):
+    frame = pd.DataFrame({"x": range(3_000)}, index=pd.RangeIndex(100, 6_100, 2, name="patient"))
+    save(frame, tmp_path / "t")
+    monkeypatch.setattr(frames, "BATCH_CELLS", 1)
+    assert load(tmp_path / "t", id="Patient").ids().to_pylist() == list(map(str, frame.index))
+    assert [c.name for c in load(tmp_path / "t").columns] == ["x"]
+
+
+def test_a_range_index_that_no_longer_fits_the_rows_is_not_an_id():
+    cut = pa.table(pd.DataFrame({"x": [1, 2, 3]}).rename_axis("patient")).slice(1)
+    assert "no column 'patient'" in refusal(table_from_frame, cut, TableSource(id="patient"))
+
+
+def write_arrow(path, table, new=pa.ipc.new_file):
+    with new(path, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write_table(table, max_chunksize=2_000)
+    return path
+
+
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_an_arrow_file_equals_its_csv_twin(tmp_path, new):
+    path = write_arrow(tmp_path / "t.feather", pa.table({"id": ["a", "b"], "x": [0.1, None]}), new)
+    assert load(path, id="id").digest == read(tmp_path, "id,x\na,0.1\nb,\n", id="id").digest
+    path.write_bytes(path.read_bytes()[:-30])
+    assert "damaged" in refusal(load, path)
+
+
+@pytest.mark.parametrize("kind", [pl.Categorical, pl.Enum(["m", "f"]), pl.String])
+@pytest.mark.parametrize("save", [None, pl.DataFrame.write_ipc, pl.DataFrame.write_parquet])
+def test_polars_categories(tmp_path, kind, save):
+    sex = pl.Series(["m", None, "f"], dtype=kind)
+    frame = pl.DataFrame({"sex": sex, "other": sex, "id": sex, "x": [1, 2, 3]})
+    settings = {"id": "id", "categories": {"sex": ["f", "m"]}}
+    if save:
+        save(frame, tmp_path / "t")
+    table = load(tmp_path / "t", **settings) if save else table_from_frame(frame, TableSource(**settings))
+    assert (cells(table, "sex"), column(table, "other").is_text) == ([1, None, 0], True)
+    assert table.ids().to_pylist() == ["m", "", "f"]

@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 
 from skmeans_node.tables import splitter
-from tests.tables.helpers import SECRET, cells, column, problem, read
+from tests.tables.helpers import SECRET, cells, column, one_column, problem, read
 
 
-def one_column(*written, other="1"):
-    return "x;y\n" + "".join(f"{cell};{other}\n" for cell in written)
-
-
-@pytest.mark.parametrize("marker", ["", " ", "?", "NA", "n/a", "#N/A", "NaN", "NULL", "None", "-", ".", "\\N"])
+@pytest.mark.parametrize(
+    "marker", ["", " ", "?", "NA", "n/a", "#N/A", "NaN", "NULL", "None", "-", ".", "\\N", ".a", ".Z", "._"]
+)
 def test_usual_spellings_of_missing(tmp_path, marker):
     table = read(tmp_path, one_column(1, marker, 3))
     assert cells(table, "x") == [1, None, 3]
@@ -20,7 +18,23 @@ def test_usual_spellings_of_missing(tmp_path, marker):
 
 @pytest.mark.parametrize(
     "cell",
-    [SECRET, "#DIV/0!", "<0.1", "12 kg", "5%", "(5)", "5-", "0x10", "1_000", "10²", "1,2,3", "1 2", "nan(1)"],
+    [
+        SECRET,
+        "#DIV/0!",
+        "12b",
+        "(5",
+        "-5-",
+        "(-5)",
+        "<",
+        "5-7",
+        "12 Main St",
+        "0x10",
+        "1_000",
+        "10²",
+        "1,2,3",
+        "1 2",
+        "nan(1)",
+    ],
 )
 def test_a_bad_cell_is_a_problem_of_its_column_alone(tmp_path, cell):
     table = read(tmp_path, one_column(1, 2, cell, 4))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.tables.helpers import SHARED_DATA, load
+from tests.tables.helpers import SHARED_DATA, column, load, refusal
 
 pytestmark = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="needs the public data in ../shared/data")
 
@@ -15,8 +15,8 @@ pytestmark = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="needs the publ
         ("heart/*.data", {"header": False}, {"header": None, "na_values": "?"}, 920),
         ("wine/*.csv", {}, {"sep": ";"}, 6497),
         ("penguins/*.csv", {}, {}, 344),
-        ("beijing/*Dongsi*", {}, {}, 35064),
-        ("benchmarks/[sy]*", {}, {}, 11484),
+        pytest.param("beijing/*", {}, {}, 420768, marks=pytest.mark.slow),
+        ("benchmarks/*", {}, {}, 136476),
     ],
 )
 def test_every_number_is_read(pattern, settings, options, n_rows):
@@ -24,7 +24,7 @@ def test_every_number_is_read(pattern, settings, options, n_rows):
         table = load(path, **settings)
         expected = pd.read_csv(path, **options).select_dtypes("number")
         np.testing.assert_allclose(table.values, expected.to_numpy(float), rtol=1e-15)
-        assert all(column.is_text or column.problem is None for column in table.columns)
+        assert all(column.is_text or column.job_problem is None for column in table.columns)
         n_rows -= table.n_rows
     assert n_rows == 0
 
@@ -33,3 +33,32 @@ def test_the_swiss_hospital_has_no_cholesterol():
     path = SHARED_DATA / "heart" / "processed.switzerland.data"
     (chol,) = load(path, header=False, rename={"c5": "chol"}, columns=["chol"], missing={"chol": [0]}).columns
     assert (chol.n_missing, chol.reading) == (123, "empty")
+
+
+EXPORTS = SHARED_DATA / "exports"
+
+
+@pytest.mark.parametrize(
+    ("name", "units"),
+    [
+        ("currency-brackets.csv", {"balance": "$"}),
+        ("percent.csv", {"share": "%"}),
+        ("units.csv", {"crp": "mg/L"}),
+        *((f"{name}.csv", {}) for name in ("trailing-minus", "unicode-minus", "detection-limit", "stata-missing")),
+        *((name, {}) for name in ("yes-no.csv", "checked.csv", "aligned.txt")),
+        *((name, {}) for name in ("declared-missing.sav", "extended-missing.dta", "transport.xpt")),
+    ],
+)
+def test_an_export_equals_the_clean_table(name, units):
+    table, clean = (load(EXPORTS / each, id="customer") for each in (name, "clean.csv"))
+    assert table.digest == clean.digest
+    assert [(c.name, c.levels, c.job_problem) for c in table.columns] == [(c.name, (), None) for c in clean.columns]
+    assert {column.name: column.unit for column in table.columns if column.unit} == units
+
+
+def test_exports_with_two_readings_name_the_setting():
+    assert "missing = { age = [999] }" in str(column(load(EXPORTS / "code-999.csv"), "age").job_problem)
+    message = refusal(load, EXPORTS / "repeated-ids.csv", id="customer")
+    assert "'customer'" in message and "repeated_ids = true" in message
+    for settings in ({"id": "customer"}, {}):
+        assert "REDCap export with repeating instruments" in refusal(load, EXPORTS / "repeat-rows.csv", **settings)

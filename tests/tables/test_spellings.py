@@ -44,6 +44,11 @@ SPELLINGS = {
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
+    "aligned": " id größe     income\n007   1.5       1200  \n NA -2.25\t\tNA\nZoë     3  1234567.5",
+    "aligned, with a title": "Ward report of May\n\n" + CLEAN.replace(",", "   "),
+    "aligned, with decimal commas": CLEAN.replace(",", "  ").replace(".", ","),
+    "printed by R": "    id größe    income\n1  007  1.50    1200.0\n2   NA -2.25        NA\n10 Zoë  3.00 1234567.5\n",
+    "written by R": '"id" "größe" "income"\n"a b" "007" 1.5 1200\n"2" "NA" -2.25 NA\n"3" "Zoë" 3 1234567.5\n',
     "title": "Ward report, 2024\n\n" + SEMICOLONS,
     "title with a comma": "Ward report, 2024\n" + CLEAN,
     "padded title": "Ward report,,\n,,\n" + CLEAN,
@@ -76,7 +81,7 @@ def test_a_spelling_gives_its_clean_twin(tmp_path, monkeypatch, spelling, block_
     assert table.digest == TWIN.digest
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 @pytest.mark.parametrize("odd", ["–", "é", "µ", "1\u00a02", "€"])
 def test_a_few_letters_among_figures_are_decoded(tmp_path, encoding, odd):
     ids = [f"{odd}{row}" for row in range(30)]
@@ -88,7 +93,7 @@ def test_a_few_letters_among_figures_are_decoded(tmp_path, encoding, odd):
 @pytest.mark.parametrize("sample_bytes", [100, 102, 104])
 def test_the_encoding_sample_may_end_anywhere(tmp_path, monkeypatch, encoding, sample_bytes):
     monkeypatch.setattr(delimited, "_ENCODING_SAMPLE_BYTES", sample_bytes)
-    table = read(tmp_path, ("id,x\n" + "ééé,1\n" * 50).encode(encoding), id="id")
+    table = read(tmp_path, ("id,x\n" + "ééé,1\n" * 50).encode(encoding), id="id", repeated_ids=True)
     assert set(table.ids().to_pylist()) == {"ééé"}
 
 
@@ -96,7 +101,41 @@ def test_another_encoding_after_the_sample_names_the_setting(tmp_path, monkeypat
     monkeypatch.setattr(delimited, "_ENCODING_SAMPLE_BYTES", 100)
     content = ("id,x\n" + "a,1\n" * 5000 + "é,2\n").encode("cp1252")
     assert "--encoding" in refusal(read, tmp_path, content)
-    assert read(tmp_path, content, id="id", encoding="windows-1252").ids()[-1].as_py() == "é"
+    assert read(tmp_path, content, id="id", repeated_ids=True, encoding="windows-1252").ids()[-1].as_py() == "é"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1251", ["возраст", "холестерин"]),
+        ("cp1252", ["première", "año"]),
+        ("cp1252", ["µg", "°C – max"]),
+        ("cp1253", ["ηλικία", "βάρος"]),
+    ],
+)
+def test_a_code_page_is_recognised_and_the_site_is_told(tmp_path, encoding, names):
+    content = (",".join(names) + "\n" + "".join(f"{row},{row}.5\n" for row in range(30))).encode(encoding)
+    table = read(tmp_path, content)
+    assert [column.name for column in table.columns] == names
+    assert f"--encoding {encoding}" in table.cautions[0]
+    assert read(tmp_path, content, encoding=encoding).cautions == read(tmp_path, CLEAN).cautions == ()
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("x\n1 200\n3 400\n5 600\n", [1200, 3400, 5600]),
+        ("full name,x\nAnn Lee,1\nBo Ek,2\nCy Orr,3\n", [1, 2, 3]),
+        ("x\n1 mg\n2 mg\n", [1, 2]),
+    ],
+)
+def test_spaces_inside_cells_are_no_separator(tmp_path, content, expected):
+    assert cells(read(tmp_path, content), "x") == expected
+
+
+@pytest.mark.parametrize("rows", ["1  5\n2  5  6\n3  5  6\n", "1  2024-01-31 10:00  6\n2  2024-01-31 11:00  7\n"])
+def test_a_gap_or_a_space_in_aligned_cells_never_shifts_the_columns(tmp_path, rows):
+    assert "line 2" in refusal(read, tmp_path, "n  x  y\n" + rows, separator="spaces")
 
 
 def test_utf_16_without_its_mark_names_the_setting(tmp_path):
@@ -138,7 +177,7 @@ def test_any_quoting_and_any_float_survive_any_block_size(rows, block_chars, sep
     writer.writerows([("x", "n", "id"), *((value, 1, f"<{name}>") for name, value in rows)])
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(splitter, "BLOCK_CHARS", block_chars)
-        table = read(Path(folder), text.getvalue(), id="id", decimal=".")
+        table = read(Path(folder), text.getvalue(), id="id", repeated_ids=True, decimal=".")
     assert cells(table, "x") == [value for _, value in rows]
     assert table.ids().to_pylist() == [f"<{name}>" for name, _ in rows]
     assert column(table, "x").n_missing == sum(value is None for _, value in rows)

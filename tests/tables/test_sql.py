@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import socket
 import sqlite3
 import uuid
@@ -13,13 +14,13 @@ import pytest
 from skmeans_node.tables import sql
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
-from tests.tables.helpers import SECRET, cells, column, problem, read, refusal
+from tests.tables.helpers import SECRET, cells, column, problem, read, refusal, unprivileged
 
 PASSWORD_ENV = "SKMEANS_TEST_POSTGRES_PASSWORD"
 ROWS = f"""
     CREATE TABLE visits (id text, x numeric, n bigint, smoker boolean, seen date, note text);
     INSERT INTO visits VALUES
-        ('007', 1.234, 1, true, '2024-01-31', '{SECRET}'), ('NA', NULL, 2, false, NULL, '5%');
+        ('007', 1.234, 1, true, '2024-01-31', '{SECRET}'), ('NA', NULL, 2, false, NULL, 'a%');
 """
 
 
@@ -133,3 +134,59 @@ def test_a_server_that_is_down(tmp_path):
         unheard.bind(("127.0.0.1", 0))
         source = TableSource(database=f"postgresql://me@127.0.0.1:{unheard.getsockname()[1]}/db", query="SELECT 1")
         assert "cannot open the database" in refusal(load_table, source, tmp_path)
+
+
+@pytest.mark.parametrize("state", ["closed", "open", "copied"])
+def test_a_database_in_wal_mode_is_read_whole_and_gains_no_file(open_folder, tmp_path, state):
+    path = (tmp_path if state == "copied" else open_folder) / "site.db"
+    source = TableSource(database="sqlite:///site.db", query="SELECT n FROM visits ORDER BY n")
+    with closing(sqlite3.connect(path)) as owner:
+        owner.executescript("PRAGMA journal_mode = WAL;" + ROWS)
+        if state == "closed":
+            owner.close()
+        for name in ("site.db", "site.db-wal") if state == "copied" else ():
+            shutil.copy(tmp_path / name, open_folder)
+        before = sorted(open_folder.iterdir())
+        assert cells(load_table(source, open_folder), "n") == [1, 2]
+        assert sorted(open_folder.iterdir()) == before
+        open_folder.chmod(0o555)
+        with unprivileged():
+            assert cells(load_table(source, open_folder), "n") == [1, 2]
+        open_folder.chmod(0o755)
+
+
+def test_a_database_that_is_written_while_read_without_locks_is_refused(sqlite, tmp_path):
+    def write(statement):
+        with closing(sqlite3.connect(tmp_path / "wal.db")) as owner:
+            owner.executescript(statement)
+
+    write("PRAGMA journal_mode = WAL;" + ROWS)
+    os.utime(tmp_path / "wal.db", (0, 0))
+    settings = {"database": "sqlite:///wal.db", "progress": lambda _: write("UPDATE visits SET n = n + 1")}
+    assert "changed while it was being read" in refusal(sqlite.load, "SELECT n FROM visits", **settings)
+
+
+def test_typed_ids_lose_their_padding(postgres):
+    query = "SELECT 7::numeric(20, 10) AS a, 'p1'::char(8) AS b, 0::numeric(20, 10) AS c, 70.50 AS d, 1 AS x"
+    assert postgres.load(query, id=list("abcd")).carried().to_pylist() == [{"a": "7", "b": "p1", "c": "0", "d": "70.5"}]
+
+
+def test_dates_of_any_style_and_size_are_text(postgres):
+    settings = {"database": postgres.settings["database"] + "%20-cDateStyle%3DGerman%20-cIntervalStyle%3Dsql_standard"}
+    times = ["'infinity'::date", "now()", "'-infinity'::timestamp", "'24:00'::time", "'5 days'::interval"]
+    times += ["'0044-03-15 BC'::date", "ARRAY['infinity'::date]"]
+    selected = ", ".join(f"{time} AS t{at}" for at, time in enumerate(times))
+    table = postgres.load(f"SELECT seen, n, {selected} FROM visits ORDER BY n", id="seen", **settings)
+    assert [c.name for c in table.columns if not c.is_text] == ["n"]
+    assert table.ids().to_pylist() == ["2024-01-31", ""]
+
+
+def test_a_database_that_does_not_know_its_encoding(postgres):
+    name = f"test_{uuid.uuid4().hex}"
+    postgres.execute(f"CREATE DATABASE {name} ENCODING 'SQL_ASCII' TEMPLATE template0")
+    url = f"{os.environ['SKMEANS_TEST_POSTGRES'].rpartition('/')[0]}/{name}"
+    utf_8, one_byte = (f"SELECT convert_from('\\x5a6f{e}', 'SQL_ASCII') AS id, '1.5' AS x" for e in ("c3ab", "eb"))
+    assert "set encoding" in refusal(postgres.load, one_byte, database=url)
+    for query, encoding in ((utf_8, None), (one_byte, "windows-1252"), (one_byte, "latin1")):
+        table = postgres.load(query, database=url, id="id", encoding=encoding)
+        assert (table.ids().to_pylist(), cells(table, "x")) == (["Zoë"], [1.5])

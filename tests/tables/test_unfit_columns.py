@@ -44,7 +44,7 @@ def test_names_of_ids_are_told_from_measurements():
 @pytest.mark.parametrize("listed", [False, True])
 @pytest.mark.parametrize("ids", [IDS, np.arange(60), np.r_[IDS[:57], IDS[:2], np.nan]])
 def test_ids_are_left_out_unless_the_job_names_them(table_of, monkeypatch, listed, ids):
-    monkeypatch.setattr(distinct, "BUCKET_ROWS", 16)
+    monkeypatch.setattr(distinct, "_SLICE_KEYS", 16)
     table = table_of(patient_id=ids, ward_id=IDS % 5, sample_id=X, lipid=IDS)
     layout = layout_of(table, listed)
     assert layout.names == ["lipid", "sample_id", "ward_id"]

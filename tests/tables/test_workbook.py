@@ -1,11 +1,15 @@
 """Workbooks: typed cells, several sheets, and cells that failed to compute."""
 
+import random
 from datetime import date
 
 import openpyxl
 import pytest
 
+from skmeans_node.spec.errors import TableError
+from skmeans_node.tables import workbook
 from tests.tables.helpers import SECRET, cells, column, load, problem, read, refusal
+from tests.tables.workbooks import write_ods, write_xls, write_xlsb
 
 ROWS = [["id", "x", "y"], ["007", 1.234, 5], [8, "NA", 6], ["NA", 3, None]]
 NOTES = [["Read me"], ["Exported in", 2024]]
@@ -95,3 +99,41 @@ def test_an_empty_or_damaged_workbook(tmp_path):
     assert "no rows" in refusal(load, path)
     path.write_bytes(path.read_bytes()[:500])
     assert "damaged" in refusal(load, path)
+
+
+@pytest.mark.parametrize("write_book", [write_xls, write_xlsb, write_ods])
+def test_error_cells_and_merged_cells_in_the_other_formats(tmp_path, write_book):
+    rows = [["ward", "x", "y"], ["a", 1, 5], ["b", 2.5, "#N/A"], [None, "#DIV/0!", 7], [None, 4, 8]]
+    write_book(tmp_path / "book", {"notes": [*NOTES, ["#DIV/0!"] * 3], "data": rows}, merged=[(2, 3, 0)])
+    table = load(tmp_path / "book", categories={"ward": ["a", "b"]})
+    assert "sheet 'data', row 4, column 'x': the cell is not a number" in problem(table, "x")
+    assert (cells(table, "ward"), cells(table, "y")) == ([0, 1, 1, None], [5, None, 7, 8])
+
+
+@pytest.mark.parametrize("write_book", [write_xls, write_xlsb, write_ods])
+def test_no_damage_escapes_as_the_librarys_own_error(tmp_path, write_book):
+    path, rng, n_refused = tmp_path / "book", random.Random(0), 0
+    write_book(path, {"data": ROWS}, merged=[])
+    whole = path.read_bytes()
+    for _ in range(60):
+        path.write_bytes(whole[: rng.randrange(8, len(whole))])
+        try:
+            assert cells(load(path), "x") == [1.234, None, 3]
+        except TableError:
+            n_refused += 1
+    assert n_refused
+
+
+def test_a_panic_and_an_overflow_in_the_library(tmp_path, monkeypatch):
+    book = openpyxl.Workbook()
+    for row in [["x", "stay"], [1, 1e10]]:
+        book.active.append(row)
+    book.active["B2"].number_format = "[h]:mm:ss"
+    book.save(tmp_path / "book.xlsx")
+    assert "out of range" in refusal(load, tmp_path / "book.xlsx")
+
+    def panic(*_):
+        raise type("PanicException", (BaseException,), {})(SECRET)
+
+    monkeypatch.setattr(workbook, "_choose_sheet", panic)
+    assert "damaged" in refusal(load, tmp_path / "book.xlsx")

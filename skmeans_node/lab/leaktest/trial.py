@@ -233,4 +233,4 @@ def _locate(tables: Sequence[Table], victim_row: int) -> tuple[int, int]:
 
 
 def _holding(table: Table, values: Floats) -> Table:
-    return replace(table, values=values, digest=digest_of(values, None), id_name=None, read_ids=None)
+    return replace(table, values=values, digest=digest_of(values, None), id_columns=(), read_carried=None)

@@ -80,6 +80,9 @@ def declare(
         raise Refusal(f"privacy dp needs declared bounds, and '{unbounded[0]}' has none; {_HOW} (rule: bounds)")
     try:
         offer = make_offer(usable, True, asked)
+        for column in usable:
+            if column.is_unit_from_cells:  # it would go to the other sites, and one row can decide it
+                raise TableError(f"under dp, the unit of '{column.name}' must be declared under units (--units)")
     except TableError as error:
         detail = str(error)
         if EVERY_COLUMN in bounds and asked is None:

@@ -156,6 +156,15 @@ def require_distinct(tables: Sequence[Mapping[str, Any]], names: Sequence[str] =
             )
 
 
+def with_levels(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[dict[str, Any]]:
+    """A text column that the job names takes its levels from the tables, unless nothing may depend on single rows."""
+    if not spec.columns or method_of(spec).has_price:
+        return list(map(dict, tables))
+    from skmeans_node.tables.found_levels import with_found_levels  # slow to import
+
+    return with_found_levels(tables, spec.columns)
+
+
 def with_dealer(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[Mapping[str, Any]]:
     """A sealed job has three roles, so two tables get a third node with no data."""
     return [*tables, {"dealer": True}] if method_of(spec).takes_dealer and len(tables) == 2 else list(tables)

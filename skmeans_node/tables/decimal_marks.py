@@ -1,0 +1,64 @@
+"""Whether a column writes decimals with a point or a comma: the evidence, and what follows from it."""
+
+from skmeans_node.tables.counts import NOT_A_NUMBER, CellCount, Fault
+from skmeans_node.tables.spelling import MARKS, OTHER_MARK
+
+_NAMES = {".": "point", ",": "comma"}
+
+
+class DecimalMarks:
+    def __init__(self, given: str | None) -> None:
+        self.given = given  # declared, or settled by an earlier pass
+        self.proofs = {mark: CellCount() for mark in MARKS}  # cells that fit only this decimal mark
+        self.doubts = {mark: CellCount() for mark in MARKS}  # cells like 1,234, by the mark they hold
+
+    @property
+    def proven(self) -> set[str]:
+        return {mark for mark in MARKS if self.proofs[mark]}
+
+    @property
+    def doubted(self) -> set[str]:
+        return {mark for mark in MARKS if self.doubts[mark]}
+
+    @property
+    def needs_witnesses(self) -> bool:
+        return bool(self.doubted) and not (self.proven or self.given)
+
+    def settle(self, elsewhere: set[str], writes_points: bool) -> str | None:
+        """From the column's own cells, else from the marks that other columns prove."""
+        if self.given is not None:
+            return self.given
+        if len(self.proven) == 1:
+            (mark,) = self.proven
+            # One mistyped 12,34 must not turn a column of 1,234s into fractions, in a file of points.
+            outnumbered = self.proofs[mark].count < sum(doubts.count for doubts in self.doubts.values())
+            is_usual = writes_points and mark == "."
+            return None if outnumbered and elsewhere == {OTHER_MARK[mark]} and not is_usual else mark
+        if writes_points and self.doubted == {"."}:
+            elsewhere = elsewhere | {"."}  # the format itself is a witness
+        return next(iter(elsewhere)) if not self.proven and len(elsewhere) == 1 else None
+
+    def took_thousands_for_decimals(self, settled: str | None) -> bool:
+        return self.given is None and settled is not None and bool(self.doubted - {settled})
+
+    def reading(self, settled: str | None) -> str:
+        if settled is not None and self.doubts[OTHER_MARK[settled]]:
+            return f"numbers with {_NAMES[OTHER_MARK[settled]]}s between thousands"
+        return "numbers with a decimal comma" if settled == "," and (self.proven or self.doubted) else "numbers"
+
+    def fault(self, settled: str | None) -> Fault | None:
+        if self.given is not None and (other := self.proofs[OTHER_MARK[self.given]]):
+            message = f'the number cannot be read with decimal = "{self.given}"; correct it, or the setting'
+            return other.first_line, message, NOT_A_NUMBER
+        if len(self.proven) > 1:
+            message = "the column mixes decimal points and decimal commas; write them one way"
+            return max(proofs.first_line for proofs in self.proofs.values()), message, "mixes decimal marks"
+        if settled is None and self.doubted:
+            line, mark = min((self.doubts[mark].first_line, mark) for mark in self.doubted)
+            message = (
+                f"the {_NAMES[mark]} may mark decimals or thousands; for decimals set decimal = "
+                f'"{mark}" (--decimal {mark}), for thousands set decimal = "{OTHER_MARK[mark]}" '
+                f"(--decimal {OTHER_MARK[mark]})"
+            )
+            return line, message, "holds numbers whose decimal mark is ambiguous"
+        return None

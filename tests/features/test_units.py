@@ -1,0 +1,46 @@
+"""Sites compare units when they agree on columns, under every method."""
+
+import numpy as np
+import pytest
+
+from skmeans_node.compute.predictor import Predictor
+from skmeans_node.lab.simulator.simulation import Simulation
+from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.tables.load import table_from_frame
+from skmeans_node.tables.source import TableSource
+from tests.methods.dp.helpers import SETTINGS
+
+DP = {"privacy": "dp", "epsilon": 5.0}
+METHODS = [{}, {"mode": "sealed", "max_iter": 1}, DP]
+X = np.random.default_rng(0).normal(10, 1, 40).round(2)
+
+
+def simulate(tables, k, **options):
+    with Simulation(tables, settings=SETTINGS) as simulation:
+        return simulation.run(k, **options)
+
+
+def table(header, cells=X, **settings):
+    return table_from_frame({header: cells, "y": X[::-1]}, TableSource(**settings))
+
+
+@pytest.mark.parametrize("options", METHODS)
+def test_units_that_differ_stop_the_job(options):
+    tables = [table("x"), table("x (mg/dL)"), table("x", units={"x": "mmol/L"})]
+    assert "'x' is in mg/dL at p2, but in mmol/L at p3" in simulate(tables, 1, **options).failure.message
+
+
+def test_the_model_keeps_the_unit_and_labels_no_rows_in_another():
+    model = simulate([table("x"), table("x (mg/dL)"), table("x", [f"{x} mg/dl" for x in X])], 1).model
+    assert [(column.name, column.unit) for column in model.inputs] == [("x", "mg/dL"), ("y", None)]
+    with pytest.raises(SkmeansError, match="is in g/L, but the model's is in mg/dL"):
+        list(Predictor(model).label(table("x [g/L]")))
+
+
+@pytest.mark.parametrize(
+    ("cells", "advice"), [([f"{x} kg" for x in X], "declared under units"), (np.r_[X[2:], 999, 999], "x = [999]")]
+)
+def test_under_dp_other_sites_hear_nothing_of_what_the_cells_show(cells, advice):
+    ending = simulate([table("x"), table("x"), table("x", cells)], 1, **DP)
+    assert ending.failure.message == "p3: its table cannot be read"
+    assert advice in ending.records["p3"].detail
