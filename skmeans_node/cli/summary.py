@@ -8,7 +8,7 @@ from rich.text import Text
 from skmeans_node.cli import terminal
 from skmeans_node.methods.registry import account_of
 from skmeans_node.report.description import STANDS_OUT, descriptions
-from skmeans_node.report.figures import counted, listed, score, with_noise
+from skmeans_node.report.figures import counted, listed, score, with_noise, within_noise
 from skmeans_node.report.movement import moves
 from skmeans_node.report.output import PRIVATE_REPORT, labels_name, write_result
 from skmeans_node.report.profile import Profile, Trait, gap_treatment, gaps, headline
@@ -86,7 +86,7 @@ def _print_scores(console: Console, model: Model) -> None:
         table.add_row(
             "recommended" if each.k == model.recommended_k else "shown" if each.k == model.k else "",
             str(each.k),
-            f"{each.inertia:,.6g}",
+            within_noise(each.inertia, model.inertia_noise),
             score(each.calinski_harabasz, 1),
             score(each.davies_bouldin, 2),
         )

@@ -15,14 +15,16 @@ def figure(value: float, spread: float) -> str:
     return f"{value:z{comma}.{decimals}f}"
 
 
-def with_noise(value: float, noise: float | None) -> str:
-    """To the first two digits of its noise."""
+def within_noise(value: float, noise: float | None) -> str:
+    """With no more digits than its noise leaves meaning: down to the noise's second."""
     if not noise:
         return f"{value:,.6g}"
     decimals = 1 - math.floor(math.log10(noise))
-    if decimals > 6 or value >= 1e15:
-        return f"{value:.4g} ± {noise:.2g}"
-    return " ± ".join(f"{round(each, decimals):,.{max(0, decimals)}f}" for each in (value, noise))
+    return f"{value:.4g}" if decimals > 6 or value >= 1e15 else f"{round(value, decimals):,.{max(0, decimals)}f}"
+
+
+def with_noise(value: float, noise: float | None) -> str:
+    return within_noise(value, noise) + (f" ± {within_noise(noise, noise)}" if noise else "")
 
 
 def score(value: float | None, decimals: int) -> str:

@@ -53,7 +53,7 @@ def test_the_tutorial(tmp_path):
     follow("tutorial.md", tmp_path)
     model = read_model(tmp_path / "penguins")
     assert model["columns"][-2:] == ["sex=male", "sex=female"]
-    assert model["k"] in (5, 6)  # the draw of the noise differs between processors
+    assert model["k"] == 5  # as the page says
     birds = pd.concat(map(pd.read_csv, (SHARED_DATA / "penguins").glob("*.csv"))).dropna()
     labels = api.load_model(tmp_path / "penguins/models/k6.json").predict(birds, reading={})
     assert adjusted_rand_score(birds["species"] + birds["sex"], labels) > 0.85

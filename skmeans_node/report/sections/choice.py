@@ -1,5 +1,5 @@
 from skmeans_node.report.charts import line_chart
-from skmeans_node.report.figures import score
+from skmeans_node.report.figures import score, within_noise
 from skmeans_node.report.page import Context, Page
 
 
@@ -17,7 +17,11 @@ def context(page: Page) -> Context | None:
         "inertias": line_chart({each.k: each.inertia for each in model.scores}, model.k),
         "merits": line_chart(merits, model.k) if merits else None,
         "scores": {
-            each.k: (f"{each.inertia:,.6g}", score(each.calinski_harabasz, 1), score(each.davies_bouldin, 2))
+            each.k: (
+                within_noise(each.inertia, model.inertia_noise),
+                score(each.calinski_harabasz, 1),
+                score(each.davies_bouldin, 2),
+            )
             for each in model.scores
         },
     }

@@ -20,12 +20,9 @@ def context(page: Page) -> Context | None:
     labels, _ = predictor.nearest(cells)
     cells, labels = cells[labels >= 0], labels[labels >= 0]
     # A missing cell adds nothing to a row's distance, so the row is drawn level with its centre there.
-    rows = np.where(
-        np.isnan(cells),
-        predictor.centers[labels] if predictor.plan.gap_values is None else predictor.plan.gap_values,
-        cells,
-    )
-    points, centers = ((each - predictor.plan.mean) / predictor.plan.scale for each in (rows, predictor.centers))
+    gap_values = predictor.plan.gap_values
+    rows = np.where(np.isnan(cells), predictor.centers[labels] if gap_values is None else gap_values, cells)
+    points, centers = predictor.plan.scaled(rows), predictor.plan.scaled(predictor.centers)
 
     # The plane in which the centres lie furthest apart. Where they span only a line, the rows pick the rest.
     spread = np.concatenate([centers - centers.mean(axis=0), 1e-3 * points / math.sqrt(len(points) or 1)])
