@@ -1,6 +1,7 @@
 """A table's labels: each row's id, cluster and distance, and what makes its label doubtful."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -26,10 +27,10 @@ class Labellable(Protocol):
     def columns(self) -> Sequence[Column]: ...
 
     @property
-    def id_name(self) -> str | None: ...
+    def n_id_columns(self) -> int: ...
 
-    def id_chunks(self) -> Iterator[pa.Array]:
-        """In the table's order; nothing if there is no id column."""
+    def carried_chunks(self) -> Iterator[pa.RecordBatch]:
+        """The id's columns and then the kept ones, as text, in the table's order. Nothing if there are none."""
 
     def map_chunks(self, work: Callable[[Floats, Sequence[Feature]], T], features: Sequence[Feature]) -> Iterator[T]:
         """Call `work`, where the rows are, on each chunk of stored rows and the features' places in it."""
@@ -42,10 +43,11 @@ class TableRows:
         self.table = table
         self.n_rows, self.columns, self.digest = table.n_rows, table.columns, table.digest
         self.id_name, self.notes, self.cautions = table.id_name, table.notes, table.cautions
+        self.n_id_columns = table.n_id_columns
 
-    def id_chunks(self) -> Iterator[pa.Array]:
-        ids = self.table.ids()
-        return iter(() if ids is None else ids.chunks)
+    def carried_chunks(self) -> Iterator[pa.RecordBatch]:
+        carried = self.table.carried()
+        return iter(() if carried is None else carried.to_batches())
 
     def map_chunks(self, work: Callable[[Floats, Sequence[Feature]], T], features: Sequence[Feature]) -> Iterator[T]:
         return (work(rows, features) for rows in row_slices(self.table.values))
@@ -58,21 +60,34 @@ def label_rows(
     predictor, limits = Predictor(model), outlier_limits(model)
     features = predictor.plan.layout.features_in(rows.columns)
     chunks = rows.map_chunks(predictor.label_stored, features) if found is None else found
-    id_fields = [] if rows.id_name is None else [(rows.id_name, pa.string())]
-    schema = pa.schema([*id_fields, *_FIELDS])
-    take_ids = [_taker(rows.id_chunks())] if id_fields else []
     used = {feature.index for feature in features}
     has_gaps = any(column.n_missing for column in rows.columns if column.index in used)
     take_missing = _taker(rows.map_chunks(_count_missing, features))
 
-    def batches() -> Iterator[pa.RecordBatch]:
+    def own_columns() -> Iterator[list[pa.Array]]:
         for labels, distances in chunks:
             cluster, distance, outlier = (
                 pa.array(column, mask=labels < 0) for column in (labels, distances, distances > limits[labels])
             )
-            missing = take_missing(len(labels)) if has_gaps else np.zeros(len(labels), np.int32)
-            ids = [take(len(labels)) for take in take_ids]
-            yield pa.RecordBatch.from_arrays([*ids, cluster, distance, missing, outlier], schema=schema)
+            missing = take_missing(len(labels)).column(0) if has_gaps else pa.array(np.zeros(len(labels), np.int32))
+            yield [cluster, distance, missing, outlier]
+
+    return with_carried(rows, _FIELDS, own_columns())
+
+
+def with_carried(
+    rows: Labellable, fields: Sequence[tuple[str, pa.DataType]], chunks: Iterable[Sequence[pa.Array]]
+) -> pa.RecordBatchReader:
+    """The columns of `chunks`, after the rows' ids and before the columns that the site keeps in its labels."""
+    carried, n_ids = rows.carried_chunks(), rows.n_id_columns
+    first = next(carried, None)
+    texts = [] if first is None else list(first.schema)
+    schema, take = pa.schema([*texts[:n_ids], *fields, *texts[n_ids:]]), _taker(chain([first], carried))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for own in chunks:
+            columns = take(len(own[0])).columns if texts else []
+            yield pa.RecordBatch.from_arrays([*columns[:n_ids], *own, *columns[n_ids:]], schema=schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())
 
@@ -91,19 +106,20 @@ def outlier_limits(model: Model) -> Floats:
     return np.asarray(OUTLYING_RADII * np.sqrt(squares) + _ROUNDING * np.sqrt(overall))
 
 
-def _count_missing(rows: Floats, features: Sequence[Feature]) -> pa.Array:
+def _count_missing(rows: Floats, features: Sequence[Feature]) -> pa.RecordBatch:
     """The marks of a categorical column come from one cell."""
-    return pa.array(np.isnan(rows)[:, sorted({feature.index for feature in features})].sum(axis=1, dtype=np.int32))
+    counts = np.isnan(rows)[:, sorted({feature.index for feature in features})].sum(axis=1, dtype=np.int32)
+    return pa.record_batch({"missing": counts})
 
 
-def _taker(chunks: Iterator[pa.Array]) -> Callable[[int], pa.Array]:
-    """Deals values out in other portions than they come in."""
-    spare: list[pa.Array] = []
+def _taker(chunks: Iterator[pa.RecordBatch]) -> Callable[[int], pa.RecordBatch]:
+    """Deals rows out in other portions than they come in."""
+    spare: list[pa.RecordBatch] = []
 
-    def take(count: int) -> pa.Array:
+    def take(count: int) -> pa.RecordBatch:
         while not spare or sum(map(len, spare)) < count:
             spare.append(next(chunks))
-        joined = pa.concat_arrays(spare) if spare[1:] else spare[0]
+        joined = pa.concat_batches(spare) if spare[1:] else spare[0]
         spare[:] = [joined[count:]]
         return joined[:count]
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from skmeans_node import files
 from skmeans_node.arrays import Floats, Labels
-from skmeans_node.compute.labels import label_rows
+from skmeans_node.compute.labels import label_rows, with_carried
 from skmeans_node.node.rows import Rows
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
@@ -22,8 +22,7 @@ def write_labels(path: Path, rows: Rows, model: Model, found: Iterable[tuple[Lab
 
 def write_joint_labels(path: Path, rows: Rows, labels: Labels) -> None:
     """The clusters alone, since the rest would show other sites' columns. A row that took no part has a null."""
-    columns = [pa.chunked_array(list(rows.id_chunks()), pa.string()), pa.array(labels, mask=labels < 0)]
-    _write(path, pa.Table.from_arrays(columns, names=[rows.id_name, "cluster"]).to_reader())
+    _write(path, with_carried(rows, [("cluster", pa.int32())], [[pa.array(labels, pa.int32(), mask=labels < 0)]]))
 
 
 def _write(path: Path, batches: pa.RecordBatchReader) -> None:

@@ -27,6 +27,9 @@ class Rows(Labellable, Protocol):
     def digest(self) -> bytes: ...
 
     @property
+    def id_name(self) -> str | None: ...
+
+    @property
     def notes(self) -> Sequence[str]: ...
 
     @property

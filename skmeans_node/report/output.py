@@ -65,7 +65,13 @@ def result_files(result: Result) -> dict[str, Writer]:
 
 
 def report_of(result: Result, own_counts: Sequence[str] = ()) -> str:
-    return render_report(result.shown, doubts=result.doubts, file_names=result.file_names, own_counts=own_counts)
+    return render_report(
+        result.shown,
+        doubts=result.doubts,
+        file_names=result.file_names,
+        own_counts=own_counts,
+        job_models=result.models,
+    )
 
 
 def _text(content: Callable[[], str]) -> Writer:

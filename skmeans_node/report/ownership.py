@@ -14,7 +14,8 @@ from skmeans_node.spec.model import Model
 _FIRST_LINE_BYTES = 2**16
 _REPORT = b"<footer>Made by skmeans"
 _TRANSCRIPT = re.compile(rb'\{"round": 0, "phase": ')
-_LABELS = re.compile(rb'("[^\n]*"|[^,\n]*),cluster(,distance(,missing,outlier)?)?\n')
+_QUOTED = rb'"([^"\n]|"")*"'
+_LABELS = re.compile(rb"(%s|[^,\n]*)(,%s)*,cluster(,distance(,missing,outlier)?)?(,%s)*\n" % ((_QUOTED,) * 3))
 
 
 def require_replaceable(folder: Path, names: Iterable[str], advice: str = "name another folder with --out") -> None:

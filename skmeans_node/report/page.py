@@ -25,3 +25,4 @@ class Page:
     doubts: Sequence[str]  # about units
     file_names: Mapping[str, str]  # by site, under `local`
     own_rows: Table | None
+    unscored_ks: set[int]  # whose scores are withheld

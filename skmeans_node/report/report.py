@@ -24,7 +24,7 @@ from skmeans_node.report.sections import (
     separation,
     sizes,
 )
-from skmeans_node.report.withholding import private_because, shareable
+from skmeans_node.report.withholding import private_because, shareable, unsafe_scores
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.table import Table
 
@@ -48,6 +48,7 @@ def render_report(
     file_names: Mapping[str, str] | None = None,
     own_rows: Table | None = None,
     own_counts: Sequence[str] = (),
+    job_models: Sequence[Model] = (),
 ) -> str:
     """With `own_rows` it plots one site's rows, withholds nothing, and is marked private."""
     account = account_of(model)
@@ -56,7 +57,8 @@ def render_report(
     else:
         profile, reason = Profile(model, account), "this copy shows single rows of one site"
     reason = reason or ("this copy has exact counts from single sites" if own_counts else None)
-    page = Page(model, account, profile, reason, [*doubts, *own_counts], file_names or {}, own_rows)
+    unscored_ks = set() if reason else unsafe_scores(job_models, account)
+    page = Page(model, account, profile, reason, [*doubts, *own_counts], file_names or {}, own_rows, unscored_ks)
     contexts = {section.__name__.rpartition(".")[2]: section.context(page) for section in _SECTIONS}
     return _TEMPLATES.get_template("report.html").render(
         title=model.title or headline(profile),

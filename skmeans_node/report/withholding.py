@@ -4,6 +4,8 @@ A cluster of very few rows is left blank. Its rows would follow by subtraction f
 so overall figures then cover the other clusters only. Without noise, a spread or an inertia would give them back too.
 """
 
+from collections.abc import Iterable
+
 from skmeans_node.methods.account import Account
 from skmeans_node.report.profile import Profile
 from skmeans_node.spec.model import SMALLEST_SHOWN, Model
@@ -30,6 +32,11 @@ def private_because(model: Model, account: Account) -> str | None:
     if model.fill == "mean" and any(model.imputed) and _has_tiny_cluster(model):
         return "missing cells were filled with a mean that includes the rows of a blank cluster"
     return None
+
+
+def unsafe_scores(models: Iterable[Model], account: Account) -> set[int]:
+    """Without noise, the fall in inertia at a k that sets a row apart is that row's squared distance."""
+    return set() if account.has_noise else {model.k for model in models if _has_tiny_cluster(model)}
 
 
 def _has_tiny_cluster(model: Model) -> bool:

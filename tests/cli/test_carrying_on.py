@@ -106,13 +106,27 @@ def test_local_names_its_sites_puts_a_doubt_first_and_runs_its_study_again(tmp_p
         write_csv(
             tmp_path / f"{name}.csv", np.column_stack([part, chol]), ["x", "y", "Chol" if name != "genf" else "c"]
         )
-    arguments = ["bern.csv", "--names", "genf.csv", "chur.csv", "-k", 3, "--rename", "genf:c=Chol", "--out", "out"]
+    arguments = [
+        "bern.csv",
+        "--names",
+        "genf.csv",
+        "chur.csv",
+        "-k",
+        3,
+        "--rename",
+        "genf:c=Chol",
+        "--keep",
+        "x",
+        "--out",
+        "out",
+    ]
     done = skmeans("local", *arguments, cwd=tmp_path)
     *listing, doubt = done.stdout.splitlines()[:4]
     assert listing == [f"Site {name}: {name}.csv" for name in PARTS] and done.stderr == ""
     assert doubt.startswith("Warning at chur: 'Chol' lies far")
     page = text_of((tmp_path / "out/report.html").read_text().partition("<body>")[2])
     assert page.startswith("At chur, 'Chol' lies far") and "genf (genf.csv)" in page
+    assert pd.read_csv(tmp_path / "out/labels/genf.csv")["x"].tolist() == pytest.approx(PARTS["genf"][:, 0])
 
     skmeans("local", "--study", "..", "--names", "a,b,c", "--out", "again", cwd=tmp_path / "out/labels")
     first, again = read_model(tmp_path / "out"), read_model(tmp_path / "out/labels/again")

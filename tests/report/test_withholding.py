@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from skmeans_node.lab.simulator.simulation import simulate
+from skmeans_node.report.output import report_of
 from skmeans_node.report.report import render_report
+from skmeans_node.report.result import Result
 from tests.report.pages import number, summary_of, table_of, text_of
 from tests.support import blobs, dealt
 
@@ -70,3 +72,13 @@ def test_under_noise_the_totals_also_leave_out_a_cluster_that_the_model_lacks():
     expected = np.average(lacking.centers, axis=0, weights=lacking.sizes)[1]
     assert number(table_of(page, "averages")["c2"][0]) == pytest.approx(expected, abs=0.06)
     assert len(table_of(render_report(lacking.model_copy(update={"sizes": None})), "averages")["c2"]) == 2
+
+
+def test_the_scores_of_a_k_that_sets_a_row_apart_are_left_out():
+    rows = blobs(600, spread=90)
+    rows[-1] += 11
+    models = simulate(dealt(rows, 3), "2..5", privacy="exact", scale="none").models
+    apart = {model.k for model in models if min(model.sizes) < 5}
+    assert apart and models[0].k not in apart
+    page = report_of(Result("job", models, None, {}, {}))
+    assert set(table_of(page, "choice")) == {"k", *map(str, {2, 3, 4, 5} - apart)}

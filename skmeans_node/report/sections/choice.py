@@ -7,14 +7,15 @@ def context(page: Page) -> Context | None:
     model = page.model
     if len(model.scores) < 2:
         return None
-    merits = {each.k: each.calinski_harabasz for each in model.scores if each.calinski_harabasz}
+    scores = [each for each in model.scores if each.k not in page.unscored_ks] * page.profile.shows_spread
+    merits = {each.k: each.calinski_harabasz for each in scores if each.calinski_harabasz}
     return {
         "k": model.k,
         "ks": [each.k for each in model.scores],
         "recommended": model.recommended_k,
         "rule": page.account.choice_rule,
-        "shows_spread": page.profile.shows_spread,
-        "inertias": line_chart({each.k: each.inertia for each in model.scores}, model.k),
+        "unscored": sorted(page.unscored_ks),
+        "inertias": line_chart({each.k: each.inertia for each in scores}, model.k) if scores else None,
         "merits": line_chart(merits, model.k) if merits else None,
         "scores": {
             each.k: (
@@ -22,6 +23,6 @@ def context(page: Page) -> Context | None:
                 score(each.calinski_harabasz, 1),
                 score(each.davies_bouldin, 2),
             )
-            for each in model.scores
+            for each in scores
         },
     }
