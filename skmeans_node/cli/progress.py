@@ -15,6 +15,7 @@ _PHASES = {
     "sharing": "sharing the cells",
     "sealed": "the share-holders are clustering",
     "moments": "pooling means and scales",
+    "profile": "summarising the columns",
     "init": "finding a start",
     "lloyd": "clustering",
     "labels": "labelling and signing",

@@ -18,6 +18,7 @@ from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute import remote
 from skmeans_node.compute.combine import add_moments, add_tallies
 from skmeans_node.compute.partition import Fence, Grid, Moments, Partition, Spread, Tally
+from skmeans_node.compute.scan import ChunkWork, add_scans
 from skmeans_node.compute.scheduler import Future, Scheduler
 from skmeans_node.compute.spread import add_ends, spread_of
 from skmeans_node.features.feature import Feature
@@ -96,7 +97,7 @@ class ClusterTable:
         return self._scheduler.gather([self._scheduler.submit(task, file.rows, file.summary.digest, *rest)])[0]
 
     def partition(self, features: Sequence[Feature]) -> Partition:
-        return _ClusterPartition(self._scheduler, self._files, self._by_file(features))
+        return _ClusterPartition(self._scheduler, self._files, features, self._by_file)
 
     def map_chunks(self, work: Callable[[Floats, Sequence[Feature]], T], features: Sequence[Feature]) -> Iterator[T]:
         for file, own in zip(self._files, self._by_file(features), strict=True):
@@ -170,10 +171,17 @@ def _merged_column(files: list[_File], parts: list[Column], index: int) -> Colum
 
 
 class _ClusterPartition:
-    def __init__(self, scheduler: Scheduler, files: list[_File], features: list[list[Feature]]) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        files: list[_File],
+        features: Sequence[Feature],
+        by_file: Callable[[Sequence[Feature]], list[list[Feature]]],
+    ) -> None:
         self._scheduler = scheduler
         self._files = files
-        self._features = features  # for each file
+        self._by_file = by_file
+        self._features = by_file(features)
         self._firsts = list(accumulate((file.summary.n_rows for file in files[:-1]), initial=0))
         self._prepared: list[Future] = []
 
@@ -214,6 +222,22 @@ class _ClusterPartition:
     def label(self, centers: Floats) -> Iterator[tuple[Labels, Floats]]:
         for answer in [self._scheduler.submit(remote.label, file, centers) for file in self._prepared]:
             yield from self._scheduler.gather([answer])
+
+    def scan(
+        self, work: ChunkWork, models: Sequence[Floats] = (), features: Sequence[Feature] | None = None
+    ) -> list[Ints]:
+        submit, by_file = self._scheduler.submit, self._features if features is None else self._by_file(features)
+        if models:
+            answers = [
+                submit(remote.scan_labelled, file, own, work, list(models))
+                for file, own in zip(self._prepared, by_file, strict=True)
+            ]
+        else:
+            answers = [
+                submit(remote.scan, file.rows, file.summary.digest, own, work, first)
+                for file, own, first in zip(self._files, by_file, self._firsts, strict=True)
+            ]
+        return add_scans(self._gather_few(add_scans, answers))
 
     def close(self) -> None:
         self._prepared = []  # the workers drop what no future refers to

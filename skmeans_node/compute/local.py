@@ -18,6 +18,7 @@ from skmeans_node.compute.combine import add_moments, add_tallies
 from skmeans_node.compute.kernels.moments import moments_of
 from skmeans_node.compute.kernels.rows import rows_of
 from skmeans_node.compute.partition import Fence, Grid, Moments, Spread, Tally
+from skmeans_node.compute.scan import ChunkWork, add_scans, chunks_of
 from skmeans_node.compute.shard import Shard, Work
 from skmeans_node.compute.spread import ends_of, spread_of
 from skmeans_node.compute.workspace import Workspace
@@ -86,6 +87,23 @@ class LocalPartition:
 
     def label(self, centers: Floats) -> Iterator[tuple[Labels, Floats]]:
         return chain.from_iterable(self._map(lambda shard: shard.label(centers), self._prepared()))
+
+    def scan(
+        self,
+        work: ChunkWork,
+        models: Sequence[Floats] = (),
+        features: Sequence[Feature] | None = None,
+        first_row: int = 0,
+    ) -> list[Ints]:
+        parts = np.array_split(self._values, len(self._parts))
+        firsts = list(accumulate(map(len, parts), initial=first_row))
+        wanted = self._features if features is None else features
+
+        def of_part(at: int) -> list[Ints]:
+            labels = self._prepared()[at].labels(models) if models else []
+            return add_scans(map(work, chunks_of(parts[at], firsts[at], wanted, labels)))
+
+        return add_scans(self._map(of_part, list(range(len(parts)))))
 
     def close(self) -> None:
         self._shards = []

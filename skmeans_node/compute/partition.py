@@ -6,13 +6,15 @@ earlier questions, and no sum depends on the order of the rows. Shapes: n rows, 
 A blank row, which has none of the job's features, takes no part: it is in no count and has no label.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Int128s, Ints, Labels
+from skmeans_node.compute.scan import ChunkWork
+from skmeans_node.features.feature import Feature
 
 MOMENT_FRACTION_BITS = 384  # the first Π-sum counts in units of 2^-384
 MAX_STEPS = 2**55  # on the grid a value is clipped to this; an honest grid never comes near it
@@ -124,5 +126,14 @@ class Partition(Protocol):
 
     def label(self, centers: Floats) -> Iterator[tuple[Labels, Floats]]:
         """Each row's nearest centre and its distance to it, as `reference.nearest` gives them, in chunks."""
+
+    def scan(
+        self, work: ChunkWork, models: Sequence[Floats] = (), features: Sequence[Feature] | None = None
+    ) -> list[Ints]:
+        """The sum of what `work` gives for each chunk of rows. Only `models` need the partition prepared.
+
+        A chunk holds the rows' labels under each model's centres, and `features` in place of the partition's own.
+        Labels are kept until a later scan names other models.
+        """
 
     def close(self) -> None: ...

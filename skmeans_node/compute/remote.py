@@ -16,6 +16,7 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Fence, Grid, Moments, Tally
+from skmeans_node.compute.scan import ChunkWork
 from skmeans_node.compute.spread import Ends, ends_of
 from skmeans_node.features.feature import Feature, features_of
 from skmeans_node.spec.errors import TableError
@@ -148,3 +149,14 @@ def label(file: PreparedFile, centers: Floats) -> tuple[Labels, Floats]:
     with file.partition() as partition:
         labels, distances = zip(*partition.label(centers), strict=True)
     return np.concatenate(labels), np.concatenate(distances)
+
+
+def scan(file: LoadedFile, digest: bytes, features: Sequence[Feature], work: ChunkWork, first_row: int) -> list[Ints]:
+    return LocalPartition(file.unchanged(digest).values, features).scan(work, first_row=first_row)
+
+
+def scan_labelled(
+    file: PreparedFile, features: Sequence[Feature], work: ChunkWork, models: Sequence[Floats]
+) -> list[Ints]:
+    with file.partition() as partition:
+        return partition.scan(work, models, features, file.first_row)

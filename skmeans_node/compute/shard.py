@@ -3,7 +3,7 @@
 What is remembered only saves work: any question gets the same answer from a fresh shard.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,6 +46,7 @@ class Shard:
         self._is_sketched = False
         self._has_gaps = False  # in the sketches
         self._models: dict[int, Assignment] = {}
+        self._labels: dict[bytes, Labels] = {}  # by the centres of the last scan
 
     def tally(self, models: Mapping[int, Floats]) -> dict[int, Tally]:
         self._models = {key: model for key, model in self._models.items() if key in models}
@@ -65,25 +66,41 @@ class Shard:
 
     def label(self, centers: Floats) -> Iterator[tuple[Labels, Floats]]:
         """The rows are assigned in this call, and measured as the chunks are taken."""
+        return self._measure(self._by_slot(centers), self._labelled(centers))
+
+    def labels(self, models: Sequence[Floats]) -> list[Labels]:
+        named = {centers.tobytes() for centers in models}
+        self._labels = {name: labels for name, labels in self._labels.items() if name in named}
+        for centers in models:
+            self._labels[centers.tobytes()] = self._labelled(centers)
+        return [self._labels[centers.tobytes()] for centers in models]
+
+    def _labelled(self, centers: Floats) -> Labels:
+        if (known := self._labels.get(centers.tobytes())) is not None:
+            return known
         moved = self._by_slot(centers)
         kept, places = self._take_similar(moved)
         if kept is not None:
             kept.centers.precedence[:] = places
         numbers = np.argsort(places).astype(np.int32)
         labels = self._assign(kept, moved[numbers], totalling=False).labels[: self._rows.n_rows]
-        return self._measure(moved, labels, np.append(numbers, np.int32(-1)))  # so that −1 stays −1
+        numbers = np.append(numbers, np.int32(-1))  # so that −1 stays −1
+        for start in range(0, len(labels), LABEL_CHUNK_ROWS):
+            labels[start : start + LABEL_CHUNK_ROWS] = numbers.take(labels[start : start + LABEL_CHUNK_ROWS])
+        return labels
 
-    def _measure(self, centers: Floats, labels: Labels, numbers: Labels) -> Iterator[tuple[Labels, Floats]]:
+    def _measure(self, centers: Floats, labels: Labels) -> Iterator[tuple[Labels, Floats]]:
         terms = aligned_zeros((SIDE_BY_SIDE, len(self._rows.columns)), np.float64)
         for start in range(0, len(labels), LABEL_CHUNK_ROWS):
-            chunk = numbers.take(labels[start : start + LABEL_CHUNK_ROWS])
+            chunk = labels[start : start + LABEL_CHUNK_ROWS].copy()
             squares = np.zeros(len(chunk) + SIDE_BY_SIDE)
             measure(self._rows, self._frame, centers, start, chunk, terms, squares)
             yield chunk, np.sqrt(squares[: len(chunk)], out=squares[: len(chunk)])
 
     def _take_similar(self, centers: Floats) -> tuple[Assignment | None, Ints]:
         """The model that is nearest to these centres in some order, and each centre's place in it."""
-        k, models, self._models = len(centers), self._models, {}
+        k, models = len(centers), self._models
+        self._models = {key: model for key, model in models.items() if len(model.centers.exact) != k}
         alike = [model for model in models.values() if len(model.centers.exact) == k]
         found, found_places, least = None, np.arange(k), np.inf
         if len(alike) * k * MATCHING_COST_ROWS <= self._rows.n_rows:

@@ -1,4 +1,4 @@
-"""The steps of every job at one site, whatever its method: agree, plan the features, fit, and label."""
+"""The steps of every job at one site, whatever its method: agree, plan the features, fit, study, and label."""
 
 from dataclasses import fields
 
@@ -13,7 +13,8 @@ async def run_job(fitting: Fitting) -> Outcome:
     await fitting.agree()
     frame = await fitting.plan()
     fits = await fitting.fit()
-    return await fitting.label([_model(fitting, frame, fit, fits[0].k) for fit in fits])
+    models = await fitting.study(fits, [_model(fitting, frame, fit, fits[0].k) for fit in fits])
+    return await fitting.label([model.model_copy(update={"n_rounds": fitting.n_rounds}) for model in models])
 
 
 def _model(fitting: Fitting, frame: Frame, fit: Fit, recommended_k: int) -> Model:

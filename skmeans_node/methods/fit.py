@@ -64,5 +64,9 @@ class Fitting(ABC):
     async def fit(self) -> Sequence[Fit]:
         """The recommended k comes first."""
 
+    async def study(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
+        """Ask about the clusters of all models in shared rounds, and add to each model what was found."""
+        return models
+
     @abstractmethod
     async def label(self, models: list[Model]) -> Outcome: ...

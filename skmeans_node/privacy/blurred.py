@@ -16,6 +16,7 @@ from skmeans_node.crypto import words
 from skmeans_node.crypto.words import Words
 from skmeans_node.privacy.draws import Draws, factor
 from skmeans_node.privacy.exact import ExactRelease, fixed_point
+from skmeans_node.privacy.groups import bin_noise
 from skmeans_node.privacy.lasting import SET_NOISE, LastingNoise, version_rows
 from skmeans_node.privacy.withholding import FEWEST_VALUES, fewest_rows
 from skmeans_node.rounds.host import Host
@@ -24,6 +25,7 @@ from skmeans_node.rounds.terms import (
     COUNT_UNIT,
     MOMENT_BITS,
     SQUARE_NOISE_UNIT,
+    BinCounts,
     Bounded,
     ClusterSums,
     ColumnMoments,
@@ -56,6 +58,9 @@ class BlurredRelease(ExactRelease):
         match term:
             case Votes():
                 return super()._words(name, term)
+            case BinCounts():
+                factors = self.value_factors(term.rows)[term.features]
+                return words.from_floats((term.totals * factors + bin_noise(self._secret, term)) * COUNT_UNIT)
             case Bounded():
                 return self._bounded(name, term)
             case ColumnMoments():
@@ -77,6 +82,10 @@ class BlurredRelease(ExactRelease):
         """In COUNT_UNIT. Counts that are equal get the same draw, or many full columns would average it away."""
         z = self._draws.normals(digest("count", rows.partition.n_rows, n), 1)[0]
         return max(COUNT_UNIT, n * COUNT_UNIT + round(TABLE_COUNT_NOISE * z * COUNT_UNIT)) if n else 0
+
+    def value_factors(self, rows: OwnRows) -> Floats:
+        """(d,): times these, counts of values add up to the noised ones of the moments, however many are averaged."""
+        return np.array([self.noised_count(rows, n) / COUNT_UNIT / max(n, 1) for n in rows.moments.counts])
 
     def _moments(self, term: ColumnMoments) -> Words:
         """n′, n′μ′ and n′(μ′² + v′), multiplied out exactly so that a variance cannot turn negative."""
@@ -152,12 +161,11 @@ class _Prepared:
 
     def __init__(self, release: BlurredRelease, secret: bytes, rows: OwnRows) -> None:
         self.frame = frame = rows.frame
-        grid, counts = frame.grid, [rows.moments.n_rows, *rows.moments.counts]
+        grid, n_rows = frame.grid, rows.moments.n_rows
         self.lasting = LastingNoise(secret, rows)
         self.half_gaps = rows.half_gaps(rows.fences) / grid.step
         self.std = np.maximum(frame.plan.std / grid.step, 1.0)
         self.digest = digest(*rows.versions, frame.n_rows.hex(), *(a.tobytes() for a in (grid.mean, grid.scale)))
         # The clusters' counts add up to the noised ones of the moments, however many rounds are averaged.
-        factors = [release.noised_count(rows, n) / COUNT_UNIT / max(n, 1) for n in counts]
-        self.row_factor = factors[0]
-        self.value_factors: Floats = np.array(factors[1:])
+        self.row_factor = release.noised_count(rows, n_rows) / COUNT_UNIT / max(n_rows, 1)
+        self.value_factors = release.value_factors(rows)

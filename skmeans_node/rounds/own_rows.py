@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from skmeans_node.arrays import Bools, Floats
+from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.partition import Fence, Moments, Partition, Spread
+from skmeans_node.compute.scan import ChunkWork
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.plan import Interval
 from skmeans_node.rounds.frame import Frame
@@ -24,6 +25,7 @@ class OwnRows:
         self.layout = layout
         self.columns = columns
         self.partition = partition
+        self.clustered = partition  # which labels the rows; another one where these columns are only summarised
         self.fences = Interval.unbounded(len(layout.keys))
         self._n_extremes = n_extremes
         self.unfenced = partition.moments(None)
@@ -43,6 +45,11 @@ class OwnRows:
         own, n_rows = self.unfenced, self.partition.n_rows
         moments = zip(self.layout.keys, own.counts, own.sums, own.squares, strict=True)
         return [digest(key, n_rows, count, hex(total), hex(squares)) for key, count, total, squares in moments]
+
+    def scan(self, work: ChunkWork, features: Sequence[int], models: Sequence[Floats] = ()) -> list[Ints]:
+        """A pass over some of the layout's features, with the rows' labels under each model."""
+        places = self.layout.features_in(self.columns)
+        return self.clustered.scan(work, models, [places[at] for at in features])
 
     def half_gaps(self, within: Interval) -> Floats:
         """(d,): half the smallest step between a feature's values, once they are clamped."""

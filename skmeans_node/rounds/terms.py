@@ -36,6 +36,20 @@ class Bounded:
     noise_share: float = 1.0  # of the blurred noise, where very many sites would otherwise drown a small count
 
 
+@dataclass(frozen=True, kw_only=True)
+class BinCounts(Bounded):
+    """Counts of values by group, feature and bin, in one line. Each array has an entry for each count.
+
+    Near-identical groups recur from job to job, so the blurred noise is keyed by the set of rows and the bin.
+    """
+
+    rows: OwnRows
+    features: Ints
+    sets: Ints  # a name for the group's rows
+    set_sizes: Ints  # the group's values of that feature
+    bins: Floats  # (counts, 2): from, and up to
+
+
 @dataclass(frozen=True)
 class ColumnMoments:
     """The rows, and each feature's count, Σx and Σx². A row moves them by about the feature's own spread."""

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,8 @@ from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Fence
 from skmeans_node.features.feature import Feature
 from skmeans_node.spec.errors import SkmeansError, TableError
+from skmeans_node.stats.below import count_chunk
+from skmeans_node.stats.groups import Groups
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
 from tests.compute import plain
@@ -97,6 +100,25 @@ def job_on(table):
     features = [Feature(index["y"]), Feature(index["ward"], 2), Feature(index["x"]), Feature(index["ward"], 0)]
     rows = plain.expand(table.values, features)
     return features, plain.honest_grid(rows, standard=True), rows[~np.isnan(rows).any(axis=1)][:5]
+
+
+def test_a_scan_equals_one_machines(site, tmp_path):
+    write_files(tmp_path)
+    site.hire("first")
+    local = load_table(SOURCE, tmp_path)
+    features, grid, centers = job_on(local)
+    further = [Feature(column.index) for column in local.columns if column.name in ("row", "x")]
+    with closing(open_cluster_table(SOURCE, tmp_path, site.address)) as table:
+        answers = []
+        for partition in (table.partition(features), LocalPartition(local.values, features)):
+            found = []
+            for groups in (Groups.of(), Groups.of([centers, centers[:2]])):
+                thresholds = np.tile([0.0, 500.0, np.inf], (groups.count, 2, 1))
+                found += partition.scan(partial(count_chunk, groups, thresholds), groups.models, further)
+                partition.prepare(grid, None)
+            answers.append([each.tolist() for each in found])
+    assert answers[0] == answers[1]
+    assert answers[0][0][0][0] == [0, 500, local.n_rows]
 
 
 def test_every_answer_equals_one_machines_while_a_worker_dies(site, tmp_path, monkeypatch):

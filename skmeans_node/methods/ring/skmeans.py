@@ -49,6 +49,10 @@ class RingFitting(Fitting):
         self.seconds, self.n_rounds = conclusion.seconds, self.rounds.count
         return await self.host.compute(lambda: choose(self.spec, self.rounds.release, self._heard, conclusion.ended))
 
+    async def study(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
+        self.n_rounds = self.rounds.count
+        return models
+
     async def label(self, models: list[Model]) -> Outcome:
         centers = self.rounds.frame.layout.computed(np.array(models[0].centers))
         return Outcome(models, self.rounds.transcript_digest, lambda: self.rounds.rows.partition.label(centers))

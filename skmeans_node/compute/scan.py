@@ -1,0 +1,52 @@
+"""A pass over a site's rows for any statistic that is a sum of whole numbers.
+
+The work runs where the rows are, a chunk at a time, so memory stays bounded and no row moves. Whole numbers add up
+to the same totals however the table is cut into chunks, threads or files.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+
+from skmeans_node.arrays import Floats, Ints, Labels
+from skmeans_node.features.feature import Feature, features_of
+from skmeans_node.tables.table import row_slices
+
+
+@dataclass(frozen=True, repr=False)
+class Chunk:
+    first_row: int  # its place in the whole table
+    stored: Floats  # (n, columns)
+    features: Sequence[Feature]
+    labels: list[Labels]  # (n,) under each model; −1 for a blank row
+
+    @cached_property
+    def cells(self) -> Floats:
+        """(n, d), NaN where missing. No fence is applied."""
+        return features_of(self.stored, self.features)
+
+    def in_place(self) -> tuple[Floats, Ints]:
+        """An array that holds the features, and the column of each. It spares a kernel the copy that `cells` is."""
+        if all(feature == Feature(feature.index) for feature in self.features):
+            cells, columns = self.stored.view(), np.array([feature.index for feature in self.features], np.int64)
+        else:
+            cells, columns = np.ascontiguousarray(self.cells).view(), np.arange(len(self.features))
+        cells.flags.writeable = False  # or numba would compile each kernel twice
+        return cells, columns
+
+
+ChunkWork = Callable[[Chunk], list[Ints]]  # it must pickle, for Dask
+
+
+def chunks_of(values: Floats, first_row: int, features: Sequence[Feature], labels: Sequence[Labels]) -> Iterator[Chunk]:
+    """At least one, so that a table with no rows still gives totals of the right shape."""
+    start = 0
+    for rows in row_slices(values) if len(values) else [values]:
+        yield Chunk(first_row + start, rows, features, [each[start : start + len(rows)] for each in labels])
+        start += len(rows)
+
+
+def add_scans(parts: Iterable[list[Ints]]) -> list[Ints]:
+    return reduce(lambda left, right: [one + other for one, other in zip(left, right, strict=True)], parts)
