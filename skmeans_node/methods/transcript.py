@@ -4,32 +4,25 @@ import functools
 import itertools
 import pkgutil
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from importlib import import_module
 from typing import Any, get_args
 
 from skmeans_node import stats
 from skmeans_node.arrays import Floats
-from skmeans_node.methods.dp.transcript import as_windows, private_lines
+from skmeans_node.methods.dp import format_1 as dp_format_1
 from skmeans_node.methods.ring import format_1
 from skmeans_node.rounds.query import Known, Query, unpacked
-from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.wire import Message, decode
 
 Records = Iterable[tuple[bytes, bytes]]
 
 
 class _Named(Message, extra="ignore"):
-    name: str
+    name: str | None = None  # format 1 had none
+    phase: str | None = None  # and in a private job, not this either
 
 
 def transcript_lines(records: Records) -> Iterator[dict[str, Any]]:
-    records = iter(records)
-    first = list(itertools.islice(records, 1))
-    records = itertools.chain(first, records)
-    if first and (windows := as_windows(first[0][0])):
-        yield from private_lines(windows, records)
-        return
     known = Known(n_sites=0, noise=0.0)
     for round_index, (query, opened) in enumerate(stored_queries(records)):
         line = {"round": round_index, "phase": query.name, "centers": [], "counts": [], "sums": [], "squares": []}
@@ -39,13 +32,12 @@ def transcript_lines(records: Records) -> Iterator[dict[str, Any]]:
 def stored_queries(records: Records) -> Iterator[tuple[Query[Any], Floats]]:
     records = iter(records)
     for question, heard in records:
-        name = None
-        with suppress(ProtocolError):
-            name = decode(question, _Named).name
-        if name is None:
-            yield from format_1.upgraded(itertools.chain([(question, heard)], records))
+        head = decode(question, _Named)
+        if head.name is None:
+            upgraded = dp_format_1.upgraded if head.phase is None else format_1.upgraded
+            yield from upgraded(itertools.chain([(question, heard)], records))
         else:
-            yield decode(question, _kinds()[name]), unpacked(heard)
+            yield decode(question, _kinds()[head.name]), unpacked(heard)
 
 
 @functools.cache

@@ -28,9 +28,10 @@ class Private(Method):
     account = staticmethod(account)
 
     async def run(self, party: Party, host: Host) -> Outcome:
-        from skmeans_node.methods.dp.fit import private_k_means
+        from skmeans_node.methods.dp.fit import PrivateFitting
+        from skmeans_node.methods.driver import run_job
 
-        return await private_k_means(party, host)
+        return await run_job(PrivateFitting(party, host))
 
     def is_allowed(self, policy: Policy) -> bool:
         return "dp" in policy.privacy

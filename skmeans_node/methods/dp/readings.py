@@ -4,7 +4,6 @@ Everything is in the scaled space. Shapes: k clusters, d features.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,16 +23,15 @@ Step = Literal["init", "lloyd", "closing"]
 class Probe:
     centers: Floats  # (k, d)
     radii: Floats  # (k,) no row pulls further than this
-    parts: int
 
 
-def noise_in_rows(whole_noise: float, parts: int) -> float:
+def noise_in_rows(whole_noise: float, parts: float) -> float:
     """The standard deviation in a total to which a row adds at most 1. `whole_noise` is that with all parts."""
     return whole_noise * math.sqrt(PARTS / parts)
 
 
 @dataclass(frozen=True)
-class Reading:
+class ProbeReading:
     probe: Probe
     counts: Floats  # (k,)
     squares: Floats  # (k,) Σ|u|², where u is a row's offset in radii, cut to length 1
@@ -42,8 +40,7 @@ class Reading:
     count_noise: float
 
     @classmethod
-    def of(cls, probe: Probe, opened: Floats, whole_noise: float) -> "Reading":
-        terms, noise = opened.reshape(len(probe.centers), -1), noise_in_rows(whole_noise, probe.parts)
+    def of(cls, probe: Probe, terms: Floats, noise: float) -> "ProbeReading":
         if terms.shape[1] == 2:
             return cls(probe, (terms[:, 0] + terms[:, 1]) / UNIT, terms[:, 0] / UNIT, None, noise, noise * math.sqrt(2))
         counts, noise = terms[:, 0] / COUNT_WEIGHT, noise * PULL_LENGTH
@@ -72,12 +69,3 @@ class Reading:
         weights = self.probe.radii**2 / np.maximum(self.counts, self.count_noise)
         beyond_noise = np.square(self.pulls).sum(axis=1) - 2.5 * self.pulls.shape[1] * self.noise**2
         return bool((weights * beyond_noise).sum() <= _SETTLED * self.inertia)
-
-
-def n_terms(step: Step, probe: Probe) -> int:
-    return 2 * len(probe.radii) + (0 if step == "closing" else probe.centers.size)
-
-
-def read_all(step: Step, probes: Sequence[Probe], opened: Floats, whole_noise: float) -> list[Reading]:
-    pieces = np.split(opened, np.cumsum([n_terms(step, probe) for probe in probes])[:-1])
-    return [Reading.of(probe, piece, whole_noise) for probe, piece in zip(probes, pieces, strict=True)]

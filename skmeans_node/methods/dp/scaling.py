@@ -11,12 +11,12 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.compute.clip_weights import OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, row_weight
-from skmeans_node.features.columns import Layout
+from skmeans_node.features.plan import Interval
 from skmeans_node.methods.dp.declared import Domain
 from skmeans_node.methods.dp.readings import PARTS, noise_in_rows
-from skmeans_node.privacy.frame import Frame
+from skmeans_node.methods.dp.step import MOST_SCALING_ROUNDS
+from skmeans_node.rounds.frame import Frame
 
-MOST_ROUNDS = 6
 _FIRST_PARTS = PARTS * 3 // 100
 _LATER_PARTS = {"standard": PARTS * 7 // 100, "none": PARTS * 2 // 100}
 _FEWEST_DEVIATIONS = 2.5  # that a window reaches to each side
@@ -35,10 +35,8 @@ class Scaling:
     def __init__(self, domain: Domain, scale: str, whole_noise: float) -> None:
         layout, low, high = domain.layout, domain.low, domain.high
         self._confine = domain.confine
-        self._layout, self._low, self._high, self._scale, self._whole_noise = layout, low, high, scale, whole_noise
-        self._is_mark: Bools = np.zeros(len(low), bool)
-        for column, block in zip(layout.inputs, layout.blocks, strict=True):
-            self._is_mark[block] = bool(column.levels)
+        self.layout, self._low, self._high, self._scale, self._whole_noise = layout, low, high, scale, whole_noise
+        self._is_mark = layout.is_mark
         self.centers, self.radii = low + (high - low) / 2, (high - low) / 2  # the next round's windows
         self.asked: Bools = np.ones(len(low), bool)
         self.parts = _FIRST_PARTS
@@ -47,10 +45,10 @@ class Scaling:
         self._rows, self._missing = _Average(), _Average()
         self._mean, self._variance = _Average(), _Average()
 
-    def absorb(self, opened: Floats) -> None:
+    def absorb(self, n_rows: float, terms: Floats) -> None:
         n_columns = self._n_columns(self.asked)
         noise = self._noise(n_columns)
-        n_rows, (offsets, squares, missing) = read_marginals(self._layout, self.asked, opened)
+        offsets, squares, missing = terms
         self._rows.add(np.array([n_rows]), np.array([noise * UNIT / row_weight(n_columns)]))
         self._missing.add(missing, np.full(len(missing), noise), self.asked)
 
@@ -68,7 +66,7 @@ class Scaling:
 
     def _plan(self, counts: Floats) -> None:
         """A later round goes to the columns that need it. The fewer they are, the less noise each gets."""
-        self.parts, n_columns = _LATER_PARTS[self._scale], len(self._layout.inputs)
+        self.parts, n_columns = _LATER_PARTS[self._scale], len(self.layout.inputs)
         shrinks = self._windows(counts, n_columns) < _WORTH_A_ROUND * self.radii
         vague = self._variance.noise > _GOOD_ENOUGH * self._variance.value
         if self._n_rounds > 1:
@@ -78,7 +76,7 @@ class Scaling:
             plenty = counts > _PLENTY * self._noise(n_columns)
             doubted = plenty & (self._variance.value < _CLEARLY * self._variance.noise)
             self.asked = (shrinks | doubted | (vague & refined)) & ~self._is_mark
-        self.is_done = not self.asked.any() or self._n_rounds == MOST_ROUNDS
+        self.is_done = not self.asked.any() or self._n_rounds == MOST_SCALING_ROUNDS
         if not self.is_done:
             windows = self._windows(counts, self._n_columns(self.asked))
             self.centers, self.radii = self.mean, np.where(self.asked, windows, self.radii)
@@ -93,7 +91,7 @@ class Scaling:
         return windows
 
     def _n_columns(self, asked: Bools) -> int:
-        return sum(bool(asked[block[0]]) for block in self._layout.blocks)
+        return sum(bool(asked[block[0]]) for block in self.layout.blocks)
 
     def _noise(self, n_columns: int) -> float:
         weight = row_weight(n_columns)
@@ -140,18 +138,7 @@ class Scaling:
 
     def frame(self) -> Frame:
         opened = np.concatenate([[self.n_rows], self.counts, self.mean, self.variance])
-        return Frame.of(self._layout, opened, self._scale)
-
-
-def read_marginals(layout: Layout, asked: Bools, opened: Floats) -> tuple[float, Floats]:
-    """The rows, and (3, d): Σu or a level's count, Σu², and the missing cells of the feature's column."""
-    terms = np.zeros((3, len(asked)))
-    terms[:, asked] = opened[1:].reshape(3, -1) / np.array([[OFFSET_WEIGHT], [SQUARE_WEIGHT], [UNIT]])
-    for column, block in zip(layout.inputs, layout.blocks, strict=True):
-        if column.levels:
-            terms[0, block] *= OFFSET_WEIGHT / UNIT
-            terms[2, block] = terms[2, block[0]]
-    return float(opened[0]) / row_weight(sum(bool(asked[block[0]]) for block in layout.blocks)), terms
+        return Frame.of(self.layout, opened, self._scale, "mean", value_limits=Interval(self._low, self._high))
 
 
 class _Average:

@@ -13,14 +13,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
-from skmeans_node.methods.dp.readings import PULL_LENGTH, Probe, Reading, Step, noise_in_rows
+from skmeans_node.methods.dp.readings import PULL_LENGTH, Probe, ProbeReading, Step, noise_in_rows
+from skmeans_node.methods.dp.step import CELLS_PER_CLUSTER, MOST_SCOUTS
 from skmeans_node.methods.merge import merge
+from skmeans_node.methods.scores import score_of
 from skmeans_node.spec import limits
+from skmeans_node.spec.model import Score
 
-Ask = Callable[[Step, Sequence[Probe]], Awaitable[list[Reading]]]
+Ask = Callable[[Step, Sequence[Probe], int], Awaitable[list[ProbeReading]]]
 
-CELLS_PER_CLUSTER = 6
-MOST_SCOUTS = 64
 _START_SHARE = 0.4  # of what scaling has left
 _CLOSING_SHARES = (0.04, 0.12)  # of what the start has left; small clusters need more for their sizes
 _GROWTH = 2.0
@@ -50,6 +51,10 @@ class Cells:
 
     def __len__(self) -> int:
         return len(self.counts)
+
+    def score(self) -> Score:
+        errors = self.counts * self.spreads**2
+        return score_of(len(self), self.counts, self.centers, errors, float(errors.sum()))
 
 
 @dataclass
@@ -113,7 +118,7 @@ class Search:
             starts.append(start)
         return starts
 
-    async def descend(self, models: list[Cells], most_steps: int, *, given: bool) -> list[list[Reading]]:
+    async def descend(self, models: list[Cells], most_steps: int, *, given: bool) -> list[list[ProbeReading]]:
         """Each model's readings. The last one measures the final centres."""
         k = len(models[0])
         closing = float(np.clip(0.8 * math.sqrt(self.whole_noise * k / self.n_rows), *_CLOSING_SHARES))
@@ -129,7 +134,7 @@ class Search:
         history.append(await self._ask("closing", models, self.parts_left))
         return [list(readings) for readings in zip(*history, strict=True)]
 
-    async def _ask(self, step: Step, models: Sequence[Cells], parts: float) -> list[Reading]:
+    async def _ask(self, step: Step, models: Sequence[Cells], parts: float) -> list[ProbeReading]:
         each, probes = max(1, int(parts / len(models))), []
         for cells in models:
             clarity = cells.counts / noise_in_rows(self.whole_noise, each)
@@ -142,11 +147,11 @@ class Search:
             in_tail = np.abs(cells.centers) > _SCOUT_DEVIATIONS / 2 * self.deviations
             tails = _TAIL_RADIUS * np.linalg.norm(cells.centers * in_tail, axis=1)
             radii = np.clip(np.maximum(widths * cells.spreads, tails), 1e-12 * widest, widest)
-            probes.append(Probe(self.confine(cells.centers), radii, each))
+            probes.append(Probe(self.confine(cells.centers), radii))
         self.parts_left -= each * len(models)
-        return await self.ask(step, probes)
+        return await self.ask(step, probes, each * len(models))
 
-    def _moved(self, cells: Cells, reading: Reading) -> Cells:
+    def _moved(self, cells: Cells, reading: ProbeReading) -> Cells:
         """A Lloyd step, shortened as far as it is likely to be noise."""
         assert reading.pulls is not None
         radii, d = reading.probe.radii, len(self.low)
@@ -170,7 +175,7 @@ class Search:
         spreads = np.sqrt(np.maximum(trust * measured + (1 - trust) * cells.spreads**2, 0.01 * cells.spreads**2))
         return Cells(centers, counts, spreads, gains.sum(axis=1) * noise * radii**2)
 
-    def _moved_and_refilled(self, cells: Cells, reading: Reading) -> Cells:
+    def _moved_and_refilled(self, cells: Cells, reading: ProbeReading) -> Cells:
         """A cluster that reads empty twice running gives way to half of another."""
         counts = np.maximum(cells.counts, reading.counts)
         refilled = self._moved(cells, reading)[(counts > 0.5 * reading.count_noise) | (counts == counts.max())]

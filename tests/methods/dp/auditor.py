@@ -1,7 +1,7 @@
 """An empirical audit: how well can one site's releases tell two tables apart that differ by one row?
 
 The auditor is a P1 that knows every other row, sees the site's vectors unmasked, and spends a whole job on the
-questions that show the row most. The answers come from the site's own `Releaser`, with OpenDP's noise. From
+questions that show the row most. The answers come from the site's own code, with OpenDP's noise. From
 the auditor's hits and false alarms follow two lower bounds on epsilon.
 """
 
@@ -14,12 +14,11 @@ import numpy as np
 from scipy import optimize, stats
 
 from skmeans_node.arrays import Floats, Ints
-from skmeans_node.compute.clipped import ClippedRows
-from skmeans_node.crypto import words
-from skmeans_node.features.feature import Feature
 from skmeans_node.methods.dp import accounting
-from skmeans_node.methods.dp.readings import PARTS, Probe
-from skmeans_node.methods.dp.release import Releaser
+from skmeans_node.methods.dp.questions import BoundedRows, WindowSums
+from skmeans_node.methods.dp.readings import Probe
+from skmeans_node.rounds.query import packed
+from tests.methods.dp.helpers import answer, one_site, step_at
 
 OTHERS = np.random.default_rng(0).uniform(0, 20, (50, 1))
 TARGETS = {"far outside the bounds": 1e9, "on a centre": 60.0, "with a missing cell": math.nan}
@@ -39,23 +38,21 @@ class Finding:
         return max(self.of_any_noise, self.of_gaussian_noise)
 
 
-def probing_job(rows: Floats, rho: float) -> list[Floats]:
+def probing_job(site: BoundedRows, rho: float) -> list[Floats]:
     """Every kind of question, with two models side by side, and radii far smaller than the target's offset."""
-    releaser = Releaser(ClippedRows(rows, [Feature(0)], np.zeros(1), np.full(1, 100.0)), rho)
-    mean, scale, quarter = np.full(1, 90.0), np.ones(1), PARTS // 4
-    probe = Probe(np.array([[-30.0]]), np.array([1e-3]), quarter)
-    released = [
-        words.to_floats(releaser.marginals(np.full(1, 50.0), np.ones(1), np.ones(1, bool), quarter)),
-        *np.split(words.to_floats(releaser.clusters("lloyd", mean, scale, [probe, probe])), 2),
-        words.to_floats(releaser.clusters("closing", mean, scale, [probe])),
+    probe, window = Probe(np.array([[-30.0]]), np.array([1e-3])), packed(np.full(1, 50.0))
+    sums = WindowSums(inputs=site.layout.inputs, parts=1, asked=[True], centers=window, radii=packed(np.ones(1)))
+    return [
+        answer(site, sums, rho / 4),
+        *np.split(answer(site, step_at(site, "lloyd", [probe, probe], mean=90), rho / 2), 2),
+        answer(site, step_at(site, "closing", [probe], mean=90), rho / 4),
     ]
-    return released
 
 
 def audit(target: float, epsilon: float, delta: float, trials: int, cut: float = 1.0) -> Finding:
     """`cut` divides the noise, as a fault in the site would."""
     rho, honest = accounting.rho_of(epsilon, delta), accounting.noised
-    tables = OTHERS, np.vstack([OTHERS, [[target]]])
+    tables = [one_site(rows, 0, 100) for rows in (OTHERS, np.vstack([OTHERS, [target]]))]
 
     def weakened(vector: Ints, squared_sensitivity: int, price: Fraction) -> list[int]:
         return honest(vector, squared_sensitivity, price * Fraction(cut) ** 2)

@@ -1,9 +1,21 @@
 """Private jobs on small tables. The noise is fresh, so every margin in these tests is many deviations wide."""
 
+from fractions import Fraction
+
 import numpy as np
 
+from skmeans_node.compute.clipped import ClippedRows
+from skmeans_node.compute.local import LocalPartition
+from skmeans_node.features.columns import Layout
+from skmeans_node.features.feature import Feature
+from skmeans_node.methods.dp.questions import BoundedRows
+from skmeans_node.methods.dp.readings import PARTS
+from skmeans_node.methods.dp.release import released
+from skmeans_node.methods.dp.step import ClippedStep
 from skmeans_node.node.views import status
+from skmeans_node.rounds.frame import Frame
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.spec.model import Input
 
 CENTERS = np.array([[-10.0, -10.0], [10.0, -10.0], [0.0, 10.0]])
 SETTINGS = EVERY_CONSENT | {"bounds": {"*": [-20, 20]}}
@@ -29,3 +41,22 @@ def budget(simulation, name="p2"):
 
 def query(simulation, name, sql):
     return simulation.nodes[name].site.store.db.execute(sql).fetchall()
+
+
+def one_site(rows, low, high):
+    """A site's rows, all numeric and with the same bounds."""
+    d = rows.shape[1]
+    layout, features = Layout([Input(name=f"c{at}") for at in range(d)]), [Feature(at) for at in range(d)]
+    clipped = ClippedRows(rows, features, np.full(d, float(low)), np.full(d, float(high)))
+    return BoundedRows(layout, [], LocalPartition(rows, features), clipped)
+
+
+def step_at(site, step, probes, mean=0.0):
+    d = len(site.layout.names)
+    frame = Frame.of(site.layout, np.array([100.0, *[100] * d, *[mean] * d, *[1] * d]), "none")
+    return ClippedStep.about(frame, step, probes, PARTS)
+
+
+def answer(site, question, rho):
+    """What the site adds to the sum."""
+    return question.opened(released(question.measure(site), Fraction(rho)))

@@ -3,17 +3,22 @@
 import json
 from dataclasses import replace
 from fractions import Fraction
+from typing import Literal
 
 import numpy as np
 import pytest
 
 from skmeans_node.lab.simulator.faults import run_with_faults
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
-from skmeans_node.methods.dp import accounting, rounds
+from skmeans_node.methods.dp import accounting
+from skmeans_node.methods.dp.fit import PrivateFitting
 from skmeans_node.methods.dp.readings import PARTS
-from skmeans_node.methods.dp.rounds import PrivateRounds
+from skmeans_node.methods.dp.release import PrivateRelease
 from skmeans_node.node.allowance import jobs_used, renew
 from skmeans_node.node.budget import StoredLedger
+from skmeans_node.rounds.query import Query
+from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.rounds.terms import Bounded
 from tests.methods.dp.helpers import DP, SETTINGS, SITES, budget, furthest_miss, query
 
 
@@ -68,16 +73,49 @@ def test_every_draw_for_every_model_is_in_the_ledger_and_the_audit_log(monkeypat
     assert (len(spent), sum(spent)) == (model.n_rounds, pytest.approx(rho, rel=1e-5))
 
 
+class RowsInManyPlaces(Query):
+    """A statistic that knows nothing of dp. A row adds 1 to each of 2,500 totals."""
+
+    name: Literal["rows in many places"] = "rows in many places"
+
+    def measure(self, rows):
+        return [Bounded([b""], np.full((1, 2_500), rows.moments.n_rows), reach=1.0, squared_length=2_500)]
+
+    def read(self, opened, known):
+        return opened
+
+
+def test_any_query_with_a_stated_bound_gets_its_noise_and_its_charge(monkeypatch):
+    plan, found = PrivateFitting.plan, []
+
+    async def planning(self):
+        frame = await plan(self)
+        self.release.parts_per_query = PARTS // 4
+        found.append((await self.rounds.agreed(RowsInManyPlaces()), self.release.noise_in(2_500)))
+        return frame
+
+    monkeypatch.setattr(PrivateFitting, "plan", planning)
+    with Simulation(SITES, settings=SETTINGS) as simulation:
+        ending = simulation.run(3, **DP)
+        entries = [json.loads(entry) for (entry,) in query(simulation, "p2", "SELECT entry FROM audit")]
+        assert budget(simulation)["spent"] == 1
+    (totals, stated), rho = found[0], accounting.rho_of(1.0, 1e-6)
+    assert stated == pytest.approx((3 * 2_500 / (2 * rho / 4)) ** 0.5)
+    assert (totals.mean(), totals.std()) == pytest.approx((18_000, stated), rel=0.08)
+    (line,) = (line for line in ending.transcript if line["phase"] == "rows in many places")
+    (entry,) = (entry for entry in entries if entry["event"] == "spent" and entry["round"] == line["round"])
+    assert entry["rho"] == pytest.approx(rho / 4)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_after_crashes_a_site_sends_the_stored_vector_and_pays_once(seed, monkeypatch):
-    sent, masked, charge, charged = {}, rounds.Rounds._sum, StoredLedger.charge, []
+    sent, vector_of, charge, charged = {}, PrivateRelease.vector, StoredLedger.charge, []
 
-    async def watched(self, question, replayed, answer, read):
-        if not replayed:
-            name = self.party.cohort.names[self.party.position]
-            sent.setdefault((name, self.count), []).append(answer().tobytes())
-            assert self.host.ledger.stored(self.count) == answer().tobytes()  # before it can leave
-        return await masked(self, question, replayed, answer, read)
+    async def watched(self, round_index, *given):
+        vector = await vector_of(self, round_index, *given)
+        sent.setdefault((self._host._site.name, round_index), []).append(vector.tobytes())
+        assert self._host.ledger.stored(round_index) == vector.tobytes()  # before it can leave
+        return vector
 
     def crashing(self, round_index, parts, vector):
         charge(self, round_index, parts, vector)
@@ -86,7 +124,7 @@ def test_after_crashes_a_site_sends_the_stored_vector_and_pays_once(seed, monkey
             name = next(name for name, jobs in simulation.nodes.items() if jobs.site.store is self._store)
             simulation.loop.call_soon(lambda: (simulation.kill(name), simulation.start(name)))
 
-    monkeypatch.setattr(rounds.Rounds, "_sum", watched)
+    monkeypatch.setattr(PrivateRelease, "vector", watched)
     monkeypatch.setattr(StoredLedger, "charge", crashing)
     with Simulation(SITES, settings=SETTINGS, seed=seed) as simulation:
         ending = run_with_faults(simulation, 4, 3, **DP)
@@ -98,15 +136,16 @@ def test_after_crashes_a_site_sends_the_stored_vector_and_pays_once(seed, monkey
 
 
 def deviating(monkeypatch, change):
-    """P1 changes its probes, and lets itself get away with it."""
-    probe, check = PrivateRounds.probe, PrivateRounds._check_within
+    """P1 changes its probes or else their price, and lets itself get away with it."""
+    ask, permit = PrivateFitting._ask, Rounds._permit
 
-    async def probing(self, step, probes):
-        self.parts_left = self._releaser._parts_left = 10 * PARTS
-        return await probe(self, step, change(step, probes))
+    async def asking(self, step, probes, parts):
+        self.release.parts_left = 10 * PARTS
+        changed = change(step, probes)
+        return await ask(self, step, changed or probes, parts if changed else PARTS // 2)
 
-    monkeypatch.setattr(PrivateRounds, "probe", probing)
-    monkeypatch.setattr(PrivateRounds, "_check_within", lambda self, *given: self.party.is_p1 or check(self, *given))
+    monkeypatch.setattr(PrivateFitting, "_ask", asking)
+    monkeypatch.setattr(Rounds, "_permit", lambda self, asked: self.party.is_p1 or permit(self, asked))
     charge = StoredLedger.charge
     monkeypatch.setattr(
         StoredLedger,
@@ -118,7 +157,7 @@ def deviating(monkeypatch, change):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda _, probes: [replace(probes[0], parts=PARTS // 2)], "more than the job's privacy budget"),
+        (lambda _, probes: None, "more than the job's privacy budget"),
         (lambda _, probes: probes * 2, "more models or centres"),
         (lambda _, probes: [replace(probes[0], radii=probes[0].radii * 0)], "outside the declared bounds"),
         (lambda _, probes: [replace(probes[0], radii=probes[0].radii * np.nan)], "outside the declared bounds"),
@@ -135,10 +174,10 @@ def test_a_site_stops_a_p1_that_asks_beyond_the_job(change, cause, monkeypatch):
 
 
 def test_a_p1_that_starts_over_cannot_put_a_new_question_in_a_paid_round(monkeypatch):
-    probe, asked = PrivateRounds.probe, []
+    probe, asked = PrivateFitting._ask, []
 
-    async def probing(self, step, probes):
-        asked.append(self.count)
+    async def probing(self, step, probes, parts):
+        asked.append(self.rounds.count)
         if len(asked) == 3:
             db = simulation.nodes["p1"].site.store.db
             for table in ("contexts", "rounds", "noised"):
@@ -146,9 +185,9 @@ def test_a_p1_that_starts_over_cannot_put_a_new_question_in_a_paid_round(monkeyp
             db.execute("UPDATE spending SET parts = 0, checksum = checksum_of(job, dataset, rho, 0)")
             simulation.loop.call_soon(lambda: (simulation.kill("p1"), simulation.start("p1")))
             await simulation.loop.create_future()
-        return await probe(self, step, [replace(probes[0], radii=probes[0].radii / len(asked))])
+        return await probe(self, step, [replace(probes[0], radii=probes[0].radii / len(asked))], parts)
 
-    monkeypatch.setattr(PrivateRounds, "probe", probing)
+    monkeypatch.setattr(PrivateFitting, "_ask", probing)
     with Simulation(SITES, settings=SETTINGS) as simulation:
         job = simulation.submit(3, **DP)
         ending = simulation.finish(job, until=lambda: len(asked) > 3)

@@ -2,27 +2,20 @@
 
 import json
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from skmeans_node.compute.clip_weights import SQUARE_WEIGHT, row_weight
 from skmeans_node.compute.predictor import Predictor
-from skmeans_node.features.columns import Layout
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.dp import accounting
-from skmeans_node.methods.dp.declared import Domain
-from skmeans_node.methods.dp.outlook import cautions
-from skmeans_node.methods.dp.scaling import Scaling
 from skmeans_node.methods.registry import account_of
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.report.profile import Profile
 from skmeans_node.report.report import render_report
 from skmeans_node.service.launch.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.model import Input
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
 from tests.methods.dp.cases import case_of
@@ -194,20 +187,14 @@ def test_pendigits_is_within_a_tenth_of_scikit_learn_at_epsilon_one():
     assert np.median(case_of("pendigits").ours(1.0, runs=3)) < 1.10 * 4.93015e7
 
 
-def test_a_spread_that_may_be_mostly_noise_is_named():
-    domain = Domain(Layout([Input(name=name) for name in "abc"]), -np.ones(3), np.ones(3), rho=1.0)
-
-    def after_reading(variances):
-        scaling, n_rows = Scaling(domain, "standard", whole_noise=5.0), 10_000
-        scaling.absorb(np.array([n_rows * row_weight(3), 0, 0, 0, *(n_rows * SQUARE_WEIGHT * variances), 0, 0, 0]))
-        return scaling
-
-    noise = after_reading(np.zeros(3)).variance  # which never reads below its noise
-    spec = make_spec("data", 2, DP)
-    rounds = SimpleNamespace(whole_noise=5.0, features="abc", party=SimpleNamespace(spec=spec), domain=domain)
-    lost, rough = cautions(rounds, after_reading(noise * [0.5, 3.5, 10]), 2)
-    assert "of 'a' is lost in the noise" in lost
-    assert "of 'b' is known only roughly" in rough
+def test_a_spread_that_is_mostly_noise_is_always_named():
+    """The third column's spread is a hundredth of its bounds, and there are few rows to close in on it."""
+    rng = np.random.default_rng(0)
+    sites = [np.column_stack([clustered(150, seed), rng.normal(0, 0.2, 150)]) for seed in range(3)]
+    models = [ending.model for ending in (run(sites, 2) for _ in range(8)) if ending.failure is None]
+    assert any(model.std[2] > 0.6 for model in models)
+    for model in models:
+        assert model.std[2] < 0.6 or any("spread of" in note and "'c3'" in note for note in model.notes)
 
 
 def test_the_report_claims_no_more_than_the_noise_lets_it_know():

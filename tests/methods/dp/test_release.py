@@ -11,13 +11,14 @@ from hypothesis.extra.numpy import arrays
 
 from skmeans_node.compute.clip_weights import COUNT_WEIGHT, UNIT
 from skmeans_node.compute.clipped import ClippedRows
-from skmeans_node.crypto import words
 from skmeans_node.features.feature import Feature
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.readings import PARTS, Probe
-from skmeans_node.methods.dp.release import Releaser
+from skmeans_node.methods.dp.release import PrivateRelease, released
+from skmeans_node.rounds.terms import Votes
 from skmeans_node.spec.errors import ProtocolError
 from tests.methods.dp.auditor import TARGETS, audit
+from tests.methods.dp.helpers import answer, one_site, step_at
 
 FEATURES = [Feature(0), Feature(2, 1), Feature(2, 0), Feature(1)]
 LOW, HIGH = np.array([-5.0, 0, 0, 0]), np.array([5.0, 1, 1, 1e9])
@@ -64,20 +65,26 @@ def test_pulls_are_the_offsets_of_the_clipped_rows_cut_to_the_radius():
         assert found[cluster, 1:] / UNIT == pytest.approx([len(own) - np.square(pulls).sum(), *pulls.sum(0)], abs=2e-3)
 
 
-def test_a_site_alone_adds_all_the_noise_that_a_share_pays_for():
-    releaser = Releaser(ClippedRows(np.empty((0, 1)), [Feature(0)], np.zeros(1), np.ones(1)), rho=0.02)
-    probe = Probe(np.zeros((2_000, 1)), np.ones(2_000), PARTS // 10)
-    noise = words.to_floats(releaser.clusters("lloyd", np.zeros(1), np.ones(1), [probe]))
-    assert noise.std() == pytest.approx(math.hypot(UNIT, COUNT_WEIGHT) / math.sqrt(2 * 0.002), rel=0.06)
+@pytest.mark.parametrize("n_models", [1, 4])
+def test_a_site_alone_adds_all_the_noise_that_a_share_pays_for(n_models):
+    site, probe = one_site(np.empty((0, 1)), 0, 1), Probe(np.zeros((2_000 // n_models, 1)), np.ones(2_000 // n_models))
+    noise = answer(site, step_at(site, "lloyd", [probe] * n_models), rho=0.002)
+    assert noise.std() == pytest.approx(math.hypot(UNIT, COUNT_WEIGHT) / math.sqrt(2 * 0.002 / n_models), rel=0.06)
 
 
 def test_noise_is_fresh_and_the_shares_of_a_job_cannot_pass_the_whole():
-    releaser = Releaser(ClippedRows(np.zeros((5, 1)), [Feature(0)], np.zeros(1), np.ones(1)), rho=0.02)
-    probe = Probe(np.zeros((1, 1)), np.ones(1), PARTS // 2)
-    first, second = np.split(releaser.clusters("lloyd", np.zeros(1), np.ones(1), [probe, probe]), 2)
-    assert not np.array_equal(first, second)
+    site = one_site(np.zeros((5, 1)), 0, 1)
+    whole = step_at(site, "lloyd", [Probe(np.zeros((1, 1)), np.ones(1))] * 2)
+    assert not np.array_equal(*np.split(answer(site, whole, rho=0.02), 2))
+    release = PrivateRelease(None, n_sites=3, rho=0.02)
+    release.admit(whole)
     with pytest.raises(ProtocolError, match="more than the job's privacy budget"):
-        releaser.marginals(np.zeros(1), np.ones(1), np.ones(1, bool), 1)
+        release.admit(whole.model_copy(update={"parts": 1}))
+
+
+def test_totals_with_no_stated_bound_are_not_released():
+    with pytest.raises(ProtocolError, match="how far one row can move"):
+        released([Votes(np.ones(2, bool))], Fraction(1))
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), [(0.01, 1e-15), (1.0, 1e-6), (1_000.0, 1e-3)])

@@ -1,0 +1,83 @@
+"""From the last rounds of a private job to its clusters. P1 only chooses; each site reads the totals that it heard."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from skmeans_node.methods.dp.readings import ProbeReading
+from skmeans_node.methods.fit import Fit
+from skmeans_node.methods.scores import score_of
+from skmeans_node.rounds.frame import Frame
+from skmeans_node.spec.errors import ProtocolError
+from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.model import Guarantee, Score
+from skmeans_node.spec.wire import Message
+
+
+class ChosenDescent(Message):
+    k: int
+    key: int
+    converged: bool
+    history: list[float]
+    scores: list[Score]
+
+
+def chosen(descents: Sequence[Sequence[ProbeReading]], scores: list[Score]) -> ChosenDescent:
+    """The start with the least inertia. `scores` are those of every k before it was refined."""
+    key = min(range(len(descents)), key=lambda key: descents[key][-1].inertia)
+    *_, last_step, closing = descents[key]
+    k, history = len(closing.counts), [reading.inertia for reading in descents[key]]
+    if len(scores) == 1:
+        scores = [
+            score_of(k, np.maximum(closing.counts, 1.0), closing.probe.centers, closing.inertias, closing.inertia)
+        ]
+    return ChosenDescent(k=k, key=key, converged=last_step.has_settled, history=history, scores=scores)
+
+
+def fit_of(
+    spec: JobSpec, frame: Frame, rho: float, heard: list[list[ProbeReading]], choice: ChosenDescent, notes: list[str]
+) -> Fit:
+    k, readings = choice.k, [of_round[choice.key] for of_round in heard if 0 <= choice.key < len(of_round)]
+    if [len(reading.counts) for reading in readings] != [k, k] or k not in spec.ks:
+        raise ProtocolError("the coordinator's result is not one of the models that were measured")
+    closing = readings[-1]
+    centers = frame.limits.clip(frame.plan.unscaled(closing.probe.centers))
+    order = np.arange(k) if spec.init else np.lexsort((*centers.T[::-1], -closing.counts))
+    return Fit(
+        k=k,
+        centers=centers[order],
+        sizes=[max(0, round(count)) for count in closing.counts[order].tolist()],
+        inertia=closing.inertia,
+        n_iter=len(choice.history) - 1,
+        converged=choice.converged,
+        history=choice.history,
+        scores=choice.scores,
+        notes=notes + _notes(spec, closing),
+        n_models=len(heard[-1]),
+        own={"guarantee": _guarantee(spec, frame, rho, closing)},
+    )
+
+
+def _notes(spec: JobSpec, closing: ProbeReading) -> list[str]:
+    k, notes = len(closing.counts), []
+    if n_faint := int((closing.counts < 2 * closing.count_noise).sum()):
+        notes.append(f"{n_faint} of the {k} clusters may be empty: their sizes are within the noise")
+    if len(spec.ks) > 1:
+        notes.append(
+            f"every k was scored on the noised cells of the start, and only k={k} was refined; so the scores compare "
+            "with each other, and not with the final inertia"
+        )
+    return notes
+
+
+def _guarantee(spec: JobSpec, frame: Frame, rho: float, closing: ProbeReading) -> Guarantee:
+    layout, (epsilon, delta) = frame.layout, spec.epsilon_delta
+    numeric = [feature for feature in layout.shown_order if not layout.is_mark[feature]]
+    return Guarantee(
+        epsilon=epsilon,
+        delta=delta,
+        rho=rho,
+        bounds={layout.names[at]: [float(frame.limits.low[at]), float(frame.limits.high[at])] for at in numeric},
+        size_noise=closing.count_noise,
+        inertia_noise=closing.inertia_noise,
+    )
