@@ -2,11 +2,30 @@
 
 import math
 
+import numpy as np
+
+from skmeans_node.arrays import Floats
+
 UNIT = 5 * 2**18  # a pull as long as its radius is this many steps
 OFFSET_WEIGHT, SQUARE_WEIGHT = 3 * UNIT // 5, 4 * UNIT // 5  # 3² + 4² = 5²
 COUNT_WEIGHT = UNIT // 2  # beside a pull
+OCTAVES = 20
 
 
 def row_weight(n_columns: int) -> int:
     """Of the row count among the marginals: squared, an eighth of what the columns weigh together."""
     return math.isqrt(n_columns * UNIT**2 // 8)
+
+
+def presence_weight(n_gapped: int) -> int:
+    """Of each column's ±1 for a present or missing cell: squared, together half of what the count weighs."""
+    return math.isqrt(COUNT_WEIGHT**2 // (2 * n_gapped)) if n_gapped else 0
+
+
+def squared_pull_length(n_gapped: int) -> int:
+    return UNIT**2 + COUNT_WEIGHT**2 + n_gapped * presence_weight(n_gapped) ** 2
+
+
+def octave_edges(reaches: Floats) -> Floats:
+    """(d, OCTAVES): an octave holds the distances from half its edge up to its edge."""
+    return np.ldexp(reaches[:, None], -np.arange(OCTAVES))

@@ -2,7 +2,7 @@
 
 That vector depends on the row and the question alone, never on another row. Its length is bounded in
 integers, after all rounding, so no centre, radius or cell can stretch it. A value outside its declared
-bounds counts as the bound. Shapes: d features, k centres.
+bounds counts as the bound, and a row with no value adds nothing. Shapes: d features, k centres, g columns with gaps.
 """
 
 import math
@@ -11,8 +11,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
-from skmeans_node.compute.clip_weights import COUNT_WEIGHT, OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, row_weight
+from skmeans_node.compute.clip_weights import (
+    COUNT_WEIGHT,
+    OCTAVES,
+    OFFSET_WEIGHT,
+    SQUARE_WEIGHT,
+    UNIT,
+    presence_weight,
+    row_weight,
+    squared_pull_length,
+)
 from skmeans_node.compute.jit import kernel
+from skmeans_node.compute.partition import Grid
 from skmeans_node.features.feature import Feature
 
 
@@ -36,32 +46,40 @@ class ClippedRows:
         """
         self._require_fit(centers, radii)
         n_columns = len(set(self._columns[asked].tolist()))
-        sums = _marginals(self._values, self._columns, self._levels, self._low, self._high, centers, radii)
+        n_rows, sums = _marginals(self._values, self._columns, self._levels, self._low, self._high, centers, radii)
         sums[2] *= np.isin(np.arange(len(asked)), np.unique(self._columns, return_index=True)[1])
         weight = row_weight(n_columns)
-        return np.append(len(self._values) * weight, sums[:, asked]), n_columns * UNIT**2 + weight**2
+        return np.append(n_rows * weight, sums[:, asked]), n_columns * UNIT**2 + weight**2
 
-    def pulls(self, mean: Floats, scale: Floats, centers: Floats, radii: Floats) -> tuple[Ints, int]:
-        """(k, 2 + d): the rows, Σ(1 − |u|²) and Σu, where u is a row's offset in radii, cut to length 1.
+    def octaves(self, centers: Floats, reaches: Floats, asked: Bools) -> tuple[Ints, int]:
+        """For each feature asked about, its values by their distance from the centre: see `octave_edges`."""
+        self._require_fit(centers, reaches)
+        counts = _octaves(self._values, self._columns[asked], centers[asked], reaches[asked])
+        return counts.ravel(), len(counts)
 
-        Centres and radii are in the scaled space. |u|² + (1 − |u|²)² ≤ 1, so the spread costs nothing.
+    def pulls(self, grid: Grid, centers: Floats, radii: Floats, gapped: Ints) -> tuple[Ints, int]:
+        """(k, 2 + d + g): the rows, Σ(1 − |u|²), Σu, and for the features `gapped` the cells present less the missing.
+
+        u is a row's offset in radii, cut to length 1, and is zero in a gap that is not filled. Centres and radii are
+        in the scaled space. |u|² + (1 − |u|²)² ≤ 1, so the spread costs nothing.
         """
-        sums = self._by_center(mean, scale, centers, radii)
+        sums = self._by_center(grid, centers, radii, self._columns[gapped])
         sums[:, 0] *= COUNT_WEIGHT
-        return sums.ravel(), UNIT**2 + COUNT_WEIGHT**2
+        sums[:, 2 + len(self._columns) :] *= presence_weight(len(gapped))
+        return sums.ravel(), squared_pull_length(len(gapped))
 
-    def spreads(self, mean: Floats, scale: Floats, centers: Floats, radii: Floats) -> tuple[Ints, int]:
+    def spreads(self, grid: Grid, centers: Floats, radii: Floats) -> tuple[Ints, int]:
         """(k, 2): Σ|u|² and Σ(1 − |u|²), which add up to the rows."""
-        sums = self._by_center(mean, scale, centers, radii)[:, :2]
+        sums = self._by_center(grid, centers, radii, self._columns[:0])[:, :2]
         sums[:, 0] = sums[:, 0] * UNIT - sums[:, 1]
         return sums.ravel(), UNIT**2
 
-    def _by_center(self, mean: Floats, scale: Floats, centers: Floats, radii: Floats) -> Ints:
-        self._require_fit(mean, scale, centers[0])
+    def _by_center(self, grid: Grid, centers: Floats, radii: Floats, counted: Ints) -> Ints:
+        self._require_fit(grid.mean, grid.scale, centers[0])
         if len(radii) != len(centers):
             raise ValueError("every centre needs a radius")
-        by_feature = np.ascontiguousarray(centers.T)
-        return _pulls(self._values, self._columns, self._levels, self._low, self._high, mean, scale, by_feature, radii)
+        frame = np.stack([self._levels, self._low, self._high, grid.mean, grid.scale])
+        return _pulls(self._values, self._columns, frame, grid.fill, centers.T.copy(), radii, counted)
 
     def _require_fit(self, *arrays: Floats) -> None:
         if any(array.shape != self._columns.shape for array in arrays):
@@ -69,11 +87,22 @@ class ClippedRows:
 
 
 @kernel
+def _is_blank(values: Floats, row: int, columns: Ints) -> bool:
+    for column in columns:  # noqa: SIM110, since numba compiles no generator
+        if not np.isnan(values[row, column]):
+            return False
+    return True
+
+
+@kernel
 def _marginals(
     values: Floats, columns: Ints, levels: Floats, low: Floats, high: Floats, centers: Floats, radii: Floats
-) -> Ints:
-    sums = np.zeros((3, len(columns)), np.int64)
+) -> tuple[int, Ints]:
+    n_rows, sums = 0, np.zeros((3, len(columns)), np.int64)
     for row in range(len(values)):
+        if _is_blank(values, row, columns):
+            continue
+        n_rows += 1
         for feature in range(len(columns)):
             cell, level = values[row, columns[feature]], levels[feature]
             if np.isnan(cell):
@@ -85,29 +114,47 @@ def _marginals(
                 sums[1, feature] += int(offset * offset * SQUARE_WEIGHT)
             elif cell == level:
                 sums[0, feature] += UNIT
-    return sums
+    return n_rows, sums
+
+
+@kernel
+def _octaves(values: Floats, columns: Ints, centers: Floats, reaches: Floats) -> Ints:
+    counts = np.zeros((len(columns), OCTAVES), np.int64)
+    for row in range(len(values)):
+        for feature in range(len(columns)):
+            distance, edge = abs(values[row, columns[feature]] - centers[feature]), reaches[feature]
+            for octave in range(OCTAVES):
+                edge /= 2
+                if distance > edge:
+                    counts[feature, octave] += 1
+                    break
+    return counts
 
 
 @kernel
 def _pulls(
     values: Floats,
     columns: Ints,
-    levels: Floats,
-    low: Floats,
-    high: Floats,
-    mean: Floats,
-    scale: Floats,
+    frame: Floats,
+    fill: bool,
     centers: Floats,  # (d, k), so that the innermost loop is vectorised
     radii: Floats,
+    counted: Ints,  # the table's columns whose cells are counted
 ) -> Ints:
     d, k = centers.shape
-    sums = np.zeros((k, 2 + d), np.int64)
+    levels, low, high, mean, scale = frame[0], frame[1], frame[2], frame[3], frame[4]
+    sums = np.zeros((k, 2 + d + len(counted)), np.int64)
     point, squares, pull = np.empty(d), np.empty(k), np.empty(d, np.int64)
     for row in range(len(values)):
+        if _is_blank(values, row, columns):
+            continue
         for center in range(k):
             squares[center] = 0.0
         for feature in range(d):
             cell, level = values[row, columns[feature]], levels[feature]
+            if np.isnan(cell) and not fill:
+                point[feature] = np.nan  # which pulls by 0
+                continue
             if np.isnan(cell):
                 cell = mean[feature]
             elif np.isnan(level):
@@ -128,6 +175,8 @@ def _pulls(
             pull[feature] = int(offset) if abs(offset) <= 2 * UNIT else 0  # towards zero; never a NaN
             length += pull[feature] * pull[feature]
         sums[nearest, 0] += 1
+        for at, column in enumerate(counted):
+            sums[nearest, 2 + d + at] += -1 if np.isnan(values[row, column]) else 1
         if length <= UNIT * UNIT:  # the bound itself: whatever the floats did, a longer pull is left out
             sums[nearest, 1] += (UNIT * UNIT - length) // UNIT
             for feature in range(d):

@@ -10,11 +10,12 @@ import numpy as np
 from skmeans_node.methods.checks import check_size
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.declared import agree_on, declare
+from skmeans_node.methods.dp.estimates import ColumnEstimates
 from skmeans_node.methods.dp.prospects import Prospects
-from skmeans_node.methods.dp.questions import BoundedRows, WindowSums
+from skmeans_node.methods.dp.questions import BoundedRows
 from skmeans_node.methods.dp.readings import Probe, ProbeReading, Step
 from skmeans_node.methods.dp.release import PrivateRelease
-from skmeans_node.methods.dp.result import ChosenDescent, chosen, fit_of
+from skmeans_node.methods.dp.result import ChosenDescent, chosen, fit_of, pooled_shares
 from skmeans_node.methods.dp.scaling import Scaling
 from skmeans_node.methods.dp.search import Search
 from skmeans_node.methods.dp.step import ClippedStep
@@ -22,7 +23,6 @@ from skmeans_node.methods.fit import Fit, Fitting, Outcome
 from skmeans_node.methods.ring.pi_sum import pi_sum
 from skmeans_node.methods.scores import merit
 from skmeans_node.rounds.frame import Frame
-from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.spec.model import Model, Seconds
 
@@ -46,16 +46,10 @@ class PrivateFitting(Fitting):
         features = domain.layout.features_in(host.columns)
         clipped = host.open_clipped(features, domain.low, domain.high)
         rounds.rows = await host.compute(lambda: BoundedRows(domain.layout, host.columns, host.open(features), clipped))
-        scaling = Scaling(domain, self.spec.scale, self.release.count_noise)
-        self._prospects = Prospects(self.spec, self.party.n_sites, self.release, scaling)
-        while not scaling.is_done:
-            asked, centers, radii = scaling.asked.tolist(), packed(scaling.centers), packed(scaling.radii)
-            query = WindowSums(
-                inputs=domain.layout.inputs, parts=scaling.parts, asked=asked, centers=centers, radii=radii
-            )
-            scaling.absorb(*await rounds.agreed(query))
-            self._prospects.require_rows()
-        rounds.known.frame = frame = scaling.frame()
+        columns = ColumnEstimates(domain, self.release.count_noise)
+        self._prospects = Prospects(self.spec, self.party.n_sites, self.release, columns)
+        await Scaling(rounds.agreed, self._prospects.require_rows, columns, self.spec.scale).run()
+        rounds.known.frame = frame = columns.frame(self.spec.scale, self.spec.fill)
         self._prospects.require_spread(frame)
         await host.compute(lambda: rounds.rows.prepare(frame))
         return frame
@@ -79,6 +73,7 @@ class PrivateFitting(Fitting):
             low=frame.scaled(domain.low),
             high=frame.scaled(domain.high),
             deviations=frame.plan.std / frame.plan.scale,
+            shares=pooled_shares(frame),
             n_rows=frame.n_rows,
             whole_noise=self.release.count_noise,
             parts_left=self.release.parts_left,

@@ -1,4 +1,4 @@
-"""A private job's rounds as format 1 stored them, read as today's queries."""
+"""A private job's rounds as format 1 stored them, read as today's queries. It filled every gap."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -20,4 +20,4 @@ def upgraded(records: Iterable[tuple[bytes, bytes]]) -> Iterator[tuple[Query[Any
             yield WindowSums(**fields), unpacked(heard)
         else:
             parts = sum(probe.pop("parts") for probe in fields["asked"])
-            yield ClippedStep(inputs=inputs, parts=parts, **fields), unpacked(heard)
+            yield ClippedStep(inputs=inputs, parts=parts, gapped=[], **fields), unpacked(heard)

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from skmeans_node.arrays import Bools
+from skmeans_node.methods.dp.estimates import ColumnEstimates
 from skmeans_node.methods.dp.readings import PARTS
 from skmeans_node.methods.dp.release import PrivateRelease
-from skmeans_node.methods.dp.scaling import Scaling
 from skmeans_node.rounds.frame import Frame
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import JobSpec
@@ -25,7 +25,7 @@ class Prospects:
     spec: JobSpec
     n_sites: int
     release: PrivateRelease
-    columns: Scaling
+    columns: ColumnEstimates
 
     def require_rows(self) -> None:
         spec, n_rows = self.spec, self.columns.n_rows
@@ -55,7 +55,7 @@ class Prospects:
             found.append(
                 f"the spread of {names} is lost in the noise; narrower bounds would help, unless it is constant"
             )
-        if self.spec.scale == "standard" and (names := self._named(self.columns.rough)):
+        if self.spec.scale == "standard" and (names := self._named(self.columns.unclear & ~self.columns.lost)):
             found.append(f"the spread of {names} is known only roughly, so it may count for too much or too little")
         return found
 

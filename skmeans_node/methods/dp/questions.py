@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from skmeans_node.arrays import Floats, Ints
-from skmeans_node.compute.clip_weights import OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, row_weight
+from skmeans_node.compute.clip_weights import OCTAVES, OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, octave_edges, row_weight
 from skmeans_node.compute.partition import EXTREME_RANK, Partition
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.dp.readings import PARTS
@@ -43,13 +43,13 @@ class PricedQuery(Query[Reading]):
     inputs: list[Input]
     parts: Annotated[int, Field(ge=1, le=PARTS)]
 
-    def add_up(self, rows: ClippedRows) -> list[tuple[Ints, int]]:
+    def add_up(self, rows: BoundedRows) -> list[tuple[Ints, int]]:
         """For each term: its totals, and the square of the most that one row can add to them."""
         raise NotImplementedError
 
     def measure(self, rows: OwnRows) -> Sequence[Term]:
         assert isinstance(rows, BoundedRows)
-        return [Bounded([], totals[None], UNIT, bound) for totals, bound in self.add_up(rows.clipped)]
+        return [Bounded([], totals[None], UNIT, bound) for totals, bound in self.add_up(rows)]
 
 
 def plausible(opened: Floats, *shape: int) -> Floats:
@@ -66,8 +66,10 @@ class WindowSums(PricedQuery[tuple[float, Floats]]):
     centers: bytes
     radii: bytes
 
-    def add_up(self, rows: ClippedRows) -> list[tuple[Ints, int]]:
-        return [rows.marginals(unpacked(self.centers).copy(), unpacked(self.radii).copy(), np.array(self.asked))]
+    def add_up(self, rows: BoundedRows) -> list[tuple[Ints, int]]:
+        return [
+            rows.clipped.marginals(unpacked(self.centers).copy(), unpacked(self.radii).copy(), np.array(self.asked))
+        ]
 
     def read(self, opened: Floats, known: Known) -> tuple[float, Floats]:
         """The rows, and (3, d): Σu or a level's count, Σu², and the missing cells of the feature's column."""
@@ -99,4 +101,32 @@ class WindowSums(PricedQuery[tuple[float, Floats]]):
             "counts": counts[shown].tolist(),
             "sums": sums[shown].tolist(),
             "squares": squares[shown].tolist(),
+        }
+
+
+class DistanceCounts(PricedQuery[Floats]):
+    """For the features asked about, how many values lie in each octave of distance from a centre."""
+
+    name: Literal["distances"] = "distances"
+    asked: list[bool]
+    centers: bytes
+    radii: bytes  # the edge of the outermost octave
+
+    def add_up(self, rows: BoundedRows) -> list[tuple[Ints, int]]:
+        return [rows.clipped.octaves(unpacked(self.centers), unpacked(self.radii), np.array(self.asked))]
+
+    def read(self, opened: Floats, known: Known) -> Floats:
+        counts = np.zeros((len(self.asked), OCTAVES))
+        counts[self.asked] = plausible(opened, sum(self.asked), OCTAVES)
+        return counts
+
+    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+        layout = Layout(self.inputs)
+        shown = [feature for feature in layout.shown_order if self.asked[feature]]
+        return {
+            "budget_share": self.parts / PARTS,
+            "columns": [layout.names[feature] for feature in shown],
+            "from": unpacked(self.centers)[shown].tolist(),
+            "distances": octave_edges(unpacked(self.radii))[shown].tolist(),
+            "counts": self.read(opened, known)[shown].tolist(),
         }

@@ -9,11 +9,13 @@ from typing import Literal
 
 import numpy as np
 
-from skmeans_node.arrays import Floats
-from skmeans_node.compute.clip_weights import COUNT_WEIGHT, UNIT
+from skmeans_node.arrays import Bools, Floats
+from skmeans_node.compute.clip_weights import COUNT_WEIGHT, UNIT, presence_weight, squared_pull_length
 
 PARTS = 1_000_000  # a job's budget is dealt out in whole parts, so that the shares add up exactly
-PULL_LENGTH = math.sqrt(UNIT**2 + COUNT_WEIGHT**2) / UNIT
+PULL_LENGTH = math.sqrt(squared_pull_length(0)) / UNIT
+_CLEARLY = 3.0  # standard deviations of noise
+_FEW = 0.25  # of a cluster's rows
 _SETTLED = 0.003  # of the inertia
 
 Step = Literal["init", "lloyd", "closing"]
@@ -36,15 +38,39 @@ class ProbeReading:
     counts: Floats  # (k,)
     squares: Floats  # (k,) Σ|u|², where u is a row's offset in radii, cut to length 1
     pulls: Floats | None  # (k, d) Σu; the closing round has none
+    present: Floats  # (k, d) the values in each pull
     noise: float  # in a term of `pulls`, or else of `squares`
     count_noise: float
+    share_noise: float = 0.0  # in `present`, were the count known
 
     @classmethod
-    def of(cls, probe: Probe, terms: Floats, noise: float) -> "ProbeReading":
+    def of(cls, probe: Probe, terms: Floats, noise: float, gapped: list[list[int]]) -> "ProbeReading":
+        d = probe.centers.shape[1]
         if terms.shape[1] == 2:
-            return cls(probe, (terms[:, 0] + terms[:, 1]) / UNIT, terms[:, 0] / UNIT, None, noise, noise * math.sqrt(2))
-        counts, noise = terms[:, 0] / COUNT_WEIGHT, noise * PULL_LENGTH
-        return cls(probe, counts, counts - terms[:, 1] / UNIT, terms[:, 2:] / UNIT, noise, noise * UNIT / COUNT_WEIGHT)
+            counts = (terms[:, 0] + terms[:, 1]) / UNIT
+            return cls(
+                probe, counts, terms[:, 0] / UNIT, None, counts[:, None].repeat(d, 1), noise, noise * math.sqrt(2)
+            )
+        counts, noise = terms[:, 0] / COUNT_WEIGHT, noise * math.sqrt(squared_pull_length(len(gapped)))
+        present, weight = counts[:, None].repeat(d, 1), presence_weight(len(gapped))
+        for block, surplus in zip(gapped, terms[:, 2 + d :].T, strict=True):
+            present[:, block] = (counts + surplus / weight)[:, None] / 2
+        squares, pulls = counts - terms[:, 1] / UNIT, terms[:, 2 : 2 + d] / UNIT
+        share_noise = noise / weight / 2 if gapped else 0.0
+        return cls(probe, counts, squares, pulls, present, noise / UNIT, noise / COUNT_WEIGHT, share_noise)
+
+    def shares(self, pooled: Floats) -> tuple[Floats, Floats]:
+        """(k, d): how many of a cluster's rows have a value, and the doubt in that. Noise draws it to `pooled` (d,)."""
+        counts = np.maximum(self.counts, 2 * self.count_noise)[:, None]
+        noise = np.square(self.share_noise / counts) + np.square(self.count_noise / counts / 2)
+        gains = pooled * (1 - pooled) / (pooled * (1 - pooled) + noise)
+        seen = 1 - (self.counts[:, None] - self.present) / counts
+        return np.clip(pooled + gains * (seen - pooled), 0.0, 1.0), np.sqrt(gains * noise)
+
+    def unknown(self, pooled: Floats) -> Bools:
+        """(k, d): where a cluster has too few values to tell from none."""
+        noise = math.sqrt(self.share_noise * self.share_noise + self.count_noise * self.count_noise / 4)
+        return (self.present < _CLEARLY * noise) & (self.shares(pooled)[0] < _FEW)
 
     @property
     def inertias(self) -> Floats:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from skmeans_node.arrays import Floats, ordered_sum
 from skmeans_node.methods.dp.readings import ProbeReading
 from skmeans_node.methods.fit import Fit
 from skmeans_node.methods.scores import score_of
+from skmeans_node.privacy.withholding import whole_sizes
 from skmeans_node.rounds.frame import Frame
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.job import JobSpec
@@ -40,13 +42,16 @@ def fit_of(
     k, readings = choice.k, [of_round[choice.key] for of_round in heard if 0 <= choice.key < len(of_round)]
     if [len(reading.counts) for reading in readings] != [k, k] or k not in spec.ks:
         raise ProtocolError("the coordinator's result is not one of the models that were measured")
-    closing = readings[-1]
+    (last_step, closing), pooled = readings, pooled_shares(frame)
     centers = frame.limits.clip(frame.plan.unscaled(closing.probe.centers))
     order = np.arange(k) if spec.init else np.lexsort((*centers.T[::-1], -closing.counts))
     return Fit(
         k=k,
         centers=centers[order],
-        sizes=[max(0, round(count)) for count in closing.counts[order].tolist()],
+        unknown=last_step.unknown(pooled)[order],
+        sizes=whole_sizes(closing.counts[order], round(frame.n_rows)),
+        radii=_radii(frame, last_step.shares(pooled)[0], closing)[order].tolist(),
+        inertia_noise=closing.inertia_noise,
         inertia=closing.inertia,
         n_iter=len(choice.history) - 1,
         converged=choice.converged,
@@ -56,6 +61,19 @@ def fit_of(
         n_models=len(heard[-1]),
         own={"guarantee": _guarantee(spec, frame, rho, closing)},
     )
+
+
+def pooled_shares(frame: Frame) -> Floats:
+    """(d,): how many of the rows have a value, as the sums count them."""
+    return np.ones(len(frame.counts)) if frame.grid.fill else frame.counts / frame.n_rows
+
+
+def _radii(frame: Frame, shares: Floats, closing: ProbeReading) -> Floats:
+    """Scaled up for the gaps, as a label's distance is. Noise never makes a cluster look tighter than it can show."""
+    firsts = [block[0] for block in frame.layout.blocks]
+    stretch = len(firsts) / np.maximum(ordered_sum(shares[:, firsts], axis=1), 1.0)
+    filled = np.maximum(closing.squares, closing.noise) / np.maximum(closing.counts, closing.noise)
+    return closing.probe.radii * np.sqrt(stretch * np.minimum(filled, 1.0))
 
 
 def _notes(spec: JobSpec, closing: ProbeReading) -> list[str]:

@@ -42,15 +42,26 @@ class Cells:
     counts: Floats  # (m,)
     spreads: Floats  # (m,) RMS distance to the centre
     doubts: Floats  # (m,) the expected squared error of the centre
+    shares: Floats  # (m, d) of the rows, that have a value
 
     def __getitem__(self, which: Bools | Ints) -> "Cells":
-        return Cells(self.centers[which], self.counts[which], self.spreads[which], self.doubts[which])
+        return Cells(*(values[which] for values in vars(self).values()))
 
     def __add__(self, other: "Cells") -> "Cells":
         return Cells(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def __len__(self) -> int:
         return len(self.counts)
+
+    def squares_to(self, centers: Floats) -> Floats:
+        """(m, k), as far as the cells have values."""
+        return np.stack([(self.shares * np.square(self.centers - center)).sum(axis=1) for center in centers], axis=1)
+
+    def totals(self, owners: Ints, k: int, values: Floats) -> Floats:
+        """(k, d): `values` (m, d), added up over the rows of each owner's cells."""
+        totals = np.zeros((k, values.shape[1]))
+        np.add.at(totals, owners, self.counts[:, None] * values)
+        return totals
 
     def score(self) -> Score:
         errors = self.counts * self.spreads**2
@@ -65,6 +76,7 @@ class Search:
     low: Floats  # (d,) the declared bounds
     high: Floats
     deviations: Floats  # (d,) of the pooled rows
+    shares: Floats  # (d,) of the pooled rows, that have a value
     n_rows: float
     whole_noise: float
     parts_left: int
@@ -93,14 +105,15 @@ class Search:
 
     def around(self, centers: Floats) -> Cells:
         """Centres of which nothing is known yet."""
-        spreads = np.full(len(centers), np.linalg.norm(self.deviations))
-        return Cells(centers, np.full(len(centers), self.n_rows / len(centers)), spreads, spreads**2)
+        m, shares = len(centers), np.tile(self.shares, (len(centers), 1))
+        spreads = np.full(m, np.linalg.norm(self.deviations * np.sqrt(self.shares)))
+        return Cells(centers, np.full(m, self.n_rows / m), spreads, spreads**2, shares)
 
     def merged(self, cells: Cells, k: int, n_starts: int) -> list[Cells]:
         """It blocks."""
         starts = []
         for centers in merge(cells.centers, cells.counts, k, n_starts, self.rng):
-            apart = np.stack([np.square(cells.centers - center).sum(axis=1) for center in centers], axis=1)
+            apart = cells.squares_to(centers)
             owners = apart.argmin(axis=1)
             counts, errors, doubts = (
                 np.bincount(owners, weights, len(centers)).astype(np.float64)
@@ -111,8 +124,8 @@ class Search:
                 )
             )
             used = counts > 0
-            counts = counts[used]
-            start = Cells(centers[used], counts, np.sqrt(errors[used] / counts), doubts[used] / counts**2)
+            counts, shares = counts[used], cells.totals(owners, len(centers), cells.shares)[used] / counts[used, None]
+            start = Cells(centers[used], counts, np.sqrt(errors[used] / counts), doubts[used] / counts**2, shares)
             while len(start) < k:
                 start = self._split(start, k - len(start))
             starts.append(start)
@@ -129,7 +142,7 @@ class Search:
         history = []
         for step in range(1, n_steps + 1):
             history.append(await self._ask("lloyd", models, parts * step / sum(range(n_steps + 1))))
-            advance = self._moved if given or step == n_steps else self._moved_and_refilled
+            advance = self._finished if step == n_steps else self._moved if given else self._moved_and_refilled
             models = [advance(cells, reading) for cells, reading in zip(models, history[-1], strict=True)]
         history.append(await self._ask("closing", models, self.parts_left))
         return [list(readings) for readings in zip(*history, strict=True)]
@@ -157,23 +170,36 @@ class Search:
         radii, d = reading.probe.radii, len(self.low)
         counts = np.maximum(reading.counts, 1.0)
         divisors = np.maximum(counts, 2 * reading.count_noise)
-        shifts, noise = reading.pulls / divisors[:, None], (reading.noise / divisors) ** 2  # in radii, per feature
+        shares, share_doubts = reading.shares(self.shares)
+        at_most = np.minimum(shares + share_doubts, 1.0)  # a step that is too short is safer than one too long
+        values = np.maximum(divisors[:, None] * at_most, 2 * reading.count_noise)
+        shifts, noise = reading.pulls / values, (reading.noise / values) ** 2  # (m, d), in radii
+        typical_noise = 1 / (1 / noise).mean(axis=1)
+
+        def averaged(squares: Floats) -> Floats:
+            return np.asarray(np.average(squares, axis=1, weights=1 / noise))
+
         # The true shift undoes the centre's known error, and follows the rows that changed cluster.
         expected = cells.doubts / radii**2 / d
-        seen = np.minimum(shifts**2, _STANDS_OUT * noise[:, None]).mean(axis=1)
-        drift = np.average(np.square(shifts).mean(axis=1) - noise - expected, weights=1 / (noise + expected) ** 2)
-        expected = np.maximum(expected + max(drift, 0.0), seen - 1.5 * noise)
-        expected = np.maximum(expected[:, None], shifts**2 - _STANDS_OUT / 2 * noise[:, None])
-        gains = expected / (expected + noise[:, None])
+        seen = averaged(np.minimum(shifts**2, _STANDS_OUT * noise))
+        drift = np.average(averaged(shifts**2) - typical_noise - expected, weights=1 / (typical_noise + expected) ** 2)
+        expected = np.maximum(expected + max(drift, 0.0), seen - 1.5 * typical_noise)
+        expected = np.maximum(expected[:, None], shifts**2 - _STANDS_OUT / 2 * noise)
+        gains = expected / (expected + noise)
         centers = self.confine(reading.probe.centers + gains * shifts * radii[:, None])
 
         # Clipping hides part of the spread, the more so the fuller the radius is.
         filled = np.clip(1 - (reading.counts - reading.squares) / divisors, 0.0, 1.0)
         unclipped = filled / np.maximum(1 - filled**3, 0.4)
-        measured = np.maximum(unclipped - np.square(gains * shifts).sum(axis=1), 0.25 * unclipped) * radii**2
+        measured = np.maximum(unclipped - (shares * np.square(gains * shifts)).sum(axis=1), 0.25 * unclipped) * radii**2
         trust = 1 / (1 + (4 * reading.noise / divisors * (radii / cells.spreads) ** 2) ** 2)
         spreads = np.sqrt(np.maximum(trust * measured + (1 - trust) * cells.spreads**2, 0.01 * cells.spreads**2))
-        return Cells(centers, counts, spreads, gains.sum(axis=1) * noise * radii**2)
+        return Cells(centers, counts, spreads, (gains * noise).sum(axis=1) * radii**2, shares)
+
+    def _finished(self, cells: Cells, reading: ProbeReading) -> Cells:
+        """A coordinate with too few values takes the pooled mean."""
+        moved = self._moved(cells, reading)
+        return replace(moved, centers=np.where(reading.unknown(self.shares), 0.0, moved.centers))
 
     def _moved_and_refilled(self, cells: Cells, reading: ProbeReading) -> Cells:
         """A cluster that reads empty twice running gives way to half of another."""
@@ -187,10 +213,10 @@ class Search:
         """Halve the cells with most error, across a random plane. The next step turns it towards the widest axis."""
         order = np.argsort(-cells.counts * cells.spreads**2, kind="stable")
         parents, others = cells[order[: max(0, n_splits)]], cells[order[max(0, n_splits) :]]
-        directions = self.rng.standard_normal(parents.centers.shape) * self.deviations
+        directions = self.rng.standard_normal(parents.centers.shape) * self.deviations * (parents.shares + 1e-9)
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
         offsets = directions * parents.spreads[:, None] * 0.5 / math.sqrt(len(self.low))
-        half = Cells(parents.centers, parents.counts / 2, parents.spreads * 0.9, parents.spreads**2 / 4)
+        half = replace(parents, counts=parents.counts / 2, spreads=parents.spreads * 0.9, doubts=parents.spreads**2 / 4)
         return others + replace(half, centers=half.centers - offsets) + replace(half, centers=half.centers + offsets)
 
     def _scouts(self) -> Cells:
@@ -199,4 +225,4 @@ class Search:
         centers = np.concatenate([steps, -steps])
         centers = centers[((centers >= self.low) & (centers <= self.high)).all(axis=1)]
         spreads = np.maximum(np.linalg.norm(centers, axis=1) / 2, np.linalg.norm(self.deviations))
-        return Cells(centers, np.ones(len(centers)), spreads, spreads**2)
+        return Cells(centers, np.ones(len(centers)), spreads, spreads**2, np.tile(self.shares, (len(centers), 1)))

@@ -3,17 +3,15 @@
 Every check here reads only the job, the declared bounds and noised totals. Centres are in the scaled space.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.features.columns import Layout
-from skmeans_node.methods.dp.questions import PricedQuery, plausible
+from skmeans_node.methods.dp.questions import BoundedRows, PricedQuery, plausible
 from skmeans_node.methods.dp.readings import PARTS, Probe, ProbeReading, Step, noise_in_rows
 from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.query import Known, packed, unpacked
@@ -22,12 +20,9 @@ from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.wire import Message
 
-if TYPE_CHECKING:
-    from skmeans_node.compute.clipped import ClippedRows
-
 CELLS_PER_CLUSTER = 6
 MOST_SCOUTS = 64
-MOST_SCALING_ROUNDS = 6
+MOST_SCALING_ROUNDS = 11
 
 
 class AskedProbe(Message):
@@ -40,6 +35,7 @@ class ClippedStep(PricedQuery[list[ProbeReading]]):
     step: Step
     mean: bytes
     scale: bytes
+    gapped: list[list[int]]  # the features of each column whose cells are counted by cluster
     asked: Annotated[list[AskedProbe], Field(min_length=1, max_length=limits.MAX_MODELS)]
 
     @classmethod
@@ -77,17 +73,18 @@ class ClippedStep(PricedQuery[list[ProbeReading]]):
             if not (inside and ((probe.radii > 0) & (probe.radii <= (high - low).sum() * 2)).all()):
                 raise ProtocolError("a centre or its radius lies outside the declared bounds")
 
-    def add_up(self, rows: ClippedRows) -> list[tuple[Ints, int]]:
-        mean, scale = unpacked(self.mean).copy(), unpacked(self.scale).copy()
-        add_up = rows.spreads if self.step == "closing" else rows.pulls
-        return [add_up(mean, scale, probe.centers, probe.radii) for probe in self._probes()]
+    def add_up(self, rows: BoundedRows) -> list[tuple[Ints, int]]:
+        grid, gapped = rows.frame.grid, np.array([block[0] for block in self.gapped], np.int64)
+        if self.step == "closing":
+            return [rows.clipped.spreads(grid, probe.centers, probe.radii) for probe in self._probes()]
+        return [rows.clipped.pulls(grid, probe.centers, probe.radii, gapped) for probe in self._probes()]
 
     def read(self, opened: Floats, known: Known) -> list[ProbeReading]:
-        probes, width = self._probes(), 2 if self.step == "closing" else 2 + len(self.mean) // 8
+        probes, width = self._probes(), 2 if self.step == "closing" else 2 + len(self.mean) // 8 + len(self.gapped)
         ends = np.cumsum([len(probe.radii) for probe in probes])
-        by_probe = np.split(plausible(opened, int(ends[-1]), width), ends[:-1])
+        by_probe = zip(probes, np.split(plausible(opened, int(ends[-1]), width), ends[:-1]), strict=True)
         noise = noise_in_rows(known.noise, self.parts / len(probes))
-        return [ProbeReading.of(probe, terms, noise) for probe, terms in zip(probes, by_probe, strict=True)]
+        return [ProbeReading.of(probe, terms, noise, self.gapped) for probe, terms in by_probe]
 
     def line(self, opened: Floats, known: Known) -> dict[str, Any]:
         """Sums are of the rows as they were clipped."""
@@ -95,21 +92,24 @@ class ClippedStep(PricedQuery[list[ProbeReading]]):
         readings = self.read(opened, known)
         centers = mean + scale * np.concatenate([reading.probe.centers for reading in readings])
         radii = np.concatenate([reading.probe.radii for reading in readings])
-        counts, sums = np.concatenate([reading.counts for reading in readings]), None
+        present, sums = np.concatenate([reading.present for reading in readings]), None
         if pulls := [reading.pulls for reading in readings if reading.pulls is not None]:
-            sums = shown(counts[:, None] * centers + radii[:, None] * scale * np.concatenate(pulls)).tolist()
-        return {
+            sums = shown(present * centers + radii[:, None] * scale * np.concatenate(pulls)).tolist()
+        line = {
             "phase": self.progress,
             "budget_share": self.parts / PARTS,
             "models": [{"key": key, "k": len(reading.counts)} for key, reading in enumerate(readings)],
             "centers": shown(centers).tolist(),
             "radii": radii.tolist(),
-            "counts": counts.tolist(),
+            "counts": np.concatenate([reading.counts for reading in readings]).tolist(),
             "sums": sums,
             "squares": np.concatenate([reading.inertias for reading in readings]).tolist(),
         }
+        return line | ({"present": shown(present).tolist()} if self.gapped and pulls else {})
 
 
 def _described(frame: Frame) -> dict[str, Any]:
     """A question repeats these, so that its line in the transcript needs no other."""
-    return {"inputs": frame.layout.inputs, "mean": packed(frame.plan.mean), "scale": packed(frame.plan.scale)}
+    plan, gapped = frame.plan, set(frame.gapped.tolist())
+    blocks = [block for block in plan.layout.blocks if block[0] in gapped]
+    return {"inputs": plan.layout.inputs, "mean": packed(plan.mean), "scale": packed(plan.scale), "gapped": blocks}

@@ -15,13 +15,13 @@ from scipy import optimize, stats
 
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.methods.dp import accounting
-from skmeans_node.methods.dp.questions import BoundedRows, WindowSums
+from skmeans_node.methods.dp.questions import BoundedRows, DistanceCounts, WindowSums
 from skmeans_node.methods.dp.readings import Probe
 from skmeans_node.rounds.query import packed
 from tests.methods.dp.helpers import answer, one_site, step_at
 
-OTHERS = np.random.default_rng(0).uniform(0, 20, (50, 1))
-TARGETS = {"far outside the bounds": 1e9, "on a centre": 60.0, "with a missing cell": math.nan}
+OTHERS = np.random.default_rng(0).uniform(0, 20, (50, 2))
+TARGETS = {"far outside the bounds": [1e9, 1e9], "on a centre": [60.0, 60.0], "with a missing cell": [math.nan, 1e9]}
 _CONFIDENCE = 1 - 1e-6  # of each bound, over all the thresholds that it tries
 _THRESHOLDS = np.array([0.5, 1.0, 1.5, 2.0, 2.5, 3.0])  # in standard deviations of the stated noise
 
@@ -40,19 +40,20 @@ class Finding:
 
 def probing_job(site: BoundedRows, rho: float) -> list[Floats]:
     """Every kind of question, with two models side by side, and radii far smaller than the target's offset."""
-    probe, window = Probe(np.array([[-30.0]]), np.array([1e-3])), packed(np.full(1, 50.0))
-    sums = WindowSums(inputs=site.layout.inputs, parts=1, asked=[True], centers=window, radii=packed(np.ones(1)))
+    probe = Probe(np.full((1, 2), -30.0), np.array([1e-3]))
+    about = {"inputs": site.layout.inputs, "parts": 1, "asked": [True, True], "centers": packed(np.full(2, 50.0))}
     return [
-        answer(site, sums, rho / 4),
-        *np.split(answer(site, step_at(site, "lloyd", [probe, probe], mean=90), rho / 2), 2),
-        answer(site, step_at(site, "closing", [probe], mean=90), rho / 4),
+        answer(site, WindowSums(radii=packed(np.ones(2)), **about), rho / 5),
+        answer(site, DistanceCounts(radii=packed(np.full(2, 50.0)), **about), rho / 5),
+        *np.split(answer(site, step_at(site, "lloyd", [probe, probe]), rho * 2 / 5), 2),
+        answer(site, step_at(site, "closing", [probe]), rho / 5),
     ]
 
 
-def audit(target: float, epsilon: float, delta: float, trials: int, cut: float = 1.0) -> Finding:
+def audit(target: list[float], epsilon: float, delta: float, trials: int, cut: float = 1.0) -> Finding:
     """`cut` divides the noise, as a fault in the site would."""
     rho, honest = accounting.rho_of(epsilon, delta), accounting.noised
-    tables = [one_site(rows, 0, 100) for rows in (OTHERS, np.vstack([OTHERS, [target]]))]
+    tables = [one_site(rows, 0, 100, mean=90, gaps=1) for rows in (OTHERS, np.vstack([OTHERS, [target]]))]
 
     def weakened(vector: Ints, squared_sensitivity: int, price: Fraction) -> list[int]:
         return honest(vector, squared_sensitivity, price * Fraction(cut) ** 2)

@@ -43,18 +43,19 @@ def query(simulation, name, sql):
     return simulation.nodes[name].site.store.db.execute(sql).fetchall()
 
 
-def one_site(rows, low, high):
-    """A site's rows, all numeric and with the same bounds."""
+def one_site(rows, low, high, mean=0, gaps=0):
+    """A site's rows, all numeric and with the same bounds. The first `gaps` columns are known to have some."""
     d = rows.shape[1]
     layout, features = Layout([Input(name=f"c{at}") for at in range(d)]), [Feature(at) for at in range(d)]
     clipped = ClippedRows(rows, features, np.full(d, float(low)), np.full(d, float(high)))
-    return BoundedRows(layout, [], LocalPartition(rows, features), clipped)
+    site = BoundedRows(layout, [], LocalPartition(rows, features), clipped)
+    counts = [90] * gaps + [100] * (d - gaps)
+    site.prepare(Frame.of(layout, np.array([100.0, *counts, *[mean] * d, *[1] * d]), "none", fill="none"))
+    return site
 
 
-def step_at(site, step, probes, mean=0.0):
-    d = len(site.layout.names)
-    frame = Frame.of(site.layout, np.array([100.0, *[100] * d, *[mean] * d, *[1] * d]), "none")
-    return ClippedStep.about(frame, step, probes, PARTS)
+def step_at(site, step, probes):
+    return ClippedStep.about(site.frame, step, probes, PARTS)
 
 
 def answer(site, question, rho):

@@ -35,6 +35,8 @@ def test_every_site_gets_the_same_model_near_the_truth_and_its_own_labels(scale,
     model = ending.model
     assert furthest_miss(model.centers) < 0.5
     assert model.sizes == pytest.approx([6_000] * 3, abs=700)
+    assert (sum(model.sizes), model.recommended_k, model.unknown) == (model.n_rows, 3, None)
+    assert model.inertia_noise == model.guarantee.inertia_noise > 0
     assert all(models == [model] for models in ending.site_models.values())
     expected = next(Predictor(model).label(as_table(np.concatenate(sites))))[0]
     assert np.array_equal(ending.labels, expected)
@@ -86,7 +88,7 @@ def test_categories_in_any_order_and_missing_cells():
     tables = [table(0, ["a", "b", "c"]), table(1, ["c", "b", "a"]), table(2, ["b", "a", "c"])]
     model = run(tables, 2, epsilon=4.0).model
     assert model.columns == ["x", "kind=a", "kind=b", "kind=c"]
-    assert model.imputed == pytest.approx([1_800, 3_600], abs=250)
+    assert model.imputed == pytest.approx([1_440, 3_240], abs=250)  # 360 rows lack both, and take no part
     assert model.mean[1:] == pytest.approx([0.6, 0.4, 0], abs=0.03)
     assert np.array(model.centers)[:, 1:].sum(axis=1) == pytest.approx(1)
     assert model.centers[0][0] < -6 < 6 < model.centers[1][0]
@@ -185,16 +187,6 @@ def test_bounds_must_be_a_range(pair):
 @needs_shared_data
 def test_pendigits_is_within_a_tenth_of_scikit_learn_at_epsilon_one():
     assert np.median(case_of("pendigits").ours(1.0, runs=3)) < 1.10 * 4.93015e7
-
-
-def test_a_spread_that_is_mostly_noise_is_always_named():
-    """The third column's spread is a hundredth of its bounds, and there are few rows to close in on it."""
-    rng = np.random.default_rng(0)
-    sites = [np.column_stack([clustered(150, seed), rng.normal(0, 0.2, 150)]) for seed in range(3)]
-    models = [ending.model for ending in (run(sites, 2) for _ in range(8)) if ending.failure is None]
-    assert any(model.std[2] > 0.6 for model in models)
-    for model in models:
-        assert model.std[2] < 0.6 or any("spread of" in note and "'c3'" in note for note in model.notes)
 
 
 def test_the_report_claims_no_more_than_the_noise_lets_it_know():

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from skmeans_node.compute.clip_weights import COUNT_WEIGHT, UNIT
+from skmeans_node.compute.clip_weights import COUNT_WEIGHT, UNIT, presence_weight
 from skmeans_node.compute.clipped import ClippedRows
+from skmeans_node.compute.partition import Grid
 from skmeans_node.features.feature import Feature
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.readings import PARTS, Probe
@@ -34,35 +35,43 @@ CELL = st.floats(-1e100, 1e100) | st.floats(-6, 6) | st.just(math.nan)
     centers=arrays(float, (3, 4), elements=ANY),
     radii=arrays(float, 3, elements=ANY),
     asked=arrays(bool, 4),
+    fill=st.booleans(),
 )
 def test_one_row_moves_a_vector_no_further_than_its_stated_bound_whatever_is_asked(
-    row, at, frame, centers, radii, asked
+    row, at, frame, centers, radii, asked, fill
 ):
+    grid = Grid(*frame, *frame, reach=1, fill=fill)
     others = np.random.default_rng(0).integers(0, 2, (20, 3)).astype(float)
     tables = [ClippedRows(rows, FEATURES, LOW, HIGH) for rows in (others, np.insert(others, at, row, axis=0))]
     for ask in (
         lambda rows: rows.marginals(*frame, asked),
-        lambda rows: rows.pulls(*frame, centers, radii),
-        lambda rows: rows.spreads(*frame, centers, radii),
+        lambda rows: rows.pulls(grid, centers, radii, np.flatnonzero(asked)),
+        lambda rows: rows.octaves(*frame, asked),
+        lambda rows: rows.spreads(grid, centers, radii),
     ):
         (without, bound), (with_it, same_bound) = map(ask, tables)
         assert sum(int(term) ** 2 for term in with_it - without) <= bound == same_bound
+        assert not np.isnan(row).all() or np.array_equal(with_it, without)
 
 
-def test_pulls_are_the_offsets_of_the_clipped_rows_cut_to_the_radius():
+@pytest.mark.parametrize("fill", [False, True])
+def test_pulls_are_the_offsets_of_the_clipped_rows_cut_to_the_radius(fill):
     rng = np.random.default_rng(0)
     rows, centers, radii = rng.normal(0, 4, (500, 2)), rng.normal(size=(3, 2)), np.array([0.5, 2.0, 9.0])
     rows[::7, 0] = np.nan
     mean, scale, low, high = np.array([1.0, -1.0]), np.array([2.0, 3.0]), np.full(2, -5.0), np.full(2, 5.0)
-    found = ClippedRows(rows, [Feature(0), Feature(1)], low, high).pulls(mean, scale, centers, radii)[0].reshape(3, 4)
+    grid, gapped = Grid(mean, scale, mean, scale, reach=1, fill=fill), np.array([0])
+    found = ClippedRows(rows, [Feature(0), Feature(1)], low, high).pulls(grid, centers, radii, gapped)[0].reshape(3, 5)
 
-    offsets = np.nan_to_num((np.clip(rows, low, high) - mean) / scale)[:, None] - centers
+    points = (np.clip(rows, low, high) - mean) / scale
+    offsets = np.nan_to_num((np.nan_to_num(points) if fill else points)[:, None] - centers)
     labels = np.linalg.norm(offsets, axis=2).argmin(axis=1)
     for cluster in range(3):
         own = offsets[labels == cluster, cluster]
         pulls = own / np.maximum(np.linalg.norm(own, axis=1, keepdims=True), radii[cluster])
         assert found[cluster, 0] == len(own) * COUNT_WEIGHT
-        assert found[cluster, 1:] / UNIT == pytest.approx([len(own) - np.square(pulls).sum(), *pulls.sum(0)], abs=2e-3)
+        assert found[cluster, 4] == (len(own) - 2 * np.isnan(rows[labels == cluster]).sum()) * presence_weight(1)
+        assert found[cluster, 1:4] / UNIT == pytest.approx([len(own) - np.square(pulls).sum(), *pulls.sum(0)], abs=2e-3)
 
 
 @pytest.mark.parametrize("n_models", [1, 4])
@@ -106,5 +115,5 @@ def test_the_audit_finds_the_loss_when_the_noise_is_cut():
 def test_the_audit_finds_the_loss_when_a_row_pulls_further_than_stated(monkeypatch):
     pulls = ClippedRows.pulls
     monkeypatch.setattr(ClippedRows, "pulls", lambda *given: (6 * pulls(*given)[0], pulls(*given)[1]))
-    monkeypatch.setattr(ClippedRows, "spreads", ClippedRows.pulls)
+    monkeypatch.setattr(ClippedRows, "spreads", lambda *given: ClippedRows.pulls(*given, np.zeros(0, int)))
     assert audit(TARGETS["on a centre"], epsilon=20.0, delta=1e-6, trials=100).epsilon > 20

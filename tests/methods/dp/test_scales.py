@@ -1,0 +1,48 @@
+"""A column's scale comes from its values, however loose its bounds, or else the result says that it does not."""
+
+import numpy as np
+import pytest
+
+from skmeans_node.lab.simulator.simulation import Simulation
+from tests.methods.dp.helpers import DP, SETTINGS, clustered, furthest_miss
+
+pytestmark = pytest.mark.slow
+
+
+def models_with(third_column, n_rows, runs=8):
+    rng = np.random.default_rng(0)
+    sites = [np.column_stack([clustered(n_rows, seed), third_column(rng, n_rows)]) for seed in range(3)]
+    with Simulation(sites, settings=SETTINGS) as simulation:
+        endings = [simulation.run(3, **DP) for _ in range(runs)]
+    return [ending.model for ending in endings if ending.failure is None]
+
+
+def is_named(model):
+    return any("spread of" in note and "'c3'" in note for note in model.notes)
+
+
+def test_a_small_job_finds_a_spread_that_is_a_hundredth_of_the_bounds():
+    models = models_with(lambda rng, n: rng.normal(0, 0.2, n), 400)
+    assert len(models) == 8
+    assert np.median([model.std[2] for model in models]) == pytest.approx(0.2, rel=0.35)
+    assert sorted(model.std[2] for model in models)[-2] < 0.4
+    assert all(model.std[2] < 0.6 or is_named(model) for model in models)
+
+
+def test_a_spread_that_is_mostly_noise_is_always_named():
+    """There are too few rows to close in on this one."""
+    models = models_with(lambda rng, n: rng.normal(0, 0.002, n), 250)
+    assert any(model.std[2] > 0.006 for model in models)
+    assert all(model.std[2] < 0.006 or is_named(model) for model in models)
+
+
+def test_closing_in_on_the_common_value_does_not_lose_the_rare_ones():
+    for model in models_with(lambda rng, n: 15.0 * (rng.random(n) < 0.02), 6_000, runs=3):
+        assert model.std[2] == pytest.approx(2.1, rel=0.5)
+
+
+def test_values_too_rare_to_see_do_not_outweigh_the_other_columns():
+    for model in models_with(lambda rng, n: 15.0 * (rng.random(n) < 0.0005), 6_000, runs=3):
+        assert is_named(model)
+        assert 15 / model.scale[2] < 40
+        assert furthest_miss(np.array(model.centers)[:, :2]) < 0.5
