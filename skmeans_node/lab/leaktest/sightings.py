@@ -15,11 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skmeans_node.arrays import Floats, Ints
-from skmeans_node.crypto import words
 from skmeans_node.crypto.words import Words
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
-from skmeans_node.methods.transcript import stored_queries, transcript_lines
-from skmeans_node.node.budget import StoredLedger
+from skmeans_node.methods.transcript import stored_queries
 from skmeans_node.rounds import rounds
 from skmeans_node.rounds.masks import masked
 from skmeans_node.rounds.party import Party
@@ -82,13 +80,7 @@ def own_vectors() -> Iterator[dict[str, list[Words]]]:
 
 def line_pairs(ending: Ending, simulation: Simulation, sent: dict[str, list[Words]]) -> list[tuple[Line, Line]]:
     """Each line of the transcript, and that line as it would be with the curious site's vector alone."""
-    site, job = simulation.nodes[CURIOUS].site, ending.records[CURIOUS].job
-    if job.id not in sent:
-        ledger = StoredLedger(site.store, site.audit, job)
-        vectors = (np.frombuffer(ledger.stored(at), "<u4").reshape(-1, 4) for at in range(len(ending.rounds)))
-        opened = (words.to_floats(vector).tobytes() for vector in vectors)
-        own = transcript_lines(zip((asked for asked, _ in ending.rounds), opened, strict=True))
-        return list(zip(ending.transcript, own, strict=True))
+    job = ending.records[CURIOUS].job
     known, pairs = Known(len(simulation.names), noise=0.0), []
     for (query, total), vector in zip(stored_queries(ending.rounds), sent.pop(job.id), strict=True):
         own_line = query.line(query.opened(vector), replace(known))
