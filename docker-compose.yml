@@ -10,6 +10,7 @@ x-container: &container
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+# Each site publishes one port, on the host's loopback only, for `skmeans console`.
 x-site: &site
   <<: *container
   restart: unless-stopped
@@ -34,16 +35,19 @@ services:
   p1:
     <<: *site
     command: ["sh", "/srv/demo/start-site", "p1", "p1", "p2", "p3"]
+    ports: ["127.0.0.1:8401:8401"]
     volumes: ["p1-site:/srv/site", "p1-data:/srv/data:ro", "cards:/srv/cards"]
 
   p2:
     <<: *site
     command: ["sh", "/srv/demo/start-site", "p2", "p1", "p2", "p3"]
+    ports: ["127.0.0.1:8402:8402"]
     volumes: ["p2-site:/srv/site", "p2-data:/srv/data:ro", "cards:/srv/cards"]
 
   p3:
     <<: *site
     command: ["sh", "/srv/demo/start-site", "p3", "p1", "p2", "p3"]
+    ports: ["127.0.0.1:8403:8403"]
     volumes: ["p3-site:/srv/site", "p3-data:/srv/data:ro", "cards:/srv/cards"]
 
 volumes:

@@ -13,7 +13,7 @@ from skmeans_node.spec.release import RELEASE
 _COMMANDS = (
     *("demo", "local"),
     *("init", "roster", "rekey", "check", "node"),
-    *("run", "status", "cancel", "result"),
+    *("run", "status", "cancel", "result", "console"),
     *("approve", "deny", "renew", "audit", "user"),
     *("predict", "plot", "leak-test"),
 )

@@ -1,4 +1,4 @@
-"""A job's progress in words: a live line on a terminal, and in a pipe a line when the job is held up."""
+"""A job's progress: a live line on a terminal, and in a pipe a line when the job is held up."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -7,49 +7,12 @@ from contextlib import contextmanager
 from rich.text import Text
 
 from skmeans_node.cli.terminal import console
-from skmeans_node.spec.views import OPEN_STATES, AwaitedView, JobView
+from skmeans_node.report.progress import describe
+from skmeans_node.spec.views import OPEN_STATES, JobView
 
-_PHASES = {
-    "keys": "agreeing keys",
-    "matching": "matching ids",
-    "sharing": "sharing the cells",
-    "sealed": "the share-holders are clustering",
-    "moments": "pooling means and scales",
-    "profile": "summarising the columns",
-    "init": "finding a start",
-    "lloyd": "clustering",
-    "labels": "labelling and signing",
-}
-_DOING = {
-    "gone": "is not connected",
-    "silent": "is connected but silent",
-    "checking": "is checking the job",
-    "approval": "needs its steward's approval",
-    "loading": "is loading its table",
-    "computing": "is still computing",
-}
 _ROUTINE = ("checking", "loading", "ready", "computing")
 _GRACE_SECONDS = 3.0  # for a node that was started a moment ago to link
 _REPEAT_SECONDS = 30.0
-
-
-def describe(view: JobView) -> str:
-    if view["state"] not in OPEN_STATES:
-        return view["message"] or ""
-    parts = []
-    if view["state"] == "running" and view["phase"]:
-        parts.append(_PHASES.get(view["phase"], view["phase"]) + (f", round {view['round']}" if view["round"] else ""))
-    awaited = view["awaited"]
-    parts += [_awaited(each) for each in awaited[:4]] + ([f"and {len(awaited) - 4} more"] if awaited[4:] else [])
-    parts += view["link_problems"][:4]
-    if view["rows_read"] and view["state"] == "waiting":
-        parts.append(f"{view['rows_read']:,} rows read here")
-    return "; ".join(parts) or ("behind other jobs" if view["state"] == "queued" else "starting")
-
-
-def _awaited(awaited: AwaitedView) -> str:
-    left = "" if awaited["seconds_left"] is None else f" (the job fails in {awaited['seconds_left']:.0f} s)"
-    return f"{awaited['site']} {_DOING.get(awaited['doing'], 'is ready')}{left}"
 
 
 @contextmanager

@@ -47,6 +47,11 @@ class Method(ABC):
     def account(model: Model) -> Account:
         """What summaries and reports say of a model that it made."""
 
+    @staticmethod
+    @abstractmethod
+    def preview(spec: JobSpec, sites: Sequence[str]) -> dict[str, str]:
+        """What the job would reveal, under a few headings, for a steward who has yet to decide."""
+
     def check(self, job: JobBody, policy: Policy) -> None:
         """Raises unless the steward has given every consent that the job needs."""
         spec = job.spec

@@ -69,6 +69,9 @@ class Client:
     def renew(self, dataset: str) -> None:
         self._json("POST", f"datasets/{quote(dataset, safe='', errors='replace')}/renew")
 
+    def sign_in_path(self) -> str:
+        return str(self._json("POST", "console")["path"])
+
     def holding(self, job_id: str) -> Holding:
         held: Holding = self._json("GET", _job(job_id, "result"))
         return held

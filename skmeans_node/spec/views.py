@@ -59,6 +59,10 @@ class JobView(TypedDict):
     n_models: int  # one for each k that gave one
 
 
+def awaits_approval_at(job: JobView, site: str) -> bool:
+    return any(each["site"] == site and each["doing"] == "approval" for each in job["awaited"])
+
+
 class Holding(TypedDict):
     """What a site holds of a finished job."""
 

@@ -72,8 +72,23 @@ class Cluster:
         return subprocess.run(self.command(name, arguments), capture_output=True, text=True, timeout=240)
 
 
+def console_page(cluster, name, arguments):
+    """As a browser on the host would get it, through the port that the service publishes."""
+    (published,) = COMPOSE["services"][name]["ports"]
+    outside, _, port = published.rpartition(":")
+    with subprocess.Popen(cluster.command(name, arguments), stdout=subprocess.PIPE, text=True) as console:
+        try:
+            link = console.stdout.readline().strip()
+            assert outside.startswith("127.0.0.1:") and link.startswith(f"http://{outside}/")
+            forwarded = ["--connect-to", f"{outside}:{cluster.network[name].address}:{port}"]
+            curl = ["curl", "--silent", "--fail", "--location", "--cookie", "", "--noproxy", "*", *forwarded, link]
+            return subprocess.run([*cluster.network["data"].prefix, *curl], capture_output=True, text=True).stdout
+        finally:
+            console.terminate()
+
+
 def test_the_services_finish_a_job_and_the_readmes_status_shows_it(tmp_path):
-    require("unshare", "setpriv")
+    require("unshare", "setpriv", "curl")
     services, readme = COMPOSE["services"], (ROOT / "README.md").read_text()
     with hosts(services) as network:
         cluster = Cluster(tmp_path, network)
@@ -84,10 +99,12 @@ def test_the_services_finish_a_job_and_the_readmes_status_shows_it(tmp_path):
                 check = services[name]["healthcheck"]["test"][1:]
                 wait_for(lambda name=name, check=check: cluster.run(name, check).returncode == 0)
             typed = re.findall(r"^docker compose exec (\w+) (.*)", readme, re.MULTILINE)
-            run, status = (cluster.run(name, shlex.split(command, comments=True)) for name, command in typed)
+            *jobs, console = [(name, shlex.split(command, comments=True)) for name, command in typed]
+            run, status = (cluster.run(*job) for job in jobs)
             assert run.returncode == 0, run.stderr
             job_id = re.search(r"Job (\w+) is done", run.stdout)[1]
             assert re.search(rf"{job_id}\s+patients.*done", status.stdout)
+            assert job_id in console_page(cluster, *console)
 
             seen = cluster.run("p2", ["sh", "-c", f"id -u; find /srv/site /srv/data /srv/cards {tmp_path} -type f"])
             user, *paths = seen.stdout.split()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from skmeans_node.methods.dp.account import account
+from skmeans_node.methods.dp.preview import preview
 from skmeans_node.methods.method import Method
 from skmeans_node.spec.errors import Refusal
 from skmeans_node.spec.job import JobSpec
@@ -26,6 +27,7 @@ class Private(Method):
     repeats_are_free = False  # its noise is fresh, and a free job would show that the rows are unchanged
     min_rows = 0  # refusing would itself tell of the rows
     account = staticmethod(account)
+    preview = staticmethod(preview)
 
     async def run(self, party: Party, host: Host) -> Outcome:
         from skmeans_node.methods.dp.fit import PrivateFitting

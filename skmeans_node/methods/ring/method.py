@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from skmeans_node.methods.method import Method
 from skmeans_node.methods.ring.account import account
+from skmeans_node.methods.ring.preview import preview
 from skmeans_node.spec.policy import Policy
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ class Ring(Method):
     title = "ring mode"
     takes_dask = True
     account = staticmethod(account)
+    preview = staticmethod(preview)
 
     async def run(self, party: Party, host: Host) -> Outcome:
         from skmeans_node.methods.driver import run_job

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 from skmeans_node.methods.method import Method
 from skmeans_node.methods.sealed.account import account
+from skmeans_node.methods.sealed.preview import preview
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.policy import Policy, refusal
 
@@ -22,6 +23,7 @@ class Sealed(Method):
     takes_dealer = True
     stores_rounds = False  # it enters what it opened in the audit log as it goes
     account = staticmethod(account)
+    preview = staticmethod(preview)
 
     async def run(self, party: Party, host: Host) -> Outcome:
         from skmeans_node.methods.sealed.job import sealed_k_means

@@ -9,11 +9,15 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.utils import get_openapi
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
+from starlette.staticfiles import StaticFiles
 
 from skmeans_node.service.desk import Desk
 from skmeans_node.service.errors import OptionError, RequestError
 from skmeans_node.service.http import jobs, monitoring, results, site
+from skmeans_node.service.http.console import pages, sign_in, study
+from skmeans_node.service.http.console.rendering import error_page
 from skmeans_node.service.http.gate import Gate, error_response
+from skmeans_node.service.http.sessions import SESSION_SECONDS, TICKET_SECONDS, Passes
 from skmeans_node.service.job_request import request_schema
 from skmeans_node.spec import limits
 
@@ -51,10 +55,15 @@ def make_app(desk: Desk, hosts: Collection[str]) -> FastAPI:
         exception_handlers={HTTPException: _refused, RequestValidationError: _malformed},
     )
     app.state.desk = desk
-    app.add_middleware(Gate, desk=desk, hosts=hosts)
+    app.state.tickets, app.state.sessions = Passes(TICKET_SECONDS), Passes(SESSION_SECONDS)
+    app.state.error_page = error_page
+    app.add_middleware(Gate, desk=desk, hosts=hosts, sessions=app.state.sessions)
     for routes in (site, jobs, results):
         app.include_router(routes.router, prefix="/api/v1")
     app.include_router(monitoring.router)
+    for routes in (sign_in, pages, study):
+        app.include_router(routes.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(packages=[("skmeans_node.service.http.console", "static")]))
     return app
 
 
@@ -66,6 +75,6 @@ async def _refused(request: Request, error: HTTPException) -> Response:
 
 async def _malformed(request: Request, error: RequestValidationError) -> Response:
     fields = {".".join(map(str, each["loc"][1:])) or "body": each["msg"] for each in error.errors()[:5]}
-    if isinstance(error.body, bytes | str):
+    if isinstance(error.body, bytes):
         fields = {"body": "send a JSON object, with the header `Content-Type: application/json`"}
     return error_response(request, OptionError("; ".join(map(": ".join, fields.items())), fields))

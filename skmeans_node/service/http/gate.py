@@ -18,10 +18,14 @@ from skmeans_node.node.control import UnknownJob
 from skmeans_node.node.failures import explain
 from skmeans_node.service.desk import Desk
 from skmeans_node.service.errors import Forbidden, OptionError, RequestError, Unauthenticated
+from skmeans_node.service.http.address import LOOPBACK_NAMES
+from skmeans_node.service.http.sessions import Passes, cookie_name
 from skmeans_node.service.users import User, holder_of, token_hash
 from skmeans_node.spec.errors import SkmeansError
 
-_OPEN_PATHS = ("/healthz",)
+_OPEN_PATHS = ("/healthz", "/sign-in", "/sign-out", "/static/console.css", "/static/console.js", "/static/icon.svg")
+_FOR_PROGRAMS = ("/api/", "/healthz", "/metrics", "/openapi.json")
+_READING = ("GET", "HEAD")
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
@@ -32,7 +36,8 @@ _HEADERS = {
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, desk: Desk, hosts: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, desk: Desk, hosts: Collection[str], sessions: Passes) -> None:
+        self._sessions = sessions
         self._app = app
         self._desk = desk
         self._hosts = hosts
@@ -62,30 +67,54 @@ class Gate:
     def _require_own_site(self, request: Request) -> None:
         host = request.headers.get("host", "").lower()
         try:
-            name = urlsplit(f"//{host}").hostname if "@" not in host and "/" not in host else None
+            parts = urlsplit(f"//{host}")
+            name = parts.hostname if parts.netloc == host and "@" not in host and parts.port != 0 else None
         except ValueError:
             name = None
         if name not in (*self._hosts, request.scope["server"][0].removeprefix("::ffff:")):
             raise RequestError("this node does not answer to that host name; its steward can set it as `control_url`")
-        if request.headers.get("origin") not in (None, f"https://{host}", f"http://{host}"):
+        own_origins: list[str | None] = [f"https://{host}", *[f"http://{host}"] * (name in LOOPBACK_NAMES)]
+        if request.method in _READING or _is_for_programs(request):  # a browser gives the origin of every form
+            own_origins.append(None)
+        is_embedded = request.headers.get("sec-fetch-dest", "document") != "document"
+        if request.headers.get("origin") not in own_origins or (
+            is_embedded and request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        ):
             raise Forbidden("this node takes no request from another site's page")
 
     def _authenticate(self, request: Request) -> User:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
+        sha256 = token_hash(token.strip()) if scheme.lower() == "bearer" else self._session(request)
+        if sha256 is None and _is_for_programs(request):
             raise Unauthenticated("send a credential's token in the header `Authorization: Bearer TOKEN`")
-        if (user := holder_of(self._desk.folder, token_hash(token.strip()))) is None:
+        if sha256 is None:
+            raise Unauthenticated("")
+        if (user := holder_of(self._desk.folder, sha256)) is None:
             raise Unauthenticated("the node does not accept this credential; ask the site's steward for a current one")
         if user.role == "monitor" and request.scope["path"] != "/metrics":
             raise Forbidden("a monitor's credential opens only /metrics")
         return user
+
+    def _session(self, request: Request) -> str | None:
+        """A browser's cookie opens the console, and of the API only what changes nothing."""
+        if request.method not in _READING and _is_for_programs(request):
+            return None
+        return self._sessions.look_up(request.cookies.get(cookie_name(request), ""))
+
+
+def _is_for_programs(request: Request) -> bool:
+    return bool(request.scope["path"].startswith(_FOR_PROGRAMS))
 
 
 def error_response(request: Request, error: Exception) -> Response:
     known = explain(error)
     status = _status(error)
     # What is wrong with the site's own files is not for a caller who has shown no credential yet.
-    content: dict[str, object] = {"error": str(known) if hasattr(request.state, "user") else known.public}
+    message = str(known) if hasattr(request.state, "user") else known.public
+    if not _is_for_programs(request):
+        page: Response = request.app.state.error_page(request, status, message)
+        return page
+    content: dict[str, object] = {"error": message}
     if isinstance(known, OptionError):
         content["fields"] = known.fields
     challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None

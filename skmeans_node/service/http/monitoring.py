@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge
 
 from skmeans_node.service.desk import Desk
 from skmeans_node.service.http.gate import TheDesk
-from skmeans_node.spec.views import OPEN_STATES
+from skmeans_node.spec.views import OPEN_STATES, awaits_approval_at
 
 router = APIRouter(tags=["monitoring"])
 
@@ -48,9 +48,8 @@ def _measure(desk: Desk) -> CollectorRegistry:
     gauge("open_jobs", "Jobs that have not ended.", "state", {state: states[state] for state in OPEN_STATES})
     ended = {state: float(states[state]) for state in ("done", "failed", "refused", "cancelled")}
     gauge("recent_jobs", "How the latest 20 jobs ended.", "state", ended)
-    here = (each for job in status["jobs"] for each in job["awaited"] if each["site"] == status["site"])
     undecided = Gauge("skmeans_jobs_awaiting_approval", "Jobs that wait for this site's steward.", registry=registry)
-    undecided.set(sum(each["doing"] == "approval" for each in here))
+    undecided.set(sum(awaits_approval_at(job, status["site"]) for job in status["jobs"]))
 
     datasets = {each["name"]: each for each in status["datasets"]}
     budgets = {name: each["budget"] for name, each in datasets.items() if each["budget"]}

@@ -3,10 +3,10 @@
 from typing import Annotated, Any
 
 from anyio import to_thread
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 
 from skmeans_node.service.audit_page import AuditPage, audit_page
-from skmeans_node.service.http.gate import Steward, TheDesk
+from skmeans_node.service.http.gate import Anyone, Steward, TheDesk
 from skmeans_node.spec.views import DatasetView, Status
 
 router = APIRouter(tags=["site"])
@@ -29,6 +29,12 @@ async def renew(name: str, desk: TheDesk, user: Steward) -> dict[str, Any]:
     """As a steward, give a dataset its full allowance of jobs again."""
     desk.renew(name, user.name)
     return {}
+
+
+@router.post("/console")
+async def console(request: Request, user: Anyone) -> dict[str, str]:
+    """A `path` that signs a browser in to the console as this person, once and within ten minutes."""
+    return {"path": f"/sign-in?ticket={request.app.state.tickets.issue(user.sha256)}"}
 
 
 @router.get("/audit")

@@ -49,6 +49,10 @@ def earlier_model(given: Any) -> Mapping[str, Any]:
         return given
     if (model := _model_in(given)) is None:
         raise SkmeansError("--like takes an earlier job's model.json, or its folder")
+    return as_earlier(model)
+
+
+def as_earlier(model: Model) -> dict[str, Any]:
     clusters = []
     for number, center in enumerate(model.centers):
         size = model.sizes[number] if model.sizes else None

@@ -1,0 +1,37 @@
+"""What a job on the ring would reveal, for a steward who has yet to decide."""
+
+from collections.abc import Sequence
+
+from skmeans_node.spec.job import JobSpec
+
+_PROTECTION = {
+    "blurred": (
+        "Each site adds noise to its sums, as large as two of its rows or more, so that comparing rounds or jobs does "
+        "not give a row away. This is a safeguard, not a formal guarantee: it does not stand up to someone who "
+        "already knows almost every row."
+    ),
+    "exact": (
+        "None: no noise is added. When a single row changes cluster between two rounds, any site can work that row "
+        "out from the totals, though not whose it is. A tiny cluster's centre shows its rows."
+    ),
+}
+
+
+def preview(spec: JobSpec, sites: Sequence[str]) -> dict[str, str]:
+    return preview_of_totals(spec, sites, _PROTECTION[spec.privacy])
+
+
+def preview_of_totals(spec: JobSpec, sites: Sequence[str], protection: str) -> dict[str, str]:
+    return {
+        "To every site": (
+            "The names of the columns, and each column's count, mean and spread over all sites together. Then, in up "
+            f"to {spec.max_rounds} rounds, every cluster's count, sum and sum of squares, again over all sites."
+        ),
+        "Of this site's own sums": (
+            "With only two sites, the other can subtract its own sums and so see this site's."
+            if len(sites) == 2
+            else "No other site sees them. It would take all the others together to work them out."
+        ),
+        "What protects single rows": protection,
+        "Only to this site": "Which cluster each of its own rows is in. No id or label leaves it.",
+    }

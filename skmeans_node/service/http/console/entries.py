@@ -1,0 +1,45 @@
+"""An entry of the audit log as a sentence, and all of its fields as text."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+_SENTENCES = {
+    "key": "The site signs with a new key from here on.",
+    "roster": "A new roster is in use, with {sites}.",
+    "users": "The people with a credential of their own are now: {users}.",
+    "asked": "{submitter} asked for a job on {dataset}, with privacy {privacy} in {mode} mode.",
+    "accepted": "The job may use this site's dataset.",
+    "charged": "It counts as {cost} against the allowance of {dataset}, which has now served {used}.",
+    "renewed": "The allowance of {dataset} was renewed, after {jobs_used} jobs.",
+    "reserved": "Its price was set aside from the privacy budget of {dataset}.",
+    "spent": "Round {round} was paid for from the privacy budget.",
+    "done": "Every site signed the result.",
+    "refused": "{cause}",
+    "failed": "{cause}",
+    "cancelled": "{cause}",
+    "fetched": "This site's {what} were fetched.",
+    "deleted": "The job's results were deleted at this site.",
+}
+
+
+def facts(entry: Mapping[str, Any]) -> dict[str, str]:
+    return {name: _text(value) for name, value in entry.items() if value is not None}
+
+
+def summary(entry: Mapping[str, Any]) -> str:
+    """Empty for an entry of a kind that has no sentence; its fields still show."""
+    told = facts(entry)
+    if entry["event"] == "users":
+        people = (f"{user['name']} ({user['role']}{', with labels' * user['labels']})" for user in entry["users"])
+        told["users"] = ", ".join(people) or "none"
+    try:
+        return _SENTENCES[entry["event"]].format_map(told)
+    except KeyError:
+        return ""
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_text, value))
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

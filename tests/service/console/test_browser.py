@@ -1,0 +1,235 @@
+"""The console as analysts and stewards use it."""
+
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from playwright.sync_api import expect
+
+from skmeans_node import api
+from skmeans_node.crypto.roster import Roster
+from tests.service.conftest import TABLES, Served
+from tests.support import blobs, dealt, wait_for, write_csv
+
+pytestmark = pytest.mark.slow
+
+PHONE = {"width": 360, "height": 740}
+MARKUP = '<img src=x onerror="alert(1)"><b>{{7*7}}'
+
+
+def offer_everywhere(sites, **settings):
+    for name in sites.names:
+        sites.offer(name, **{"max_jobs": 1_000, "columns": ["c1", "c2"]} | settings)
+
+
+def tab_to(page, target):
+    for _ in range(80):
+        page.keyboard.press("Tab")
+        if target.evaluate("element => element === document.activeElement"):
+            assert target.evaluate("element => getComputedStyle(element).outlineStyle") != "none"
+            return
+    raise AssertionError(f"the Tab key never reaches {target}")
+
+
+def submit(page, k):
+    page.get_by_label("Number of clusters", exact=True).fill(k)
+    page.get_by_role("button", name="Submit").click()
+
+
+def test_a_study_from_form_to_report_by_keyboard_at_a_phones_width(sites, console):
+    def fits(page):
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], page.url
+
+    def press(page, role, name, key="Enter"):
+        target = page.get_by_role(role, name=name).first
+        expect(target).to_be_visible()
+        fits(page)
+        tab_to(page, target)
+        page.keyboard.press(key)
+
+    offer_everywhere(sites)
+    sites.offer("genf", max_jobs=1_000, columns=["c1", "c2"], approval="manual")
+    analyst, steward = console(sites.lena, viewport=PHONE), console(sites.stefan, viewport=PHONE)
+    press(analyst, "link", "New study")
+    press(analyst, "checkbox", "c2", "Space")
+    press(analyst, "textbox", "Number of clusters", "3")
+    analyst.keyboard.press("Enter")
+    expect(analyst.get_by_role("status").last).to_contain_text("genf needs its steward's approval")
+    assert analyst.get_by_role("button", name="Approve").count() == 0
+
+    expect(steward.locator("#attention")).to_contain_text("waits for your decision")  # with no reload
+    press(steward, "link", "data, k = 3")
+    expect(steward.locator("#request")).to_contain_text(
+        re.compile(r"Columns to cluster on\s+c2\b.*formal guarantee", re.S)
+    )
+    press(steward, "button", "Approve")
+
+    expect(analyst.frame_locator("iframe").locator("h1")).to_contain_text("3 clusters")
+    with analyst.expect_download() as download:
+        press(analyst, "link", "labels/genf.csv")
+    assert len(download.value.path().read_text().splitlines()) == 1 + len(TABLES["genf"])
+
+    press(steward, "link", "Its audit entries")
+    expect(steward.locator("main")).to_contain_text(
+        re.compile(r"intact.*fetched\s+by lena.*accepted\s+by stefan", re.S)
+    )
+    fits(steward)
+
+
+def test_a_study_in_one_cohort_of_five_sites_while_another_site_is_down(tmp_path, console):
+    names = ["zurich", "basel", "bern", "geneva", "lugano"]
+    cohorts = {"heart": ["zurich", "basel", "bern"], "lung": ["bern", "geneva", "lugano"]}
+    with Served(
+        tmp_path, dict(zip(names, dealt(blobs(500), 5), strict=True)), settings={"columns": ["c1", "c2"]}
+    ) as sites:
+        for name in names:
+            Roster(sites=list(sites.cards.values()), cohorts=cohorts).save(tmp_path / name / "roster.toml")
+        sites.offer("lugano", columns=["c1", "c2"], approval="manual")
+        people = sites.add_user("bern", "anna", "analyst"), sites.add_user("lugano", "sofia", "steward")
+        sites.start(*names)
+        wait_for(lambda: all(sites.status(name) for name in names))
+        sites.kill("zurich")  # the first of the roster, and the other cohort's coordinator
+
+        analyst, steward = map(console, people)
+        expect(analyst.get_by_role("row", name=re.compile("^zurich"))).to_contain_text("down")
+        analyst.get_by_role("link", name="New study", exact=True).click()
+        expect(analyst.locator("form.study")).to_contain_text("will have to wait for zurich")
+        analyst.get_by_role("link", name="lung").click()
+        analyst.get_by_label("Title").fill("Kinds of asthma")
+        analyst.get_by_label("Purpose").fill("To plan\na trial")
+        analyst.get_by_role("checkbox", name="c1").check()
+        submit(analyst, "3")
+
+        steward.locator("#attention").get_by_role("link", name="Kinds of asthma").click()
+        expect(steward.locator("#request")).to_contain_text(re.compile("bern, geneva, lugano.*To plan a trial", re.S))
+        steward.get_by_role("button", name="Approve").click()
+
+        report = analyst.frame_locator("iframe").locator("body")
+        expect(report).to_contain_text(re.compile("Kinds of asthma.*at 3 sites, in 3 clusters", re.S))
+        assert "asked" not in [entry["event"] for entry in sites.audit("basel")]
+
+        earlier = re.search(r"/jobs/(\w+)", analyst.url)[1]
+        analyst.get_by_role("link", name="Change and submit again").click()
+        analyst.get_by_label("Number the clusters like").select_option(earlier)
+        submit(analyst, "2")
+        expect(analyst.locator("#request")).to_contain_text(re.compile(f"cohort lung.*job {earlier}", re.S))
+
+
+def test_a_refusal_appears_beside_its_field_and_nothing_typed_is_lost(sites, console):
+    offer_everywhere(sites)
+    sites.offer("chur", max_jobs=1_000, max_k=5)
+    page = console(sites.alice)
+    page.goto("/new")
+    page.get_by_role("checkbox", name="c1").check()
+    submit(page, "many")
+    expect(page.locator("#field-k")).to_contain_text("give a number")
+    submit(page, "6")
+    expect(page.locator("#field-k")).to_contain_text("chur refused the job: k=6 is over its limit of 5")
+    expect(page.get_by_role("checkbox", name="c1")).to_be_checked()
+
+    expect(page.get_by_label("Epsilon")).to_be_hidden()
+    page.get_by_role("radio", name="Differential privacy").check()
+    submit(page, "3")
+    expect(page.locator("#field-epsilon")).to_contain_text("needs --epsilon")
+    page.get_by_label("Epsilon").fill("1")
+    page.get_by_role("radio", name="Exact").check()
+    submit(page, "3")
+    expect(page.locator("#field-privacy")).to_contain_text("privacy exact is not allowed")
+    assert page.locator(".faulty").count() == 1
+
+
+def test_text_from_users_and_other_sites_stays_text(sites, console):
+    for name, rows in TABLES.items():
+        write_csv(sites.root / name / "odd.csv", rows, ['"{}"'.format(MARKUP.replace('"', '""')), "c2"])
+    offer_everywhere(sites, path="odd.csv", columns=[MARKUP, "c2"])
+    page, node = console(sites.stefan), api.connect(sites.root / "bern")
+    (done := node.submit("data", 2, columns=[MARKUP])).result()
+    sites.offer("genf", max_jobs=1_000, path="odd.csv", columns=[MARKUP, "c2"], approval="manual")
+    denied = node.submit("data", 3, columns=[MARKUP])
+    sites.await_approval("genf", denied.id)
+    page.goto(f"/jobs/{denied.id}")
+    page.get_by_label("reason").fill(MARKUP)
+    page.get_by_role("button", name="Deny").click()
+    expect(page.locator("#progress")).to_contain_text(MARKUP)
+    for path in ("/", "/jobs", "/new", f"/new?again={denied.id}", "/audit", f"/jobs/{MARKUP}", f"/jobs/{done.id}"):
+        page.goto(path)
+        expect(page.locator("main")).to_contain_text(MARKUP)
+        assert page.locator("main img, main b").count() == 0, path
+    expect(page.frame_locator("iframe").locator("body")).to_contain_text(MARKUP)
+
+
+def test_a_steward_confirms_a_column_whose_unit_is_in_doubt(sites, console):
+    write_csv(sites.root / "genf/grams.csv", TABLES["genf"] * [1, 1_000] + [0, 50_000])
+    offer_everywhere(sites, confirmed_units=["c2"])  # seen from them, it is they who differ
+    sites.offer("genf", max_jobs=1_000, path="grams.csv")
+    page, job = console(sites.stefan), api.connect(sites.root / "bern").submit("data", 2)
+    sites.await_approval("genf", job.id)
+    page.goto(f"/jobs/{job.id}")
+    expect(page.locator("#decision")).to_contain_text("values of c2 lie far")
+    page.get_by_role("button", name="Confirm the columns").click()
+    expect(page.locator("#progress")).to_contain_text("done")
+    assert page.get_by_role("link", name="labels/").count() == 0
+
+
+def test_an_analyst_and_another_sites_page_reach_nothing_of_a_stewards(sites, console):
+    sites.offer("genf", max_jobs=1_000, approval="manual")
+    job = api.connect(sites.root / "bern").submit("data", 2)
+    sites.await_approval("genf", job.id)
+    analyst, steward = console(sites.alice), console(sites.stefan)
+    assert analyst.goto("/audit").status == 403
+    for path in (f"/jobs/{job.id}/approve", f"/jobs/{job.id}/deny", "/datasets/data/renew"):
+        assert analyst.evaluate("path => fetch(path, {method: 'POST'}).then(r => r.status)", path) == 403
+    approve = f"/jobs/{job.id}/approve"
+    assert steward.context.request.post(approve).status == 403  # the cookie, but no origin
+    assert steward.context.request.post(f"/api/v1{approve}").status == 401
+
+    class Elsewhere(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            self.wfile.write(f'<form method=post action="{steward.origin}{approve}"><button>Go</button>'.encode())
+
+    # Another port of the same host, to which the browser does send the cookie.
+    with ThreadingHTTPServer(("127.0.0.1", 0), Elsewhere) as elsewhere:
+        threading.Thread(target=elsewhere.serve_forever, daemon=True).start()
+        other = steward.context.new_page()
+        other.goto(f"http://127.0.0.1:{elsewhere.server_port}/")
+        other.get_by_role("button").click()
+        expect(other.locator("main")).to_contain_text("no request from another site's page")
+        elsewhere.shutdown()
+    assert "accepted" not in [entry["event"] for entry in sites.audit("genf", "--job", job.id)]
+    job.cancel()
+
+
+def test_a_link_works_once_and_a_session_ends_with_its_credential(sites, console):
+    credential = sites.add_user("bern", "carla", "analyst")
+    page = console(credential, java_script_enabled=False)
+    expect(page.get_by_role("heading", level=1)).to_have_text("Overview")
+    assert json.loads(credential.read_text())["token"] not in str(page.context.cookies()) + page.link
+    page.get_by_role("button", name="Sign out").click()
+    assert page.goto(page.link).status == 401
+
+    for path, heading in ((sites.alice, "Sign in"), (credential, "Overview")):
+        page.get_by_label("Your credential").set_input_files(path)
+        with page.expect_navigation():
+            page.get_by_role("button", name="Sign in").click()
+        expect(page.get_by_role("heading", level=1)).to_have_text(heading)
+    sites.run("bern", "user", "remove", "carla")
+    assert page.goto("/jobs").status == 401
+
+
+def test_the_overview_follows_a_site_that_goes_and_comes_back(sites, console):
+    page = console(sites.alice)
+    row = page.locator("#sites").get_by_role("row", name=re.compile("^chur"))
+    try:
+        sites.kill("chur")
+        expect(row).to_contain_text("down")
+        assert page.locator(".ring .hop.down").count() == 2
+    finally:
+        sites.start("chur")
+        wait_for(lambda: sites.status("chur"))
+    expect(row).to_contain_text("bern: direct")
+    sites.await_links()

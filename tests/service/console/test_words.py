@@ -1,0 +1,72 @@
+"""The form and the steward's view cover every option that a job has."""
+
+import pytest
+
+from skmeans_node.methods.registry import method_of
+from skmeans_node.service.http.console import form
+from skmeans_node.service.http.console.asks import asks
+from skmeans_node.service.http.console.options import CHOSEN_FIRST, OPTIONS
+from skmeans_node.service.job_request import spec_of
+from skmeans_node.spec.job import JobSpec
+
+REQUESTS = [
+    {"k": "2..6", "columns": ["a, b", 'c "d"'], "scale": "none", "fill": "mean", "seed": 7, "starts": 3},
+    {"k": "2,4,8", "title": "A title", "purpose": "A purpose", "cohort": "heart"},
+    {
+        "k": 2,
+        "privacy": "dp",
+        "epsilon": 0.5,
+        "delta": 1e-9,
+        "wait": 5.5,
+        "tol": 0.0,
+        "max_iter": 9,
+        "sites": ["a", "b"],
+    },
+    {"k": 2, "mode": "sealed", "split": "cells", "roles": ["a", "b", "c"], "sizes": True, "privacy": "exact"},
+    {"k": 2, "init": {"columns": ["a, b", "c"], "centers": [[0.1, -2e-30], [3, 4]]}},
+]
+
+
+def test_every_option_has_a_field():
+    fields = {*CHOSEN_FIRST, *(option.name for option in OPTIONS)}
+    assert fields >= {name for name in JobSpec.model_fields if not name.startswith("k_")}
+
+
+@pytest.mark.parametrize("request_", REQUESTS)
+def test_a_job_survives_the_form_and_a_steward_sees_all_that_it_sets(request_):
+    spec = spec_of({"dataset": "data"} | request_)
+    texts = form.texts_from(spec.as_options(only_given=True)) | {
+        "ticked": [each.name for each in OPTIONS if each.kind == "columns"]
+    }
+    assert spec_of(form.request_from(texts)) == spec
+    labels = {option.name: option.label for option in OPTIONS}
+    assert {ask.label for ask in asks(spec)} >= {labels[name] for name in request_.keys() - set(CHOSEN_FIRST)}
+
+
+@pytest.mark.parametrize(
+    ("options", "n_sites", "told"),
+    [
+        ({}, 3, "not a formal guarantee"),
+        ({}, 2, "subtract its own sums"),
+        ({"privacy": "exact"}, 3, "can work that row out"),
+        ({"privacy": "dp", "epsilon": 1}, 3, "factor of 2.72"),
+        ({"mode": "sealed"}, 3, "could recover every row"),
+        ({"split": "columns"}, 3, "which of its own ids"),
+    ],
+)
+def test_a_steward_is_told_each_methods_risk(options, n_sites, told):
+    spec = spec_of({"dataset": "data", "k": 2} | options)
+    assert told in " ".join(method_of(spec).preview(spec, list("abc"[:n_sites])).values())
+
+
+@pytest.mark.parametrize(
+    ("message", "field"),
+    [
+        ("b refused the job: the job may take 999 rounds; --max-iter 3 would fit (rule: max_rounds)", "max_iter"),
+        ("the column 'y' is missing at p2", "columns"),
+        ("b refused the job: its steward denied it: --seed and that column (rule: approval)", None),
+        ("b stayed away for 600 s", None),
+    ],
+)
+def test_a_refusal_is_traced_to_its_field(message, field):
+    assert form.field_at_fault(message) == field
