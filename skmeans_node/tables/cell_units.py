@@ -26,7 +26,9 @@ class CellUnits:
         if carrying.any():
             self.first = self.first or notation.units[notation.unit_at[carrying.argmax()]][:MAX_UNIT_LENGTH]
             wanted = unit_key(self.first)
-            is_first = np.array([unit_key(unit) == wanted for unit in notation.units])[notation.unit_at]
+            is_first = np.array([unit_key(unit[:MAX_UNIT_LENGTH]) == wanted for unit in notation.units])[
+                notation.unit_at
+            ]
             self._with_first.add(carrying & is_first, lines)
             self._with_other.add(carrying & ~is_first, lines)
             self._n_unknown += int(np.count_nonzero(carrying & ~notation.is_known))

@@ -7,7 +7,7 @@ from typing import Literal
 from skmeans_node.spec.errors import TableError
 from skmeans_node.spec.limits import MAX_MAGNITUDE, MIN_SPREAD
 from skmeans_node.tables.codes import spell_code, suspected_codes
-from skmeans_node.tables.extremes import Extremes
+from skmeans_node.tables.extremes import KEPT, Extremes
 from skmeans_node.tables.names import column_key, toml_key
 
 # Whether `missing` does not name the column, lists its codes, or says that it has none.
@@ -72,6 +72,8 @@ class Column:
             yield f"in '{self.name}', {cells} a detection limit, {AS_LIMIT}"
         if self.codes == "listed" and (codes := self._suspected_codes()):
             yield f"in '{self.name}', {_set_apart(codes)}; it is not listed under missing, so it counts as real"
+        if self.may_identify and not self.is_identifier and len(self.extremes.counts) > KEPT:
+            yield f"'{self.name}' is named like an id but repeats, so it is clustered on; if it is one, set id (--id)"
 
     def _suspected_codes(self) -> list[str]:
         return [spell_code(code) for code in suspected_codes(self.extremes, self.factor)]

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +14,12 @@ from skmeans_node.tables.units import CURRENCY, UNIT
 SPACES = "\u00a0\u2009\u202f"
 
 _GAP = f"[ {SPACES}]"
+_LETTER = r"[^\x00-@\[-`{-\xa0]"  # or any other sign outside ASCII. Unicode's own class is slow to match.
 # Any other word is a unit only if it stands apart, so that `12b` and `3rd` stay text.
 _DRESSED = (
     rf"^(?P<limit>[<>]=?|[≤≥])?{_GAP}*(?P<first>[(+−-])?{_GAP}*(?P<currency>{CURRENCY})?{_GAP}*(?P<second>[(+−-])?"
     rf"(?P<digits>[.,]?\d(?:[\d.,'’ {SPACES}]*?[\d.,])??(?:[eE][+-]?\d+)?)(?P<third>[)−-])?"
-    rf"(?:{_GAP}*(?P<unit>{UNIT})|{_GAP}+(?P<word>\pL[\pL/]{{0,19}}))?{_GAP}*(?P<fourth>[)−-])?$"
+    rf"(?:{_GAP}*(?P<unit>{UNIT})|{_GAP}+(?P<word>{_LETTER}(?:{_LETTER}|/)*))?{_GAP}*(?P<fourth>[)−-])?$"
 )
 _SIGNS = {"|": "", "+|": "", "-|": "-", "−|": "-", "|-": "-", "|−": "-", "(|)": "-"}  # before | after
 _BARE = r"^[+-]?[\d.,]*$"
@@ -41,15 +41,19 @@ class Notation:
         return cls(below, above, np.full(n_cells, -1), is_known)
 
     def take(self, at: Ints) -> "Notation":
-        return Notation(self.below[at], self.above[at], self.unit_at[at], self.is_known[at], self.units)
+        """-1 takes a cell with nothing around it."""
+        below, above, is_known = (np.append(part, False)[at] for part in (self.below, self.above, self.is_known))
+        return Notation(below, above, np.append(self.unit_at, -1)[at], is_known, self.units)
+
+
+def may_be_numbers(cells: pa.Array) -> Bools:
+    return matches(cells, _DRESSED)  # far quicker than taking the parts
 
 
 def undress(cells: pa.Array) -> tuple[pa.Array, Notation]:
-    """`($1,200)` becomes `-1,200`. Cells that are no such number stay as they are."""
+    """Of cells that may be numbers. `($1,200)` becomes `-1,200`, and signs that contradict each other become `?`."""
     notation = Notation.none(len(cells))
-    dressed = matches(cells, _DRESSED)  # far quicker than taking the parts
-    if dressed.any():
-        dressed &= ~matches(cells, _BARE)
+    dressed = ~matches(cells, _BARE)
     if not dressed.any():
         return cells, notation
     parts = pc.extract_regex(cells.filter(pa.array(dressed)), _DRESSED)
@@ -72,10 +76,5 @@ def undress(cells: pa.Array) -> tuple[pa.Array, Notation]:
 
 def unit_of(cell: str) -> str | None:
     """For the few cells that settle where a table starts: "" for a number with no unit, None for no number."""
-    match = _in_python().match(cell)
+    match = re.match(_DRESSED, cell, re.ASCII)
     return match and "".join(match[part] or "" for part in ("currency", "unit", "word"))
-
-
-@cache
-def _in_python() -> re.Pattern[str]:
-    return re.compile(_DRESSED.replace(r"\pL[\pL/]", r"[^\W\d_](?:[^\W\d_]|/)"))

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skmeans_node.arrays import Floats, Ints
+from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.spec.limits import MAX_MAGNITUDE
 from skmeans_node.tables.cell_units import CellUnits
 from skmeans_node.tables.column import OUT_OF_RANGE, Column, cell_error
@@ -86,7 +86,7 @@ class NumericReader:
         notation = None
         if not self._is_clean or (values := self._read_clean(texts, lines)) is None:
             values, notation = self._read_any(texts, lines)
-        if not (np.abs(values) > 0).any() and (values == 0).any():  # 1e-400 must not pass for a column of zeros
+        if (values == 0).any() and not (np.abs(values) > 0).any():  # 1e-400 must not pass for a column of zeros
             values[(values == 0) & matches(texts, r"[1-9].*[eE]-\d{3}")] = math.ulp(0.0)
         self._drop_codes(values, self._codes)
         self._units.add(notation, values, lines)
@@ -117,8 +117,8 @@ class NumericReader:
         if len(held) > 1 or b"(" in raw or (held and self.marks.given not in (None, held[0])):
             return None  # Arrow would take "nan(1)" for NaN
         texts = pc.ascii_trim(texts, " ") if b" " in raw else texts
-        missing = pc.is_in(texts, self._missing_exactly)
-        digits = pc.if_else(missing, _NO_TEXT, texts) if missing.true_count else texts
+        missing = self._missing_in(texts)
+        digits = pc.if_else(missing, _NO_TEXT, texts) if missing.any() else texts
         try:
             values = _floats(pc.replace_substring(digits, ",", ".") if held == [","] else digits)
         except pa.ArrowInvalid:
@@ -126,11 +126,18 @@ class NumericReader:
         self._n_missing += int(np.count_nonzero(np.isnan(values)))
         for mark in held:
             if self.marks.proofs[mark].count <= self.marks.doubts[mark].count:  # after that, more changes nothing
-                marked = flags(pc.match_substring(texts, mark)) & ~flags(missing)
+                marked = flags(pc.match_substring(texts, mark)) & ~missing
                 doubtful = matches(texts, AMBIGUOUS) & marked
                 self.marks.proofs[mark].add(marked & ~doubtful, lines)
                 self.marks.doubts[mark].add(doubtful, lines)
         return values
+
+    def _missing_in(self, texts: pa.Array) -> Bools:
+        """Each common spelling is empty or has a character past the digits, which is quicker to rule out."""
+        ends, data = string_parts(texts)
+        if self._offered.missing or not np.diff(ends).all() or np.frombuffer(data, np.uint8).max(initial=0) > ord("9"):
+            return flags(pc.is_in(texts, self._missing_exactly))
+        return np.zeros(len(texts), np.bool_)
 
     @property
     def _n_filled(self) -> int:

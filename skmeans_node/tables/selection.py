@@ -6,7 +6,7 @@ code through as a number. A column with no name, such as an exported index, is o
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -28,7 +28,7 @@ _NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_in
 class Offered:
     name: str
     position: int
-    header: str | None = None  # if it is the name with a unit
+    header: str | None = None  # its agreed name in full, with any unit
     label: str | None = None
     missing: list[Code] = field(default_factory=list)
     codes_state: CodesState = "settled"
@@ -68,32 +68,39 @@ class Selection:
 
 
 def select(grid: CellGrid, source: TableSource) -> Selection:
-    names = _agreed_names(grid, source)
+    whole = _agreed_names(grid, source)
+    names = _shortened(whole)
+    short_keys = dict(zip(map(column_key, whole), map(column_key, names), strict=True))
+
+    def key_of(name: str) -> str:
+        """A setting may call a column by either name."""
+        return short_keys.get(column_key(name), column_key(name))
+
     positions: dict[str, list[int]] = defaultdict(list)
     for position, name in enumerate(names):
         if name:
             positions[column_key(name)].append(position)
     for setting, wanted in source.named_columns.items():
         for name in wanted:
-            if column_key(name) not in positions:
+            if key_of(name) not in positions:
                 raise _lacks(grid, name, setting)
 
     carried = {}
     for name in source.carried_columns:
-        carried[name], *repeats = found = positions[column_key(name)]
+        carried[name], *repeats = found = positions[key_of(name)]
         if repeats:
             raise _repeated(grid, name, found)
     for name in source.id_columns:
-        del positions[column_key(name)]
+        positions.pop(key_of(name), None)
 
-    listed = {column_key(name): name.strip() for name in source.columns or []}
-    settings = _ColumnSettings(source)
+    listed = {key_of(name): name.strip() for name in source.columns or []}
+    settings = _ColumnSettings(source, key_of)
     offered, others = [], []
     for key, found in positions.items():
         if listed and key not in listed:
             others += found
             continue
-        column = settings.applied(grid, listed.get(key, names[found[0]]), found[0])
+        column = settings.applied(grid, key, Offered(listed.get(key, names[found[0]]), found[0], whole[found[0]]))
         offered.append(replace(column, problem=_repeated(grid, column.name, found)) if found[1:] else column)
 
     unnamed = [str(position + 1) for position, name in enumerate(names) if not name]
@@ -102,24 +109,25 @@ def select(grid: CellGrid, source: TableSource) -> Selection:
 
 
 class _ColumnSettings:
-    def __init__(self, source: TableSource) -> None:
-        self._missing, self._categories = _by_key(source.missing), _by_key(source.categories)
-        self._units, self._factors = _by_key(source.units), _by_key(source.multiply)
+    def __init__(self, source: TableSource, key_of: Callable[[str], str]) -> None:
+        def by_key(setting: Mapping[str, Setting]) -> dict[str, Setting]:
+            return {key_of(name): value for name, value in setting.items()}
+
+        self._missing, self._categories = by_key(source.missing), by_key(source.categories)
+        self._units, self._factors = by_key(source.units), by_key(source.multiply)
 
     def _codes_state(self, key: str) -> CodesState:
         if self._missing.get(key, self._missing.get("*")) == []:
             return "settled"
         return "listed" if key in self._missing else "open"
 
-    def applied(self, grid: CellGrid, name: str, position: int) -> Offered:
-        key, header = column_key(name), " ".join(grid.names[position].split())
-        variable, for_all = grid.variables.get(position, Variable()), self._missing.get("*")
-        missing = missing_codes([*(for_all or []), *self._missing.get(key, [])], variable.value_labels)
+    def applied(self, grid: CellGrid, key: str, column: Offered) -> Offered:
+        name, header = column.name, grid.names[column.position]
+        variable = grid.variables.get(column.position, Variable())
+        missing = missing_codes([*self._missing.get("*", []), *self._missing.get(key, [])], variable.value_labels)
         is_measured = key in self._units or key in self._factors
-        column = Offered(
-            name,
-            position,
-            header=header if column_key(stem_of(header)) == key != column_key(header) else None,
+        column = replace(
+            column,
             label=variable.label,
             missing=missing,
             codes_state=self._codes_state(key),
@@ -135,26 +143,17 @@ class _ColumnSettings:
         return replace(column, problem=problem)
 
 
-def _by_key(setting: Mapping[str, Setting]) -> dict[str, Setting]:
-    return {column_key(name): value for name, value in setting.items()}
-
-
 def _agreed_names(grid: CellGrid, source: TableSource) -> list[str]:
-    """`chol (mg/dL)` is called `chol`, unless a setting spells it in full or another column is a `chol` too."""
+    """`rename` may leave the unit off a header, unless two columns would then have one name."""
     renames = {column_key(old): new.strip() for old, new in source.rename.items()}
-    spelled = {column_key(name) for names in (*source.named_columns.values(), source.rename.values()) for name in names}
-    stems = Counter(column_key(stem_of(name)) for name in grid.names if column_key(name) not in renames)
-    stems.update(column_key(renames[key]) for key in map(column_key, grid.names) if key in renames)
     names = []
-    for position, name in enumerate(grid.names):
-        key, stem = column_key(name), stem_of(name)
+    for position, (name, short) in enumerate(zip(grid.names, _shortened(grid.names), strict=True)):
+        key = column_key(name)
         if not key or _NO_NAME.fullmatch(name):
             names.append(renames.get(key) or renames.get(f"c{position + 1}", ""))
-            continue
-        if unit_in_header(name) and key not in renames and key not in spelled and stems[column_key(stem)] == 1:
-            name = stem
-        names.append(renames.get(column_key(name), " ".join(name.split())))
-    present = {column_key(name) for name in names}
+        else:
+            names.append(renames.get(key) or renames.get(column_key(short), " ".join(name.split())))
+    present = set(map(column_key, [*names, *_shortened(names)]))
     for old, new in source.rename.items():
         # A file that has the agreed name already needs no renaming.
         if column_key(new) not in present:
@@ -163,6 +162,12 @@ def _agreed_names(grid: CellGrid, source: TableSource) -> list[str]:
                 public=f"its table has no column {new!r}",
             )
     return names
+
+
+def _shortened(names: list[str]) -> list[str]:
+    """`chol (mg/dL)` is called `chol`, unless another column is a `chol` too."""
+    stems = Counter(column_key(stem_of(name)) for name in names)
+    return [stem_of(name) if unit_in_header(name) and stems[column_key(stem_of(name))] == 1 else name for name in names]
 
 
 def _lacks(grid: CellGrid, name: str, setting: str) -> TableError:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.tables.grid import flags, matches
-from skmeans_node.tables.notation import SPACES, Notation, undress
+from skmeans_node.tables.notation import SPACES, Notation, may_be_numbers, undress
 
 MARKS = (".", ",")
 OTHER_MARK = {".": ",", ",": "."}
@@ -43,7 +43,8 @@ def _pattern(mark: str) -> str:
 
 _NUMBER = {mark: _pattern(mark) for mark in MARKS}
 _ANY_NUMBER = re.compile("|".join(_NUMBER.values()), re.ASCII)
-_INFINITY = r"^[+−-]?(inf|infinity|∞)$"
+_INFINITY = {sign + word: np.inf for sign in ("", "+", "-", "−") for word in ("inf", "infinity", "∞")}
+_WORDS = TRUTH | ANSWERS | _INFINITY
 
 
 def trim(cell: str) -> str:
@@ -80,39 +81,36 @@ class Spelled:
 def read_cells(texts: pa.Array, missing_words: pa.Array, decimal: str | None) -> Spelled:
     """Read any spelling. Without `decimal`, the mark in an ambiguous cell is taken as the decimal one."""
     encoded = texts.dictionary_encode()
-    trimmed = trim_all(encoded.dictionary)
-    missing = flags(pc.is_in(pc.utf8_lower(trimmed), missing_words))
-    bare, notation = undress(trimmed)
-    words = pc.utf8_lower(bare)
-    fits = {mark: matches(words, _NUMBER[mark]) & ~missing for mark in MARKS}
-    holds = {mark: flags(pc.match_substring(words, mark)) for mark in MARKS}
-    prefers_comma = holds[","] if decimal is None else np.full(len(words), decimal == ",")
-    as_comma = fits[","] & (prefers_comma | ~fits["."])
+    trimmed, at = trim_all(encoded.dictionary), encoded.indices.to_numpy()
+    # The first match counts, so a word that is declared missing has no other meaning.
+    word_at = pc.index_in(pc.utf8_lower(trimmed), pa.concat_arrays([missing_words, pa.array(list(_WORDS))]))
+    word_at = word_at.fill_null(len(missing_words) + len(_WORDS)).to_numpy() - len(missing_words)
+    numeric = may_be_numbers(trimmed) & (word_at == len(_WORDS))
+    bare, notation = undress(trimmed.filter(pa.array(numeric)))
+    numbers, fits, holds = _read_digits(pc.ascii_lower(bare), decimal)
 
-    values = np.full(len(words), np.nan)
-    for mark, chosen in ((".", fits["."] & ~as_comma), (",", as_comma)):
-        if chosen.any():
-            digits = pc.replace_substring(words.filter(pa.array(chosen)), "−", "-")
-            digits = pc.replace_substring_regex(digits, rf"[^0-9e+{mark}-]", "")
-            values[chosen] = pc.replace_substring(digits, mark, ".").cast(pa.float64()).to_numpy()
-    values[matches(words, _INFINITY) & ~missing] = np.inf
-    truths, answers = (_read_words(words, meanings, missing, values) for meanings in (TRUTH, ANSWERS))
-
-    at = encoded.indices.to_numpy()
+    values = np.array([*_WORDS.values(), np.nan])[np.maximum(word_at, -1)]
+    values[numeric] = numbers
+    word_at, number_at = word_at[at], np.where(numeric, np.cumsum(numeric) - 1, -1)[at]
     return Spelled(
         values[at],
-        missing[at],
-        truths[at],
-        answers[at],
-        {mark: fit[at] for mark, fit in fits.items()},
-        {mark: held[at] for mark, held in holds.items()},
-        notation.take(at),
+        missing=word_at < 0,
+        truths=(word_at >= 0) & (word_at < len(TRUTH)),
+        answers=(word_at >= len(TRUTH)) & (word_at < len(TRUTH) + len(ANSWERS)),
+        fits={mark: np.append(fit, False)[number_at] for mark, fit in fits.items()},
+        holds={mark: np.append(held, False)[number_at] for mark, held in holds.items()},
+        notation=notation.take(number_at),
     )
 
 
-def _read_words(words: pa.Array, meanings: dict[str, int], missing: Bools, values: Floats) -> Bools:
-    """Writes their values, and returns where they were."""
-    at = pc.index_in(words, pa.array(list(meanings))).fill_null(-1).to_numpy()
-    found: Bools = (at >= 0) & ~missing
-    values[found] = np.array(list(meanings.values()))[at[found]]
-    return found
+def _read_digits(cells: pa.Array, decimal: str | None) -> tuple[Floats, dict[str, Bools], dict[str, Bools]]:
+    fits = {mark: matches(cells, _NUMBER[mark]) for mark in MARKS}
+    holds = {mark: flags(pc.match_substring(cells, mark)) for mark in MARKS}
+    prefers_comma = holds[","] if decimal is None else np.full(len(cells), decimal == ",")
+    as_comma = fits[","] & (prefers_comma | ~fits["."])
+    values = np.full(len(cells), np.nan)
+    for mark, chosen in ((".", fits["."] & ~as_comma), (",", as_comma)):
+        if chosen.any():
+            digits = pc.replace_substring_regex(cells.filter(pa.array(chosen)), rf"[^0-9e+{mark}-]", "")
+            values[chosen] = pc.replace_substring(digits, mark, ".").cast(pa.float64()).to_numpy()
+    return values, fits, holds

@@ -20,10 +20,10 @@ _NAMED = (
 _SIMPLE = rf"(?:(?i:{_NAMED})|[glLmshdyU]|°[CF]?|[%‰℃℉]|{CURRENCY})(?:\^?[23]|[²³])?"
 _POWER = r"(?:[x×*] ?)?10(?:[\^*eE]\d\d?|[³⁶⁹]|¹²)"
 # In a ratio anything may be counted, as in cells/µL, but what it is counted in must be known.
-UNIT = rf"(?:{_SIMPLE}|{_POWER}|[A-Za-z]{{3,12}}|[GKMT])?(?:/(?:[\d.]{{1,5}} ?)?{_SIMPLE})+|{_SIMPLE}"
+UNIT = rf"(?:{_SIMPLE}|{_POWER}|[A-Za-z]{{3,}}|[GKMT])?(?:/(?:[\d.]+ ?)?{_SIMPLE})+|{_SIMPLE}"
 
 _IS_UNIT = re.compile(UNIT)
-_BRACKETED = re.compile(r"(.*?\S)(\s*)[(\[]\s*([^()\[\]]+?)\s*[)\]]\s*")
+_BRACKETED = re.compile(r"(.*?\S)(\s*)[(\[（]\s*([^()\[\]（）]+?)\s*[)\]）]\s*")
 _SAME = {
     **{"$": "usd", "us$": "usd", "€": "eur", "£": "gbp", "₹": "inr", "percent": "%", "mcg": "ug", "lbs": "lb"},
     **{"iu": "u", "miu": "mu", "uiu": "uu", "kiu": "ku"},

@@ -118,6 +118,7 @@ def test_names_that_resemble_such_cells_are_names(tmp_path):
     ("content", "settings"),
     [
         ("chol (mmol/L),y\n2,1\n", {}),
+        ("chol（mmol/L）,y\n2,1\n", {}),
         ("chol[mmol/L],y\n2,1\n", {}),
         ("Cholesterin (mmol/L),y\n2,1\n", {"rename": {"cholesterin": "chol"}}),
         ("Cholesterin (mmol/L),y\n2,1\n", {"rename": {"Cholesterin (mmol/L)": "chol"}}),
@@ -150,13 +151,17 @@ def test_codes_are_taken_out_before_the_factor_and_the_range_is_checked_after(tm
 
 def test_a_header_keeps_its_unit_where_the_short_name_would_not_do(tmp_path):
     content = "neut (%),neut (10^9/L),hr (min),hr (max),age (years),bmi (kg/m²)\n1,2,3,4,5,6\n"
-    table = read(tmp_path, content, missing={"AGE (years)": [9]})
+    table = read(tmp_path, content, missing={"AGE (years)": [5]})
+    assert cells(table, "age") == [None]
+    assert [c.name for c in read(tmp_path, content, columns=["age (years)", "bmi"]).columns] == ["age (years)", "bmi"]
+    renamed = read(tmp_path, "Alter,y\n1,2\n", rename={"Alter": "age (years)"}).columns
+    assert (renamed[0].name, named_as(renamed, ["age (years)"])[0].name) == ("age", "age (years)")
     assert [c.name for c in table.columns] == [
         "neut (%)",
         "neut (10^9/L)",
         "hr (min)",
         "hr (max)",
-        "age (years)",
+        "age",
         "bmi",
     ]
     assert named_as(table.columns, ["BMI (kg/m²)"])[-1].name == "bmi (kg/m²)"

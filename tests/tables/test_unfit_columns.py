@@ -88,3 +88,8 @@ def test_extremes_do_not_depend_on_how_the_cells_are_cut(n_values):
     for part in np.array_split(cells, 37):
         streamed, added = streamed.including(part), added + Extremes().including(part)
     assert list(streamed.counts) == list(added.counts) == sorted({*pairs[:KEPT], *pairs[-KEPT:]})
+
+
+def test_the_site_is_told_of_ids_that_repeat_too_often_to_be_left_out():
+    table = Table.from_array(np.c_[np.repeat(IDS[:20], 3), IDS % 5], ["patient_id", "ward_id"])
+    assert [len(list(column.cautions())) for column in table.columns] == [1, 0]
