@@ -36,6 +36,7 @@ class Offer(Message):
     row_numbers: list[Text] = Field(default_factory=list)
     identifiers: list[Text] = Field(default_factory=list)
     min_sites: int = 1  # that must have values in a column before this site lets its totals be opened
+    repeated_ids: bool = False  # the steward accepts several rows for one person
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Layout:
     left_out: dict[str, str] = field(default_factory=dict)  # name: reason
     min_sites: int = 1
     text_elsewhere: list[str] = field(default_factory=list)  # text at some sites, and blank or numbers at others
+    repeated_ids: bool = False  # at any site
 
     @cached_property
     def _shown(self) -> list[tuple[int, str]]:
@@ -118,7 +120,14 @@ class Layout:
         return np.ascontiguousarray(values[:, [position[key] for key in self.keys]])
 
 
-def make_offer(columns: Sequence[Column], declared: bool, asked: Sequence[str] | None, min_sites: int = 1) -> Offer:
+def make_offer(
+    columns: Sequence[Column],
+    declared: bool,
+    asked: Sequence[str] | None,
+    min_sites: int = 1,
+    *,
+    repeated_ids: bool = False,
+) -> Offer:
     if asked is not None:
         by_key = {column_key(column.name): column for column in columns}
         if lacking := [name for name in asked if column_key(name) not in by_key]:
@@ -138,6 +147,7 @@ def make_offer(columns: Sequence[Column], declared: bool, asked: Sequence[str] |
         row_numbers=[column.name for column in columns if column.is_row_number and not chosen],
         identifiers=[column.name for column in columns if column.is_identifier and asked is None],
         min_sites=min_sites,
+        repeated_ids=repeated_ids,
     )
 
 
@@ -169,7 +179,8 @@ def agree(offers: Sequence[Offer], sites: Sequence[str]) -> Layout:
     if not inputs:
         raise JobError("there is no numeric column to cluster; declare the categories of the text columns")
     text_elsewhere = [name for key, name in text.items() if any(key in columns for columns in offered)]
-    return Layout(inputs, left_out, max(offer.min_sites for offer in offers), text_elsewhere)
+    min_sites, repeated_ids = max(offer.min_sites for offer in offers), any(offer.repeated_ids for offer in offers)
+    return Layout(inputs, left_out, min_sites, text_elsewhere, repeated_ids)
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -8,6 +8,11 @@ from skmeans_node.methods.fit import Fit, Fitting, Outcome
 from skmeans_node.rounds.frame import Frame
 from skmeans_node.spec.model import Model
 
+PER_ROW = (
+    "a site accepts several rows for one person (repeated_ids), so the sizes count rows, and any privacy guarantee is "
+    "per row, not per person"
+)
+
 
 async def run_job(fitting: Fitting) -> Outcome:
     await fitting.agree()
@@ -23,6 +28,7 @@ def _model(fitting: Fitting, frame: Frame, fit: Fit, recommended_k: int) -> Mode
     parts["centers"] = shown(fit.centers).tolist()
     has_unknown = fit.unknown is not None and fit.unknown.any()
     parts["unknown"] = [np.flatnonzero(row).tolist() for row in shown(parts["unknown"])] if has_unknown else None
+    parts["notes"] = [*fit.notes, *[PER_ROW] * frame.layout.repeated_ids]
     return Model(
         dataset=spec.dataset,
         sites=fitting.party.cohort.names,

@@ -43,6 +43,7 @@ class SiteHost:
         self.table = rows.table if isinstance(rows, LocalRows) and not dataset.dealer else None
         self.load_seconds = load_seconds
         self.columns_are_declared = dataset.columns is not None
+        self.repeated_ids = dataset.repeated_ids
         self.fences_extremes = dataset.fence_extremes
         self.min_sites = dataset.min_sites
         self.bounds = dataset.bounds

@@ -47,6 +47,10 @@ class Host(Protocol):
         """Whether the steward listed them, or offers whatever the table holds."""
 
     @property
+    def repeated_ids(self) -> bool:
+        """Whether the steward accepts several rows for one person."""
+
+    @property
     def noise_secret(self) -> bytes: ...
 
     @property

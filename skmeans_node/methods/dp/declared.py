@@ -59,7 +59,13 @@ class Domain:
 
 
 def declare(
-    columns: Sequence[Column], are_listed: bool, bounds: Bounds, asked: Sequence[str] | None, rho: float
+    columns: Sequence[Column],
+    are_listed: bool,
+    bounds: Bounds,
+    asked: Sequence[str] | None,
+    rho: float,
+    *,
+    repeated_ids: bool = False,
 ) -> Declaration:
     by_key = {column_key(name): pair for name, pair in bounds.items()}
     present = {column_key(column.name) for column in columns}
@@ -79,7 +85,7 @@ def declare(
     if unbounded and (are_listed or asked is not None or not usable):
         raise Refusal(f"privacy dp needs declared bounds, and '{unbounded[0]}' has none; {_HOW} (rule: bounds)")
     try:
-        offer = make_offer(usable, True, asked)
+        offer = make_offer(usable, True, asked, repeated_ids=repeated_ids)
         for column in usable:
             if column.is_unit_from_cells:  # it would go to the other sites, and one row can decide it
                 raise TableError(f"under dp, the unit of '{column.name}' must be declared under units (--units)")

@@ -33,7 +33,9 @@ class PrivateFitting(Fitting):
     async def agree(self) -> None:
         party, host, spec = self.party, self.host, self.spec
         rho = await host.compute(lambda: accounting.rho_of(*spec.epsilon_delta))
-        declaration = declare(host.columns, host.columns_are_declared, host.bounds, spec.columns, rho)
+        declaration = declare(
+            host.columns, host.columns_are_declared, host.bounds, spec.columns, rho, repeated_ids=host.repeated_ids
+        )
         self.domain = domain = agree_on(await party.meet(declaration), party.cohort.names)
         check_size(spec, len(domain.low))
         self._given = None if spec.init is None else domain.layout.align(spec.init)

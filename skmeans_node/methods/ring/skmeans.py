@@ -33,7 +33,9 @@ class RingFitting(Fitting):
 
     async def agree(self) -> None:
         host, spec = self.host, self.spec
-        offer = make_offer(host.columns, host.columns_are_declared, spec.columns, host.min_sites)
+        offer = make_offer(
+            host.columns, host.columns_are_declared, spec.columns, host.min_sites, repeated_ids=host.repeated_ids
+        )
         self._layout = agree(await self.party.meet(offer), self.party.cohort.names)
         check_size(spec, len(self._layout.names))
         self._given = None if spec.init is None else self._layout.align(spec.init)

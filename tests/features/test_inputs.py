@@ -1,4 +1,4 @@
-"""Sites compare units when they agree on columns, under every method."""
+"""What sites settle about their columns and rows before a job, under every method."""
 
 import numpy as np
 import pytest
@@ -44,3 +44,12 @@ def test_under_dp_other_sites_hear_nothing_of_what_the_cells_show(cells, advice)
     ending = simulate([table("x"), table("x"), table("x", cells)], 1, **DP)
     assert ending.failure.message == "p3: its table cannot be read"
     assert advice in ending.records["p3"].detail
+
+
+@pytest.mark.parametrize("options", [{}, DP])
+@pytest.mark.parametrize("accepted", [False, True])
+def test_the_result_says_when_its_guarantee_is_per_row(options, accepted):
+    tables = [table_from_frame({"x": np.tile(X, 50)}, TableSource())] * 3
+    with Simulation(tables, settings=[SETTINGS, SETTINGS | {"repeated_ids": accepted}, SETTINGS]) as sites:
+        notes = sites.run(1, **options).model.notes
+    assert any("per row, not per person" in note for note in notes) == accepted
