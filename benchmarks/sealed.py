@@ -24,7 +24,7 @@ from sklearn.datasets import make_blobs
 from benchmarks.common import print_machine, print_table, real_nodes
 from skmeans_node.arrays import Floats
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.node.audit import read_entries
+from skmeans_node.node.store.entries import read_entries
 from skmeans_node.report.result import Result
 from skmeans_node.service.launch.loopback import DATASET, Consortium
 from skmeans_node.service.launch.options import make_spec

@@ -96,7 +96,7 @@ class Sites:
     `addresses` puts another address than the listening one in the roster, or None for a site that dials out.
     """
 
-    def __init__(self, root, tables, *, settings=None, addresses=None, route="ring"):
+    def __init__(self, root, tables, *, settings=None, addresses=None, route="ring", cohorts=None):
         self.root = Path(root)
         self.names = list(tables)
         self.ports = dict(zip(self.names, free_ports(len(tables)), strict=True))
@@ -109,7 +109,7 @@ class Sites:
             self.cards[name] = create_site(self.folder(name), name, address, address and listen)
             write_csv(self.root / name / "data.csv", rows)
             self.offer(name, **(settings or {}))
-        self.route = route
+        self.route, self.cohorts = route, cohorts or {}
         self.share_roster()
 
     def __enter__(self):
@@ -132,7 +132,7 @@ class Sites:
         draft.replace(config)
 
     def share_roster(self, names=None):
-        roster = Roster(route=self.route, sites=list(self.cards.values()))
+        roster = Roster(route=self.route, cohorts=self.cohorts, sites=list(self.cards.values()))
         for name in names or self.names:
             roster.save(self.root / name / "roster.toml")
 

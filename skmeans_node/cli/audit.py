@@ -7,10 +7,9 @@ import click
 
 from skmeans_node.cli import terminal
 from skmeans_node.cli.options import FILE, FILE_OR_FOLDER, site_option
-from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Roster
 from skmeans_node.crypto.signed import verify_attestation
-from skmeans_node.node.settings.config import read_config, read_noise_secret
+from skmeans_node.node.settings.config import read_config
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.rosters import known_rosters
 from skmeans_node.spec.errors import ProtocolError, SkmeansError
@@ -40,29 +39,17 @@ def command(
         rosters = [Roster.load(roster_file)] if roster_file else known_rosters(folder, read_config(folder))
         _check_model(model, rosters)
         return
-    from skmeans_node.node.audit import read_entries, verified  # slow to import, and `skmeans --help` loads this file
-    from skmeans_node.node.checkpoints import Checkpoint
+    from skmeans_node.node.audit_check import LogCheck  # slow to import, and `skmeans --help` loads this file
 
     read_config(folder)
-    own = [Identity.load(folder.key).certificate]
-    kept = folder.checkpoint.exists() and Checkpoint.opened(read_noise_secret(folder), folder.checkpoint.read_bytes())
-    console, hashes, losses = terminal.console(), set(), {}
-    for entry in verified(read_entries(folder.database), own):
-        hashes.add(entry["hash"])
-        if entry["event"] == "restored":
-            losses[entry["had_hash"]] = entry["number"]
+    console, check, found = terminal.console(), LogCheck(folder), expect is None
+    for entry in check.entries():
+        found = found or entry["hash"] == expect
         if job_id is None or str(entry.get("job", "")).startswith(job_id):
             console.print(json.dumps(entry) if as_json else _line(entry))
-    if expect is not None and expect not in hashes:
+    if not found:
         raise SkmeansError("the log holds no entry with that hash: its end was cut off, or it was replaced")
-    if kept and kept.newest_hash not in hashes | losses.keys():
-        raise SkmeansError(
-            f"the log in {folder.database} lacks entry {kept.n_entries:,}, which {folder.checkpoint} names: it was cut "
-            "off, or restored from an older copy. Restore the newest backup, or start the node, which records the loss"
-        )
-    state = (
-        f"verifies, but entries were lost in a restore (see entry {max(losses.values())})" if losses else "is intact"
-    )
+    state = f"verifies, but {check.loss}" if check.loss else "is intact"
     click.echo(f"The log {state}: {entry['number']:,} entries, the newest with hash {entry['hash']}", err=as_json)
 
 

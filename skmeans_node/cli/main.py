@@ -12,9 +12,9 @@ from skmeans_node.spec.release import RELEASE
 
 _COMMANDS = (
     *("demo", "local"),
-    *("init", "roster", "rekey", "check", "node"),
+    *("init", "roster", "rekey", "check", "node", "backup"),
     *("run", "status", "cancel", "result", "console"),
-    *("approve", "deny", "renew", "audit", "user"),
+    *("approve", "deny", "renew", "delete", "audit", "user"),
     *("predict", "plot", "leak-test"),
 )
 

@@ -1,7 +1,7 @@
 """The audit log. Each entry holds the hash of the one before, and is signed with the site's key.
 
 So the newest signature vouches for all that came before it, under earlier keys too. Entries cut from
-the end leave no trace in the log itself: only a copy of its newest hash, kept elsewhere, shows that.
+the end leave no trace in the log itself: only its newest hash, kept elsewhere, shows that (`checkpoints.py`).
 """
 
 import json
@@ -13,7 +13,6 @@ from cryptography import x509
 from skmeans_node.crypto.identity import Identity, is_signed
 from skmeans_node.log import timestamp
 from skmeans_node.node.store import Store, entries
-from skmeans_node.node.store.entries import read_entries as read_entries
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.wire import digest
 

@@ -5,8 +5,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from skmeans_node.crypto.identity import Identity
-from skmeans_node.node.audit import read_entries, verified
+from skmeans_node.node.audit_check import LogCheck
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.spec.errors import SkmeansError
 
@@ -24,11 +23,13 @@ def audit_page(folder: SiteFolder, job_id: str | None, before: int | None, limit
     """It blocks, and reads through a connection of its own."""
     page = AuditPage(intact=True, problem=None, n_entries=0, newest_hash=None, entries=[], has_earlier=False)
     chosen: deque[dict[str, Any]] = deque(maxlen=limit + 1)
+    check = LogCheck(folder)
     try:
-        for entry in verified(read_entries(folder.database), [Identity.load(folder.key).certificate]):
+        for entry in check.entries():
             page["n_entries"], page["newest_hash"] = entry["number"], entry["hash"]
             if job_id in (None, entry.get("job")) and (before is None or entry["number"] < before):
                 chosen.append(entry)
+        page["intact"], page["problem"] = check.loss is None, check.loss
     except SkmeansError as error:
         page["intact"], page["problem"] = False, str(error)
     return page | {"entries": list(chosen)[-limit:], "has_earlier": len(chosen) > limit}

@@ -66,6 +66,9 @@ class Client:
     def deny(self, job_id: str, reason: str | None = None) -> None:
         self._json("POST", _job(job_id, "deny"), {"reason": reason})
 
+    def delete(self, job_id: str) -> None:
+        self._json("DELETE", _job(job_id))
+
     def renew(self, dataset: str) -> None:
         self._json("POST", f"datasets/{quote(dataset, safe='', errors='replace')}/renew")
 

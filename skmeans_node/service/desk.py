@@ -71,6 +71,9 @@ class Desk:
     def renew(self, dataset: str, by: str) -> None:
         control.renew(self._jobs, dataset, by)
 
+    def delete(self, job_id: str, by: str) -> None:
+        control.delete(self._jobs, job_id, by)
+
     def holding(self, job_id: str, with_rows: bool) -> Holding:
         attestation = control.attestation(self._jobs, job_id)
         models = (control.model(self._jobs, job_id, at) for at in range(len(attestation.models)))

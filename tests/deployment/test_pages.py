@@ -13,11 +13,14 @@ from sklearn.metrics import adjusted_rand_score
 
 from skmeans_node import api, files
 from skmeans_node.node.settings.config import SiteConfig
-from tests.support import ROOT, SHARED_DATA, SKMEANS, needs_shared_data, read_model
+from tests.support import ROOT, SHARED_DATA, SKMEANS, free_ports, needs_shared_data, read_model
 
 
 def follow(page, folder):
     script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+    ports = sorted(set(re.findall(r"127\.0\.0\.1:\d+", script)))  # the page's own may be taken here
+    free = dict(zip(ports, free_ports(len(ports)) if ports else [], strict=True))
+    script = re.sub(r"127\.0\.0\.1:\d+", lambda found: f"127.0.0.1:{free[found[0]]}", script)
     environment = os.environ | {"PATH": f"{Path(SKMEANS).parent}:{os.environ['PATH']}"}
     with (folder / "output").open("w") as output:
         shell = subprocess.Popen(

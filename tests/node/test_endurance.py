@@ -30,10 +30,10 @@ def submit(sites, name, k, **options):
     return sites.call(name, "submit", spec=make_spec("data", k, options))
 
 
-def outcome(sites, job_id):
+def outcome(sites, job_id, names=None):
     """What each site holds in the end: the hashes that all signed, and its labels."""
     held = []
-    for name in sites.names:
+    for name in names or sites.names:
         wait_for(lambda name=name: job_id in [job["id"] for job in (sites.status(name) or {"jobs": []})["jobs"]])
         follow_to_end(sites.client(name), job_id, lambda view: None)
         result = Result.fetch(job_id, [sites.client(name)])
@@ -42,8 +42,8 @@ def outcome(sites, job_id):
     return held
 
 
-def await_round(sites, job_id, round_index):
-    wait_for(lambda: sites.call("a", "job", job=job_id)["round"] >= round_index)
+def await_round(sites, job_id, round_index, at="a"):
+    wait_for(lambda: sites.call(at, "job", job=job_id)["round"] >= round_index)
 
 
 def test_kills_at_random_moments_do_not_change_the_result(tmp_path):
@@ -70,6 +70,33 @@ def test_kills_at_random_moments_do_not_change_the_result(tmp_path):
         for name in sites.names:
             assert "intact" in sites.run(name, "audit").stdout
             assert sites.status(name)["datasets"][0]["jobs_used"] == 1
+
+
+def test_kills_do_not_change_the_results_of_two_cohorts_that_run_at_once(tmp_path):
+    cohorts, rng = {"heart": list("abc"), "lung": list("cde")}, random.Random(0)
+    tables = dict(zip("abcdef", dealt(np.random.default_rng(0).normal(size=(24_000, 4)), 6), strict=True))
+
+    def submit_both():
+        return {name: submit(sites, "c", 6, cohort=name, tol=0, starts=2) for name in cohorts}
+
+    def outcomes(job_ids):
+        return [outcome(sites, job_id, cohorts[name]) for name, job_id in job_ids.items()]
+
+    with Sites(tmp_path, tables, settings=SETTINGS, addresses={"e": None}, cohorts=cohorts) as sites:
+        sites.start(*"abcde").await_links(but="f")
+        undisturbed = outcomes(submit_both())
+        for number in range(soak(quick=2, full=25)):
+            job_ids = submit_both()
+            await_round(sites, job_ids["lung"], rng.randrange(1, 6), at="c")
+            victims = ["c", "ae", "bd"][number % 3]
+            for victim in victims:
+                sites.kill(victim)
+            sites.start(*victims)
+            assert outcomes(job_ids) == undisturbed
+        assert "job resumed" in sites.log("c")
+        assert [sites.status(name)["datasets"][0]["jobs_used"] for name in "abcde"] == [1, 1, 2, 1, 1]
+        assert all("is intact" in sites.run(name, "audit").stdout for name in "abcde")
+        assert job_ids["lung"] not in sites.log("a")
 
 
 def test_many_jobs_leave_memory_tasks_and_descriptors_flat(tmp_path):

@@ -40,6 +40,10 @@ class SiteFolder:
         return self.path / "control.pem"
 
     @property
+    def control_port(self) -> Path:
+        return self.path / ".control.port"
+
+    @property
     def users(self) -> Path:
         return self.path / "users.toml"
 

@@ -7,7 +7,7 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -113,6 +113,17 @@ class Database(sqlite3.Connection):
                 self.get(table, "WHERE rowid = ?", row)
         if self.value("SELECT 1 FROM audit WHERE NOT json_valid(entry)"):
             raise self.damaged("an entry of its audit log cannot be read")
+
+    def copy_to(self, path: Path) -> None:
+        """As it is at one moment, while others go on writing. Damaged state is not passed off as a backup."""
+        with self._explained():
+            self.execute("BEGIN")
+            if self.value("PRAGMA user_version") > 1:  # the first format has no checksums
+                self.check_rows()
+            files.create(path, b"")
+            with closing(sqlite3.connect(path)) as copy:
+                self.backup(copy)
+            self.rollback()
 
     def forget(self) -> None:
         """Deleted rows are overwritten in the file, and this empties the journal, which still holds them."""

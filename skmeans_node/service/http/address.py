@@ -32,7 +32,7 @@ def listening_socket(folder: SiteFolder, config: SiteConfig) -> socket.socket:
         return listen(*split_address(config.control_listen), setting="control_listen")
     with suppress(ConfigError):
         return listen("127.0.0.1", _usual_port(folder))
-    _port_file(folder).unlink()
+    folder.control_port.unlink()
     return listen("127.0.0.1", _usual_port(folder))
 
 
@@ -79,18 +79,14 @@ def pem_of(certificate: x509.Certificate) -> str:
     return certificate.public_bytes(serialization.Encoding.PEM).decode()
 
 
-def _port_file(folder: SiteFolder) -> Path:
-    return folder.path / ".control.port"
-
-
 def _usual_port(folder: SiteFolder) -> int:
     """Any free one, and then the same at every start, so that the URL in a credential stays right."""
     with suppress(OSError, ValueError):
-        if 0 < (port := int(_port_file(folder).read_text())) < 2**16:
+        if 0 < (port := int(folder.control_port.read_text())) < 2**16:
             return port
     with listen("127.0.0.1", 0) as probe:
         port = probe.getsockname()[1]
-    files.write(_port_file(folder), f"{port}\n", files.PUBLIC)
+    files.write(folder.control_port, f"{port}\n", files.PUBLIC)
     return int(port)
 
 

@@ -74,3 +74,10 @@ async def deny(
     """As a steward, refuse a waiting job. Every site sees the reason."""
     desk.deny(job_id, reason and reason[:MOST_REASON_CHARACTERS], user.name)
     return desk.job(job_id)
+
+
+@router.delete("/{job_id}")
+async def delete(job_id: str, desk: TheDesk, user: Steward) -> dict[str, Any]:
+    """As a steward, delete an ended job's models, rounds and labels at this site."""
+    desk.delete(job_id, user.name)
+    return {}
