@@ -1,5 +1,4 @@
-import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +10,15 @@ from rich.text import Text
 from skmeans_node import files
 from skmeans_node.cli import terminal
 from skmeans_node.cli.options import FILE_OR_FOLDER, site_option
+from skmeans_node.cli.peers import check_peers
 from skmeans_node.cli.reading import reading_options, take_settings
-from skmeans_node.cli.roster import describe_roster
-from skmeans_node.crypto.roster import Card
 from skmeans_node.methods.registry import methods_allowed
-from skmeans_node.net import tls
-from skmeans_node.net.dial import Hello, Mismatch, Unreachable, dial
-from skmeans_node.node.settings.config import Dataset, Membership, SiteConfig, read_config, read_membership
+from skmeans_node.node.settings.config import Dataset, read_config
 from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.node.settings.offer import offer_of
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.tables.column import Column
 from skmeans_node.tables.source import TableSource
 
 
@@ -31,7 +29,8 @@ from skmeans_node.tables.source import TableSource
 def command(folder: SiteFolder, suggest: Path | None, **options: Any) -> None:
     """Check this site's settings, data and links, before any job.
 
-    It fails on what this site must mend, and on rosters that differ. A site that is not up yet is only reported.
+    It fails on what this site must mend, and on rosters, levels, units or bounds that differ between sites.
+    A site that is not up yet is only reported.
     The options for reading a file go with --suggest.
     """
     settings = take_settings(options)[0]
@@ -50,11 +49,13 @@ def command(folder: SiteFolder, suggest: Path | None, **options: Any) -> None:
         except SkmeansError as error:
             problems.append(str(error))
 
+    tables: dict[str, Sequence[Column]] = {}
     for name, dataset in config.datasets.items():
-        attempt(_check_dataset, name, dataset)
+        attempt(_check_dataset, name, dataset, tables)
     if not config.datasets:
         console.print("No dataset is offered yet: add one to site.toml.\n", style="yellow")
-    attempt(_check_links, config)
+    offers = [offer_of(name, each, config.name, tables.get(name)) for name, each in config.datasets.items()]
+    attempt(check_peers, config, offers)
     if problems:
         raise SkmeansError("\n       ".join(problems))
     console.print("This site is in order.")
@@ -69,7 +70,9 @@ def _suggestion(settings: dict[str, Any]) -> str:
         raise SkmeansError(files.explain(error)) from None
 
 
-def _check_dataset(console: Console, folder: SiteFolder, name: str, dataset: Dataset) -> list[str]:
+def _check_dataset(
+    console: Console, folder: SiteFolder, name: str, dataset: Dataset, tables: dict[str, Sequence[Column]]
+) -> list[str]:
     if dataset.dealer:
         console.print(f"Dataset {name}: no data; this site only deals in sealed jobs\n", style="bold")
         return []
@@ -78,6 +81,7 @@ def _check_dataset(console: Console, folder: SiteFolder, name: str, dataset: Dat
     with terminal.console(stderr=True).status(Text(f"reading {name}")) as line:
         rows = open_rows(folder, name, dataset, lambda n_rows: line.update(Text(f"reading {name}: {n_rows:,} rows")))
     rows.close()
+    tables[name] = rows.columns
     console.print(f"Dataset {name}: {rows.n_rows:,} rows; privacy {', '.join(dataset.privacy)}", style="bold")
     for note in (*rows.notes, *rows.cautions):
         console.print(note)
@@ -103,41 +107,3 @@ def _check_dataset(console: Console, folder: SiteFolder, name: str, dataset: Dat
     if any(rows.n_rows < method.min_rows for method in methods):
         problems.append(f"{name} has fewer than {limits.MIN_ROWS} rows, so this site will refuse every job on it")
     return problems
-
-
-def _check_links(console: Console, folder: SiteFolder, config: SiteConfig) -> list[str]:
-    membership = read_membership(folder, config)
-    roster = membership.roster
-    console.print(f"Roster: {describe_roster(roster)}", style="bold")
-    console.print(f"Fingerprint: {roster.fingerprint}")
-    for notice in filter(None, (card.expiry_notice() for card in roster.sites)):
-        console.print(f"Notice: {notice}", style="yellow")
-    for name, dataset in config.datasets.items():
-        for unknown in set(dataset.submitters or ()) - set(roster.names):
-            console.print(f"Notice: {name} lets {unknown} submit, which is not in the roster", style="yellow")
-        for unknown in set(dataset.role_holders) - {"*", *roster.names}:
-            console.print(f"Notice: {name} accepts the role holder {unknown}, not in the roster", style="yellow")
-
-    cards = [roster.card(name) for name in roster.dialled_by(config.name)]
-    if config.name in roster.coordinators:
-        cards = [card for card in roster.sites if card.address is not None]
-
-    async def probe_all() -> list[str | None]:
-        return await asyncio.gather(*(_probe(console, membership, card) for card in cards if card.name != config.name))
-
-    return list(filter(None, asyncio.run(probe_all())))
-
-
-async def _probe(console: Console, own: Membership, card: Card) -> str | None:
-    context = tls.client_context(own.key_file, card.certificate)
-    try:
-        link, theirs = await dial(card, context, Hello(roster=own.roster.outline, probe=True))
-    except Mismatch as error:
-        console.print(f"Link to {card.name}: refused", style="yellow")
-        return f"no link to {card.name} at {error}; compare the rosters' fingerprints, and give both sites the newest"
-    except Unreachable as error:
-        console.print(f"Link to {card.name}: not reached at {error}", style="yellow")
-        return None
-    link.close()
-    console.print(f"Link to {card.name}: up")
-    return own.roster.outline.difference(theirs.roster, own.name, card.name)

@@ -88,7 +88,7 @@ def _print_sites(console: Console, sites: list[SiteView]) -> None:
     terminal.show(console, table)
 
 
-def _print_columns(console: Console, columns: ColumnsView, *, by_rows: bool) -> None:
+def _print_columns(console: Console, columns: ColumnsView) -> None:
     if columns["used"] is None:
         but = f" but the id '{columns['id']}'" if columns["id"] else ""
         used = f"every numeric or categorical column{but}, since neither the job nor site.toml lists any"
@@ -96,8 +96,10 @@ def _print_columns(console: Console, columns: ColumnsView, *, by_rows: bool) -> 
         used = ", ".join(f"'{name}'" for name in columns["used"]) or "none"
     console.print(f"Columns that it would use here: {used}")
     if columns["not_offered"]:
-        outcome = "so this site would refuse the job" if by_rows else "so another site must hold them"
-        console.print(f"Not offered here, {outcome}: " + ", ".join(f"'{name}'" for name in columns["not_offered"]))
+        console.print(
+            "Not offered here, so another site must hold them: "
+            + ", ".join(f"'{name}'" for name in columns["not_offered"])
+        )
 
 
 def _print_job(console: Console, job: JobView) -> None:
@@ -110,7 +112,7 @@ def _print_job(console: Console, job: JobView) -> None:
     options = ((name.replace("_", " "), value) for name, value in job["options"].items() if value is not None)
     console.print(", ".join(f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in options))
     if job["columns"] is not None:
-        _print_columns(console, job["columns"], by_rows=job["options"]["split"] == "rows")
+        _print_columns(console, job["columns"])
     for line in filter(None, (describe(job), job["detail"])):
         console.print(line)
     for warning in job["warnings"]:

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 
 from skmeans_node.crypto.signed import JobBody
 from skmeans_node.methods.account import Account
+from skmeans_node.methods.offers import Aspect, Offers, default_columns, differences, key_of
 from skmeans_node.spec import limits
+from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy, refusal
@@ -81,6 +83,24 @@ class Method(ABC):
     def _check_own_consents(self, spec: JobSpec, policy: Policy) -> None:
         if spec.split not in policy.splits:
             raise refusal("splits", f"--split {spec.split} is not allowed on '{spec.dataset}'")
+
+    def check_offers(self, spec: JobSpec, offers: Offers) -> None:
+        """Raises if the sites' settings already show that the job cannot run."""
+        for name in spec.columns or ():
+            if not any(offer.column(name) for offer in offers.values()):
+                raise JobError(f"no site offers the column '{name}'; `skmeans datasets` shows what they do")
+        aspects: list[Aspect] = ["offered", "levels", "unit"] if spec.split == "rows" else ["levels", "unit"]
+        for difference in differences(offers, self._columns_of(spec, offers), aspects):
+            raise JobError(f"{difference}; mend that in site.toml, or leave the column out with --columns")
+
+    def _columns_of(self, spec: JobSpec, offers: Offers) -> Sequence[str]:
+        """An unread table may hold a column as text, and then the job leaves it out."""
+        is_known = all(offer.is_complete for offer in offers.values())
+        return spec.columns or [
+            name
+            for name in default_columns(offers)
+            if is_known or all(key_of(name) in each.by_key for each in offers.values())
+        ]
 
     def check_roles(
         self, spec: JobSpec, policy: Policy, own: str, sites: Sequence[str], dealers: Collection[str]

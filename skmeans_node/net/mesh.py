@@ -32,6 +32,8 @@ class Receiver(Protocol):
 
     def received(self, peer: str, data: bytes) -> None: ...
 
+    async def answer_probe(self, peer: str) -> list[bytes]: ...
+
 
 class Network(Protocol):
     """Delivery is in order while a link is up. What is in flight when it goes down is lost."""
@@ -152,6 +154,8 @@ class Mesh:
             return
         link.trust()
         if theirs.probe:
+            for data in await self._receiver.answer_probe(name):
+                link.send(data)
             link.close(flush=True)
         else:
             self._open(name, link, theirs)

@@ -57,7 +57,7 @@ class Claim:
     def check(self) -> None:
         """Jobs under way do not count yet: they may end with no charge before this one's turn."""
         if self._is_due and not self._fits(held=0):
-            raise self._refusal(held=0)
+            raise _used_up(self._store, self._job, self._policy, held=0)
 
     def hold(self) -> None:
         if self._is_due and self._fits(self._held()):
@@ -68,7 +68,7 @@ class Claim:
         if not self._is_due:
             return
         if self._job.id not in self._holds:
-            raise self._refusal(self._held())
+            raise _used_up(self._store, self._job, self._policy, self._held())
         if only_repeating:
             spent, dataset = only_repeating[0], self._job.spec.dataset
             cause = f"the allowance of {spent} covers only a repeat, and this job is not one"
@@ -78,7 +78,7 @@ class Claim:
         """Within the transaction that notes the question."""
         job, spec = self._job, self._job.spec
         if not self._fits(held := self._held()):
-            raise self._refusal(held)
+            raise _used_up(self._store, self._job, self._policy, held)
         accounts.charge(self._store, job.id, spec.dataset, spec.cost)
         used = jobs_used(self._store, spec.dataset)
         self._audit.append("charged", job=job.id, dataset=spec.dataset, cost=spec.cost, used=used)
@@ -87,6 +87,7 @@ class Claim:
     def answered_in_full(self) -> None:
         """From now on the same job is a repeat."""
         accounts.note_answered(self._store, self._whole)
+        accounts.note_answered(self._store, _asked(self._job))
 
     def _held(self) -> int:
         others = (job.spec for job in self._holds.values() if job.id != self._job.id)
@@ -96,8 +97,19 @@ class Claim:
         spec = self._job.spec
         return jobs_used(self._store, spec.dataset) + held + spec.cost <= self._policy.max_jobs
 
-    def _refusal(self, held: int) -> Refusal:
-        spec, allowed = self._job.spec, self._policy.max_jobs
-        used = jobs_used(self._store, spec.dataset) + held
-        cause = f"'{spec.dataset}' has served {used} of its {allowed} jobs, and this one counts as {spec.cost}"
-        return refusal("max_jobs", f"{cause}; its steward can run `skmeans renew {spec.dataset}`")
+
+def check_allowance(store: Store, job: JobBody, policy: Policy) -> None:
+    """Before the table is read. The job may be a free repeat only if the same was asked in full before."""
+    may_repeat = method_of(job.spec).repeats_are_free and accounts.is_answered(store, _asked(job))
+    if not (policy.dealer or may_repeat or jobs_used(store, job.spec.dataset) + job.spec.cost <= policy.max_jobs):
+        raise _used_up(store, job, policy, held=0)
+
+
+def _asked(job: JobBody) -> bytes:
+    return digest("asked", job.spec.request_digest, *job.sites)
+
+
+def _used_up(store: Store, job: JobBody, policy: Policy, held: int) -> Refusal:
+    spec, used = job.spec, jobs_used(store, job.spec.dataset) + held
+    cause = f"'{spec.dataset}' has served {used} of its {policy.max_jobs} jobs, and this one counts as {spec.cost}"
+    return refusal("max_jobs", f"{cause}; its steward can run `skmeans renew {spec.dataset}`")

@@ -6,6 +6,7 @@ the end leave no trace in the log itself: only its newest hash, kept elsewhere, 
 
 import json
 from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from cryptography import x509
@@ -15,6 +16,8 @@ from skmeans_node.log import timestamp
 from skmeans_node.node.store import Store, entries
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.wire import digest
+
+_WAY_BACK = "keep a copy of the file as evidence, and restore the site's newest backup"
 
 
 class AuditLog:
@@ -46,7 +49,7 @@ def entry_hash(entry: str) -> str:
 
 
 def verified(
-    stored: Iterable[tuple[str, bytes]], own_certificates: Collection[x509.Certificate]
+    stored: Iterable[tuple[str, bytes]], own_certificates: Collection[x509.Certificate], path: Path
 ) -> Iterator[dict[str, Any]]:
     """Each entry with its `hash`. Raises at the first that fails, or at the end if the last key is not ours."""
     previous, certificate = None, None
@@ -61,8 +64,8 @@ def verified(
             chained, signed = True, False
         if not (chained and signed):
             cause = "an entry was removed, added or changed before it" if signed else "it was changed"
-            raise SkmeansError(f"the audit log fails at entry {number}: {cause}")
+            raise SkmeansError(f"the audit log in {path} fails at entry {number}: {cause}; {_WAY_BACK}")
         previous = entry_hash(text)
         yield entry | {"hash": previous}
     if certificate not in own_certificates:
-        raise SkmeansError("the audit log is empty, or its last entry is not signed with this site's key")
+        raise SkmeansError(f"the audit log in {path} is empty, or not signed with this site's key; {_WAY_BACK}")

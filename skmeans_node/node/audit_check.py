@@ -22,7 +22,7 @@ class LogCheck:
         folder, kept = self._folder, None
         if folder.checkpoint.exists():  # before the log, which a running node adds to
             kept = Checkpoint.opened(read_noise_secret(folder), folder.checkpoint.read_bytes())
-        for entry in verified(read_entries(folder.database), [Identity.load(folder.key).certificate]):
+        for entry in verified(read_entries(folder.database), [Identity.load(folder.key).certificate], folder.database):
             if entry["event"] == "restored":
                 self.loss = f"entries were lost in a restore (see entry {entry['number']:,})"
             if kept is not None and kept.newest_hash in (entry["hash"], entry.get("had_hash")):

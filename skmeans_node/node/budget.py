@@ -61,10 +61,9 @@ class StoredLedger:
         self._audit = audit
         self._job = job
 
-    def reserve(self, policy: Policy, rho: float, budget_rho: float) -> None:
+    def check(self, policy: Policy, rho: float, budget_rho: float) -> Fraction:
+        """What earlier jobs hold. Raises unless this one fits beside them."""
         spec = self._job.spec
-        if accounts.spending_of(self._store, self._job.id):
-            return
         held = _drawn(self._store, spec.dataset)[1]
         if held + Fraction(rho) > budget_rho:
             left = _epsilon(Fraction(budget_rho) - held, policy, up=False)
@@ -73,6 +72,13 @@ class StoredLedger:
                 f"epsilon {spec.epsilon:g} would overdraw the privacy budget of '{spec.dataset}', which has room "
                 f"for a job of epsilon {left:g} at delta {policy.delta_budget:g}",
             )
+        return held
+
+    def reserve(self, policy: Policy, rho: float, budget_rho: float) -> None:
+        spec = self._job.spec
+        if accounts.spending_of(self._store, self._job.id):
+            return
+        held = self.check(policy, rho, budget_rho)
         with self._store.transaction():
             accounts.spend(self._store, self._job.id, spec.dataset, rho, parts=0)
             self._audit.append(

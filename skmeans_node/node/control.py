@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from skmeans_node.node import allowance
+from skmeans_node.node.catalogue import catalogue
 from skmeans_node.node.jobs import Jobs
 from skmeans_node.node.labels import check_labels
 from skmeans_node.node.open_job import OpenJob
@@ -15,12 +16,18 @@ from skmeans_node.node.record import JobRecord
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Attestation
+from skmeans_node.spec.views import Catalogue
 
 _MOST_NAMED = 5
 
 
 class UnknownJob(SkmeansError):
     pass
+
+
+async def datasets(jobs: Jobs) -> Catalogue:
+    site = jobs.site
+    return catalogue(site.name, site.roster, await jobs.inquiries.gather(site.roster.names))
 
 
 def submit(jobs: Jobs, spec: JobSpec, by: str) -> str:
@@ -97,6 +104,13 @@ def model(jobs: Jobs, job_id: str, at: int) -> str | None:
 
 def round_of(jobs: Jobs, job_id: str, at: int) -> tuple[bytes, bytes] | None:
     return jobs.site.store.round(attestation(jobs, job_id).job, at)
+
+
+def check_rounds(jobs: Jobs, job_id: str) -> None:
+    """Before they are sent as a stream, which could only break off."""
+    whole_id, store = attestation(jobs, job_id).job, jobs.site.store
+    for at in range(store.count_rounds(whole_id)[1]):
+        store.round(whole_id, at)
 
 
 def labels_file(jobs: Jobs, job_id: str) -> Path:

@@ -8,8 +8,10 @@ nothing of a job to a site outside the cohort.
 import asyncio
 
 from skmeans_node.log import timestamp
+from skmeans_node.methods.registry import method_of
 from skmeans_node.node import messages
 from skmeans_node.node.book import JobBook
+from skmeans_node.node.inquiries import Inquiries
 from skmeans_node.node.messages import Failure, JobNews
 from skmeans_node.node.muster import Muster
 from skmeans_node.node.open_job import OpenJob
@@ -26,8 +28,9 @@ _NEWS_DELAY_SECONDS = 0.1  # changes that come in a burst share one message
 class Coordinator(Role):
     coordinates = True
 
-    def __init__(self, site: Site, book: JobBook) -> None:
+    def __init__(self, site: Site, book: JobBook, inquiries: Inquiries) -> None:
         super().__init__(site, book)
+        self._inquiries = inquiries
         self._musters: dict[str, Muster] = {}
         self._news: asyncio.TimerHandle | None = None
 
@@ -67,12 +70,27 @@ class Coordinator(Role):
             self.fail(job, JobError(difference))
             return
         job.absences.watch(muster.members)
+        if muster.is_due_clearing():
+            muster.is_clearing = True
+            job.spawn(self._clear(job, muster))
         if not muster.all_are_ready():
             job.drop_attempt()  # a site holds it for its steward
         elif job.attempt is None and sum(each.attempt is not None for each in self.jobs) < limits.MAX_RUNNING_JOBS:
             begin = muster.next_attempt()
             self.site.send_all(muster.members, begin)
             job.begin(begin)
+
+    async def _clear(self, job: OpenJob, muster: Muster) -> None:
+        """No steward is asked about a job that the sites' settings already rule out."""
+        spec = job.record.job.spec
+        heard = await self._inquiries.gather(job.cohort.names, spec.dataset)
+        offers = {site: offer for site, datasets in heard.items() for offer in datasets}
+        if len(heard) == len(job.cohort.names):  # else the next beat asks again
+            method_of(spec).check_offers(spec, {site: offer for site, offer in offers.items() if not offer.dealer})
+            muster.dealers = [site for site, offer in offers.items() if offer.dealer]
+            job.clear(muster.dealers)
+            self.review()
+        muster.is_clearing = False
 
     def beat(self) -> None:
         for muster in self._musters.values():

@@ -11,6 +11,7 @@ from skmeans_node.node.book import JobBook
 from skmeans_node.node.choice import with_sites_chosen
 from skmeans_node.node.coordinator import Coordinator
 from skmeans_node.node.failures import failure_from
+from skmeans_node.node.inquiries import Inquiries
 from skmeans_node.node.links import Links
 from skmeans_node.node.member import Member
 from skmeans_node.node.messages import Failure, JobNews
@@ -20,7 +21,7 @@ from skmeans_node.node.store import StoreError
 from skmeans_node.spec.errors import ProtocolError, Refusal, SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.policy import refusal
-from skmeans_node.spec.wire import decode
+from skmeans_node.spec.wire import decode, encode
 
 
 class Jobs:
@@ -29,7 +30,8 @@ class Jobs:
         self.book = JobBook(site)
         self.open, self.record = self.book.open, self.book.record
         self.links = Links(site)
-        self._coordinator = Coordinator(site, self.book)
+        self.inquiries = Inquiries(site, self.links)
+        self._coordinator = Coordinator(site, self.book, self.inquiries)
         self._member = Member(site, self.book)
         self._beating: asyncio.TimerHandle | None = None
 
@@ -54,6 +56,7 @@ class Jobs:
             self._beating.cancel()
         self._coordinator.stop()
         self.links.stop()
+        self.inquiries.stop()
         self.site.changes.note()
 
     def _beat(self) -> None:
@@ -106,6 +109,19 @@ class Jobs:
         self._coordinator.link_down(peer)
         self._member.link_down(peer)
 
+    async def answer_probe(self, peer: str) -> list[bytes]:
+        """For `skmeans check` at that site. A coordinator asks the others for it, since it dials few of them."""
+        site = self.site
+        asked = (
+            [name for name in site.roster.names if name != peer]
+            if site.name in site.roster.coordinators
+            else [site.name]
+        )
+        found = await self.inquiries.gather(asked, asker=peer)
+        return [
+            encode(messages.SiteOffers(number=0, site=name, to=peer, datasets=each)) for name, each in found.items()
+        ]
+
     def received(self, peer: str, data: bytes) -> None:
         try:
             self._handle(peer, decode(data, messages.NODE_MESSAGE), data)
@@ -129,6 +145,8 @@ class Jobs:
         match message:
             case messages.Hops() | messages.Overview():
                 self.links.hear(peer, message)
+            case messages.Inquiry() | messages.SiteOffers():
+                self.inquiries.hear(peer, message)
             case messages.Keep():
                 self.site.checkpoints.keep(peer, message)
             case messages.Kept():

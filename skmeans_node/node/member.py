@@ -107,6 +107,8 @@ class Member(Role):
         """News of a job that is said to run, waits for nobody and has not moved is no sign of life."""
         earlier = self._heard.get(job.id)
         self._heard[job.id] = news, asyncio.get_running_loop().time()
+        if news.cleared:
+            job.clear(news.dealers)
         if not news.running:
             job.drop_attempt()
         if not news.running or news.awaited or earlier is None or earlier[0].n_steps != news.n_steps:

@@ -5,12 +5,13 @@ from typing import Annotated, Literal, get_args
 from pydantic import ConfigDict, Field, TypeAdapter
 
 from skmeans_node.crypto.signed import SignedJob
+from skmeans_node.methods.offers import DatasetOffer
 from skmeans_node.spec import limits
 from skmeans_node.spec.job import JobId
 from skmeans_node.spec.model import Attestation
 from skmeans_node.spec.wire import Message, Name, Text
 
-Doing = Literal["checking", "approval", "loading", "ready", "computing"]
+Doing = Literal["checking", "checked", "approval", "loading", "ready", "computing"]
 AttemptId = Annotated[bytes, Field(min_length=8, max_length=8)]
 Position = Annotated[int, Field(ge=0, lt=limits.MAX_SITES)]  # in the job's cohort
 SealedCheckpoint = Annotated[bytes, Field(max_length=4 * 2**20)]
@@ -94,6 +95,8 @@ class JobNews(Message):
     running: bool
     awaited: list[Awaited]
     n_steps: int = 0  # of all sites together
+    cleared: bool = False  # every site has checked it and their offers fit, so stewards may be asked
+    dealers: list[Name] = Field(default_factory=list)  # once it is cleared: the sites with no data
 
     def aged(self, seconds: float) -> "JobNews":
         awaited = [
@@ -136,6 +139,25 @@ class Kept(Message):
     checkpoint: SealedCheckpoint
 
 
+class Inquiry(Message):
+    """What does `site` offer to `asker`? A coordinator may ask for another site, and passes it on between two."""
+
+    kind: Literal["inquiry"] = "inquiry"
+    number: int
+    sender: Name
+    site: Name
+    asker: Name
+    dataset: Name | None = None  # None: all
+
+
+class SiteOffers(Message):
+    kind: Literal["offers"] = "offers"
+    number: int
+    site: Name
+    to: Name
+    datasets: list[DatasetOffer]
+
+
 class Heading(Message):
     """What can be read of a message that cannot be decoded, such as one from a later release."""
 
@@ -145,6 +167,7 @@ class Heading(Message):
     job: object = None
 
 
-NodeMessage = Report | Invite | Activity | Begin | Envelope | Broken | Ended | JobNews | Hops | Overview | Keep | Kept
+_OfJob = Report | Invite | Activity | Begin | Envelope | Broken | Ended | JobNews
+NodeMessage = _OfJob | Hops | Overview | Keep | Kept | Inquiry | SiteOffers
 NODE_MESSAGE: TypeAdapter[NodeMessage] = TypeAdapter(Annotated[NodeMessage, Field(discriminator="kind")])
 KINDS = {kind.model_fields["kind"].default for kind in get_args(NodeMessage)}

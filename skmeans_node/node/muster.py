@@ -10,6 +10,8 @@ class Muster:
         self.job = job
         self.members = job.cohort.names[1:]
         self.unapproved_at: set[str] = set()  # it is kept when a link goes down
+        self.is_clearing = False
+        self.dealers: list[str] | None = None  # known once the job is cleared
         self.told: object = None
         self._site = site
         self._activities: dict[str, Activity] = {}  # of the sites that are linked
@@ -19,7 +21,10 @@ class Muster:
         earlier, self._activities[name] = self._activities.get(name), activity
         if activity.doing == "approval":
             self.unapproved_at.add(name)
-        elif activity.doing != "checking":  # a site that has restarted checks again before it asks again
+        elif activity.doing not in (
+            "checking",
+            "checked",
+        ):  # a site that has restarted checks again before it asks again
             self.unapproved_at.discard(name)
         was_missed = self.job.absences.heard(name)
         return was_missed or earlier != activity.model_copy(update={"n_steps": earlier.n_steps if earlier else 0})
@@ -32,6 +37,12 @@ class Muster:
 
     def all_are_ready(self) -> bool:
         return all(self._doing(name) in ("ready", "computing") for name in self.job.cohort.names)
+
+    def is_due_clearing(self) -> bool:
+        """A site that needs no steward has loaded its table by then, so that its faults are known too."""
+        doings = set(map(self._doing, self.job.cohort.names))
+        is_due = "checked" in doings and doings.isdisjoint(("checking", "loading"))
+        return is_due and self.dealers is None and not self.is_clearing
 
     def next_attempt(self) -> Begin:
         of_all = self._activities | {self._site.name: self.job.activity()}
@@ -48,6 +59,8 @@ class Muster:
         return JobNews(
             job=job.id,
             running=job.attempt is not None,
+            cleared=self.dealers is not None,
+            dealers=self.dealers or [],
             awaited=[*missed.values(), *(Awaited(site=name, doing=self._doing(name)) for name in busy)],
             n_steps=job.n_steps
             + sum(self._activities[name].n_steps for name in self.members if name in self._activities),
@@ -55,7 +68,7 @@ class Muster:
 
     def tell_news(self) -> None:
         news = self.news()
-        gist = news.running, [(each.site, each.doing, each.problem) for each in news.awaited]
+        gist = news.running, news.cleared, [(each.site, each.doing, each.problem) for each in news.awaited]
         if gist != self.told:
             self.told = gist
             self._site.send_all(self.members, news)

@@ -41,7 +41,8 @@ class OpenJob:
         self._opened = asyncio.get_running_loop().time()
         self._load_seconds = 0.0
         self._preparation = Preparation(site, self.progress, self._worker)
-        self._task = self._spawn(self._preparation.run())
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._task = self.spawn(self._preparation.run())
 
     @property
     def record(self) -> JobRecord:
@@ -62,6 +63,9 @@ class OpenJob:
     def accept(self, by: str) -> None:
         self._preparation.approve(by)
 
+    def clear(self, dealers: list[str]) -> None:
+        self._preparation.clear(dealers)
+
     def activity(self) -> Activity:
         prepared = self._preparation.prepared
         return Activity(
@@ -80,7 +84,7 @@ class OpenJob:
         self._load_seconds = self._load_seconds or asyncio.get_running_loop().time() - self._opened
         host = SiteHost(self._site, self.progress, prepared, self._worker, self._load_seconds)
         self.attempt = Attempt(self._site, self.cohort, self.progress, prepared, host, begin)
-        self._task = self._spawn(self._attempt(self.attempt))
+        self._task = self.spawn(self._attempt(self.attempt))
         log("attempt begun", job=self.id, attempt=begin.attempt.hex())
 
     async def _attempt(self, attempt: Attempt) -> None:
@@ -111,18 +115,21 @@ class OpenJob:
         self.ended.set()
         self.absences.watch(())
         self._site.holds.pop(self.id, None)
-        self._task.cancel()
+        for task in self._tasks:
+            task.cancel()
         self.drop_attempt()
         self._preparation.prepared = None
         self._worker.later(self._preparation.release)
         self._worker.close()
 
-    def _spawn(self, step: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def spawn(self, step: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def finished(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
             error = None if task.cancelled() else task.exception()
             if isinstance(error, Exception) and not self.progress.has_ended:
                 self._owner.fail(self, error)
 
         task = asyncio.create_task(step)
+        self._tasks.add(task)
         task.add_done_callback(finished)
         return task

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from skmeans_node.log import log
 from skmeans_node.methods.registry import method_of
-from skmeans_node.node.allowance import Claim
+from skmeans_node.node.allowance import Claim, check_allowance
 from skmeans_node.node.budget import StoredLedger, prices
 from skmeans_node.node.machine import Worker
 from skmeans_node.node.progress import Progress
@@ -38,6 +38,7 @@ class Preparation:
         self._job = progress.record.job
         self._method = method_of(self._job.spec)
         self._decision: asyncio.Future[str] | None = None
+        self._dealers: asyncio.Future[list[str]] = asyncio.get_running_loop().create_future()
         self._rows: Rows | None = None
 
     async def run(self) -> None:
@@ -45,6 +46,8 @@ class Preparation:
         dataset = self._permitted_dataset()
         steward = None
         if progress.record.doubted or (dataset.approval == "manual" and not progress.record.accepted):
+            if not (progress.record.cleared or progress.record.doubted):
+                await self._await_clearing(dataset)
             steward = await self._await_steward()
             dataset = self._permitted_dataset()
         elif not progress.record.accepted:
@@ -56,6 +59,7 @@ class Preparation:
 
         progress.now_doing("loading")
         rows = await self._worker.run(lambda: self._load(dataset))
+        site.note_table(job.spec.dataset, dataset, rows.columns)
         if progress.record.data_digest not in (None, rows.digest):
             raise SkmeansError(f"its data in '{job.spec.dataset}' changed while the job was under way; run it again")
         if steward is not None and progress.record.doubted:
@@ -121,6 +125,21 @@ class Preparation:
         if dataset.dask is not None and not self._method.takes_dask:
             raise refusal("dask", f"{self._method.title} does not work on '{name}', which is held on a Dask cluster")
         return dataset
+
+    def clear(self, dealers: list[str]) -> None:
+        if not self._dealers.done():
+            self._dealers.set_result(dealers)
+
+    async def _await_clearing(self, dataset: Dataset) -> None:
+        """All that can be told without the table is checked first, here and at the other sites."""
+        job, site = self._job, self._site
+        check_allowance(site.store, job, dataset)
+        if self._method.has_price:
+            rho, budget_rho = await self._worker.run(lambda: prices(job, dataset))
+            StoredLedger(site.store, site.audit, job).check(dataset, rho, budget_rho)
+        self._progress.now_doing("checked")
+        self._method.check_roles(job.spec, dataset, site.name, job.sites, await self._dealers)
+        self._progress.update(cleared=True)
 
     async def _await_steward(self) -> str:
         """Who approved."""

@@ -17,6 +17,7 @@ class JobRecord(Message):
     created: str
     ended: str | None = None
     ended_by: str | None = None  # the person here who denied or cancelled it
+    cleared: bool = False  # by every site's checks, so that the steward may be asked
     accepted: bool = False  # by the policy and, where it asks for one, a steward
     data_digest: bytes | None = None
     doubted: list[str] = Field(default_factory=list)  # columns whose units the job is held for

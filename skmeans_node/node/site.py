@@ -1,7 +1,9 @@
 """The parts of a running node that every job shares."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Roster
@@ -11,8 +13,17 @@ from skmeans_node.node.audit import AuditLog
 from skmeans_node.node.changes import Changes
 from skmeans_node.node.checkpoints import Checkpoints
 from skmeans_node.node.machine import Machine
+from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.store import Store
 from skmeans_node.spec.wire import Message, encode
+from skmeans_node.tables.column import Column
+from skmeans_node.tables.source import TableSource
+
+
+class SeenTable(NamedTuple):
+    source: TableSource
+    columns: Sequence[Column]
+    when: float
 
 
 @dataclass
@@ -29,6 +40,7 @@ class Site:
         self.audit = AuditLog(self.store, self.identity)
         self.checkpoints = Checkpoints(self.name, self.roster, self.store, self.audit, self.machine, self.send)
         self.holds: dict[str, JobBody] = {}  # on the allowances; a resumed job takes its hold again
+        self.seen_tables: dict[str, SeenTable] = {}  # by dataset, as it was last read
         self._needed: dict[str, list[str]] = {}
         self._differences: dict[str, tuple[object, str | None]] = {}
 
@@ -47,6 +59,9 @@ class Site:
         if not self._needed[job_id]:
             del self._needed[job_id]
         self.network.also_dial({peer for needed in self._needed.values() for peer in needed})
+
+    def note_table(self, name: str, dataset: Dataset, columns: Sequence[Column]) -> None:
+        self.seen_tables[name] = SeenTable(dataset.source, columns, asyncio.get_running_loop().time())
 
     def is_up(self, peer: str) -> bool:
         return self.network.roster_of(peer) is not None

@@ -17,6 +17,7 @@ _DOING = {
     "gone": "is not connected",
     "silent": "is connected but silent",
     "checking": "is checking the job",
+    "checked": "will ask its steward once all sites have checked the job",
     "approval": "needs its steward's approval",
     "loading": "is loading its table",
     "computing": "is still computing",

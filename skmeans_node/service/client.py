@@ -21,7 +21,7 @@ from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.service.credential import CREDENTIAL_VARIABLE, Endpoint, find_credential, running_endpoint
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.views import OPEN_STATES, Holding, JobView, Status
+from skmeans_node.spec.views import OPEN_STATES, Catalogue, Holding, JobView, Status
 
 if TYPE_CHECKING:
     from skmeans_node.spec.job import JobSpec
@@ -48,6 +48,10 @@ class Client:
     def status(self) -> Status:
         status: Status = self._json("GET", "status")
         return status
+
+    def datasets(self) -> Catalogue:
+        found: Catalogue = self._json("GET", "datasets")
+        return found
 
     def job(self, job_id: str) -> JobView:
         view: JobView = self._json("GET", _job(job_id))

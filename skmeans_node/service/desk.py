@@ -13,7 +13,7 @@ from skmeans_node.node.jobs import Jobs
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.views import job_view, status
 from skmeans_node.spec.job import JobSpec
-from skmeans_node.spec.views import Holding, JobView, Status
+from skmeans_node.spec.views import Catalogue, Holding, JobView, Status
 
 _PROGRESS_SECONDS = 0.2
 
@@ -35,6 +35,9 @@ class Desk:
 
     def status(self) -> Status:
         return status(self._jobs, self._notices)
+
+    async def datasets(self) -> Catalogue:
+        return await control.datasets(self._jobs)
 
     def job(self, job_id: str) -> JobView:
         return job_view(self._jobs, control.record(self._jobs, job_id))
@@ -85,6 +88,9 @@ class Desk:
             warnings=control.record(self._jobs, job_id).warnings,
             with_rows=with_rows,
         )
+
+    def check_rounds(self, job_id: str) -> None:
+        control.check_rounds(self._jobs, job_id)
 
     def round(self, job_id: str, index: int) -> tuple[bytes, bytes] | None:
         """Its question and its totals."""

@@ -22,7 +22,7 @@ def is_unit_warning(warning: str) -> bool:
 
 class AwaitedView(TypedDict):
     site: str
-    doing: Literal["gone", "silent", "checking", "approval", "loading", "ready", "computing"]
+    doing: Literal["gone", "silent", "checking", "checked", "approval", "loading", "ready", "computing"]
     seconds_left: float | None  # until the job gives up on a site that is gone or silent
 
 
@@ -101,6 +101,52 @@ class DatasetView(TypedDict):
     jobs_used: int
     max_jobs: int
     budget: BudgetView | None  # for privacy dp
+
+
+class ColumnOffer(TypedDict):
+    name: str
+    levels: list[str] | None  # empty for numbers; None where only the unread table can tell
+    unit: str | None
+    bounds: list[float] | None
+
+
+class SiteOffer(TypedDict):
+    site: str
+    dealer: bool
+    privacy: list[str]
+    modes: list[str]
+    approval: str
+    may_submit: bool  # whether the site that asked may
+    is_complete: bool  # else its steward lists no columns, and it may have more than these
+    columns: list[ColumnOffer]
+
+
+class DifferenceView(TypedDict):
+    column: str
+    what: Literal["offered", "levels", "unit", "bounds"]
+    by_site: dict[str, str]
+
+
+class UsableView(TypedDict):
+    cohort: str | None
+    privacy: list[str]  # allowed at all its sites; empty if no job can run
+    columns: list[str]
+    dp_columns: list[str]  # those with categories, or with the same bounds everywhere
+    problems: list[str]
+
+
+class OfferedDataset(TypedDict):
+    name: str
+    sites: list[SiteOffer]
+    cohorts: list[UsableView]  # of which this site is a member
+    differences: list[DifferenceView]
+
+
+class Catalogue(TypedDict):
+    """What `skmeans datasets --json` prints."""
+
+    datasets: list[OfferedDataset]
+    unheard: list[str]  # sites that did not answer
 
 
 class Status(TypedDict):

@@ -116,7 +116,7 @@ def test_only_a_steward_approves_and_a_closed_terminal_loses_nothing(sites, tmp_
     assert len(read_model(tmp_path)["centers"]) == 3
 
     entries = [json.loads(line) for line in sites.run("genf", "audit", "--json", "--job", job_id).stdout.splitlines()]
-    asked, accepted, done = (entry for entry in entries if entry["event"] != "charged")
+    asked, accepted, done = (entry for entry in entries if entry["event"] not in ("charged", "summed"))
     assert (asked["submitter"], asked["k_max"], accepted["by"]) == ("chur", 3, "steward")
     model = read_model(tmp_path)
     assert (done["sums_sent"], done["transcript"]) == (model["n_rounds"], model["attestation"]["transcript"])
@@ -182,6 +182,20 @@ def test_check_shows_columns_and_links_and_a_second_node_is_refused(sites):
     assert re.search(r"100 rows.*c1 +numbers.*Link to bern: up.*in order", shown, re.DOTALL)
     assert "already" in skmeans_process("node", cwd=sites.root / "genf", ok=False).stderr
     assert "never overwritten" in sites.run("genf", "init", "genf", ok=False).stderr
+
+
+def test_datasets_and_check_show_where_the_sites_differ(sites):
+    for name in sites.names:
+        sites.offer(name, units={"c1": "lb" if name == "chur" else "kg"})
+    before = sites.status("genf")["datasets"]
+    shown, checked = sites.run("genf", "datasets").stdout, sites.run("genf", "check", ok=False)
+    assert re.search(r"chur +blurred +ring +automatic +c1 \(lb\), c2", shown)
+    assert "A job can use c2; privacy blurred" in shown
+    for output in (shown, checked.stdout):
+        assert re.search(r"bern +genf +chur\n.*\nc1 +unit +kg +kg +lb", output)
+    assert "differ in the unit of 'c1' in data" in checked.stderr
+    assert "no site that answered offers 'other'" in sites.run("genf", "datasets", "other", ok=False).stderr
+    assert sites.status("genf")["datasets"] == before
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,9 @@ class Inbox:
     def received(self, peer, data):
         self.events.put_nowait((data, peer))
 
+    async def answer_probe(self, peer):
+        return []
+
     async def next(self):
         return await asyncio.wait_for(self.events.get(), 60)
 

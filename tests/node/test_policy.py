@@ -145,9 +145,7 @@ def test_the_default_allowance_is_forty_jobs():
 def test_a_repeated_job_with_other_centres_is_charged_again(monkeypatch):
     with with_p2({"max_jobs": 1}) as simulation:
         simulation.run(3)
-        monkeypatch.setattr(
-            skmeans, "lloyd", lambda rounds, starts: lloyd.lloyd(rounds, [(k, at + 1e-6) for k, at in starts])
-        )
+        monkeypatch.setattr(skmeans, "Descent", lambda *given: lloyd.Descent(*given[:-1], given[-1] + 1e-6))
         assert "(rule: max_jobs)" in simulation.run(3).failure.message
 
 
@@ -156,14 +154,14 @@ def test_a_repeated_job_with_other_centres_is_charged_again(monkeypatch):
     [
         ({0: np.zeros((4, 2))}, 1, "more models or centres"),
         (dict.fromkeys(range(9), np.zeros((3, 2))), 1, "more models or centres"),
-        ({0: np.zeros((3, 2))}, 100, "more rounds"),
+        ({0: np.zeros((3, 2))}, 1_000, "more rounds"),
     ],
 )
 def test_a_site_answers_no_more_than_the_signed_job(monkeypatch, models, n_rounds, cause):
-    async def greedy(rounds, starts):
-        rounds.party.spec = make_spec("data", 100, {"starts": 100})  # P1 lifts its own limits
+    async def greedy(ask, descents):
+        ask.__self__.party.spec = make_spec("data", 100, {"starts": 100})  # P1 lifts its own limits
         for _ in range(n_rounds):
-            await rounds.ask("lloyd", models)
+            await ask(models)
 
     monkeypatch.setattr(skmeans, "lloyd", greedy)
     with Simulation(SITES) as simulation:
@@ -213,14 +211,14 @@ def test_jobs_that_wait_for_approval_have_a_limit_of_their_own(manual):
     [
         (None, None, None, []),
         (["c1"], None, ["c1"], []),
-        (None, ["c2", "Patient"], ["c2"], ["Patient"]),
+        (None, ["c2"], ["c2"], []),
         (["c1"], ["C1", "c2"], ["C1"], ["c2"]),
     ],
 )
 def test_a_steward_sees_the_columns_before_the_table_is_read(offered, asked, shown, not_offered):
-    with with_p2({"approval": "manual", "id": "patient", "columns": offered}) as simulation:
+    with with_p2(EVERY_CONSENT | {"approval": "manual", "id": "patient", "columns": offered}) as simulation:
         simulation.machines["p2"].load = None  # reading would fail the job
-        job_id = simulation.submit(3, columns=asked)
+        job_id = simulation.submit(3, columns=asked, split="columns")
         simulation.do(then_wait=1)
         assert view(simulation, "p2", job_id)["columns"] == {"used": shown, "not_offered": not_offered, "id": "patient"}
 

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 from skmeans_node.methods.dp.account import account
 from skmeans_node.methods.dp.preview import preview
 from skmeans_node.methods.method import Method
-from skmeans_node.spec.errors import Refusal
+from skmeans_node.methods.offers import Offers, differences
+from skmeans_node.spec.errors import JobError, Refusal
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.policy import Policy, refusal
+from skmeans_node.tables.names import looks_like_id
 
 if TYPE_CHECKING:
     from skmeans_node.methods.fit import Outcome
@@ -42,6 +44,24 @@ class Private(Method):
         super()._check_own_consents(spec, policy)
         if policy.epsilon_budget is None:
             raise refusal("epsilon_budget", f"its steward has set no privacy budget for '{spec.dataset}'")
+
+    def check_offers(self, spec: JobSpec, offers: Offers) -> None:
+        super().check_offers(spec, offers)
+        names = self._columns_of(spec, offers)
+        for difference in differences(offers, names, ["bounds"]):
+            raise JobError(f"{difference}; privacy dp needs the same bounds in every site.toml")
+        for site, offer in offers.items():
+            needed = map(offer.column, spec.columns) if spec.columns else offer.columns if offer.is_listed else ()
+            for column in filter(None, needed):
+                if column.levels == [] and column.bounds is None:
+                    raise JobError(f"privacy dp needs declared bounds, and '{column.name}' has none at {site}")
+            if not (offer.other_bounds or any(column.levels != [] or column.bounds for column in offer.columns)):
+                raise JobError(f"privacy dp needs declared bounds, and {site} has none for '{spec.dataset}'")
+
+    def _columns_of(self, spec: JobSpec, offers: Offers) -> Sequence[str]:
+        """Those that some site declares. What the rows look like plays no part."""
+        declared = (each.name for offer in offers.values() for each in offer.columns if each.levels or each.bounds)
+        return spec.columns or [name for name in dict.fromkeys(declared) if not looks_like_id(name)]
 
     def price(self, spec: JobSpec) -> float:
         from skmeans_node.methods.dp.accounting import rho_of

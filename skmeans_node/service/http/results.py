@@ -86,6 +86,7 @@ async def reading(job_id: str, desk: TheDesk) -> dict[str, Any] | None:
 async def rounds(job_id: str, desk: TheDesk, user: LabelHolder) -> Response:
     """The transcript as it is stored: a MessagePack pair of question and totals for each round."""
     whole_id = desk.holding(job_id, True)["attestation"]["job"]
+    desk.check_rounds(whole_id)
 
     async def stream() -> AsyncIterator[bytes]:
         for record in itertools.takewhile(bool, (desk.round(whole_id, at) for at in itertools.count())):

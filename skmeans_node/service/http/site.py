@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request
 
 from skmeans_node.service.audit_page import AuditPage, audit_page
 from skmeans_node.service.http.gate import Anyone, Steward, TheDesk
-from skmeans_node.spec.views import DatasetView, Status
+from skmeans_node.spec.views import Catalogue, Status
 
 router = APIRouter(tags=["site"])
 
@@ -19,9 +19,9 @@ async def status(desk: TheDesk) -> Status:
 
 
 @router.get("/datasets")
-async def datasets(desk: TheDesk) -> list[DatasetView]:
-    """The datasets on offer."""
-    return desk.status()["datasets"]
+async def datasets(desk: TheDesk) -> Catalogue:
+    """What each site offers, where they differ, and what a job could use. It asks the sites, for up to 5 s."""
+    return await desk.datasets()
 
 
 @router.post("/datasets/{name}/renew")

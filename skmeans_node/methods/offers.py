@@ -1,0 +1,133 @@
+"""What a site says of a dataset before any job, and where the sites' offers do not fit together.
+
+An offer holds settings and the names of columns. It holds no value and no count, so asking for it costs nothing.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from skmeans_node.spec.job import Mode, Privacy
+from skmeans_node.spec.wire import Message, Name, Text
+from skmeans_node.tables.names import column_key, level_key
+from skmeans_node.tables.units import stem_of, unit_in_header, unit_key
+
+Aspect = Literal["offered", "levels", "unit", "bounds"]
+Range = Annotated[list[float], Field(min_length=2, max_length=2)]
+
+
+def key_of(name: str) -> str:
+    """A column may be named with or without the unit in its header."""
+    return column_key(stem_of(name) if unit_in_header(name) else name)
+
+
+class OfferedColumn(Message):
+    name: Text
+    levels: list[Text] | None  # empty for numbers; None where only the unread table can tell
+    unit: Text | None = None
+    bounds: Range | None = None
+    is_default: bool = True  # a job that names no columns takes it; it leaves out text and ids
+
+
+class DatasetOffer(Message):
+    name: Name
+    dealer: bool
+    privacy: list[Privacy]
+    modes: list[Mode]
+    approval: Literal["automatic", "manual"]
+    may_submit: bool  # the site that asked
+    columns: list[OfferedColumn]
+    is_listed: bool  # by the steward, under `columns`
+    is_complete: bool  # else they are not listed and the table was not read, so it may have more
+    may_have_labels: bool = False  # which can make categories of the others
+    id_columns: list[Text] = Field(default_factory=list)  # which are never offered
+    other_bounds: Range | None = None  # for those
+
+    @cached_property
+    def by_key(self) -> dict[str, OfferedColumn]:
+        return {key_of(column.name): column for column in self.columns}
+
+    def column(self, name: str) -> OfferedColumn | None:
+        """None only if the site is known not to offer it."""
+        levels: list[str] | None = None if self.may_have_labels else []
+        is_closed = self.is_complete or key_of(name) in map(key_of, self.id_columns)
+        unlisted = None if is_closed else OfferedColumn(name=name, levels=levels, bounds=self.other_bounds)
+        return self.by_key.get(key_of(name), unlisted)
+
+
+Offers = Mapping[str, DatasetOffer]  # by site, of sites with data
+
+
+@dataclass(frozen=True)
+class Difference:
+    column: str
+    aspect: Aspect
+    by_site: dict[str, str]
+
+    def __str__(self) -> str:
+        sites_by_value: dict[str, list[str]] = {}
+        for site, value in self.by_site.items():
+            sites_by_value.setdefault(value, []).append(site)
+        sides = "; ".join(f"{value} at {', '.join(sites)}" for value, sites in sites_by_value.items())
+        return f"{_OPENINGS[self.aspect].format(self.column)} ({sides})"
+
+
+_OPENINGS = {
+    "offered": "not every site offers the column '{}'",
+    "levels": "the sites declare different categories for '{}'",
+    "unit": "the sites have different units for '{}'",
+    "bounds": "the sites declare different bounds for '{}'",
+}
+
+
+def default_columns(offers: Offers) -> list[str]:
+    """Those that a job would take if it named none, as far as they are known."""
+    columns = [column for offer in offers.values() for column in offer.columns]
+    names = {key_of(column.name): column.name for column in reversed(columns)}
+    left_out = {key_of(column.name) for column in columns if not column.is_default}
+    return [names[key] for key in dict.fromkeys(key_of(column.name) for column in columns) if key not in left_out]
+
+
+def differences(offers: Offers, names: Iterable[str], aspects: Iterable[Aspect]) -> list[Difference]:
+    found = []
+    for name in names:
+        columns = {site: offer.column(name) for site, offer in offers.items()}
+        for aspect in aspects:
+            sides = {site: side for site, column in columns.items() if (side := _SIDES[aspect](column))}
+            if len({meaning for meaning, _ in sides.values()}) > 1:
+                found.append(Difference(name, aspect, {site: shown for site, (_, shown) in sides.items()}))
+    return found
+
+
+_Side = tuple[Hashable, str] | None  # what must be equal, and how it is shown; None if the site has no say
+
+
+def _offered(column: OfferedColumn | None) -> _Side:
+    return column is not None, "not offered" if column is None else "offered"
+
+
+def _levels(column: OfferedColumn | None) -> _Side:
+    if column is None or column.levels is None:
+        return None
+    return frozenset(map(level_key, column.levels)), " / ".join(column.levels) or "none"
+
+
+def _unit(column: OfferedColumn | None) -> _Side:
+    return (unit_key(column.unit), column.unit) if column is not None and column.unit else None
+
+
+def _bounds(column: OfferedColumn | None) -> _Side:
+    if column is None or column.levels or (column.levels is None and column.bounds is None):
+        return None
+    return (tuple(column.bounds), "{:.15g} to {:.15g}".format(*column.bounds)) if column.bounds else (None, "none")
+
+
+_SIDES: dict[Aspect, Callable[[OfferedColumn | None], _Side]] = {
+    "offered": _offered,
+    "levels": _levels,
+    "unit": _unit,
+    "bounds": _bounds,
+}
