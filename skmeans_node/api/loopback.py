@@ -84,7 +84,7 @@ def _fitted(result: Result, datasets: Mapping[str, Dataset], frames: Mapping[str
     def relabel(site: str, model: Model) -> Iterable[pa.RecordBatch]:
         source = datasets[site].source
         table = table_from_frame(frames[site], source) if site in frames else load_table(source, Path())
-        batches: Iterable[pa.RecordBatch] = label_rows(TableRows(table), model)
+        batches: Iterable[pa.RecordBatch] = label_rows(TableRows(table), model, where=model.where)
         return batches
 
     tables = {

@@ -75,7 +75,19 @@ job_options = together(
         callback=lambda _context, _option, text: None if text is None else comma_list(text),
         help="The columns to cluster on.  [default: all that are offered]",
     ),
-    click.option("--scale", type=click.Choice(["standard", "none"]), help="[default: standard]"),
+    click.option("--where", metavar="FILTER", help='The rows to use, such as "age >= 18 and sex == female".'),
+    click.option(
+        "--transform",
+        multiple=True,
+        metavar="COL=HOW",
+        help="log, log1p, sqrt, clip:1,99 (percentiles) or cycle:360 (a full turn). Repeat it for more columns.",
+    ),
+    click.option("--weight", multiple=True, metavar="COL=W", help="Count a column as W columns. Repeat it for more."),
+    click.option(
+        "--scale",
+        type=click.Choice(["standard", "robust", "none"]),
+        help="By each column's standard deviation, by its quartiles, or not at all.  [default: standard]",
+    ),
     click.option(
         "--fill",
         type=click.Choice(["none", "mean"]),

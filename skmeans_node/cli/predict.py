@@ -28,6 +28,8 @@ def command(model_path: Path, path: Path | None, folder: SiteFolder, out: Path |
         if any(each.exists() and out.samefile(each) for each in inputs) or dataset_in(out, model, folder):
             raise SkmeansError(f"--out would overwrite {out}, which is an input; name another file")
     batches = label_rows(TableRows(read_rows(model, model_path, path, folder, options)), model)
+    if model.where:
+        click.echo(f"The model is of rows with {model.where}, but every row here gets a label.", err=True)
     if out is None:
         write_labels_csv(sys.stdout.buffer, batches)
     else:

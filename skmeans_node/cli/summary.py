@@ -11,6 +11,7 @@ from skmeans_node.report.description import STANDS_OUT, descriptions
 from skmeans_node.report.figures import counted, listed, score, with_noise, within_noise
 from skmeans_node.report.movement import moves
 from skmeans_node.report.output import PRIVATE_REPORT, labels_name, write_result
+from skmeans_node.report.preparing import averages_remark, preparation
 from skmeans_node.report.profile import Profile, Trait, gap_treatment, gaps, headline
 from skmeans_node.report.result import STALE_LABELS, Result
 from skmeans_node.report.withholding import private_because
@@ -64,6 +65,10 @@ def print_model(console: Console, model: Model) -> None:
     for remark in profile.account.remarks:
         console.print(remark)
     console.print(f"Columns used: {listed([column.name for column in model.inputs], _MOST_TRAITS)}")
+    for subject, text in preparation(model).items():
+        console.print(f"{subject}: {text}")
+    if remark := averages_remark(model):
+        console.print(remark)
     for name, reason in model.left_out.items():
         console.print(f"Left out: {name} ({reason})")
     if found := gaps(profile):

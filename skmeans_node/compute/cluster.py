@@ -5,6 +5,7 @@ so every answer equals that of `LocalPartition` on the same rows. If a worker di
 files again on another. One file must fit in a worker's memory.
 """
 
+import copy
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from skmeans_node.compute.scan import ChunkWork, add_scans
 from skmeans_node.compute.scheduler import Future, Scheduler
 from skmeans_node.compute.spread import add_ends, spread_of
 from skmeans_node.features.feature import Feature
+from skmeans_node.features.where import RowFilter
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.distinct import find_repeats
 from skmeans_node.tables.extremes import Extremes
@@ -99,6 +101,24 @@ class ClusterTable:
     def partition(self, features: Sequence[Feature]) -> Partition:
         return _ClusterPartition(self._scheduler, self._files, features, self._by_file)
 
+    def selected(self, row_filter: RowFilter) -> "ClusterTable":
+        """It lasts until this table is closed."""
+        submit, by_file = self._scheduler.submit, zip(self._files, self._by_file(row_filter.features), strict=True)
+        kept = [submit(remote.select, file.rows, file.summary.digest, own, row_filter) for file, own in by_file]
+        summaries = self._scheduler.gather([submit(remote.summarise, rows) for rows in kept])
+        files = [
+            _File(rows, summary, {column_key(column.name): column for column in summary.columns})
+            for rows, summary in zip(kept, summaries, strict=True)
+        ]
+        part = copy.copy(self)
+        part._files, part.n_rows = files, sum(summary.n_rows for summary in summaries)
+        part.digest = hashlib.sha256(b"".join(summary.digest for summary in summaries)).digest()
+        part.columns = tuple(
+            replace(column, n_missing=sum(file.columns[column_key(column.name)].n_missing for file in files))
+            for column in self.columns
+        )
+        return part
+
     def map_chunks(self, work: Callable[[Floats, Sequence[Feature]], T], features: Sequence[Feature]) -> Iterator[T]:
         for file, own in zip(self._files, self._by_file(features), strict=True):
             answer = self._scheduler.submit(remote.map_chunks, file.rows, file.summary.digest, own, work)
@@ -107,7 +127,7 @@ class ClusterTable:
     def _by_file(self, features: Sequence[Feature]) -> list[list[Feature]]:
         keys = {column.index: column_key(column.name) for column in self.columns}
         return [
-            [Feature(file.columns[keys[feature.index]].index, feature.level) for feature in features]
+            [replace(feature, index=file.columns[keys[feature.index]].index) for feature in features]
             for file in self._files
         ]
 

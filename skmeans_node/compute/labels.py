@@ -10,6 +10,7 @@ import pyarrow as pa
 from skmeans_node.arrays import Floats, Labels
 from skmeans_node.compute.predictor import Predictor
 from skmeans_node.features.feature import Feature
+from skmeans_node.features.where import RowFilter
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.table import Column, Table, row_slices
 
@@ -54,12 +55,19 @@ class TableRows:
 
 
 def label_rows(
-    rows: Labellable, model: Model, found: Iterable[tuple[Labels, Floats]] | None = None
+    rows: Labellable, model: Model, found: Iterable[tuple[Labels, Floats]] | None = None, where: str | None = None
 ) -> pa.RecordBatchReader:
-    """`found` holds the clusters and distances, where a job has them already. A row with no usable cell has nulls."""
+    """`found` holds the clusters and distances, where a job has them already.
+
+    A row with no usable cell has nulls, and so has one that does not meet `where`. `found` skips the latter.
+    """
     predictor, limits = Predictor(model), outlier_limits(model)
     features = predictor.plan.layout.features_in(rows.columns)
+    if found is None:
+        predictor.plan.require_defined(rows.columns, where)
     chunks = rows.map_chunks(predictor.label_stored, features) if found is None else found
+    if where is not None:
+        chunks = _filtered(rows, RowFilter(where, rows.columns), chunks, are_all_rows=found is None)
     used = {feature.index for feature in features}
     has_gaps = any(column.n_missing for column in rows.columns if column.index in used)
     take_missing = _taker(rows.map_chunks(_count_missing, features))
@@ -90,6 +98,18 @@ def with_carried(
             yield pa.RecordBatch.from_arrays([*columns[:n_ids], *own, *columns[n_ids:]], schema=schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def _filtered(
+    rows: Labellable, row_filter: RowFilter, chunks: Iterable[tuple[Labels, Floats]], *, are_all_rows: bool
+) -> Iterator[tuple[Labels, Floats]]:
+    take = _taker(pa.StructArray.from_arrays(chunk, names=["cluster", "distance"]) for chunk in chunks)
+    for kept in rows.map_chunks(row_filter.keeps, row_filter.features):
+        labels, distances = np.full(len(kept), -1, np.int32), np.full(len(kept), np.nan)
+        places = np.flatnonzero(kept | are_all_rows)
+        if len(places):
+            labels[places], distances[places] = (column.to_numpy() for column in take(len(places)).flatten())
+        yield np.where(kept, labels, np.int32(-1)), distances
 
 
 def outlier_limits(model: Model) -> Floats:

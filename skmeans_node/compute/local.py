@@ -15,6 +15,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.combine import add_moments, add_tallies
+from skmeans_node.compute.derived import transformed
 from skmeans_node.compute.kernels.moments import moments_of
 from skmeans_node.compute.kernels.rows import rows_of
 from skmeans_node.compute.partition import Fence, Grid, Moments, Spread, Tally
@@ -36,14 +37,15 @@ class LocalPartition:
         self, values: Floats, features: Sequence[Feature], *, scratch: Path | None = None, threads: int = 1
     ) -> None:
         """`values` is (n, columns) in C order, with NaN for a missing cell. It must not change."""
-        self._values, self._features = values, features
+        self._workspace = Workspace(scratch)
+        self._stored = values
+        self._values, self._features = values, features = transformed(values, features, self._workspace)
         self._rows = rows_of(values, features)
         n_parts = max(1, min(threads, len(values), len(values) * len(features) // MIN_SHARD_CELLS))
         self._parts = [self._rows]
         if n_parts > 1:
             self._parts = [rows_of(part, features) for part in np.array_split(values, n_parts)]
         self._pool = ThreadPoolExecutor(n_parts, "compute") if n_parts > 1 else None
-        self._workspace = Workspace(scratch)
         self._shards: list[Shard] = []
 
     @property
@@ -95,7 +97,7 @@ class LocalPartition:
         features: Sequence[Feature] | None = None,
         first_row: int = 0,
     ) -> list[Ints]:
-        parts = np.array_split(self._values, len(self._parts))
+        parts = np.array_split(self._values if features is None else self._stored, len(self._parts))
         firsts = list(accumulate(map(len, parts), initial=first_row))
         wanted = self._features if features is None else features
 

@@ -15,11 +15,11 @@ from skmeans_node.tables.table import Table
 class Predictor:
     def __init__(self, model: Model) -> None:
         self.plan = FeaturePlan.of(model)
-        self.centers = self.plan.layout.computed(np.array(model.centers))
+        self.centers = self.plan.layout.computed(np.array(model.fitted_centers))
 
     def nearest(self, cells: Floats, among: slice = slice(None)) -> tuple[Labels, Floats]:
         plan = self.plan
-        return nearest(cells, self.centers[among], plan.scale, fill=plan.gap_values, columns=plan.column_numbers)
+        return nearest(cells, self.centers[among], plan.scale, fill=plan.gap_values, columns=plan.cell_numbers)
 
     def label(self, table: Table) -> Iterator[tuple[Labels, Floats]]:
         return map(self.nearest, self.plan.cells(table))

@@ -7,24 +7,27 @@ answer depends only on the rows and the question, and each use of the rows check
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, Labels
+from skmeans_node.compute.derived import recounted, selected, transformed
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Fence, Grid, Moments, Tally
-from skmeans_node.compute.scan import ChunkWork
+from skmeans_node.compute.scan import ChunkWork, add_scans, chunks_of
 from skmeans_node.compute.spread import Ends, ends_of
+from skmeans_node.compute.workspace import Workspace
 from skmeans_node.features.feature import Feature, features_of
+from skmeans_node.features.where import RowFilter
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.distinct import Keys, number_keys
 from skmeans_node.tables.files import parquet_files
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.table import Column, row_slices
+from skmeans_node.tables.table import Column, digest_of, row_slices
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,13 @@ def load(source: TableSource, base: Path) -> LoadedFile:
     return LoadedFile(summary, table.values, table.carried())
 
 
+def select(file: LoadedFile, digest: bytes, features: Sequence[Feature], row_filter: RowFilter) -> LoadedFile:
+    whole = file.unchanged(digest).summary
+    values = selected(file.values, lambda rows: row_filter.keeps(rows, features), Workspace(None))
+    columns, digest = recounted(whole.columns, values), digest_of(values, None)
+    return LoadedFile(replace(whole, n_rows=len(values), columns=columns, digest=digest), values, None)
+
+
 def summarise(file: LoadedFile) -> Summary:
     return file.summary
 
@@ -119,7 +129,7 @@ def map_chunks(file: LoadedFile, digest: bytes, features: Sequence[Feature], wor
 
 
 def ends(file: LoadedFile, digest: bytes, features: Sequence[Feature], rank: int) -> list[Ends]:
-    return ends_of(file.unchanged(digest).values, features, rank)
+    return ends_of(*transformed(file.unchanged(digest).values, features, Workspace(None)), rank)
 
 
 def positions_beyond(file: LoadedFile, digest: bytes, features: Sequence[Feature], low: Floats, high: Floats) -> Ints:
@@ -152,7 +162,7 @@ def label(file: PreparedFile, centers: Floats) -> tuple[Labels, Floats]:
 
 
 def scan(file: LoadedFile, digest: bytes, features: Sequence[Feature], work: ChunkWork, first_row: int) -> list[Ints]:
-    return LocalPartition(file.unchanged(digest).values, features).scan(work, first_row=first_row)
+    return add_scans(map(work, chunks_of(file.unchanged(digest).values, first_row, features, [])))
 
 
 def scan_labelled(

@@ -4,7 +4,7 @@ An offer holds names and declared levels, never a value, nor which columns are b
 computed on in an order of their own, so neither a file's column order nor its spelling changes a result.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, TypeVar
@@ -16,10 +16,12 @@ from pydantic import Field
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.features.feature import Feature
 from skmeans_node.features.inputs import input_of, require_usable, with_agreed_unit
+from skmeans_node.features.transforms import in_data_units, point_features
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, Refusal, SkmeansError
 from skmeans_node.spec.job import Centers
 from skmeans_node.spec.model import Input
+from skmeans_node.spec.transform import Transform
 from skmeans_node.spec.wire import Message, Text
 from skmeans_node.tables.column import named_as
 from skmeans_node.tables.names import column_key, level_key
@@ -90,6 +92,37 @@ class Layout:
             blocks[self._shown[at][0]].append(feature)
         return blocks
 
+    def n_cells(self, features: Bools) -> int:
+        """How many of these features a row can fill: the marks of a categorical column count once."""
+        marks = (block[0] for column, block in zip(self.inputs, self.blocks, strict=True) if column.levels)
+        return int((features & ~self.is_mark).sum() + features[list(marks)].sum())
+
+    @cached_property
+    def plain(self) -> "Layout":
+        """The same columns as the table holds them, with no transform or weight."""
+        return replace(
+            self, inputs=[each.model_copy(update={"transform": None, "weight": 1.0}) for each in self.inputs]
+        )
+
+    @property
+    def has_transforms(self) -> bool:
+        return any(column.transform for column in self.inputs)
+
+    def in_data_units(self, points: Floats) -> Floats:
+        """From means of the features (..., d)."""
+        return self._converted(in_data_units, points)
+
+    def as_features(self, points: Floats) -> Floats:
+        """The way back from `in_data_units`, with NaN for a value that its transform does not take."""
+        return self._converted(point_features, points)
+
+    def _converted(self, convert: Callable[[Transform, Floats], Floats], points: Floats) -> Floats:
+        converted = points.copy()
+        for column, block in zip(self.inputs, self.blocks, strict=True):
+            if column.transform is not None:
+                converted[..., block] = convert(column.transform, points[..., block])
+        return converted
+
     def without(self, names: Collection[str], reason: str) -> "Layout":
         kept = [column for column in self.inputs if column.name not in names]
         return replace(self, inputs=kept, left_out=self.left_out | dict.fromkeys(names, reason))
@@ -105,19 +138,27 @@ class Layout:
             require_usable(column, wanted)
             levels = [level_key(level) for level in column.levels]
             marks = [Feature(column.index, levels.index(level_key(level))) for level in wanted.levels]
-            shown += marks or [Feature(column.index)]
+            parts = range(len(wanted.feature_names))
+            shown += marks or [Feature(column.index, None, wanted.transform, part) for part in parts]
         return [shown[at] for at in self._computed]
 
     def align(self, centers: Centers) -> Floats:
+        """As features. A cycle's centre may lack its concentration, and then lies on the circle."""
         given = [column_key(name) for name in centers.columns]
+        values = np.frombuffer(centers.values, "<f8").reshape(-1, len(given))
+        for key in (column_key(column.feature_names[1]) for column in self.inputs if column.period):
+            if key not in given:
+                given, values = [*given, key], np.column_stack([values, np.ones(len(values))])
         if sorted(given) != self.keys:
             lacking = [name for name in self.names if column_key(name) not in given]
             extra = [name for name in centers.columns if column_key(name) not in self.keys]
             cause = f"lacks {_listed(lacking)}" if lacking else f"also has {_listed(extra or centers.columns)}"
             raise JobError(f"--init must have the job's columns, once each, but {cause}; see --columns")
         position = {key: at for at, key in enumerate(given)}
-        values = np.frombuffer(centers.values, "<f8").reshape(-1, len(given))
-        return np.ascontiguousarray(values[:, [position[key] for key in self.keys]])
+        features = self.as_features(values[:, [position[key] for key in self.keys]])
+        if undefined := [self.names[at] for at in np.flatnonzero(np.isnan(features).any(axis=0))]:
+            raise JobError(f"--init is in the data's units, and its '{undefined[0]}' does not fit the transform")
+        return np.ascontiguousarray(features)
 
 
 def make_offer(

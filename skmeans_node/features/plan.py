@@ -5,7 +5,7 @@ order of computation unless a name says that they are shown. Shapes: n rows, d f
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -15,9 +15,10 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import features_of
+from skmeans_node.features.preparing import require_defined
 from skmeans_node.spec.job import Fill
 from skmeans_node.spec.model import Model
-from skmeans_node.tables.table import Table, row_slices
+from skmeans_node.tables.table import Column, Table, row_slices
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class FeaturePlan:
     def of(cls, model: Model) -> Self:
         layout = Layout(model.inputs, model.left_out)
         ends = [(model.fences or {}).get(name, (-np.inf, np.inf)) for name in layout.names]
-        mean, std, scale = (layout.computed(np.array(shown)) for shown in (model.mean, model.std, model.scale))
+        mean, std, scale = (layout.computed(np.array(shown)) for shown in (model.fitted_mean, model.std, model.scale))
         return cls(layout, model.fill, mean, std, scale, Interval(*np.array(ends).T))
 
     def model_fields(self) -> dict[str, Any]:
@@ -57,14 +58,25 @@ class FeaturePlan:
             "inputs": layout.inputs,
             "left_out": layout.left_out,
             "fill": self.fill,
-            "mean": layout.shown(self.mean).tolist(),
+            **self.both_ways("mean", self.mean),
             "std": layout.shown(self.std).tolist(),
             "scale": layout.shown(self.scale).tolist(),
             "fences": {layout.names[at]: [float(low[at]), float(high[at])] for at in fenced} or None,
         }
 
+    def both_ways(self, field: str, points: Floats) -> dict[str, Any]:
+        """A model's field in the data's units, which people read, and as features, which give the labels."""
+        layout = self.layout
+        as_features = layout.shown(points).tolist() if layout.has_transforms else None
+        return {field: layout.shown(layout.in_data_units(points)).tolist(), f"transformed_{field}": as_features}
+
+    def require_defined(self, columns: Sequence[Column], where: str | None = None) -> None:
+        transforms = ((column.name, column.transform) for column in self.layout.inputs if column.transform)
+        require_defined(transforms, columns, where)
+
     def cells(self, table: Table) -> Iterator[Floats]:
         """The table's rows in chunks (n, d), with categories as 0/1 marks and NaN in the gaps."""
+        self.require_defined(table.columns)
         features = self.layout.features_in(table.columns)
         return (features_of(rows, features) for rows in row_slices(table.values))
 
@@ -81,6 +93,11 @@ class FeaturePlan:
             numbers[block] = number
         return numbers
 
+    @cached_property
+    def cell_numbers(self) -> Ints:
+        """(d,): the marks of a categorical column share one, as they count once among a row's present cells."""
+        return np.where(self.layout.is_mark, self.column_numbers, len(self.mean) + np.arange(len(self.mean)))
+
     def scaled(self, points: Floats) -> Floats:
         return (points - self.mean) / self.scale
 
@@ -89,12 +106,16 @@ class FeaturePlan:
 
 
 def scales_of(layout: Layout, variance: Floats, scale: str) -> Floats:
-    """The marks of a categorical column share one scale, which gives them one numeric column's variance."""
+    """The features of a categorical column or a cycle share one scale, which gives them one numeric column's variance.
+
+    With no scaling, a cycle is a circle as long as its period, so that near values keep their difference.
+    """
     totals = [math.fsum(variance[block]) for block in layout.blocks]
-    numeric = [total for total, column in zip(totals, layout.inputs, strict=True) if not column.levels]
-    wanted = 1.0 if scale == "standard" or not any(numeric) else math.fsum(numeric) / len(numeric)
+    units = [math.tau / column.period if column.period else 1.0 for column in layout.inputs]
+    numeric = [totals[at] / (unit * unit) for at, unit in enumerate(units) if not layout.inputs[at].levels]
+    wanted = 1.0 if scale != "none" or not any(numeric) else math.fsum(numeric) / len(numeric)
     scales = np.ones(len(variance))
-    for column, block, total in zip(layout.inputs, layout.blocks, totals, strict=True):
-        if total > 0 and (column.levels or scale == "standard"):
-            scales[block] = math.sqrt(total / wanted)
+    for column, block, total, unit in zip(layout.inputs, layout.blocks, totals, units, strict=True):
+        is_scaled = total > 0 and (column.levels or scale != "none")
+        scales[block] = (math.sqrt(total / wanted) if is_scaled else unit) / math.sqrt(column.weight)
     return scales

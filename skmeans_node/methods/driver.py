@@ -25,7 +25,7 @@ async def run_job(fitting: Fitting) -> Outcome:
 def _model(fitting: Fitting, frame: Frame, fit: Fit, recommended_k: int) -> Model:
     spec, shown = fitting.spec, frame.layout.shown
     parts = {each.name: getattr(fit, each.name) for each in fields(fit) if each.name != "own"}
-    parts["centers"] = shown(fit.centers).tolist()
+    parts |= frame.plan.both_ways("centers", fit.centers)
     has_unknown = fit.unknown is not None and fit.unknown.any()
     parts["unknown"] = [np.flatnonzero(row).tolist() for row in shown(parts["unknown"])] if has_unknown else None
     parts["notes"] = [*fit.notes, *[PER_ROW] * frame.layout.repeated_ids]
@@ -34,6 +34,8 @@ def _model(fitting: Fitting, frame: Frame, fit: Fit, recommended_k: int) -> Mode
         sites=fitting.party.cohort.names,
         privacy=spec.privacy,
         mode=spec.mode,
+        where=spec.where,
+        scaling=spec.scale,
         recommended_k=recommended_k,
         n_rounds=fitting.n_rounds,
         seconds=fitting.seconds,

@@ -13,10 +13,14 @@ from skmeans_node.crypto.signed import JobBody
 from skmeans_node.methods.account import Account
 from skmeans_node.methods.offers import Aspect, Offers, default_columns, differences, key_of
 from skmeans_node.spec import limits
+from skmeans_node.spec.bounds import EVERY_COLUMN
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy, refusal
+from skmeans_node.spec.transform import parse_transform
+from skmeans_node.spec.where import parse_where
+from skmeans_node.tables.names import column_key
 
 if TYPE_CHECKING:
     from skmeans_node.methods.fit import Outcome
@@ -70,6 +74,11 @@ class Method(ABC):
             raise refusal("privacy", f"privacy {spec.privacy} is not allowed on '{spec.dataset}', only {allowed}")
         if spec.init is not None and not (policy.allow_init or "exact" in policy.privacy):
             raise refusal("allow_init", "--init is not allowed, since chosen centres can probe the rows")
+        may_filter = set(map(column_key, policy.filters))
+        for condition in parse_where(spec.where):
+            if may_filter.isdisjoint({EVERY_COLUMN, column_key(condition.column)}):
+                allowed = f"only {', '.join(policy.filters)}" if policy.filters else "nor any other column"
+                raise refusal("filters", f"--where may not name '{condition.column}' on '{spec.dataset}', {allowed}")
         self._check_own_consents(spec, policy)
         policy.check_sites(len(job.sites))
         if spec.k_max > policy.max_k:
@@ -107,6 +116,16 @@ class Method(ABC):
     ) -> None:
         """Raises unless the steward accepts who would do what. `dealers` are the sites with no data."""
         return
+
+    def check_values(self, spec: JobSpec, columns: Sequence[Column]) -> None:
+        """Raises if the site's whole table holds a value that the job cannot take."""
+        from skmeans_node.features.preparing import require_defined
+
+        require_defined(map(parse_transform, spec.transform), columns, spec.where)
+
+    def fewest_selected(self, spec: JobSpec) -> int:
+        """A site where --where leaves fewer rows takes part with none."""
+        return 0
 
     def price(self, spec: JobSpec) -> float:
         """ρ, in a dataset's privacy budget. It blocks."""

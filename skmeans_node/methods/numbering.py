@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from skmeans_node.arrays import Floats
+from skmeans_node.features.columns import Layout
 from skmeans_node.spec.earlier import EarlierModel
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
@@ -18,7 +19,7 @@ from skmeans_node.tables.names import column_key
 if TYPE_CHECKING:
     from skmeans_node.methods.fit import Outcome
 
-_BY_CLUSTER = ("centers", "unknown", "sizes", "radii")
+_BY_CLUSTER = ("centers", "transformed_centers", "unknown", "sizes", "radii")
 _FURTHEST = 1e9  # scales; the squares of such steps add up without overflow
 
 
@@ -41,7 +42,7 @@ def as_asked(outcome: Outcome, spec: JobSpec) -> Outcome:
 def numbered_like(model: Model, like: EarlierModel) -> tuple[Model, list[int]]:
     """The model with its clusters in their new order, and the new number of each."""
     numbers = list(range(len(model.centers)))
-    if np.isnan(earlier := earlier_centers(model, like)).all():
+    if np.isnan(earlier := as_features(model, earlier_centers(model, like))).all():
         note = "--like had no effect: its model has none of this job's columns"
         return model.model_copy(update={"notes": [*model.notes, note]}), numbers
     was = {at: like.clusters[before].number for at, before in _pairs(model, earlier)}
@@ -62,6 +63,11 @@ def earlier_centers(model: Model, like: EarlierModel) -> Floats:
     return centers[:, [places.get(column_key(name), -1) for name in model.columns]]
 
 
+def as_features(model: Model, points: Floats) -> Floats:
+    layout = Layout(model.inputs)
+    return layout.shown(layout.as_features(layout.computed(points)))
+
+
 def _pairs(model: Model, earlier: Floats) -> Sequence[tuple[int, int]]:
     """Those whose moves have the least sum of square roots.
 
@@ -71,7 +77,7 @@ def _pairs(model: Model, earlier: Floats) -> Sequence[tuple[int, int]]:
     from scipy.optimize import linear_sum_assignment  # slow to import, and few jobs need it
 
     costs = []
-    for center, unknown in zip(model.centers, model.unknown or [[]] * len(model.centers), strict=True):
+    for center, unknown in zip(model.fitted_centers, model.unknown or [[]] * len(model.centers), strict=True):
         steps = np.clip((earlier - center) / model.scale, -_FURTHEST, _FURTHEST)
         steps[:, unknown] = np.nan
         known = [row[~np.isnan(row)].tolist() for row in steps * steps]

@@ -1,7 +1,7 @@
 """From the agreed columns to the feature plan, in rounds that every site works out for itself.
 
 First the sites count which columns enough of them fill. Under noise they then place the fences. Last come the
-moments, which give the scales.
+moments, which give the scales. A job that needs quantiles first measures the columns as the table holds them.
 """
 
 import math
@@ -12,7 +12,8 @@ import numpy as np
 
 from skmeans_node.compute.partition import EXTREME_RANK, Partition
 from skmeans_node.features.columns import Layout
-from skmeans_node.features.plan import Interval
+from skmeans_node.features.plan import Interval, scales_of
+from skmeans_node.methods.order_statistics import has_clips, or_else, robust_variances, with_limits
 from skmeans_node.methods.units import columns_in_doubt
 from skmeans_node.privacy.fences import LIMITS, FenceSearch
 from skmeans_node.rounds.frame import Frame
@@ -33,29 +34,49 @@ async def plan_features(rounds: Rounds, layout: Layout, open_rows: Callable[[Lay
     host, spec, release = rounds.host, rounds.party.spec, rounds.release
     n_extremes = max(EXTREME_RANK, math.ceil(release.fewest_rows) + _SPARE_EXTREMES)
 
-    def own_rows() -> OwnRows:
-        return OwnRows(layout, host.columns, open_rows(layout), release.fewest_values, n_extremes)
+    async def open_as(layout: Layout) -> OwnRows:
+        rounds.rows = await host.compute(
+            lambda: OwnRows(layout, host.columns, open_rows(layout), release.fewest_values, n_extremes)
+        )
+        return rounds.rows
 
-    rounds.rows = await host.compute(own_rows)
+    rows = await open_as(layout.plain)
     if (filled := await _filled_columns(rounds, layout)).inputs != layout.inputs:
         layout = filled
-        rounds.rows = await host.compute(own_rows)
-    rows = rounds.rows
+        rows = await open_as(layout.plain)
 
-    fences = value_limits = Interval.unbounded(len(layout.keys))
-    if release.count_noise:  # exact totals show every row anyway
-        fences, value_limits = await _find_fences(rounds, layout)
-        if host.fences_extremes:
-            await host.compute(lambda: rows.fence(fences))
-    limits = packed(np.stack([value_limits.low, value_limits.high]))
-    query = PooledMoments(inputs=layout.inputs, fill=spec.fill, value_limits=limits)
-    frame = query.frame(await rounds.agreed(query), spec.scale, fences)
-    rounds.known.frame = frame = replace(frame, plan=replace(frame.plan, layout=layout))
+    robust = np.full(len(layout.keys), np.nan)
+    if spec.scale == "robust" or has_clips(layout) or not layout.has_transforms:
+        frame = await _measure(rounds)
+        layout = await with_limits(rounds, frame, layout)
+        if spec.scale == "robust":
+            robust = await robust_variances(rounds, frame, layout)
+    if layout.has_transforms:
+        plain, rows = rows, await open_as(layout)
+        rows.share_versions(plain)
+        plain.partition.close()
+        frame = await _measure(rounds)
+    scales = scales_of(layout, or_else(robust, frame.variance), spec.scale)
+    plan, grid = replace(frame.plan, layout=layout, scale=scales), replace(frame.grid, scale=scales)
+    rounds.known.frame = frame = replace(frame, plan=plan, grid=grid)
 
     _warn(rounds)
     host.doubt_units(columns_in_doubt(rows.moments, frame))
     await host.compute(lambda: rows.prepare(frame))
     return frame
+
+
+async def _measure(rounds: Rounds) -> Frame:
+    """The fences and the moments of `rounds.rows`, with no scaling yet."""
+    host, rows, layout = rounds.host, rounds.rows, rounds.rows.layout
+    fences = value_limits = Interval.unbounded(len(layout.keys))
+    if rounds.release.count_noise:  # exact totals show every row anyway
+        fences, value_limits = await _find_fences(rounds, layout)
+        if host.fences_extremes:
+            await host.compute(lambda: rows.fence(fences))
+    limits = packed(np.stack([value_limits.low, value_limits.high]))
+    query = PooledMoments(inputs=layout.inputs, fill=rounds.party.spec.fill, value_limits=limits)
+    return query.frame(await rounds.agreed(query), "none", fences)
 
 
 async def _filled_columns(rounds: Rounds, layout: Layout) -> Layout:
@@ -73,7 +94,8 @@ async def _filled_columns(rounds: Rounds, layout: Layout) -> Layout:
     )
     if kept.inputs != layout.inputs and (spec.columns or spec.init or not kept.inputs):
         name = next(name for name in names if name in kept.left_out)
-        raise JobError(f"the column '{name}' cannot be used: {kept.left_out[name]}")
+        hint = "; --where may leave too few rows" * (spec.where is not None)
+        raise JobError(f"the column '{name}' cannot be used: {kept.left_out[name]}{hint}")
     return kept
 
 

@@ -53,7 +53,8 @@ class Attempt:
         progress.report("labels", progress.round_index)
         labels_file = site.store.labels_file(party.job.id)
         if (labels := outcome.labels) is not None:
-            await host.compute(lambda: write_labels(labels_file, rows, outcome.models[0], labels()))
+            found = labels if host.n_rows else lambda: None  # rows that were too few to take part are labelled afresh
+            await host.compute(lambda: write_labels(labels_file, rows, outcome.models[0], found()))
         elif (joint_labels := outcome.joint_labels) is not None:
             await host.compute(lambda: write_joint_labels(labels_file, rows, joint_labels))
         attestation = await host.compute(lambda: signing.unsigned(party, outcome))

@@ -37,7 +37,7 @@ class UnitsInDoubt(Exception):
 
 class SiteHost:
     def __init__(self, site: Site, progress: Progress, prepared: Prepared, worker: Worker, load_seconds: float) -> None:
-        job, dataset, rows = progress.record.job, prepared.dataset, prepared.rows
+        job, dataset, rows = progress.record.job, prepared.dataset, prepared.selection.rows
         self.n_rows = rows.n_rows
         self.columns = named_as(rows.columns, _names_in(job.spec, dataset))
         self.table = rows.table if isinstance(rows, LocalRows) and not dataset.dealer else None
@@ -48,7 +48,7 @@ class SiteHost:
         self.min_sites = dataset.min_sites
         self.bounds = dataset.bounds
         self.allows_joint_labels = dataset.allow_joint_labels
-        self.noise_secret = site.machine.noise_secret
+        self.noise_secret = prepared.selection.noise_secret
         self.journal = StoredJournal(site.store, job, prepared.claim, lambda: site.checkpoints.publish(job.sites))
         self.ledger = StoredLedger(site.store, site.audit, job)
         self._site = site
@@ -65,8 +65,8 @@ class SiteHost:
         return self._partitions[-1]
 
     def open_clipped(self, features: Sequence[Feature], low: Floats, high: Floats) -> ClippedRows:
-        assert self.table is not None
-        return ClippedRows(self.table.values, features, low, high)
+        assert isinstance(self._rows, LocalRows)
+        return ClippedRows(*self._rows.transformed(features), low, high)
 
     def release(self) -> None:
         """It blocks, and runs after the attempt's last piece of work."""

@@ -17,7 +17,7 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def write_labels(path: Path, rows: Rows, model: Model, found: Iterable[tuple[Labels, Floats]] | None = None) -> None:
-    _write(path, label_rows(rows, model, found))
+    _write(path, label_rows(rows, model, found, model.where))
 
 
 def write_joint_labels(path: Path, rows: Rows, labels: Labels) -> None:

@@ -5,6 +5,7 @@ The rows are loaded once. After a restart they must be the same, or the stored t
 
 import asyncio
 from dataclasses import dataclass
+from functools import partial
 
 from skmeans_node.log import log
 from skmeans_node.methods.registry import method_of
@@ -13,6 +14,7 @@ from skmeans_node.node.budget import StoredLedger, prices
 from skmeans_node.node.machine import Worker
 from skmeans_node.node.progress import Progress
 from skmeans_node.node.rows import Rows
+from skmeans_node.node.selection import Selection, select
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import accounts
@@ -25,7 +27,8 @@ from skmeans_node.tables.names import column_key
 @dataclass(frozen=True)
 class Prepared:
     dataset: Dataset
-    rows: Rows
+    rows: Rows  # the whole table
+    selection: Selection
     claim: Claim
 
 
@@ -66,10 +69,15 @@ class Preparation:
             self._confirm(steward)
         if rows.n_rows < self._method.min_rows and not dataset.dealer:
             raise Refusal(f"it has fewer than {self._method.min_rows} rows, too few to hide in a sum")
+        self._method.check_values(job.spec, rows.columns)
+        where, fewest = None if dataset.dealer else job.spec.where, self._method.fewest_selected(job.spec)
+        selection = await self._worker.run(partial(select, rows, where, site.machine.noise_secret, fewest))
+        if selection.warning:
+            progress.warn(selection.warning)
         claim = Claim(site.store, site.audit, site.holds, job, dataset, rows)
         claim.check()
         progress.update(data_digest=rows.digest)
-        self.prepared = Prepared(dataset, rows, claim)
+        self.prepared = Prepared(dataset, rows, selection, claim)
         progress.now_doing("ready")
 
     @property

@@ -6,15 +6,19 @@ from typing import Protocol
 
 import numpy as np
 
+from skmeans_node.arrays import Floats
 from skmeans_node.compute.cluster import open_cluster_table
+from skmeans_node.compute.derived import recounted, selected, transformed
 from skmeans_node.compute.labels import Labellable, TableRows
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Partition
+from skmeans_node.compute.workspace import Workspace
 from skmeans_node.features.feature import Feature
+from skmeans_node.features.where import RowFilter
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.tables.load import load_table
-from skmeans_node.tables.table import Table
+from skmeans_node.tables.table import Table, digest_of
 
 
 class Rows(Labellable, Protocol):
@@ -37,6 +41,9 @@ class Rows(Labellable, Protocol):
 
     def partition(self, features: Sequence[Feature]) -> Partition: ...
 
+    def selected(self, row_filter: RowFilter) -> "Rows":
+        """Only the rows that pass, for totals. Their digest is that of their cells, and they have no ids."""
+
     def close(self) -> None: ...
 
 
@@ -47,6 +54,15 @@ class LocalRows(TableRows):
 
     def partition(self, features: Sequence[Feature]) -> Partition:
         return LocalPartition(self.table.values, features, scratch=self._scratch, threads=self._threads)
+
+    def transformed(self, features: Sequence[Feature]) -> tuple[Floats, Sequence[Feature]]:
+        return transformed(self.table.values, features, Workspace(self._scratch))
+
+    def selected(self, row_filter: RowFilter) -> "LocalRows":
+        table, workspace = self.table, Workspace(self._scratch)
+        values = selected(table.values, lambda rows: row_filter.keeps(rows, row_filter.features), workspace)
+        part = Table(recounted(table.columns, values), values, digest_of(values, None))
+        return LocalRows(part, self._scratch, self._threads)
 
     def close(self) -> None:
         """The table's maps close with their last reference."""

@@ -44,6 +44,8 @@ def _phrase(trait: Trait, cluster: int) -> str:
     is_far = abs(deviation) >= _STANDS_FAR_OUT
     if trait.level:
         return f"{trait.column} {'mostly' if trait.centers[cluster] > 0.5 else 'more often'} {trait.level}"
+    if trait.is_direction:
+        return f"{trait.column} around {trait.values[cluster]}"
     if trait.column.casefold() == "age":
         return "much " * int(is_far) + ("older" if deviation > 0 else "younger")
     return f"{'very ' * int(is_far)}{'high' if deviation > 0 else 'low'} {trait.column}"
@@ -54,11 +56,10 @@ def contributions(profile: Profile) -> list[Contribution]:
     model = profile.model
     between: dict[str, float] = defaultdict(float)
     overall: dict[str, float] = defaultdict(float)
-    for trait, variance, std, scale in zip(
-        profile.traits, profile.variance_between, model.std, model.scale, strict=True
-    ):
-        between[trait.column] += variance / scale**2
-        overall[trait.column] += (std / scale) ** 2
+    names = [column.name for column in model.inputs for _ in column.feature_names]
+    for name, variance, std, scale in zip(names, profile.variance_between, model.std, model.scale, strict=True):
+        between[name] += variance / scale**2
+        overall[name] += (std / scale) ** 2
     # A column separates only the rows that have a value in it. Filled cells are in the centres already.
     present = np.clip(1 - np.array(model.imputed) / model.n_rows, 0, 1) if model.fill == "none" else 1.0
     parts = present * np.array(list(between.values()))

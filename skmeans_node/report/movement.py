@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skmeans_node.methods.numbering import earlier_centers
+from skmeans_node.methods.numbering import as_features, earlier_centers
 from skmeans_node.report.figures import figure
 from skmeans_node.report.profile import Profile, Trait
 
@@ -33,18 +33,18 @@ def moves(profile: Profile) -> list[Move]:
             found.append(Move(cluster, was))
             continue
         size, before = earlier[was]
-        steps = np.nan_to_num(profile.centers[cluster] - before)
+        steps = np.nan_to_num(profile.features[cluster] - as_features(model, before))
         strengths = np.abs(steps) / np.where(np.array(model.std) > 0, model.std, np.inf)
         changes: dict[str, str] = {}
         for at in np.argsort(-strengths, kind="stable")[: np.count_nonzero(strengths >= _NOTICEABLE)].tolist():
             trait = profile.traits[at]
-            changes.setdefault(trait.column, _change(trait, cluster, before[at], model.std[at]))
+            changes.setdefault(trait.column, _change(trait, cluster, before[at]))
         distance = float(np.linalg.norm(steps / model.scale))
         largest = "; ".join(list(changes.values())[:_MOST_CHANGES])
         found.append(Move(cluster, was, size, distance, largest or "no noticeable change"))
     return found
 
 
-def _change(trait: Trait, cluster: int, before: float, spread: float) -> str:
-    shown = f"{max(0.0, before):.0%}" if trait.level else figure(before, spread)
+def _change(trait: Trait, cluster: int, before: float) -> str:
+    shown = f"{max(0.0, before):.0%}" if trait.level else figure(before, trait.spread)
     return f"{trait.name} from {shown} to {trait.values[cluster]}"

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
 
 from skmeans_node.arrays import Floats
+from skmeans_node.features.columns import Layout
 from skmeans_node.methods.account import Account
 from skmeans_node.report.figures import counted, figure
 from skmeans_node.spec.model import Model
@@ -25,6 +27,8 @@ class Trait:
     centers: Floats  # NaN where unknown or withheld
     deviations: Floats  # from the overall mean, in standard deviations; 0 where that is not to be told
     weight: float  # how far it sets the clusters apart
+    spread: float  # in the data's units; it sets the digits that are shown
+    is_direction: bool = False  # it has no high or low, and its deviations are distances
 
     @property
     def name(self) -> str:
@@ -54,7 +58,15 @@ class Profile:
     @cached_property
     def centers(self) -> Floats:
         """NaN where unknown or withheld. An unknown coordinate holds the pooled mean, which is not the cluster's."""
-        centers = np.array(self.model.centers)
+        return self._shown(self.model.centers)
+
+    @cached_property
+    def features(self) -> Floats:
+        """As `centers`, after the model's transforms."""
+        return self._shown(self.model.fitted_centers)
+
+    def _shown(self, of_model: list[list[float]]) -> Floats:
+        centers = np.array(of_model)
         for center, unknown in zip(centers, self.model.unknown or (), strict=False):
             center[unknown] = np.nan
         centers[sorted(self.blank)] = np.nan
@@ -63,21 +75,27 @@ class Profile:
     @cached_property
     def variance_between(self) -> Floats:
         """Of each feature's centres, weighted by the sizes if those are known."""
-        return np.nan_to_num(self._average(np.square(self.centers - self._average(self.centers))))
+        return np.nan_to_num(self._average(np.square(self.features - self._average(self.features))))
 
     @cached_property
     def traits(self) -> list[Trait]:
-        model, centers = self.model, self.centers
+        model, centers = self.model, self.features
         from_centers = self.is_partial or (self.account.has_rough_means and self.sizes is not None)
-        overall = self._average(centers) if from_centers else self._with_whole_shares(np.array([model.mean]))[0]
+        overall = self._average(centers) if from_centers else self._with_whole_shares(np.array([model.fitted_mean]))[0]
         if self.shows_spread:
             spreads = np.array(model.std)
             deviations = np.nan_to_num((centers - overall) / np.where(spreads > 0, spreads, 1.0))
         else:  # even the number of digits would tell the size of a withheld value
             spreads = np.maximum(np.sqrt(self.variance_between), 1e-3 * np.abs(np.nan_to_num(overall)))
             deviations = np.zeros_like(centers)
+        centers, directions = self.centers, self._directions(deviations)
         weights = np.nan_to_num(self._average(deviations**2))
-        labels = [(column.name, level) for column in model.inputs for level in column.levels or [""]]
+        overall, spreads = self._in_data_units(overall, spreads)
+        labels = [
+            (column.name, level) if level else (name, "")
+            for column in model.inputs
+            for name, level in zip_longest(column.feature_names, column.levels)
+        ]
         traits = []
         for at, (name, level) in enumerate(labels):
             whole, *parts = (
@@ -85,8 +103,28 @@ class Profile:
                 for x in (overall[at], *centers[:, at])
             )
             values = [WITHHELD if cluster in self.blank else text for cluster, text in enumerate(parts)]
-            traits.append(Trait(name, level, whole, values, centers[:, at], deviations[:, at], weights[at]))
+            figures = centers[:, at], deviations[:, at], weights[at], spreads[at]
+            traits.append(Trait(name, level, whole, values, *figures, is_direction=at in directions))
         return traits
+
+    def _in_data_units(self, overall: Floats, spreads: Floats) -> tuple[Floats, Floats]:
+        layout = Layout(self.model.inputs)
+        points = layout.shown(layout.in_data_units(layout.computed(np.stack([overall, overall + spreads]))))
+        spreads, at = spreads.copy(), 0
+        for column in self.model.inputs:
+            if column.period:
+                spreads[at : at + 2] = column.period / 10, 0.5
+            elif column.transform:
+                spreads[at] = np.nan_to_num(min(points[1, at] - points[0, at], 10 * abs(points[0, at]) or np.inf))
+            at += len(column.feature_names)
+        return points[0], spreads
+
+    def _directions(self, deviations: Floats) -> list[int]:
+        """The places of the cycles. Each gets the deviation of its two features together, in place."""
+        places = [self.model.columns.index(column.name) for column in self.model.inputs if column.period]
+        for at in places:
+            deviations[:, at], deviations[:, at + 1] = np.sqrt(np.square(deviations[:, at : at + 2]).mean(axis=1)), 0
+        return places
 
     def most_telling(self, count: int) -> list[Trait]:
         """In their own order."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
 
@@ -45,6 +46,14 @@ class OwnRows:
         own, n_rows = self.unfenced, self.partition.n_rows
         moments = zip(self.layout.keys, own.counts, own.sums, own.squares, strict=True)
         return [digest(key, n_rows, count, hex(total), hex(squares)) for key, count, total, squares in moments]
+
+    def share_versions(self, plain: "OwnRows") -> None:
+        """Take those of the untransformed columns, or each slightly different transform would redraw all noise."""
+        versions = list(self.versions)
+        for block, plain_block in zip(self.layout.blocks, plain.layout.blocks, strict=True):
+            for feature, source in zip_longest(block, plain_block):
+                versions[feature] = digest(plain.versions[plain_block[0]]) if source is None else plain.versions[source]
+        self.versions = versions
 
     def scan(self, work: ChunkWork, features: Sequence[int], models: Sequence[Floats] = ()) -> list[Ints]:
         """A pass over some of the layout's features, with the rows' labels under each model."""

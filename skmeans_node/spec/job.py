@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from skmeans_node.spec import limits
 from skmeans_node.spec.earlier import EarlierModel
+from skmeans_node.spec.transform import as_assignments, parse_transform, parse_weight
+from skmeans_node.spec.where import parse_where
 from skmeans_node.spec.wire import Message, Name, Text, digest, encode
 
 START_ROUNDS = 60  # the most that the split-and-merge start may take
@@ -26,9 +28,11 @@ Privacy = Literal["blurred", "exact", "dp"]
 Mode = Literal["ring", "sealed"]
 Split = Literal["rows", "columns", "cells"]
 Fill = Literal["none", "mean"]
+Scale = Literal["standard", "robust", "none"]
 JobId = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
 Delta = Annotated[float, Field(ge=1e-15, le=1e-3)]
 ColumnNames = Annotated[list[Text], Field(min_length=1, max_length=limits.MAX_FEATURES)]
+Assignments = Annotated[list[Text], Field(max_length=limits.MAX_FEATURES), BeforeValidator(as_assignments)]
 
 
 class Centers(Message):
@@ -52,7 +56,10 @@ class JobSpec(Message):
         None  # the first coordinates
     )
     columns: ColumnNames | None = None
-    scale: Literal["standard", "none"] = "standard"
+    where: Text | None = None
+    transform: Assignments = Field(default_factory=list)  # each COLUMN=TRANSFORM
+    weight: Assignments = Field(default_factory=list)
+    scale: Scale = "standard"
     fill: Fill = "none"  # what a missing cell counts as
     privacy: Privacy = "blurred"
     epsilon: Annotated[float, Field(ge=0.01, le=100)] | None = None
@@ -70,6 +77,33 @@ class JobSpec(Message):
     like: EarlierModel | None = None
     title: Annotated[Text, Field(max_length=200)] | None = None
     purpose: Annotated[Text, Field(max_length=2_000)] | None = None
+
+    @field_validator("where", "transform", "weight")
+    @classmethod
+    def _is_readable(cls, given: Any, info: ValidationInfo) -> Any:
+        if info.field_name == "where":
+            parse_where(given)
+        else:
+            list(map(parse_transform if info.field_name == "transform" else parse_weight, given))
+        return given
+
+    @model_validator(mode="after")
+    def _check_preparing(self) -> Self:
+        if self.where is not None and self.mode == "sealed":
+            raise ValueError(
+                "--where does not work in sealed mode, which tells each site's number of rows: two filters would show "
+                "exactly who meets one of them. A steward can offer those rows as a dataset of their own"
+            )
+        if self.mode == "sealed" and (self.transform or self.weight or self.scale == "robust"):
+            raise ValueError("sealed mode takes no --transform, --weight or --scale robust")
+        if self.privacy == "dp" and any(parse_transform(text)[1].percentiles for text in self.transform):
+            raise ValueError("--transform with clip does not work under --privacy dp, whose bounds clip already")
+        if self.privacy == "dp" and self.scale == "robust":
+            raise ValueError(
+                "--scale robust does not work under --privacy dp, where quartiles would take too much of the budget; "
+                "narrow the bounds, or take a logarithm"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check(self) -> Self:

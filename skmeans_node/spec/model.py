@@ -9,7 +9,8 @@ from pydantic import Field, model_validator
 
 from skmeans_node.spec.earlier import EarlierModel
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import Fill, Mode, Privacy, Split
+from skmeans_node.spec.job import Fill, Mode, Privacy, Scale, Split
+from skmeans_node.spec.transform import Transform
 from skmeans_node.spec.wire import Message, Name, Text, digest
 
 _UNSIGNED = ("seconds", "attestation")
@@ -22,9 +23,17 @@ class Input(Message):
     levels: list[Text] = Field(default_factory=list)
     unit: Text | None = None
     label: Text | None = None  # as an SPSS, Stata or SAS file describes the column
+    transform: Transform | None = None
+    weight: Annotated[float, Field(gt=0)] = 1.0  # it counts as this many columns; the model's `scale` includes it
+
+    @property
+    def period(self) -> float | None:
+        return self.transform.period if self.transform else None
 
     @property
     def feature_names(self) -> list[str]:
+        if self.period is not None:
+            return [self.name, f"{self.name} (concentration)"]
         return [f"{self.name}={level}" for level in self.levels] or [self.name]
 
 
@@ -86,7 +95,8 @@ class Model(Message):
     mode: Mode
     k: int  # as asked
     columns: list[Text]  # a categorical column has one for each level, named COLUMN=LEVEL
-    centers: Annotated[list[list[float]], Field(min_length=1)]
+    centers: Annotated[list[list[float]], Field(min_length=1)]  # in the data's units, like `mean`
+    transformed_centers: list[list[float]] | None = None  # what distances are measured to, if an input has a transform
     unknown: list[list[int]] | None = None  # for each centre, the columns in which too few of its rows have a value
     withheld_starts: list[int] | None = None  # places in --init, from 0, of centres that were not published
     sizes: list[int] | None  # None, here and below, for what a sealed job does not open
@@ -95,9 +105,12 @@ class Model(Message):
     inertia_noise: float | None = None  # its standard deviation
     n_iter: int
     converged: bool | None
+    where: Text | None = None  # which rows took part
     inputs: list[Input]
     mean: list[float]
-    std: list[float]
+    transformed_mean: list[float] | None = None
+    std: list[float]  # of the transformed values, like `scale` and `fences`
+    scaling: Scale | None = None  # as asked
     scale: list[Annotated[float, Field(gt=0)]]
     fences: dict[str, list[float]] | None = None  # by column: in sums, a value beyond one counted as the fence
     fill: Fill = "mean"
@@ -119,10 +132,22 @@ class Model(Message):
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
         names = [name for column in self.inputs for name in column.feature_names]
-        rows = [self.mean, self.std, self.scale, *self.centers]
+        rows = [self.mean, self.fitted_mean, self.std, self.scale, *self.centers, *self.fitted_centers]
+        n_transformed = len(self.transformed_centers or ()) if self.transformed_mean else 0
+        if n_transformed != len(self.centers) * any(column.transform for column in self.inputs):
+            raise ValueError("a model with a transform needs its transformed centres and mean")
         if names != self.columns or any(len(row) != len(names) for row in rows):
             raise ValueError("the columns, the centres and the scales do not fit together")
         return self
+
+    @property
+    def fitted_centers(self) -> list[list[float]]:
+        """Among the features that were clustered."""
+        return self.transformed_centers or self.centers
+
+    @property
+    def fitted_mean(self) -> list[float]:
+        return self.transformed_mean or self.mean
 
     @property
     def data_sites(self) -> list[str]:

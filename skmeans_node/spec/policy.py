@@ -22,6 +22,7 @@ class Policy(BaseModel):
     role_holders: list[str] = []  # the other sites that may hold shares or deal; "*" is any site of the roster
     allow_joint_labels: bool = False
     allow_init: bool = False
+    filters: list[str] = []  # the columns that --where may name; "*" is all
     min_sites: int = Field(default=3, ge=2)
     max_k: int = Field(default=limits.MAX_K, ge=1)
     max_rounds: int = Field(default=1_000, ge=1)

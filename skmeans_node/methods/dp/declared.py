@@ -13,8 +13,11 @@ from pydantic import Field, model_validator
 
 from skmeans_node.arrays import Floats
 from skmeans_node.features.columns import Layout, Offer, agree, make_offer
+from skmeans_node.features.preparing import prepared
+from skmeans_node.features.transforms import forward, takes, why_not
 from skmeans_node.spec.bounds import EVERY_COLUMN, Bounds, check_range
 from skmeans_node.spec.errors import JobError, Refusal, TableError
+from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.wire import Message, Text
 from skmeans_node.tables.names import column_key, looks_like_id
 from skmeans_node.tables.table import Column
@@ -56,6 +59,27 @@ class Domain:
                 surplus = (np.cumsum(-np.sort(-shares, axis=1), axis=1) - 1) / np.arange(1, len(block) + 1)
                 confined[:, block] = np.clip(shares - surplus.max(axis=1, keepdims=True), 0.0, 1.0)
         return confined
+
+
+def prepared_domain(declared: Domain, spec: JobSpec) -> Domain:
+    """With the job's transforms and weights. A value is cut to its bounds first, so none can make a transform fail."""
+    inputs, ends = [], []
+    for column, block in zip(prepared(declared.layout, spec).inputs, declared.layout.blocks, strict=True):
+        low, high, transform = float(declared.low[block[0]]), float(declared.high[block[0]]), column.transform
+        if column.period:
+            low, high = -1.0, 1.0
+        elif transform is not None:
+            if not takes(transform, low):
+                raise JobError(
+                    f"the bounds of '{column.name}' start at {low:g}: {why_not(transform, column.name, low)}"
+                )
+            column = column.model_copy(update={"transform": transform.model_copy(update={"low": low, "high": high})})
+            low, high = forward(transform, np.array([low, high])).tolist()
+        inputs.append(column)
+        ends += [(low, high)] * len(column.feature_names)
+    layout = replace(declared.layout, inputs=inputs)
+    lows, highs = layout.computed(np.array(ends).T)
+    return Domain(layout, lows, highs, declared.rho)
 
 
 def declare(

@@ -84,7 +84,7 @@ class ColumnEstimates:
         return noise_in_rows(self._whole_noise, parts) * math.sqrt(n_columns + row_weight(n_columns) ** 2 / UNIT**2)
 
     def _n_columns(self, asked: Bools) -> int:
-        return sum(bool(asked[block[0]]) for block in self.layout.blocks)
+        return self.layout.n_cells(asked)
 
     @property
     def n_rows(self) -> float:

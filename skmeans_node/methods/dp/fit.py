@@ -9,7 +9,7 @@ import numpy as np
 
 from skmeans_node.methods.checks import check_size
 from skmeans_node.methods.dp import accounting
-from skmeans_node.methods.dp.declared import agree_on, declare
+from skmeans_node.methods.dp.declared import agree_on, declare, prepared_domain
 from skmeans_node.methods.dp.estimates import ColumnEstimates
 from skmeans_node.methods.dp.prospects import Prospects
 from skmeans_node.methods.dp.questions import BoundedRows
@@ -36,7 +36,7 @@ class PrivateFitting(Fitting):
         declaration = declare(
             host.columns, host.columns_are_declared, host.bounds, spec.columns, rho, repeated_ids=host.repeated_ids
         )
-        self.domain = domain = agree_on(await party.meet(declaration), party.cohort.names)
+        self.domain = domain = prepared_domain(agree_on(await party.meet(declaration), party.cohort.names), spec)
         check_size(spec, len(domain.low))
         self._given = None if spec.init is None else domain.layout.align(spec.init)
         self.release = PrivateRelease(host, party.n_sites, domain.rho)
@@ -46,7 +46,7 @@ class PrivateFitting(Fitting):
     async def plan(self) -> Frame:
         host, domain, rounds = self.host, self.domain, self.rounds
         features = domain.layout.features_in(host.columns)
-        clipped = host.open_clipped(features, domain.low, domain.high)
+        clipped = await host.compute(lambda: host.open_clipped(features, domain.low, domain.high))
         rounds.rows = await host.compute(lambda: BoundedRows(domain.layout, host.columns, host.open(features), clipped))
         columns = ColumnEstimates(domain, self.release.count_noise)
         self._prospects = Prospects(self.spec, self.party.n_sites, self.release, columns)
@@ -63,7 +63,7 @@ class PrivateFitting(Fitting):
         return [fit_of(self.spec, self.rounds.frame, self.domain.rho, self._heard, choice, notes)]
 
     async def label(self, models: list[Model]) -> Outcome:
-        centers = self.domain.layout.computed(np.array(models[0].centers))
+        centers = self.domain.layout.computed(np.array(models[0].fitted_centers))
         return Outcome(models, self.rounds.transcript_digest, lambda: self.rounds.rows.partition.label(centers))
 
     async def _search(self) -> ChosenDescent:

@@ -63,6 +63,9 @@ class Private(Method):
         declared = (each.name for offer in offers.values() for each in offer.columns if each.levels or each.bounds)
         return spec.columns or [name for name in dict.fromkeys(declared) if not looks_like_id(name)]
 
+    def check_values(self, spec: JobSpec, columns: Sequence[Column]) -> None:
+        """Values are cut to their bounds before any transform, and refusing one would tell of a row."""
+
     def price(self, spec: JobSpec) -> float:
         from skmeans_node.methods.dp.accounting import rho_of
 

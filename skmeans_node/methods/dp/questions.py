@@ -81,7 +81,7 @@ class WindowSums(PricedQuery[tuple[float, Floats]]):
             if column.levels:
                 terms[0, block] *= OFFSET_WEIGHT / UNIT
                 terms[2, block] = terms[2, block[0]]
-        return float(opened[0]) / row_weight(sum(self.asked[block[0]] for block in layout.blocks)), terms
+        return float(opened[0]) / row_weight(layout.n_cells(asked)), terms
 
     def line(self, opened: Floats, known: Known) -> dict[str, Any]:
         layout, (n_rows, (offsets, squares, missing)) = Layout(self.inputs), self.read(opened, known)

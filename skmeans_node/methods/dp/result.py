@@ -13,6 +13,7 @@ from skmeans_node.rounds.frame import Frame
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Guarantee, Score
+from skmeans_node.spec.transform import Transform
 from skmeans_node.spec.wire import Message
 
 
@@ -90,12 +91,16 @@ def _notes(spec: JobSpec, closing: ProbeReading) -> list[str]:
 
 def _guarantee(spec: JobSpec, frame: Frame, rho: float, closing: ProbeReading) -> Guarantee:
     layout, (epsilon, delta) = frame.layout, spec.epsilon_delta
-    numeric = [feature for feature in layout.shown_order if not layout.is_mark[feature]]
+    bounds = {}
+    for column, (at, *_) in zip(layout.inputs, layout.blocks, strict=True):
+        if not (column.levels or column.period):
+            cut = column.transform or Transform(low=float(frame.limits.low[at]), high=float(frame.limits.high[at]))
+            bounds[column.name] = [cut.low or 0.0, cut.high or 0.0]
     return Guarantee(
         epsilon=epsilon,
         delta=delta,
         rho=rho,
-        bounds={layout.names[at]: [float(frame.limits.low[at]), float(frame.limits.high[at])] for at in numeric},
+        bounds=bounds,
         size_noise=closing.count_noise,
         inertia_noise=closing.inertia_noise,
     )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from skmeans_node.methods.method import Method
 from skmeans_node.methods.ring.account import account
 from skmeans_node.methods.ring.preview import preview
+from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.policy import Policy
 
 if TYPE_CHECKING:
@@ -27,6 +28,9 @@ class Ring(Method):
         from skmeans_node.privacy.levels import release_at
 
         return await run_job(RingFitting(party, host, release_at(party.spec.privacy, host, party.n_sites)))
+
+    def fewest_selected(self, spec: JobSpec) -> int:
+        return self.min_rows if spec.privacy == "blurred" else 0  # exact totals hide no row anyway
 
     def is_allowed(self, policy: Policy) -> bool:
         return "ring" in policy.modes and not {"blurred", "exact"}.isdisjoint(policy.privacy)

@@ -6,6 +6,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.features.columns import agree, make_offer
+from skmeans_node.features.preparing import prepared
 from skmeans_node.methods.checks import check_k, check_size
 from skmeans_node.methods.fit import Fit, Fitting, Outcome
 from skmeans_node.methods.merge import merge
@@ -36,7 +37,7 @@ class RingFitting(Fitting):
         offer = make_offer(
             host.columns, host.columns_are_declared, spec.columns, host.min_sites, repeated_ids=host.repeated_ids
         )
-        self._layout = agree(await self.party.meet(offer), self.party.cohort.names)
+        self._layout = prepared(agree(await self.party.meet(offer), self.party.cohort.names), spec)
         check_size(spec, len(self._layout.names))
         self._given = None if spec.init is None else self._layout.align(spec.init)
 
@@ -56,7 +57,7 @@ class RingFitting(Fitting):
         return models
 
     async def label(self, models: list[Model]) -> Outcome:
-        centers = self.rounds.frame.layout.computed(np.array(models[0].centers))
+        centers = self.rounds.frame.layout.computed(np.array(models[0].fitted_centers))
         return Outcome(models, self.rounds.transcript_digest, lambda: self.rounds.rows.partition.label(centers))
 
     async def _sk_means(self) -> Conclusion:

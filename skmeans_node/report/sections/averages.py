@@ -1,4 +1,5 @@
 from skmeans_node.report.page import Context, Page
+from skmeans_node.report.preparing import averages_remark
 from skmeans_node.report.profile import UNKNOWN
 
 _MOST_CELLS = 20_000
@@ -16,5 +17,6 @@ def context(page: Page) -> Context:
         # Without the sizes, an average of the centres is not that of their rows.
         "shows_overall": not (profile.is_partial and profile.sizes is None),
         "shows_spread": profile.shows_spread,
+        "remark": averages_remark(page.model),
         "has_unknown": any(UNKNOWN in trait.values for trait in traits),
     }

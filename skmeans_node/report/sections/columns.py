@@ -1,4 +1,5 @@
 from skmeans_node.report.page import Context, Page
+from skmeans_node.report.preparing import preparation
 from skmeans_node.report.profile import gap_treatment, gaps
 from skmeans_node.spec.model import Input
 from skmeans_node.tables.units import unit_in_header
@@ -12,6 +13,7 @@ def context(page: Page) -> Context:
             "Used": ", ".join(f"{each.name} ({each.unit})" if _adds_unit(each) else each.name for each in model.inputs),
             **{f"About {column.name}": column.label for column in model.inputs if column.label},
             **({"Detection limits": limits} if (limits := _own_limits(page)) else {}),
+            **preparation(model),
             "Missing cells": f"{found}. They were {gap_treatment(model)}." if found else no_gaps,
             **page.account.column_terms,
             **{f"Left out: {name}": reason[:1].upper() + reason[1:] for name, reason in model.left_out.items()},

@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from skmeans_node.report.figures import counted, listed
 from skmeans_node.report.page import Context, Page
+from skmeans_node.report.preparing import transforms, weights
 from skmeans_node.report.profile import gap_treatment
 from skmeans_node.spec.model import Model
 
@@ -21,7 +22,10 @@ def context(page: Page) -> Context:
         "columns": f"{counted(len(names), 'variable')} ({listed(names, _MOST_NAMES)})",
         "has_numbers": not all(column.levels for column in model.inputs),
         "has_levels": any(column.levels for column in model.inputs),
-        "is_standardised": _is_standardised(model),
+        "scaling": model.scaling or ("standard" if _is_standardised(model) else "none"),
+        "where": model.where,
+        "transforms": transforms(model),
+        "weights": weights(model),
         "gap_treatment": gap_treatment(model) if any(model.imputed) else "",
         "procedure": page.account.procedure,
         "k": model.k,
@@ -34,5 +38,6 @@ def context(page: Page) -> Context:
 
 
 def _is_standardised(model: Model) -> bool:
+    """Of a model from the first release, which does not say."""
     is_number = [not column.levels for column in model.inputs for _ in column.feature_names]
     return any(number and scale != 1 for number, scale in zip(is_number, model.scale, strict=True))

@@ -29,6 +29,7 @@ from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec, Mode, Privacy, Split
 from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.views import OPEN_STATES, JobView, Status
+from skmeans_node.spec.where import parse_where
 
 DATASET = "local"
 EVERY_CONSENT = {
@@ -38,6 +39,7 @@ EVERY_CONSENT = {
     "role_holders": ["*"],
     "allow_joint_labels": True,
     "allow_init": True,
+    "filters": ["*"],
     "confirmed_units": ["*"],
     "min_sites": 2,
     "max_rounds": 2 * limits.MAX_ITER,
@@ -158,11 +160,12 @@ def require_distinct(tables: Sequence[Mapping[str, Any]], names: Sequence[str] =
 
 def with_levels(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[dict[str, Any]]:
     """A text column that the job names takes its levels from the tables, unless nothing may depend on single rows."""
-    if not spec.columns or method_of(spec).has_price:
+    names = [*(spec.columns or ()), *(condition.column for condition in parse_where(spec.where))]
+    if not names or method_of(spec).has_price:
         return list(map(dict, tables))
     from skmeans_node.tables.found_levels import with_found_levels  # slow to import
 
-    return with_found_levels(tables, spec.columns)
+    return with_found_levels(tables, names)
 
 
 def with_dealer(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[Mapping[str, Any]]:

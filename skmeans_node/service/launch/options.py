@@ -1,10 +1,10 @@
 """Job options, as the command line and the Python API take them, to a checked `JobSpec`."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from os import PathLike
-from typing import Any, Literal, TypedDict
+from typing import Any, TypedDict
 
 from pydantic import ValidationError
 
@@ -13,7 +13,7 @@ from skmeans_node.report.study import read_study
 from skmeans_node.service.errors import OptionError
 from skmeans_node.service.launch.centers import earlier_model, starting_options
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import SEALED_ITERATIONS, Fill, JobSpec, Mode, Privacy, Split
+from skmeans_node.spec.job import SEALED_ITERATIONS, Fill, JobSpec, Mode, Privacy, Scale, Split
 from skmeans_node.spec.limits import MAX_K
 
 K = int | Iterable[int] | str | None
@@ -23,7 +23,10 @@ class JobOptions(TypedDict, total=False):
     cohort: str | None
     sites: Sequence[str] | None
     columns: Sequence[str] | None
-    scale: Literal["standard", "none"]
+    where: str | None
+    transform: Mapping[str, str | Sequence[str]] | Sequence[str] | None
+    weight: Mapping[str, float] | Sequence[str] | None
+    scale: Scale
     fill: Fill
     privacy: Privacy
     epsilon: float | None

@@ -63,7 +63,7 @@ def as_text(option: Option, value: Any) -> str:
         case "columns" | "names":
             return comma_separated(value)
         case "pairs":
-            return "\n".join(f"{column}={setting}" for column, setting in value.items())
+            return "\n".join(value)
         case "centers":
             return "\n".join(map(comma_separated, [value["columns"], *value["centers"]]))
         case "job":
@@ -102,10 +102,7 @@ def _value(option: Option, given: list[str], texts: Texts) -> object:
         case "columns" | "names":
             return [cell for line in _lines(given[0]) for cell in line if cell]
         case "pairs":
-            pairs = [line.rpartition("=") for line in given[0].splitlines() if line.strip()]
-            if not all(column.strip() and setting.strip() for column, _, setting in pairs):
-                raise ValueError("write each line as COLUMN=VALUE")
-            return {column.strip(): setting.strip() for column, _, setting in pairs}
+            return [line.strip() for line in given[0].splitlines() if line.strip()]
         case "centers":
             columns, *centers = _lines(given[0])
             if any(len(center) != len(columns) or not all(map(_is_number, center)) for center in centers):
