@@ -60,7 +60,7 @@ def print_model(console: Console, model: Model) -> None:
         _print_scores(console, model)
     fit = "hidden" if model.inertia is None else with_noise(model.inertia, model.inertia_noise)
     ending = f"{'converged' if model.converged else 'stopped'} after {counted(model.n_iter, 'iteration')}"
-    seconds = model.seconds.init + model.seconds.lloyd
+    seconds = sum(model.seconds.model_dump().values())
     console.print(f"Inertia {fit}; {ending} ({model.n_rounds} rounds in all{f', {seconds:.2f} s' if seconds else ''}).")
     for remark in profile.account.remarks:
         console.print(remark)

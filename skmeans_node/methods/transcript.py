@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator
 from importlib import import_module
 from typing import Any, get_args
 
+import numpy as np
+import orjson
+
 from skmeans_node import stats
 from skmeans_node.arrays import Floats
 from skmeans_node.methods.dp import format_1 as dp_format_1
@@ -22,7 +25,17 @@ class _Named(Message, extra="ignore"):
     phase: str | None = None  # and in a private job, not this either
 
 
+def transcript_text(records: Records) -> Iterator[bytes]:
+    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+    # orjson writes an array in C order by itself, and hands over any other.
+    return (orjson.dumps(line, default=np.ascontiguousarray, option=options) for line in _lines(records))
+
+
 def transcript_lines(records: Records) -> Iterator[dict[str, Any]]:
+    return map(orjson.loads, transcript_text(records))
+
+
+def _lines(records: Records) -> Iterator[dict[str, Any]]:
     known = Known(n_sites=0, noise=0.0)
     for round_index, (query, opened) in enumerate(stored_queries(records)):
         line = {"round": round_index, "phase": query.name, "centers": [], "counts": [], "sums": [], "squares": []}

@@ -10,6 +10,7 @@ from skmeans_node.rounds.terms import mean_and_variance
 _FAR_DEVIATIONS = 2.5
 _FAR_RATIO = 1.5
 _OTHER_SIZE_RATIO = 8
+_ALIKE_RATIO = 3
 _FEWEST_OTHER_SHARE = 0.02  # of the values; with fewer, this site's own noise drowns what is left of the others
 
 
@@ -37,4 +38,5 @@ def _seems_other_unit(own: Moments, frame: Frame, feature: int) -> bool:
     apart = abs(mean - others_mean) > _FAR_DEVIATIONS * wide
     shifted = apart and (large > _FAR_RATIO * small or mean * others_mean < 0)
     rescaled = large > _OTHER_SIZE_RATIO * small and wide > _OTHER_SIZE_RATIO * narrow > 0
-    return shifted or rescaled
+    # Another unit changes the mean and the spread alike. One wild value changes the spread far more.
+    return shifted or (rescaled and wide * small < _ALIKE_RATIO * narrow * large)

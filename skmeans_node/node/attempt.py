@@ -47,6 +47,7 @@ class Attempt:
         self.prepared.claim.require_hold(self.begin.only_repeating)
         method.check_roles(party.spec, self.prepared.dataset, site.name, self.cohort.names, self.begin.only_dealing)
         progress.report("keys", 0)
+        arrived = host.now_seconds() - host.load_seconds
         outcome = await method.run(party, host)
         outcome = await host.compute(partial(as_asked, outcome, party.spec))
 
@@ -64,4 +65,7 @@ class Attempt:
             self.prepared.claim.answered_in_full()
             site.store.keep_room(party.job.id, _END_BYTES + 512 * (party.n_sites + len(outcome.models)))
             progress.update(staged=attestation, labels_checksum=checksum)
-        return await signing.sign(party, attestation)
+        signed = await signing.sign(party, attestation)
+        if signed is None or not outcome.models[0].seconds.lloyd:  # a method that hides its time hides this too
+            return signed
+        return signed.model_copy(update={"seconds": host.now_seconds() - arrived})

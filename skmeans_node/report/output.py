@@ -1,6 +1,5 @@
 """The folder that `--out` names. Each file is whole or absent, and model.json comes last."""
 
-import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from pydantic import ValidationError
 
 from skmeans_node import files
 from skmeans_node.methods.registry import method_of
-from skmeans_node.methods.transcript import transcript_lines
+from skmeans_node.methods.transcript import transcript_text
 from skmeans_node.report.labels import write_labels_csv
 from skmeans_node.report.ownership import is_ours, require_replaceable
 from skmeans_node.report.report import render_report
@@ -83,7 +82,7 @@ def _write_labels(batches: Batches, file: IO[bytes]) -> None:
 
 
 def _write_transcript(rounds: Callable[[], Iterable[tuple[bytes, bytes]]], file: IO[bytes]) -> None:
-    file.writelines(json.dumps(line).encode() + b"\n" for line in transcript_lines(rounds()))
+    file.writelines(transcript_text(rounds()))
 
 
 def write_result(result: Result, folder: Path) -> str | None:

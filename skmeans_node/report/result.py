@@ -53,8 +53,8 @@ class Result:
         holdings = [holder.holding(job_id) for holder in holders]
         first = holdings[0]
         attestation = Attestation.model_validate(first["attestation"])
-        signed, job_id = {"attestation": attestation}, attestation.job
-        models = [Model.model_validate_json(text).model_copy(update=signed) for text in first["models"]]
+        job_id = attestation.job
+        models = [Model.model_validate_json(text).attested(attestation) for text in first["models"]]
         labelling = {
             held["site"]: holder
             for holder, held in zip(holders, holdings, strict=True)

@@ -57,7 +57,7 @@ class Query(Message, Generic[Reading]):
         raise NotImplementedError
 
     def line(self, opened: Floats, known: Known) -> dict[str, Any]:
-        """What transcript.jsonl shows of the round."""
+        """What transcript.jsonl shows of the round. Arrays may stand for lists."""
         return {"totals": opened.tolist()}
 
     def check(self, spec: JobSpec, n_asked: int, known: Known) -> None:

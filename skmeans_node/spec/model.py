@@ -43,6 +43,7 @@ class Seconds(Message):
     load: float
     init: float
     lloyd: float
+    finish: float | None = Field(default=None, exclude_if=lambda seconds: seconds is None)  # statistics and labels
 
 
 class Score(Message):
@@ -78,6 +79,8 @@ class Attestation(Message):
     transcript: Hex
     models: list[Hex]  # the digest of the model for each k
     signatures: list[Hex] = Field(default_factory=list)  # in ring order
+    # From the job's arrival at P1 to the last signature. It is known only then, so it is not signed.
+    seconds: float | None = Field(default=None, exclude_if=lambda seconds: seconds is None)
 
     @property
     def content(self) -> bytes:
@@ -155,6 +158,13 @@ class Model(Message):
 
     def has_labels_for(self, site: str) -> bool:
         return self.sealed is None or (self.sealed.labels and site in self.sealed.data_sites)
+
+    def attested(self, attestation: Attestation) -> Self:
+        seconds = self.seconds
+        if attestation.seconds is not None:
+            finish = attestation.seconds - seconds.load - seconds.init - seconds.lloyd
+            seconds = seconds.model_copy(update={"finish": max(0.0, finish)})
+        return self.model_copy(update={"attestation": attestation, "seconds": seconds})
 
     def to_json(self) -> str:
         """Of a model that was read from JSON. Fields that it lacked stay out, or its signatures would fail."""

@@ -5,7 +5,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from skmeans_node.compute.partition import GAP_VALUES, MAX_STEPS, MOMENT_FRACTION_BITS, STRIPES, Grid, Moments
+from skmeans_node.compute.partition import (
+    EXTREME_RANK,
+    GAP_VALUES,
+    MAX_STEPS,
+    MOMENT_FRACTION_BITS,
+    STRIPES,
+    Grid,
+    Moments,
+)
 from skmeans_node.compute.reference import nearest
 
 
@@ -32,13 +40,10 @@ def spread(rows, rank):
     result = []
     for column in rows.T:
         present = sorted(column[~np.isnan(column)].tolist())
-        depth = max(1, min(rank, len(present) // 4))
+        depth = max(1, min(rank, EXTREME_RANK, len(present) // 4))
         gap = min((b - a for a, b in pairwise(sorted(set(present))[:GAP_VALUES])), default=0.0)
-        if not present:
-            result.append((0, 0, 0, 0, [0] * 2 * rank))
-            continue
-        low, high = present[depth - 1], present[-depth]
-        tails = present[:depth] + [low] * (rank - depth) + [high] * (rank - depth) + present[-depth:]
+        low, high = (present[depth - 1], present[-depth]) if present else (0, 0)
+        tails = (present + [np.inf] * rank)[:rank] + (present[::-1] + [-np.inf] * rank)[:rank]
         result.append((len(present), low, high, gap, tails))
     return result
 

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 from skmeans_node.crypto import words
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.methods.ring import lloyd
+from skmeans_node.methods.ring import stopping
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.privacy import blurred, draws, lasting
 from skmeans_node.privacy.withholding import fewest_rows
@@ -179,16 +179,16 @@ def test_it_stops_once_the_centres_move_by_noise_alone_twice_running(monkeypatch
     assert model.converged
     assert model.n_iter < 15
     verdicts = iter([True, False, True, False, True, True])
-    monkeypatch.setattr(lloyd, "is_noise", lambda *_: next(verdicts))
+    monkeypatch.setattr(stopping, "is_noise", lambda *_: next(verdicts))
     assert simulate(sites, 3, tol=0, starts=1).model.n_iter == 6
 
 
 def test_the_stop_allows_two_and_a_half_times_the_expected_noise_in_each_column():
     totals, every = OneSite(ROWS).ask(CENTERS[:2], frame_of(ROWS)), np.ones(2, bool)
-    assert lloyd.is_noise(totals.doubts * 2.49**0.5, totals, every)
-    assert not lloyd.is_noise(totals.doubts * 2.51**0.5, totals, every)
+    assert stopping.is_noise(totals.doubts * 2.49**0.5, totals, every)
+    assert not stopping.is_noise(totals.doubts * 2.51**0.5, totals, every)
     one_is_loud = replace(totals, noise=totals.noise * [1e6, 1])
-    assert not lloyd.is_noise(totals.doubts * [0, 3], one_is_loud, every)
+    assert not stopping.is_noise(totals.doubts * [0, 3], one_is_loud, every)
 
 
 def test_an_error_that_reads_zero_does_not_end_the_splitting(monkeypatch):

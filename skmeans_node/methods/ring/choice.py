@@ -27,6 +27,8 @@ from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Score, Seconds, withheld_note
 from skmeans_node.spec.wire import Message
 
+_SCORE_DEVIATIONS = 2  # of the noise in the difference of two scores, so that the draw seldom decides k
+
 
 class EndedDescent(Message):
     key: int
@@ -79,7 +81,8 @@ def choose(spec: JobSpec, release: Release, heard: Heard, ended: Sequence[EndedD
             break
         fits.append(_fit(spec, release, heard, end))
         is_clear = totals.inertias.any(axis=0)
-        doubts[k] = min(0.5, _length(totals.column_noise[is_clear]) * math.sqrt(2) / (totals.inertia or math.inf))
+        doubt = _SCORE_DEVIATIONS * math.sqrt(2) * _length(totals.column_noise[is_clear])
+        doubts[k] = min(0.5, doubt / (totals.inertia or math.inf))
     if not fits:
         raise JobError(notes[0])
     scores = [fit.scores[0] for fit in fits]

@@ -12,8 +12,8 @@ from skmeans_node.methods.fit import Fit, Fitting, Outcome
 from skmeans_node.methods.merge import merge
 from skmeans_node.methods.planning import plan_features
 from skmeans_node.methods.ring.choice import Conclusion, EndedDescent, Heard, choose
-from skmeans_node.methods.ring.lloyd import Descent, lloyd
 from skmeans_node.methods.ring.pi_sum import pi_sum
+from skmeans_node.methods.ring.race import Race, affordable_starts
 from skmeans_node.methods.ring.split import split_into_cells
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.methods.ring.totals import Totals
@@ -64,11 +64,11 @@ class RingFitting(Fitting):
         """Algorithm 2, at P1."""
         starts = await self._start() if self._given is None else [(len(self._given), self._given)]  # line 1
         started = self.host.now_seconds()
-        descents = [Descent(self.spec, self.rounds.release, key, *start) for key, start in enumerate(starts)]
-        await lloyd(self._step, descents)  # lines 2 to 10
+        race = Race(self.spec, self.rounds.release, starts)
+        await race.run(self._step)  # lines 2 to 10
         ended = [
             EndedDescent(key=each.key, k=each.k, n_iter=each.n_iter, converged=each.converged)
-            for each in descents
+            for each in race.descents
             if each.has_result
         ]
         seconds = Seconds(
@@ -94,7 +94,7 @@ class RingFitting(Fitting):
     async def _start(self) -> list[tuple[int, Floats]]:
         """Where the paper draws k rows at random, split the pooled data into cells and merge those."""
         spec, rounds, plan = self.spec, self.rounds, self.rounds.frame.plan
-        rng = np.random.default_rng(spec.seed)
+        rng, n_starts = np.random.default_rng(spec.seed), affordable_starts(spec, rounds.frame)
 
         async def measure(cells: Floats) -> Totals:
             return (await rounds.ask(LloydStep.about("init", {0: cells})))[0]
@@ -102,7 +102,7 @@ class RingFitting(Fitting):
         cells, weights = await split_into_cells(measure, rounds.frame, spec.k_max, rounds.release.fewest_rows, rng)
 
         def merge_for_every_k() -> list[tuple[int, Floats]]:
-            merges = ((k, merge(plan.scaled(cells), weights.max(axis=1), k, spec.n_starts, rng)) for k in spec.ks)
+            merges = ((k, merge(plan.scaled(cells), weights, k, n_starts, rng)) for k in spec.ks)
             return [(k, plan.unscaled(centers)) for k, starts in merges for centers in starts]
 
         return await self.host.compute(merge_for_every_k)

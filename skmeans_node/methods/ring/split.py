@@ -16,9 +16,11 @@ from skmeans_node.spec import limits
 from skmeans_node.spec.job import START_ROUNDS
 
 _GROWTH = 0.6  # the share of the cells that is split at once
-_ENOUGH = 0.9
+_ENOUGH = 0.85
 _ROWS_PER_CELL = 5
 _SPLIT_DEVIATIONS = 0.5
+_SPLIT_GAIN = 0.64  # halving a normal cloud takes this share off its variance along the cut
+_TAIL_DEVIATIONS = 3.0
 _PATIENCE = 3  # under noise, one split that gains no cell says little
 _RARE_DEVIATIONS = 0.4  # a mean this near to a column's limit shows that few rows leave it
 _FAINT_SPREAD = 1e-3  # of the pooled spread; a split needs a direction even where noise hides the cell's own
@@ -27,6 +29,31 @@ _FAINT_SPREAD = 1e-3  # of the pooled spread; a split needs a direction even whe
 def splittable(totals: Totals, fewest_rows: float) -> Bools:
     """Under noise, an error that reads zero need not be."""
     return ((totals.errors > 0) | totals.noise.any()) & (totals.counts >= 2 * fewest_rows)
+
+
+def split_gains(totals: Totals, fewest_rows: float) -> Floats:
+    """(k,): about what halving each cluster would take off the inertia. Only one that cannot be split has zero."""
+    gains = _SPLIT_GAIN * (totals.variances * totals.present).max(axis=1)
+    least = _FAINT_SPREAD**4 * (gains.max() or 1.0) * totals.counts
+    return np.where(splittable(totals, fewest_rows), np.maximum(gains, least), 0.0)
+
+
+def swapped(totals: Totals, fewest_rows: float, rng: np.random.Generator) -> Floats:
+    """A variation of a model: a centre that would be missed little goes, and a cluster with much error gets two."""
+    centers, plan = totals.centers.copy(), totals.frame.plan
+    scaled = plan.scaled(centers)
+    apart = np.square(scaled[:, None] - scaled).sum(axis=2) + np.diag(np.full(len(centers), np.inf))
+    leaving = (totals.counts * apart.min(axis=1) * rng.exponential(size=len(centers)) ** 2).argmin()
+    parent = (totals.errors * rng.exponential(size=len(centers)) * (np.arange(len(centers)) != leaving)).argmax()
+    spread = np.sqrt(totals.variances[parent])
+    if rng.random() < 0.5:
+        offset = spread * rng.standard_normal(len(spread))
+    else:  # far out along one column, on the side where its tail is likely to be
+        feature = (spread * rng.exponential(size=len(spread))).argmax()
+        side = np.sign(scaled[:, feature].max() + scaled[:, feature].min())
+        offset = np.where(np.arange(len(spread)) == feature, side * _TAIL_DEVIATIONS * spread, 0.0)
+    centers[leaving] = totals.frame.limits.clip(plan.unscaled(scaled[parent] + offset))
+    return centers
 
 
 def split(totals: Totals, centers: Floats, kept: Bools, parents: Ints, rng: np.random.Generator) -> Floats:

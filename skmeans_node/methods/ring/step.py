@@ -89,12 +89,12 @@ class LloydStep(Query[dict[int, Totals]]):
         sums, squares = zip(*(totals.in_data_units() for totals in every), strict=True)
         line = {
             "models": [{"key": key, "k": len(totals.counts)} for key, totals in by_model.items()],
-            "centers": shown(np.concatenate([totals.centers for totals in every])).tolist(),
-            "counts": np.concatenate([totals.counts for totals in every]).tolist(),
-            "sums": shown(np.concatenate(sums)).tolist(),
-            "squares": shown(np.concatenate(squares)).tolist(),
-            "noise_variances": [shown(totals.noise * frame.grid.step**2).tolist() for totals in every],
+            "centers": shown(np.concatenate([totals.centers for totals in every])),
+            "counts": np.concatenate([totals.counts for totals in every]),
+            "sums": shown(np.concatenate(sums)),
+            "squares": shown(np.concatenate(squares)),
+            "noise_variances": [shown(totals.noise * frame.grid.step**2) for totals in every],
         }
         if len(frame.gapped):
-            line["present"] = shown(np.concatenate([totals.present for totals in every])).tolist()
+            line["present"] = shown(np.concatenate([totals.present for totals in every]))
         return line

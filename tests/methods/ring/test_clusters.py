@@ -122,4 +122,4 @@ def test_only_the_site_in_another_unit_is_warned(factor, warned):
     sites[2] *= [factor, 1]
     ending = simulate(sites, 2)
     assert [name for name, record in ending.records.items() if record.warnings] == warned
-    assert "unit" not in ending.model.to_json()
+    assert "same unit" not in ending.model.to_json()

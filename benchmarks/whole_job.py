@@ -1,0 +1,132 @@
+"""The whole default job, from files to labels, against a script that has all the rows in one place.
+
+Both sides are whole commands that read the same Parquet files, standardise, fit and write labels. Run it on an idle
+machine. Times are medians of interleaved runs, after one run that fills the caches. Every inertia is measured on the
+standardised pooled rows.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet
+from sklearn.metrics import pairwise_distances_argmin_min
+
+from benchmarks.common import gaussians, print_machine, print_table
+from skmeans_node.arrays import Floats
+from tests.datasets import as_arrow
+
+SKMEANS = str(Path(sys.executable).with_name("skmeans"))
+CASES = {  # rows, columns, k, and the spread of the true centres
+    "records": (1_000_000, 20, 10, 1.0),
+    "locations": (1_000_000, 2, 100, 10.0),
+    "embeddings": (200_000, 128, 100, 0.4),
+    "no structure": (500_000, 20, 32, 0.0),
+}
+POOLED = """
+import sys
+import numpy as np, pyarrow as pa, pyarrow.csv, pyarrow.parquet
+from sklearn.cluster import KMeans
+from sklearn.preprocessing import StandardScaler
+
+out, k, n_init, seed, *paths = sys.argv[1:]
+table = pa.concat_tables(map(pyarrow.parquet.read_table, paths))
+rows = StandardScaler(copy=False).fit_transform(np.column_stack(table.columns))
+fitted = KMeans(int(k), n_init=int(n_init), random_state=int(seed), copy_x=False).fit(rows)
+pyarrow.csv.write_csv(pa.table({"cluster": fitted.labels_}), out)
+print(fitted.inertia_)
+"""
+
+
+def timed(*command: object) -> tuple[float, str]:
+    began = time.perf_counter()
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
+    return time.perf_counter() - began, done.stdout
+
+
+def written(folder: Path, rows: Floats) -> list[Path]:
+    folder.mkdir()
+    for number, part in enumerate(np.array_split(rows, 3)):
+        pyarrow.parquet.write_table(as_arrow(part), folder / f"{number}.parquet")
+    return sorted(folder.glob("*.parquet"))
+
+
+def ours(paths: Sequence[Path], k: int, seed: int) -> tuple[float, dict[str, Any]]:
+    out = paths[0].parent / "result"
+    seconds, _ = timed(SKMEANS, "local", *paths, "-k", k, "--seed", seed, "--out", out)
+    return seconds, json.loads((out / "model.json").read_text())
+
+
+def pooled(paths: Sequence[Path], k: int, n_init: int, seed: int) -> tuple[float, float]:
+    seconds, printed = timed(sys.executable, "-c", POOLED, paths[0].with_name("labels.csv"), k, n_init, seed, *paths)
+    return seconds, float(printed)
+
+
+def inertia(rows: Floats, model: dict[str, Any]) -> float:
+    std = rows.std(axis=0)
+    return float(np.square(pairwise_distances_argmin_min(rows / std, np.array(model["centers"]) / std)[1]).sum())
+
+
+def against_the_script(folder: Path, names: Sequence[str], repeats: int) -> Iterator[list[object]]:
+    for name in names:
+        n_rows, d, k, spread = CASES[name]
+        rows = gaussians(n_rows, d, k, spread)
+        paths = written(folder / name, rows)
+        ours(paths, k, 0)
+        runs = [(*ours(paths, k, seed), *pooled(paths, k, 1, seed)) for seed in range(repeats)]
+        our_seconds, models, their_seconds, their_inertias = zip(*runs, strict=True)
+        ten_seconds, best = pooled(paths, k, 10, 0)
+        yield [
+            f"{name}: {n_rows:,} × {d}, k={k}",
+            *(f"{seconds:.1f} s" for seconds in (median(our_seconds), median(their_seconds), ten_seconds)),
+            f"{median(their_seconds) / median(our_seconds):.2f}×",
+            f"{median(inertia(rows, model) for model in models) / best:.4f}",
+            f"{median(their_inertias) / best:.4f}",
+            max(model["n_rounds"] for model in models),
+            f"{median(sum(model['seconds'].values()) for model in models):.1f} s",
+        ]
+
+
+def against_itself(folder: Path, repeats: int) -> Iterator[list[object]]:
+    n_rows, d, k, spread = CASES["records"]
+    rows = gaussians(n_rows, d, k, spread)
+    tables = {
+        "30% of the cells missing": lambda: np.where(np.random.default_rng(1).random(rows.shape) < 0.3, np.nan, rows),
+        "ten times the rows": lambda: gaussians(10 * n_rows, d, k, spread),
+    }
+    plain = written(folder / "plain", rows)
+    for title, make in tables.items():
+        changed = written(folder / title, make())
+        ours(changed, k, 0)
+        pairs = [(ours(changed, k, seed)[0], ours(plain, k, seed)[0]) for seed in range(repeats)]
+        slow, usual = map(median, zip(*pairs, strict=True))
+        yield [title, f"{slow:.1f} s", f"{usual:.1f} s", f"{slow / usual:.2f}×"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=["script", "itself"], default=["script", "itself"])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    print_machine()
+    with tempfile.TemporaryDirectory(prefix="skmeans-benchmark-") as folder:
+        if "script" in arguments.only:
+            titles = ["table", "skmeans", "`n_init=1`", "`n_init=10`", "speed against `n_init=1`"]
+            titles += ["inertia ÷ `n_init=10`", "that of `n_init=1`", "rounds", "`seconds` in the model"]
+            print_table(titles, against_the_script(Path(folder), arguments.cases, arguments.repeats))
+        if "itself" in arguments.only:
+            titles = ["records, with", "time", "the plain table", "ratio"]
+            print_table(titles, against_itself(Path(folder), arguments.repeats))
+
+
+if __name__ == "__main__":
+    main()
