@@ -5,8 +5,9 @@ from rich.console import Console
 
 from skmeans_node.cli import terminal
 from skmeans_node.cli.options import with_client
+from skmeans_node.report.offers import offered_columns
 from skmeans_node.service.client import Client
-from skmeans_node.spec.views import ColumnOffer, OfferedDataset, SiteOffer, UsableView
+from skmeans_node.spec.views import OfferedDataset, UsableView
 
 _MOST_SIDE_BY_SIDE = 8  # sites; with more, each gets a line
 
@@ -40,26 +41,12 @@ def _print_dataset(console: Console, dataset: OfferedDataset) -> None:
     sites = terminal.table("site", "privacy", "modes", "approval", "columns")
     for offer in dataset["sites"]:
         rules = ["", ""] if offer["dealer"] else [", ".join(offer["privacy"]), ", ".join(offer["modes"])]
-        sites.add_row(offer["site"], *rules, offer["approval"], _columns(offer))
+        sites.add_row(offer["site"], *rules, offer["approval"], offered_columns(offer))
     terminal.show(console, sites)
     print_differences(console, dataset)
     for usable in dataset["cohorts"]:
         _print_usable(console, usable)
     console.print()
-
-
-def _columns(offer: SiteOffer) -> str:
-    if offer["dealer"]:
-        return "none; it only deals"
-    unlisted = (
-        [] if offer["is_complete"] else ["others that its steward does not list" if offer["columns"] else "not listed"]
-    )
-    return ", ".join([*map(_column, offer["columns"]), *unlisted])
-
-
-def _column(column: ColumnOffer) -> str:
-    detail = " / ".join(column["levels"] or ()) or column["unit"]
-    return f"{column['name']} ({detail})" if detail and detail not in column["name"] else column["name"]
 
 
 def print_differences(console: Console, dataset: OfferedDataset) -> None:

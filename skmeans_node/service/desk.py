@@ -45,9 +45,6 @@ class Desk:
     def spec(self, job_id: str) -> JobSpec:
         return control.record(self._jobs, job_id).job.spec
 
-    def offered_columns(self) -> dict[str, list[str] | None]:
-        return {name: dataset.columns for name, dataset in self._jobs.site.machine.datasets().items()}
-
     def latest_jobs(self, count: int) -> list[JobView]:
         """The newest first."""
         return [self.job(record.job.id) for record in reversed(self._jobs.site.store.latest_jobs(count))]

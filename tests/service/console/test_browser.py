@@ -9,7 +9,6 @@ import pytest
 from playwright.sync_api import expect
 
 from skmeans_node import api
-from skmeans_node.crypto.roster import Roster
 from tests.service.conftest import TABLES, Served
 from tests.support import blobs, dealt, wait_for, write_csv
 
@@ -81,11 +80,8 @@ def test_a_study_from_form_to_report_by_keyboard_at_a_phones_width(sites, consol
 def test_a_study_in_one_cohort_of_five_sites_while_another_site_is_down(tmp_path, console):
     names = ["zurich", "basel", "bern", "geneva", "lugano"]
     cohorts = {"heart": ["zurich", "basel", "bern"], "lung": ["bern", "geneva", "lugano"]}
-    with Served(
-        tmp_path, dict(zip(names, dealt(blobs(500), 5), strict=True)), settings={"columns": ["c1", "c2"]}
-    ) as sites:
-        for name in names:
-            Roster(sites=list(sites.cards.values()), cohorts=cohorts).save(tmp_path / name / "roster.toml")
+    tables = dict(zip(names, dealt(blobs(500), 5), strict=True))
+    with Served(tmp_path, tables, settings={"columns": ["c1", "c2"]}, cohorts=cohorts) as sites:
         sites.offer("lugano", columns=["c1", "c2"], approval="manual")
         people = sites.add_user("bern", "anna", "analyst"), sites.add_user("lugano", "sofia", "steward")
         sites.start(*names)
@@ -94,6 +90,10 @@ def test_a_study_in_one_cohort_of_five_sites_while_another_site_is_down(tmp_path
 
         analyst, steward = map(console, people)
         expect(analyst.get_by_role("row", name=re.compile("^zurich"))).to_contain_text("down")
+        analyst.get_by_role("link", name="Datasets").click()
+        expect(analyst.locator("main")).to_contain_text(
+            re.compile("no answer from zurich.*Cohort lung\\s+A study can use c1, c2", re.S)
+        )
         analyst.get_by_role("link", name="New study", exact=True).click()
         expect(analyst.locator("form.study")).to_contain_text("will have to wait for zurich")
         analyst.get_by_role("link", name="lung").click()
@@ -140,6 +140,42 @@ def test_a_refusal_appears_beside_its_field_and_nothing_typed_is_lost(sites, con
     assert page.locator(".faulty").count() == 1
 
 
+def test_the_form_and_the_datasets_page_show_what_the_other_sites_offer(sites, console):
+    offer_everywhere(sites, units={"c1": "kg"}, privacy=["blurred", "exact"])
+    sites.offer("chur", max_jobs=1_000, columns=["c1"], units={"c1": "lb"})
+    sites.offer("genf", max_jobs=1_000, approval="manual", privacy=["blurred", "exact"])  # it lists no columns
+    page = console(sites.alice, viewport=PHONE)
+    page.goto("/datasets")
+    expect(page.get_by_role("row", name=re.compile("^genf"))).to_contain_text("not listed")
+    expect(page.locator("dl")).to_contain_text(re.compile(r"c1\s+has different units\s+kg\s+bern\s+lb\s+chur"))
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+    page.get_by_role("link", name="New study on data").click()
+    expect(page.get_by_role("checkbox", name="c1 kg the sites' units differ")).to_be_visible()
+    expect(page.get_by_role("checkbox", name="c2 not offered at chur")).to_be_visible()
+    expect(page.get_by_role("radio", name=re.compile("^Exact.*Not allowed at chur"))).to_be_visible()
+    page.locator("#field-columns").get_by_label("you can name others here").fill("height")
+    submit(page, "2")
+    expect(page.locator("#field-columns .fault")).to_contain_text("not every site offers the column 'height'")
+    expect(page.locator("#field-columns").get_by_role("checkbox", name="height")).to_be_checked()
+
+
+def test_a_steward_deletes_a_job_after_confirming(sites, console):
+    (job := api.connect(sites.root / "genf").submit("data", 2)).result()
+    analyst, steward = console(sites.alice), console(sites.stefan)
+    for page in (analyst, steward):
+        page.goto(f"/jobs/{job.id}")
+    assert analyst.get_by_role("button", name="Delete").count() == 0
+    steward.once("dialog", lambda dialog: dialog.dismiss())
+    steward.get_by_role("button", name="Delete").click()
+    assert analyst.reload().status == 200
+    steward.once("dialog", lambda dialog: dialog.accept())
+    steward.get_by_role("button", name="Delete").click()
+    expect(steward.get_by_role("heading", level=1)).to_have_text("Jobs")
+    assert analyst.reload().status == 404
+    assert sites.audit("genf", "--job", job.id)[-1].items() >= {"event": "deleted", "by": "stefan"}.items()
+
+
 def test_text_from_users_and_other_sites_stays_text(sites, console):
     for name, rows in TABLES.items():
         write_csv(sites.root / name / "odd.csv", rows, ['"{}"'.format(MARKUP.replace('"', '""')), "c2"])
@@ -153,7 +189,8 @@ def test_text_from_users_and_other_sites_stays_text(sites, console):
     page.get_by_label("reason").fill(MARKUP)
     page.get_by_role("button", name="Deny").click()
     expect(page.locator("#progress")).to_contain_text(MARKUP)
-    for path in ("/", "/jobs", "/new", f"/new?again={denied.id}", "/audit", f"/jobs/{MARKUP}", f"/jobs/{done.id}"):
+    of_jobs = f"/new?again={denied.id}", f"/jobs/{MARKUP}", f"/jobs/{done.id}"
+    for path in ("/", "/datasets", "/jobs", "/new", "/audit", *of_jobs):
         page.goto(path)
         expect(page.locator("main")).to_contain_text(MARKUP)
         assert page.locator("main img, main b").count() == 0, path
@@ -179,7 +216,7 @@ def test_an_analyst_and_another_sites_page_reach_nothing_of_a_stewards(sites, co
     sites.await_approval("genf", job.id)
     analyst, steward = console(sites.alice), console(sites.stefan)
     assert analyst.goto("/audit").status == 403
-    for path in (f"/jobs/{job.id}/approve", f"/jobs/{job.id}/deny", "/datasets/data/renew"):
+    for path in (*(f"/jobs/{job.id}/{act}" for act in ("approve", "deny", "delete")), "/datasets/data/renew"):
         assert analyst.evaluate("path => fetch(path, {method: 'POST'}).then(r => r.status)", path) == 403
     approve = f"/jobs/{job.id}/approve"
     assert steward.context.request.post(approve).status == 403  # the cookie, but no origin

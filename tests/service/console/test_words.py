@@ -35,9 +35,7 @@ def test_every_option_has_a_field():
 @pytest.mark.parametrize("request_", REQUESTS)
 def test_a_job_survives_the_form_and_a_steward_sees_all_that_it_sets(request_):
     spec = spec_of({"dataset": "data"} | request_)
-    texts = form.texts_from(spec.as_options(only_given=True)) | {
-        "ticked": [each.name for each in OPTIONS if each.kind == "columns"]
-    }
+    texts = form.texts_from(spec.as_options(only_given=True))
     assert spec_of(form.request_from(texts)) == spec
     labels = {option.name: option.label for option in OPTIONS}
     assert {ask.label for ask in asks(spec)} >= {labels[name] for name in request_.keys() - set(CHOSEN_FIRST)}

@@ -13,6 +13,7 @@ from skmeans_node.service.launch.options import option_named_in
 
 Texts = Mapping[str, Sequence[str]]  # by field; only a set of check boxes has more than one
 
+TYPED = "-typed"  # after an option's name, the field for columns that have no check box
 _FIELD_OF_RULE = {
     "allow_init": "init",
     "bounds": "columns",
@@ -38,11 +39,13 @@ def request_from(texts: Texts) -> dict[str, Any]:
     faults = {}
     for option in OPTIONS:
         applies = option.needs is None or option.needs[1] in texts.get(option.needs[0], ())
-        if applies and (given := [text.strip() for text in texts.get(option.name, ()) if text.strip()]):
-            try:
-                request[option.name] = _value(option, given, texts)
-            except (ValueError, csv.Error) as error:
-                faults[option.name] = str(error)
+        try:
+            given = [text.strip() for text in texts.get(option.name, ()) if text.strip()]
+            given += _names("".join(texts.get(f"{option.name}{TYPED}", ())))
+            if applies and given:
+                request[option.name] = _value(option, given)
+        except (ValueError, csv.Error) as error:
+            faults[option.name] = str(error)
     if "sites" in request:
         request.pop("cohort", None)
     if faults:
@@ -91,16 +94,16 @@ def field_at_fault(message: str) -> str | None:
     return option_named_in(message) or ("columns" if re.search(r"\bcolumns?\b", message) else None)
 
 
-def _value(option: Option, given: list[str], texts: Texts) -> object:
+def _value(option: Option, given: list[str]) -> object:
     match option.kind:
         case "flag":
             return True
         case "paragraph":
             return " ".join(given[0].split())
-        case "columns" if option.name in texts.get("ticked", ()):
-            return given
-        case "columns" | "names":
-            return [cell for line in _lines(given[0]) for cell in line if cell]
+        case "columns":
+            return list(dict.fromkeys(given))
+        case "names":
+            return _names(given[0])
         case "pairs":
             return [line.strip() for line in given[0].splitlines() if line.strip()]
         case "centers":
@@ -114,6 +117,10 @@ def _value(option: Option, given: list[str], texts: Texts) -> object:
             except (ValueError, RecursionError):
                 return given[0]
     return given[0]
+
+
+def _names(text: str) -> list[str]:
+    return [cell for line in _lines(text) for cell in line if cell]
 
 
 def _lines(text: str) -> list[list[str]]:

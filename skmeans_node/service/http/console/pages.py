@@ -7,6 +7,7 @@ from fastapi import APIRouter, Form, Request
 from starlette.responses import Response
 
 from skmeans_node.methods.registry import method_of
+from skmeans_node.report.offers import offered_columns
 from skmeans_node.service.audit_page import audit_page
 from skmeans_node.service.http.console.asks import asks
 from skmeans_node.service.http.console.entries import facts, summary
@@ -27,6 +28,11 @@ _ENTRIES_A_PAGE = 50
 @router.get("/")
 async def overview(request: Request, desk: TheDesk) -> Response:
     return page(request, "overview.html", status=desk.status(), ring_picture=ring_picture, link_state=link_state)
+
+
+@router.get("/datasets")
+async def datasets(request: Request, desk: TheDesk) -> Response:
+    return page(request, "datasets.html", catalogue=await desk.datasets(), offered_columns=offered_columns)
 
 
 @router.post("/datasets/{name}/renew")
@@ -73,6 +79,12 @@ async def deny(job_id: str, desk: TheDesk, user: Steward, reason: Annotated[str,
 async def cancel(job_id: str, desk: TheDesk, user: Anyone) -> Response:
     desk.cancel(job_id, user.name)
     return see(f"/jobs/{job_id}")
+
+
+@router.post("/jobs/{job_id}/delete")
+async def delete(job_id: str, desk: TheDesk, user: Steward) -> Response:
+    desk.delete(job_id, user.name)
+    return see("/jobs")
 
 
 @router.get("/audit")

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from skmeans_node.service.desk import Desk
 from skmeans_node.service.errors import OptionError
 from skmeans_node.service.http.console import form
+from skmeans_node.service.http.console.offered import column_choices, data_offers, refusing_sites
 from skmeans_node.service.http.console.options import CHOSEN_FIRST, GROUPS, OPTIONS, Option
 from skmeans_node.service.http.console.rendering import page, see
 from skmeans_node.service.http.gate import Anyone, TheDesk
@@ -67,12 +68,16 @@ def _preset(option: Option) -> list[str]:
 async def _form(
     request: Request, desk: Desk, texts: form.Texts, faults: Mapping[str, str], status_code: int = 200
 ) -> Response:
-    offered = desk.offered_columns()
-    dataset = next(iter(texts.get("dataset") or offered), None)
-    cohorts = [each for each in desk.status()["cohorts"] if desk.site in (site["name"] for site in each["sites"])]
-    cohort = next(
-        (each for each in cohorts if each["name"] in texts.get("cohort", ())), cohorts[0] if cohorts else None
-    )
+    offered = {each["name"]: each for each in (await desk.datasets())["datasets"]}
+    status = desk.status()
+    dataset = next(iter(texts.get("dataset") or [each["name"] for each in status["datasets"]] or offered), None)
+    cohorts = [each for each in status["cohorts"] if desk.site in (site["name"] for site in each["sites"])]
+    found = offered.get(dataset or "")
+    usable = {each["cohort"]: each for each in found["cohorts"]} if found else {}
+    able = [each for each in cohorts if each["name"] in usable and usable[each["name"]]["privacy"]]
+    cohort = next(iter([each for each in cohorts if each["name"] in texts.get("cohort", ())] or able or cohorts), None)
+    sites = [site["name"] for site in cohort["sites"]] if cohort else [site["name"] for site in status["sites"]]
+    offers = data_offers(found, sites) if found else []
     places = {"dataset", *["cohort"] * bool(cohort and cohort["name"]), *(option.name for option in OPTIONS)}
     return page(
         request,
@@ -83,13 +88,17 @@ async def _form(
         cohorts=cohorts,
         cohort=cohort,
         earlier=[job for job in desk.latest_jobs(_EARLIER_JOBS) if job["n_models"] and job["dataset"] == dataset],
-        columns=offered.get(dataset or ""),
+        columns=column_choices(found, sites) if found else [],
+        may_have_more=not offers or not all(offer["is_complete"] for offer in offers),
+        offers=offers,
+        refusing_sites=refusing_sites,
+        usable=usable.get(cohort["name"]) if cohort else None,
         groups={group: [option for option in OPTIONS if option.group == group] for group in GROUPS},
         texts=texts,
         filled=[each.name for each in OPTIONS if list(texts.get(each.name, ())) not in ([], [""], _preset(each))],
         labels={name: name.capitalize() for name in CHOSEN_FIRST} | {each.name: each.label for each in OPTIONS},
         faults={name: cause for name, cause in faults.items() if name in places},
         other_faults=[cause for name, cause in faults.items() if name not in places],
-        comma_separated=form.comma_separated,
+        TYPED=form.TYPED,
         as_text=form.as_text,
     )
