@@ -48,7 +48,7 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, names: str
     """Cluster your own files, through one real node process for each.
 
     To set a reading option for one file alone, put its site before the value: --missing p3:chol=0.
-    A sealed job on two files gets a third node, with no data, to deal.
+    A sealed job on two large files gets a third node, with no data, to deal.
     """
     bounds = options.pop("bounds")
     tables = _tables(paths, names, {"bounds": bounds} if bounds else {}, options)

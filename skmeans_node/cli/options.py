@@ -106,16 +106,19 @@ job_options = together(
     ),
     click.option(
         "--roles",
-        metavar="A,B,C",
+        metavar="A,B[,C]",
         callback=lambda _context, _option, text: None if text is None else comma_list(text),
-        help="Sealed: two share-holders, then the dealer.  [default: the first sites; a node with no data deals]",
+        help="Sealed: two share-holders, then any dealer.  [default: the first sites; a node with no data deals]",
     ),
     click.option("--sizes", is_flag=True, default=None, help="Sealed: open the clusters' sizes too."),
+    click.option("--inertia", is_flag=True, default=None, help="Sealed: open the inertia too."),
     click.option("--init", type=FILE_OR_FOLDER, help="Starting centres: a model, or a table in the data's units."),
     click.option("--like", type=FILE_OR_FOLDER, metavar="MODEL", help="Number the clusters after an earlier model's."),
     click.option("--starts", type=int, help="Starts for each k.  [default: 8 in all, and at least 2 for each k]"),
     click.option("--seed", type=int, help="Seeds the start.  [default: 0]"),
-    click.option("--max-iter", type=int, help="A sealed job runs them all.  [default: 300; sealed: 30]"),
+    click.option(
+        "--max-iter", type=int, help="A sealed job runs them all.  [default: 300; sealed: 10, or 30 from --init]"
+    ),
     click.option("--tol", type=float, help="As in scikit-learn.  [default: 1e-4]"),
     click.option("--wait", type=float, metavar="SECONDS", help="How long a site may be gone.  [default: 600]"),
     click.option("--title", help="A name for the job, for the stewards, the audit log and the report."),

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from rich.text import Text
 
@@ -18,12 +19,20 @@ _REPEAT_SECONDS = 30.0
 @contextmanager
 def showing_progress() -> Iterator[Callable[[JobView], None]]:
     out = console(stderr=True)
+    told: set[str | None] = {None}
+
+    def after_forecast(show: Callable[[JobView], None], view: JobView) -> None:
+        if view["forecast"] not in told:
+            told.add(view["forecast"])
+            out.print(view["forecast"])
+        show(view)
+
     if out.is_terminal:
         with out.status(Text("starting")) as line:
-            yield lambda view: line.update(Text(f"{view['state']}: {describe(view)}"))
+            yield partial(after_forecast, lambda view: line.update(Text(f"{view['state']}: {describe(view)}")))
         return
 
-    yield _Bulletins(out.print).take
+    yield partial(after_forecast, _Bulletins(out.print).take)
 
 
 class _Bulletins:

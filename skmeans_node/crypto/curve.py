@@ -1,4 +1,4 @@
-"""Blinding in the ristretto255 group, by libsodium. Blindings commute, so equal ids end as equal points."""
+"""The ristretto255 group, by libsodium: for blinding ids, and for base transfers."""
 
 import hashlib
 import sys
@@ -19,7 +19,7 @@ def _sodium() -> Any:
     try:
         import rbcl
     except OSError:
-        cause = "it cannot load libsodium to match ids; set TMPDIR to a folder from which programs may run"
+        cause = "it cannot load libsodium, which sealed jobs need; set TMPDIR to a folder from which programs may run"
         raise ConfigError(cause, public=cause) from None
     with suppress(OSError):  # Windows cannot remove a library that is in use
         Path(sys.modules["rbcl._sodium"].lib_path).unlink()
@@ -42,4 +42,19 @@ def blind(scalar: bytes, points: bytes) -> bytes:
     try:
         return b"".join(times(scalar, points[at : at + POINT_BYTES]) for at in range(0, len(points), POINT_BYTES))
     except RuntimeError:
-        raise ProtocolError("a blinded id is not a point of the group") from None
+        raise ProtocolError("a site sent something that is not a point of the group") from None
+
+
+def times_base(scalar: bytes) -> bytes:
+    point: bytes = _sodium().crypto_scalarmult_ristretto255_base(scalar)
+    return point
+
+
+def add(left: bytes, right: bytes) -> bytes:
+    point: bytes = _sodium().crypto_core_ristretto255_add(left, right)
+    return point
+
+
+def subtract(left: bytes, right: bytes) -> bytes:
+    point: bytes = _sodium().crypto_core_ristretto255_sub(left, right)
+    return point

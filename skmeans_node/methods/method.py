@@ -127,6 +127,14 @@ class Method(ABC):
         """A site where --where leaves fewer rows takes part with none."""
         return 0
 
+    def has_forecast(self, spec: JobSpec, n_sites: int) -> bool:
+        """Whether the job is so costly that people should be told beforehand."""
+        return False
+
+    def forecast(self, spec: JobSpec, n_sites: int, n_rows: int, columns: Sequence[Column]) -> str:
+        """Its traffic and time in a sentence, as far as this site's own table tells."""
+        raise NotImplementedError
+
     def price(self, spec: JobSpec) -> float:
         """ρ, in a dataset's privacy budget. It blocks."""
         return 0.0

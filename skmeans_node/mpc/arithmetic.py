@@ -1,52 +1,86 @@
-"""Comparison, the least of several values, shifts and division, on shares. Every result is exact.
+"""Comparison, shifts, the least of several values and sorting, on shares. Every result is exact.
 
 So a job's result does not depend on the masks, and a restart cannot show a second version of it.
 """
-
-import math
 
 import numpy as np
 
 from skmeans_node.mpc.engine import Engine
 from skmeans_node.mpc.shares import Bits, Shares
 
-_COMPARISONS_PER_DIGIT = 2**14  # about as dear as the rounds that a digit takes
 _HALF_RANGE = 2**62
+_EXCHANGES_SAVED = 16  # roughly, by comparing all pairs at once
 
 
-async def is_negative(engine: Engine, values: Shares) -> Bits:
-    return (values >> 63).astype(np.uint8) ^ await engine.carry(values << np.uint64(1))
+async def is_negative(engine: Engine, values: Shares, n_bits: int = 63) -> Bits:
+    """For values from −2^n_bits up to but not including 2^n_bits. Fewer bits cost less."""
+    return await engine.top_bit(values, n_bits + 1)
+
+
+def shifted_shares(engine: Engine, values: Shares, n_bits: int) -> tuple[Shares, Bits]:
+    """(rough, wrap) for values within ±2^62: rough − wrap × 2^(63 − n_bits) is ⌊value / 2^n_bits⌋, or one less.
+
+    Once a value is raised into [0, 2^63), its shares overflow just when either has its top bit set.
+    """
+    raised = values + engine.constant([_HALF_RANGE])
+    top = raised >> 63
+    rough = (raised >> n_bits) - (top << (63 - n_bits)) - engine.constant([_HALF_RANGE >> n_bits])
+    return rough, top.astype(np.uint8)
 
 
 async def shift_right(engine: Engine, values: Shares, n_bits: int) -> Shares:
     """⌊value / 2^n_bits⌋, for values within ±2^62 and n_bits from 1 to 62."""
-    raised = values + engine.constant([_HALF_RANGE])
-    low_carry, wrap = await engine.numbers(await engine.carry(np.stack([raised << (64 - n_bits), raised])))
-    shifted: Shares = (raised >> n_bits) + low_carry - (wrap << (64 - n_bits))
-    return shifted - engine.constant([_HALF_RANGE >> n_bits])
+    rough, wrap = shifted_shares(engine, values, n_bits)
+    carry = await engine.top_bit(values & np.uint64(2**n_bits - 1), n_bits + 1)
+    carried, wrapped = await engine.numbers(np.stack([carry, wrap]))
+    shifted: Shares = rough + carried - (wrapped << (63 - n_bits))
+    return shifted
 
 
 async def first_least(engine: Engine, values: Shares) -> Bits:
     """Marks the least along the first axis, and the first of equals. Differences must fit 63 bits."""
-    matches = []
-    while len(values) > 1:
-        n_paired = len(values) // 2 * 2
-        left = values[:n_paired:2]
-        lead = values[1:n_paired:2] - left
-        matches.append((await is_negative(engine, lead), len(values)))
-        # The value of the last winner is not needed.
-        winners = left + await engine.keep(matches[-1][0], lead) if len(values) > 2 else left
-        values = np.concatenate([winners, values[n_paired:]])
+    count = len(values)
+    if count == 1:
+        return engine.negated(np.zeros(values.shape, np.uint8))
+    n_further_comparisons = (count - 1) * (count - 2) // 2 * values[0].size
+    if n_further_comparisons <= _EXCHANGES_SAVED * engine.comparisons_per_exchange:
+        return await engine.all_of(await _precedes(engine, values))
 
-    marks = engine.negated(np.zeros(values.shape, np.uint8))
-    for right_won, n_entrants in reversed(matches):
-        n_pairs = len(right_won)
-        right = right_won if n_entrants == 2 else await engine.both(marks[:n_pairs], right_won)
-        entrants = np.empty((n_entrants, *marks.shape[1:]), np.uint8)
-        entrants[: 2 * n_pairs : 2], entrants[1::2] = marks[:n_pairs] ^ right, right
-        entrants[2 * n_pairs :] = marks[n_pairs:]
-        marks = entrants
+    n_pairs = count // 2
+    left = values[: 2 * n_pairs : 2]
+    lead = values[1::2] - left
+    right_won = await is_negative(engine, lead)
+    winners = await first_least(
+        engine, np.concatenate([left + await engine.keep(right_won, lead), values[2 * n_pairs :]])
+    )
+    right = await engine.all_of(np.stack([winners[:n_pairs], right_won]))
+    marks = np.empty(values.shape, np.uint8)
+    marks[: 2 * n_pairs : 2], marks[1::2], marks[2 * n_pairs :] = winners[:n_pairs] ^ right, right, winners[n_pairs:]
     return marks
+
+
+async def _precedes(engine: Engine, values: Shares) -> Bits:
+    """(count − 1, count, ...): for each value, whether it comes before each of the others. Ties keep their order."""
+    earlier, later = np.triu_indices(len(values), 1)
+    later_is_less = await is_negative(engine, values[later] - values[earlier])
+    precedes = np.empty((len(values) - 1, *values.shape), np.uint8)
+    precedes[earlier, later], precedes[later - 1, earlier] = later_is_less, engine.negated(later_is_less)
+    return precedes
+
+
+async def sorting(engine: Engine, values: Shares) -> Bits:
+    """The permutation matrix (place, item) that sorts the values (items,)."""
+    count = len(values)
+    if count == 1:
+        return engine.negated(np.zeros((1, 1), np.uint8))
+    n_after = (await engine.numbers(await _precedes(engine, values))).sum(axis=0)
+    room = engine.constant(np.arange(count)[::-1, None] - 1) - n_after  # negative from the item's place on
+    return first_set(await is_negative(engine, room, count.bit_length()), axis=0)
+
+
+def first_set(bits: Bits, axis: int) -> Bits:
+    """Where bits that stay set once they are set along `axis` are set first."""
+    return np.diff(bits, axis=axis, prepend=np.uint8(0)) & np.uint8(1)
 
 
 async def chosen(engine: Engine, marks: Bits, values: Shares) -> Shares:
@@ -56,26 +90,7 @@ async def chosen(engine: Engine, marks: Bits, values: Shares) -> Shares:
     return picked
 
 
-async def divide(engine: Engine, sums: Shares, counts: Shares, value_bits: int, otherwise: Shares) -> Shares:
-    """⌊sum / count + ½⌋ within ±2^value_bits, or `otherwise` where both are zero. The counts broadcast.
-
-    Long division, with all multiples of a digit compared at once. The first digit tries one multiple too
-    many, which fits only a zero divisor, so finding those takes no comparison of its own.
-    """
-    divisor = counts + counts
-    remainder = 2 * sums + counts + (divisor << value_bits)
-    quotient = np.zeros_like(sums) - engine.constant([1 << value_bits])
-    n_bits, one, is_zero = value_bits + 1, engine.constant(np.ones(counts.shape)), None
-    widest = max(2, min(8, int(math.log2(_COMPARISONS_PER_DIGIT / sums.size))))
-    for n_digits in range(math.ceil(n_bits / widest), 0, -1):
-        width = n_bits // n_digits
-        n_bits -= width
-        place = divisor << np.uint64(n_bits)
-        multiples = np.arange(1, 2**width + (is_zero is None), dtype=np.uint64).reshape(-1, *[1] * sums.ndim) * place
-        fits = engine.negated(await is_negative(engine, remainder - multiples))
-        is_zero = fits[-1] if is_zero is None else is_zero
-        digit, taken = (await engine.keep(fits[:, None], np.stack([one, place]))).sum(axis=0)
-        quotient += digit << n_bits
-        remainder -= taken
-    assert is_zero is not None
-    return quotient + await engine.keep(is_zero, otherwise - quotient)
+async def rearranged(engine: Engine, marks: Bits, values: Shares) -> Shares:
+    """For each line of marks (m, items), the marked one of the values (items, d)."""
+    matrix = await engine.load(values.T, np.zeros((0, len(values)), np.uint64))
+    return await matrix.totals(marks)

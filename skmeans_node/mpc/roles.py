@@ -14,24 +14,36 @@ class Roles:
     n_sites: int
     data_sites: list[int]
     holders: list[int]
-    dealer: int
+    dealer: int | None  # with none, the holders make their own randomness by oblivious transfer
 
     @classmethod
     def of(cls, position: int, names: Sequence[str], data_sites: list[int], asked: Sequence[str] | None) -> "Roles":
         """Unless the job names them: the first two data sites hold, and a node with no data or the third deals."""
         if len(data_sites) < 2:
             raise JobError("a sealed job needs two sites with data")
-        if len(names) < 3:
-            raise JobError("a sealed job needs a third site to deal; add a node with `dealer = true` and no data")
         if asked is None:
-            without_data = [site for site in range(len(names)) if site not in data_sites]
-            return cls(position, len(names), data_sites, data_sites[:2], (without_data or data_sites[2:])[0])
+            others = [site for site in range(len(names)) if site not in data_sites] + data_sites[2:]
+            return cls(position, len(names), data_sites, data_sites[:2], others[0] if others else None)
         if unknown := [name for name in asked if name not in names]:
             raise JobError(f"--roles names {unknown[0]}, which is not in the roster")
-        *holders, dealer = map(names.index, asked)
-        if idle := [site for site in holders if site not in data_sites]:
-            raise JobError(f"{names[idle[0]]} has no data and only deals; name it last in --roles")
-        return cls(position, len(names), data_sites, holders, dealer)
+        first, second, *dealer = map(names.index, asked)
+        if idle := [site for site in (first, second) if site not in data_sites]:
+            raise JobError(f"{names[idle[0]]} has no data and only deals; name it third in --roles")
+        return cls(position, len(names), data_sites, [first, second], dealer[0] if dealer else None)
+
+    @property
+    def role_holders(self) -> list[int]:
+        """Any two of them could together recover every row."""
+        return self.holders if self.dealer is None else [*self.holders, self.dealer]
+
+    @property
+    def matcher(self) -> int:
+        """Who compares blinded ids."""
+        return self.holders[0] if self.dealer is None else self.dealer
+
+    @property
+    def other_holder(self) -> int:
+        return self.holders[self.is_first]
 
     @property
     def is_first(self) -> bool:
@@ -47,4 +59,4 @@ class Roles:
 
     @property
     def has_role(self) -> bool:
-        return self.holds or self.deals
+        return self.position in self.role_holders

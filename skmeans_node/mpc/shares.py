@@ -29,10 +29,12 @@ class KeyStream:
     def draw(self, shape: Shape) -> Shares:
         size = math.prod(shape)
         words = np.empty(size + 2, "<u8")  # `update_into` may ask for a block to spare
-        out = words.data.cast("B")
-        for at in range(0, 8 * size, len(_ZEROS)):
-            self._cipher.update_into(_ZEROS[: 8 * size - at], out[at:])
+        self.draw_into(words.data.cast("B"), 8 * size)
         return words[:size].reshape(shape)
+
+    def draw_into(self, out: memoryview, n_bytes: int) -> None:
+        for at in range(0, n_bytes, len(_ZEROS)):
+            self._cipher.update_into(_ZEROS[: n_bytes - at], out[at:])
 
     def permutation(self, count: int) -> Ints:
         return np.argsort(self.draw((count,)), kind="stable")
@@ -42,9 +44,22 @@ def as_words(integers: ArrayLike) -> Shares:
     return np.asarray(integers, np.int64).view(np.uint64)
 
 
+def low_bits(values: Shares) -> Bits:
+    """The low bits of a number's shares are shares of its low bit."""
+    return values.astype(np.uint8) & np.uint8(1)
+
+
+def spans(count: int, cost_of_each: int, most: int) -> list[slice]:
+    """Cuts range(count) into pieces that cost at most `most`, or hold a single item."""
+    step = max(1, most // max(1, cost_of_each))
+    return [slice(at, min(at + step, count)) for at in range(0, count, step)]
+
+
 def pack(bits: Bits) -> Packed:
-    words = np.zeros(-(-bits.size // 64), "<u8")
-    words.view(np.uint8)[: -(-bits.size // 8)] = np.packbits(bits, axis=None, bitorder="little")
+    """Along the last axis."""
+    *others, count = bits.shape
+    words = np.zeros((*others, -(-count // 64)), "<u8")
+    words.view(np.uint8)[..., : -(-count // 8)] = np.packbits(bits, axis=-1, bitorder="little")
     return words
 
 

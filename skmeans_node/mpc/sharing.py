@@ -49,7 +49,7 @@ class Sharing:
         """A site with no role passes any array of the right shape."""
         roles, total = self._roles, np.zeros(shares.shape, np.uint64)
         if roles.holds:
-            mask = self._draw_with(roles.holders[roles.is_first], shares.shape)
+            mask = self._draw_with(roles.other_holder, shares.shape)
             total = shares + mask if roles.is_first else shares - mask
             for site in to:
                 if site != roles.position:

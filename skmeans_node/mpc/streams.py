@@ -3,25 +3,29 @@
 A program is a coroutine that awaits only these streams. `run` steps it in the job's thread, and carries its
 frames between the steps. No length is ever sent: a reader must know it from public shapes. A writer
 stays within a window of its reader, who acknowledges with empty frames, so the dealer cannot flood.
+
+An exchange is: send, take a `turn`, receive. Programs that run `together` share their exchanges.
 """
 
 import math
 import types
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from skmeans_node.mpc.shares import Shape, Shares
+from skmeans_node.mpc.shares import Shape
 
 T = TypeVar("T")
 
 FRAME_BYTES = 2**20
 ACKNOWLEDGED_BYTES = 8 * FRAME_BYTES
 WINDOW = 4  # acknowledgements that may be due
+_TURN = -1  # handed over in place of a sender
 
 
 class Channels(Protocol):
@@ -61,13 +65,38 @@ def _step(steps: Generator[int | None, Any, Any], frame: bytes | None) -> int | 
         return _Done(end.value)
 
 
+async def turn() -> None:
+    """Ends the sending half of an exchange. The dealer takes its turns too, to keep the holders' order."""
+    await _hand_over(_TURN)
+
+
+async def together(*programs: Coroutine[Any, Any, Any]) -> list[Any]:
+    """Their results, in as many exchanges as the longest of them takes."""
+    running, results = {at: program.__await__() for at, program in enumerate(programs)}, {}
+    try:
+        while True:
+            for at, steps in list(running.items()):
+                wanted = _step(steps, None)
+                while not isinstance(wanted, _Done) and wanted != _TURN:
+                    wanted = _step(steps, await _hand_over(wanted))
+                if isinstance(wanted, _Done):
+                    results[at] = wanted.value
+                    del running[at]
+            if not running:
+                return [results[at] for at in range(len(programs))]
+            await turn()
+    finally:
+        for program in programs:
+            program.close()
+
+
 class Streams:
     def __init__(self, channels: Channels, compute: Callable[[Callable[[], Any]], Awaitable[Any]]) -> None:
         self._channels = channels
         self._compute = compute
         self._by_site: defaultdict[int, _Stream] = defaultdict(_Stream)
         self._outbox: deque[tuple[int, bytes]] = deque()
-        self.next_step_is_brief = False  # a program's promise that its next step costs less than waking a thread
+        self.n_exchanges = 0
 
     async def run(self, program: Callable[[], Awaitable[T]]) -> T:
         """When it returns, nothing of these streams is in flight to us, so the channels are free for other use."""
@@ -77,14 +106,18 @@ class Streams:
 
         steps, frame = lazily(), None
         while True:
-            step = partial(_step, steps, frame)
-            wanted = step() if self.next_step_is_brief else await self._compute(step)
+            wanted = await self._compute(partial(self._advance, steps, frame))
             while self._outbox:
                 self._channels.send_bytes(*self._outbox.popleft())
             if isinstance(wanted, _Done):
                 value: T = wanted.value
                 return value
             frame = None if wanted is None else await self._channels.receive_bytes(wanted)
+
+    def _advance(self, steps: Generator[int | None, Any, Any], frame: bytes | None) -> int | _Done | None:
+        while (wanted := _step(steps, frame)) == _TURN:
+            self.n_exchanges, frame = self.n_exchanges + 1, None
+        return wanted
 
     async def _to_the_end(self, program: Callable[[], Awaitable[T]]) -> T:
         value = await program()
@@ -94,8 +127,8 @@ class Streams:
                 await self._take_frame(site)
         return value
 
-    async def send(self, to: int, words: Shares) -> None:
-        stream, data = self._by_site[to], _bytes_of(np.ascontiguousarray(words, "<u8"))
+    async def send(self, to: int, words: NDArray[Any]) -> None:
+        stream, data = self._by_site[to], _bytes_of(np.ascontiguousarray(words, words.dtype.newbyteorder("<")))
         while data:
             room = FRAME_BYTES - len(stream.unsent)
             stream.unsent += data[:room]
@@ -105,8 +138,8 @@ class Streams:
                 while stream.n_due > WINDOW:
                     await self._take_frame(to)
 
-    async def receive(self, sender: int, shape: Shape) -> Shares:
-        words, unread = np.empty(math.prod(shape), "<u8"), self._by_site[sender].unread
+    async def receive(self, sender: int, shape: Shape, dtype: DTypeLike = "<u8") -> NDArray[Any]:
+        words, unread = np.empty(math.prod(shape), dtype), self._by_site[sender].unread
         space = _bytes_of(words)
         while space:
             while not unread:
@@ -143,5 +176,5 @@ class Streams:
             self._outbox.append((sender, b""))
 
 
-def _bytes_of(words: Shares) -> memoryview:
+def _bytes_of(words: NDArray[Any]) -> memoryview:
     return words.reshape(-1).view(np.uint8).data

@@ -77,6 +77,8 @@ class Claim:
     def charge(self) -> None:
         """Within the transaction that notes the question."""
         job, spec = self._job, self._job.spec
+        if self._policy.dealer:
+            return
         if not self._fits(held := self._held()):
             raise _used_up(self._store, self._job, self._policy, held)
         accounts.charge(self._store, job.id, spec.dataset, spec.cost)

@@ -83,9 +83,13 @@ class SiteHost:
             if self._progress.doing == "computing":
                 self._progress.now_doing("ready")
 
-    def accept_roles(self, holders: Sequence[str], dealer: str, data_sites: Sequence[str]) -> None:
-        self._dataset.check_roles(self._site.name, [*holders, dealer], len(data_sites))
+    def accept_roles(self, holders: Sequence[str], dealer: str | None, data_sites: Sequence[str]) -> None:
+        self._dataset.check_roles(self._site.name, [*holders, *filter(None, [dealer])], len(data_sites))
         self.audit("roles", holders=holders, dealer=dealer, data_sites=data_sites)
+
+    def accept_traffic(self, n_bytes: float, forecast: str) -> None:
+        self._dataset.check_traffic(n_bytes)
+        self._progress.forecast = forecast
 
     def audit(self, event: str, **facts: object) -> None:
         self._site.audit.append(event, job=self._progress.record.job.id, **facts)

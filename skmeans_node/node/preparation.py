@@ -4,6 +4,7 @@ The rows are loaded once. After a restart they must be the same, or the stored t
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -48,6 +49,9 @@ class Preparation:
         job, site, progress = self._job, self._site, self._progress
         dataset = self._permitted_dataset()
         steward = None
+        if self._method.has_forecast(job.spec, len(job.sites)) and not dataset.dealer:
+            with suppress(SkmeansError):  # a table's problem is raised below, once the steward has accepted the job
+                progress.forecast = await self._worker.run(lambda: self._forecast(dataset))
         if progress.record.doubted or (dataset.approval == "manual" and not progress.record.accepted):
             if not (progress.record.cleared or progress.record.doubted):
                 await self._await_clearing(dataset)
@@ -159,6 +163,12 @@ class Preparation:
                 return await self._decision
         except TimeoutError:
             raise refusal("approval", "its steward did not decide within a week") from None
+
+    def _forecast(self, dataset: Dataset) -> str:
+        """The table is read again after an approval, which may come days later."""
+        rows, job = self._load(dataset), self._job
+        self.release()
+        return self._method.forecast(job.spec, len(job.sites), rows.n_rows, rows.columns)
 
     def _load(self, dataset: Dataset) -> Rows:
         def on_rows(rows_read: int) -> None:

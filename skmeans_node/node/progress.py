@@ -15,6 +15,7 @@ class Progress:
         self.record = record
         self.doing: Doing = "checking"
         self.rows_read = 0
+        self.forecast: str | None = None
         self.phase = "keys"
         self.round_index = 0
         self.n_computed = 0

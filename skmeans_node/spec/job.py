@@ -19,7 +19,8 @@ CLOSING_ROUNDS = 10  # to measure the last centres, again if one is withheld
 DP_ROUNDS = 32  # the most that a job with privacy dp takes
 DEFAULT_DELTA = 1e-6
 MODELS_PER_JOB = 8  # this many side by side count as one job against an allowance
-SEALED_ITERATIONS = 30  # the default where all of them are run
+SEALED_ITERATIONS = 30  # the default from --init, where all of them are run
+SEALED_ITERATIONS_AFTER_START = 10  # the secret start has run ten of its own
 
 K_FIELDS = ("k_min", "k_max", "k_values")  # users give them as one option, k
 FILE_OPTIONS = ("init", "like")  # users name a file, and the job carries what it held
@@ -66,8 +67,9 @@ class JobSpec(Message):
     delta: Delta | None = None
     mode: Mode = "ring"
     split: Split = "rows"
-    roles: Annotated[list[Name], Field(min_length=3, max_length=3)] | None = None  # two holders, then the dealer
+    roles: Annotated[list[Name], Field(min_length=2, max_length=3)] | None = None  # two holders, then any dealer
     sizes: bool = False  # whether a sealed job opens them; the ring always does
+    inertia: bool = False  # likewise
     init: Centers | None = None
     starts: Annotated[int, Field(ge=1, le=limits.MAX_MODELS)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -150,14 +152,13 @@ class JobSpec(Message):
         if self.mode != "sealed":
             if self.split != "rows" or self.roles is not None:
                 raise ValueError("--split columns, --split cells and --roles need --mode sealed")
-            if self.sizes:
-                raise ValueError("--sizes goes with --mode sealed; ring mode always gives the sizes")
-        elif self.k_min != self.k_max:
-            raise ValueError("sealed mode takes one k, not a range: choosing among them would open their inertia")
+            if self.sizes or self.inertia:
+                name = "sizes" if self.sizes else "inertia"
+                raise ValueError(f"--{name} goes with --mode sealed; ring mode always gives the {name}")
         elif self.k_max > limits.MAX_SEALED_K or self.n_starts > limits.MAX_SEALED_STARTS:
             raise ValueError(f"sealed mode takes k up to {limits.MAX_SEALED_K}, and {limits.MAX_SEALED_STARTS} starts")
-        elif self.roles is not None and len(set(self.roles)) < 3:
-            raise ValueError("--roles needs three different sites: two holders, then the dealer")
+        elif self.roles is not None and len(set(self.roles)) < len(self.roles):
+            raise ValueError("--roles needs different sites: two holders, then the dealer if there is one")
         return self
 
     @property

@@ -69,7 +69,7 @@ class Sealing(Message):
     split: Split
     data_sites: list[Name]
     holders: list[Name]
-    dealer: Name
+    dealer: Name | None  # None if the holders made their own randomness
     labels: bool  # whether the data sites got them
     step: float  # of the fixed-point grid, in the scaled space
 

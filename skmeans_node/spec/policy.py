@@ -20,6 +20,7 @@ class Policy(BaseModel):
     modes: list[Mode] = ["ring"]
     splits: list[Split] = ["rows"]  # the other two show the other sites which ids they share with this one
     role_holders: list[str] = []  # the other sites that may hold shares or deal; "*" is any site of the roster
+    max_traffic_gb: float = Field(default=100, ge=0)  # of a sealed job with no dealer, in both directions together
     allow_joint_labels: bool = False
     allow_init: bool = False
     filters: list[str] = []  # the columns that --where may name; "*" is all
@@ -45,13 +46,18 @@ class Policy(BaseModel):
         return bounds
 
     def check_roles(self, own: str, role_holders: Sequence[str], n_data_sites: int) -> None:
-        """Any two of a sealed job's three role holders could together recover every row."""
+        """Any two of a sealed job's role holders could together recover every row."""
         if self.dealer:
             return
         self.check_sites(n_data_sites)
         unaccepted = [name for name in role_holders if name != own and name not in self.role_holders]
         if unaccepted and "*" not in self.role_holders:
             raise refusal("role_holders", f"it does not accept {' or '.join(unaccepted)} as a role holder")
+
+    def check_traffic(self, n_bytes: float) -> None:
+        if n_bytes > self.max_traffic_gb * 1e9:
+            cause = f"with no dealer the job sends about {n_bytes / 1e9:,.3g} GB, and it allows {self.max_traffic_gb:g}"
+            raise refusal("max_traffic_gb", f"{cause}; add a dealer, or lower k, --starts or --max-iter")
 
     def check_sites(self, n_sites: int) -> None:
         if n_sites < self.min_sites:

@@ -48,6 +48,7 @@ class JobView(TypedDict):
     phase: str | None
     round: int
     rows_read: int  # at this site, while it loads
+    forecast: str | None  # the traffic and time of an open job that is costly
     awaited: list[AwaitedView]
     link_problems: list[str]  # why an awaited site is gone, where that is known
     columns: ColumnsView | None  # at this site, while its steward has to decide

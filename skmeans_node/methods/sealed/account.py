@@ -7,49 +7,77 @@ _BLURRED = (
     "Means, spreads and centres carry noise about as large as two rows, and very small clusters are withheld. "
     "This is a safeguard, not a formal guarantee."
 )
+_WITHIN_NOISE = "is the smallest whose Calinski-Harabasz score is within the noise of the best"
 _EXACT = "No noise was added, and every steward allowed that, so comparing two such jobs can give a row away."
 
 
 def account(model: Model) -> Account:
     sealed, is_blurred = model.sealed, model.privacy == "blurred"
     assert sealed is not None
-    holders = " and ".join(sealed.holders)
-    result = "the final centres" if model.sizes is None else "the final centres and their sizes"
-    no_data = "" if sealed.dealer in sealed.data_sites else ", which has no data,"
+    holders, result = " and ".join(sealed.holders), _result(model)
+    tails = ", and how many rows lie far out in it," * (is_blurred and model.converged is not None)
     return Account(
         setting=f"sealed, privacy {model.privacy}",
         procedure=(
             f"The table was split among the sites by {sealed.split}. It was clustered on additive secret shares "
-            f"that two of them held, and only the columns' means and spreads and {result} were opened"
+            f"that two of them held{', with oblivious transfer in place of a third party' * (sealed.dealer is None)}, "
+            f"and only the columns' pooled statistics and {result} were opened"
             f"{', with a little noise' if is_blurred else ''}."
         ),
         revealed={
             f"Every site ({site_names(model)})": (
-                "The names of each site's columns and its number of rows; each column's count, mean and spread over "
-                f"all sites together; and {result}. No distance, no earlier centre, and not when the centres "
+                f"The names of each site's columns and its number of rows; each column's count, mean and spread{tails} "
+                f"over all sites together; and {result}. No distance, no earlier centre, and not when the centres "
                 f"settled. {_BLURRED if is_blurred else _EXACT}"
             ),
-            f"The share-holders ({holders})": (
-                "Nothing more: each saw only random-looking numbers. But any two of the holders and the dealer could "
-                "together recover every row. Each steward accepted these three."
-            ),
-            f"The dealer ({sealed.dealer})": _dealer(sealed),
+            **_role_holders(sealed),
             "Each site alone": _own(sealed),
         },
         has_noise=is_blurred,
         counts_rows_exactly=True,
-        remarks=[f"Split by {sealed.split}. {holders} held the shares; {sealed.dealer}{no_data} dealt."],
+        remarks=[f"Split by {sealed.split}. {holders} held the shares; {_source(sealed)}."],
         size_noise="Counts include a little noise." if is_blurred else "",
+        choice_rule=_WITHIN_NOISE if is_blurred else Account.choice_rule,
         has_whole_rows=sealed.split == "rows",
     )
 
 
-def _dealer(sealed: Sealing) -> str:
+def _result(model: Model) -> str:
+    parts = ["the final centres", *["their sizes"] * (model.sizes is not None)]
+    if model.scores:
+        parts.append("the inertia of each k" if len(model.scores) > 1 else "the inertia")
+    if model.converged is not None:
+        parts.append("whether they had settled")
+    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+
+
+def _source(sealed: Sealing) -> str:
+    if sealed.dealer is None:
+        return "there was no dealer, so they used oblivious transfer"
+    return f"{sealed.dealer}{'' if sealed.dealer in sealed.data_sites else ', which has no data,'} dealt"
+
+
+def _role_holders(sealed: Sealing) -> dict[str, str]:
+    holders = f"The share-holders ({' and '.join(sealed.holders)})"
+    if sealed.dealer is None:
+        first = sealed.holders[0]
+        matched = f" {first} compared the ids in blinded form, and learned {_overlaps(sealed, first)}."
+        return {
+            holders: "Each saw only random-looking numbers, and no dealer took part. The two could together recover "
+            f"every row. Each steward accepted them.{matched * (sealed.split != 'rows')}"
+        }
     supplied = "It supplied random numbers, and saw nothing that the holders exchanged."
-    if sealed.split == "rows":
-        return f"Nothing more. {supplied}"
-    own = ", and which other sites hold each of its own ids" if sealed.dealer in sealed.data_sites else ""
-    return f"How many ids each group of sites has in common{own}. It compared the ids in blinded form. {supplied}"
+    matched = f"It compared the ids in blinded form, and learned {_overlaps(sealed, sealed.dealer)}."
+    return {
+        holders: "Nothing more: each saw only random-looking numbers. But any two of the holders and the dealer could "
+        "together recover every row. Each steward accepted these three.",
+        f"The dealer ({sealed.dealer})": f"{'Nothing more.' if sealed.split == 'rows' else matched} {supplied}",
+    }
+
+
+def _overlaps(sealed: Sealing, matcher: str) -> str:
+    own = ", and which other sites hold each of its own ids" if matcher in sealed.data_sites else ""
+    return f"how many ids each group of sites has in common{own}"
 
 
 def _own(sealed: Sealing) -> str:

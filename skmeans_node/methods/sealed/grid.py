@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skmeans_node.arrays import Floats, Ints
-from skmeans_node.privacy.frame import Frame
+from skmeans_node.rounds.frame import Frame
 from skmeans_node.spec.errors import JobError, SkmeansError
 
 MOST_VALUE_BITS = 28
@@ -49,8 +49,23 @@ class FixedPoint:
         """(d,) in steps."""
         return np.sqrt(self.frame.variance) / self.sizes
 
+    @property
+    def total_squares(self) -> float:
+        """Σx² over all present cells, in squared steps."""
+        return math.fsum((np.square(self.std) * np.minimum(self.frame.counts, self.frame.n_rows)).tolist())
+
+    @property
+    def variance(self) -> float:
+        """Of an average feature with its gaps as zeros, in squared steps."""
+        return self.total_squares / self.frame.n_rows / len(self.std)
+
+    def most_inertia(self, given: Ints | None) -> float:
+        """About means, and about the centres (k, d) that were given. It has room for the noise in the variances."""
+        nearest = 0 if given is None else int(np.square(given).sum(axis=1).min())
+        return 4 * self.frame.n_rows * (len(self.std) * 4.0 ** (self.value_bits - self.range_bits) + nearest)
+
     def steps(self, feature: int, values: Floats) -> Ints:
-        """A missing value counts as the mean."""
+        """A missing value is zero, which is the mean."""
         with np.errstate(over="ignore"):
             steps = np.rint((values - self.frame.grid.mean[feature]) / self.sizes[feature])
         steps[np.isnan(values)] = 0
@@ -67,6 +82,12 @@ class FixedPoint:
             return np.column_stack([self.steps(feature, values) for feature, values in enumerate(centers.T)])
         except SkmeansError as error:
             raise JobError(f"in --init, {error}") from None
+
+    def nearest_steps(self, centers: Floats) -> Ints:
+        """For published centres, which noise may have carried off the grid's edge."""
+        steps = np.rint((centers - self.frame.grid.mean) / self.sizes)
+        whole: Ints = steps.clip(-(2**self.value_bits), 2**self.value_bits).astype(np.int64)
+        return whole
 
     def values(self, steps: Ints) -> Floats:
         """Centres (k, d) in the data's units."""

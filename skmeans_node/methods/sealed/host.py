@@ -15,7 +15,8 @@ class SealedHost(Host, Protocol):
     @property
     def allows_joint_labels(self) -> bool: ...
 
-    def accept_roles(self, holders: Sequence[str], dealer: str, data_sites: Sequence[str]) -> None:
+    def accept_roles(self, holders: Sequence[str], dealer: str | None, data_sites: Sequence[str]) -> None:
         """Raises unless the steward accepts them."""
 
-    def audit(self, event: str, **facts: object) -> None: ...
+    def accept_traffic(self, n_bytes: float, forecast: str) -> None:
+        """Raises unless the steward accepts that much."""

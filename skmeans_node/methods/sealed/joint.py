@@ -1,7 +1,8 @@
-"""The one n × d table that all sites' cells add up to, on shares, and the labels that are read from it.
+"""The one n × d table that all sites' cells add up to, on shares.
 
 Each site has a block of it: its own stretch of rows where tables are concatenated, and otherwise all rows of
-its columns. It shares the whole block, zeros included, so nobody sees which cells it holds.
+its columns. It shares the whole block, zeros included, so nobody sees which cells it holds. No cell has two owners,
+so its owner alone can square it or put it on a coarser grid.
 """
 
 from collections import defaultdict
@@ -11,17 +12,19 @@ from functools import partial
 
 import numpy as np
 
-from skmeans_node.arrays import Ints
+from skmeans_node.arrays import Bools, Ints
 from skmeans_node.features.columns import Layout, Offer
 from skmeans_node.methods.sealed.cells import OwnCells
 from skmeans_node.methods.sealed.grid import FixedPoint
-from skmeans_node.methods.sealed.lloyd import mask_centers, memberships
 from skmeans_node.methods.sealed.offers import part_of, places_in
+from skmeans_node.methods.sealed.rows import SharedRows
+from skmeans_node.methods.sealed.start import coarser_bits
 from skmeans_node.mpc.arithmetic import is_negative
-from skmeans_node.mpc.engine import Engine, Masked, contraction
+from skmeans_node.mpc.engine import Engine, Holdings
 from skmeans_node.mpc.roles import Roles
-from skmeans_node.mpc.shares import Shape, Shares
+from skmeans_node.mpc.shares import Shape, Shares, low_bits
 from skmeans_node.mpc.sharing import Sharing
+from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.spec.errors import JobError
 
 
@@ -29,6 +32,28 @@ from skmeans_node.spec.errors import JobError
 class Block:
     rows: slice
     offer: Offer
+
+    def features(self, layout: Layout) -> list[int]:
+        return places_in(layout, part_of(layout, self.offer))
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """What is public about the missing cells."""
+
+    of_inputs: Bools  # whether each column has any
+    counted_by: Ints  # as in SharedRows
+    n_flagged: int  # the columns that have a line of flags
+    n_rows: int  # that have a cell, and so take part
+
+
+def holdings_of(roles: Roles, blocks: Mapping[int, Block], layout: Layout, n_rows: int) -> Holdings:
+    """A holder's share has its own block, and those of all sites that hold no share."""
+    lines, items = np.zeros((2, len(layout.keys)), bool), np.zeros((2, n_rows), bool)
+    for side, other in enumerate(reversed(roles.holders)):
+        for block in (block for site, block in blocks.items() if site != other):
+            lines[side, block.features(layout)] = items[side, block.rows] = True
+    return Holdings(lines, items)
 
 
 @dataclass(frozen=True)
@@ -47,6 +72,12 @@ class Joint:
         assert self.cells is not None, "only a data site is asked for input"
         return self.cells
 
+    async def _opened_signs(self, values: Shares, n_bits: int) -> Bools:
+        """At every site: which of the values are negative."""
+        if self.roles.has_role:
+            values = await self.engine.numbers(await is_negative(self.engine, values, n_bits))
+        return (await self.sharing.publish(values)).astype(bool)
+
     async def require_single_claims(self, layout: Layout, names: list[str]) -> None:
         """Opens one bit for each column that several sites offer: whether any cell of it has two values."""
         claimants = defaultdict(list)
@@ -56,14 +87,12 @@ class Joint:
         for column, features in zip(layout.inputs, layout.blocks, strict=True):
             if len(sites := claimants[column.name]) < 2:
                 continue
-            claims, clashes = _zeros((1, self.n_rows)), _zeros((1,))
+            claims = np.zeros(self.n_rows, np.uint64)
             for site in sites:
                 await self.sharing.add(site, partial(self._holds, layout.keys[features[0]]), claims)
-            if self.roles.has_role:
-                (masked,) = await self.engine.mask(claims)
-                squares = await self.engine.product(contraction("cn,cn->c"), masked, masked)
-                clashes = await self.engine.numbers(await is_negative(self.engine, claims.sum(axis=1) - squares))
-            if (await self.sharing.publish(clashes)).any():
+            if self.roles.has_role:  # only none and one equal their own low bit
+                claims = await self.engine.numbers(low_bits(claims)) - claims
+            if (await self._opened_signs(claims.sum(keepdims=True), 63)).any():
                 raise JobError(
                     f"a cell of the column '{column.name}' is claimed by two sites (it is offered by "
                     f"{', '.join(names[site] for site in sites)}); keep each cell at one site, or rename or leave "
@@ -71,46 +100,96 @@ class Joint:
                 )
 
     def _holds(self, key: str | None) -> Ints:
-        return self._own.holds(key)[None]
+        return self._own.holds(key)
 
-    async def table(self, grid: FixedPoint) -> Shares:
-        """(d, n) in steps. A cell that nobody holds is zero, which is its column's mean."""
-        layout = grid.frame.layout
-        table = _zeros((len(layout.keys), self.n_rows))
+    async def gaps(self, planned: OwnRows) -> tuple[Gaps, Shares]:
+        """With the table's flags. It opens whether each column has a gap and, if all have, how many rows are blank."""
+        firsts, engine = np.array([block[0] for block in planned.layout.blocks]), self.engine
+        counts = np.zeros(len(firsts), np.uint64)
+        for site in self.blocks:
+            await self.sharing.add(site, lambda: np.array(planned.moments.counts)[firsts], counts)
+        is_gapped = await self._opened_signs(counts - engine.constant([self.n_rows]), self.n_rows.bit_length())
+        plan = planned.frame.plan
+        is_flagged = is_gapped & (plan.fill == "none")
+        present = await self._present(planned, firsts[is_gapped if is_gapped.all() else is_flagged])
+        takes_part, n_rows = engine.constant(np.ones((1, self.n_rows))), self.n_rows
+        if is_gapped.all():
+            if self.roles.has_role:
+                n_cells = present.sum(axis=0, keepdims=True)
+                takes_part = await engine.numbers(await is_negative(engine, -n_cells, len(firsts).bit_length()))
+            n_rows = int((await self.sharing.publish(takes_part.sum(axis=1)))[0])
+        lines = np.where(is_flagged, np.cumsum(is_flagged) - 1, is_flagged.sum())
+        flags = np.concatenate([present[: is_flagged.sum()], takes_part])
+        return Gaps(is_gapped, lines[plan.column_numbers], len(flags) - 1, n_rows), flags
+
+    async def _present(self, planned: OwnRows, features: Ints) -> Shares:
+        """(features, n): 1 for a value that counts."""
+        lines = np.zeros((len(features), self.n_rows), np.uint64)
         for site, block in self.blocks.items():
-            features = places_in(layout, part_of(layout, block.offer))
-            part = _zeros((len(features), block.rows.stop - block.rows.start))
-            await self.sharing.add(site, partial(self._steps, grid, features), part)
+            is_held = np.isin(features, block.features(planned.layout))
+            part = np.zeros((int(is_held.sum()), block.rows.stop - block.rows.start), np.uint64)
+            if len(part):
+                await self.sharing.add(site, partial(self._counted, planned, features[is_held]), part)
+                lines[is_held, block.rows] += part
+        return lines
+
+    def _counted(self, planned: OwnRows, features: Ints) -> Ints:
+        return np.stack([self._own.counts(planned, feature) for feature in features.tolist()])
+
+    async def shared_rows(
+        self, planned: OwnRows, grid: FixedPoint, gaps: Gaps, flags: Shares, rows: Ints | None = None
+    ) -> SharedRows:
+        """All of them, or else a sample, which is on a coarser grid."""
+        coarser = 0 if rows is None else coarser_bits(len(rows))
+        d, n_rows = len(grid.sizes), self.n_rows if rows is None else len(rows)
+        table, squares = np.zeros((d + 1, n_rows), np.uint64), np.zeros(d, np.uint64)
+        for site, block in self.blocks.items():
+            features, first = block.features(planned.layout), block.rows.start
+            places = block.rows if rows is None else np.flatnonzero((rows >= first) & (rows < block.rows.stop))
+            taken = slice(None) if rows is None else rows[places] - first
+            part = np.zeros((len(features) + 1, table[0, places].size + 1), np.uint64)
+            await self.sharing.add(site, partial(self._part, planned, grid, features, taken, coarser, part.shape), part)
             if self.roles.holds:
-                for feature, values in zip(features, part, strict=True):
-                    table[feature, block.rows] += values
-        return table
+                for line, values in zip([*features, d], part, strict=True):
+                    table[line, places] += values[:-1]
+                squares[features] += part[:-1, -1]
+        which = slice(None) if rows is None else rows
+        holdings = holdings_of(self.roles, self.blocks, planned.layout, self.n_rows).of_items(which)
+        value_bits = grid.value_bits - coarser
+        return SharedRows(table, flags[:, which], squares, gaps.counted_by, value_bits, holdings)
 
-    def _steps(self, grid: FixedPoint, features: list[int]) -> Ints:
-        return self._own.steps(grid, features)
+    def _part(
+        self, planned: OwnRows, grid: FixedPoint, features: list[int], taken: slice | Ints, coarser: int, shape: Shape
+    ) -> Ints:
+        """The cells, with a last line for each row's sum of squares and a last column for each feature's."""
+        part = np.zeros(shape, np.int64)
+        for line, feature in zip(part, features, strict=False):
+            line[:-1] = self._own.steps(planned, grid, feature)[taken] >> coarser
+            part[-1, :-1] += (squared := np.square(line[:-1]))
+            line[-1] = squared.sum()
+        return part
 
-    async def half_gaps(self, grid: FixedPoint) -> Shares:
-        gaps = _zeros((len(self.blocks), len(grid.sizes)))
-        for site, row in zip(self.blocks, gaps, strict=True):
-            await self.sharing.add(site, lambda: self._own.half_gaps(grid), row)
+    async def half_gaps(self, planned: OwnRows, grid: FixedPoint) -> Shares:
+        """(sites, d) in steps."""
+
+        def own() -> Ints:
+            steps: Ints = (
+                np.ceil(planned.half_gaps(planned.fences) / grid.sizes).clip(0, 2**grid.value_bits).astype(np.int64)
+            )
+            return steps
+
+        gaps = np.zeros((len(self.blocks), len(grid.sizes)), np.uint64)
+        for site, line in zip(self.blocks, gaps, strict=True):
+            await self.sharing.add(site, own, line)
         return gaps
 
-    async def labels(self, chunks: list[Masked], centers: Ints) -> Ints | None:
-        """(n,) at each data site: the nearest of the public centres (k, d), and zero for a row that it lacks."""
-        engine, labels, own = self.engine, _zeros((1, self.n_rows)), None
-        if self.roles.has_role:
-            numbers = np.arange(len(centers), dtype=np.uint64)
-            masked = await mask_centers(engine, engine.constant(centers[:, None]))
-            parts = [np.einsum("k,ksn->sn", numbers, await memberships(engine, rows, *masked)) for rows in chunks]
-            labels = np.concatenate(parts, axis=1)
+    async def own_entries(self, values: Shares) -> Ints | None:
+        """At each data site: the values (n,) of the rows that it holds, and zero for the others."""
+        own = None
         for site in self.blocks:
-            held = _zeros(labels.shape)
+            held = np.zeros(self.n_rows, np.uint64)
             await self.sharing.add(site, partial(self._holds, None), held)
-            shown = await engine.multiply(held, labels) if self.roles.has_role else held
+            shown = await self.engine.keep(low_bits(held), values) if self.roles.has_role else held
             if (opened := await self.sharing.reveal(shown, [site])) is not None:
-                own = opened[0]
+                own = opened
         return own
-
-
-def _zeros(shape: Shape) -> Shares:
-    return np.zeros(shape, np.uint64)

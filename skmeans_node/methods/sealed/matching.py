@@ -1,8 +1,8 @@
 """Which row of the joint table each id is, without showing an id.
 
-Every site's hashed ids go once round the data sites, and each blinds them with its own fresh scalar. The
-dealer compares the resulting tags and numbers the rows. The numbering follows from secret shuffles, not from
-the tags, so a repeat with fresh scalars builds the same table and gives the same result.
+Every site's hashed ids go once round the data sites, and each blinds them with its own fresh scalar. The dealer, or
+else the first holder, compares the resulting tags and numbers the rows. The numbering follows from secret shuffles,
+not from the tags, so a repeat with fresh scalars builds the same table and gives the same result.
 """
 
 from collections.abc import Mapping
@@ -53,7 +53,7 @@ async def match(
     """The joint table's number of rows, and the place in it of each of this site's rows."""
     order = shuffles.permutation(counts.get(roles.position, 0))  # a file's own order may follow a value
     tags = await _blind_all(roles, streams, counts, None if ids is None else ids.take(order), random_bytes)
-    if roles.deals:
+    if roles.position == roles.matcher:
         n_rows, of_sites = _number_rows(tags, split, shuffles)
         _require_overlap(n_rows)
         for site in range(roles.n_sites):
@@ -61,13 +61,13 @@ async def match(
                 await streams.send(site, as_words(np.append(n_rows, of_sites.get(site, []))))
         shuffled = of_sites.get(roles.position, order)
     else:
-        answer = (await streams.receive(roles.dealer, (1 + len(order),))).view(np.int64)
+        answer = (await streams.receive(roles.matcher, (1 + len(order),))).view(np.int64)
         n_rows, shuffled = int(answer[0]), answer[1:]
         _require_overlap(n_rows)
     matched = shuffled[shuffled != UNMATCHED]
     in_range = n_rows <= sum(counts.values()) and ((matched >= 0) & (matched < n_rows)).all()
     if not in_range or len(np.unique(matched)) != len(matched):
-        raise ProtocolError("the dealer's numbering of the rows cannot be true")
+        raise ProtocolError("the numbering of the rows cannot be true")
     places = np.empty(len(order), np.int64)
     places[order] = shuffled
     return n_rows, places
@@ -76,7 +76,7 @@ async def match(
 async def _blind_all(
     roles: Roles, streams: Streams, counts: Mapping[int, int], ids: pa.Array | None, random_bytes: bytes
 ) -> dict[int, list[Shares]]:
-    """At the dealer, each data site's tags in batches (ids, 4)."""
+    """At the matcher, each data site's tags in batches (ids, 4)."""
     ring = roles.data_sites
     tags: dict[int, list[Shares]] = {site: [] for site in ring}
     for first in range(0, max(counts.values()), BATCH_IDS):
@@ -88,9 +88,9 @@ async def _blind_all(
                 await streams.send(ring[(at + 1) % len(ring)], points)
                 await streams.flush()
                 points = _blinded(scalar, (await streams.receive(ring[at - 1], shapes[at - step])).tobytes())
-            if not roles.deals:
-                await streams.send(roles.dealer, points)
-        if roles.deals:
+            if roles.position != roles.matcher:
+                await streams.send(roles.matcher, points)
+        if roles.position == roles.matcher:
             for at, owner in enumerate(ring):
                 last = ring[at - 1]
                 tags[owner].append(points if last == roles.position else await streams.receive(last, shapes[at]))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from skmeans_node.methods.sealed.host import SealedHost
     from skmeans_node.rounds.host import Host
     from skmeans_node.rounds.party import Party
+    from skmeans_node.tables.table import Column
 
 
 class Sealed(Method):
@@ -26,9 +27,10 @@ class Sealed(Method):
     preview = staticmethod(preview)
 
     async def run(self, party: Party, host: Host) -> Outcome:
-        from skmeans_node.methods.sealed.job import sealed_k_means
+        from skmeans_node.methods.driver import run_job
+        from skmeans_node.methods.sealed.job import SealedFitting
 
-        return await sealed_k_means(party, cast("SealedHost", host), host.load_seconds)
+        return await run_job(SealedFitting(party, cast("SealedHost", host)))
 
     def is_allowed(self, policy: Policy) -> bool:
         return "sealed" in policy.modes
@@ -46,4 +48,13 @@ class Sealed(Method):
 
         data_sites = [at for at, name in enumerate(sites) if name not in dealers]
         roles = Roles.of(sites.index(own), sites, data_sites, spec.roles)
-        policy.check_roles(own, [sites[at] for at in (*roles.holders, roles.dealer)], len(data_sites))
+        policy.check_roles(own, [sites[at] for at in roles.role_holders], len(data_sites))
+
+    def has_forecast(self, spec: JobSpec, n_sites: int) -> bool:
+        return len(spec.roles or range(n_sites)) == 2
+
+    def forecast(self, spec: JobSpec, n_sites: int, n_rows: int, columns: Sequence[Column]) -> str:
+        from skmeans_node.methods.sealed.traffic import Shapes, in_words
+
+        n_bytes = Shapes.guessed(spec, [(n_rows, columns)] * n_sites).expected_bytes(spec)
+        return f"With no dealer, and if the other sites' tables are like this one, it sends {in_words(n_bytes)}."

@@ -16,15 +16,16 @@ class Statement(Message):
     allows_labels: bool
 
 
-def own_offer(spec: JobSpec, columns: Sequence[Column], declared: bool, n_rows: int) -> Offer:
+def own_offer(spec: JobSpec, columns: Sequence[Column], declared: bool, min_sites: int) -> Offer:
+    """Where ids are matched, a column that one site alone fills is the point of the job."""
     asked = spec.columns
     if asked is not None and spec.split != "rows":
         held = {column_key(column.name) for column in columns}
         asked = [name for name in asked if column_key(name) in held]
-    return make_offer(columns, declared, asked)
+    return make_offer(columns, declared, asked, min_sites if spec.split == "rows" else 1)
 
 
-def joint_layout(spec: JobSpec, offers: Sequence[Offer], sites: Sequence[str], own: Sequence[Column]) -> Layout:
+def joint_layout(spec: JobSpec, offers: Sequence[Offer], sites: Sequence[str]) -> Layout:
     """Split by rows, all sites must offer the same columns. Otherwise the job takes every site's."""
     if spec.split == "rows":
         return agree(offers, sites)
@@ -36,11 +37,7 @@ def joint_layout(spec: JobSpec, offers: Sequence[Offer], sites: Sequence[str], o
         keys = [column_key(name) for name in spec.columns]
     union = {key: next(columns[key] for columns in offered if key in columns) for key in keys}
     completed = [
-        offer.model_copy(
-            update={
-                "usable": list((union | columns).values()),
-            }
-        )
+        offer.model_copy(update={"usable": list((union | columns).values())})
         for offer, columns in zip(offers, offered, strict=True)
     ]
     return agree(completed, sites)

@@ -1,27 +1,35 @@
-"""The opening of a sealed job: roles, columns, consent and the shapes. Nothing here comes from a cell.
+"""The opening of a sealed job: roles, columns, consent, the shapes and the traffic. Nothing here comes from a cell.
 
 A site checks the roles and charges its allowance before it says how many rows it has. No site goes on until
 all have done so.
 """
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Annotated
 
+import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from skmeans_node.arrays import Floats
+from skmeans_node.arrays import Floats, Ints
 from skmeans_node.features.columns import Layout, Offer
-from skmeans_node.methods.checks import check_k
+from skmeans_node.methods.checks import check_size
 from skmeans_node.methods.sealed.host import SealedHost
-from skmeans_node.methods.sealed.matching import checked_ids
+from skmeans_node.methods.sealed.joint import Block, Joint, holdings_of
+from skmeans_node.methods.sealed.matching import UNMATCHED, checked_ids, match
 from skmeans_node.methods.sealed.offers import Statement, joint_layout, own_offer
+from skmeans_node.methods.sealed.traffic import Shapes, in_words
 from skmeans_node.mpc.roles import Roles
+from skmeans_node.mpc.shares import KeyStream
+from skmeans_node.mpc.streams import Streams
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, ProtocolError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.wire import Message, digest, encode
+
+_BEFORE_THE_ROUNDS = -1
 
 
 class RowCounts(Message):
@@ -44,7 +52,7 @@ async def agree_terms(party: Party, host: SealedHost) -> Terms:
     spec, names, table = party.spec, party.cohort.names, host.table
     offer = ids = None
     if table is not None:
-        offer = own_offer(spec, host.columns, host.columns_are_declared, host.n_rows)
+        offer = own_offer(spec, host.columns, host.columns_are_declared, host.min_sites)
         if spec.split != "rows":
             ids = await host.compute(lambda: checked_ids(table))
     data_digest = b"" if table is None else table.digest
@@ -53,13 +61,14 @@ async def agree_terms(party: Party, host: SealedHost) -> Terms:
 
     offers = {site: statement.offer for site, statement in enumerate(statements) if statement.offer is not None}
     roles, data_sites = Roles.of(party.position, names, list(offers), spec.roles), [names[site] for site in offers]
-    host.accept_roles([names[site] for site in roles.holders], names[roles.dealer], data_sites)
-    layout = joint_layout(spec, list(offers.values()), data_sites, host.columns)
+    host.accept_roles(
+        [names[site] for site in roles.holders], None if roles.dealer is None else names[roles.dealer], data_sites
+    )
+    layout = joint_layout(spec, list(offers.values()), data_sites)
     _check_width(spec, len(layout.keys))
     init = None if spec.init is None else layout.align(spec.init)
     question = digest("sealed", spec.request_digest, *names, *map(encode, statements))
-    if table is not None:
-        host.journal.admit(0, question)
+    host.journal.admit(_BEFORE_THE_ROUNDS, question)
 
     of_all = await _row_counts(party, host.n_rows)
     counts = {site: of_all[site] for site in offers}
@@ -80,10 +89,35 @@ async def _row_counts(party: Party, own: int) -> list[int]:
     return counts
 
 
-def check_rows(spec: JobSpec, n_rows: int, n_features: int) -> None:
-    """Of the joint table."""
-    _check_size(n_rows, n_features)
-    check_k(spec, n_rows, 5 if spec.privacy == "blurred" else 1)
+async def place_rows(
+    party: Party, host: SealedHost, terms: Terms, streams: Streams, shuffle_key: bytes
+) -> tuple[int, dict[int, Block], Ints]:
+    """The joint table's number of rows, each data site's block, and where in its block each of this site's rows is."""
+    spec, roles, counts, layout = party.spec, terms.roles, terms.counts, terms.layout
+    if spec.split == "rows":
+        ends = list(accumulate(counts.values()))
+        n_rows, places = ends[-1], np.arange(host.n_rows)
+        spans = [slice(end - count, end) for end, count in zip(ends, counts.values(), strict=True)]
+    else:
+        host.report("matching", 0)
+        secrets = party.random_bytes(64), KeyStream(shuffle_key)
+        n_rows, places = await streams.run(lambda: match(roles, streams, spec.split, counts, terms.ids, *secrets))
+        host.audit("matched", rows=n_rows, own_rows=int((places != UNMATCHED).sum()))
+        spans = [slice(0, n_rows)] * len(counts)
+    _check_size(n_rows, len(layout.keys))
+    if n_unmatched := int((places == UNMATCHED).sum()):
+        host.warn(f"{n_unmatched:,} of its {len(places):,} rows took no part: some other site lacks their ids")
+    blocks = {site: Block(span, offer) for span, (site, offer) in zip(spans, terms.offers.items(), strict=True)}
+    return n_rows, blocks, places
+
+
+def accept_traffic(spec: JobSpec, host: SealedHost, joint: Joint, layout: Layout, n_gapped: int) -> None:
+    """Once all shapes are known, and before the costly part."""
+    if joint.roles.dealer is None and joint.roles.holds:
+        holdings, d = holdings_of(joint.roles, joint.blocks, layout, joint.n_rows), len(layout.keys)
+        n_held = float(holdings.lines.sum(axis=1) @ holdings.items.sum(axis=1))
+        n_bytes = Shapes(joint.n_rows, d, n_gapped, n_held / (joint.n_rows * d)).expected_bytes(spec)
+        host.accept_traffic(n_bytes, f"With no dealer, this job sends {in_words(n_bytes)}.")
 
 
 def _check_size(n_rows: int, n_features: int) -> None:
@@ -100,8 +134,4 @@ def _check_width(spec: JobSpec, n_features: int) -> None:
             f"sealed mode takes up to {limits.MAX_SEALED_FEATURES:,} columns and levels, and this job has "
             f"{n_features:,}; choose some with --columns"
         )
-    if (n_values := spec.n_starts * spec.k_max * n_features) > limits.MAX_ROUND_VALUES:
-        raise JobError(
-            f"starts × clusters × columns comes to {n_values:,}, and the limit is {limits.MAX_ROUND_VALUES:,}; "
-            "lower --starts or k, or choose fewer columns"
-        )
+    check_size(spec, n_features)

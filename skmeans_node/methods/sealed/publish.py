@@ -1,18 +1,29 @@
-"""From the opened centres to the model. Every site builds the same bytes, and adds nothing that was not opened."""
+"""Opening the result, and what the model makes of it. Every site builds the same bytes from what was opened alone."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from skmeans_node.arrays import Ints
+from skmeans_node.methods.fit import Fit
+from skmeans_node.methods.scores import merit
+from skmeans_node.methods.sealed.clustering import SealedClusters
 from skmeans_node.methods.sealed.grid import FixedPoint
+from skmeans_node.methods.sealed.joint import Gaps
+from skmeans_node.methods.sealed.noise import FEWEST_ROWS, relative_inertia_noise
 from skmeans_node.methods.sealed.opening import Terms
-from skmeans_node.methods.sealed.release import SMALLEST_CLUSTER
+from skmeans_node.mpc.sharing import Sharing
+from skmeans_node.privacy.withholding import whole_sizes
+from skmeans_node.rounds.frame import Frame, confined
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.errors import JobError, ProtocolError
 from skmeans_node.spec.job import JobSpec
-from skmeans_node.spec.model import Model, Sealing, Seconds, withheld_note
+from skmeans_node.spec.model import Score, Sealing, Seconds, withheld_note
 from skmeans_node.spec.wire import Message
+
+_HIGHEST_SCORE = 10
 
 
 class Effort(Message):
@@ -22,75 +33,123 @@ class Effort(Message):
     n_rounds: int
 
 
-def published(spec: JobSpec, entries: Ints) -> tuple[Ints, Ints | None]:
-    """The centres in steps and their sizes: in the order of --init, or else of their own values."""
-    if not np.isin(entries[:, -1], (0, 1)).all():
-        raise ProtocolError("the holders' shares of the result do not fit together")
-    entries = entries[entries[:, -1] == 1]
-    if not len(entries):
-        raise JobError(f"with k={spec.k_max}, no cluster is large enough to be published")
-    if spec.init is None:
-        entries = entries[np.lexsort(entries[:, :-2].T[::-1])]
-    return entries[:, :-2], entries[:, -2] if spec.sizes else None
+@dataclass(frozen=True)
+class Opened:
+    entries: Ints  # as in SealedClusters, for the chosen k
+    converged: bool
+    scores: list[Score]  # if the job asks for the inertia, or has a range of k
 
 
-def make_model(party: Party, terms: Terms, grid: FixedPoint, entries: Ints, effort: Effort) -> Model:
-    spec, names, roles, frame = party.spec, party.cohort.names, terms.roles, grid.frame
-    centers, sizes = published(spec, entries)
-    withheld = None if spec.init is None else np.flatnonzero(entries[:, -1] == 0).tolist()
-    shown = frame.layout.shown_order
-    # Here the number of rows is exact and the counts are not, so a small difference may be noise.
-    noise = 3 * math.sqrt(len(roles.data_sites)) if spec.privacy == "blurred" else 0
-    fields = frame.model_fields()
-    fields["imputed"] = [n_cells if n_cells > noise else 0 for n_cells in fields["imputed"]]
-    return Model(
-        dataset=spec.dataset,
-        sites=names,
-        privacy=spec.privacy,
-        mode=spec.mode,
-        k=spec.k_max,
-        centers=grid.values(centers)[:, shown].tolist(),
-        sizes=None if sizes is None else sizes.tolist(),
-        inertia=None,
-        n_iter=spec.max_iter,
-        converged=None,
-        **fields,
-        withheld_starts=withheld,
-        notes=_notes(spec, terms, grid, len(centers), withheld),
-        n_rounds=effort.n_rounds,
-        n_models=spec.n_starts,
-        history=[],
-        scores=[],
-        seconds=effort.seconds,
-        sealed=Sealing(
-            split=spec.split,
+@dataclass(frozen=True)
+class Publisher:
+    spec: JobSpec
+    names: list[str]
+    terms: Terms
+    grid: FixedPoint
+    frame: Frame  # with the rows that take part
+    counted_by: Ints
+
+    @classmethod
+    def of(cls, party: Party, terms: Terms, grid: FixedPoint, gaps: Gaps) -> "Publisher":
+        """The number of rows is exact, and so is whether a column has a gap. The noised counts are made to agree."""
+        frame, n_rows, is_gapped = grid.frame, gaps.n_rows, gaps.of_inputs[grid.frame.plan.column_numbers]
+        counts = np.where(is_gapped, np.clip(frame.counts, 1, n_rows), n_rows)
+        if n_rows == frame.n_rows:  # otherwise a column's only gaps may be in rows that take no part
+            counts = np.minimum(counts, n_rows - is_gapped)
+        frame = replace(frame, n_rows=float(n_rows), counts=counts.astype(np.float64))
+        return cls(party.spec, party.cohort.names, terms, grid, frame, gaps.counted_by)
+
+    @property
+    def _inertia_noise(self) -> float:
+        return relative_inertia_noise(self.grid.frame.n_rows) if self.spec.privacy == "blurred" else 0.0
+
+    async def open(self, sharing: Sharing, by_k: Sequence[SealedClusters]) -> Opened:
+        """The scores, and then the clusters of the smallest k whose score is within the noise of the best."""
+        spec, chosen, scores = self.spec, by_k[0], []
+        if spec.inertia or len(by_k) > 1:
+            opened = await sharing.publish(np.stack([each.score for each in by_k]))
+            scores = [self._score(k, *figures) for k, figures in zip(spec.ks, opened.tolist(), strict=True)]
+            fills, best = max(map(merit, scores))
+            enough = fills, best * (1 - min(0.5, math.sqrt(2) * self._inertia_noise))
+            chosen = next(each for each, score in zip(by_k, scores, strict=True) if merit(score) >= enough)
+        *entries, converged = await sharing.publish(np.append(chosen.entries, chosen.converged))
+        return Opened(np.reshape(entries, chosen.entries.shape), bool(converged), scores)
+
+    def _score(self, k: int, squared_steps: int, n_clusters: int) -> Score:
+        """The spread between the clusters is the pooled spread less that within them."""
+        n_rows, unit = self.frame.n_rows, self.grid.step**2
+        within, total = max(0, squared_steps) * unit, self.grid.total_squares * unit
+        ratio = None
+        if n_clusters > 1 and within > 0:
+            ratio = max(0.0, total - within) / (n_clusters - 1) / (within / max(1.0, n_rows - n_clusters))
+        return Score(k=k, n_clusters=n_clusters, inertia=within, calinski_harabasz=ratio, davies_bouldin=None)
+
+    def fit(self, opened: Opened) -> Fit:
+        """Clusters are in the order of --init, or else of their own values."""
+        spec, frame, d, k = self.spec, self.frame, len(self.counted_by), len(opened.entries)
+        if not np.isin(is_published := opened.entries[:, -1], (0, 1)).all():
+            raise ProtocolError("the holders' shares of the result do not fit together")
+        if not len(entries := opened.entries[is_published == 1]):
+            raise JobError(f"with k={k}, no cluster is large enough to be published")
+        if spec.init is None:
+            entries = entries[np.lexsort(entries[:, :d].T[::-1])]
+        centers, sizes = self.grid.values(entries[:, :d]), entries[:, -2].tolist()
+        if spec.privacy == "blurred":
+            # In a flag or a score the noise goes by the step between values, which can be far above the spread.
+            centers = confined(centers, frame.limits, slack=frame.plan.std + (frame.limits.high <= _HIGHEST_SCORE))
+            # The rows of a withheld cluster count with the others, or the difference would be its size.
+            sizes = whole_sizes(np.maximum(entries[:, -2], FEWEST_ROWS).astype(np.float64), round(frame.n_rows))
+        withheld = None if spec.init is None else np.flatnonzero(is_published == 0).tolist()
+        inertia = next((score.inertia for score in opened.scores if score.k == k), None)
+        return Fit(
+            k=k,
+            centers=centers,
+            n_iter=spec.max_iter,
+            unknown=np.insert(entries[:, d:-2], entries.shape[1] - d - 2, 0, axis=1)[:, self.counted_by] == 1,
+            sizes=sizes if spec.sizes else None,
+            inertia=inertia,
+            inertia_noise=inertia * self._inertia_noise if inertia is not None and self._inertia_noise else None,
+            converged=opened.converged,
+            scores=opened.scores,
+            withheld_starts=withheld,
+            notes=self._notes(opened, len(centers), withheld),
+            n_models=spec.n_models,
+            own={"sealed": self._sealing()},
+        )
+
+    def audited(self, fit: Fit) -> dict[str, object]:
+        labels = not self.terms.labels_refused_by
+        return {"centers": len(fit.centers), "sizes": self.spec.sizes, "scores": len(fit.scores), "labels": labels}
+
+    def _sealing(self) -> Sealing:
+        names, roles = self.names, self.terms.roles
+        return Sealing(
+            split=self.spec.split,
             data_sites=[names[site] for site in roles.data_sites],
             holders=[names[site] for site in roles.holders],
-            dealer=names[roles.dealer],
-            labels=not terms.labels_refused_by,
-            step=grid.step,
-        ),
-    )
-
-
-def _notes(spec: JobSpec, terms: Terms, grid: FixedPoint, n_published: int, withheld: list[int] | None) -> list[str]:
-    notes = []
-    if withheld:
-        notes.append(withheld_note(withheld, spec.k_max, SMALLEST_CLUSTER))
-    elif n_published < spec.k_max:
-        too_few = f"too few rows to hide them (under about {SMALLEST_CLUSTER:.0f})"
-        held = too_few if spec.privacy == "blurred" else "no row"
-        notes.append(f"only {n_published} of the {spec.k_max} clusters can be published: the others hold {held}")
-    if refusing := terms.labels_refused_by:
-        notes.append(
-            "no labels were made: a row's label says something of the other sites' columns, so every steward "
-            f"must allow it, and {', '.join(refusing[:10])} did not (rule: allow_joint_labels)"
+            dealer=None if roles.dealer is None else names[roles.dealer],
+            labels=not self.terms.labels_refused_by,
+            step=self.grid.step,
         )
-    if coarse := grid.coarse_features():
-        notes.append(
-            f"{', '.join(name[:100] for name in coarse[:10])}: too narrow beside the widest column to be measured "
-            "finely in sealed mode; use --scale standard"
-        )
-    if spec.tol not in (0, JobSpec.model_fields["tol"].default):
-        notes.append("--tol had no effect: a sealed job always runs --max-iter iterations")
-    return notes
+
+    def _notes(self, opened: Opened, n_published: int, withheld: list[int] | None) -> list[str]:
+        spec, k, notes = self.spec, len(opened.entries), []
+        if withheld:
+            notes.append(withheld_note(withheld, k, FEWEST_ROWS + 1))
+        elif n_published < k:
+            too_few = f"too few rows to hide them (under about {FEWEST_ROWS + 1})"
+            held = too_few if spec.privacy == "blurred" else "no row"
+            notes.append(f"only {n_published} of the {k} clusters can be published: the others hold {held}")
+        if refusing := self.terms.labels_refused_by:
+            notes.append(
+                "no labels were made: a row's label says something of the other sites' columns, so every steward "
+                f"must allow it, and {', '.join(refusing[:10])} did not (rule: allow_joint_labels)"
+            )
+        if coarse := self.grid.coarse_features():
+            notes.append(
+                f"{', '.join(name[:100] for name in coarse[:10])}: too narrow beside the widest column to be measured "
+                "finely in sealed mode; use --scale standard"
+            )
+        if not opened.converged:
+            notes.append(f"the centres were still moving after {spec.max_iter} iterations; raise --max-iter")
+        return notes

@@ -32,6 +32,7 @@ from skmeans_node.spec.views import OPEN_STATES, JobView, Status
 from skmeans_node.spec.where import parse_where
 
 DATASET = "local"
+_AFFORDABLE_BYTES = 3e9  # about half a minute on one machine
 EVERY_CONSENT = {
     "privacy": list(get_args(Privacy)),
     "modes": list(get_args(Mode)),
@@ -42,6 +43,7 @@ EVERY_CONSENT = {
     "filters": ["*"],
     "confirmed_units": ["*"],
     "min_sites": 2,
+    "max_traffic_gb": 10**6,
     "max_rounds": 2 * limits.MAX_ITER,
     "max_jobs": 10**9,
     "epsilon_budget": 1_000,
@@ -169,8 +171,22 @@ def with_levels(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[dict
 
 
 def with_dealer(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[Mapping[str, Any]]:
-    """A sealed job has three roles, so two tables get a third node with no data."""
-    return [*tables, {"dealer": True}] if method_of(spec).takes_dealer and len(tables) == 2 else list(tables)
+    """Two tables get a third node with no data if --roles names one, or if doing without would cost too much."""
+    if not method_of(spec).takes_dealer or len(tables) != 2:
+        return list(tables)
+    needs_one = len(spec.roles) == 3 if spec.roles else _bytes_without_dealer(tables, spec) > _AFFORDABLE_BYTES
+    return [*tables, {"dealer": True}] if needs_one else list(tables)
+
+
+def _bytes_without_dealer(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> float:
+    from skmeans_node.methods.sealed.traffic import Shapes  # these are slow to import, and few jobs need them
+    from skmeans_node.tables.load import load_table
+
+    try:
+        loaded = [load_table(local_dataset(own).source, Path()) for own in tables]
+    except SkmeansError:  # its node says what is wrong
+        return 0.0
+    return Shapes.guessed(spec, [(table.n_rows, table.columns) for table in loaded]).expected_bytes(spec)
 
 
 def own_settings(dataset: Dataset, without: Collection[str] = ()) -> dict[str, Any]:

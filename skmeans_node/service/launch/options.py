@@ -13,7 +13,16 @@ from skmeans_node.report.study import read_study
 from skmeans_node.service.errors import OptionError
 from skmeans_node.service.launch.centers import earlier_model, starting_options
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import SEALED_ITERATIONS, Fill, JobSpec, Mode, Privacy, Scale, Split
+from skmeans_node.spec.job import (
+    SEALED_ITERATIONS,
+    SEALED_ITERATIONS_AFTER_START,
+    Fill,
+    JobSpec,
+    Mode,
+    Privacy,
+    Scale,
+    Split,
+)
 from skmeans_node.spec.limits import MAX_K
 
 K = int | Iterable[int] | str | None
@@ -35,6 +44,7 @@ class JobOptions(TypedDict, total=False):
     split: Split
     roles: Sequence[str] | None
     sizes: bool
+    inertia: bool
     init: Any  # centres, as a file or a data frame, or a model
     starts: int | None
     seed: int
@@ -78,7 +88,7 @@ def checked_spec(k: K, given: dict[str, Any]) -> JobSpec:
     if given.get("split", "rows") != "rows":
         given.setdefault("mode", "sealed")
     if given.get("mode") == "sealed":
-        given.setdefault("max_iter", SEALED_ITERATIONS)
+        given.setdefault("max_iter", SEALED_ITERATIONS if "init" in given else SEALED_ITERATIONS_AFTER_START)
     if k is None and (centers := given.get("init")):
         k = len(centers.values) // (8 * len(centers.columns))
     try:

@@ -3,10 +3,14 @@
 import csv
 import json
 import os
+import re
 
 import numpy as np
+import pytest
 import tomli_w
 
+from skmeans_node.service.launch.loopback import with_dealer
+from skmeans_node.service.launch.options import make_spec
 from tests.support import (
     SHARED_DATA,
     Sites,
@@ -41,19 +45,20 @@ def test_local_on_the_penguins_cut_by_column(tmp_path):
     done = skmeans_process(*command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(scratch)})
 
     model = read_model(out)
-    assert "304 rows at 2 sites, in 3 clusters" in done.stdout
-    assert (model["mode"], model["privacy"], model["n_iter"]) == ("sealed", "blurred", 30)
-    assert (model["sizes"], model["inertia"], model["converged"]) == (None, None, None)
-    assert sorted(path.name for path in out.rglob("*.*")) == ["model.json", "p1.csv", "p2.csv", "report.html"]
+    assert "302 rows at 2 sites, in 3 clusters" in done.stdout  # two of the 304 have no measurement
+    assert (model["mode"], model["privacy"], model["n_iter"]) == ("sealed", "blurred", 10)
+    assert (model["sizes"], model["inertia"], model["converged"]) == (None, None, True)
+    assert model["sealed"]["dealer"] is None and "there was no dealer" in done.stdout
+    assert {path.name for path in out.rglob("*.*")} == {"model.json", "p1.csv", "p2.csv", "report.html", "study.toml"}
     assert "could together recover every row" in (out / "report.html").read_text()
     assert not list(scratch.iterdir())
 
     first, second = (read_rows(out / "labels" / name) for name in ("p1.csv", "p2.csv"))
     assert list(first[0]) == ["id", "cluster"]
-    assert [row["id"] for row in first] == [f"bird-{at}" for at in parts["a.csv"][1] if at >= 20]
+    measured = [at for at in range(20, 324) if birds[at]["body_mass_g"] != "NA"]
+    assert [row["id"] for row in first] == [f"bird-{at}" for at in parts["a.csv"][1] if at in measured]
     labels = {row["id"]: row["cluster"] for row in first}
     assert labels == {row["id"]: row["cluster"] for row in second}
-    measured = [at for at in range(20, 324) if birds[at]["body_mass_g"] != "NA"]
     gentoo, others = (
         {labels[f"bird-{at}"] for at in measured if (birds[at]["species"] == "Gentoo") == wanted}
         for wanted in (True, False)
@@ -78,7 +83,7 @@ def test_long_lived_nodes_survive_a_kill_and_sign_the_model(tmp_path):
         sites.start("insurer").await_links()
         done = sites.run("bank", "result", job, "--out", "out")
         assert "no labels were made" in done.stdout and not (tmp_path / "bank" / "out" / "labels").exists()
-        assert abs(sum(read_model(tmp_path / "bank" / "out")["sizes"]) - 200) < 15
+        assert sum(read_model(tmp_path / "bank" / "out")["sizes"]) == 200
         assert "signed by every site" in sites.run("bank", "audit", "out").stdout
         assert "whole rows" in sites.run("bank", "plot", "out", ok=False).stderr
         entries = [json.loads(line) for line in sites.run("bank", "audit", "--json", "--job", job).stdout.splitlines()]
@@ -87,3 +92,30 @@ def test_long_lived_nodes_survive_a_kill_and_sign_the_model(tmp_path):
     assert (events.count("roles"), events.count("charged"), events.count("opened"), events[-1]) == (2, 1, 1, "done")
     predicted = skmeans("predict", tmp_path / "bank" / "out", write_csv(tmp_path / "new.csv", rows)).stdout
     assert {row["cluster"] for row in csv.DictReader(predicted.splitlines())} == {"0", "1", "2"}
+
+
+@pytest.mark.slow
+def test_two_nodes_alone_see_the_traffic_before_they_approve(tmp_path):
+    rows = np.column_stack([np.arange(200), blobs(200, d=4)])
+    settings = {"id": "c1", "modes": ["sealed"], "splits": ["columns"], "min_sites": 2, "allow_joint_labels": True}
+    with Sites(tmp_path, {"bank": rows[:, :3], "insurer": rows}) as sites:
+        sites.offer("bank", role_holders=["insurer"], **settings)
+        sites.offer("insurer", role_holders=["bank"], columns=["c4", "c5"], approval="manual", **settings)
+        sites.start().await_links()
+        job = sites.run("bank", "run", "data", "-k", 3, "--split", "columns", "--starts", 2, "--detach").stdout.strip()
+        wait_for(lambda: any(view["columns"] for view in sites.status("insurer")["jobs"]))
+        request = " ".join(sites.run("insurer", "status", job).stdout.split())
+        assert re.search(r"it sends about \d+ MB between the two holders: \d+ s on a fast network", request)
+        sites.run("insurer", "approve", job)
+        sites.run("bank", "result", job, "--out", "out")
+        assert "signed by every site" in sites.run("bank", "audit", "out").stdout
+    assert {row["cluster"] for row in read_rows(tmp_path / "bank" / "out" / "labels" / "bank.csv")} == {"0", "1", "2"}
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "roles", "n_nodes"), [(100, None, 2), (40_000, None, 3), (100, "p2,p1,p3", 3), (40_000, "p1,p2", 2)]
+)
+def test_local_adds_a_dealer_only_where_doing_without_costs_too_much(tmp_path, n_rows, roles, n_nodes):
+    tables = [{"path": write_csv(tmp_path / f"{at}.csv", blobs(n_rows, d=3, seed=at))} for at in range(2)]
+    spec = make_spec("local", 4, {"mode": "sealed", "roles": roles and roles.split(",")})
+    assert len(with_dealer(tables, spec)) == n_nodes

@@ -100,8 +100,25 @@ def test_bad_input_is_a_clear_error(second, options, cause):
     assert "secret" not in repr([(record.outcome, record.detail) for record in ending.records.values()]).lower()
 
 
-def test_two_sites_alone_are_told_to_add_a_dealer():
-    assert "`dealer = true`" in simulate(dealt(blobs(40), 2), 2, mode="sealed").failure.message
+def test_a_steward_can_cap_the_traffic_of_a_job_with_no_dealer():
+    capped = CONSENTING | {"max_traffic_gb": 1e-5}
+    assert run_where_p2_has(capped).failure is None
+    with Simulation([column("a"), column("b")], settings=[CONSENTING, capped]) as simulation:
+        failure = simulation.run(split="columns", init=INIT, max_iter=1).failure
+    assert (failure.state, failure.site) == ("refused", "p2")
+    assert "add a dealer" in failure.message and "(rule: max_traffic_gb)" in failure.message
+
+
+def test_with_no_dealer_the_other_holder_must_still_be_accepted():
+    assert run_where_p2_has(CONSENTING | {"role_holders": ["p1"]}, roles=["p1", "p2"]).failure is None
+    refused = run_where_p2_has(CONSENTING | {"role_holders": ["p3"]}, roles=["p1", "p2"])
+    assert "does not accept p1" in refused.failure.message
+
+
+def test_a_dealer_has_no_allowance_to_spend():
+    with Simulation([*dealt(blobs(40), 2), None]) as simulation:
+        assert simulation.run(1, mode="sealed", max_iter=1, starts=1).failure is None
+        assert [jobs_used(jobs.site.store, "data") for jobs in simulation.nodes.values()] == [1, 1, 0]
 
 
 def test_a_value_out_of_range_is_refused_not_clipped(monkeypatch):
@@ -121,10 +138,10 @@ def test_a_table_past_a_limit_is_refused(monkeypatch, limit):
 @pytest.mark.parametrize(
     ("k", "options", "cause"),
     [
-        ("2..5", {"mode": "sealed"}, "one k, not a range"),
+        (2, {"inertia": True}, "--inertia goes with --mode sealed"),
         (201, {"mode": "sealed"}, "k up to 200"),
         (2, {"mode": "ring", "split": "columns"}, "need --mode sealed"),
-        (2, {"mode": "sealed", "roles": ["a", "b", "a"]}, "three different sites"),
+        (2, {"mode": "sealed", "roles": ["a", "b", "a"]}, "needs different sites"),
         (2, {"mode": "sealed", "privacy": "dp"}, "ring mode only"),
     ],
 )

@@ -4,49 +4,67 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_wine
+from sklearn.metrics import calinski_harabasz_score
 
 from skmeans_node.compute.predictor import Predictor
 from skmeans_node.lab.simulator.faults import differences, run_with_faults
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.methods.sealed import lloyd, matching
+from skmeans_node.methods.sealed import matching
+from skmeans_node.methods.sealed import rows as shared_rows
+from skmeans_node.mpc.sharing import Sharing
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.table import Table
+from tests.datasets import hospitals
 from tests.methods.sealed.helpers import as_init, cut, integer_lloyd, labels_by_id, names_of, nearest
 from tests.support import SHARED_DATA, blobs, dealt, needs_shared_data
 
 SPLITS = ["rows", "columns", "cells"]
 EXACT = {"mode": "sealed", "privacy": "exact", "sizes": True}
+FIRST_RELEASE = (
+    [
+        [6.322580795993494, 4.258064521201133],
+        [16.468750158468357, 14.40625018163622],
+        [22.999999997605826, 4.333333338300287],
+    ],
+    [31, 32, 27],
+)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", SPLITS)
-@settings(max_examples=8, deadline=None)
+@settings(max_examples=8, deadline=None, phases=[Phase.generate])
 @given(
     seed=st.integers(0, 2**32),
     k=st.integers(1, 6),
     n_sites=st.integers(2, 4),
     has_ties=st.booleans(),
     scale=st.sampled_from(["standard", "none"]),
+    fill=st.sampled_from(["none", "mean"]),
+    gaps=st.sampled_from([0, 0.02, 0.3]),
+    dealer=st.booleans(),
 )
-def test_exact_equals_integer_lloyd_bit_for_bit(split, seed, k, n_sites, has_ties, scale):
+def test_exact_equals_integer_lloyd_bit_for_bit(split, seed, k, n_sites, has_ties, scale, fill, gaps, dealer):
     rng = np.random.default_rng(seed)
     rows = blobs(int(rng.integers(40, 70)), d=int(rng.integers(4, 7)), seed=seed)
     rows = np.round(rows / 8) if has_ties else rows * 10.0 ** rng.integers(-3, 4, rows.shape[1]) + 1e3
     init = rows[rng.integers(len(rows), size=k)]  # equal centres leave a cluster empty
-    rows[rng.random(rows.shape) < 0.05] = np.nan
+    rows[rng.random(rows.shape) < gaps] = np.nan
+    rows[-3:] = np.nan if gaps > 0.1 else rows[-3:]
     tables = cut(rows, split, n_sites, rng)
-    ending = simulate(tables, init=as_init(init), split=split, scale=scale, max_iter=2, **EXACT)
+    options = {"split": split, "scale": scale, "fill": fill, "roles": None if dealer else ["p2", "p1"]}
+    ending = simulate(tables, init=as_init(init), max_iter=2, **options, **EXACT)
 
     model = ending.model
     assert model.columns == names_of(rows)
     np.testing.assert_allclose([model.mean, model.std], [np.nanmean(rows, 0), np.nanstd(rows, 0)], 1e-9, 1e-12)
     centers, sizes, labels = integer_lloyd(rows, init, model)
     assert model.centers == centers.tolist()
-    assert model.sizes == sizes
+    assert (model.sizes, model.n_rows) == (sizes, sum(sizes))
     if split != "rows":
         expected = {f"row {at}": label for at, label in enumerate(labels)}
         for site in model.data_sites:
@@ -55,7 +73,7 @@ def test_exact_equals_integer_lloyd_bit_for_bit(split, seed, k, n_sites, has_tie
 
 
 def test_chunks_batches_roles_and_relays_do_not_change_the_result(monkeypatch):
-    monkeypatch.setattr(lloyd, "CHUNK_VALUES", 200)
+    monkeypatch.setattr(shared_rows, "CHUNK_VALUES", 200)
     monkeypatch.setattr(matching, "BATCH_IDS", 16)
     rows = blobs(120, d=5)
     tables = cut(rows, "cells", 5, np.random.default_rng(0))
@@ -83,9 +101,9 @@ def test_the_default_job_finds_the_clusters_and_opens_nothing_else():
     model = ending.model
     inertia = np.square(rows - ending.centers[nearest(rows, ending.centers)]).sum()
     assert inertia < 1.02 * KMeans(5, n_init=10, random_state=0).fit(rows).inertia_
-    assert (model.sizes, model.inertia, model.converged, model.history, model.scores) == (None, None, None, [], [])
+    assert (model.sizes, model.inertia, model.converged, model.history, model.scores) == (None, None, True, [], [])
     assert model.centers == sorted(model.centers)
-    assert ending.rounds == []
+    assert {line["phase"] for line in ending.transcript} == {"filled", "rough", "tails", "moments"}
     predicted, _ = next(Predictor(model).label(Table.from_array(rows, names_of(rows))))
     assert np.array_equal(ending.labels, predicted)
 
@@ -135,3 +153,53 @@ def test_crashes_and_cut_links_do_not_change_the_result(seed):
     assert sum('"roles"' in entry for (entry,) in audit) > 1, "no attempt was interrupted"
     assert sum('"charged"' in entry for (entry,) in audit) == 1
     assert differences(ending, simulate(tables, **options)) == []
+
+
+def test_the_secret_start_gives_the_bits_of_the_first_release():
+    rows = np.column_stack([np.arange(90) * 7 % 31, np.arange(90) ** 2 % 17]).astype(float)
+    model = simulate(dealt(rows, 3), 3, max_iter=2, starts=3, **EXACT).model
+    assert (model.centers, model.sizes) == FIRST_RELEASE
+
+
+@pytest.mark.parametrize(("max_iter", "converged"), [(1, False), (12, True)])
+def test_the_job_says_whether_it_converged(max_iter, converged):
+    rows = blobs(150, spread=2.0)
+    model = simulate(dealt(rows, 3), init=as_init(rows[:3] + 1), max_iter=max_iter, tol=0, **EXACT).model
+    assert model.converged is converged
+    assert any("raise --max-iter" in note for note in model.notes) is not converged
+
+
+def test_the_inertia_is_opened_on_request():
+    rows = blobs(300, d=3)
+    rows[::4, 1] = np.nan
+    with Simulation(dealt(rows, 3)) as simulation:
+        exact, blurred = (
+            simulation.run(3, mode="sealed", inertia=True, privacy=level) for level in ("exact", "blurred")
+        )
+    for ending in (exact, blurred):
+        true = np.nansum(np.square((rows - exact.centers[exact.labels]) / ending.model.scale))
+        assert abs(ending.model.inertia - true) < 4 * (ending.model.inertia_noise or 1e-5)
+    assert exact.model.inertia_noise is None and 0 < blurred.model.inertia_noise < 0.02 * blurred.model.inertia
+
+
+def test_a_range_of_k_opens_every_score_and_one_model(monkeypatch):
+    shapes, publish = [], Sharing.publish
+    monkeypatch.setattr(
+        Sharing, "publish", lambda sharing, shares: shapes.append(shares.shape) or publish(sharing, shares)
+    )
+    rows = np.repeat([[0, 0], [9, 0], [0, 9], [9, 9]], 50, axis=0) + np.random.default_rng(0).normal(size=(200, 2))
+    ending = simulate([rows[at::3] for at in range(3)], "2..6", max_iter=3, **EXACT)
+    (model,) = ending.models
+    assert (model.k, model.recommended_k, model.sizes) == (4, 4, [50] * 4)
+    assert [score.k for score in model.scores] == [2, 3, 4, 5, 6]
+    pooled = np.concatenate([rows[at::3] for at in range(3)]) / model.scale
+    assert model.scores[2].calinski_harabasz == pytest.approx(calinski_harabasz_score(pooled, ending.labels), 1e-4)
+    assert set(shapes) == {(2,), (5, 2), (4 * 4 + 1,)}  # the gaps, the scores, and the chosen clusters
+    assert simulate([rows[at::3] for at in range(3)], "2..6", mode="sealed", max_iter=3).model.k == 4
+
+
+@pytest.mark.slow
+@needs_shared_data
+def test_the_hospitals_take_at_most_500_exchanges():
+    model = simulate(hospitals(), 4, mode="sealed").model
+    assert len(model.centers) == 4 and model.n_rounds <= 500
