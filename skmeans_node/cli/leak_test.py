@@ -1,4 +1,5 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,11 @@ _TRIED = {
 }
 _READING = """\
 p1 followed the protocol and tried to rebuild the other sites' rows. It was told which totals differ by
-exactly one row, which a real site would have to guess.
+exactly one row, which a real site would have to guess."""
+_SEALED_READING = """\
+p1 saw only the models, chose the starting centres, and tried to rebuild a few of the other sites' rows. It was told
+the clusters' sizes and which centres part one row from its cluster, which a real site would have to guess."""
+_SCORING = """
 
 "Closest" is the error of its best estimate, as a share of the row's distance from its cluster's centre. At
 100% the estimate is no better than the published centre. Within 25%, the row counts as rebuilt.
@@ -49,6 +54,13 @@ In telling whether a row is present, p1 knew every other row. Tossing a coin wou
     show_default=True,
     help="The allowance of jobs that the curious site may use.",
 )
+@click.option(
+    "--mode",
+    "is_sealed",
+    type=click.Choice(["ring", "sealed"]),
+    callback=lambda _context, _option, given: given == "sealed",
+    help="`sealed` attacks the models of sealed jobs.  [default: ring]",
+)
 @click.option("--seed", type=click.IntRange(0, 2**32), default=0, show_default=True, help="Seeds the sites' noise.")
 @click.option("--epsilon", type=float, default=1.0, show_default=True, help="Of each job with privacy dp.")
 @bounds_option
@@ -59,6 +71,7 @@ def command(
     columns: str | None,
     scale: Any,
     n_jobs: int,
+    is_sealed: bool,
     seed: int,
     epsilon: float,
     bounds: dict[str, list[float]],
@@ -69,6 +82,7 @@ def command(
     It simulates whole jobs in this process, with one site for each file. A single file is cut into three.
     """
     # Slow to import, and `skmeans --help` loads this file.
+    from skmeans_node.lab.leaktest.sealed import count_sealed_jobs, run_sealed_trial
     from skmeans_node.lab.leaktest.trial import as_sites, count_jobs, own_ranges, run_trial
     from skmeans_node.tables.load import load_table
 
@@ -89,36 +103,34 @@ def command(
     local_dataset({"path": "", "bounds": bounds})
 
     remarks = [] if bounds else ["With no --bounds, dp took each column's own range, which real sites must not do."]
+    run: Callable[..., Trial] = partial(run_trial, bounds=bounds or own_ranges(tables))
+    n_in_all, reading = count_jobs(n_jobs), _READING
+    if is_sealed:
+        run, n_in_all, reading, remarks = run_sealed_trial, count_sealed_jobs(n_jobs), _SEALED_READING, []
+        levels.popitem()
     trials, progress = {}, terminal.console(stderr=True)
     with progress.status("") as line:
         for title, level in levels.items():
 
             def on_job(n_done: int, title: str = title) -> None:
-                line.update(Text(f"{title}: job {n_done} of {count_jobs(n_jobs)}"))
+                line.update(Text(f"{title}: job {n_done} of {n_in_all}"))
 
             try:
-                trials[title] = run_trial(
-                    as_sites(tables),
-                    k,
-                    shared | level,
-                    n_jobs=n_jobs,
-                    seed=seed,
-                    bounds=bounds or own_ranges(tables),
-                    on_job=on_job,
-                )
+                trials[title] = run(as_sites(tables), k, shared | level, n_jobs=n_jobs, seed=seed, on_job=on_job)
             except SkmeansError as error:
                 if "epsilon" not in level:
                     raise
                 remarks = [f"There is no column for {title}: {error}"]
     _print_trials(trials, n_jobs)
+    terminal.console().print(reading + _SCORING)
     for remark in remarks:
         click.echo(remark)
 
 
 def _print_trials(trials: Mapping[str, "Trial"], n_jobs: int) -> None:
     console, table = terminal.console(), terminal.table(f"What a curious site tried, over {n_jobs} jobs", *trials)
-    for attack, title in _TRIED.items():
-        table.add_row(title, *(_outcome(trial.findings[attack]) for trial in trials.values()))
+    for attack in trials["exact"].findings:
+        table.add_row(_TRIED[attack], *(_outcome(trial.findings[attack]) for trial in trials.values()))
     table.add_row(
         "Tell whether a known row is present",
         *(f"right {trial.presence_told:.0%} of the time" for trial in trials.values()),
@@ -127,7 +139,6 @@ def _print_trials(trials: Mapping[str, "Trial"], n_jobs: int) -> None:
     costs = (f"{trial.inertia / best - 1:+z.1%}" for trial in trials.values())
     table.add_row("Cost in accuracy: inertia against exact", *costs, style="bold")
     terminal.show(console, table)
-    console.print(_READING)
 
 
 def _outcome(finding: "Finding") -> Text:

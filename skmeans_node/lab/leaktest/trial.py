@@ -48,7 +48,7 @@ class Trial:
 
 def as_sites(tables: Sequence[Table]) -> Sequence[Table]:
     """A single table is cut into three."""
-    return tables if len(tables) > 1 else [_holding(tables[0], part) for part in np.array_split(tables[0].values, 3)]
+    return tables if len(tables) > 1 else [holding(tables[0], part) for part in np.array_split(tables[0].values, 3)]
 
 
 def own_ranges(tables: Sequence[Table]) -> dict[str, list[float]]:
@@ -80,7 +80,7 @@ def run_trial(
     """Each changed version lacks one row, and shares the allowance with the original: half the jobs each."""
     settings = EVERY_CONSENT | {"bounds": bounds or {}, "min_sites": min(len(tables), Policy().min_sites)}
     with Simulation(tables, noise_seed=seed, settings=settings) as simulation, own_vectors() as sent:
-        first = _done(simulation.run(k, **options))
+        first = done(simulation.run(k, **options))
         scoring = _Scoring(first.model, tables, seed)
         victims, names = scoring.victims, [column.name for column in first.model.inputs]
         inertias, counter = [], itertools.count(1)
@@ -97,7 +97,7 @@ def run_trial(
                 on_job(next(counter))
                 if ending.failure is not None and options.get("epsilon") and seen:
                     continue  # its fresh noise stopped it before it asked about any cluster
-                _done(ending)
+                done(ending)
                 if turn < 2 and present is victims:
                     inertias.append(scoring.inertia(ending.model))
                 seen.append(sight(ending, line_pairs(ending, simulation, sent), present))
@@ -107,7 +107,7 @@ def run_trial(
             """`changed` takes the place of the row, and holds one row or none."""
             site, at = _locate(tables, row)
             machine, values = simulation.machines[simulation.names[site]], tables[site].values
-            machine.table = _holding(tables[site], np.concatenate([values[:at], changed, values[at + 1 :]]))
+            machine.table = holding(tables[site], np.concatenate([values[:at], changed, values[at + 1 :]]))
             seen = run_jobs(count, present)
             machine.table = tables[site]
             return seen
@@ -135,7 +135,7 @@ def run_trial(
         "between versions": scoring.judge(from_versions),
         "lone rows": scoring.judge(attacks.lone_rows(jobs, victims)),
         "gaps": scoring.judge_gaps(patterns),
-        "far values": _finding(np.array(far_errors)),
+        "far values": finding_of(np.array(far_errors)),
     }
     return Trial(findings, float(np.mean(told)), median(inertias))
 
@@ -192,15 +192,15 @@ class _Scoring:
 
     def _judge(self, made: list[Estimate], truth: Floats, centers: Floats, scale: Floats) -> Finding:
         if not made:
-            return _finding(np.empty(0))
+            return finding_of(np.empty(0))
         rows, offsets = np.array([row for row, _ in made]), (truth - centers) / scale
         guesses = (np.array([values for _, values in made]) - centers[rows]) / scale
         strangers = (offsets[self._rng.integers(len(offsets), size=len(rows))] for _ in range(10))
         by_luck = np.mean([(_best_errors(rows, guesses, each) <= REBUILT).sum() for each in strangers])
-        return _finding(_best_errors(rows, guesses, offsets[rows]), float(by_luck))
+        return finding_of(_best_errors(rows, guesses, offsets[rows]), float(by_luck))
 
 
-def _finding(errors: Floats, n_by_luck: float = 0.0) -> Finding:
+def finding_of(errors: Floats, n_by_luck: float = 0.0) -> Finding:
     if not len(errors):
         return Finding(0, 0, 0.0, None, None)
     n_rebuilt = int((errors <= REBUILT).sum())
@@ -218,7 +218,7 @@ def _best_errors(rows: np.ndarray, guesses: Floats, offsets: Floats) -> Floats:
     return best
 
 
-def _done(ending: Ending) -> Ending:
+def done(ending: Ending) -> Ending:
     if ending.failure is not None:
         raise SkmeansError(
             "\n".join(filter(None, (ending.failure.message, ending.records[ending.failure.site].detail)))
@@ -232,5 +232,5 @@ def _locate(tables: Sequence[Table], victim_row: int) -> tuple[int, int]:
     return site, victim_row - int(starts[site - 1])
 
 
-def _holding(table: Table, values: Floats) -> Table:
+def holding(table: Table, values: Floats) -> Table:
     return replace(table, values=values, digest=digest_of(values, None), id_columns=(), read_carried=None)
