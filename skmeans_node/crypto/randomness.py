@@ -1,12 +1,9 @@
 """Masks and noise, expanded from secret keys with AES in counter mode."""
 
-import numpy as np
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-
-from skmeans_node.arrays import Floats
 
 
 def derive_key(secret: bytes, *, salt: bytes, purpose: str) -> bytes:
@@ -35,11 +32,3 @@ class Scrambler:
 
     def scramble(self, blocks: bytes) -> bytes:
         return self._cipher.update(blocks)
-
-
-def normals(random_bytes: memoryview) -> Floats:
-    """A standard normal for every 4 bytes (Box-Muller). The number of bytes is a multiple of 8."""
-    radius_bits, angle_bits = np.frombuffer(random_bytes, "<u4").reshape(2, -1)
-    radius = np.sqrt(-2 * np.log((radius_bits + 0.5) * 2.0**-32))
-    angle = angle_bits.astype(np.float32) * np.float32(2 * np.pi * 2.0**-32)  # float32 sines are vectorised
-    return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])

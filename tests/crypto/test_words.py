@@ -1,10 +1,8 @@
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
 
 from skmeans_node.crypto import words
-from skmeans_node.crypto.randomness import Expander, normals
 
 seeded = settings(derandomize=True, deadline=None)
 
@@ -26,9 +24,3 @@ def test_floats_become_their_nearest_integers_and_back(values):
     vector = words.from_floats(np.array(values))
     assert words.to_integers(vector) == [round(value) for value in values]
     assert words.to_floats(vector).tolist() == [float(round(value)) for value in values]
-
-
-def test_the_noise_is_standard_normal():
-    z = normals(Expander(bytes(32)).expand(b"any label", 800_000))
-    assert stats.kstest(z, "norm").pvalue > 0.01
-    assert abs(np.corrcoef(z[:100_000], z[100_000:])[0, 1]) < 0.01
