@@ -1,5 +1,7 @@
 """Tampering that can be seen ends the job at every site, with no result."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,9 @@ from skmeans_node.crypto import words
 from skmeans_node.crypto.signed import SignedJob
 from skmeans_node.lab.simulator.faults import differences
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.methods import signing
+from skmeans_node.methods import driver, signing
+from skmeans_node.methods.dp import fit as dp_fit
+from skmeans_node.methods.dp.heard import ScoredMerge
 from skmeans_node.methods.ring import pi_sum
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.node.messages import NODE_MESSAGE, Ended, Envelope, Invite
@@ -125,6 +129,38 @@ def test_a_site_that_signs_another_model(monkeypatch):
 
     monkeypatch.setattr(signing, "unsigned", another)
     assert_caught(simulate(SITES, 3), "p3 did not sign this model and transcript")
+
+
+DP = {"privacy": ["blurred", "dp"], "epsilon_budget": 20, "bounds": {"*": [-30, 30]}}
+
+
+@pytest.mark.parametrize("options", [{}, {"privacy": "dp", "epsilon": 5}])
+@pytest.mark.parametrize("field", ["scores", "history", "notes"])
+def test_no_site_signs_a_figure_or_a_note_on_p1s_word(monkeypatch, options, field):
+    made = driver._model
+
+    def embellished(fitting, frame, fit, recommended_k):
+        other = {
+            "scores": [score.model_copy(update={"inertia": 1.0}) for score in fit.scores],
+            "history": [1.0] * len(fit.history),
+            "notes": ["all is well"],
+        }
+        own = replace(fit, **{field: other[field]}) if fitting.party.is_p1 else fit
+        return made(fitting, frame, own, recommended_k)
+
+    monkeypatch.setattr(driver, "_model", embellished)
+    with Simulation(SITES, settings=DP) as simulation:
+        assert_caught(simulation.run("2..4", **options), "p2 did not sign this model")
+
+
+@pytest.mark.parametrize("figure", ["inertia", "calinski_harabasz", "davies_bouldin"])
+def test_p1_announcing_a_score_that_the_private_totals_do_not_give(monkeypatch, figure):
+    def flattering(centers, score):
+        return ScoredMerge(centers=centers, score=score.model_copy(update={figure: getattr(score, figure) * 1.001}))
+
+    monkeypatch.setattr(dp_fit, "ScoredMerge", flattering)
+    with Simulation(SITES, settings=DP) as simulation:
+        assert_caught(simulation.run("2..4", privacy="dp", epsilon=5), "scores do not follow from the totals")
 
 
 def test_a_result_without_every_signature_is_not_taken():

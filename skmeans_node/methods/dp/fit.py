@@ -4,6 +4,7 @@ After the declarations, everything that any site sends, decides or publishes fol
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,18 +12,21 @@ from skmeans_node.methods.checks import check_size
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.declared import agree_on, declare, prepared_domain
 from skmeans_node.methods.dp.estimates import ColumnEstimates
+from skmeans_node.methods.dp.heard import HeardSteps, ScoredMerge, ScoredMerges, check_scores
 from skmeans_node.methods.dp.prospects import Prospects
 from skmeans_node.methods.dp.questions import BoundedRows
 from skmeans_node.methods.dp.readings import Probe, ProbeReading, Step
 from skmeans_node.methods.dp.release import PrivateRelease
-from skmeans_node.methods.dp.result import ChosenDescent, chosen, fit_of, pooled_shares
+from skmeans_node.methods.dp.result import fit_of, pooled_shares
 from skmeans_node.methods.dp.scaling import Scaling
-from skmeans_node.methods.dp.search import Search
+from skmeans_node.methods.dp.search import Cells, Search
 from skmeans_node.methods.dp.step import ClippedStep
 from skmeans_node.methods.fit import Fit, Fitting, Outcome
+from skmeans_node.methods.merge import merge
 from skmeans_node.methods.ring.pi_sum import pi_sum
 from skmeans_node.methods.scores import merit
 from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.spec.model import Model, Seconds
 
@@ -41,7 +45,7 @@ class PrivateFitting(Fitting):
         self._given = None if spec.init is None else domain.layout.align(spec.init)
         self.release = PrivateRelease(host, party.n_sites, domain.rho)
         self.rounds = Rounds(party, host, self.release, pi_sum)
-        self._heard: list[list[ProbeReading]] = []  # in the last two rounds
+        self._heard = HeardSteps()
 
     async def plan(self) -> Frame:
         host, domain, rounds = self.host, self.domain, self.rounds
@@ -57,18 +61,18 @@ class PrivateFitting(Fitting):
         return frame
 
     async def fit(self) -> Sequence[Fit]:
-        choice = await (self._search() if self.party.is_p1 else self._follow())
-        self.n_rounds = self.rounds.count
-        notes = self._prospects.cautions(choice.k)
-        return [fit_of(self.spec, self.rounds.frame, self.domain.rho, self._heard, choice, notes)]
+        merges = await (self._lead if self.party.is_p1 else self._follow)(self._new_search())
+        self.n_rounds, scores = self.rounds.count, [each.score for each in merges]
+        fit = fit_of(self.spec, self.rounds.frame, self.domain.rho, self._heard, scores)
+        return [replace(fit, notes=[*self._prospects.cautions(fit.k), *fit.notes])]
 
     async def label(self, models: list[Model]) -> Outcome:
         centers = self.domain.layout.computed(np.array(models[0].fitted_centers))
         return Outcome(models, self.rounds.transcript_digest, lambda: self.rounds.rows.partition.label(centers))
 
-    async def _search(self) -> ChosenDescent:
+    def _new_search(self) -> Search:
         spec, frame, domain = self.spec, self.rounds.frame, self.domain
-        search = Search(
+        return Search(
             ask=self._ask,
             confine=lambda points: frame.scaled(domain.confine(frame.plan.unscaled(points))),
             rng=np.random.default_rng(spec.seed),
@@ -80,25 +84,40 @@ class PrivateFitting(Fitting):
             whole_noise=self.release.count_noise,
             parts_left=self.release.parts_left,
         )
+
+    async def _lead(self, search: Search) -> list[ScoredMerge]:
+        spec, merges = self.spec, list[ScoredMerge]()
         if self._given is None:
             cells = await search.find_cells(spec.k_max)
-            by_k = await self.host.compute(lambda: {k: search.merged(cells, k, spec.n_starts) for k in spec.ks})
+            starts, merges = await self.host.compute(lambda: self._starts(search, cells))
         else:
-            by_k = {len(self._given): [search.around(frame.scaled(domain.confine(self._given)))]}
-        # The cells are paid for, so they score every k for nothing, and the rest of the budget goes to one k.
-        scores = [starts[0].score() for starts in by_k.values()]
-        starts = by_k[max(scores, key=merit).k]
-        choice = chosen(await search.descend(starts, spec.max_iter, given=self._given is not None), scores)
+            starts = [search.around(self.rounds.frame.scaled(self.domain.confine(self._given)))]
+        await search.descend(starts, spec.max_iter, given=self._given is not None)
         self.rounds.end()
-        self.party.broadcast(choice)
-        return choice
+        self.party.broadcast(ScoredMerges(by_k=merges))
+        return merges
+
+    def _starts(self, search: Search, cells: Cells) -> tuple[list[Cells], list[ScoredMerge]]:
+        """The cells are paid for, so they score every k for nothing, and the rest of the budget goes to one k."""
+        by_k = {k: merge(cells.centers, cells.counts, k, self.spec.n_starts, search.rng) for k in self.spec.ks}
+        merges = [
+            ScoredMerge(centers=packed(first), score=search.merged(cells, first, k).score())
+            for k, (first, *_) in by_k.items()
+        ]
+        k = max((each.score for each in merges), key=merit).k
+        return [search.merged(cells, centers, k) for centers in by_k[k]], merges if len(merges) > 1 else []
 
     async def _ask(self, step: Step, probes: Sequence[Probe], parts: int) -> list[ProbeReading]:
         readings = await self.rounds.ask(ClippedStep.about(self.rounds.frame, step, probes, parts))
-        self._heard = [*self._heard[-1:], readings]
+        self._heard.add(step, readings)
         return readings
 
-    async def _follow(self) -> ChosenDescent:
-        async for _, readings in self.rounds.follow(ClippedStep):
-            self._heard = [*self._heard[-1:], readings]
-        return await self.party.receive(self.party.cohort.coordinator, ChosenDescent)
+    async def _follow(self, search: Search) -> list[ScoredMerge]:
+        async for query, readings in self.rounds.follow(ClippedStep):
+            self._heard.add(query.step, readings)
+        spec, merges = self.spec, (await self.party.receive(self.party.cohort.coordinator, ScoredMerges)).by_k
+        if len(spec.ks) == 1:
+            return []
+        cells = await self._heard.cells(search, spec.k_max)
+        await self.host.compute(lambda: check_scores(search, cells, spec.ks, merges))
+        return merges

@@ -5,45 +5,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from skmeans_node.arrays import Floats, ordered_sum
+from skmeans_node.methods.dp.heard import HeardSteps
 from skmeans_node.methods.dp.readings import ProbeReading
 from skmeans_node.methods.fit import Fit
-from skmeans_node.methods.scores import score_of
+from skmeans_node.methods.scores import merit, score_of
 from skmeans_node.privacy.withholding import whole_sizes
 from skmeans_node.rounds.frame import Frame
-from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Guarantee, Score
 from skmeans_node.spec.transform import Transform
-from skmeans_node.spec.wire import Message
 
 
-class ChosenDescent(Message):
-    k: int
-    key: int
-    converged: bool
-    history: list[float]
-    scores: list[Score]
-
-
-def chosen(descents: Sequence[Sequence[ProbeReading]], scores: list[Score]) -> ChosenDescent:
-    """The start with the least inertia. `scores` are those of every k before it was refined."""
-    key = min(range(len(descents)), key=lambda key: descents[key][-1].inertia)
-    *_, last_step, closing = descents[key]
-    k, history = len(closing.counts), [reading.inertia for reading in descents[key]]
-    if len(scores) == 1:
-        scores = [
-            score_of(k, np.maximum(closing.counts, 1.0), closing.probe.centers, closing.inertias, closing.inertia)
-        ]
-    return ChosenDescent(k=k, key=key, converged=last_step.has_settled, history=history, scores=scores)
-
-
-def fit_of(
-    spec: JobSpec, frame: Frame, rho: float, heard: list[list[ProbeReading]], choice: ChosenDescent, notes: list[str]
-) -> Fit:
-    k, readings = choice.k, [of_round[choice.key] for of_round in heard if 0 <= choice.key < len(of_round)]
-    if [len(reading.counts) for reading in readings] != [k, k] or k not in spec.ks:
-        raise ProtocolError("the coordinator's result is not one of the models that were measured")
-    (last_step, closing), pooled = readings, pooled_shares(frame)
+def fit_of(spec: JobSpec, frame: Frame, rho: float, heard: HeardSteps, scores: Sequence[Score]) -> Fit:
+    """Of the start with the least inertia. With several k, `scores` are theirs before one was refined."""
+    k = max(scores, key=merit).k if scores else spec.k_max
+    key, pooled = heard.best_start(k), pooled_shares(frame)
+    last_step, closing = (readings[key] for _, readings in heard.last_two)
+    history = [inertias[key] for inertias in heard.inertias]
+    own = score_of(k, np.maximum(closing.counts, 1.0), closing.probe.centers, closing.inertias, closing.inertia)
     centers = frame.limits.clip(frame.plan.unscaled(closing.probe.centers))
     order = np.arange(k) if spec.init else np.lexsort((*centers.T[::-1], -closing.counts))
     return Fit(
@@ -54,12 +33,12 @@ def fit_of(
         radii=_radii(frame, last_step.shares(pooled)[0], closing)[order].tolist(),
         inertia_noise=closing.inertia_noise,
         inertia=closing.inertia,
-        n_iter=len(choice.history) - 1,
-        converged=choice.converged,
-        history=choice.history,
-        scores=choice.scores,
-        notes=notes + _notes(spec, closing),
-        n_models=len(heard[-1]),
+        n_iter=len(history) - 1,
+        converged=last_step.has_settled,
+        history=history,
+        scores=list(scores) or [own],
+        notes=_notes(spec, closing),
+        n_models=len(heard.inertias[-1]),
         own={"guarantee": _guarantee(spec, frame, rho, closing)},
     )
 

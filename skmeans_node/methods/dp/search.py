@@ -15,7 +15,6 @@ import numpy as np
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.methods.dp.readings import PULL_LENGTH, Probe, ProbeReading, Step, noise_in_rows
 from skmeans_node.methods.dp.step import CELLS_PER_CLUSTER, MOST_SCOUTS
-from skmeans_node.methods.merge import merge
 from skmeans_node.methods.scores import score_of
 from skmeans_node.spec import limits
 from skmeans_node.spec.model import Score
@@ -109,43 +108,39 @@ class Search:
         spreads = np.full(m, np.linalg.norm(self.deviations * np.sqrt(self.shares)))
         return Cells(centers, np.full(m, self.n_rows / m), spreads, spreads**2, shares)
 
-    def merged(self, cells: Cells, k: int, n_starts: int) -> list[Cells]:
-        """It blocks."""
-        starts = []
-        for centers in merge(cells.centers, cells.counts, k, n_starts, self.rng):
-            apart = cells.squares_to(centers)
-            owners = apart.argmin(axis=1)
-            counts, errors, doubts = (
-                np.bincount(owners, weights, len(centers)).astype(np.float64)
-                for weights in (
-                    cells.counts,
-                    cells.counts * (cells.spreads**2 + apart.min(axis=1)),
-                    cells.counts**2 * cells.doubts,
-                )
+    def merged(self, cells: Cells, centers: Floats, k: int) -> Cells:
+        """The cells, joined round their nearest centres. It draws nothing from `rng`, so any site can repeat it."""
+        apart = cells.squares_to(centers)
+        owners = apart.argmin(axis=1)
+        counts, errors, doubts = (
+            np.bincount(owners, weights, len(centers)).astype(np.float64)
+            for weights in (
+                cells.counts,
+                cells.counts * (cells.spreads**2 + apart.min(axis=1)),
+                cells.counts**2 * cells.doubts,
             )
-            used = counts > 0
-            counts, shares = counts[used], cells.totals(owners, len(centers), cells.shares)[used] / counts[used, None]
-            start = Cells(centers[used], counts, np.sqrt(errors[used] / counts), doubts[used] / counts**2, shares)
-            while len(start) < k:
-                start = self._split(start, k - len(start))
-            starts.append(start)
-        return starts
+        )
+        used = counts > 0
+        counts, shares = counts[used], cells.totals(owners, len(centers), cells.shares)[used] / counts[used, None]
+        start = Cells(centers[used], counts, np.sqrt(errors[used] / counts), doubts[used] / counts**2, shares)
+        splitting = replace(self, rng=np.random.default_rng(k))
+        while len(start) < k:
+            start = splitting._split(start, k - len(start))
+        return start
 
-    async def descend(self, models: list[Cells], most_steps: int, *, given: bool) -> list[list[ProbeReading]]:
-        """Each model's readings. The last one measures the final centres."""
+    async def descend(self, models: list[Cells], most_steps: int, *, given: bool) -> None:
+        """The last round measures the final centres."""
         k = len(models[0])
         closing = float(np.clip(0.8 * math.sqrt(self.whole_noise * k / self.n_rows), *_CLOSING_SHARES))
         parts = self.parts_left * (1 - closing)
         clarity = self.n_rows / k / (noise_in_rows(self.whole_noise, max(1, int(parts / len(models)))))
         affordable = math.log2(max(1.0, clarity / math.sqrt(len(self.low))))
         n_steps = min(most_steps, int(np.clip(affordable, *_STEPS)) + 2 * given)
-        history = []
         for step in range(1, n_steps + 1):
-            history.append(await self._ask("lloyd", models, parts * step / sum(range(n_steps + 1))))
+            readings = await self._ask("lloyd", models, parts * step / sum(range(n_steps + 1)))
             advance = self._finished if step == n_steps else self._moved if given else self._moved_and_refilled
-            models = [advance(cells, reading) for cells, reading in zip(models, history[-1], strict=True)]
-        history.append(await self._ask("closing", models, self.parts_left))
-        return [list(readings) for readings in zip(*history, strict=True)]
+            models = [advance(cells, reading) for cells, reading in zip(models, readings, strict=True)]
+        await self._ask("closing", models, self.parts_left)
 
     async def _ask(self, step: Step, models: Sequence[Cells], parts: float) -> list[ProbeReading]:
         each, probes = max(1, int(parts / len(models))), []
