@@ -43,6 +43,8 @@ class _Pipe:
         self._desks[desk.site] = desk
         if len(self._desks) == self._n_sites:
             asyncio.get_running_loop().add_reader(self._connection, self._read)
+            # uvloop has just turned this off, and a message larger than the pipe's buffer would be cut short.
+            os.set_blocking(self._connection.fileno(), True)
         yield
 
     def _read(self) -> None:
@@ -57,7 +59,7 @@ class _Pipe:
             reply = None, await value if inspect.isawaitable(value) else value
         except Exception as error:
             reply = str(explain(error)), None  # type: ignore[assignment]
-        with suppress(OSError):
+        with suppress(ConnectionError):
             self._connection.send(reply)
 
 
