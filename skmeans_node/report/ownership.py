@@ -13,7 +13,7 @@ from skmeans_node.spec.model import Model
 
 _FIRST_LINE_BYTES = 2**16
 _REPORT = b"<footer>Made by skmeans"
-_TRANSCRIPT = re.compile(rb'\{"round": 0, "phase": ')
+_TRANSCRIPT = re.compile(rb'\{"round": ?0, ?"phase":')
 _QUOTED = rb'"([^"\n]|"")*"'
 _LABELS = re.compile(rb"(%s|[^,\n]*)(,%s)*,cluster(,distance(,missing,outlier)?)?(,%s)*\n" % ((_QUOTED,) * 3))
 

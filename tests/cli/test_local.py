@@ -181,6 +181,6 @@ def test_the_wines_go_from_raw_files_to_a_report(tmp_path):
 
 
 def test_a_question_and_a_model_of_over_a_megabyte_pass_between_the_command_and_its_nodes():
-    rows = np.random.default_rng(0).normal(size=(1_500, 400))
-    fitted = api.local(dealt(rows, 3), 150, init=rows[:150], max_iter=1, privacy="exact")
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1_500, 400))).add_prefix("x")
+    fitted = api.local([frame[site::3] for site in range(3)], 150, init=frame[:150], max_iter=1, privacy="exact")
     assert fitted.cluster_centers_.shape == (150, 400)
