@@ -79,7 +79,7 @@ def _check_model(path: Path, rosters: Sequence[Roster]) -> None:
         else:
             click.echo(f"{path} is signed by every site of its job: {', '.join(model.sites)}")
             click.echo(f"Job {model.attestation.job}, transcript {model.attestation.transcript}")
-            click.echo(f"Roster {roster.fingerprint}")
+            click.echo(f"The signers' certificates are those in the roster {roster.fingerprint}")
             return
     raise SkmeansError(
         f"{path} does not verify against the roster {rosters[0].fingerprint}: {causes[0]}; "

@@ -72,6 +72,8 @@ def _print_usable(console: Console, usable: UsableView) -> None:
         console.print(f"{job} can use {columns}; privacy {', '.join(usable['privacy'])}.")
         if usable["dp_columns"]:
             console.print(f"  With bounds that agree, for privacy dp: {', '.join(usable['dp_columns'])}.")
+        if usable["filters"]:
+            console.print(f"  --where may name {', '.join(usable['filters'])}.")
     else:
         console.print(f"{job} cannot run.")
     for problem in usable["problems"]:

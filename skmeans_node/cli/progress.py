@@ -11,7 +11,7 @@ from skmeans_node.cli.terminal import console
 from skmeans_node.report.progress import describe
 from skmeans_node.spec.views import OPEN_STATES, JobView
 
-_ROUTINE = ("checking", "loading", "ready", "computing")
+_ROUTINE = ("checking", "checked", "loading", "ready", "computing")
 _GRACE_SECONDS = 3.0  # for a node that was started a moment ago to link
 _REPEAT_SECONDS = 30.0
 

@@ -12,6 +12,7 @@ import numpy as np
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.features.feature import Feature
 from skmeans_node.spec.errors import JobError, Refusal, TableError
+from skmeans_node.spec.model import Input
 from skmeans_node.spec.where import Condition, parse_where
 from skmeans_node.tables.names import column_key, level_key
 from skmeans_node.tables.table import Column
@@ -48,7 +49,7 @@ class RowFilter:
         for condition in parse_where(where):
             column = _usable(by_key.get(column_key(condition.column)), condition.column)
             self.features.append(Feature(column.index))
-            self._tests.append((_on_levels if column.levels else _on_numbers)(condition, column))
+            self._tests.append(condition_test(condition, column))
 
     def closed(self) -> "RowFilter":
         """The same filter, but passed by no row."""
@@ -74,13 +75,17 @@ def _usable(column: Column | None, name: str) -> Column:
     return column
 
 
-def _on_numbers(condition: Condition, column: Column) -> _Test:
+def condition_test(condition: Condition, column: Column | Input) -> _Test:
+    return (_on_levels if column.levels else _on_numbers)(condition, column)
+
+
+def _on_numbers(condition: Condition, column: Column | Input) -> _Test:
     if (number := _number(condition.value)) is None:
         raise JobError(f"--where compares '{column.name}' with '{condition.value}', but that column holds numbers")
     return _Test(condition.operator, number)
 
 
-def _on_levels(condition: Condition, column: Column) -> _Test:
+def _on_levels(condition: Condition, column: Column | Input) -> _Test:
     keys, wanted = [level_key(level) for level in column.levels], level_key(condition.value)
     if condition.operator in ("==", "!="):
         if wanted not in keys:

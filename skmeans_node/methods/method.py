@@ -11,16 +11,14 @@ from typing import TYPE_CHECKING
 
 from skmeans_node.crypto.signed import JobBody
 from skmeans_node.methods.account import Account
-from skmeans_node.methods.offers import Aspect, Offers, default_columns, differences, key_of
+from skmeans_node.methods.offers import Aspect, Offers, default_columns, differences, key_of, may_filter
 from skmeans_node.spec import limits
-from skmeans_node.spec.bounds import EVERY_COLUMN
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy, refusal
 from skmeans_node.spec.transform import parse_transform
 from skmeans_node.spec.where import parse_where
-from skmeans_node.tables.names import column_key
 
 if TYPE_CHECKING:
     from skmeans_node.methods.fit import Outcome
@@ -74,9 +72,8 @@ class Method(ABC):
             raise refusal("privacy", f"privacy {spec.privacy} is not allowed on '{spec.dataset}', only {allowed}")
         if spec.init is not None and not (policy.allow_init or "exact" in policy.privacy):
             raise refusal("allow_init", "--init is not allowed, since chosen centres can probe the rows")
-        may_filter = set(map(column_key, policy.filters))
         for condition in parse_where(spec.where):
-            if may_filter.isdisjoint({EVERY_COLUMN, column_key(condition.column)}):
+            if not may_filter(policy.filters, condition.column):
                 allowed = f"only {', '.join(policy.filters)}" if policy.filters else "nor any other column"
                 raise refusal("filters", f"--where may not name '{condition.column}' on '{spec.dataset}', {allowed}")
         self._check_own_consents(spec, policy)
@@ -101,6 +98,10 @@ class Method(ABC):
         aspects: list[Aspect] = ["offered", "levels", "unit"] if spec.split == "rows" else ["levels", "unit"]
         for difference in differences(offers, self._columns_of(spec, offers), aspects):
             raise JobError(f"{difference}; mend that in site.toml, or leave the column out with --columns")
+        if spec.where or spec.transform or spec.weight:
+            from skmeans_node.methods.offered_preparing import check_preparing
+
+            check_preparing(spec, offers)
 
     def _columns_of(self, spec: JobSpec, offers: Offers) -> Sequence[str]:
         """An unread table may hold a column as text, and then the job leaves it out."""

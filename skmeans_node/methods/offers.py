@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from skmeans_node.spec.bounds import EVERY_COLUMN
 from skmeans_node.spec.job import Mode, Privacy
 from skmeans_node.spec.wire import Message, Name, Text
 from skmeans_node.tables.names import column_key, level_key
@@ -22,6 +23,10 @@ Range = Annotated[list[float], Field(min_length=2, max_length=2)]
 def key_of(name: str) -> str:
     """A column may be named with or without the unit in its header."""
     return column_key(stem_of(name) if unit_in_header(name) else name)
+
+
+def may_filter(filters: Iterable[str], name: str) -> bool:
+    return not {EVERY_COLUMN, key_of(name)}.isdisjoint(map(key_of, filters))
 
 
 class OfferedColumn(Message):
@@ -44,7 +49,8 @@ class DatasetOffer(Message):
     is_complete: bool  # else they are not listed and the table was not read, so it may have more
     may_have_labels: bool = False  # which can make categories of the others
     id_columns: list[Text] = Field(default_factory=list)  # which are never offered
-    other_bounds: Range | None = None  # for those
+    filters: list[Text] = Field(default_factory=list)  # the columns that --where may name; "*" is all
+    other_bounds: Range | None = None  # for columns that it does not list
 
     @cached_property
     def by_key(self) -> dict[str, OfferedColumn]:

@@ -14,7 +14,7 @@ from skmeans_node.node.host import SiteHost
 from skmeans_node.node.labels import checksum_labels, write_joint_labels, write_labels
 from skmeans_node.node.messages import Begin
 from skmeans_node.node.post import AttemptPost
-from skmeans_node.node.preparation import Prepared
+from skmeans_node.node.preparation import ReadyDataset
 from skmeans_node.node.progress import Progress
 from skmeans_node.node.site import Site
 from skmeans_node.rounds.cohort import Cohort
@@ -29,7 +29,7 @@ class Attempt:
     site: Site
     cohort: Cohort
     progress: Progress
-    prepared: Prepared
+    prepared: ReadyDataset
     host: SiteHost
     begin: Begin
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from skmeans_node.crypto.roster import Roster
-from skmeans_node.methods.offers import Aspect, DatasetOffer, Offers, default_columns, differences
+from skmeans_node.methods.offers import Aspect, DatasetOffer, Offers, default_columns, differences, may_filter
 from skmeans_node.spec.job import Privacy
 from skmeans_node.spec.views import Catalogue, DifferenceView, OfferedDataset, SiteOffer, UsableView
 
@@ -61,7 +61,7 @@ def _usable(cohort: str | None, own: str, sites: list[str], of_all: Offers, hear
     ]
     offers = {site: of_all[site] for site in sites if site in of_all and not of_all[site].dealer}
     if any(site in heard and site not in of_all for site in sites) or not offers:
-        return UsableView(cohort=cohort, privacy=[], columns=[], dp_columns=[], problems=problems)
+        return UsableView(cohort=cohort, privacy=[], columns=[], dp_columns=[], filters=[], problems=problems)
     privacy = [
         level for level in next(iter(offers.values())).privacy if all(level in each.privacy for each in offers.values())
     ]
@@ -82,5 +82,6 @@ def _usable(cohort: str | None, own: str, sites: list[str], of_all: Offers, hear
         privacy=list(privacy),
         columns=columns,
         dp_columns=bounded if _BOUNDED in privacy else [],
+        filters=[name for name in columns if all(may_filter(offer.filters, name) for offer in offers.values())],
         problems=[*problems, *map(str, unfit)],
     )

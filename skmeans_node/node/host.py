@@ -11,7 +11,7 @@ from skmeans_node.features.feature import Feature
 from skmeans_node.node.budget import StoredLedger
 from skmeans_node.node.journal import StoredJournal
 from skmeans_node.node.machine import Worker
-from skmeans_node.node.preparation import Prepared
+from skmeans_node.node.preparation import ReadyDataset
 from skmeans_node.node.progress import Progress
 from skmeans_node.node.rows import LocalRows, Rows
 from skmeans_node.node.settings.config import Dataset
@@ -36,7 +36,9 @@ class UnitsInDoubt(Exception):
 
 
 class SiteHost:
-    def __init__(self, site: Site, progress: Progress, prepared: Prepared, worker: Worker, load_seconds: float) -> None:
+    def __init__(
+        self, site: Site, progress: Progress, prepared: ReadyDataset, worker: Worker, load_seconds: float
+    ) -> None:
         job, dataset, rows = progress.record.job, prepared.dataset, prepared.selection.rows
         self.n_rows = rows.n_rows
         self.columns = named_as(rows.columns, _names_in(job.spec, dataset))

@@ -15,7 +15,7 @@ from skmeans_node.node.budget import StoredLedger, prices
 from skmeans_node.node.machine import Worker
 from skmeans_node.node.progress import Progress
 from skmeans_node.node.rows import Rows
-from skmeans_node.node.selection import Selection, select
+from skmeans_node.node.selection import ChosenRows, select
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import accounts
@@ -26,16 +26,16 @@ from skmeans_node.tables.names import column_key
 
 
 @dataclass(frozen=True)
-class Prepared:
+class ReadyDataset:
     dataset: Dataset
     rows: Rows  # the whole table
-    selection: Selection
+    selection: ChosenRows
     claim: Claim
 
 
 class Preparation:
     def __init__(self, site: Site, progress: Progress, worker: Worker) -> None:
-        self.prepared: Prepared | None = None
+        self.prepared: ReadyDataset | None = None
         self._site = site
         self._progress = progress
         self._worker = worker
@@ -81,7 +81,7 @@ class Preparation:
         claim = Claim(site.store, site.audit, site.holds, job, dataset, rows)
         claim.check()
         progress.update(data_digest=rows.digest)
-        self.prepared = Prepared(dataset, rows, selection, claim)
+        self.prepared = ReadyDataset(dataset, rows, selection, claim)
         progress.now_doing("ready")
 
     @property

@@ -218,3 +218,10 @@ class JobSpec(Message):
 
 
 OPTION_NAMES = frozenset({"k", *JobSpec.model_fields}) - set(K_FIELDS)
+
+
+def with_implied_options(given: dict[str, Any]) -> dict[str, Any]:
+    """A table that is not split by rows needs sealed mode, which has a default of its own for the iterations."""
+    given = ({} if given.get("split", "rows") == "rows" else {"mode": "sealed"}) | given
+    iterations = SEALED_ITERATIONS if "init" in given else SEALED_ITERATIONS_AFTER_START
+    return ({"max_iter": iterations} if given.get("mode") == "sealed" else {}) | given

@@ -133,6 +133,7 @@ class UsableView(TypedDict):
     privacy: list[str]  # allowed at all its sites; empty if no job can run
     columns: list[str]
     dp_columns: list[str]  # those with categories, or with the same bounds everywhere
+    filters: list[str]  # the columns that --where may name at all its sites
     problems: list[str]
 
 

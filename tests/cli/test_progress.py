@@ -17,7 +17,7 @@ def lines_for(monkeypatch, capsys):
                 clock.monotonic = lambda seconds=seconds: seconds
                 awaited = [{"site": "bern", "doing": doing, "seconds_left": None}]
                 on_progress(
-                    {"state": "waiting", "phase": None, "awaited": awaited, "link_problems": [], "rows_read": 0}
+                    {"state": "waiting", "awaited": awaited, "link_problems": [], "rows_read": 0, "forecast": None}
                 )
         return capsys.readouterr().err.splitlines()
 
@@ -25,7 +25,7 @@ def lines_for(monkeypatch, capsys):
 
 
 def test_a_plain_job_prints_nothing(lines_for):
-    assert lines_for((0, "gone"), (1, "checking"), (2, "loading"), (9, "computing")) == []
+    assert lines_for((0, "gone"), (1, "checking"), (2, "loading"), (3, "checked"), (9, "computing")) == []
 
 
 def test_a_job_that_needs_someone_says_so_once(lines_for):

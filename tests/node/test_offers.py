@@ -13,6 +13,7 @@ from tests.support import blobs, dealt
 SITES = dealt(blobs(300, d=3), 5)
 MANUAL = {"approval": "manual", "columns": ["c1", "c2"]}
 BOUNDED = MANUAL | {"privacy": ["dp"], "epsilon_budget": 5, "bounds": {"c1": [-30, 30], "c2": [-30, 30]}}
+FILTERED = MANUAL | {"filters": ["*"], "categories": {"c2": ["a", "b"]}}
 DP = {"privacy": "dp", "epsilon": 1}
 SEALED = MANUAL | {"modes": ["sealed"], "role_holders": ["*"]}
 
@@ -42,6 +43,15 @@ def catalogue(simulation, name):
         (BOUNDED, {"epsilon_budget": 0.5}, DP, "(rule: epsilon_budget)"),
         (MANUAL, {"max_jobs": 0}, {}, "(rule: max_jobs)"),
         (MANUAL, {"max_k": 2}, {}, "(rule: max_k)"),
+        (MANUAL, {}, {"where": "c1 > 0"}, "(rule: filters)"),
+        (FILTERED, {}, {"where": "age > 0"}, "--where names 'age', which p1 does not offer"),
+        (FILTERED, {}, {"where": "c1 == old"}, "that column holds numbers"),
+        (FILTERED, {}, {"where": "c2 == c"}, "'c2' has no level 'c'; it has a, b"),
+        (FILTERED, {}, {"transform": ["c2=log"]}, "'c2' holds categories"),
+        (MANUAL, {}, {"transform": ["c1=log", "c1=sqrt"]}, "takes one weight, and one transform"),
+        (MANUAL, {}, {"weight": ["c2=2"], "columns": ["c1"]}, "--weight names 'c2', which is not among"),
+        (MANUAL, {}, {"weight": ["c3=2"]}, "--weight names 'c3', which is not among"),
+        (BOUNDED, {}, DP | {"transform": ["c1=log"]}, "the bounds of 'c1' start at -30"),
         (SEALED | {"role_holders": []}, {}, {"mode": "sealed"}, "(rule: role_holders)"),
     ],
 )
@@ -63,6 +73,8 @@ def test_no_steward_is_asked_about_a_job_that_cannot_run(common, at_p3, options,
         (MANUAL | {"categories": {"c2": ["a", "b"]}}, {"categories": {}, "path": "labelled.sav"}, {}),
         (MANUAL | {"units": {"c1": "years"}}, {"units": {"c1": "yrs"}}, {}),
         (MANUAL, {"columns": ["c1"]}, {"columns": ["c1"]}),
+        (FILTERED, {}, {"where": "c2 == B and c1 > 0", "transform": ["C1=log"], "weight": ["c2=3"]}),
+        (MANUAL | {"columns": None, "filters": ["c3"]}, {}, {"where": "c3 > 0", "transform": ["c3=log"]}),
         (BOUNDED, {"bounds": {"*": [-30, 30]}, "columns": None}, DP),
         (SEALED | {"splits": ["columns"]}, {"columns": ["c3"]}, {"split": "columns", "columns": ["c1", "c3"]}),
     ],
@@ -91,6 +103,8 @@ def test_a_steward_is_asked_only_once_an_absent_site_has_checked_and_stays_asked
 def test_the_catalogue_shows_every_sites_offer_and_costs_nothing():
     cohorts = {"heart": ["p1", "p2", "p3"], "lung": ["p3", "p4", "p5"]}
     settings = [{}, {"privacy": ["blurred", "exact"]}, MANUAL, {"submitters": ["p3"]}, BOUNDED | {"columns": None}]
+    filters = [["*"], ["C2", "c3"], ["c1", "c2"], [], []]
+    settings = [each | {"filters": allowed} for each, allowed in zip(settings, filters, strict=True)]
     with Simulation(SITES, settings=settings, cohorts=cohorts) as simulation:
         simulation.machines["p3"].load = simulation.machines["p5"].load = None  # neither may read its table
         found = catalogue(simulation, "p2")
@@ -104,6 +118,7 @@ def test_the_catalogue_shows_every_sites_offer_and_costs_nothing():
         (usable,) = dataset["cohorts"]
         assert (usable["cohort"], usable["columns"], usable["privacy"]) == ("heart", ["c1", "c2"], ["blurred"])
         assert [(each["column"], each["by_site"]["p3"]) for each in dataset["differences"]] == [("c3", "not offered")]
+        assert usable["filters"] == ["c2"]
         assert used(simulation) == [0] * 5
 
         simulation.do(partial(simulation.kill, "p1"), then_wait=20)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
-from skmeans_node.methods.ring import lloyd, skmeans
+from skmeans_node.methods.ring import descent, race
 from skmeans_node.node import control
 from skmeans_node.node.allowance import jobs_used, renew
 from skmeans_node.node.views import job_view
@@ -145,7 +145,7 @@ def test_the_default_allowance_is_forty_jobs():
 def test_a_repeated_job_with_other_centres_is_charged_again(monkeypatch):
     with with_p2({"max_jobs": 1}) as simulation:
         simulation.run(3)
-        monkeypatch.setattr(skmeans, "Descent", lambda *given: lloyd.Descent(*given[:-1], given[-1] + 1e-6))
+        monkeypatch.setattr(race, "Descent", lambda *given: descent.Descent(*given[:-1], given[-1] + 1e-6))
         assert "(rule: max_jobs)" in simulation.run(3).failure.message
 
 
@@ -158,12 +158,12 @@ def test_a_repeated_job_with_other_centres_is_charged_again(monkeypatch):
     ],
 )
 def test_a_site_answers_no_more_than_the_signed_job(monkeypatch, models, n_rounds, cause):
-    async def greedy(ask, descents):
+    async def greedy(_, ask):
         ask.__self__.party.spec = make_spec("data", 100, {"starts": 100})  # P1 lifts its own limits
         for _ in range(n_rounds):
             await ask(models)
 
-    monkeypatch.setattr(skmeans, "lloyd", greedy)
+    monkeypatch.setattr(race.Race, "run", greedy)
     with Simulation(SITES) as simulation:
         failure = simulation.run(3, max_iter=5).failure
     assert cause in failure.message

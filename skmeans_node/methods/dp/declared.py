@@ -18,6 +18,7 @@ from skmeans_node.features.transforms import forward, takes, why_not
 from skmeans_node.spec.bounds import EVERY_COLUMN, Bounds, check_range
 from skmeans_node.spec.errors import JobError, Refusal, TableError
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.transform import Transform
 from skmeans_node.spec.wire import Message, Text
 from skmeans_node.tables.names import column_key, looks_like_id
 from skmeans_node.tables.table import Column
@@ -61,6 +62,11 @@ class Domain:
         return confined
 
 
+def require_takes_bounds(transform: Transform, name: str, low: float) -> None:
+    if not takes(transform, low):
+        raise JobError(f"the bounds of '{name}' start at {low:g}: {why_not(transform, name, low)}")
+
+
 def prepared_domain(declared: Domain, spec: JobSpec) -> Domain:
     """With the job's transforms and weights. A value is cut to its bounds first, so none can make a transform fail."""
     inputs, ends = [], []
@@ -69,10 +75,7 @@ def prepared_domain(declared: Domain, spec: JobSpec) -> Domain:
         if column.period:
             low, high = -1.0, 1.0
         elif transform is not None:
-            if not takes(transform, low):
-                raise JobError(
-                    f"the bounds of '{column.name}' start at {low:g}: {why_not(transform, column.name, low)}"
-                )
+            require_takes_bounds(transform, column.name, low)
             column = column.model_copy(update={"transform": transform.model_copy(update={"low": low, "high": high})})
             low, high = forward(transform, np.array([low, high])).tolist()
         inputs.append(column)

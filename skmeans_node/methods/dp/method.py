@@ -12,6 +12,7 @@ from skmeans_node.methods.offers import Offers, differences
 from skmeans_node.spec.errors import JobError, Refusal
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.policy import Policy, refusal
+from skmeans_node.spec.transform import parse_transform
 from skmeans_node.tables.names import looks_like_id
 
 if TYPE_CHECKING:
@@ -57,6 +58,12 @@ class Private(Method):
                     raise JobError(f"privacy dp needs declared bounds, and '{column.name}' has none at {site}")
             if not (offer.other_bounds or any(column.levels != [] or column.bounds for column in offer.columns)):
                 raise JobError(f"privacy dp needs declared bounds, and {site} has none for '{spec.dataset}'")
+        for name, transform in map(parse_transform, spec.transform):
+            from skmeans_node.methods.dp.declared import require_takes_bounds
+
+            for column in filter(None, (offer.column(name) for offer in offers.values())):
+                if column.bounds is not None:
+                    require_takes_bounds(transform, name, column.bounds[0])
 
     def _columns_of(self, spec: JobSpec, offers: Offers) -> Sequence[str]:
         """Those that some site declares. What the rows look like plays no part."""

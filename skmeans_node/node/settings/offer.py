@@ -42,6 +42,7 @@ def offer_of(name: str, dataset: Dataset, asker: str, table: Sequence[Column] | 
         is_listed=dataset.columns is not None,
         may_have_labels=_may_have_labels(dataset),
         is_complete=dataset.dealer or dataset.columns is not None or table is not None,
+        filters=dataset.filters,
         id_columns=dataset.id_columns,
         other_bounds=bounds.get(EVERY_COLUMN),
     )

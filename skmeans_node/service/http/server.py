@@ -31,7 +31,7 @@ from skmeans_node.spec.urls import join_url
 _USERS_SECONDS = 1.0
 
 
-class _Connection(H11Protocol):
+class _AdmittedHttp(H11Protocol):
     """A request's state has `trust`, for the application to call once it has seen a credential."""
 
     def __init__(self, config: Config, shared: ServerState) -> None:
@@ -53,10 +53,10 @@ async def serving(app: ASGIApp, sock: socket.socket, context: ssl.SSLContext) ->
     config.load()
     shared = ServerState()
 
-    async def admit(connection: _Connection) -> None:
+    async def admit(connection: _AdmittedHttp) -> None:
         await connection.settled.wait()
 
-    listener = Listener(sock, context, admit, lambda: _Connection(config, shared))
+    listener = Listener(sock, context, admit, lambda: _AdmittedHttp(config, shared))
     try:
         yield
     finally:

@@ -13,16 +13,7 @@ from skmeans_node.report.study import read_study
 from skmeans_node.service.errors import OptionError
 from skmeans_node.service.launch.centers import earlier_model, starting_options
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import (
-    SEALED_ITERATIONS,
-    SEALED_ITERATIONS_AFTER_START,
-    Fill,
-    JobSpec,
-    Mode,
-    Privacy,
-    Scale,
-    Split,
-)
+from skmeans_node.spec.job import Fill, JobSpec, Mode, Privacy, Scale, Split, with_implied_options
 from skmeans_node.spec.limits import MAX_K
 
 K = int | Iterable[int] | str | None
@@ -85,10 +76,7 @@ def _is_unset(value: object) -> bool:
 
 def checked_spec(k: K, given: dict[str, Any]) -> JobSpec:
     """From values that name no file. The HTTP API starts here, so nothing below may open one."""
-    if given.get("split", "rows") != "rows":
-        given.setdefault("mode", "sealed")
-    if given.get("mode") == "sealed":
-        given.setdefault("max_iter", SEALED_ITERATIONS if "init" in given else SEALED_ITERATIONS_AFTER_START)
+    given = with_implied_options(given)
     if k is None and (centers := given.get("init")):
         k = len(centers.values) // (8 * len(centers.columns))
     try:

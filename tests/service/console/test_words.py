@@ -11,6 +11,7 @@ from skmeans_node.spec.job import JobSpec
 
 REQUESTS = [
     {"k": "2..6", "columns": ["a, b", 'c "d"'], "scale": "none", "fill": "mean", "seed": 7, "starts": 3},
+    {"k": 3, "where": "age >= 18", "transform": ["a b=log", "a b=clip:1,99"], "weight": ["c=2"], "scale": "robust"},
     {"k": "2,4,8", "title": "A title", "purpose": "A purpose", "cohort": "heart"},
     {
         "k": 2,
@@ -61,6 +62,8 @@ def test_a_steward_is_told_each_methods_risk(options, n_sites, told):
     ("message", "field"),
     [
         ("b refused the job: the job may take 999 rounds; --max-iter 3 would fit (rule: max_rounds)", "max_iter"),
+        ("b refused the job: --where names 'x', and it does not offer that column (rule: columns)", "where"),
+        ("--weight names 'c2', which is not among the columns that are clustered", "weight"),
         ("the column 'y' is missing at p2", "columns"),
         ("b refused the job: its steward denied it: --seed and that column (rule: approval)", None),
         ("b stayed away for 600 s", None),

@@ -22,6 +22,7 @@ _FIELD_OF_RULE = {
     "datasets": "dataset",
     "dealer": "mode",
     "epsilon_budget": "epsilon",
+    "filters": "where",
     "max_jobs": "dataset",
     "max_k": "k",
     "max_rounds": "max_iter",
@@ -89,7 +90,7 @@ def field_at_fault(message: str) -> str | None:
     if rule := re.search(r"\(rule: (\w+)\)$", message):
         if rule[1] == "approval":
             return None  # the rest is the steward's own words
-        if rule[1] in _FIELD_OF_RULE:
+        if rule[1] in _FIELD_OF_RULE and not re.search(r"--\w+ names", message):
             return _FIELD_OF_RULE[rule[1]]
     return option_named_in(message) or ("columns" if re.search(r"\bcolumns?\b", message) else None)
 
