@@ -18,6 +18,7 @@ SLOW_FILES = (
     "methods/*/test_commands.py",
     "methods/dp/test_budget.py",
     "methods/dp/test_jobs.py",
+    "methods/profile/test_pr*.py",
     "methods/ring/test_clusters.py",
     "methods/sealed/test_privacy.py",
     "methods/sealed/test_results.py",

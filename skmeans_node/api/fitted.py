@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping
 from functools import cached_property
-from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from skmeans_node.api.described import framed
 from skmeans_node.api.rows import table_for
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.labels import TableRows, label_rows
@@ -20,6 +20,7 @@ from skmeans_node.methods.registry import account_of
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.output import read_model, report_of, write_model, write_result
 from skmeans_node.report.profile import Profile, headline
+from skmeans_node.report.profile_csv import profile_table
 from skmeans_node.report.report import render_report
 from skmeans_node.report.result import STALE_LABELS, Result
 from skmeans_node.report.site_reading import (
@@ -77,6 +78,11 @@ class FittedModel:
             for model in models
         }
 
+    @cached_property
+    def profile_(self) -> pa.Table:
+        """The lines of profile.csv, with a null for what is withheld."""
+        return profile_table(self.details)
+
     @property
     def warnings_(self) -> dict[str, list[str]]:
         return self._result.warnings if self._result else {}
@@ -117,8 +123,7 @@ class FittedModel:
         return f"<FittedModel: {headline(Profile(self.details, account))} ({account.setting})>"
 
     def _repr_html_(self) -> str:
-        page = escape(report_of(self._result) if self._result else render_report(self.details))
-        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:40rem;border:0"></iframe>'
+        return framed(report_of(self._result) if self._result else render_report(self.details))
 
 
 def _clusters(batch: Any) -> Labels:

@@ -5,12 +5,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Unpack
 
+from skmeans_node.api.described import Described
 from skmeans_node.api.fitted import FittedModel
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.result import Result
 from skmeans_node.service.client import Client
 from skmeans_node.service.launch.follow import follow_to_end
 from skmeans_node.service.launch.options import JobOptions, K, make_spec
+from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.views import JobView, Status
 
 OnProgress = Callable[[JobView], None]
@@ -39,9 +41,18 @@ class Job:
 
     def result(self, on_progress: OnProgress = ignore_progress) -> FittedModel:
         """Wait for the end. Raises `JobFailed` if there is no model."""
-        follow_to_end(self._client, self.id, on_progress)
-        result = Result.fetch(self.id, [self._client]).in_memory()
+        result = self._fetch(on_progress)
+        if result.description:
+            raise SkmeansError(f"job {self.id} only describes the columns, and has no model; use description()")
         return FittedModel(result.models[0], result, self._client.reading(self.id))
+
+    def description(self, on_progress: OnProgress = ignore_progress) -> Described:
+        """As `result`, for a job that was submitted with `describe=True`."""
+        return Described(self._fetch(on_progress))
+
+    def _fetch(self, on_progress: OnProgress) -> Result:
+        follow_to_end(self._client, self.id, on_progress)
+        return Result.fetch(self.id, [self._client]).in_memory()
 
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
@@ -57,6 +68,11 @@ class Node:
     def submit(self, dataset: str | None = None, k: K = None, **options: Unpack[JobOptions]) -> Job:
         """`k` is a number, or several such as `range(2, 11)`. The options are those of `skmeans run`."""
         return self.job(self._client.submit(make_spec(dataset, k, options)))
+
+    def describe(self, dataset: str | None = None, **options: Unpack[JobOptions]) -> Described:
+        """Summarise the pooled columns, and wait for the end. The options are those of `skmeans describe`."""
+        options["describe"] = True
+        return self.submit(dataset, None, **options).description()
 
     def job(self, job_id: str) -> Job:
         return Job(self._client, job_id)

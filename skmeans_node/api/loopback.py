@@ -10,6 +10,7 @@ from typing import Any, Unpack
 import pyarrow as pa
 import pyarrow.parquet
 
+from skmeans_node.api.described import Described
 from skmeans_node.api.fitted import FittedModel
 from skmeans_node.api.jobs import OnProgress, ignore_progress
 from skmeans_node.compute.labels import TableRows, label_rows
@@ -34,12 +35,14 @@ from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import load_table, table_from_frame
 from skmeans_node.tables.names import column_key
 
+Reading = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+
 
 def local(
     tables: Sequence[Any] | Mapping[str, Any] = (),
     k: K = None,
     *,
-    reading: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    reading: Reading = None,
     on_progress: OnProgress = ignore_progress,
     **options: Unpack[JobOptions],
 ) -> FittedModel:
@@ -48,6 +51,26 @@ def local(
     `reading` holds a dataset's settings as in site.toml, such as `id` and `categories`: one mapping for
     all the tables, or one for each.
     """
+    if options.get("describe") or read_study(options.get("study")).options.get("describe"):
+        raise SkmeansError("that job finds no clusters, so it has no model; call describe(tables) in place of local")
+    return _fitted(*_run(tables, k, reading, on_progress, options))
+
+
+def describe(
+    tables: Sequence[Any] | Mapping[str, Any] = (),
+    *,
+    reading: Reading = None,
+    on_progress: OnProgress = ignore_progress,
+    **options: Unpack[JobOptions],
+) -> Described:
+    """Summarise the pooled columns of files or data frames. It takes them as `local` does."""
+    options["describe"] = True
+    return Described(_run(tables, None, reading, on_progress, options)[0])
+
+
+def _run(
+    tables: Sequence[Any] | Mapping[str, Any], k: K, reading: Reading, on_progress: OnProgress, options: JobOptions
+) -> tuple[Result, dict[str, Dataset], dict[str, pa.Table]]:
     if isinstance(tables, str | PathLike) or hasattr(tables, "columns") or not isinstance(tables, Collection):
         raise SkmeansError("give a list of tables, one for each site, or a dict of them by name")
     study = read_study(options.get("study"))
@@ -75,7 +98,9 @@ def local(
         datasets = with_levels(datasets, spec)
         with consortium(with_dealer(datasets, spec), names=names) as sites:
             result = Result.fetch(sites.run(spec, on_progress), sites.clients).in_memory()
-    return _fitted(result, dict(zip(names, map(local_dataset, datasets), strict=True)), frames)
+    read = dict(zip(names, map(local_dataset, datasets), strict=True))
+    tables = {site: own_settings(each, without=["path"] if site in frames else []) for site, each in read.items()}
+    return result.with_tables(tables), read, frames
 
 
 def _fitted(result: Result, datasets: Mapping[str, Dataset], frames: Mapping[str, pa.Table]) -> FittedModel:
@@ -87,11 +112,8 @@ def _fitted(result: Result, datasets: Mapping[str, Dataset], frames: Mapping[str
         batches: Iterable[pa.RecordBatch] = label_rows(TableRows(table), model, where=model.where)
         return batches
 
-    tables = {
-        site: own_settings(dataset, without=["path"] if site in frames else []) for site, dataset in datasets.items()
-    }
     reading = common_reading(result.models[0], datasets.values())
-    return FittedModel(result.models[0], replace(result.with_tables(tables), relabel=relabel), reading)
+    return FittedModel(result.models[0], replace(result, relabel=relabel), reading)
 
 
 def _as_arrow(site: str, table: Any, settings: Mapping[str, Any]) -> pa.Table:

@@ -5,7 +5,7 @@ import click
 
 from skmeans_node.cli.bounds import bounds_option
 from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list, job_options
-from skmeans_node.cli.progress import showing_progress
+from skmeans_node.cli.progress import announce, showing_progress
 from skmeans_node.cli.reading import reading_options, take_settings
 from skmeans_node.files import require_writable
 from skmeans_node.methods.registry import method_of
@@ -64,6 +64,7 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, names: str
         require_room(out, spec, tables)
     shown = paths or [table["path"] for table in tables.values()]
     click.echo("\n".join(printable(f"Site {name}: {path}") for name, path in zip(tables, shown, strict=True)))
+    announce(spec)
     with consortium(with_dealer(list(tables.values()), spec), names=list(tables)) as sites:
         with showing_progress() as on_progress:
             job_id = sites.run(spec, on_progress)

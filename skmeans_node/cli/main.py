@@ -13,7 +13,7 @@ from skmeans_node.spec.release import RELEASE
 _COMMANDS = (
     *("demo", "local"),
     *("init", "roster", "rekey", "check", "node", "backup"),
-    *("datasets", "run", "status", "cancel", "result", "console"),
+    *("datasets", "describe", "run", "status", "cancel", "result", "console"),
     *("approve", "deny", "renew", "delete", "audit", "user"),
     *("predict", "plot", "leak-test"),
 )

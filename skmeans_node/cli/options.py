@@ -75,6 +75,13 @@ job_options = together(
         callback=lambda _context, _option, text: None if text is None else comma_list(text),
         help="The columns to cluster on.  [default: all that are offered]",
     ),
+    click.option(
+        "--profile",
+        metavar="A,B",
+        callback=lambda _context, _option, text: None if text is None else comma_list(text),
+        help="Columns to summarise and test by cluster, without clustering on them.",
+    ),
+    click.option("--describe", is_flag=True, default=None, help="Summarise the pooled columns, and find no clusters."),
     click.option("--where", metavar="FILTER", help='The rows to use, such as "age >= 18 and sex == female".'),
     click.option(
         "--transform",

@@ -8,12 +8,19 @@ from functools import partial
 from rich.text import Text
 
 from skmeans_node.cli.terminal import console
+from skmeans_node.methods.registry import method_of
 from skmeans_node.report.progress import describe
+from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.views import OPEN_STATES, JobView
 
 _ROUTINE = ("checking", "checked", "loading", "ready", "computing")
 _GRACE_SECONDS = 3.0  # for a node that was started a moment ago to link
 _REPEAT_SECONDS = 30.0
+
+
+def announce(spec: JobSpec) -> None:
+    if announcement := method_of(spec).announcement(spec):
+        console(stderr=True).print(announcement)
 
 
 @contextmanager

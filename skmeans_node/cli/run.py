@@ -4,6 +4,7 @@ from typing import Any, cast
 import click
 
 from skmeans_node.cli.options import comma_list, job_options, with_client
+from skmeans_node.cli.progress import announce
 from skmeans_node.cli.result import await_and_deliver
 from skmeans_node.files import require_writable
 from skmeans_node.report.output import require_room
@@ -25,6 +26,12 @@ from skmeans_node.service.launch.options import JobOptions, make_spec
 @with_client
 def command(client: Client, dataset: str | None, k: str | None, out: Path | None, detach: bool, **options: Any) -> None:
     """Submit a job to all sites or a cohort, follow it, and print the clusters."""
+    submit(client, dataset, k, out, detach, options)
+
+
+def submit(
+    client: Client, dataset: str | None, k: str | None, out: Path | None, detach: bool, options: dict[str, Any]
+) -> None:
     spec = make_spec(dataset, k, cast(JobOptions, options))
     if detach and out is not None:
         raise click.UsageError("--detach writes no files; give --out to `skmeans result JOB` instead")
@@ -33,6 +40,7 @@ def command(client: Client, dataset: str | None, k: str | None, out: Path | None
     client.await_node()
     if out is not None:
         require_room(out, spec, [client.status()["site"]])
+    announce(spec)
     job_id = client.submit(spec)
     if detach:
         click.echo(job_id)

@@ -1,4 +1,4 @@
-"""A finished job on the terminal. It stays at the site, so nothing is withheld from it."""
+"""A finished job on the terminal. It stays at the site, so no centre is withheld from it."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from skmeans_node.cli import terminal
+from skmeans_node.cli.study_summary import print_description, print_profiled
 from skmeans_node.methods.registry import account_of
 from skmeans_node.report.description import STANDS_OUT, descriptions
 from skmeans_node.report.figures import counted, listed, score, with_noise, within_noise
@@ -32,8 +33,13 @@ def deliver(result: Result, out: Path | None) -> None:
     warnings = [(site, text) for site, own in result.warnings.items() for text in own]
     for site, text in sorted(warnings, key=lambda warning: not is_unit_warning(warning[1])):
         console.print(f"Warning at {site}: {text}", style="yellow")
+    if result.description:
+        print_description(console, result.description)
+        console.print(f"Job {result.job} is done. describe.json and report.html are in {folder}")
+        console.print(f"They replace the files of job {replaced}.\n" * bool(replaced), end="")
+        return
     print_model(console, model)
-    written = "The model, report.html and the labels" if result.labels else "The model and report.html"
+    written = "The model, profile.csv" + (", report.html and the labels" if result.labels else " and report.html")
     console.print(f"Job {result.job} is done. {written} are in {folder}")
     if result.rounds is None:
         console.print("The labels and the transcript stay at the node, since this credential lacks the right to them.")
@@ -46,7 +52,7 @@ def deliver(result: Result, out: Path | None) -> None:
     for site in sorted(result.stale):
         console.print(f"Do not join {labels_name(site, True)} to the table: {STALE_LABELS}.", style="yellow")
     if reason := private_because(model, account_of(model)):
-        console.print(f"Keep report.html at the site: {reason}.", style="yellow")
+        console.print(f"Keep report.html and profile.csv at the site: {reason}.", style="yellow")
 
 
 def print_model(console: Console, model: Model) -> None:
@@ -54,6 +60,7 @@ def print_model(console: Console, model: Model) -> None:
     heading = filter(None, (model.title, f"{headline(profile)} ({profile.account.setting})"))
     console.print("", *heading, "", sep="\n", style="bold")
     _print_clusters(console, profile)
+    print_profiled(console, profile)
     if model.like is not None:
         _print_moves(console, profile)
     if len(model.scores) > 1:

@@ -4,15 +4,21 @@ The work runs where the rows are, a chunk at a time, so memory stays bounded and
 to the same totals however the table is cut into chunks, threads or files.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from typing import Protocol
 
 import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.features.feature import Feature, features_of
 from skmeans_node.tables.table import row_slices
+
+FINE_STEPS = 2**16  # in a step, where a sum keeps the remainders too
+
+_STEP_BITS = 26
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +46,22 @@ class Chunk:
 ChunkWork = Callable[[Chunk], list[Ints]]  # it must pickle, for Dask
 
 
+class Scanner(Protocol):
+    def scan(self, work: ChunkWork, models: Sequence[Floats], features: Sequence[Feature]) -> list[Ints]: ...
+
+
+@dataclass(frozen=True, repr=False)
+class GivenLabels:
+    """Rows whose labels under one model are known already."""
+
+    values: Floats
+    labels: Labels
+
+    def scan(self, work: ChunkWork, models: Sequence[Floats], features: Sequence[Feature]) -> list[Ints]:
+        labels = [np.ascontiguousarray(self.labels, np.int32)] * len(models)
+        return add_scans(map(work, chunks_of(self.values, 0, features, labels)))
+
+
 def chunks_of(values: Floats, first_row: int, features: Sequence[Feature], labels: Sequence[Labels]) -> Iterator[Chunk]:
     """At least one, so that a table with no rows still gives totals of the right shape."""
     start = 0
@@ -50,3 +72,8 @@ def chunks_of(values: Floats, first_row: int, features: Sequence[Feature], label
 
 def add_scans(parts: Iterable[list[Ints]]) -> list[Ints]:
     return reduce(lambda left, right: [one + other for one, other in zip(left, right, strict=True)], parts)
+
+
+def finest_steps(std: Floats, n_rows: float) -> Floats:
+    """Powers of two in which the squares of all rows' deviations add up to no more than a float64 holds exactly."""
+    return np.asarray(np.ldexp(1.0, np.frexp(std * math.sqrt(n_rows))[1] - _STEP_BITS))

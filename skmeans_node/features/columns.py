@@ -37,6 +37,7 @@ class Offer(Message):
     text: list[Text] = Field(default_factory=list)
     row_numbers: list[Text] = Field(default_factory=list)
     identifiers: list[Text] = Field(default_factory=list)
+    beside: Annotated[list[Input], Field(max_length=limits.MAX_FEATURES)] = Field(default_factory=list)
     min_sites: int = 1  # that must have values in a column before this site lets its totals be opened
     repeated_ids: bool = False  # the steward accepts several rows for one person
 
@@ -48,6 +49,7 @@ class Layout:
     min_sites: int = 1
     text_elsewhere: list[str] = field(default_factory=list)  # text at some sites, and blank or numbers at others
     repeated_ids: bool = False  # at any site
+    beside: list[Input] = field(default_factory=list)  # they are summarised by cluster, and not clustered
 
     @cached_property
     def _shown(self) -> list[tuple[int, str]]:
@@ -103,6 +105,11 @@ class Layout:
         return replace(
             self, inputs=[each.model_copy(update={"transform": None, "weight": 1.0}) for each in self.inputs]
         )
+
+    @cached_property
+    def summarised(self) -> "Layout":
+        """Every column that a profile covers."""
+        return replace(self, inputs=self.plain.inputs + self.beside, beside=[])
 
     @property
     def has_transforms(self) -> bool:
@@ -221,7 +228,8 @@ def agree(offers: Sequence[Offer], sites: Sequence[str]) -> Layout:
         raise JobError("there is no numeric column to cluster; declare the categories of the text columns")
     text_elsewhere = [name for key, name in text.items() if any(key in columns for columns in offered)]
     min_sites, repeated_ids = max(offer.min_sites for offer in offers), any(offer.repeated_ids for offer in offers)
-    return Layout(inputs, left_out, min_sites, text_elsewhere, repeated_ids)
+    beside = agree([Offer(usable=offer.beside) for offer in offers], sites).inputs if offers[0].beside else []
+    return Layout(inputs, left_out, min_sites, text_elsewhere, repeated_ids, beside)
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -30,6 +30,9 @@ class Interval:
     def unbounded(cls, n_features: int) -> Self:
         return cls(np.full(n_features, -np.inf), np.full(n_features, np.inf))
 
+    def __getitem__(self, features: Sequence[int]) -> "Interval":
+        return Interval(self.low[features], self.high[features])
+
     def clip(self, points: Floats) -> Floats:
         return np.clip(points, self.low, self.high)
 

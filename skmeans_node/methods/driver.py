@@ -1,6 +1,6 @@
 """The steps of every job at one site, whatever its method: agree, plan the features, fit, study, and label."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -17,6 +17,9 @@ PER_ROW = (
 async def run_job(fitting: Fitting) -> Outcome:
     await fitting.agree()
     frame = await fitting.plan()
+    if fitting.spec.describe:
+        whole = Fit(k=1, centers=frame.plan.mean[None], n_iter=0, own={"description": await fitting.describe()})
+        return replace(await fitting.label([_model(fitting, frame, whole, whole.k)]), labels=None)
     fits = await fitting.fit()
     models = await fitting.study(fits, [_model(fitting, frame, fit, fits[0].k) for fit in fits])
     return await fitting.label([model.model_copy(update={"n_rounds": fitting.n_rounds}) for model in models])
@@ -24,7 +27,7 @@ async def run_job(fitting: Fitting) -> Outcome:
 
 def _model(fitting: Fitting, frame: Frame, fit: Fit, recommended_k: int) -> Model:
     spec, shown = fitting.spec, frame.layout.shown
-    parts = {each.name: getattr(fit, each.name) for each in fields(fit) if each.name != "own"}
+    parts = {each.name: getattr(fit, each.name) for each in fields(fit) if each.name not in ("own", "moments")}
     parts |= frame.plan.both_ways("centers", fit.centers)
     has_unknown = fit.unknown is not None and fit.unknown.any()
     parts["unknown"] = [np.flatnonzero(row).tolist() for row in shown(parts["unknown"])] if has_unknown else None

@@ -9,7 +9,9 @@ from skmeans_node.arrays import Bools, Floats, Labels
 from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.party import Party
+from skmeans_node.spec.description import Description
 from skmeans_node.spec.model import Model, Score, Seconds
+from skmeans_node.stats.cluster_moments import ClusterMoments
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Fit:
     withheld_starts: list[int] | None = None
     notes: list[str] = field(default_factory=list)
     n_models: int = 1
+    moments: ClusterMoments | None = None  # of the features, where the last round gave them
     own: Mapping[str, Any] = field(default_factory=dict)  # the method's own fields of the model
 
 
@@ -67,6 +70,10 @@ class Fitting(ABC):
     async def study(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
         """Ask about the clusters of all models in shared rounds, and add to each model what was found."""
         return models
+
+    async def describe(self) -> Description:
+        """In place of `fit` and all that follows it."""
+        raise NotImplementedError
 
     @abstractmethod
     async def label(self, models: list[Model]) -> Outcome: ...

@@ -92,11 +92,11 @@ class Method(ABC):
 
     def check_offers(self, spec: JobSpec, offers: Offers) -> None:
         """Raises if the sites' settings already show that the job cannot run."""
-        for name in spec.columns or ():
+        for name in [*(spec.columns or ()), *(spec.profile or ())]:
             if not any(offer.column(name) for offer in offers.values()):
                 raise JobError(f"no site offers the column '{name}'; `skmeans datasets` shows what they do")
         aspects: list[Aspect] = ["offered", "levels", "unit"] if spec.split == "rows" else ["levels", "unit"]
-        for difference in differences(offers, self._columns_of(spec, offers), aspects):
+        for difference in differences(offers, [*self._columns_of(spec, offers), *(spec.profile or ())], aspects):
             raise JobError(f"{difference}; mend that in site.toml, or leave the column out with --columns")
         if spec.where or spec.transform or spec.weight:
             from skmeans_node.methods.offered_preparing import check_preparing
@@ -135,6 +135,10 @@ class Method(ABC):
     def forecast(self, spec: JobSpec, n_sites: int, n_rows: int, columns: Sequence[Column]) -> str:
         """Its traffic and time in a sentence, as far as this site's own table tells."""
         raise NotImplementedError
+
+    def announcement(self, spec: JobSpec) -> str | None:
+        """What the analyst should read before the job runs."""
+        return None
 
     def price(self, spec: JobSpec) -> float:
         """ρ, in a dataset's privacy budget. It blocks."""

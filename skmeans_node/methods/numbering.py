@@ -51,7 +51,10 @@ def numbered_like(model: Model, like: EarlierModel) -> tuple[Model, list[int]]:
     numbers = [was[at] if was.get(at, math.inf) < len(numbers) else next(free) for at in numbers]
     order = np.argsort(numbers).tolist()
     moved = {name: [values[at] for at in order] for name in _BY_CLUSTER if (values := getattr(model, name))}
-    return model.model_copy(update=moved | {"like": like, "earlier_numbers": [was.get(at) for at in order]}), numbers
+    profile = model.profile and model.profile.reordered(order)
+    return model.model_copy(
+        update=moved | {"profile": profile, "like": like, "earlier_numbers": [was.get(at) for at in order]}
+    ), numbers
 
 
 def earlier_centers(model: Model, like: EarlierModel) -> Floats:

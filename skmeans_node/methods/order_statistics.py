@@ -15,7 +15,7 @@ from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.transform import Transform
-from skmeans_node.stats.quantiles import Outline, pooled_quantiles
+from skmeans_node.stats.quantiles import PublicRanges, pooled_quantiles
 
 _NORMAL_RANGE = 1.3489795003921634  # between a normal distribution's quartiles, in standard deviations
 _FAINTEST = 1e-12  # of the variance; a range below this is rounding
@@ -61,4 +61,4 @@ def or_else(robust: Floats, variance: Floats) -> Floats:
 
 async def _quantiles(rounds: Rounds, plain: Frame, inputs: list[int], shares: list[float]) -> Floats:
     features = [plain.layout.blocks[at][0] for at in inputs]
-    return np.asarray((await pooled_quantiles(rounds, Outline.of(plain), features, shares)).values[-1])
+    return np.asarray((await pooled_quantiles(rounds, PublicRanges.of(plain), features, shares)).values[-1])

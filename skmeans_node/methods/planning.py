@@ -7,6 +7,7 @@ moments, which give the scales. A job that needs quantiles first measures the co
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.spec.errors import JobError
 from skmeans_node.stats.filled import FilledColumns
-from skmeans_node.stats.moments import PooledMoments, RoughMoments
+from skmeans_node.stats.moments import PooledMoments, ProfileMoments, RoughMoments
 from skmeans_node.stats.tails import TailCounts
 from skmeans_node.tables.names import column_key
 
@@ -31,14 +32,8 @@ _SPARE_EXTREMES = 7  # beyond the smallest publishable tail, so that one site's 
 
 async def plan_features(rounds: Rounds, layout: Layout, open_rows: Callable[[Layout], Partition]) -> Frame:
     """It leaves the site's rows prepared in `rounds.rows`, and the frame in `rounds.known`."""
-    host, spec, release = rounds.host, rounds.party.spec, rounds.release
-    n_extremes = max(EXTREME_RANK, math.ceil(release.fewest_rows) + _SPARE_EXTREMES)
-
-    async def open_as(layout: Layout) -> OwnRows:
-        rounds.rows = await host.compute(
-            lambda: OwnRows(layout, host.columns, open_rows(layout), release.fewest_values, n_extremes)
-        )
-        return rounds.rows
+    host, spec = rounds.host, rounds.party.spec
+    open_as = partial(open_own_rows, rounds, open_rows=open_rows)
 
     rows = await open_as(layout.plain)
     if (filled := await _filled_columns(rounds, layout)).inputs != layout.inputs:
@@ -47,7 +42,7 @@ async def plan_features(rounds: Rounds, layout: Layout, open_rows: Callable[[Lay
 
     robust = np.full(len(layout.keys), np.nan)
     if spec.scale == "robust" or has_clips(layout) or not layout.has_transforms:
-        frame = await _measure(rounds)
+        frame = await measure_columns(rounds)
         layout = await with_limits(rounds, frame, layout)
         if spec.scale == "robust":
             robust = await robust_variances(rounds, frame, layout)
@@ -55,7 +50,7 @@ async def plan_features(rounds: Rounds, layout: Layout, open_rows: Callable[[Lay
         plain, rows = rows, await open_as(layout)
         rows.share_versions(plain)
         plain.partition.close()
-        frame = await _measure(rounds)
+        frame = await measure_columns(rounds)
     scales = scales_of(layout, or_else(robust, frame.variance), spec.scale)
     plan, grid = replace(frame.plan, layout=layout, scale=scales), replace(frame.grid, scale=scales)
     rounds.known.frame = frame = replace(frame, plan=plan, grid=grid)
@@ -66,7 +61,17 @@ async def plan_features(rounds: Rounds, layout: Layout, open_rows: Callable[[Lay
     return frame
 
 
-async def _measure(rounds: Rounds) -> Frame:
+async def open_own_rows(rounds: Rounds, layout: Layout, open_rows: Callable[[Layout], Partition]) -> OwnRows:
+    """Later queries are about these."""
+    host, release = rounds.host, rounds.release
+    n_extremes = max(EXTREME_RANK, math.ceil(release.fewest_rows) + _SPARE_EXTREMES)
+    rounds.rows = await host.compute(
+        lambda: OwnRows(layout, host.columns, open_rows(layout), release.fewest_values, n_extremes)
+    )
+    return rounds.rows
+
+
+async def measure_columns(rounds: Rounds, kind: type[PooledMoments | ProfileMoments] = PooledMoments) -> Frame:
     """The fences and the moments of `rounds.rows`, with no scaling yet."""
     host, rows, layout = rounds.host, rounds.rows, rounds.rows.layout
     fences = value_limits = Interval.unbounded(len(layout.keys))
@@ -75,7 +80,7 @@ async def _measure(rounds: Rounds) -> Frame:
         if host.fences_extremes:
             await host.compute(lambda: rows.fence(fences))
     limits = packed(np.stack([value_limits.low, value_limits.high]))
-    query = PooledMoments(inputs=layout.inputs, fill=rounds.party.spec.fill, value_limits=limits)
+    query = kind(inputs=layout.inputs, fill=rounds.party.spec.fill, value_limits=limits)
     return query.frame(await rounds.agreed(query), "none", fences)
 
 

@@ -115,10 +115,10 @@ class SiteHost:
 
 
 def _names_in(spec: JobSpec, dataset: Dataset) -> list[str]:
-    return [*(spec.columns or ()), *(spec.init.columns if spec.init else ()), *dataset.bounds]
+    return [*(spec.columns or ()), *(spec.profile or ()), *(spec.init.columns if spec.init else ()), *dataset.bounds]
 
 
 def _cautions(spec: JobSpec, rows: Rows, columns: Sequence[Column]) -> list[str]:
-    asked = set(map(column_key, spec.columns or ()))
-    used = [column for column in columns if not asked or column_key(column.name) in asked]
+    asked = set(map(column_key, [*(spec.columns or ()), *(spec.profile or ())]))
+    used = [column for column in columns if not spec.columns or column_key(column.name) in asked]
     return [*rows.cautions, *(caution for column in used for caution in column.cautions())]

@@ -99,11 +99,12 @@ def _columns(jobs: Jobs, spec: JobSpec) -> ColumnsView | None:
         return ColumnsView(used=[], not_offered=[], id=None)
     if spec.columns is None:
         return ColumnsView(used=dataset.columns, not_offered=[], id=dataset.id_name)
-    offered = set(map(column_key, dataset.columns or spec.columns))
+    named = list(dict.fromkeys([*spec.columns, *(spec.profile or ())]))
+    offered = set(map(column_key, dataset.columns or named))
     offered -= set(map(column_key, dataset.id_columns))
     return ColumnsView(
-        used=[name for name in spec.columns if column_key(name) in offered],
-        not_offered=[name for name in spec.columns if column_key(name) not in offered],
+        used=[name for name in named if column_key(name) in offered],
+        not_offered=[name for name in named if column_key(name) not in offered],
         id=dataset.id_name,
     )
 

@@ -16,7 +16,7 @@ from skmeans_node.crypto import words
 from skmeans_node.crypto.words import Words
 from skmeans_node.privacy.draws import Draws, factor
 from skmeans_node.privacy.exact import ExactRelease, fixed_point
-from skmeans_node.privacy.groups import bin_noise
+from skmeans_node.privacy.groups import bin_noise, keyed_noise, noised_sums
 from skmeans_node.privacy.lasting import SET_NOISE, LastingNoise, version_rows
 from skmeans_node.privacy.withholding import FEWEST_VALUES, fewest_rows
 from skmeans_node.rounds.host import Host
@@ -29,6 +29,8 @@ from skmeans_node.rounds.terms import (
     Bounded,
     ClusterSums,
     ColumnMoments,
+    GroupSums,
+    Keyed,
     Term,
     Votes,
     mean_and_variance,
@@ -60,13 +62,22 @@ class BlurredRelease(ExactRelease):
                 return super()._words(name, term)
             case BinCounts():
                 factors = self.value_factors(term.rows)[term.features]
-                return words.from_floats((term.totals * factors + bin_noise(self._secret, term)) * COUNT_UNIT)
+                return self._rounded(term.totals * factors + bin_noise(self._secret, term))
+            case Keyed():
+                return self._rounded(term.totals + keyed_noise(self._secret, term))
+            case GroupSums():
+                factors = self.value_factors(term.rows)[term.features]
+                return self._rounded(noised_sums(self._secret, term, factors))
             case Bounded():
                 return self._bounded(name, term)
             case ColumnMoments():
                 return self._moments(term)
             case ClusterSums():
                 return self._clusters(name, term)
+
+    def _rounded(self, noised: Floats) -> Words:
+        """Only floats are opened of these, and their noise fills every bit of one."""
+        return words.from_floats(noised * COUNT_UNIT)
 
     def _bounded(self, name: str, term: Bounded) -> Words:
         """Each total gets z times what one row can add to it."""

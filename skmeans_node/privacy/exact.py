@@ -11,7 +11,16 @@ from skmeans_node.crypto.words import Words
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import Query
-from skmeans_node.rounds.terms import COUNT_UNIT, MOMENT_BITS, Bounded, ClusterSums, ColumnMoments, Term, Votes
+from skmeans_node.rounds.terms import (
+    COUNT_UNIT,
+    MOMENT_BITS,
+    Bounded,
+    ClusterSums,
+    ColumnMoments,
+    GroupSums,
+    Term,
+    Votes,
+)
 
 
 class ExactRelease:
@@ -38,6 +47,8 @@ class ExactRelease:
                 return fixed_point(term.cast.astype(np.int64))
             case Bounded():
                 return fixed_point(term.totals)
+            case GroupSums():
+                return fixed_point(term.add_up(None, None)[0][:6])
             case ColumnMoments(true=true):
                 integers = (true.n_rows, *true.counts, *true.sums, *true.squares)
                 return words.from_integers([COUNT_UNIT * int(integer) for integer in integers], MOMENT_BITS)

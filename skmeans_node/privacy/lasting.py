@@ -41,6 +41,10 @@ def version_rows(n_values: ArrayLike) -> Floats:
     return np.clip(np.multiply(VERSION_SHARE, n_values), *VERSION_ROWS)
 
 
+def row_noise(n_rows: float, k: int) -> float:
+    return min(ROW_NOISE, math.sqrt(ROW_NOISE_COST * max(0.0, n_rows / k - FEWEST_ROWS)))
+
+
 class LastingNoise:
     def __init__(self, secret: bytes, rows: OwnRows) -> None:
         self._frame = frame = rows.frame
@@ -87,8 +91,7 @@ class LastingNoise:
         for power in (_SUMS, _SQUARES):
             sums[power] += set_noise * self._normals(self._by_set[power], names, counts) * (w * w if power else w)
 
-        size = min(ROW_NOISE, math.sqrt(ROW_NOISE_COST * max(0.0, self._n_pooled_rows / k - FEWEST_ROWS)))
-        if size:
+        if size := row_noise(self._n_pooled_rows, k):
             carried = true.stripes.astype(np.float64) @ self._row_loads[: 3 if len(gapped) else 2]
             carried -= carried.sum(axis=1, keepdims=True) * (counts / max(counts.sum(), 1))  # the totals stay true
             carried *= size * np.sqrt(shares)

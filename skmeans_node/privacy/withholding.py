@@ -1,13 +1,17 @@
 """What is too small to publish, and how published counts are made to agree with each other."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from skmeans_node.arrays import Floats
+from skmeans_node.arrays import Bools, Floats, Ints
+from skmeans_node.spec.model import SMALLEST_SHOWN
 
 FEWEST_VALUES = 5  # in a site's column; fewer count as missing there
 ROWS_PER_CLUSTER = 10  # on average; it limits k
+
+_FAINT_DEVIATIONS = 1.5  # of the noise; a bin with no more is taken to be empty
 
 
 def fewest_rows(n_sites: int) -> float:
@@ -23,3 +27,45 @@ def whole_sizes(counts: Floats, n_rows: int) -> list[int]:
     sizes = np.floor(shares).astype(np.int64)
     sizes[np.argsort(sizes - shares, kind="stable")[: n_rows - sizes.sum()]] += 1
     return sizes.tolist()  # type: ignore[no-any-return]
+
+
+def small_cells(counts: Ints) -> Bools:
+    """Of exact counts (clusters, levels): the cells to withhold.
+
+    A cluster's size is published, and with it the sum of its withheld cells. So a small cell takes the next smallest
+    with it, until that sum could be shared out in several ways.
+    """
+    hidden = (counts > 0) & (counts < SMALLEST_SHOWN)
+    for at in np.flatnonzero(hidden.any(axis=1)):
+        cells, own, n_small = counts[at], hidden[at], hidden[at].sum()
+        for level in np.lexsort((cells, cells == 0)).tolist():
+            n_hidden, total = own.sum(), cells[own].sum()
+            # A reader knows that no withheld cell is above a shown one.
+            n_larger = (n_hidden - n_small) * cells[level]
+            is_near_most = cells[level] and total > n_small * (SMALLEST_SHOWN - 1) + n_larger - 2
+            if n_hidden < 2 or total < n_hidden + 3 or (n_larger and is_near_most):
+                own[level] = True
+    return hidden
+
+
+def merged_bins(counts: Sequence[float], fewest: float, noise: float) -> list[tuple[int, float]]:
+    """A histogram with no bin too small to publish, as the place where each new bin starts and its count.
+
+    A stretch with no rows, or none that show through the noise, stays as one empty bin. None is left at either end.
+    """
+    bins: list[tuple[int, float]] = []
+    start, total = None, 0.0
+    for at, count in enumerate(counts):
+        if start is None and count > _FAINT_DEVIATIONS * noise:
+            start, total = at, 0.0
+        if start is not None and (total := total + count) >= fewest:
+            bins.append((start, total))
+            start = None
+        elif start is None or total <= 0:
+            bins += [(at if start is None else start, 0.0)] * (bool(bins) and bins[-1][1] > 0)
+            start = None
+    if bins and not bins[-1][1]:
+        bins.pop()
+    if bins and start is not None:
+        bins[-1] = bins[-1][0], bins[-1][1] + total
+    return bins

@@ -4,9 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from skmeans_node.report.figures import figure
+
 _WIDTH, _HEIGHT = 440, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 426, 12, 188
 _PALETTE = ("#2166ac", "#d6604d", "#1b9e77", "#e6ab02", "#7570b3", "#a6761d", "#e7298a", "#17becf", "#66a61e", "#555")
+_PALE = ("#9ecae1", "#fdbe85", "#a1d99b", "#d4b9da", "#fee391", "#fcae9e", "#99d8c9", "#c7c7c7")
+
+
+def level_color(level: int) -> str:
+    return _PALE[level % len(_PALE)]
 
 
 def cluster_color(cluster: int) -> str:
@@ -49,6 +56,15 @@ def axis(values: Sequence[float], start: float, end: float) -> Callable[[float],
     """From the range of the values to that stretch of the picture."""
     low, high = min(values), max(values)
     return lambda value: round(start + (end - start) * ((value - low) / (high - low) if high > low else 0.5), 1)
+
+
+def tick_marks(low: float, high: float) -> list[tuple[float, str]]:
+    """Round values within the range, with as many digits as tell them apart."""
+    ticks = [tick for tick in _ticks(low, high, 7) if low <= tick <= high]
+    texts = [_short(tick + 0.0) for tick in ticks]
+    if len(ticks) < 2 or len(set(texts)) < len(texts):
+        return [(end, figure(end, high - low)) for end in (low + (high - low) / 8, high - (high - low) / 8)]
+    return list(zip(ticks, texts, strict=True))
 
 
 def _ticks(low: float, high: float, most: int) -> list[float]:

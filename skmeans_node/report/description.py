@@ -21,7 +21,7 @@ class Contribution:
 
 def descriptions(profile: Profile) -> list[str]:
     """Such as "older, high crp, low albumin". Empty for a cluster that cannot be described."""
-    can_tell = profile.shows_spread and len(profile.centers) > 1
+    can_tell = profile.shows_deviations and len(profile.centers) > 1
     return [
         _describe(profile.traits, cluster) if can_tell and cluster not in profile.blank else ""
         for cluster in range(len(profile.centers))

@@ -24,7 +24,7 @@ def write_labels_csv(file: IO[bytes], batches: Iterable[pa.RecordBatch]) -> None
         if at == 0:
             file.write(_header(batch.schema, n_ids).encode())
         numbers = [] if n_ids else [pa.array(np.arange(n_written + 1, n_written + len(batch) + 1))]
-        columns = [*numbers, *(_inert(column) if column.type == pa.string() else column for column in batch.columns)]
+        columns = [*numbers, *(inert(column) if column.type == pa.string() else column for column in batch.columns)]
         lines = pa.BufferOutputStream()
         table = pa.Table.from_arrays(columns, names=[""] * len(columns))
         pyarrow.csv.write_csv(table, lines, pyarrow.csv.WriteOptions(include_header=False))
@@ -45,7 +45,7 @@ def _header(schema: pa.Schema, n_ids: int) -> str:
     return ",".join([*ids, *own, *(title(name, "_kept") for name in texts[n_ids:])]) + "\n"
 
 
-def _inert(ids: pa.Array) -> pa.Array:
+def inert(ids: pa.Array) -> pa.Array:
     """A leading apostrophe is how a spreadsheet is told that a cell is text."""
     is_formula = pc.and_not(pc.match_substring_regex(ids, _FORMULA), pc.match_substring_regex(ids, _NUMBER))
     return pc.if_else(is_formula, pc.binary_join_element_wise("'", ids, ""), ids)

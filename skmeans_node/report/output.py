@@ -8,17 +8,21 @@ from typing import IO
 from pydantic import ValidationError
 
 from skmeans_node import files
-from skmeans_node.methods.registry import method_of
+from skmeans_node.methods.registry import account_of, method_of
 from skmeans_node.methods.transcript import transcript_text
 from skmeans_node.report.labels import write_labels_csv
 from skmeans_node.report.ownership import is_ours, require_replaceable
-from skmeans_node.report.report import render_report
+from skmeans_node.report.profile_csv import write_profile_csv
+from skmeans_node.report.report import render_description, render_report
 from skmeans_node.report.result import Batches, Result
+from skmeans_node.report.withholding import private_because
+from skmeans_node.spec.description import Description
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
 
 PRIVATE_REPORT = "report.private.html"
+DESCRIPTION = "describe.json"
 
 Writer = Callable[[IO[bytes]], object]
 
@@ -33,6 +37,9 @@ def _possible_names(ks: Sequence[int], sites: Iterable[str]) -> list[str]:
     return [
         *(labels_name(site, is_stale) for site in sites for is_stale in (False, True)),
         *(f"models/k{k}.json" for k in ks if len(ks) > 1),
+        *(f"profiles/k{k}.csv" for k in ks if len(ks) > 1),
+        "profile.csv",
+        DESCRIPTION,
         "transcript.jsonl",
         "study.toml",
         PRIVATE_REPORT,
@@ -50,7 +57,7 @@ def result_files(result: Result) -> dict[str, Writer]:
     model = result.models[0]
     # First, since it shows that the labels of an interrupted delivery are ours.
     writers = {"report.html": _text(lambda: report_of(result))}
-    if result.detection_limits:
+    if result.detection_limits and not result.description:
         writers[PRIVATE_REPORT] = _text(lambda: report_of(result, result.detection_limits))
     for site, batches in result.labels.items():
         writers[labels_name(site, site in result.stale)] = partial(_write_labels, batches)
@@ -58,12 +65,17 @@ def result_files(result: Result) -> dict[str, Writer]:
         writers["transcript.jsonl"] = partial(_write_transcript, result.rounds)
     if len(result.models) > 1:
         writers |= {f"models/k{each.k}.json": _text(each.to_json) for each in result.models}
+        writers |= {f"profiles/k{each.k}.csv": partial(write_profile_csv, each) for each in result.models}
     if result.study.options:
         writers["study.toml"] = _text(result.study.to_toml)
-    return writers | {"model.json": _text(model.to_json)}
+    if result.description:
+        return writers | {DESCRIPTION: _text(result.description.to_json)}
+    return writers | {"profile.csv": partial(write_profile_csv, model), "model.json": _text(model.to_json)}
 
 
 def report_of(result: Result, own_counts: Sequence[str] = ()) -> str:
+    if result.description:
+        return render_description(result.description, result.doubts, result.file_names)
     return render_report(
         result.shown,
         doubts=result.doubts,
@@ -93,12 +105,19 @@ def write_result(result: Result, folder: Path) -> str | None:
     for name in (labels_name(site, site not in result.stale) for site in result.labels):
         if is_ours(folder, name):
             (folder / name).unlink()
+    private = private_profiles(result)
     for name, write in writers.items():
-        holds_rows = name.startswith(("labels/", "transcript", PRIVATE_REPORT))
+        holds_rows = name.startswith(("labels/", "transcript", PRIVATE_REPORT)) or name in private
         holds_rows |= name == "study.toml" and bool(result.study.sites)  # with the sites' paths and codes
         with files.replacing(folder / name, files.PRIVATE if holds_rows else files.PUBLIC) as file:
             write(file)
     return replaced
+
+
+def private_profiles(result: Result) -> list[str]:
+    """Those that must stay at the site, like the report of their model."""
+    named = [("profile.csv", result.shown), *((f"profiles/k{each.k}.csv", each) for each in result.models)]
+    return [name for name, model in named if private_because(model, account_of(model))]
 
 
 def write_model(model: Model, folder: Path) -> None:
@@ -111,6 +130,11 @@ def _make_room(folder: Path, names: Sequence[str], model: Model) -> str | None:
     require_replaceable(folder, names)
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    if is_ours(folder, DESCRIPTION):
+        described = Description.model_validate_json((folder / DESCRIPTION).read_bytes()).job
+        if not (model.attestation and model.attestation.job == described):
+            _remove(folder, [DESCRIPTION, "transcript.jsonl", "study.toml", "report.html"], names)
+            return described
     earlier = read_model(folder) if is_ours(folder, "model.json") else None
     if (
         earlier is None
@@ -118,11 +142,15 @@ def _make_room(folder: Path, names: Sequence[str], model: Model) -> str | None:
         or (earlier.attestation, earlier.k) == (model.attestation, model.k)
     ):
         return None
-    for name in _possible_names([score.k for score in earlier.scores], earlier.sites):
+    _remove(folder, _possible_names([score.k for score in earlier.scores], earlier.sites), names)
+    return earlier.attestation.job
+
+
+def _remove(folder: Path, earlier: Sequence[str], coming: Sequence[str]) -> None:
+    for name in earlier:
         if is_ours(folder, name):
             # A link stays if the new file will be written through it.
-            (files.target_of(folder / name) if name in names else folder / name).unlink()
-    return earlier.attestation.job
+            (files.target_of(folder / name) if name in coming else folder / name).unlink()
 
 
 def model_file(path: Path) -> Path:

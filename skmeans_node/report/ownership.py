@@ -7,7 +7,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from skmeans_node import files
+from skmeans_node.report.profile_csv import PROFILE_HEADER
 from skmeans_node.report.study import FIRST_LINE
+from skmeans_node.spec.description import Description
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
 
@@ -35,7 +37,7 @@ def is_ours(folder: Path, name: str) -> bool:
         return False
     if path.suffix == ".json":
         try:
-            Model.model_validate_json(path.read_bytes())
+            (Description if name == "describe.json" else Model).model_validate_json(path.read_bytes())
         except ValidationError:
             return False
         return True
@@ -47,5 +49,7 @@ def is_ours(folder: Path, name: str) -> bool:
         return first_line == FIRST_LINE.encode()
     if path.suffix == ".jsonl":
         return bool(_TRANSCRIPT.match(first_line))
+    if name == "profile.csv" or name.startswith("profiles/"):
+        return first_line == PROFILE_HEADER
     # Other tools write such a header too, so labels count only beside a report or a model of ours.
     return bool(_LABELS.fullmatch(first_line)) and (is_ours(folder, "report.html") or is_ours(folder, "model.json"))

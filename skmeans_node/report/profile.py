@@ -1,16 +1,18 @@
 """A model in the words and numbers that the terminal and the report share."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
 
 import numpy as np
 
-from skmeans_node.arrays import Floats
+from skmeans_node.arrays import Bools, Floats
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.account import Account
 from skmeans_node.report.figures import counted, figure
 from skmeans_node.spec.model import Model
+from skmeans_node.spec.profile import Figures
 
 UNKNOWN = "unknown"
 WITHHELD = "–"
@@ -22,6 +24,7 @@ class Trait:
 
     column: str
     level: str
+    mean: float  # over the rows of the shown clusters; NaN where unknown or withheld
     overall: str
     values: list[str]
     centers: Floats  # NaN where unknown or withheld
@@ -43,7 +46,15 @@ class Profile:
     account: Account
     blank: frozenset[int] = frozenset()  # clusters of which nothing is shown
     is_partial: bool = False  # overall figures cover the shown clusters only
-    shows_spread: bool = True
+    shows_spread: bool = True  # and the inertia, and all else that every row has a part in
+    shows_deviations: bool = True
+    veiled: Mapping[int, Figures] = field(default_factory=dict)  # the features of columns that have a withheld figure
+
+    @cached_property
+    def tells_spread(self) -> Bools:
+        """For each feature. Without noise, one with a withheld figure would give it back."""
+        is_veiled = np.isin(np.arange(len(self.model.columns)), list(self.veiled)) & (not self.account.has_noise)
+        return ~is_veiled & self.shows_deviations
 
     @cached_property
     def sizes(self) -> list[int] | None:
@@ -70,7 +81,17 @@ class Profile:
         for center, unknown in zip(centers, self.model.unknown or (), strict=False):
             center[unknown] = np.nan
         centers[sorted(self.blank)] = np.nan
-        return self._with_whole_shares(centers)
+        centers = self._with_whole_shares(centers)
+        for at, figures in self.veiled.items():
+            if figures.level is None:
+                centers[figures.withheld[:-1], at] = np.nan
+            if figures.is_share and not self._is_transformed[at]:
+                centers[:, at] = np.array(figures.mean[:-1], np.float64)
+        return centers
+
+    @cached_property
+    def _is_transformed(self) -> list[bool]:
+        return [column.transform is not None for column in self.model.inputs for _ in column.feature_names]
 
     @cached_property
     def variance_between(self) -> Floats:
@@ -82,12 +103,14 @@ class Profile:
         model, centers = self.model, self.features
         from_centers = self.is_partial or (self.account.has_rough_means and self.sizes is not None)
         overall = self._average(centers) if from_centers else self._with_whole_shares(np.array([model.fitted_mean]))[0]
-        if self.shows_spread:
-            spreads = np.array(model.std)
-            deviations = np.nan_to_num((centers - overall) / np.where(spreads > 0, spreads, 1.0))
-        else:  # even the number of digits would tell the size of a withheld value
-            spreads = np.maximum(np.sqrt(self.variance_between), 1e-3 * np.abs(np.nan_to_num(overall)))
-            deviations = np.zeros_like(centers)
+        overall[list(self.veiled)] = self._average(centers)[list(self.veiled)]
+        # Even the number of digits would tell the size of a withheld value.
+        harmless = np.maximum(np.sqrt(self.variance_between), 1e-3 * np.abs(np.nan_to_num(overall)))
+        spreads, is_told = np.where(self.tells_spread, model.std, harmless), self.tells_spread.copy()
+        for at, figures in self.veiled.items():
+            if self.shows_deviations and not (is_told[at] or self._is_transformed[at]):
+                spreads[at], is_told[at] = _published_spread(figures, overall[at]), True
+        deviations = np.nan_to_num((centers - overall) / np.where(spreads > 0, spreads, 1.0)) * is_told
         centers, directions = self.centers, self._directions(deviations)
         weights = np.nan_to_num(self._average(deviations**2))
         overall, spreads = self._in_data_units(overall, spreads)
@@ -98,13 +121,19 @@ class Profile:
         ]
         traits = []
         for at, (name, level) in enumerate(labels):
+            published = self.veiled.get(at)
+            if published and published.is_share and not self._is_transformed[at]:
+                overall[at] = np.nan if published.mean[-1] is None else published.mean[-1]
             whole, *parts = (
                 UNKNOWN if np.isnan(x) else f"{x:.0%}" if level else figure(x, spreads[at])
                 for x in (overall[at], *centers[:, at])
             )
             values = [WITHHELD if cluster in self.blank else text for cluster, text in enumerate(parts)]
-            figures = centers[:, at], deviations[:, at], weights[at], spreads[at]
-            traits.append(Trait(name, level, whole, values, *figures, is_direction=at in directions))
+            if published:
+                lines = zip((*values, whole), published.withheld, published.n, strict=True)
+                *values, whole = (WITHHELD if is_withheld and n else text for text, is_withheld, n in lines)
+            numbers = centers[:, at], deviations[:, at], weights[at], spreads[at]
+            traits.append(Trait(name, level, overall[at], whole, values, *numbers, is_direction=at in directions))
         return traits
 
     def _in_data_units(self, overall: Floats, spreads: Floats) -> tuple[Floats, Floats]:
@@ -147,6 +176,12 @@ class Profile:
                 points[:, block] = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-9)
             first += len(column.feature_names)
         return points
+
+
+def _published_spread(figures: Figures, mean: float) -> float:
+    if figures.is_share:
+        return float(np.nan_to_num(np.sqrt(mean * (1 - mean))))
+    return (figures.sd[-1] if figures.sd else None) or 0.0
 
 
 def headline(profile: Profile) -> str:

@@ -9,26 +9,47 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from skmeans_node.methods.registry import account_of
 from skmeans_node.report import charts
+from skmeans_node.report.described import described_headline
 from skmeans_node.report.page import Page
 from skmeans_node.report.profile import Profile, headline
 from skmeans_node.report.sections import (
     averages,
     choice,
+    cluster_map,
     columns,
+    comparison,
     convergence,
+    distributions,
     heading,
     methods,
     movement,
+    overview,
     revealed,
     scatter,
     separation,
     sizes,
 )
 from skmeans_node.report.withholding import private_because, shareable, unsafe_scores
+from skmeans_node.spec.description import Description
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.table import Table
 
-_SECTIONS = (heading, sizes, averages, movement, separation, scatter, choice, convergence, columns, revealed, methods)
+_SECTIONS = (
+    heading,
+    sizes,
+    averages,
+    comparison,
+    distributions,
+    cluster_map,
+    movement,
+    separation,
+    scatter,
+    choice,
+    convergence,
+    columns,
+    revealed,
+    methods,
+)
 
 _TEMPLATES = Environment(
     loader=PackageLoader("skmeans_node.report"),
@@ -38,7 +59,9 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_TEMPLATES.globals.update(cluster_color=charts.cluster_color, heat_color=charts.heat_color)
+_TEMPLATES.globals.update(
+    cluster_color=charts.cluster_color, heat_color=charts.heat_color, level_color=charts.level_color
+)
 
 
 def render_report(
@@ -65,4 +88,15 @@ def render_report(
         is_private=reason is not None,
         sections={name: context for name, context in contexts.items() if context is not None},
         job=model.attestation and model.attestation.job,
+    )
+
+
+def render_description(description: Description, doubts: Sequence[str], file_names: Mapping[str, str]) -> str:
+    sites = [f"{site} ({name})" for site, name in file_names.items()] or description.sites
+    return _TEMPLATES.get_template("report.html").render(
+        title=description.title or described_headline(description),
+        is_private=False,
+        doubts=doubts,
+        sections={"overview": overview.context(description, sites)},
+        job=description.job,
     )

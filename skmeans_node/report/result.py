@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from skmeans_node.methods.registry import account_of
 from skmeans_node.report.study import Study
+from skmeans_node.spec.description import Description
 from skmeans_node.spec.model import Attestation, Model, model_for
 from skmeans_node.spec.views import Holding, is_unit_warning
 from skmeans_node.tables.column import AS_LIMIT
@@ -98,6 +99,12 @@ class Result:
         """For people to read. The stored model is signed, and stays as it is."""
         model = self.models[0]
         return model.model_copy(update={"recommended_k": model.recommended_k or self.recommended_k})
+
+    @property
+    def description(self) -> Description | None:
+        """Of a job that only describes."""
+        found = self.models[0].description
+        return found and found.model_copy(update={"job": self.job})
 
     @property
     def doubts(self) -> list[str]:

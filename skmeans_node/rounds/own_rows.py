@@ -8,7 +8,7 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.partition import Fence, Moments, Partition, Spread
-from skmeans_node.compute.scan import ChunkWork
+from skmeans_node.compute.scan import ChunkWork, Scanner
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.plan import Interval
 from skmeans_node.rounds.frame import Frame
@@ -26,7 +26,7 @@ class OwnRows:
         self.layout = layout
         self.columns = columns
         self.partition = partition
-        self.clustered = partition  # which labels the rows; another one where these columns are only summarised
+        self.clustered: Scanner = partition  # it labels the rows; another where these columns are only summarised
         self.fences = Interval.unbounded(len(layout.keys))
         self._n_extremes = n_extremes
         self.unfenced = partition.moments(None)

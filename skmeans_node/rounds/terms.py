@@ -4,7 +4,7 @@ A query returns these and never a vector to send. Only the job's `Release` turns
 leave a site without passing the job's privacy level. Shapes: d features, k centres.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -50,6 +50,29 @@ class BinCounts(Bounded):
     bins: Floats  # (counts, 2): from, and up to
 
 
+@dataclass(frozen=True, kw_only=True)
+class Keyed(Bounded):
+    """One line of totals that each have their own name, so that asking them in other company draws nothing new."""
+
+    keys: Sequence[tuple[Ints, Ints, Ints, Ints]]  # each four numbers name a draw for each total; the draws add up
+
+
+@dataclass(frozen=True)
+class GroupSums:
+    """Counts, sums and squares of some features by cluster, in steps from the anchors (c, f).
+
+    They travel as (6, c, f): the first six of the kernel's sums. `add_up` makes the pass over the rows. It takes
+    the noise that each row is to carry, or None, and gives the kernel's sums and a name for each cluster's rows.
+    """
+
+    rows: OwnRows
+    features: list[int]
+    models: list[slice]  # the clusters of each
+    anchors: Floats
+    steps: Floats
+    add_up: Callable[[Ints | None, Ints | None], tuple[Ints, Ints]]
+
+
 @dataclass(frozen=True)
 class ColumnMoments:
     """The rows, and each feature's count, Σx and Σx². A row moves them by about the feature's own spread."""
@@ -73,7 +96,7 @@ class ClusterSums:
     true: Tally
 
 
-Term = Votes | Bounded | ColumnMoments | ClusterSums
+Term = Votes | Bounded | GroupSums | ColumnMoments | ClusterSums
 
 
 def mean_and_variance(count: int, total: int, squares: int) -> tuple[float, float]:

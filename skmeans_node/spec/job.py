@@ -24,6 +24,7 @@ SEALED_ITERATIONS_AFTER_START = 10  # the secret start has run ten of its own
 
 K_FIELDS = ("k_min", "k_max", "k_values")  # users give them as one option, k
 FILE_OPTIONS = ("init", "like")  # users name a file, and the job carries what it held
+_CLUSTERING = ("profile", "transform", "weight", "init", "like", "starts", "stability")
 
 Privacy = Literal["blurred", "exact", "dp"]
 Mode = Literal["ring", "sealed"]
@@ -57,6 +58,8 @@ class JobSpec(Message):
         None  # the first coordinates
     )
     columns: ColumnNames | None = None
+    profile: ColumnNames | None = None  # summarised by cluster, and not clustered
+    describe: bool = False  # it summarises the pooled columns, and finds no clusters
     where: Text | None = None
     transform: Assignments = Field(default_factory=list)  # each COLUMN=TRANSFORM
     weight: Assignments = Field(default_factory=list)
@@ -133,6 +136,19 @@ class JobSpec(Message):
         return self
 
     @model_validator(mode="after")
+    def _check_describing(self) -> Self:
+        if self.profile and self.mode == "sealed":
+            raise ValueError("--profile does not work in sealed mode, which opens only the centres; use ring mode")
+        if not self.describe:
+            return self
+        if self.mode == "sealed":
+            raise ValueError("--describe does not work in sealed mode, which opens only clusters; use ring mode")
+        given = ["-k"] * (self.k_max > 1) + [f"--{name}" for name in _CLUSTERING if getattr(self, name, None)]
+        if given:
+            raise ValueError(f"--describe shows the columns as they are, and finds no clusters; leave out {given[0]}")
+        return self
+
+    @model_validator(mode="after")
     def _check_sites(self) -> Self:
         if self.sites is None:
             return self
@@ -177,7 +193,7 @@ class JobSpec(Message):
         centers = {name: value.plain() for name, value in self if isinstance(value, Centers)}
         hidden = {*K_FIELDS, *centers}
         options = self.model_dump(mode="json", exclude=hidden, exclude_none=True, exclude_unset=only_given)
-        return {"dataset": self.dataset, "k": self.k_text} | options | centers
+        return {"dataset": self.dataset} | ({} if self.describe else {"k": self.k_text}) | options | centers
 
     def in_brief(self) -> dict[str, Any]:
         """For a steward and the audit log: every field, but of a file only whether one was given."""

@@ -7,9 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from skmeans_node.spec.description import Description
 from skmeans_node.spec.earlier import EarlierModel
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import Fill, Mode, Privacy, Scale, Split
+from skmeans_node.spec.profile import ClusterProfile
 from skmeans_node.spec.transform import Transform
 from skmeans_node.spec.wire import Message, Name, Text, digest
 
@@ -128,6 +130,8 @@ class Model(Message):
     recommended_k: int | None = None
     like: EarlierModel | None = None
     earlier_numbers: list[int | None] | None = None  # for each cluster, its match in `like`
+    profile: ClusterProfile | None = None
+    description: Description | None = None  # of a job that only describes; its one centre is the pooled mean
     seconds: Seconds
     sealed: Sealing | None = None
     attestation: Attestation | None = None
@@ -157,6 +161,8 @@ class Model(Message):
         return self.sites if self.sealed is None else self.sealed.data_sites
 
     def has_labels_for(self, site: str) -> bool:
+        if self.description is not None:
+            return False
         return self.sealed is None or (self.sealed.labels and site in self.sealed.data_sites)
 
     def attested(self, attestation: Attestation) -> Self:

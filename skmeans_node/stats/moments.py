@@ -65,10 +65,9 @@ class RoughMoments(_Moments):
         return [ColumnMoments(rows, _clamped(rows, ordinary), ordinary, is_rough=True)]
 
 
-class PooledMoments(_Moments):
+class FencedMoments(_Moments):
     """Of the values as all later sums count them."""
 
-    name: Literal["moments"] = "moments"
     fill: Fill
     value_limits: bytes  # (2, d)
 
@@ -78,6 +77,16 @@ class PooledMoments(_Moments):
     def frame(self, opened: Floats, scale: str, fences: Interval | None = None) -> Frame:
         value_limits = Interval(*np.frombuffer(self.value_limits, "<f8").reshape(2, -1))
         return Frame.of(Layout(self.inputs), opened, scale, self.fill, fences, value_limits)
+
+
+class ProfileMoments(FencedMoments):
+    """Of the columns that are summarised by cluster, where those are not the clustered ones as they stand."""
+
+    name: Literal["profile moments"] = "profile moments"
+
+
+class PooledMoments(FencedMoments):
+    name: Literal["moments"] = "moments"
 
     def line(self, opened: Floats, known: Known) -> dict[str, Any]:
         known.frame = self.frame(opened, "none")  # the scales play no part in the data's units

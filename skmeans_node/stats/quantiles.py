@@ -6,7 +6,7 @@ rows of either end, so no minimum or maximum is opened. Shapes: g groups, f feat
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -36,7 +36,7 @@ _FINE_WIDTH = 0.002  # of the distance between a group's outer quantiles, for a 
 
 
 @dataclass(frozen=True)
-class Outline:
+class PublicRanges:
     """What is public about a layout's features before any quantile is, each (d,)."""
 
     mean: Floats
@@ -57,32 +57,53 @@ class Quantiles:
     noise: Floats  # (g, f) the standard deviation in such a count
     resolution: Floats  # (f,) 1, 0.1 or 0.01 where the sites are known to write no finer; else 0
 
+    def of_groups(self, part: slice) -> Self:
+        """Those of one model, and that of all rows."""
+        kept = [*range(len(self.values))[part], -1]
+        return replace(self, values=self.values[kept], counts=self.counts[kept], noise=self.noise[kept])
+
+    def spread_over(self, features: Sequence[int], n_features: int) -> Self:
+        """With a place for every feature of the layout, also for those that were not asked about."""
+
+        def spread(known: Floats, axis: int, otherwise: float) -> Floats:
+            every = np.full((*known.shape[:axis], n_features, *known.shape[axis + 1 :]), otherwise)
+            np.moveaxis(every, axis, 0)[features] = np.moveaxis(known, axis, 0)
+            return every
+
+        by_group = spread(self.counts, 1, 0.0), spread(self.noise, 1, 0.0)
+        edges, resolution = spread(self.edges, 0, np.inf), spread(self.resolution, 0, 0.0)
+        return type(self)(spread(self.values, 1, np.nan), edges, *by_group, resolution)
+
 
 async def pooled_quantiles(
     rounds: Rounds,
-    outline: Outline,
+    outline: PublicRanges,
     features: Sequence[int],
     shares: Sequence[float] = QUARTILES,
     models: Sequence[Floats] = (),
     *,
     width: int = 15,
+    drawn_for: PublicRanges | None = None,
     noise: float | None = None,
     most_rounds: int = MOST_ROUNDS,
 ) -> Quantiles:
-    """Of some numeric features of `rounds.rows`, for each cluster of each model and last for all rows.
+    """Of some features of `rounds.rows`, for each cluster of each model and last for all rows.
 
-    `width` is the most edges in a histogram. Under dp, `noise` is that of a count.
+    A level's mark gets no quantile, and a histogram of two bins.
+    `width` is the most edges in a histogram, which spans `drawn_for` if that is given.
+    Under dp, `noise` is that of a count.
     """
     groups, chosen, n_sites = Groups.of(models), np.array(features, np.int64), rounds.party.n_sites
     is_blurred = noise is None and rounds.release.count_noise > 0
-    edges = _histogram_edges(outline, chosen, width)
+    edges, is_mark = _histogram_edges(drawn_for or outline, chosen, width), rounds.rows.layout.is_mark[chosen]
+    edges[is_mark] = np.where(np.arange(width), np.inf, 0.5)
     counts, votes = await _ask(rounds, groups, chosen, edges[None], asks_decimals=is_blurred)
     sizes = ordered_sum(counts, axis=2)
     noises = pooled_bin_noise(n_sites, sizes) if is_blurred else np.full(sizes.shape, noise or 0.0)
     units = np.array([10.0**decimals for decimals in DECIMALS])
     per_unit = np.where(votes == n_sites, units, np.inf).min(axis=1) if is_blurred else np.full(len(chosen), np.inf)
 
-    search = _Search(outline, chosen, np.array(shares), sizes, noises, per_unit, edges)
+    search = _Search(outline, chosen, np.array(shares), sizes * ~is_mark, noises, per_unit, edges)
     search.absorb(np.broadcast_to(edges, (groups.count, *edges.shape)), counts)
     for _ in range(most_rounds - 1):
         thresholds = search.next_thresholds()
@@ -94,7 +115,7 @@ async def pooled_quantiles(
     return Quantiles(search.values(), edges, counts, noises, 1 / per_unit)
 
 
-def _histogram_edges(outline: Outline, features: np.ndarray, width: int) -> Floats:
+def _histogram_edges(outline: PublicRanges, features: np.ndarray, width: int) -> Floats:
     reach = _HISTOGRAM_DEVIATIONS * outline.std
     low, high = outline.limits.clip(np.array([outline.mean - reach, outline.mean + reach]))[:, features]
     edges = round_numbers(low, high, width - 1, np.arange(width))
@@ -129,7 +150,7 @@ class _Search:
 
     def __init__(
         self,
-        outline: Outline,
+        outline: PublicRanges,
         features: np.ndarray,
         shares: Floats,
         sizes: Floats,

@@ -10,7 +10,7 @@ from skmeans_node.report.figures import figure
 from skmeans_node.report.report import render_report
 from skmeans_node.tables.table import Table
 from tests.methods.ring.test_clusters import with_levels
-from tests.report.pages import summary_of, table_of, text_of
+from tests.report.pages import number, summary_of, table_of, text_of
 from tests.support import blobs, dealt
 
 
@@ -25,7 +25,8 @@ def test_the_report_is_one_offline_page_with_every_section(with_categories):
     page = render_report(with_categories)
     assert not re.search(r"<script|<link|<img|https?:|url\(|<a>|PRIVATE", page)
     assert re.findall("<h2>(.*?)</h2>", page) == [
-        *("The clusters", "What sets the clusters apart", "Which columns separate them"),
+        *("The clusters", "What sets the clusters apart", "The clusters compared", "Distributions by cluster"),
+        *("A map of the clusters", "Which columns separate them"),
         *("How many clusters?", "Convergence", "Columns"),
         "What this job revealed, and to whom",
         "Methods, for a paper",
@@ -36,8 +37,10 @@ def test_the_report_is_one_offline_page_with_every_section(with_categories):
 
 def test_noised_shares_add_up(with_categories):
     page = render_report(with_categories)
-    shares = [[int(cell[:-1]) for cell in table_of(page, "averages")[f"kind: {level}"]] for level in ("<a>", "b")]
-    assert np.sum(shares, axis=0).tolist() == [100] * (1 + len(with_categories.centers))
+    pairs = zip(*(table_of(page, "averages")[f"kind: {level}"] for level in ("<a>", "b")), strict=True)
+    shares = [list(map(number, pair)) for pair in pairs if "–" not in pair]  # a small cell is withheld
+    assert len(shares) > 2
+    assert set(np.sum(shares, axis=1)) == {100}
     assert np.min(shares) >= 0
 
 

@@ -66,7 +66,7 @@ def test_a_page_that_blanking_cannot_protect_is_marked_private():
 
 def test_under_noise_the_totals_also_leave_out_a_cluster_that_the_model_lacks():
     model = simulate(dealt(ROWS, 3), 3).model
-    lacking = model.model_copy(update={"centers": model.centers[:2], "sizes": model.sizes[:2]})
+    lacking = model.model_copy(update={"centers": model.centers[:2], "sizes": model.sizes[:2], "profile": None})
     page = render_report(lacking)
     assert f"About {sum(lacking.sizes)} rows" in page
     expected = np.average(lacking.centers, axis=0, weights=lacking.sizes)[1]

@@ -5,7 +5,7 @@ import pytest
 
 from skmeans_node.lab.simulator.simulation import simulate
 from skmeans_node.methods.ring.skmeans import RingFitting
-from skmeans_node.stats.quantiles import QUARTILES, Outline, pooled_quantiles
+from skmeans_node.stats.quantiles import QUARTILES, PublicRanges, pooled_quantiles
 
 
 def awkward_rows(n, seed=0):
@@ -29,7 +29,7 @@ def quantiles_of(monkeypatch, rows, privacy, shares=QUARTILES):
     found = {}
 
     async def study(self, fits, models):
-        features, outline = range(rows.shape[1]), Outline.of(self.rounds.frame)
+        features, outline = range(rows.shape[1]), PublicRanges.of(self.rounds.frame)
         found["all"] = await pooled_quantiles(self.rounds, outline, features, shares, [fits[0].centers])
         return models
 

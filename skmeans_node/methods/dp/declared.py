@@ -4,14 +4,15 @@ A column takes part if it has bounds or categories. Whether it looks like text, 
 plays no part, since one row could tip any of those.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from skmeans_node.arrays import Floats
+from skmeans_node.features.beside import offer_beside
 from skmeans_node.features.columns import Layout, Offer, agree, make_offer
 from skmeans_node.features.preparing import prepared
 from skmeans_node.features.transforms import forward, takes, why_not
@@ -50,6 +51,7 @@ class Domain:
     low: Floats  # (d,); the mark of a category goes from 0 to 1
     high: Floats
     rho: float
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # as declared, the profile columns too
 
     def confine(self, points: Floats) -> Floats:
         """The nearest points (n, d) that a mean of rows can be: within bounds, with shares that add up to 1."""
@@ -82,7 +84,7 @@ def prepared_domain(declared: Domain, spec: JobSpec) -> Domain:
         ends += [(low, high)] * len(column.feature_names)
     layout = replace(declared.layout, inputs=inputs)
     lows, highs = layout.computed(np.array(ends).T)
-    return Domain(layout, lows, highs, declared.rho)
+    return replace(declared, layout=layout, low=lows, high=highs)
 
 
 def declare(
@@ -93,12 +95,13 @@ def declare(
     rho: float,
     *,
     repeated_ids: bool = False,
+    beside: Sequence[str] = (),
 ) -> Declaration:
     by_key = {column_key(name): pair for name, pair in bounds.items()}
     present = {column_key(column.name) for column in columns}
     if unknown := [name for name in bounds if name != EVERY_COLUMN and column_key(name) not in present]:
         raise Refusal(f"it declares bounds for '{unknown[0]}', which is not one of its columns (rule: bounds)")
-    wanted = present if asked is None else set(map(column_key, asked))
+    wanted = present if asked is None else set(map(column_key, [*asked, *beside]))
     usable, ranges, unbounded = [], [], []
     for column in (column for column in columns if column_key(column.name) in wanted):
         if column.levels:
@@ -109,10 +112,12 @@ def declare(
             ranges.append(Range(name=column.name, low=pair[0], high=pair[1]))
         else:
             unbounded.append(column.name)
+    if named := [name for name in unbounded if column_key(name) in map(column_key, beside)]:
+        raise Refusal(f"privacy dp needs declared bounds, and '{named[0]}' has none; {_HOW} (rule: bounds)")
     if unbounded and (are_listed or asked is not None or not usable):
         raise Refusal(f"privacy dp needs declared bounds, and '{unbounded[0]}' has none; {_HOW} (rule: bounds)")
     try:
-        offer = make_offer(usable, True, asked, repeated_ids=repeated_ids)
+        offer = offer_beside(usable, beside, lambda rest: make_offer(rest, True, asked, repeated_ids=repeated_ids))
         for column in usable:
             if column.is_unit_from_cells:  # it would go to the other sites, and one row can decide it
                 raise TableError(f"under dp, the unit of '{column.name}' must be declared under units (--units)")
@@ -134,13 +139,14 @@ def agree_on(declarations: Sequence[Declaration], sites: Sequence[str]) -> Domai
     unbounded = {column_key(name): name for declared in reversed(declarations) for name in declared.unbounded}
     layout = layout.without(unbounded.values(), "no bounds or categories are declared for it")
 
-    low, high = np.zeros(len(layout.names)), np.ones(len(layout.names))
-    for column, block in zip(layout.inputs, layout.blocks, strict=True):
+    agreed = {}
+    for column in layout.summarised.inputs:
         if column.levels:
             continue
         found = [of_site.get(column_key(column.name)) for of_site in ranges]
         for site, each in zip(sites, found, strict=True):
             if each is None or found[0] is None or (each.low, each.high) != (found[0].low, found[0].high):
                 raise JobError(f"{site} and {sites[0]} declare different bounds for '{column.name}'")
-            low[block], high[block] = each.low, each.high
-    return Domain(layout, low, high, min(declared.rho for declared in declarations))
+            agreed[column.name] = each.low, each.high
+    low, high = np.ascontiguousarray(np.array([agreed.get(name, (0.0, 1.0)) for name in layout.names]).T)
+    return Domain(layout, low, high, min(declared.rho for declared in declarations), agreed)

@@ -8,11 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from skmeans_node.features.beside import only_profiled
 from skmeans_node.methods.checks import check_size
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.declared import agree_on, declare, prepared_domain
 from skmeans_node.methods.dp.estimates import ColumnEstimates
 from skmeans_node.methods.dp.heard import HeardSteps, ScoredMerge, ScoredMerges, check_scores
+from skmeans_node.methods.dp.profiling import PrivateStudy, held_back
 from skmeans_node.methods.dp.prospects import Prospects
 from skmeans_node.methods.dp.questions import BoundedRows
 from skmeans_node.methods.dp.readings import Probe, ProbeReading, Step
@@ -28,6 +30,7 @@ from skmeans_node.methods.scores import merit
 from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.spec.description import Description
 from skmeans_node.spec.model import Model, Seconds
 
 
@@ -38,7 +41,13 @@ class PrivateFitting(Fitting):
         party, host, spec = self.party, self.host, self.spec
         rho = await host.compute(lambda: accounting.rho_of(*spec.epsilon_delta))
         declaration = declare(
-            host.columns, host.columns_are_declared, host.bounds, spec.columns, rho, repeated_ids=host.repeated_ids
+            host.columns,
+            host.columns_are_declared,
+            host.bounds,
+            spec.columns,
+            rho,
+            repeated_ids=host.repeated_ids,
+            beside=only_profiled(spec),
         )
         self.domain = domain = prepared_domain(agree_on(await party.meet(declaration), party.cohort.names), spec)
         check_size(spec, len(domain.low))
@@ -46,6 +55,7 @@ class PrivateFitting(Fitting):
         self.release = PrivateRelease(host, party.n_sites, domain.rho)
         self.rounds = Rounds(party, host, self.release, pi_sum)
         self._heard = HeardSteps()
+        self._study = PrivateStudy(self.rounds, self.release, domain)
 
     async def plan(self) -> Frame:
         host, domain, rounds = self.host, self.domain, self.rounds
@@ -66,6 +76,16 @@ class PrivateFitting(Fitting):
         fit = fit_of(self.spec, self.rounds.frame, self.domain.rho, self._heard, scores)
         return [replace(fit, notes=[*self._prospects.cautions(fit.k), *fit.notes])]
 
+    async def study(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
+        models = [await self._study.profiled(fits[0], models[0])]
+        self.n_rounds = self.rounds.count
+        return models
+
+    async def describe(self) -> Description:
+        description = await self._study.description(self._prospects.unclear_spreads())
+        self.n_rounds = self.rounds.count
+        return description
+
     async def label(self, models: list[Model]) -> Outcome:
         centers = self.domain.layout.computed(np.array(models[0].fitted_centers))
         return Outcome(models, self.rounds.transcript_digest, lambda: self.rounds.rows.partition.label(centers))
@@ -82,7 +102,7 @@ class PrivateFitting(Fitting):
             shares=pooled_shares(frame),
             n_rows=frame.n_rows,
             whole_noise=self.release.count_noise,
-            parts_left=self.release.parts_left,
+            parts_left=self.release.parts_left - held_back(self.rounds),
         )
 
     async def _lead(self, search: Search) -> list[ScoredMerge]:

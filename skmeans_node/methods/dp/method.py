@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from skmeans_node.methods.dp.account import account
 from skmeans_node.methods.dp.preview import preview
+from skmeans_node.methods.dp.shares import split_in_words
 from skmeans_node.methods.method import Method
 from skmeans_node.methods.offers import Offers, differences
 from skmeans_node.spec.errors import JobError, Refusal
@@ -53,7 +54,7 @@ class Private(Method):
             raise JobError(f"{difference}; privacy dp needs the same bounds in every site.toml")
         for site, offer in offers.items():
             needed = map(offer.column, spec.columns) if spec.columns else offer.columns if offer.is_listed else ()
-            for column in filter(None, needed):
+            for column in filter(None, [*needed, *map(offer.column, spec.profile or ())]):
                 if column.levels == [] and column.bounds is None:
                     raise JobError(f"privacy dp needs declared bounds, and '{column.name}' has none at {site}")
             if not (offer.other_bounds or any(column.levels != [] or column.bounds for column in offer.columns)):
@@ -72,6 +73,9 @@ class Private(Method):
 
     def check_values(self, spec: JobSpec, columns: Sequence[Column]) -> None:
         """Values are cut to their bounds before any transform, and refusing one would tell of a row."""
+
+    def announcement(self, spec: JobSpec) -> str | None:
+        return split_in_words(spec)
 
     def price(self, spec: JobSpec) -> float:
         from skmeans_node.methods.dp.accounting import rho_of

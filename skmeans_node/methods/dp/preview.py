@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 
+from skmeans_node.methods.dp.shares import split_in_words
 from skmeans_node.methods.ring.preview import preview_of_totals
 from skmeans_node.spec.job import JobSpec
 
 
 def preview(spec: JobSpec, sites: Sequence[str]) -> dict[str, str]:
     epsilon, delta = spec.epsilon_delta
-    return preview_of_totals(
+    return {"What it spends": split_in_words(spec)} | preview_of_totals(
         spec,
         sites,
         "This site adds the full noise by itself, so the guarantee holds whatever the others do. All that the job "

@@ -39,7 +39,9 @@ class Prospects:
             rows = f"about {n_rows:,.0f} rows at {self.n_sites} sites"
             advice = f"Try --epsilon {1.3 * excess * (spec.epsilon or 0):.2g} or more"
             advice += f", k of at most {fitting_k}, or fewer columns" if fitting_k > 1 and scarcity <= 1 else ""
-        raise self._swamped(f"{spec.k_max} clusters: there are {rows}", advice)
+        raise self._swamped(
+            f"{'the description' if spec.describe else f'{spec.k_max} clusters'}: there are {rows}", advice
+        )
 
     def require_spread(self, frame: Frame) -> None:
         variances, lost = frame.variance / frame.plan.scale**2, self.columns.lost
@@ -58,6 +60,11 @@ class Prospects:
         if self.spec.scale == "standard" and (names := self._named(self.columns.unclear & ~self.columns.lost)):
             found.append(f"the spread of {names} is known only roughly, so it may count for too much or too little")
         return found
+
+    def unclear_spreads(self) -> list[str]:
+        """For a description."""
+        names = self._named(self.columns.unclear | self.columns.lost)
+        return [f"the spread of {names} is known only roughly; narrower bounds would help"] if names else []
 
     def _blur(self, k: int) -> float:
         n_values = len(self.columns.layout.names) * self.spec.n_starts

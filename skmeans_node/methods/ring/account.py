@@ -45,6 +45,16 @@ def account(model: Model) -> Account:
     )
 
 
+def _profiled(model: Model) -> str:
+    if model.profile is None:
+        return ""
+    beside = (
+        "" if all(each.is_clustered for each in model.profile.figures) else ", the same totals of the profile columns"
+    )
+    correlations = ", and the columns' correlations" if model.profile.correlations else ""
+    return f" Last, each column's histogram and quartiles by cluster{beside}{correlations}."
+
+
 def revealed_by_totals(model: Model, protection: str) -> dict[str, str]:
     by_subtraction = (
         "With two sites, each could subtract its own sums and so see the other's."
@@ -56,7 +66,7 @@ def revealed_by_totals(model: Model, protection: str) -> dict[str, str]:
             "The names of the columns, how many sites fill each, and each column's count, mean and spread over all "
             "sites together. Then, in "
             "each later round, the centres and every cluster's count, sum and sum of squares, again over all sites "
-            f"together. {protection}"
+            f"together.{_profiled(model)} {protection}"
         ),
         f"The coordinator ({model.sites[0]})": f"The same as every site. {by_subtraction}",
         "Each site alone": "Which cluster each of its own rows is in. No row, id or label left a site.",

@@ -16,6 +16,7 @@ from pydantic import Field
 
 from skmeans_node.arrays import Floats, ordered_sum
 from skmeans_node.methods.fit import Fit
+from skmeans_node.methods.ring.summary import cluster_moments
 from skmeans_node.methods.ring.totals import CLEAR_DEVIATIONS, Totals
 from skmeans_node.methods.scores import merit, score_of
 from skmeans_node.privacy.lasting import VERSION_ROWS
@@ -175,6 +176,7 @@ def _fit(spec: JobSpec, release: Release, heard: Heard, end: EndedDescent) -> Fi
         scores=[_score(k, totals)],
         withheld_starts=withheld,
         notes=notes,
+        moments=cluster_moments(totals, order, release),
     )
 
 

@@ -21,11 +21,21 @@ def preview(spec: JobSpec, sites: Sequence[str]) -> dict[str, str]:
     return preview_of_totals(spec, sites, _PROTECTION[spec.privacy])
 
 
+def _later_rounds(spec: JobSpec) -> str:
+    if spec.describe:
+        return "Then each column's histogram and quartiles, and the correlations, again over all sites."
+    beside = f" The same goes for {', '.join(spec.profile)}." if spec.profile else ""
+    return (
+        f"Then, in up to {spec.max_rounds} rounds, every cluster's count, sum and sum of squares, again over all "
+        f"sites. Last, each column's histogram and quartiles by cluster, and the columns' correlations.{beside}"
+    )
+
+
 def preview_of_totals(spec: JobSpec, sites: Sequence[str], protection: str) -> dict[str, str]:
     return {
         "To every site": (
-            "The names of the columns, and each column's count, mean and spread over all sites together. Then, in up "
-            f"to {spec.max_rounds} rounds, every cluster's count, sum and sum of squares, again over all sites."
+            "The names of the columns, and each column's count, mean and spread over all sites together. "
+            + _later_rounds(spec)
         ),
         "Of this site's own sums": (
             "With only two sites, the other can subtract its own sums and so see this site's."
@@ -33,5 +43,6 @@ def preview_of_totals(spec: JobSpec, sites: Sequence[str], protection: str) -> d
             else "No other site sees them. It would take all the others together to work them out."
         ),
         "What protects single rows": protection,
-        "Only to this site": "Which cluster each of its own rows is in. No id or label leaves it.",
+        "Only to this site": ("Nothing." if spec.describe else "Which cluster each of its own rows is in.")
+        + " No id or label leaves it.",
     }

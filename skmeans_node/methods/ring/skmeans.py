@@ -5,12 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from skmeans_node.arrays import Floats
-from skmeans_node.features.columns import agree, make_offer
+from skmeans_node.compute.partition import Partition
+from skmeans_node.features.beside import offer_beside, only_profiled
+from skmeans_node.features.columns import Layout, agree, make_offer
 from skmeans_node.features.preparing import prepared
 from skmeans_node.methods.checks import check_k, check_size
 from skmeans_node.methods.fit import Fit, Fitting, Outcome
 from skmeans_node.methods.merge import merge
 from skmeans_node.methods.planning import plan_features
+from skmeans_node.methods.profile.describing import describe
+from skmeans_node.methods.profile.profiling import Profiling
 from skmeans_node.methods.ring.choice import Conclusion, EndedDescent, Heard, choose
 from skmeans_node.methods.ring.pi_sum import pi_sum
 from skmeans_node.methods.ring.race import Race, affordable_starts
@@ -22,6 +26,7 @@ from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.party import Party
 from skmeans_node.rounds.query import Release
 from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.spec.description import Description
 from skmeans_node.spec.model import Model, Seconds
 
 
@@ -34,18 +39,27 @@ class RingFitting(Fitting):
 
     async def agree(self) -> None:
         host, spec = self.host, self.spec
-        offer = make_offer(
-            host.columns, host.columns_are_declared, spec.columns, host.min_sites, repeated_ids=host.repeated_ids
+        choice = host.columns_are_declared, spec.columns, host.min_sites
+        offer = offer_beside(
+            host.columns, only_profiled(spec), lambda rest: make_offer(rest, *choice, repeated_ids=host.repeated_ids)
         )
         self._layout = prepared(agree(await self.party.meet(offer), self.party.cohort.names), spec)
         check_size(spec, len(self._layout.names))
         self._given = None if spec.init is None else self._layout.align(spec.init)
 
     async def plan(self) -> Frame:
-        host = self.host
-        frame = await plan_features(self.rounds, self._layout, lambda kept: host.open(kept.features_in(host.columns)))
+        frame = await plan_features(self.rounds, self._layout, self._open)
         check_k(self.spec, frame.n_rows, self.rounds.release.fewest_rows)
+        self._profiling = await Profiling.plan(self.rounds, self._open)
         return frame
+
+    def _open(self, layout: Layout) -> Partition:
+        return self.host.open(layout.features_in(self.host.columns))
+
+    async def describe(self) -> Description:
+        description = await describe(self.rounds)
+        self.seconds, self.n_rounds = Seconds(load=0.0, init=0.0, lloyd=0.0), self.rounds.count
+        return description
 
     async def fit(self) -> Sequence[Fit]:
         conclusion = await (self._sk_means() if self.party.is_p1 else self._follow())
@@ -53,6 +67,7 @@ class RingFitting(Fitting):
         return await self.host.compute(lambda: choose(self.spec, self.rounds.release, self._heard, conclusion.ended))
 
     async def study(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
+        models = await self._profiling.profiled(fits, models)
         self.n_rounds = self.rounds.count
         return models
 

@@ -16,7 +16,7 @@ def context(page: Page) -> Context:
         "is_partial": profile.is_partial,
         # Without the sizes, an average of the centres is not that of their rows.
         "shows_overall": not (profile.is_partial and profile.sizes is None),
-        "shows_spread": profile.shows_spread,
+        "shows_spread": profile.shows_deviations,
         "remark": averages_remark(page.model),
         "has_unknown": any(UNKNOWN in trait.values for trait in traits),
     }

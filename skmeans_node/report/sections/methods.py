@@ -28,6 +28,10 @@ def context(page: Page) -> Context:
         "weights": weights(model),
         "gap_treatment": gap_treatment(model) if any(model.imputed) else "",
         "procedure": page.account.procedure,
+        "has_profile": model.profile is not None,
+        "has_noise": page.account.has_noise,
+        "numbers_tested": _tested(model, are_levels=False),
+        "levels_tested": _tested(model, are_levels=True),
         "k": model.k,
         "ks": [each.k for each in model.scores],
         "recommended": model.recommended_k,
@@ -35,6 +39,12 @@ def context(page: Page) -> Context:
         "converged": model.converged,
         "iterations": counted(model.n_iter, "iteration"),
     }
+
+
+def _tested(model: Model, *, are_levels: bool) -> str:
+    figures = model.profile.figures if model.profile else []
+    names = [each.column for each in figures if each.comparison and (each.level is not None) == are_levels]
+    return listed(list(dict.fromkeys(names)), _MOST_NAMES)
 
 
 def _is_standardised(model: Model) -> bool:

@@ -162,7 +162,7 @@ def require_distinct(tables: Sequence[Mapping[str, Any]], names: Sequence[str] =
 
 def with_levels(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[dict[str, Any]]:
     """A text column that the job names takes its levels from the tables, unless nothing may depend on single rows."""
-    names = [*(spec.columns or ()), *(condition.column for condition in parse_where(spec.where))]
+    names = [*(spec.columns or ()), *(spec.profile or ()), *(condition.column for condition in parse_where(spec.where))]
     if not names or method_of(spec).has_price:
         return list(map(dict, tables))
     from skmeans_node.tables.found_levels import with_found_levels  # slow to import

@@ -23,6 +23,8 @@ class JobOptions(TypedDict, total=False):
     cohort: str | None
     sites: Sequence[str] | None
     columns: Sequence[str] | None
+    profile: Sequence[str] | None
+    describe: bool
     where: str | None
     transform: Mapping[str, str | Sequence[str]] | Sequence[str] | None
     weight: Mapping[str, float] | Sequence[str] | None
@@ -55,13 +57,11 @@ def make_spec(dataset: str | None, k: K, options: JobOptions) -> JobSpec:
     given = {**read_study(given.pop("study", None)).options, **given}
     if "dataset" not in given:
         raise SkmeansError("name the dataset to cluster, or a study that does with --study")
-    if isinstance(given.get("columns"), str):
-        given["columns"] = [given["columns"]]
-    if "columns" in given:
+    for name in given.keys() & {"columns", "profile"}:
         try:
-            given["columns"] = list(given["columns"])
+            given[name] = [given[name]] if isinstance(given[name], str) else list(given[name])
         except TypeError:
-            raise SkmeansError("columns: give a list of the columns' names") from None
+            raise SkmeansError(f"{name}: give a list of the columns' names") from None
     if "init" in given:
         given = starting_options(given.pop("init")) | given
     if "like" in given:
@@ -77,6 +77,8 @@ def _is_unset(value: object) -> bool:
 def checked_spec(k: K, given: dict[str, Any]) -> JobSpec:
     """From values that name no file. The HTTP API starts here, so nothing below may open one."""
     given = with_implied_options(given)
+    if k is None and given.get("describe"):
+        k = 1
     if k is None and (centers := given.get("init")):
         k = len(centers.values) // (8 * len(centers.columns))
     try:

@@ -112,7 +112,7 @@ def test_a_column_that_is_empty_everywhere_is_named(privacy):
     assert (ending.model.columns, list(ending.model.left_out)) == (["c1", "c3"], ["c2"])
     assert ending.model.imputed == [pytest.approx(30, abs=0 if privacy == "exact" else 5), 0]
     assert len(ending.labels) == 120
-    assert len(ending.transcript[-1]["sums"][0]) == 2
+    assert len([line for line in ending.transcript if "models" in line][-1]["sums"][0]) == 2
     assert "'c2' cannot be used" in simulate(dealt(rows, 3), 2, privacy=privacy, columns=["c1", "c2"]).failure.message
 
 

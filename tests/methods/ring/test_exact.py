@@ -125,7 +125,7 @@ def test_clusters_are_numbered_by_falling_size():
 def test_the_transcript_holds_the_totals_in_the_datas_units():
     rows = blobs(300, d=12) + 50  # twelve columns, so that c10 sorts before c2
     ending = exact(dealt(rows, 3), start_for(rows, 3))
-    first, last = ending.transcript[1], ending.transcript[-1]
+    first, last = ending.transcript[1], [line for line in ending.transcript if "models" in line][-1]
     assert (first["phase"], first["counts"], last["phase"]) == ("moments", [300] * 12, "lloyd")
     assert first["sums"] == pytest.approx(rows.sum(axis=0))
     assert last["centers"] == ending.model.centers

@@ -55,6 +55,8 @@ _WORDED = (
         "One a line, such as crp=log. There are log, log1p, sqrt, clip:1,99 (percentiles) and cycle:360 (a full turn).",
     ),
     Option("weight", "Weights", DATA, "pairs", "One a line. With age=2, age counts as two columns."),
+    Option("profile", "Columns to compare by cluster", DATA, "names", "With commas between. They are not clustered."),
+    Option("describe", "Only describe the columns", DATA, "flag", "It finds no clusters, and needs no number of them."),
     Option(
         "scale",
         "Scale",

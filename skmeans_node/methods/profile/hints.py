@@ -1,0 +1,82 @@
+"""Columns that would mislead k-means as they are, each with the option that deals with it."""
+
+import shlex
+from collections.abc import Collection, Mapping
+
+from skmeans_node.spec.description import Hint, LevelSummary, NumberSummary
+from skmeans_node.spec.profile import CorrelationMatrix
+
+SKEW = 0.2  # the mean lies this many interquartile ranges from the median; in an exponential column, 0.28
+SOME_TAIL = 0.8  # as below; with less, the mean leans towards a second group of rows and not towards a tail
+HEAVY_TAILS = 1.5  # the standard deviation in interquartile ranges; in a normal column, 0.74
+NEARLY_DUPLICATE = 0.9
+_FEW_VALUES = 2.0  # a column of whole numbers with no more spread is a flag or a score, whose median says little
+_MOST_NAMED = 10
+
+
+def hints_on(
+    columns: Mapping[str, NumberSummary | LevelSummary],
+    signed: Collection[str],
+    correlations: CorrelationMatrix,
+    *,
+    is_bounded: bool,
+) -> list[Hint]:
+    """The `signed` columns have values below zero. Under dp the columns are bounded, and take no `clip`."""
+    shapes = (
+        _shape(name, column, name in signed, is_bounded)
+        for name, column in columns.items()
+        if isinstance(column, NumberSummary)
+    )
+    return [*filter(None, shapes), *map(_duplicates, _alike(correlations))]
+
+
+def _shape(name: str, column: NumberSummary, is_signed: bool, is_bounded: bool) -> Hint | None:
+    mean, sd, q1, median, q3 = column.mean, column.sd, column.q1, column.median, column.q3
+    if mean is None or not sd or q1 is None or median is None or q3 is None:
+        return None
+    is_score = all(each.is_integer() for each in (q1, median, q3)) and sd <= _FEW_VALUES
+    is_flag = column.histogram is None or sum(map(bool, column.histogram.counts)) <= 2
+    if is_score or (is_flag and q1 == q3) or sd < SOME_TAIL * (q3 - q1):
+        return None
+    clipped = f"--bounds {shlex.quote(f'{name}=LOW:HIGH')}" if is_bounded else _transform(name, "clip:1,99")
+    if mean - median > SKEW * (q3 - q1):
+        # log1p leaves values far below 1 as they are, and log takes no zero.
+        option = clipped if is_signed else _transform(name, "log1p" if max(q3, mean) >= 1 else "sqrt")
+        finding = f"'{name}' is skewed to the right, so its few high values would decide the clusters"
+        return Hint(kind="skewed", columns=[name], finding=finding, option=option)
+    if median - mean > SKEW * (q3 - q1):
+        finding = f"'{name}' is skewed to the left, so its few low values would decide the clusters"
+        return Hint(kind="skewed", columns=[name], finding=finding, option=clipped)
+    if sd > HEAVY_TAILS * (q3 - q1):
+        finding = f"'{name}' has heavy tails, so standard scaling would squeeze its ordinary values together"
+        return Hint(kind="heavy tails", columns=[name], finding=finding, option=clipped)
+    return None
+
+
+def _transform(name: str, transform: str) -> str:
+    return f"--transform {shlex.quote(f'{name}={transform}')}"
+
+
+def _alike(correlations: CorrelationMatrix) -> list[list[str]]:
+    """Each group is a column, and the later ones that nearly repeat it."""
+    groups, taken = [], set()
+    for first, row in enumerate(correlations.matrix):
+        later = [at for at, r in enumerate(row) if at > first and at not in taken and abs(r or 0) >= NEARLY_DUPLICATE]
+        if later and first not in taken:
+            taken.update(later)
+            groups.append([correlations.columns[at] for at in (first, *later)])
+    return groups
+
+
+def _duplicates(names: list[str]) -> Hint:
+    named, more = names[:_MOST_NAMED], " ..." * (len(names) > _MOST_NAMED)
+    listed = ", ".join(f"'{name}'" for name in named[:-1]) + f" and '{named[-1]}'{more}"
+    return Hint(
+        kind="nearly duplicate",
+        columns=names,
+        finding=(
+            f"{listed} are nearly duplicates (a correlation of {NEARLY_DUPLICATE} or more in size), so what they "
+            f"measure would count {len(names)} times. Keep one of them in --columns, or let them share a weight"
+        ),
+        option=" ".join(f"--weight {shlex.quote(f'{name}={1 / len(names):.2g}')}" for name in named) + more,
+    )

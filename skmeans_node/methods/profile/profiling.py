@@ -1,0 +1,221 @@
+"""The rounds that profile a job's models under `exact` and `blurred`. All models share each round.
+
+The last round of the clustering already holds the means and variances of the columns that it used as they are. Those
+are not asked again, since a second answer would halve their noise. Any other column is measured like a clustered
+one first: enough sites must fill it, and it gets fences.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from skmeans_node.arrays import Bools, Floats, Labels, ordered_sum
+from skmeans_node.compute.partition import Partition
+from skmeans_node.compute.scan import GivenLabels, finest_steps
+from skmeans_node.features.columns import Layout
+from skmeans_node.methods.fit import Fit
+from skmeans_node.methods.planning import measure_columns, open_own_rows
+from skmeans_node.methods.profile.figures import Measured, exact_flags, whole_counts
+from skmeans_node.privacy.groups import pooled_sum_noise
+from skmeans_node.privacy.lasting import version_rows
+from skmeans_node.privacy.withholding import whole_sizes
+from skmeans_node.rounds.frame import Frame, confined
+from skmeans_node.rounds.own_rows import OwnRows
+from skmeans_node.rounds.query import packed
+from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.spec.errors import JobError
+from skmeans_node.spec.model import SMALLEST_SHOWN, Model
+from skmeans_node.spec.profile import ClusterProfile, CorrelationMatrix
+from skmeans_node.stats.cluster_moments import ClusterMoments
+from skmeans_node.stats.filled import FilledColumns
+from skmeans_node.stats.groups import Groups
+from skmeans_node.stats.moments import ProfileMoments
+from skmeans_node.stats.products import CLAMP_DEVIATIONS, Products
+from skmeans_node.stats.quantiles import PublicRanges, Quantiles, pooled_quantiles
+from skmeans_node.stats.sums import ProfileSums
+
+MOST_QUARTILE_CELLS = 50_000  # clusters of all the models × columns
+MOST_MAPPED = 32  # features; the work grows with their square
+_CLEARLY = 3.0  # standard deviations of noise
+_NO_QUARTILES = f"the profile has no quartiles, as clusters × columns comes to over {MOST_QUARTILE_CELLS:,}"
+
+Opener = Callable[[Layout], Partition]
+
+
+@dataclass(frozen=True)
+class Profiling:
+    rounds: Rounds
+    rows: OwnRows  # the columns as the table holds them, the profile columns last
+    frame: Frame  # of those
+    fitted: Frame | None  # of the clustering, if these rounds made it
+
+    @classmethod
+    async def plan(cls, rounds: Rounds, open_rows: Opener) -> Self:
+        """Before the clustering, so that a column that cannot be used ends the job early."""
+        layout, clustered = rounds.frame.layout, rounds.rows
+        if not (layout.beside or layout.has_transforms):
+            return cls(rounds, clustered, rounds.frame, rounds.frame)
+        with asking_about(rounds, clustered):
+            rows, frame = await _measure(rounds, layout, open_rows)
+        rows.clustered = clustered.partition
+        return cls(rounds, rows, frame, rounds.frame)
+
+    @classmethod
+    async def of_labels(cls, rounds: Rounds, layout: Layout, open_rows: Opener, values: Floats, labels: Labels) -> Self:
+        """For one model that was fitted in another way. `labels` go with the stored `values`; −1 is no cluster."""
+        rows, frame = await _measure(rounds, layout, open_rows)
+        rows.clustered = GivenLabels(values, labels)
+        return cls(rounds, rows, frame, None)
+
+    async def profiled(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
+        rounds, layout, release = self.rounds, self.frame.layout, self.rounds.release
+        groups, known = Groups.of([fit.centers for fit in fits]), self._known_features(fits[0])
+        summed = [at for at in range(len(layout.keys)) if at not in known]
+        asked = [at for at in range(len(layout.keys)) if at not in known or not layout.is_mark[at]]
+        has_quartiles = sum(groups.ks) * len(asked) <= MOST_QUARTILE_CELLS
+        correlations, quantiles, sums = await self._correlations(fits[0]), None, list[ClusterMoments]()
+
+        def moments_of(number: int) -> ClusterMoments:
+            own = fits[number].moments
+            parts = [own.of_features(list(known.values()))] if own and known else []
+            order = np.argsort([*known, *summed]).tolist()
+            return ClusterMoments.joined(parts + sums[number : number + 1]).of_features(order)
+
+        with asking_about(rounds, self.rows):
+            ranges, drawn_for = PublicRanges.of(self.frame), None
+            if not release.count_noise:  # thresholds that followed the moments of all rows would tell of withheld ones
+                sums = await self._sums(groups, summed, None)
+                shown = (first := moments_of(0)).pooled(first.n >= SMALLEST_SHOWN)
+                drawn_for = replace(ranges, mean=shown.mean[0], std=np.sqrt(shown.variance[0]))
+            if asked and has_quartiles:
+                quantiles = await pooled_quantiles(rounds, ranges, asked, models=groups.models, drawn_for=drawn_for)
+                quantiles = quantiles.spread_over(asked, len(layout.keys))
+            sums = sums or await self._sums(groups, summed, quantiles)
+
+        def with_profile(number: int) -> Model:
+            fit, model, moments = fits[number], models[number], moments_of(number)
+            measured = Measured(
+                layout,
+                {column.name for column in model.inputs},
+                self._with_sizes(moments, fit),
+                self._overall(),
+                quantiles and quantiles.of_groups(groups.parts[number]),
+                self._flags(quantiles) if release.count_noise else exact_flags(moments),
+                max(SMALLEST_SHOWN, math.floor(release.fewest_rows)),
+                is_exact=not release.count_noise,
+            )
+            profile = ClusterProfile(figures=measured.figures(), correlations=correlations)
+            notes = model.notes + [_NO_QUARTILES] * (not has_quartiles)
+            return model.model_copy(update={"profile": profile, "notes": notes})
+
+        return await rounds.host.compute(lambda: list(map(with_profile, range(len(models)))))
+
+    def _known_features(self, fit: Fit) -> dict[int, int]:
+        """Those whose moments the clustering gave, each with its place there."""
+        if (fitted := self.fitted) is None or fit.moments is None:
+            return {}
+        known: dict[str, int] = {}
+        for column, block in zip(fitted.layout.inputs, fitted.layout.blocks, strict=True):
+            is_filled = fitted.grid.fill and fitted.counts[block[0]] != fitted.n_rows
+            if not (column.transform or is_filled):
+                known |= {fitted.layout.names[at]: at for at in block}
+        return {at: known[name] for at, name in enumerate(self.frame.layout.names) if name in known}
+
+    async def _sums(self, groups: Groups, features: list[int], quantiles: Quantiles | None) -> list[ClusterMoments]:
+        """For each model. A cluster's anchor is its median, which for a level's mark is 0 or 1."""
+        if not features:
+            return []
+        frame, rounds, is_mark = self.frame, self.rounds, self.frame.layout.is_mark[features]
+        anchors, gaps = np.tile(frame.plan.mean[features], (groups.count - 1, 1)), is_mark.astype(np.float64)
+        if quantiles is not None:
+            medians, counts = quantiles.values[:-1, features, 1], quantiles.counts[:-1, features]
+            anchors = np.where(is_mark, counts[..., 1] > counts[..., 0], np.where(np.isnan(medians), anchors, medians))
+            gaps = np.maximum(gaps, quantiles.resolution[features])
+        query = ProfileSums(
+            groups=groups,
+            features=features,
+            columns=[frame.layout.names[at] for at in features],
+            anchors=packed(np.where(frame.constant[features], frame.plan.mean[features], anchors)),
+            steps=packed(finest_steps(frame.plan.std[features], frame.n_rows)),
+        )
+        totals, found = await rounds.agreed(query), []
+        for part in groups.parts[:-1]:
+            n, _, squares = own = totals[:, part]
+            noises: tuple[Floats | float, float] = (0.0, 0.0)
+            if rounds.release.count_noise:
+                noises = pooled_sum_noise(rounds.party.n_sites, n, squares, gaps * ~frame.constant[features])
+            found.append(ClusterMoments.around(query.anchor_values[part], own, *noises))
+        return found
+
+    def _flags(self, quantiles: Quantiles | None) -> Bools:
+        limits = self.frame.limits
+        return np.asarray(
+            (limits.low == 0) & (limits.high == 1) & (quantiles is not None and quantiles.resolution == 1)
+        )
+
+    def _with_sizes(self, moments: ClusterMoments, fit: Fit) -> ClusterMoments:
+        frame, is_full = self.frame, self._is_full
+        if not self.rounds.release.count_noise:
+            return moments
+        sizes = np.maximum(np.rint(moments.n.max(axis=1)), 0.0)
+        if fit.sizes is not None:
+            sizes = np.array(fit.sizes, np.float64)
+        elif is_full.any():
+            sizes = np.array(whole_sizes(ordered_sum(moments.n[:, is_full], axis=1), round(frame.n_rows)), np.float64)
+        within = confined(moments.mean, frame.limits, _CLEARLY * moments.noise)
+        mean = np.where(frame.layout.is_mark, moments.mean, within)
+        return replace(moments, n=whole_counts(frame.layout, moments.n, sizes, is_full), mean=mean)
+
+    @property
+    def _is_full(self) -> Bools:
+        return np.asarray(self.frame.counts == self.frame.n_rows)
+
+    def _overall(self) -> ClusterMoments | None:
+        """None where it would count rows that are in no cluster, as they have profile values and no other."""
+        frame, n_sites = self.frame, self.rounds.party.n_sites
+        if not self.rounds.release.count_noise or self.fitted is None or frame.n_rows != self.fitted.n_rows:
+            return None
+        counts = np.maximum(frame.counts, 1.0)
+        noise = math.sqrt(n_sites) * version_rows(counts / n_sites) * frame.plan.std / counts
+        return ClusterMoments(*(line[None] for line in (frame.counts, frame.plan.mean, frame.variance, noise)))
+
+    async def _correlations(self, fit: Fit) -> CorrelationMatrix | None:
+        """Of the features that set the recommended model's clusters apart most."""
+        if (frame := self.fitted) is None or len(fit.centers) < 2:
+            return None
+        between = ordered_sum(np.array(fit.sizes)[:, None] * np.square(frame.scaled(fit.centers)))
+        ranked = [at for at in np.argsort(-between, kind="stable").tolist() if not frame.constant[at]]
+        if len(features := sorted(ranked[:MOST_MAPPED])) < 2:
+            return None
+        query = Products.of(frame, features, CLAMP_DEVIATIONS if self.rounds.release.count_noise else None)
+        return published_correlations(query.columns, np.round(await self.rounds.agreed(query), 3))
+
+
+async def _measure(rounds: Rounds, layout: Layout, open_rows: Opener) -> tuple[OwnRows, Frame]:
+    rows = await open_own_rows(rounds, layout.summarised, open_rows)
+    if layout.beside:
+        names = [column.name for column in layout.summarised.inputs]
+        n_sites = await rounds.agreed(FilledColumns(inputs=names, text_elsewhere=[]))
+        if scarce := [column.name for column in layout.beside if n_sites[column.name] < layout.min_sites]:
+            raise JobError(
+                f"the column '{scarce[0]}' cannot be profiled: fewer than {layout.min_sites} sites have values in "
+                "it, so its totals would show theirs (rule: min_sites)"
+            )
+    return rows, await measure_columns(rounds, ProfileMoments)
+
+
+def published_correlations(columns: list[str], matrix: Floats) -> CorrelationMatrix:
+    rows = [[None if math.isnan(value) else value + 0.0 for value in row] for row in matrix.tolist()]
+    return CorrelationMatrix(columns=columns, matrix=rows)
+
+
+@contextmanager
+def asking_about(rounds: Rounds, rows: OwnRows) -> Iterator[None]:
+    """Meanwhile, queries are about these rows, or any that are opened."""
+    clustered, rounds.rows = rounds.rows, rows
+    yield
+    rounds.rows = clustered

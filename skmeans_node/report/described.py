@@ -1,0 +1,50 @@
+"""A description of the pooled columns, in the words that the terminal and its report share."""
+
+from skmeans_node.report.figures import counted, figure
+from skmeans_node.report.profile import WITHHELD
+from skmeans_node.spec.description import Description, LevelSummary, NumberSummary
+
+TITLES = ("values", "missing", "mean", "SD", "lower quartile", "median", "upper quartile")
+
+
+def described_headline(description: Description) -> str:
+    about = "About " * description.has_noise
+    columns = counted(len(description.columns), "column")
+    return f"{about}{counted(description.n_rows, 'row')} at {len(description.sites)} sites, with {columns}"
+
+
+def setting(description: Description) -> str:
+    budget = f", epsilon {description.epsilon:g} and delta {description.delta:g}" if description.epsilon else ""
+    return f"privacy {description.privacy}{budget}"
+
+
+def number_lines(description: Description) -> dict[str, list[str]]:
+    """For each numeric column, the cells under TITLES."""
+    return {
+        name: _presence(column) + [WITHHELD if x is None else figure(x, column.sd or 0.0) for x in _figures(column)]
+        for name, column in description.columns.items()
+        if isinstance(column, NumberSummary)
+    }
+
+
+def level_lines(description: Description, most: int) -> dict[str, list[str]]:
+    """For each categorical column: its values, its missing share, and the shares of its most common levels."""
+    lines = {}
+    for name, column in description.columns.items():
+        if isinstance(column, LevelSummary):
+            common = set(sorted(column.levels, key=lambda level: -(column.levels[level] or 0))[:most])
+            shares = [f"{level} {percent(share)}" for level, share in column.levels.items() if level in common]
+            lines[name] = [*_presence(column), ", ".join(shares) + ", ..." * (len(column.levels) > most)]
+    return lines
+
+
+def percent(share: float | None) -> str:
+    return WITHHELD if share is None else "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}" if share else "0%"
+
+
+def _presence(column: NumberSummary | LevelSummary) -> list[str]:
+    return [WITHHELD if column.n is None else f"{column.n:,}", percent(column.missing_share)]
+
+
+def _figures(column: NumberSummary) -> list[float | None]:
+    return [column.mean, column.sd, column.q1, column.median, column.q3]

@@ -1,0 +1,133 @@
+"""profile.csv against pandas and SciPy on the pooled rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from skmeans_node.lab.simulator.simulation import simulate
+from skmeans_node.methods.profile.profiling import Profiling, asking_about
+from skmeans_node.methods.ring.skmeans import RingFitting
+from skmeans_node.report.output import write_model
+from tests.methods.profile.helpers import (
+    CLUSTERED,
+    LEVELS,
+    PROFILED,
+    assert_quartiles,
+    groups_of,
+    patients,
+    profile_of,
+    sites_of,
+)
+
+ROWS = patients(5_000)
+NUMERIC = ["age", "albumin", "crp", "death", "stay"]
+ASKED = {"columns": CLUSTERED, "profile": PROFILED, "weight": {"sex": 0.1, "crp": 0.1}}
+
+
+def assert_equals_pandas(model, rows, labels):
+    lines, groups = profile_of(model), groups_of(rows, labels)
+    for cluster, own in groups.items():
+        for name in NUMERIC:
+            line, values = lines.loc[name, "", cluster], own[name].dropna()
+            assert line.n == len(values)
+            assert [line["mean"], line.sd] == pytest.approx([values.mean(), values.std()], rel=1e-9)
+            assert_quartiles(line, values, 0.01)
+            if name == "death":
+                interval = stats.binomtest(int(values.sum()), len(values)).proportion_ci(method="wilson")
+            else:
+                interval = stats.t.interval(0.95, len(values) - 1, values.mean(), values.sem())
+            assert [line.low, line.high] == pytest.approx(list(interval), rel=1e-7)
+        for name, levels in LEVELS.items():
+            for level in levels:
+                line, count = lines.loc[name, level, cluster], (own[name] == level).sum()
+                assert (line.n, line.share) == (count, pytest.approx(count / own[name].count()))
+
+    clusters = [own for cluster, own in groups.items() if cluster != "all"]
+    for name in ("death", "stay"):
+        test, line = stats.f_oneway(*(own[name].dropna() for own in clusters)), lines.loc[name, "", "all"]
+        between = test.statistic * (len(clusters) - 1)
+        assert line.p == pytest.approx(test.pvalue, rel=1e-6, abs=0)
+        assert line.effect == pytest.approx(between / (between + line.n - len(clusters)))
+    table, line = pd.crosstab(labels[labels >= 0], groups["all"].ward), lines.loc["ward", "heart", "all"]
+    assert line.p == pytest.approx(stats.chi2_contingency(table, correction=False).pvalue, rel=1e-6, abs=0)
+    assert line.effect == pytest.approx(stats.contingency.association(table))
+    assert lines.loc[CLUSTERED, ["effect", "p"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"fill": "mean"}, {"transform": {"crp": "log", "age": "clip:5,95"}, "scale": "robust"}]
+)
+def test_exact_figures_are_those_of_the_pooled_rows_as_they_are_stored(options):
+    ending = simulate(sites_of(ROWS), 3, privacy="exact", **ASKED, **options)
+    assert [column.name for column in ending.model.inputs] == CLUSTERED
+    assert_equals_pandas(ending.model, ROWS, ending.labels)
+
+
+def test_a_row_in_no_cluster_is_in_no_figure():
+    rows = ROWS.copy()
+    rows.loc[::7, CLUSTERED] = np.nan
+    ending = simulate(sites_of(rows), 3, privacy="exact", **ASKED)
+    assert_equals_pandas(ending.model, rows, ending.labels)
+
+
+def test_rows_can_be_profiled_by_given_labels(monkeypatch):
+    async def study(self, fits, models):
+        values = self.host.table.values
+        labels = np.digitize(values[:, 0], [47, 72]).astype(np.int32)
+        with asking_about(self.rounds, self.rounds.rows):
+            profiling = await Profiling.of_labels(self.rounds, self.rounds.frame.layout, self._open, values, labels)
+        return await profiling.profiled(fits, models)
+
+    monkeypatch.setattr(RingFitting, "study", study)
+    ending = simulate(sites_of(ROWS), 3, privacy="exact", **ASKED)
+    assert_equals_pandas(ending.model, ROWS, np.digitize(ROWS.age, [47, 72]))
+
+
+def test_every_k_is_profiled_in_the_same_few_rounds():
+    ending = simulate(sites_of(ROWS), "2..5", profile=PROFILED)
+    assert [column.name for column in ending.model.inputs] == CLUSTERED
+    assert sum(line["phase"] in ("below", "products", "profile") for line in ending.transcript) <= 6
+    for model in ending.models:
+        lines = profile_of(model)
+        assert lines.loc["death", ""].n.tolist() == [*model.sizes, model.n_rows]
+        for name in LEVELS:
+            counts = lines.loc[name].n.unstack()
+            if counts.notna().all(axis=None):
+                assert counts.sum().tolist() == [*model.sizes, model.n_rows]
+                assert counts.drop(columns="all").sum(axis=1).tolist() == counts["all"].tolist()
+        assert lines.loc["stay", ""].n.iloc[:-1].sum() == lines.loc["stay", "", "all"].n
+
+
+def test_default_quartiles_are_within_two_percentiles():
+    ending = simulate(sites_of(ROWS), 3, **ASKED)
+    lines = profile_of(ending.model)
+    for cluster, own in groups_of(ROWS, ending.labels).items():
+        for name in NUMERIC if len(own) > 1_500 else ():
+            assert_quartiles(lines.loc[name, "", cluster], own[name].dropna(), 0.02)
+
+
+def test_the_profile_follows_the_numbers_of_like(tmp_path):
+    first = simulate(sites_of(ROWS), 3, **ASKED).model
+    turned = first.model_copy(update={"centers": first.centers[::-1], "sizes": first.sizes[::-1]})
+    write_model(turned, tmp_path)
+    model = simulate(sites_of(ROWS), 3, like=tmp_path, **ASKED).model
+    assert profile_of(model).loc["age", ""]["mean"].tolist()[:3] == pytest.approx([85, 60, 35], abs=0.5)
+
+
+def test_a_column_that_is_clustered_too_gets_no_test():
+    lines = profile_of(simulate(sites_of(ROWS), 3, columns=["age", "stay"], profile=["stay", "death"]).model)
+    assert np.isnan(lines.loc["stay", "", "all"].p)
+    assert lines.loc["death", "", "all"].p < 1e-6
+
+
+def test_a_column_that_one_site_fills_is_refused_before_any_total_of_it():
+    rows = ROWS.copy()
+    rows.loc[:2_499, "stay"] = np.nan
+    ending = simulate(sites_of(rows), 3, **ASKED)
+    assert "'stay' cannot be profiled: fewer than 2 sites" in ending.failure.message
+    assert not [line for line in ending.transcript if line["phase"] != "filled" and "stay" in line.get("columns", ())]
+
+
+def test_an_unknown_column_is_refused():
+    assert "'weight'" in simulate(sites_of(ROWS), 3, profile=["weight"]).failure.message

@@ -1,0 +1,80 @@
+"""Nothing that may leave a site tells a withheld cell from the other values that it could have."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from skmeans_node.lab.simulator.simulation import simulate
+from skmeans_node.methods.profile.cells import noised_cells
+from skmeans_node.privacy.withholding import small_cells
+from skmeans_node.report.report import render_report
+from tests.methods.profile.helpers import profile_of, sites_of
+from tests.report.pages import table_of, text_of
+
+GROUP = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [300, 200, 100]))
+PLACES = np.array([[0, 0], [40, 5], [15, 40]])[GROUP] + np.random.default_rng(1).normal(size=(600, 2))
+RANK = pd.Series(GROUP).groupby(GROUP).cumcount().to_numpy()
+
+
+def with_rare(kind, count):
+    """In the second cluster, only `count` rows are marked."""
+    is_marked = np.array([100, count, 40])[GROUP] > RANK
+    values = {
+        "level": np.where(is_marked, "yes", np.where(70 + 80 * (GROUP == 0) > RANK, "no", "maybe")),
+        "flag": is_marked * 1.0,
+        "number": np.where(is_marked, (1.013 + RANK % 7) * np.where(GROUP == 1, count, 1.0), np.nan),
+    }
+    return sites_of(pd.DataFrame({"x": PLACES[:, 0], "y": PLACES[:, 1], "rare": values[kind]}), LEVELS[kind])
+
+
+LEVELS = {"level": {"rare": ["yes", "no", "maybe"]}, "flag": {}, "number": {}}
+
+
+@pytest.mark.parametrize("kind", list(LEVELS))
+@pytest.mark.parametrize("options", [{"profile": ["rare"]}, {"weight": {"rare": 0.001}}])
+def test_the_files_are_the_same_whatever_a_withheld_cell_holds(kind, options):
+    models = [simulate(with_rare(kind, count), 3, privacy="exact", starts=1, **options).model for count in (1, 3)]
+    first, second = map(profile_of, models)
+    pd.testing.assert_frame_equal(first, second, rtol=1e-8)
+    assert first.loc["rare", "yes" * (kind == "level"), "1"].drop("n" * (kind == "flag"), errors="ignore").isna().all()
+    assert first.loc["rare", "yes" * (kind == "level"), "0"].n >= 100
+    pages = [re.sub(r"job \w+|\d+ rounds", "", render_report(model)) for model in models]
+    assert "PRIVATE" not in pages[0]
+    assert text_of(pages[0]) == text_of(pages[1])
+    assert pages[0] == pages[1]
+    assert "high x" in table_of(pages[0], "sizes")["Cluster 1"][-1]
+
+
+@pytest.mark.parametrize(
+    ("counts", "hidden"),
+    [
+        ([50, 0, 7], [0, 0, 0]),
+        ([50, 2, 0], [1, 1, 0]),
+        ([50, 2, 9, 30], [0, 1, 1, 0]),
+        ([50, 3, 3], [0, 1, 1]),
+        ([50, 1, 1, 20], [0, 1, 1, 1]),  # their sum would give both
+        ([50, 4, 9, 9], [0, 1, 1, 1]),  # with a 9 shown, 13 could only be 4 and 9
+        ([1, 1, 1, 1, 1, 0], [1, 1, 1, 1, 1, 1]),
+    ],
+)
+def test_a_small_cell_takes_enough_others_with_it(counts, hidden):
+    assert small_cells(np.array([counts]))[0].tolist() == hidden
+
+
+def test_under_noise_subtraction_gives_only_the_stand_in():
+    sizes = np.array([200, 100])
+    for count in (1, 3, 4):
+        counts = np.array([[150, 50], [100 - count, count]])
+        cells = noised_cells(counts / sizes[:, None], sizes, counts.sum(axis=0) / 300)
+        assert cells.shown.tolist() == [[True, True], [True, False], [True, True]]
+        assert cells.counts.tolist() == [[150, 50], [98, 2], [248, 52]]
+
+
+def test_noise_about_zero_does_not_inflate_a_rare_level():
+    sizes, noise = np.full(40, 500), np.random.default_rng(0).normal(0, 6, 40)
+    rare = (np.where(np.arange(40), 0, 200) + noise) / sizes
+    cells = noised_cells(np.column_stack([rare, 1 - rare]), sizes, np.array([0.01, 0.99]))
+    assert cells.counts[-1, 0] == pytest.approx(200, abs=10)
+    assert (cells.counts[:-1].sum(axis=1) == sizes).all()
