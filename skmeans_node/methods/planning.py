@@ -56,7 +56,7 @@ async def plan_features(rounds: Rounds, layout: Layout, open_rows: Callable[[Lay
     rounds.known.frame = frame = replace(frame, plan=plan, grid=grid)
 
     _warn(rounds)
-    host.doubt_units(columns_in_doubt(rows.moments, frame))
+    host.doubt_units(await columns_in_doubt(rounds))
     await host.compute(lambda: rows.prepare(frame))
     return frame
 

@@ -1,42 +1,65 @@
 """Whether a site's column is in another unit than the others'. Each site checks its own, and tells no other."""
 
 import math
+from typing import NamedTuple
 
-from skmeans_node.compute.partition import Moments
 from skmeans_node.privacy.withholding import FEWEST_VALUES
-from skmeans_node.rounds.frame import Frame
-from skmeans_node.rounds.terms import mean_and_variance
+from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.stats.moments import PooledMoments
 
 _FAR_DEVIATIONS = 2.5
 _FAR_RATIO = 1.5
 _OTHER_SIZE_RATIO = 8
 _ALIKE_RATIO = 3
-_FEWEST_OTHER_SHARE = 0.02  # of the values; with fewer, this site's own noise drowns what is left of the others
+_MIXED_RATIO = 1.5
+_FEWEST_OTHER_SHARE = 0.02  # of the values
 
 
-def columns_in_doubt(own: Moments, frame: Frame) -> list[str]:
-    layout = frame.layout
-    numeric = ((column, block[0]) for column, block in zip(layout.inputs, layout.blocks, strict=True))
-    return [column.name for column, feature in numeric if not column.levels and _seems_other_unit(own, frame, feature)]
+class _Values(NamedTuple):
+    n: float
+    mean: float
+    variance: float
+
+    def without(self, part: "_Values") -> "_Values":
+        n, offset = self.n - part.n, part.mean - self.mean
+        shift = -part.n * offset / n
+        squares = self.n * self.variance - part.n * (part.variance + offset * offset)
+        return _Values(n, self.mean + shift, max(0.0, squares / n - shift * shift))
 
 
-def _seems_other_unit(own: Moments, frame: Frame, feature: int) -> bool:
-    """Compare with the other sites, found by taking this site out of the pooled moments."""
-    n, n_all = own.counts[feature], float(frame.counts[feature])
-    n_others = n_all - n
-    if min(n, n_others) < FEWEST_VALUES or n_others < _FEWEST_OTHER_SHARE * n_all:
-        return False
-    mean, variance = mean_and_variance(n, own.sums[feature], own.squares[feature])
-    offset = mean - float(frame.grid.mean[feature])
-    others_offset = -n * offset / n_others
-    others_mean = float(frame.grid.mean[feature]) + others_offset
-    others_squares = n_all * float(frame.variance[feature]) - n * (variance + offset**2)
-    others_variance = max(0.0, others_squares / n_others - others_offset**2)
+async def columns_in_doubt(rounds: Rounds) -> list[str]:
+    """The site takes its moments out of the pooled ones as it sent them, since its noise could drown the others."""
+    frame, layout = rounds.frame, rounds.frame.layout
+    query = PooledMoments(inputs=layout.inputs, fill=frame.plan.fill, value_limits=b"")
+    sent = query.opened(await rounds.release.vector(rounds.count, query, rounds.rows))[1:].reshape(3, -1).T.tolist()
+    doubted = []
+    for column, (at, *_) in zip(layout.inputs, layout.blocks, strict=True):
+        own = _Values(*sent[at])
+        pooled = _Values(float(frame.counts[at]), float(frame.grid.mean[at]), float(frame.variance[at]))
+        has_enough = min(rounds.rows.moments.counts[at], pooled.n - own.n) >= FEWEST_VALUES
+        is_comparable = has_enough and pooled.n - own.n >= _FEWEST_OTHER_SHARE * pooled.n and not column.levels
+        if is_comparable and _seems_other_unit(own, pooled.without(own)):
+            doubted.append(column.name)
+    return doubted
 
-    narrow, wide = sorted(map(math.sqrt, (variance, others_variance)))
-    small, large = sorted(map(abs, (mean, others_mean)))
-    apart = abs(mean - others_mean) > _FAR_DEVIATIONS * wide
-    shifted = apart and (large > _FAR_RATIO * small or mean * others_mean < 0)
+
+def _seems_other_unit(own: _Values, others: _Values) -> bool:
+    narrow, wide = sorted(map(math.sqrt, (own.variance, others.variance)))
+    small, large = sorted(map(abs, (own.mean, others.mean)))
+    apart = abs(own.mean - others.mean) > _FAR_DEVIATIONS * wide
+    shifted = apart and (large > _FAR_RATIO * small or own.mean * others.mean < 0)
     rescaled = large > _OTHER_SIZE_RATIO * small and wide > _OTHER_SIZE_RATIO * narrow > 0
     # Another unit changes the mean and the spread alike. One wild value changes the spread far more.
-    return shifted or (rescaled and wide * small < _ALIKE_RATIO * narrow * large)
+    return shifted or (rescaled and wide * small < _ALIKE_RATIO * narrow * large and not _are_mixed(own, others))
+
+
+def _are_mixed(own: _Values, others: _Values) -> bool:
+    """Whether only some of the others have the larger values, so that it is for those sites to answer.
+
+    If a share q of the values is large, their mean square over their squared mean is 1/q times this site's. A
+    skewed column measures that ratio poorly, and so needs more to be excused.
+    """
+    if not 0 < abs(own.mean) < abs(others.mean):
+        return False
+    own_spread, others_spread = (each.variance / each.mean / each.mean for each in (own, others))
+    return (1 + others_spread) / (1 + own_spread) > _MIXED_RATIO + own_spread

@@ -51,6 +51,18 @@ def test_only_the_steward_learns_why_and_one_confirmation_serves_later_jobs(odd)
         assert simulation.run(3, starts=1).records[odd].warnings == []
 
 
+@pytest.mark.parametrize("privacy", ["blurred", "exact"])
+@pytest.mark.parametrize("factor", [1_000, 38.67, 1 / 38.67, 1 / 1_000, 1])
+def test_the_site_with_the_other_unit_is_the_one_that_doubts_it(factor, privacy):
+    """Where its values are the larger ones, its own noise is wider than all that the others hold."""
+    rng = np.random.default_rng(1)
+    tables = [rng.lognormal(4, [0.2, 0.5, 1.0], (150, 3)) * (factor if site == 1 else 1) for site in range(5)]
+    records = simulate(tables, 1, starts=1, privacy=privacy).records
+    doubted = {site: [text[1:3] for text in each.warnings if is_unit_warning(text)] for site, each in records.items()}
+    assert doubted.pop("p2") == (["c1", "c2", "c3"] if factor != 1 else [])
+    assert {name for names in doubted.values() for name in names} <= ({"c3"} if factor > 1 else set())
+
+
 def test_held_jobs_take_no_running_place():
     with Simulation(with_mmol_at("p3"), settings={}) as simulation:
         held = [held_job(simulation, seed=seed) for seed in range(limits.MAX_RUNNING_JOBS)]
