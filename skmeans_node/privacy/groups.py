@@ -41,8 +41,9 @@ def bin_noise(secret: bytes, term: BinCounts) -> Floats:
 
 
 def pooled_bin_noise(n_sites: int, n_values: Floats) -> Floats:
-    """About the standard deviation in a bin of groups of these sizes."""
-    return np.sqrt(np.maximum(n_sites * BIN_NOISE**2, BIN_NOISE_GROWTH**2 * n_values))
+    """About the standard deviation in a bin of groups of these sizes. The last group is that of all rows."""
+    of_versions = n_sites * np.square(BIN_VERSION_NOISE * np.clip(n_values / np.maximum(n_values[-1], 1), 0, 1))
+    return np.asarray(np.sqrt(np.maximum(n_sites * BIN_NOISE**2, BIN_NOISE_GROWTH**2 * n_values) + of_versions))
 
 
 def noised_sums(secret: bytes, term: GroupSums, factors: Floats) -> Floats:

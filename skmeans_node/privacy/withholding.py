@@ -11,7 +11,8 @@ from skmeans_node.spec.model import SMALLEST_SHOWN
 FEWEST_VALUES = 5  # in a site's column; fewer count as missing there
 ROWS_PER_CLUSTER = 10  # on average; it limits k
 
-_FAINT_DEVIATIONS = 1.5  # of the noise; a bin with no more is taken to be empty
+_FAINT_DEVIATIONS = 1.0  # of the noise; a bin with no more is taken to be empty
+_CLEAR_DEVIATIONS = (4.0, 2.0)  # that a bin needs after an empty stretch, where chance has many tries, and otherwise
 
 
 def fewest_rows(n_sites: int) -> float:
@@ -58,14 +59,16 @@ def merged_bins(counts: Sequence[float], fewest: float, noise: float) -> list[tu
     for at, count in enumerate(counts):
         if start is None and count > _FAINT_DEVIATIONS * noise:
             start, total = at, 0.0
-        if start is not None and (total := total + count) >= fewest:
+        total += count
+        doubt = noise * math.sqrt(at + 1 - (at if start is None else start))
+        follows_rows = bool(bins) and bins[-1][1] > 0
+        if start is not None and total >= max(fewest, _CLEAR_DEVIATIONS[follows_rows] * doubt):
             bins.append((start, total))
             start = None
-        elif start is None or total <= 0:
-            bins += [(at if start is None else start, 0.0)] * (bool(bins) and bins[-1][1] > 0)
+        elif start is None or total <= _FAINT_DEVIATIONS * doubt:
+            bins += [(at if start is None else start, 0.0)] * follows_rows
             start = None
-    if bins and not bins[-1][1]:
-        bins.pop()
-    if bins and start is not None:
+    if start is not None and not noise and bins:  # the last few rows join the last bin that has any
+        del bins[len(bins) - (not bins[-1][1]) :]
         bins[-1] = bins[-1][0], bins[-1][1] + total
-    return bins
+    return bins[:-1] if bins and not bins[-1][1] else bins

@@ -55,8 +55,9 @@ def block_of(figures: Sequence[Figures], sizes: Sequence[int] | None) -> ColumnL
 def _share_lines(figures: Figures, low: list[float], high: list[float]) -> list[TableLine]:
     counts, intervals = [], []
     for at, (n, share) in enumerate(zip(figures.n, figures.mean, strict=True)):
-        counts.append(WITHHELD if n is None or share is None else f"{round(n * share):,} ({_percent(share)})")
-        intervals.append("" if share is None else f"{_percent(low[at])[:-1]} to {_percent(high[at])}")
+        form = ".1%" if (share and min(share, 1 - share) < 0.05) or (n or 0) > 10_000 else ".0%"
+        counts.append(WITHHELD if n is None or share is None else f"{round(n * share):,} ({share:{form}})")
+        intervals.append("" if np.isnan(low[at]) else f"{low[at]:{form}}"[:-1] + f" to {high[at]:{form}}")
     return [TableLine(figures.level or "1", counts), TableLine("95% interval", intervals, is_aside=True)]
 
 
@@ -73,10 +74,6 @@ def _number_lines(figures: Figures, low: list[float], high: list[float]) -> list
         TableLine("95% interval", cells("{} to {}", low, high), is_aside=True),
         TableLine("median [quartiles]", cells("{} [{}, {}]", figures.median, figures.q1, figures.q3)),
     ]
-
-
-def _percent(share: float) -> str:
-    return f"{share:.1%}" if 0 < min(share, 1 - share) < 0.05 else f"{share:.0%}"
 
 
 def _test(comparison: Comparison) -> str:

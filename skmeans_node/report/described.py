@@ -33,7 +33,7 @@ def level_lines(description: Description, most: int) -> dict[str, list[str]]:
     for name, column in description.columns.items():
         if isinstance(column, LevelSummary):
             common = set(sorted(column.levels, key=lambda level: -(column.levels[level] or 0))[:most])
-            shares = [f"{level} {percent(share)}" for level, share in column.levels.items() if level in common]
+            shares = [f"{level}: {percent(share)}" for level, share in column.levels.items() if level in common]
             lines[name] = [*_presence(column), ", ".join(shares) + ", ..." * (len(column.levels) > most)]
     return lines
 

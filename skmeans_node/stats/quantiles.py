@@ -27,6 +27,8 @@ MOST_ROUNDS = 12  # nearly all columns need two to four; values a million times 
 ROUND_TOTALS = 500_000
 
 _HISTOGRAM_DEVIATIONS = 3.0
+_CLEARLY = 4.0  # standard deviations of noise
+_ROUNDING = 1e-6
 _END_ROWS = 2.5  # no quantile is sought nearer to an end than this, nor than the noise
 _CUTS = 4  # for each quantile, in each later round
 _FINE_SHARE = 0.01  # of a group: under `exact`, a quantile's bin holds no more
@@ -102,6 +104,8 @@ async def pooled_quantiles(
     noises = pooled_bin_noise(n_sites, sizes) if is_blurred else np.full(sizes.shape, noise or 0.0)
     units = np.array([10.0**decimals for decimals in DECIMALS])
     per_unit = np.where(votes == n_sites, units, np.inf).min(axis=1) if is_blurred else np.full(len(chosen), np.inf)
+    counts = np.where(_between_values(edges, per_unit) & (counts < _CLEARLY * noises[..., None]), 0.0, counts)
+    sizes = ordered_sum(counts, axis=2)
 
     search = _Search(outline, chosen, np.array(shares), sizes * ~is_mark, noises, per_unit, edges)
     search.absorb(np.broadcast_to(edges, (groups.count, *edges.shape)), counts)
@@ -115,10 +119,18 @@ async def pooled_quantiles(
     return Quantiles(search.values(), edges, counts, noises, 1 / per_unit)
 
 
+def _between_values(edges: Floats, per_unit: Floats) -> Bools:
+    """(f, width + 1): the bins that hold no number as the sites write them, and so only noise."""
+    is_coarse = np.isfinite(per_unit)[:, None]
+    firsts = np.ceil(edges * np.where(is_coarse, per_unit[:, None], 1.0) - _ROUNDING)
+    return np.pad((firsts[:, :-1] == firsts[:, 1:]) & is_coarse, [(0, 0), (1, 1)])
+
+
 def _histogram_edges(outline: PublicRanges, features: np.ndarray, width: int) -> Floats:
     reach = _HISTOGRAM_DEVIATIONS * outline.std
     low, high = outline.limits.clip(np.array([outline.mean - reach, outline.mean + reach]))[:, features]
     edges = round_numbers(low, high, width - 1, np.arange(width))
+    edges[:, 1:][edges[:, :-1] > high[:, None]] = np.inf
     edges[edges > outline.limits.high[features, None]] = np.inf
     edges[low == high] = low[low == high, None]
     return rising(edges)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skmeans_node.arrays import Bools, Floats, ordered_sum
+from skmeans_node.arrays import Floats, ordered_sum
 from skmeans_node.compute.partition import EXTREME_RANK
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.plan import Interval
@@ -121,8 +121,10 @@ class PrivateStudy:
             bounds=packed(np.stack([limits.low, limits.high])),
         )
         totals, noise = await self.rounds.agreed(query), self.release.noise_in(d, n_terms=3)
-        is_full = (ordered_sum(totals[0]) >= sizes.sum() - _CLEARLY * noise * math.sqrt(k)) & ~prior.has_gaps
-        n = whole_counts(layout, totals[0], sizes, is_full)
+        is_full = (ordered_sum(totals[0]) >= sizes.sum() - _CLEARLY * noise * math.sqrt(k)) & ~(
+            prior.counts < sizes.sum()
+        )
+        n = whole_counts(layout, totals[0], sizes, np.where(is_full, sizes.sum(), prior.counts))
         divisors = np.maximum(totals[0], np.maximum(n / 2, 1.0))
         found = ClusterMoments.around(prior.anchors, np.stack([divisors, *totals[1:]]), noise * prior.reach, noise)
 
@@ -147,14 +149,15 @@ class _Prior:
     centers: Floats  # (k, d), NaN where there is none
     anchors: Floats  # (k, d)
     reach: Floats  # (d,) from an anchor; noise grows with it
-    has_gaps: Bools
+    counts: Floats  # (d,) of the values, as the model gives them; NaN for a profile column
 
     @classmethod
     def of(cls, domain: Domain, rounds: Rounds, fit: Fit) -> "_Prior":
         frame, layout = rounds.frame, domain.layout.summarised
         limits = Interval(*np.array([domain.ranges.get(name, (0.0, 1.0)) for name in layout.names]).T)
         half, sizes = (limits.high - limits.low) / 2, np.maximum(fit.sizes or 1, 1)[:, None]
-        mean, std, reach, has_gaps = limits.low + half, np.where(layout.is_mark, half, half / 2), half.copy(), half < 0
+        mean, std, reach = limits.low + half, np.where(layout.is_mark, half, half / 2), half.copy()
+        counts, n_missing = np.full(len(half), np.nan), np.rint(frame.n_rows - frame.counts)
         centers, anchors = np.full((len(sizes), len(half)), np.nan), np.tile(mean, (len(sizes), 1))
         between = ordered_sum(sizes * np.square(fit.centers - frame.plan.mean)) / sizes.sum()
         within = np.sqrt(np.maximum(frame.variance - between, _LEAST_WITHIN * frame.variance))
@@ -163,9 +166,9 @@ class _Prior:
         for column, block in zip(frame.layout.inputs, frame.layout.blocks, strict=True):
             for source in block if column.transform is None else ():
                 at = places[frame.layout.names[source]]
-                centers[:, at], has_gaps[at] = known[:, source], frame.counts[source] != frame.n_rows
+                centers[:, at], counts[at] = known[:, source], round(frame.n_rows) - n_missing[source]
                 if not column.levels:
                     mean[at], std[at] = frame.plan.mean[source], frame.plan.std[source]
                     if _REACH * within[source] < half[at]:
                         anchors[:, at], reach[at] = fit.centers[:, source], _REACH * within[source]
-        return cls(PublicRanges(mean, std, limits), centers, anchors, reach, has_gaps)
+        return cls(PublicRanges(mean, std, limits), centers, anchors, reach, counts)

@@ -51,6 +51,17 @@ def noised_cells(shares: Floats, sizes: Ints, overall: Floats) -> CellTable:
     return CellTable(counts, ((counts == 0) | (counts >= SMALLEST_SHOWN)) & ~np.vstack([hidden, hidden.all(axis=0)]))
 
 
+def present_counts(noised: Floats, sizes: Floats, total: int) -> Floats:
+    """Each cluster's values in a column with gaps, as whole numbers that add up to `total`."""
+    table = np.column_stack([noised, sizes - noised])
+    present = np.clip(_fitted(table, sizes.astype(np.int64), np.array([total, sizes.sum() - total]))[:, 0], 0, sizes)
+    whole = np.floor(present)
+    while (lacking := total - int(whole.sum())) and (movable := whole < sizes if lacking > 0 else whole > 0).any():
+        ranked = np.argsort(np.sign(lacking) * (whole - present), kind="stable")
+        whole[ranked[movable[ranked]][: abs(lacking)]] += np.sign(lacking)
+    return whole
+
+
 def _fitted(counts: Floats, by_cluster: Ints, by_level: Floats) -> Floats:
     """The nearest table with these sums and no negative cell. Merely cutting at zero would inflate a rare level."""
     by_level = np.maximum(by_level, 0.0)

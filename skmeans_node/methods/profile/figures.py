@@ -14,7 +14,7 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints, ordered_sum
 from skmeans_node.features.columns import Layout
-from skmeans_node.methods.profile.cells import CellTable, exact_cells, noised_cells
+from skmeans_node.methods.profile.cells import CellTable, exact_cells, noised_cells, present_counts
 from skmeans_node.methods.profile.comparison import compare_means, compare_shares
 from skmeans_node.privacy.withholding import merged_bins, whole_sizes
 from skmeans_node.spec.model import Input
@@ -24,7 +24,6 @@ from skmeans_node.stats.quantiles import Quantiles
 
 QUARTILE_NAMES = ("q1", "median", "q3")
 MOST_HISTOGRAMS = 600  # in one model
-_BIN_DEVIATIONS = 2.5  # of the noise, that a published bin holds at least
 _WHOLE = 1e-7
 
 
@@ -131,13 +130,16 @@ class Measured:
         ]
 
 
-def whole_counts(layout: Layout, noised: Floats, sizes: Floats, is_full: Bools) -> Floats:
-    """(k, d). A column with no gaps has as many values as the cluster has rows, whatever noise made of its count."""
+def whole_counts(layout: Layout, noised: Floats, sizes: Floats, totals: Floats) -> Floats:
+    """(k, d): noised counts of values, made to fit the clusters' sizes and each feature's total, which may be NaN."""
     counts = noised.copy()
     for block in layout.blocks:
         if len(block) > 1:
             counts[:, block] = ordered_sum(noised[:, block], axis=1)[:, None] / len(block)
-    return np.where(is_full, sizes[:, None], np.clip(np.rint(counts), 0, sizes[:, None]))
+    whole = np.where(totals >= sizes.sum(), sizes[:, None], np.clip(np.rint(counts), 0, sizes[:, None]))
+    for block in (block for block in layout.blocks if totals[block[0]] < sizes.sum()):
+        whole[:, block] = present_counts(counts[:, block[0]], sizes, round(totals[block[0]]))[:, None]
+    return whole
 
 
 def exact_flags(moments: ClusterMoments) -> Bools:
@@ -153,7 +155,7 @@ def histogram_of(quantiles: Quantiles, group: int, feature: int, n: int, fewest:
     edges, noise = quantiles.edges[feature], float(quantiles.noise[group, feature])
     edges = edges[np.isfinite(edges)].tolist()
     counts = quantiles.counts[group, feature, : len(edges) + 1].tolist()
-    bins = merged_bins(counts, max(fewest, _BIN_DEVIATIONS * noise), noise)
+    bins = merged_bins(counts, fewest, noise)
     if len(bins) < 2 or len(edges) < 2:
         return None
     step = float(f"{edges[1] - edges[0]:.1g}")

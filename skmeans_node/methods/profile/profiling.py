@@ -168,16 +168,24 @@ class Profiling:
             sizes = np.array(whole_sizes(ordered_sum(moments.n[:, is_full], axis=1), round(frame.n_rows)), np.float64)
         within = confined(moments.mean, frame.limits, _CLEARLY * moments.noise)
         mean = np.where(frame.layout.is_mark, moments.mean, within)
-        return replace(moments, n=whole_counts(frame.layout, moments.n, sizes, is_full), mean=mean)
+        # As the model counts a column's missing cells.
+        totals = sizes.sum() - np.where(is_full, 0, np.maximum(1, np.rint(frame.n_rows - frame.counts)))
+        if not self._has_same_rows:
+            totals = np.where(is_full, totals, np.nan)
+        return replace(moments, n=whole_counts(frame.layout, moments.n, sizes, totals), mean=mean)
+
+    @property
+    def _has_same_rows(self) -> bool:
+        """A row with none of the clustered columns is in no cluster, though it may have profile values."""
+        return self.fitted is not None and self.frame.n_rows == self.fitted.n_rows
 
     @property
     def _is_full(self) -> Bools:
         return np.asarray(self.frame.counts == self.frame.n_rows)
 
     def _overall(self) -> ClusterMoments | None:
-        """None where it would count rows that are in no cluster, as they have profile values and no other."""
         frame, n_sites = self.frame, self.rounds.party.n_sites
-        if not self.rounds.release.count_noise or self.fitted is None or frame.n_rows != self.fitted.n_rows:
+        if not self.rounds.release.count_noise or not self._has_same_rows:
             return None
         counts = np.maximum(frame.counts, 1.0)
         noise = math.sqrt(n_sites) * version_rows(counts / n_sites) * frame.plan.std / counts
