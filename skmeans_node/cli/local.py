@@ -7,8 +7,12 @@ from skmeans_node.cli.bounds import bounds_option
 from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list, job_options
 from skmeans_node.cli.progress import announce, showing_progress
 from skmeans_node.cli.reading import reading_options, take_settings
+from skmeans_node.cli.summary import deliver
 from skmeans_node.files import require_writable
 from skmeans_node.methods.registry import method_of
+from skmeans_node.methods.transcript import query_kinds
+from skmeans_node.report.output import require_room
+from skmeans_node.report.result import Result
 from skmeans_node.report.study import read_study
 from skmeans_node.service.launch.loopback import (
     DATASET,
@@ -59,19 +63,14 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, names: str
     require_distinct(list(tables.values()), list(tables))
     tables = dict(zip(tables, with_levels(list(tables.values()), spec), strict=True))
     if out is not None and out.exists():
-        from skmeans_node.report.output import require_room  # slow to import, and a new folder needs no look
-
         require_room(out, spec, tables)
     shown = paths or [table["path"] for table in tables.values()]
     click.echo("\n".join(printable(f"Site {name}: {path}") for name, path in zip(tables, shown, strict=True)))
     announce(spec)
+    query_kinds()  # the transcript needs them, and the nodes are not up yet
     with consortium(with_dealer(list(tables.values()), spec), names=list(tables)) as sites:
         with showing_progress() as on_progress:
             job_id = sites.run(spec, on_progress)
-        # Slow to import, so not before the nodes have started.
-        from skmeans_node.cli.summary import deliver
-        from skmeans_node.report.result import Result
-
         settings = {name: own_settings(local_dataset(table)) for name, table in tables.items()}
         deliver(Result.fetch(job_id, sites.clients).with_tables(settings), out)
 

@@ -1,8 +1,10 @@
 """The entry point. A subcommand is imported only when it is used, and a user's mistake gets no traceback."""
 
+import gc
 import os
 import signal
 import sys
+from contextlib import ExitStack
 from importlib import import_module
 
 import click
@@ -17,6 +19,7 @@ _COMMANDS = (
     *("approve", "deny", "renew", "delete", "audit", "user"),
     *("predict", "plot", "leak-test"),
 )
+_YOUNG_OBJECTS = 50_000  # imports make many, and no garbage among them
 
 
 class _Commands(click.Group):
@@ -54,4 +57,11 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
-    skmeans(prog_name="skmeans")
+    gc.set_threshold(_YOUNG_OBJECTS)
+    try:
+        with ExitStack() as stack:
+            if sys.argv[1:2] == ["local"]:
+                stack.enter_context(import_module("skmeans_node.service.launch.processes").head_start())
+            skmeans(prog_name="skmeans")
+    finally:
+        gc.freeze()  # or the interpreter would spend a fifth of a second on taking its modules apart

@@ -112,7 +112,7 @@ def _settle(cells: _Cells, state: _Merge, touched: Bools, n_steps: np.int64) -> 
         for cell in range(m):
             if before[cell] != owners[cell]:
                 changed[before[cell]] = changed[owners[cell]] = True
-        if step == n_steps or not changed.any():
+        if step == n_steps or _total(changed) == 0:
             break
 
         for center in range(k):
@@ -132,7 +132,7 @@ def _settle(cells: _Cells, state: _Merge, touched: Bools, n_steps: np.int64) -> 
                 _measure(cells, state.centers[center], costs[center])
             touched[center] |= moved[center]
             changed[center] = False
-    return float(errors.sum())
+    return _total(errors)
 
 
 @kernel
@@ -175,9 +175,18 @@ def _copy(source: _Merge, target: _Merge, touched: Bools) -> None:
 
 @kernel
 def _draw(shares: Floats, uniform: float) -> int:
-    left = uniform * shares.sum()
+    left = uniform * _total(shares)
     for index in range(len(shares)):
         left -= shares[index]
         if left < 0:
             return index
     return len(shares) - 1
+
+
+@kernel
+def _total(values: Floats | Bools) -> float:
+    """With numpy's own, loading these kernels would import much of numba's compiler."""
+    total = 0.0
+    for value in values:
+        total += value
+    return total

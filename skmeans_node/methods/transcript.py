@@ -50,11 +50,11 @@ def stored_queries(records: Records) -> Iterator[tuple[Query[Any], Floats]]:
             upgraded = dp_format_1.upgraded if head.phase is None else format_1.upgraded
             yield from upgraded(itertools.chain([(question, heard)], records))
         else:
-            yield decode(question, _kinds()[head.name]), unpacked(heard)
+            yield decode(question, query_kinds()[head.name]), unpacked(heard)
 
 
 @functools.cache
-def _kinds() -> dict[str, type[Query[Any]]]:
+def query_kinds() -> dict[str, type[Query[Any]]]:
     """Every query by its name, so that a new statistic need not be listed anywhere."""
     for module in pkgutil.iter_modules(stats.__path__, f"{stats.__name__}."):
         import_module(module.name)

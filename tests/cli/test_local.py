@@ -71,9 +71,11 @@ def test_exact_over_csv_gzip_and_parquet_equals_scikit_learn(tmp_path, paths):
     assert labels["distance"].to_numpy() == pytest.approx(reference.transform(ROWS).min(axis=1), abs=1e-6)
     assert np.array(model["centers"]) == pytest.approx(reference.cluster_centers_, abs=1e-9)
     assert (model["format"], model["privacy"], model["mode"], model["converged"]) == (1, "exact", "ring", True)
-    assert list(model["seconds"]) == ["load", "init", "lloyd"]
+    assert list(model["seconds"]) == ["load", "init", "lloyd", "finish"]
     phases = [json.loads(line)["phase"] for line in (tmp_path / "out/transcript.jsonl").read_text().splitlines()]
-    assert phases == ["moments"] + ["lloyd"] * (model["n_rounds"] - 1)
+    fitting = ["filled", "moments"] + ["lloyd"] * len(model["history"])
+    assert (phases[: len(fitting)], len(phases)) == (fitting, model["n_rounds"])
+    assert "lloyd" not in phases[len(fitting) :]
 
 
 def test_untidy_files_and_data_frames_give_the_clean_files_result(tmp_path, paths):

@@ -1,33 +1,29 @@
-"""The nodes of a loopback consortium: python -m skmeans_node.service.launch.attached FOLDER PLAN
-
-This process loads the libraries and the kernels once, and then forks a process for each line of the plan. It prints
-each one's id when it starts and its status when it ends.
-
-The nodes stop when standard input closes, and the folder, which holds copies of the tables, is removed. So nothing is
-left even if the process that started them is killed.
-"""
+"""A process with nodes of a loopback consortium, which answer through a pipe."""
 
 import asyncio
-import gc
 import inspect
-import json
 import os
-import shutil
 import socket
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
+import numpy as np
+
 from skmeans_node.compute.local import warm_up
+from skmeans_node.methods.merge import merge
 from skmeans_node.node.failures import explain
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.service.daemon import Daemon
 from skmeans_node.service.desk import Desk
 from skmeans_node.service.process import run_nodes
 from skmeans_node.spec.errors import SkmeansError
+
+_LOADED_LATE_BY_A_NODE = ("tables.convert", "tables.formats", "methods.ring.skmeans")
 
 
 class _Pipe:
@@ -63,7 +59,7 @@ class _Pipe:
             self._connection.send(reply)
 
 
-def _be_nodes(root: Path, pipe_descriptor: int, listening: Mapping[str, int]) -> NoReturn:
+def be_nodes(root: Path, pipe_descriptor: int, listening: Mapping[str, int]) -> NoReturn:
     with (root / next(iter(listening)) / "node.log").open("wb") as log:
         os.dup2(log.fileno(), sys.stderr.fileno())
     pipe = _Pipe(pipe_descriptor, len(listening))
@@ -77,34 +73,9 @@ def _be_nodes(root: Path, pipe_descriptor: int, listening: Mapping[str, int]) ->
         sys.exit(str(error))
 
 
-def main(root: Path, plan: list[tuple[int, dict[str, int]]]) -> NoReturn:
+def load_what_jobs_need() -> None:
+    for module in _LOADED_LATE_BY_A_NODE:
+        import_module(f"skmeans_node.{module}")
     with suppress(SkmeansError):  # a node tries again, with a cache of its own, and says what is wrong
         warm_up()
-    gc.freeze()  # a collection in a node would copy every page that they now share
-    children = []
-    if os.read(sys.stdin.fileno(), 1):  # the sites' folders are ready
-        unclaimed = [[pipe, *listening.values()] for pipe, listening in plan]
-        for pipe, listening in plan:
-            own = unclaimed.pop(0)
-            if (pid := os.fork()) == 0:
-                for descriptor in (each for others in unclaimed for each in others):
-                    os.close(descriptor)
-                _be_nodes(root, pipe, listening)
-            for descriptor in own:
-                os.close(descriptor)
-            children.append(pid)
-        _tell(children)
-    for _ in children:
-        pid, status = os.wait()
-        _tell([pid, os.waitstatus_to_exitcode(status)])
-    shutil.rmtree(root, ignore_errors=True)
-    os._exit(0)
-
-
-def _tell(numbers: list[int]) -> None:
-    with suppress(BrokenPipeError):
-        os.write(sys.stdout.fileno(), f"{json.dumps(numbers)}\n".encode())
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), json.loads(sys.argv[2]))
+        merge(np.eye(2), np.ones(2), 1, 1, np.random.default_rng(0))

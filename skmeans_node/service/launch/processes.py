@@ -12,10 +12,11 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
@@ -29,29 +30,96 @@ class NodeProcess:
     sites: list[str]
     log: Path
     pipe: Connection
+    far_end: Connection
     pid: int = 0  # until it has started
 
 
+class Starter:
+    """The process that loads the libraries, and then forks the nodes in the folder `root`."""
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="skmeans-")
+        self.root = Path(self._folder.name)
+        self.orders, theirs = Pipe()
+        with theirs, (self.root / "start.log").open("wb") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "skmeans_node.service.launch.starter", self.root, str(theirs.fileno())],
+                bufsize=0,
+                env={"OPENBLAS_NUM_THREADS": "1"} | dict(os.environ),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C goes to us alone, and we stop them
+            )
+
+    def close(self) -> None:
+        """The nodes' state is about to be removed, so they need no orderly stop."""
+        with self._folder, self.orders:
+            with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for a group that has ended
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.communicate()  # the nodes share its output, which ends when the last of them has
+
+
+_early: list[Starter] = []
+
+
+class _NoPandas:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def do_without_pandas() -> None:
+    """PyArrow imports it wherever it is installed, which takes longer than a small job. Only for our own processes."""
+    sys.meta_path.insert(0, _NoPandas())
+
+
+@contextmanager
+def head_start() -> Iterator[None]:
+    """Around a command: the nodes of its consortium load their libraries while it still loads its own."""
+    _early.append(Starter())
+    do_without_pandas()
+    try:
+        yield
+    finally:
+        if _early:
+            _early.pop().close()
+
+
 class NodeProcesses:
-    def __init__(
-        self, root: Path, ports: dict[str, int], each: Sequence[NodeProcess], starter: subprocess.Popen[bytes]
-    ) -> None:
-        assert starter.stdin is not None and starter.stdout is not None
-        self.root = root
-        self.ports = ports
-        self.of = {site: process for process in each for site in process.sites}
-        self._each = each
+    def __init__(self, starter: Starter, listening: Mapping[str, socket.socket], n_processes: int) -> None:
+        assert starter.process.stdout is not None
+        self.root = starter.root
+        self.ports = {site: sock.getsockname()[1] for site, sock in listening.items()}
+        self._each = []
+        for first in range(n_processes):
+            sites = list(listening)[first::n_processes]
+            self._each.append(NodeProcess(sites, self.root / sites[0] / "node.log", *Pipe()))
+        self.of = {site: process for process in self._each for site in process.sites}
+        self._listening = listening
         self._starter = starter
-        self._orders, self._news = starter.stdin, starter.stdout
+        self._news = starter.process.stdout
 
     def start(self) -> None:
         """Once each site's folder is ready, in `root`."""
-        with suppress(BrokenPipeError):
-            self._orders.write(b"\n")
+        with suppress(ConnectionError):
+            self._starter.orders.send([process.sites for process in self._each])
+            for process in self._each:
+                for descriptor in (process.far_end.fileno(), *(self._listening[s].fileno() for s in process.sites)):
+                    send_handle(self._starter.orders, descriptor, self._starter.process.pid)
         if not (line := self._news.readline()):
             raise self._stopped(b"")
         for process, pid in zip(self._each, json.loads(line), strict=True):
             process.pid = pid
+            process.far_end.close()
+        for sock in self._listening.values():
+            sock.close()
+
+    def close(self) -> None:
+        for process in self._each:
+            process.pipe.close()
+            process.far_end.close()
 
     def ask(self, site: str, method: str, *arguments: object) -> Any:
         pipe = self.of[site].pipe
@@ -76,7 +144,11 @@ class NodeProcesses:
             process = next(each for each in self._each if each.pid == pid)
             who, log = f"the node of {process.sites[0]}", process.log
         else:
-            who, log, status = "the process that starts the nodes", self.root / "start.log", self._starter.wait()
+            who, log, status = (
+                "the process that starts the nodes",
+                self.root / "start.log",
+                self._starter.process.wait(),
+            )
         last_line = ""
         with suppress(OSError):
             last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
@@ -87,31 +159,6 @@ class NodeProcesses:
 @contextmanager
 def node_processes(sites: Sequence[str], most_processes: int = MOST_PROCESSES) -> Iterator[NodeProcesses]:
     with ExitStack() as stack:
-        root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="skmeans-")))
-        with ExitStack() as handed_over:
-            listening = {site: handed_over.enter_context(socket.create_server(("127.0.0.1", 0))) for site in sites}
-            ports = {site: sock.getsockname()[1] for site, sock in listening.items()}
-            each, plan = [], []
-            for first in range(min(len(sites), most_processes)):
-                own, (ours, theirs) = list(sites[first::most_processes]), Pipe()
-                each.append(NodeProcess(own, root / own[0] / "node.log", stack.enter_context(ours)))
-                plan.append((handed_over.enter_context(theirs).fileno(), {s: listening[s].fileno() for s in own}))
-            starter = subprocess.Popen(
-                [sys.executable, "-P", "-m", "skmeans_node.service.launch.attached", root, json.dumps(plan)],
-                bufsize=0,
-                env={"OPENBLAS_NUM_THREADS": "1"} | dict(os.environ),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=handed_over.enter_context((root / "start.log").open("wb")),
-                pass_fds=[number for pipe, sockets in plan for number in (pipe, *sockets.values())],
-                start_new_session=True,  # Ctrl-C goes to us alone, and we stop them
-            )
-            stack.callback(_stop, starter)
-        yield NodeProcesses(root, ports, each, starter)
-
-
-def _stop(starter: subprocess.Popen[bytes]) -> None:
-    """Their state is about to be removed, so they need no orderly stop."""
-    with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for a group that has ended
-        os.killpg(starter.pid, signal.SIGKILL)
-    starter.communicate()  # the nodes share its output, which ends when the last of them has
+        starter = stack.enter_context(closing(_early.pop() if _early else Starter()))
+        listening = {site: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for site in sites}
+        yield stack.enter_context(closing(NodeProcesses(starter, listening, min(len(sites), most_processes))))
