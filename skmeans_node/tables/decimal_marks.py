@@ -1,6 +1,13 @@
 """Whether a column writes decimals with a point or a comma: the evidence, and what follows from it."""
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from skmeans_node.arrays import Bools, Ints
 from skmeans_node.tables.counts import NOT_A_NUMBER, CellCount, Fault
+from skmeans_node.tables.distinct import string_parts
+from skmeans_node.tables.grid import flags
 from skmeans_node.tables.spelling import MARKS, OTHER_MARK
 
 _NAMES = {".": "point", ",": "comma"}
@@ -11,6 +18,13 @@ class DecimalMarks:
         self.given = given  # declared, or settled by an earlier pass
         self.proofs = {mark: CellCount() for mark in MARKS}  # cells that fit only this decimal mark
         self.doubts = {mark: CellCount() for mark in MARKS}  # cells like 1,234, by the mark they hold
+
+    def add_plain(self, numbers: pa.Array, mark: str, lines: Ints) -> None:
+        """Of cells that are null or plain floats with this mark or none."""
+        if self.proofs[mark].count <= self.doubts[mark].count:  # after that, more changes nothing
+            marked, doubtful = _marked_and_doubtful(numbers, mark)
+            self.proofs[mark].add(marked & ~doubtful, lines)
+            self.doubts[mark].add(doubtful, lines)
 
     @property
     def proven(self) -> set[str]:
@@ -62,3 +76,21 @@ class DecimalMarks:
             )
             return line, message, "holds numbers whose decimal mark is ambiguous"
         return None
+
+
+def _marked_and_doubtful(numbers: pa.Array, mark: str) -> tuple[Bools, Bools]:
+    """A cell is in doubt with one to three digits before the mark, the first not 0, and three after it.
+
+    A column rounded to three places is in doubt throughout, and a pattern would cost more than parsing it does.
+    """
+    ends, data = string_parts(numbers)
+    text, ends = np.frombuffer(data, np.uint8), ends - ends[0]
+    starts, stops = ends[:-1].astype(np.intp), ends[1:].astype(np.intp)
+    lead = text.take(starts, mode="clip")
+    starts += (lead == ord("-")) | (lead == ord("+"))
+    first, at_mark, *after = (text.take(at, mode="clip") for at in (starts, stops - 4, stops - 3, stops - 2))
+    is_short = (stops - starts >= 5) & (stops - starts <= 7) & flags(numbers.is_valid())
+    doubtful = is_short & (first != ord("0")) & (at_mark == ord(mark)) & (np.maximum(*after) <= ord("9"))
+    marked, rest = doubtful.copy(), ~doubtful
+    marked[rest] = flags(pc.match_substring(numbers.filter(pa.array(rest)), mark).fill_null(False))
+    return marked, doubtful

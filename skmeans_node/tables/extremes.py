@@ -1,6 +1,5 @@
 """The outermost distinct values of a column, with their counts. Those of two parts add up to those of the whole."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +7,8 @@ import numpy as np
 from skmeans_node.arrays import Floats
 
 KEPT = 12  # distinct values at each end
+_BOTH_ENDS = np.r_[:KEPT, -KEPT:0]
+_FIRST_CELLS = 2**12
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,35 @@ class Extremes:
     def values(self) -> list[float]:
         return [value for value, _ in self.counts]
 
+    @property
+    def magnitude(self) -> float:
+        return max(-self.counts[0][0], self.counts[-1][0]) if self.counts else 0.0
+
     def __add__(self, other: "Extremes") -> "Extremes":
-        counts = sorted((Counter(dict(self.counts)) + Counter(dict(other.counts))).items())
+        merged = dict(self.counts)
+        for value, count in other.counts:
+            merged[value] = merged.get(value, 0) + count
+        counts = sorted(merged.items())
         del counts[KEPT:-KEPT]
         return Extremes(tuple(counts))
 
     def including(self, cells: Floats) -> "Extremes":
         """Only cells beyond the values kept so far are sorted, and soon there are few. NaN fails every comparison."""
-        known = self.values
-        outer = (cells <= known[KEPT - 1]) | (cells >= known[KEPT]) if len(known) == 2 * KEPT else cells == cells
-        found = np.delete(np.column_stack(np.unique(cells[outer], return_counts=True)), slice(KEPT, -KEPT), axis=0)
-        return self + Extremes(tuple((value, int(count)) for value, count in found.tolist()))
+        if not self.counts and len(cells) > _FIRST_CELLS:
+            return self._with_outer(cells[:_FIRST_CELLS])._with_outer(cells[_FIRST_CELLS:])
+        return self._with_outer(cells)
+
+    def _with_outer(self, cells: Floats) -> "Extremes":
+        if len(self.counts) == 2 * KEPT:
+            outer = (cells <= self.counts[KEPT - 1][0]) | (cells >= self.counts[KEPT][0])
+        else:
+            outer = cells == cells
+        found = cells[outer] + 0.0  # no negative zero
+        if not len(found):
+            return self
+        found.sort()
+        bounds = np.concatenate([[0], (found[1:] != found[:-1]).nonzero()[0] + 1, [len(found)]])
+        starts, stops = bounds[:-1], bounds[1:]
+        if len(starts) > 2 * KEPT:
+            starts, stops = starts[_BOTH_ENDS], stops[_BOTH_ENDS]
+        return self + Extremes(tuple(zip(found[starts].tolist(), (stops - starts).tolist(), strict=True)))

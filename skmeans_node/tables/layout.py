@@ -5,8 +5,8 @@ skipped, but never when there is no header: there a sparse row is a row with mis
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -122,24 +122,15 @@ def _stands_above(title: Record, header: Record) -> bool:
     return is_apart and is_narrower and is_words
 
 
-def _numeric_positions(records: list[Record], codes: set[str]) -> dict[int, str]:
-    """The columns that hold more values of one kind than anything else, with that kind."""
-    kinds: dict[int, Counter[str | None]] = defaultdict(Counter)
-    for record in records[:30] if records and len(records[0].cells) > 100 else records:
-        for position, cell in enumerate(record.cells):
-            if not is_missing(cell) and cell.lower() not in codes:
-                kinds[position][kind_of(cell)] += 1
-    usual = {position: (*found.most_common(1)[0], found.total()) for position, found in kinds.items()}
-    return {position: kind for position, (kind, n, total) in usual.items() if kind is not None and 2 * n > total}
-
-
-def _above_numbers(record: Record, below: list[Record], codes: set[str]) -> tuple[list[str], list[str]]:
-    """Its cells in the columns of numbers: those that are like the values below, and the others."""
-    like, unlike = list[str](), list[str]()
-    for position, kind in _numeric_positions(below, codes).items():
-        for cell in record.cells[position : position + 1]:
-            (like if kind_of(cell) in (kind, "") else unlike).append(cell)
-    return like, unlike
+def _above_numbers(record: Record, below: list[Record], codes: set[str], *, alike: bool) -> Iterator[str]:
+    """Its cells in the columns that hold mostly values of one kind: those that are like the values, or the others."""
+    rows = below[:30] if below and len(below[0].cells) > 100 else below
+    for position, own in enumerate(record.cells):
+        cells = (cell for row in rows for cell in row.cells[position : position + 1])
+        kinds = Counter(kind_of(cell) for cell in cells if not is_missing(cell) and cell.lower() not in codes)
+        for kind, count in kinds.most_common(1):
+            if kind is not None and 2 * count > kinds.total() and (kind_of(own) in (kind, "")) == alike:
+                yield own
 
 
 def _require_names(
@@ -159,7 +150,7 @@ def _require_names(
             return  # several declared names such as 2019 do not meet in a row of data by chance
         cause = "holds numbers"
     else:
-        _, above_numbers = _above_numbers(header, below, codes)
+        above_numbers = _above_numbers(header, below, codes, alike=False)
         # `Na` is sodium; `NA` is a missing value.
         if any(cell == "Na" or not (is_missing(cell) or cell.lower() in codes) for cell in above_numbers):
             return
@@ -174,15 +165,15 @@ def _require_names(
 
 
 def _is_all_numbers(record: Record, below: list[Record], codes: set[str]) -> bool:
-    like, unlike = _above_numbers(record, below, codes)
+    like, unlike = (list(_above_numbers(record, below, codes, alike=alike)) for alike in (True, False))
     return bool(like) and all(map(is_missing, unlike))
 
 
 def _is_caption(record: Record, below: list[Record], codes: set[str]) -> bool:
     """Whether a row has words or dashes where the rows below have numbers, and no number itself."""
-    like, above_numbers = _above_numbers(record, below, codes)
-    if like or any(map(is_number, record.cells)):
+    if any(map(is_number, record.cells)) or any(_above_numbers(record, below, codes, alike=True)):
         return False
+    above_numbers = list(_above_numbers(record, below, codes, alike=False))
     if any(not is_missing(cell) and cell.lower() not in codes for cell in above_numbers):
         return True
     only_dashes = all(not cell or cell in DASHES for cell in record.cells)

@@ -19,11 +19,12 @@ from skmeans_node.tables.column import OUT_OF_RANGE, Column, cell_error
 from skmeans_node.tables.counts import NOT_A_NUMBER, CellCount, Fault
 from skmeans_node.tables.decimal_marks import DecimalMarks
 from skmeans_node.tables.distinct import string_parts
+from skmeans_node.tables.extremes import Extremes
 from skmeans_node.tables.grid import MIXED, flags, is_number_type, matches, plain, text_of
 from skmeans_node.tables.names import level_key
 from skmeans_node.tables.notation import Notation
 from skmeans_node.tables.selection import Offered
-from skmeans_node.tables.spelling import AMBIGUOUS, MARKS, MISSING, OTHER_MARK, read_cells, trim
+from skmeans_node.tables.spelling import MARKS, MISSING, OTHER_MARK, read_cells, trim
 
 _COMMON_MISSING = ("", "NA", "?", "N/A", "NULL", "null", "None", "\\N")
 _NO_TEXT = pa.scalar(None, pa.string())
@@ -36,7 +37,7 @@ class NumericReader:
         self._n_rows = self._n_missing = self._first_line = 0
         self._words, self._truths, self._answers = CellCount(), CellCount(), CellCount()
         self._below, self._above, self._too_large = CellCount(), CellCount(), CellCount()
-        self._units = CellUnits()
+        self._units, self._extremes = CellUnits(), Extremes()
         spelled = [trim(str(code)) for code in offered.missing]
         self._codes = np.array([key for key in map(level_key, spelled) if not isinstance(key, str)], float)
         self._missing_words = pa.array(sorted(MISSING | {code.lower() for code in spelled}))
@@ -44,9 +45,10 @@ class NumericReader:
         self._is_clean = True  # a failed cast is slow, so it is not retried on a column of words
 
     def read(self, cells: pa.Array, lines: Ints) -> Floats:
+        """The result may be a view of the cells, and is not canonical."""
         cells = plain(cells)
         if cells.type == MIXED:
-            values = _floats(cells.field("typed number"))
+            values = _floats(cells.field("typed number")).copy()
             untyped = np.isnan(values)
             values[~untyped] = self._read_typed(pa.array(values[~untyped]), lines[~untyped])
             values[untyped] = self._read_text(text_of(cells).filter(pa.array(untyped)), lines[untyped])
@@ -56,10 +58,14 @@ class NumericReader:
             values = self._read_text(text_of(cells), lines)
         if self._offered.factor is not None:
             with np.errstate(over="ignore"):
-                values *= self._offered.factor
-        too_large = np.abs(values) > MAX_MAGNITUDE
-        self._too_large.add(too_large, lines)
-        values[too_large] = np.nan
+                values = values * self._offered.factor
+        extremes = self._extremes.including(values)
+        if extremes.magnitude > MAX_MAGNITUDE:
+            too_large = np.abs(values) > MAX_MAGNITUDE
+            self._too_large.add(too_large, lines)
+            values = np.where(too_large, np.nan, values)
+            extremes = self._extremes.including(values)
+        self._extremes = extremes
         self._first_line = self._first_line or int(lines[0])
         self._n_rows += len(values)
         return values
@@ -69,26 +75,27 @@ class NumericReader:
         values = _floats(cells.cast(pa.string()) if pa.types.is_decimal(cells.type) else cells)
         self._n_missing += int(np.count_nonzero(np.isnan(values)))
         codes = self._codes
-        if pa.types.is_floating(cells.type):
+        if len(codes) and pa.types.is_floating(cells.type):
             with np.errstate(over="ignore"):  # the code 999.9 as a float32 column holds it
                 codes = codes.astype(f"f{cells.type.bit_width // 8}").astype(np.float64)
-        self._drop_codes(values, codes)
+        values = self._without_codes(values, codes)
         self._units.add(None, values, lines)
         return values
 
-    def _drop_codes(self, values: Floats, codes: Floats) -> None:
-        if len(codes):
-            coded = np.isin(values, codes)
-            self._n_missing += int(np.count_nonzero(coded))
-            values[coded] = np.nan
+    def _without_codes(self, values: Floats, codes: Floats) -> Floats:
+        if not len(codes):
+            return values
+        coded = np.isin(values, codes)
+        self._n_missing += int(np.count_nonzero(coded))
+        return np.where(coded, np.nan, values)
 
     def _read_text(self, texts: pa.Array, lines: Ints) -> Floats:
         notation = None
         if not self._is_clean or (values := self._read_clean(texts, lines)) is None:
             values, notation = self._read_any(texts, lines)
         if (values == 0).any() and not (np.abs(values) > 0).any():  # 1e-400 must not pass for a column of zeros
-            values[(values == 0) & matches(texts, r"[1-9].*[eE]-\d{3}")] = math.ulp(0.0)
-        self._drop_codes(values, self._codes)
+            values = np.where((values == 0) & matches(texts, r"[1-9].*[eE]-\d{3}"), math.ulp(0.0), values)
+        values = self._without_codes(values, self._codes)
         self._units.add(notation, values, lines)
         if notation is not None:
             self._below.add(notation.below & ~np.isnan(values), lines)
@@ -125,11 +132,7 @@ class NumericReader:
             return None
         self._n_missing += int(np.count_nonzero(np.isnan(values)))
         for mark in held:
-            if self.marks.proofs[mark].count <= self.marks.doubts[mark].count:  # after that, more changes nothing
-                marked = flags(pc.match_substring(texts, mark)) & ~missing
-                doubtful = matches(texts, AMBIGUOUS) & marked
-                self.marks.proofs[mark].add(marked & ~doubtful, lines)
-                self.marks.doubts[mark].add(doubtful, lines)
+            self.marks.add_plain(digits, mark, lines)
         return values
 
     def _missing_in(self, texts: pa.Array) -> Bools:
@@ -193,6 +196,7 @@ class NumericReader:
             factor=offered.factor or 1.0,
             n_limits=self._below.count + self._above.count,
             codes=offered.codes_state,
+            extremes=self._extremes,
         )
 
     def _faults(self, decimal: str | None) -> Iterator[Fault]:
@@ -211,4 +215,4 @@ class NumericReader:
 
 
 def _floats(cells: pa.Array) -> Floats:
-    return np.array(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), dtype=np.float64)
+    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), dtype=np.float64)

@@ -28,7 +28,6 @@ MISSING = DASHES | {
 }
 TRUTH = {"true": 1, "false": 0}
 ANSWERS = {"yes": 1, "no": 0, "y": 1, "n": 0, "checked": 1, "unchecked": 0}  # these are also names and levels
-AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 _EDGES = " \t\r\n\0\ufeff\u200b\u3000" + SPACES
 

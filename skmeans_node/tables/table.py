@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -79,7 +80,7 @@ class Table:
             columns.append(Column(name, index, n_missing=int(n_missing[index]), problem=problem))
         array[unusable] = np.nan
         make_canonical(array)
-        columns = surveyed(columns, array)
+        columns = [with_id_check(replace(c, extremes=_extremes_of(array[:, c.index])), array) for c in columns]
         array.flags.writeable = False
         if ids is None:
             return cls(tuple(columns), array, digest_of(array, None))
@@ -89,28 +90,22 @@ class Table:
         return cls(tuple(columns), array, digest_of(array, carried["id"]), ("id",), read_carried=lambda: carried)
 
 
-def surveyed(columns: Sequence[Column], values: Floats) -> list[Column]:
-    """With what only all of a column's numbers together can show."""
-    measured = [column for column in columns if not (column.is_text or column.levels)]
-    extremes = {column.index: Extremes() for column in measured}
-    whole = {column.index for column in measured if looks_like_id(column.name)}
-    for start in range(0, len(values), _SURVEY_ROWS):
-        rows = values[start : start + _SURVEY_ROWS]
-        extremes = {index: known.including(rows[:, index].copy()) for index, known in extremes.items()}
-        whole = {index for index in whole if not (rows[:, index] > np.floor(rows[:, index])).any()}
+def _extremes_of(cells: Floats) -> Extremes:
+    return reduce(Extremes.including, np.split(cells, range(_SURVEY_ROWS, len(cells), _SURVEY_ROWS)), Extremes())
 
-    def survey(column: Column) -> Column:
-        column = replace(column, extremes=extremes[column.index], may_identify=column.index in whole)
-        if not column.may_identify:
-            return column
-        n_repeats, _ = find_repeats(number_keys(rows[:, column.index]) for rows in row_slices(values))
-        return column.with_repeats(n_repeats, len(values))
 
-    return [survey(column) if column.index in extremes else column for column in columns]
+def with_id_check(column: Column, values: Floats) -> Column:
+    """Only a column that is named like an id costs a pass over its numbers."""
+    if column.is_text or column.levels or not looks_like_id(column.name):
+        return column
+    if any((rows[:, column.index] > np.floor(rows[:, column.index])).any() for rows in row_slices(values)):
+        return column
+    n_repeats, _ = find_repeats(number_keys(rows[:, column.index]) for rows in row_slices(values))
+    return replace(column, may_identify=True).with_repeats(n_repeats, len(values))
 
 
 def make_canonical(values: Floats) -> None:
-    values[np.isnan(values)] = np.nan
+    np.copyto(values, np.nan, where=np.isnan(values))
     values += 0.0  # turns -0.0 into 0.0
 
 

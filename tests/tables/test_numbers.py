@@ -1,9 +1,14 @@
 """Cells to numbers: the right value, or a problem that names the place and never the cell."""
 
+from itertools import product
+
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from skmeans_node.tables import splitter
+from skmeans_node.tables.decimal_marks import DecimalMarks
+from skmeans_node.tables.spelling import is_number, read_cells
 from tests.tables.helpers import SECRET, cells, column, one_column, problem, read
 
 
@@ -149,3 +154,20 @@ def test_a_missing_code_matches_by_value_and_only_in_its_column(tmp_path, code):
 def test_a_missing_code_is_no_evidence_of_the_decimal_mark(tmp_path):
     assert cells(read(tmp_path, one_column("-99.9", "1,5"), missing={"x": [-99.9]}), "x") == [None, 1.5]
     assert "--decimal" in problem(read(tmp_path, one_column("-99.9", "1.234"), missing={"x": [-99.9]}), "x")
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_the_quick_look_at_plain_numbers_doubts_just_what_the_full_reading_does(mark):
+    parts = (
+        ["", "+", "-"],
+        ["", "0", "01", "7", "12", "123", "1234"],
+        ["", ".", ".5", ".500", ".5000"],
+        ["", "e1", "e10"],
+    )
+    for cell in map("".join, product(*parts)):
+        if is_number(cell):
+            marks, cells = DecimalMarks(None), pa.array([None, cell.replace(".", mark), "1"])
+            marks.add_plain(cells, mark, np.arange(3))
+            fits_both = all(fits[1] for fits in read_cells(cells.fill_null(""), pa.array([""]), None).fits.values())
+            expected = ("." in cell and not fits_both, "." in cell and fits_both)
+            assert (marks.proofs[mark].count, marks.doubts[mark].count) == expected, cell
