@@ -66,7 +66,7 @@ async def open_own_rows(rounds: Rounds, layout: Layout, open_rows: Callable[[Lay
     host, release = rounds.host, rounds.release
     n_extremes = max(EXTREME_RANK, math.ceil(release.fewest_rows) + _SPARE_EXTREMES)
     rounds.rows = await host.compute(
-        lambda: OwnRows(layout, host.columns, open_rows(layout), release.fewest_values, n_extremes)
+        lambda: OwnRows(layout, rounds.columns, open_rows(layout), release.fewest_values, n_extremes)
     )
     return rounds.rows
 

@@ -42,6 +42,7 @@ class Rounds:
         self.party = party
         self.host = host
         self.release = release
+        self.columns = host.columns  # of the table that `rows` are opened from
         self.known = Known(party.n_sites, release.count_noise)
         self.count = 0
         self.transcript_digest = digest("transcript")

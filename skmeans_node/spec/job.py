@@ -99,8 +99,6 @@ class JobSpec(Message):
                 "--where does not work in sealed mode, which tells each site's number of rows: two filters would show "
                 "exactly who meets one of them. A steward can offer those rows as a dataset of their own"
             )
-        if self.mode == "sealed" and (self.transform or self.weight or self.scale == "robust"):
-            raise ValueError("sealed mode takes no --transform, --weight or --scale robust")
         if self.privacy == "dp" and any(parse_transform(text)[1].percentiles for text in self.transform):
             raise ValueError("--transform with clip does not work under --privacy dp, whose bounds clip already")
         if self.privacy == "dp" and self.scale == "robust":
@@ -137,8 +135,6 @@ class JobSpec(Message):
 
     @model_validator(mode="after")
     def _check_describing(self) -> Self:
-        if self.profile and self.mode == "sealed":
-            raise ValueError("--profile does not work in sealed mode, which opens only the centres; use ring mode")
         if not self.describe:
             return self
         if self.mode == "sealed":
@@ -203,6 +199,11 @@ class JobSpec(Message):
     def epsilon_delta(self) -> tuple[float, float]:
         assert self.epsilon is not None
         return self.epsilon, self.delta or DEFAULT_DELTA
+
+    @property
+    def opens_sizes(self) -> bool:
+        """Of a sealed job. A profile counts each cluster's rows."""
+        return self.sizes or bool(self.profile)
 
     @property
     def n_starts(self) -> int:

@@ -65,11 +65,14 @@ class Profiling:
         return cls(rounds, rows, frame, rounds.frame)
 
     @classmethod
-    async def of_labels(cls, rounds: Rounds, layout: Layout, open_rows: Opener, values: Floats, labels: Labels) -> Self:
-        """For one model that was fitted in another way. `labels` go with the stored `values`; −1 is no cluster."""
-        rows, frame = await _measure(rounds, layout, open_rows)
-        rows.clustered = GivenLabels(values, labels)
-        return cls(rounds, rows, frame, None)
+    async def unlabelled(cls, rounds: Rounds, layout: Layout, open_rows: Opener) -> Self:
+        """For one model that is fitted in another way. Its labels must be given before it is `profiled`."""
+        with asking_about(rounds, rounds.rows):
+            return cls(rounds, *await _measure(rounds, layout, open_rows), None)
+
+    def take_labels(self, values: Floats, labels: Labels) -> None:
+        """`labels` go with the stored `values`; −1 is no cluster."""
+        self.rows.clustered = GivenLabels(values, labels)
 
     async def profiled(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
         rounds, layout, release = self.rounds, self.frame.layout, self.rounds.release

@@ -46,8 +46,10 @@ def _result(model: Model) -> str:
     parts = ["the final centres", *["their sizes"] * (model.sizes is not None)]
     if model.scores:
         parts.append("the inertia of each k" if len(model.scores) > 1 else "the inertia")
+    if model.profile is not None:
+        parts.append("a profile of each cluster's columns")
     if model.converged is not None:
-        parts.append("whether they had settled")
+        parts.append("whether the centres had settled")
     return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
 
 

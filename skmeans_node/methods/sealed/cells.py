@@ -3,22 +3,48 @@
 Only the rows that are in the joint table count.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.features.columns import Layout, Offer
-from skmeans_node.features.feature import Feature, features_of
+from skmeans_node.features.feature import features_of
 from skmeans_node.methods.sealed.grid import FixedPoint
 from skmeans_node.methods.sealed.matching import UNMATCHED
 from skmeans_node.methods.sealed.offers import part_of
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.tables.table import Table
+from skmeans_node.spec.model import Input
+from skmeans_node.tables.names import column_key
+from skmeans_node.tables.table import Column, Table
 
 
-def no_rows(layout: Layout) -> LocalPartition:
-    """What a node with no data brings to the sums."""
-    return LocalPartition(np.full((1, 1), np.nan), [Feature(0)] * len(layout.keys))
+@dataclass(frozen=True, repr=False)
+class PaddedTable:
+    """What a site brings to the pooled sums. It has all the job's columns: those that the site lacks are blank."""
+
+    values: Floats
+    columns: Sequence[Column]
+
+    @classmethod
+    def of(cls, values: Floats, columns: Sequence[Column], lacking: Sequence[Input]) -> Self:
+        if not lacking:
+            return cls(values, columns)
+        (n_rows, blank), keys = values.shape, {column_key(each.name) for each in lacking}
+        kept = [column for column in columns if column_key(column.name) not in keys]
+        blanks = [Column(each.name, blank, tuple(each.levels), n_missing=n_rows) for each in lacking]
+        return cls(np.insert(values, blank, np.nan, axis=1), kept + blanks)
+
+    @classmethod
+    def blank(cls, layout: Layout) -> Self:
+        """Of a node with no data."""
+        return cls.of(np.empty((1, 0)), (), layout.summarised.inputs)
+
+    def partition(self, layout: Layout) -> LocalPartition:
+        return LocalPartition(self.values, layout.features_in(self.columns))
 
 
 class OwnCells:
@@ -26,31 +52,26 @@ class OwnCells:
 
     def __init__(self, table: Table, layout: Layout, offer: Offer, places: Ints, block_rows: int) -> None:
         """`places` says where each of the table's rows is in the block."""
-        is_matched, part = places != UNMATCHED, part_of(layout, offer)
-        self._rows = table.values if is_matched.all() else table.values[is_matched]
+        is_matched, offered = places != UNMATCHED, part_of(layout.summarised, offer).inputs
+        lacking = [column for column in layout.summarised.inputs if column not in offered]
+        self.table = PaddedTable.of(
+            table.values if is_matched.all() else table.values[is_matched], table.columns, lacking
+        )
         self._places = places[is_matched]
         self._block_rows = block_rows
-        self._features = dict(zip(part.keys, part.features_in(table.columns), strict=True))
 
-    def partition(self, layout: Layout) -> LocalPartition:
-        """Over all the job's features. Those that the site lacks read a blank column."""
-        blank, rows = Feature(self._rows.shape[1]), self._rows
-        features = [self._features.get(key, blank) for key in layout.keys]
-        return LocalPartition(np.insert(rows, blank.index, np.nan, axis=1) if blank in features else rows, features)
-
-    def holds(self, key: str | None = None) -> Ints:
-        """1 where the site has a value of that feature or, with none named, has the row."""
-        return self._placed(1 if key is None else ~np.isnan(self._values(key)))
+    def holds(self, column: Input | None = None) -> Ints:
+        """1 where the site has a value in that column or, with none named, has the row."""
+        return self._placed(1 if column is None else ~np.isnan(self._values(column, column.feature_names[0])))
 
     def counts(self, planned: OwnRows, feature: int) -> Ints:
         """As `holds`, for the values that the job counts."""
-        key = planned.layout.keys[feature]
-        return self._placed(0) if planned.hidden[feature] else self.holds(key)
+        return self._placed(0) if planned.hidden[feature] else self.holds(_column_of(planned, feature))
 
     def steps(self, planned: OwnRows, grid: FixedPoint, feature: int) -> Ints:
         if planned.hidden[feature]:
             return self._placed(0)
-        values, fences = self._values(planned.layout.keys[feature]), planned.fences
+        values, fences = self._values(_column_of(planned, feature), planned.layout.names[feature]), planned.fences
         return self._placed(grid.steps(feature, np.clip(values, fences.low[feature], fences.high[feature])))
 
     def _placed(self, values: int | Ints | Bools) -> Ints:
@@ -58,5 +79,11 @@ class OwnCells:
         block[self._places] = values
         return block
 
-    def _values(self, key: str) -> Floats:
-        return features_of(self._rows, [self._features[key]])[:, 0]
+    def _values(self, column: Input, name: str) -> Floats:
+        alone = Layout([column])
+        return features_of(self.table.values, [alone.features_in(self.table.columns)[alone.names.index(name)]])[:, 0]
+
+
+def _column_of(planned: OwnRows, feature: int) -> Input:
+    plan = planned.frame.plan
+    return plan.layout.inputs[int(plan.column_numbers[feature])]

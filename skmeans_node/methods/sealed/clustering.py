@@ -117,7 +117,7 @@ class Clustering:
             is_large = engine.negated(0 * is_large)
             is_known = is_known ^ is_large ^ enough[:, -1:]
         unknown, one = enough[:, :-1] ^ enough[:, -1:], engine.constant(np.ones(counts.shape))
-        values = np.concatenate([centers, one[:, :-1], sizes if spec.sizes else 0 * sizes, one[:, -1:]], axis=1)
+        values = np.concatenate([centers, one[:, :-1], sizes if spec.opens_sizes else 0 * sizes, one[:, -1:]], axis=1)
         entries = await engine.keep(np.concatenate([is_known, unknown, is_large, is_large], axis=1), values)
         if spec.init is not None:
             return entries

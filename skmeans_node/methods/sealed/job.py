@@ -5,19 +5,21 @@ stored, so an interrupted job clusters again with fresh ones. Noise and shuffles
 neither a restart nor a repeat shows a second answer to it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from skmeans_node.arrays import Ints
+from skmeans_node.arrays import Floats, Ints, Labels
+from skmeans_node.features.columns import Layout
 from skmeans_node.methods.checks import check_k
 from skmeans_node.methods.fit import Fit, Fitting, Outcome
 from skmeans_node.methods.planning import plan_features
+from skmeans_node.methods.profile.profiling import Profiling
 from skmeans_node.methods.ring.pi_sum import pi_sum
-from skmeans_node.methods.sealed.cells import OwnCells, no_rows
+from skmeans_node.methods.sealed.cells import OwnCells, PaddedTable
 from skmeans_node.methods.sealed.clustering import Clustering, SealedClusters, label_shares
 from skmeans_node.methods.sealed.grid import FixedPoint
 from skmeans_node.methods.sealed.host import SealedHost
@@ -25,7 +27,7 @@ from skmeans_node.methods.sealed.joint import Joint
 from skmeans_node.methods.sealed.matching import UNMATCHED
 from skmeans_node.methods.sealed.noise import Noise
 from skmeans_node.methods.sealed.opening import accept_traffic, agree_terms, place_rows
-from skmeans_node.methods.sealed.publish import Effort, Opened, Publisher
+from skmeans_node.methods.sealed.publish import Effort, Opened, Publisher, counted
 from skmeans_node.methods.sealed.rows import LoadedRows
 from skmeans_node.methods.sealed.start import sample_size
 from skmeans_node.mpc.shares import Shares
@@ -39,6 +41,7 @@ from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.spec.model import Model, Seconds
 from skmeans_node.spec.wire import digest
 
+_AFTER_THE_MOMENTS = -2  # a place in the journal that no round has
 _Started = tuple[Clustering, list[Shares]]
 
 
@@ -80,14 +83,16 @@ class SealedFitting(Fitting):
         engine = await streams.run(partial(start_engine, roles, streams, party.key_with, party.random_bytes(32)))
         self._joint = Joint(roles, engine, Sharing(roles, streams, party.key_with), n_rows, blocks, cells)
         if self.spec.split != "rows":
-            await streams.run(partial(self._joint.require_single_claims, terms.layout, party.cohort.names))
+            await streams.run(partial(self._joint.require_single_claims, terms.layout.summarised, party.cohort.names))
 
     async def plan(self) -> Frame:
         rounds, joint = self._rounds, self._joint
-        frame = await plan_features(rounds, self._terms.layout, joint.cells.partition if joint.cells else no_rows)
+        self._table = joint.cells.table if joint.cells else PaddedTable.blank(self._terms.layout)
+        rounds.columns = self._table.columns
+        frame = await plan_features(rounds, self._terms.layout, self._table.partition)
         # Other totals mean other data, whatever the sites stated: that takes new noise, and is charged.
         rounds.transcript_digest = digest(rounds.transcript_digest, joint.n_rows)
-        self.host.journal.admit(rounds.count, rounds.transcript_digest)
+        self.host.journal.admit(_AFTER_THE_MOMENTS, rounds.transcript_digest)
         self._grid = FixedPoint.of(replace(frame, n_rows=float(joint.n_rows)), self._terms.init)
 
         self.host.report("sharing", 0)
@@ -95,7 +100,17 @@ class SealedFitting(Fitting):
         accept_traffic(self.spec, self.host, joint, frame.layout, self._gaps.n_flagged)
         self._publisher = Publisher.of(self.party, self._terms, self._grid, self._gaps)
         check_k(self.spec, self._gaps.n_rows, rounds.release.fewest_rows)
+        self._profiling = await self._plan_profile(frame.layout) if self.spec.profile else None
         return self._publisher.frame
+
+    async def _plan_profile(self, layout: Layout) -> Profiling:
+        """Before the clustering, so that a column that cannot be used ends the job early."""
+        profiling = await Profiling.unlabelled(self._rounds, layout, self._table.partition)
+        if self.spec.split == "rows":
+            return profiling
+        # The sums have counted a row once for each site that holds a part of it.
+        is_gapped = await self._streams.run(partial(self._joint.has_gaps, profiling.rows))
+        return replace(profiling, frame=counted(profiling.frame, self._joint.n_rows, is_gapped))
 
     async def fit(self) -> list[Fit]:
         roles, host = self._terms.roles, self.host
@@ -146,24 +161,49 @@ class SealedFitting(Fitting):
 
     async def _noise(self) -> Noise:
         grid, frame, secret = self._grid, self._publisher.frame, self.host.noise_secret
-        versions = zip(frame.layout.keys, frame.grid.mean.tolist(), frame.variance.tolist(), strict=True)
-        lasting = [digest("sealed", "lasting", secret, key, mean.hex(), var.hex()) for key, mean, var in versions]
+        versions = [digest(*map(float.hex, pair)) for pair in zip(frame.grid.mean, frame.variance, strict=True)]
+        # The moments of a transformed column would not do: each slightly different clip would draw the noise again.
+        if frame.layout.has_transforms and (plain := await self._joint.versions(self._rounds.rows, secret)) is not None:
+            for column, block in zip(frame.layout.inputs, frame.layout.blocks, strict=True):
+                for feature in block if column.transform else ():
+                    versions[feature] = plain[feature].tobytes()
+        lasting = [digest("sealed", "lasting", secret, *pair) for pair in zip(frame.layout.keys, versions, strict=True)]
         half_gaps = await self._joint.half_gaps(self._rounds.rows, grid)
         return Noise(self._joint.engine, self._own_key("noise"), lasting, grid.std, frame.counts, half_gaps)
 
-    async def label(self, models: list[Model]) -> Outcome:
+    async def study(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
+        """The sites learn their rows' labels here. With those, a profile is a sum over the sites like the ring's."""
         self.host.report("labels", 0)
-        transcript = self._rounds.transcript_digest
-        if self.spec.split == "rows" and self._joint.cells is not None:
-            return Outcome(models, transcript, lambda: self._rounds.rows.partition.label(self._centers))
+        self._matched_labels = await self._label_matched_rows(fits[0].k)
+        if self._profiling is None:
+            return models
+        n_before = self._rounds.count
+        self._profiling.take_labels(self._table.values, await self.host.compute(self._labels_of_table))
+        models = await self._profiling.profiled(fits, models)
+        self.n_rounds += self._rounds.count - n_before
+        return models
+
+    async def label(self, models: list[Model]) -> Outcome:
+        has_whole_rows = self.spec.split == "rows" and self._joint.cells is not None
+        labels = self._label_whole_rows if has_whole_rows else None
+        return Outcome(models, self._rounds.transcript_digest, labels, joint_labels=self._matched_labels)
+
+    def _label_whole_rows(self) -> Iterator[tuple[Labels, Floats]]:
+        return self._rounds.rows.partition.label(self._centers)
+
+    def _labels_of_table(self) -> Labels:
+        if self._matched_labels is not None:
+            return np.asarray(self._matched_labels[self._places != UNMATCHED])
+        return np.concatenate([labels for labels, _ in self._label_whole_rows()])
+
+    async def _label_matched_rows(self, k: int) -> Labels | None:
         if self.spec.split == "rows" or self._terms.labels_refused_by:
-            return Outcome(models, transcript, None)
+            return None
         # Copies fill the places of withheld clusters. They lose every tie, and keep the traffic the same.
-        padded = np.resize(self._grid.nearest_steps(self._centers), (models[0].k, self._centers.shape[1]))
+        padded = np.resize(self._grid.nearest_steps(self._centers), (k, self._centers.shape[1]))
         if (numbers := await self._streams.run(partial(self._joint_labels, padded))) is None:
-            return Outcome(models, transcript, None)
-        labels = np.where(self._places == UNMATCHED, UNMATCHED, numbers[self._places] - 1).astype(np.int32)
-        return Outcome(models, transcript, None, joint_labels=labels)
+            return None
+        return np.where(self._places == UNMATCHED, UNMATCHED, numbers[self._places] - 1).astype(np.int32)
 
     async def _joint_labels(self, centers: Ints) -> Ints | None:
         """Clusters count from 1 here, and a row with no cell has 0."""

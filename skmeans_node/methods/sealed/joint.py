@@ -26,6 +26,8 @@ from skmeans_node.mpc.shares import Shape, Shares, low_bits
 from skmeans_node.mpc.sharing import Sharing
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.spec.errors import JobError
+from skmeans_node.spec.model import Input
+from skmeans_node.spec.wire import digest
 
 
 @dataclass(frozen=True)
@@ -84,12 +86,12 @@ class Joint:
         for site, block in self.blocks.items():
             for column in part_of(layout, block.offer).inputs:
                 claimants[column.name].append(site)
-        for column, features in zip(layout.inputs, layout.blocks, strict=True):
+        for column in layout.inputs:
             if len(sites := claimants[column.name]) < 2:
                 continue
             claims = np.zeros(self.n_rows, np.uint64)
             for site in sites:
-                await self.sharing.add(site, partial(self._holds, layout.keys[features[0]]), claims)
+                await self.sharing.add(site, partial(self._holds, column), claims)
             if self.roles.has_role:  # only none and one equal their own low bit
                 claims = await self.engine.numbers(low_bits(claims)) - claims
             if (await self._opened_signs(claims.sum(keepdims=True), 63)).any():
@@ -99,16 +101,21 @@ class Joint:
                     "out the column"
                 )
 
-    def _holds(self, key: str | None) -> Ints:
-        return self._own.holds(key)
+    def _holds(self, column: Input | None) -> Ints:
+        return self._own.holds(column)
+
+    async def has_gaps(self, planned: OwnRows) -> Bools:
+        """It opens that one bit for each column."""
+        firsts = [block[0] for block in planned.layout.blocks]
+        counts = np.zeros(len(firsts), np.uint64)
+        for site in self.blocks:
+            await self.sharing.add(site, lambda: np.array(planned.moments.counts)[firsts], counts)
+        return await self._opened_signs(counts - self.engine.constant([self.n_rows]), self.n_rows.bit_length())
 
     async def gaps(self, planned: OwnRows) -> tuple[Gaps, Shares]:
         """With the table's flags. It opens whether each column has a gap and, if all have, how many rows are blank."""
         firsts, engine = np.array([block[0] for block in planned.layout.blocks]), self.engine
-        counts = np.zeros(len(firsts), np.uint64)
-        for site in self.blocks:
-            await self.sharing.add(site, lambda: np.array(planned.moments.counts)[firsts], counts)
-        is_gapped = await self._opened_signs(counts - engine.constant([self.n_rows]), self.n_rows.bit_length())
+        is_gapped = await self.has_gaps(planned)
         plan = planned.frame.plan
         is_flagged = is_gapped & (plan.fill == "none")
         present = await self._present(planned, firsts[is_gapped if is_gapped.all() else is_flagged])
@@ -182,6 +189,17 @@ class Joint:
         for site, line in zip(self.blocks, gaps, strict=True):
             await self.sharing.add(site, own, line)
         return gaps
+
+    async def versions(self, planned: OwnRows, secret: bytes) -> Ints | None:
+        """At the holders, (d,): numbers that change when any site's untransformed values do, and tell nothing else."""
+
+        def own() -> Ints:
+            return np.frombuffer(b"".join(digest("version", secret, each)[:8] for each in planned.versions), "<i8")
+
+        total = np.zeros(len(planned.layout.keys), np.uint64)
+        for site in self.blocks:
+            await self.sharing.add(site, own, total)
+        return await self.sharing.reveal(total, self.roles.holders)
 
     async def own_entries(self, values: Shares) -> Ints | None:
         """At each data site: the values (n,) of the rows that it holds, and zero for the others."""

@@ -39,6 +39,9 @@ class Sealed(Method):
         super()._check_own_consents(spec, policy)
         if spec.init is not None and spec.split != "rows" and not policy.allow_init:
             raise refusal("allow_init", "--init is not allowed, since labels against chosen centres show its columns")
+        if spec.profile and spec.split != "rows" and not policy.allow_joint_labels:
+            cause = "--profile needs each site to learn its rows' labels, which say something of this site's columns"
+            raise refusal("allow_joint_labels", cause)
 
     def check_roles(
         self, spec: JobSpec, policy: Policy, own: str, sites: Sequence[str], dealers: Collection[str]

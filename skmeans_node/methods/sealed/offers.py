@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from skmeans_node.features.beside import offer_beside, only_profiled
 from skmeans_node.features.columns import Layout, Offer, agree, make_offer
+from skmeans_node.rounds.host import Host
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.model import Input
 from skmeans_node.spec.wire import Digest, Message
 from skmeans_node.tables.names import column_key
-from skmeans_node.tables.table import Column
 
 
 class Statement(Message):
@@ -16,35 +18,44 @@ class Statement(Message):
     allows_labels: bool
 
 
-def own_offer(spec: JobSpec, columns: Sequence[Column], declared: bool, min_sites: int) -> Offer:
+def own_offer(spec: JobSpec, host: Host) -> Offer:
     """Where ids are matched, a column that one site alone fills is the point of the job."""
-    asked = spec.columns
-    if asked is not None and spec.split != "rows":
-        held = {column_key(column.name) for column in columns}
-        asked = [name for name in asked if column_key(name) in held]
-    return make_offer(columns, declared, asked, min_sites if spec.split == "rows" else 1)
+    is_matched, held = spec.split != "rows", {column_key(column.name) for column in host.columns}
+
+    def own(names: Sequence[str]) -> list[str]:
+        return [name for name in names if column_key(name) in held or not is_matched]
+
+    choice = host.columns_are_declared, spec.columns and own(spec.columns), 1 if is_matched else host.min_sites
+    return offer_beside(
+        host.columns, own(only_profiled(spec)), lambda rest: make_offer(rest, *choice, repeated_ids=host.repeated_ids)
+    )
 
 
 def joint_layout(spec: JobSpec, offers: Sequence[Offer], sites: Sequence[str]) -> Layout:
     """Split by rows, all sites must offer the same columns. Otherwise the job takes every site's."""
-    if spec.split == "rows":
-        return agree(offers, sites)
-    offered = [{column_key(column.name): column for column in offer.usable} for offer in offers]
+    if spec.split != "rows":
+        usable = _completed([offer.usable for offer in offers], spec.columns, "--columns")
+        beside = _completed([offer.beside for offer in offers], only_profiled(spec), "--profile")
+        offers = [
+            offer.model_copy(update={"usable": usable[at], "beside": beside[at]}) for at, offer in enumerate(offers)
+        ]
+    return agree(offers, sites)
+
+
+def _completed(by_site: Sequence[list[Input]], asked: Sequence[str] | None, option: str) -> list[list[Input]]:
+    """Each site's columns, with those that it lacks as the first site to hold them has them."""
+    offered = [{column_key(column.name): column for column in columns} for columns in by_site]
     keys = [key for columns in offered for key in columns]
-    if spec.columns is not None:
-        if lacking := [name for name in spec.columns if column_key(name) not in keys]:
-            raise JobError(f"no site offers the column '{lacking[0]}'; see --columns")
-        keys = [column_key(name) for name in spec.columns]
+    if asked is not None:
+        if lacking := [name for name in asked if column_key(name) not in keys]:
+            raise JobError(f"no site offers the column '{lacking[0]}'; see {option}")
+        keys = list(map(column_key, asked))
     union = {key: next(columns[key] for columns in offered if key in columns) for key in keys}
-    completed = [
-        offer.model_copy(update={"usable": list((union | columns).values())})
-        for offer, columns in zip(offers, offered, strict=True)
-    ]
-    return agree(completed, sites)
+    return [list((union | columns).values()) for columns in offered]
 
 
 def part_of(layout: Layout, offer: Offer) -> Layout:
-    held = {column_key(column.name) for column in offer.usable}
+    held = {column_key(column.name) for column in (*offer.usable, *offer.beside)}
     return Layout([column for column in layout.inputs if column_key(column.name) in held])
 
 

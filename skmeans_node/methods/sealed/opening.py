@@ -14,6 +14,7 @@ from pydantic import Field
 
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.features.columns import Layout, Offer
+from skmeans_node.features.preparing import prepared
 from skmeans_node.methods.checks import check_size
 from skmeans_node.methods.sealed.host import SealedHost
 from skmeans_node.methods.sealed.joint import Block, Joint, holdings_of
@@ -52,7 +53,7 @@ async def agree_terms(party: Party, host: SealedHost) -> Terms:
     spec, names, table = party.spec, party.cohort.names, host.table
     offer = ids = None
     if table is not None:
-        offer = own_offer(spec, host.columns, host.columns_are_declared, host.min_sites)
+        offer = own_offer(spec, host)
         if spec.split != "rows":
             ids = await host.compute(lambda: checked_ids(table))
     data_digest = b"" if table is None else table.digest
@@ -64,7 +65,7 @@ async def agree_terms(party: Party, host: SealedHost) -> Terms:
     host.accept_roles(
         [names[site] for site in roles.holders], None if roles.dealer is None else names[roles.dealer], data_sites
     )
-    layout = joint_layout(spec, list(offers.values()), data_sites)
+    layout = prepared(joint_layout(spec, list(offers.values()), data_sites), spec)
     _check_width(spec, len(layout.keys))
     init = None if spec.init is None else layout.align(spec.init)
     question = digest("sealed", spec.request_digest, *names, *map(encode, statements))

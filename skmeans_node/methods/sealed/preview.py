@@ -17,12 +17,22 @@ _MATCHED = {
 }
 
 
+def _result(spec: JobSpec) -> str:
+    sizes, inertia = " with their sizes" * spec.opens_sizes, "the inertia; " * spec.inertia
+    scores = "the inertia of each k; " if len(spec.ks) > 1 else inertia
+    profile = (
+        f" Then, for the clustered columns and {', '.join(spec.profile or ())}: each cluster's count, mean, spread, "
+        "histogram and quartiles, again over all sites."
+    )
+    return f"{scores}and the final centres{sizes}, and whether they had settled.{profile * bool(spec.profile)}"
+
+
 def preview(spec: JobSpec, sites: Sequence[str]) -> dict[str, str]:
     holders = ", ".join(spec.roles) if spec.roles else "the first sites, if this site's policy accepts them"
     told = {
         "To every site": (
             "The names of each site's columns and its number of rows; each column's count, mean and spread over all "
-            f"sites together; and the final centres{' with their sizes' * spec.sizes}."
+            f"sites together; {_result(spec)}"
         ),
         "To the sites with a role": (
             f"These are {holders}. Each sees only random-looking shares of this site's rows, but any two of them "

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skmeans_node.arrays import Ints
+from skmeans_node.arrays import Bools, Ints
 from skmeans_node.methods.fit import Fit
 from skmeans_node.methods.scores import merit
 from skmeans_node.methods.sealed.clustering import SealedClusters
@@ -40,6 +40,13 @@ class Opened:
     scores: list[Score]  # if the job asks for the inertia, or has a range of k
 
 
+def counted(frame: Frame, n_rows: int, has_gaps: Bools, *, is_sure: bool = True) -> Frame:
+    """The number of rows is exact, and so is whether a column has a gap. The noised counts are made to agree."""
+    is_gapped = has_gaps[frame.plan.column_numbers]
+    counts = np.where(is_gapped, np.minimum(np.maximum(frame.counts, 1), n_rows - is_sure), n_rows)
+    return replace(frame, n_rows=float(n_rows), counts=counts.astype(np.float64))
+
+
 @dataclass(frozen=True)
 class Publisher:
     spec: JobSpec
@@ -51,12 +58,8 @@ class Publisher:
 
     @classmethod
     def of(cls, party: Party, terms: Terms, grid: FixedPoint, gaps: Gaps) -> "Publisher":
-        """The number of rows is exact, and so is whether a column has a gap. The noised counts are made to agree."""
-        frame, n_rows, is_gapped = grid.frame, gaps.n_rows, gaps.of_inputs[grid.frame.plan.column_numbers]
-        counts = np.where(is_gapped, np.clip(frame.counts, 1, n_rows), n_rows)
-        if n_rows == frame.n_rows:  # otherwise a column's only gaps may be in rows that take no part
-            counts = np.minimum(counts, n_rows - is_gapped)
-        frame = replace(frame, n_rows=float(n_rows), counts=counts.astype(np.float64))
+        """A column's only gaps may be in rows that take no part."""
+        frame = counted(grid.frame, gaps.n_rows, gaps.of_inputs, is_sure=gaps.n_rows == grid.frame.n_rows)
         return cls(party.spec, party.cohort.names, terms, grid, frame, gaps.counted_by)
 
     @property
@@ -106,7 +109,7 @@ class Publisher:
             centers=centers,
             n_iter=spec.max_iter,
             unknown=np.insert(entries[:, d:-2], entries.shape[1] - d - 2, 0, axis=1)[:, self.counted_by] == 1,
-            sizes=sizes if spec.sizes else None,
+            sizes=sizes if spec.opens_sizes else None,
             inertia=inertia,
             inertia_noise=inertia * self._inertia_noise if inertia is not None and self._inertia_noise else None,
             converged=opened.converged,
@@ -119,7 +122,12 @@ class Publisher:
 
     def audited(self, fit: Fit) -> dict[str, object]:
         labels = not self.terms.labels_refused_by
-        return {"centers": len(fit.centers), "sizes": self.spec.sizes, "scores": len(fit.scores), "labels": labels}
+        return {
+            "centers": len(fit.centers),
+            "sizes": self.spec.opens_sizes,
+            "scores": len(fit.scores),
+            "labels": labels,
+        }
 
     def _sealing(self) -> Sealing:
         names, roles = self.names, self.terms.roles

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from skmeans_node.features.beside import only_profiled
 from skmeans_node.methods.sealed import start
 from skmeans_node.mpc.division import MOST_LOOKED_UP
 from skmeans_node.spec.job import JobSpec
@@ -31,7 +32,9 @@ class Shapes:
     def guessed(cls, spec: JobSpec, tables: Sequence[tuple[int, Sequence[Column]]]) -> "Shapes":
         """Before the sites have met, from each table's number of rows and its columns. All ids are taken to match."""
         asked, widths, gaps = set(map(column_key, spec.columns or ())), [], []
-        for _, columns in tables:
+        beside = set(map(column_key, only_profiled(spec)))
+        for _, offered in tables:
+            columns = [each for each in offered if column_key(each.name) not in beside]
             used = [each for each in columns if (column_key(each.name) in asked if asked else not each.is_text)]
             widths.append(sum(len(column.levels) or 1 for column in used))
             gaps.append(sum(column.n_missing > 0 for column in used) * (spec.fill == "none"))

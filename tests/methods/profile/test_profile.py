@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.methods.profile.profiling import Profiling, asking_about
+from skmeans_node.methods.profile.profiling import Profiling
 from skmeans_node.methods.ring.skmeans import RingFitting
 from skmeans_node.report.output import write_model
 from tests.methods.profile.helpers import (
@@ -75,8 +75,8 @@ def test_rows_can_be_profiled_by_given_labels(monkeypatch):
     async def study(self, fits, models):
         values = self.host.table.values
         labels = np.digitize(values[:, 0], [47, 72]).astype(np.int32)
-        with asking_about(self.rounds, self.rounds.rows):
-            profiling = await Profiling.of_labels(self.rounds, self.rounds.frame.layout, self._open, values, labels)
+        profiling = await Profiling.unlabelled(self.rounds, self.rounds.frame.layout, self._open)
+        profiling.take_labels(values, labels)
         return await profiling.profiled(fits, models)
 
     monkeypatch.setattr(RingFitting, "study", study)

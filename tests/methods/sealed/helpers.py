@@ -24,7 +24,7 @@ def cut(rows, split, n_sites, rng, *, dealer=True):
             values, own_ids = rows[owners[:, 0] == site], ids[owners[:, 0] == site]
         elif split == "columns":
             columns = np.array_split(np.arange(len(names)), n_sites)[site]
-            strangers = rng.normal(size=(site + 1, len(columns))) * 1e6
+            strangers = np.abs(rng.normal(size=(site + 1, len(columns)))) * 1e6
             values, own_names = np.concatenate([rows[:, columns], strangers]), names[columns]
             own_ids = np.append(ids, [f"only at {site}: {at}" for at in range(site + 1)])
         else:
