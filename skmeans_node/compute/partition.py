@@ -19,7 +19,7 @@ from skmeans_node.features.feature import Feature
 MOMENT_FRACTION_BITS = 384  # the first Π-sum counts in units of 2^-384
 MAX_STEPS = 2**55  # on the grid a value is clipped to this; an honest grid never comes near it
 EXTREME_RANK = 10  # a site's values beyond this rank, at either end, are its own few extremes
-GAP_VALUES = 4096  # a gap among more values would be far below any spread, and would take a sort of the table
+GAP_VALUES = 256  # a gap among more values would be far below any spread, and would take a sort of the table
 STRIPES = 251  # row i is in stripe i mod this; a prime, so that no daily or weekly pattern lines up with it
 
 

@@ -1,6 +1,7 @@
 """Order statistics of each feature, from one pass that keeps only its outermost values."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +27,9 @@ class Ends(NamedTuple):
 def ends_of(values: Floats, features: Sequence[Feature], rank: int) -> list[Ends]:
     d = len(features)
     by_slot = [Ends(0, np.empty(0), np.empty(0), np.empty(0))] * d
-    for start in range(0, len(values), _CHUNK_ROWS):
-        chunk = rows_of(values[start : start + _CHUNK_ROWS], features)
+    first_rows = min(len(values), _CHUNK_ROWS // 8)  # few, since all of their values are sorted
+    for start, stop in pairwise([0, *range(first_rows, len(values), _CHUNK_ROWS), len(values)]):
+        chunk = rows_of(values[start:stop], features)
         lines = np.empty((LANES, chunk.n_rows))
         for first in range(0, d, LANES):
             copy_slots(chunk, first, lines[: d - first])
@@ -38,10 +40,9 @@ def ends_of(values: Floats, features: Sequence[Feature], rank: int) -> list[Ends
 
 def _extended(seen: Ends, values: Floats, rank: int) -> Ends:
     """Only values beyond those kept so far are sorted, and soon there are few. NaN fails both comparisons."""
-    low = np.sort(values[values < (seen.distinct[-1] if len(seen.distinct) == GAP_VALUES else np.inf)])
+    low = np.sort(values.compress(values < (seen.distinct[-1] if len(seen.distinct) == GAP_VALUES else np.inf)))
     high = values[values > seen.highest[0]] if len(seen.distinct) == GAP_VALUES else low[-rank:]
-    distinct = low[np.diff(low, prepend=-np.inf) > 0][:GAP_VALUES]
-    return _joined([seen, Ends(int(np.count_nonzero(values == values)), low[:rank], high, distinct)], rank)
+    return _joined([seen, Ends(int(np.count_nonzero(values == values)), low[:rank], high, _lowest_distinct(low))], rank)
 
 
 def _joined(parts: Sequence[Ends], rank: int) -> Ends:
@@ -50,8 +51,13 @@ def _joined(parts: Sequence[Ends], rank: int) -> Ends:
         sum(counts),
         np.sort(np.concatenate(lowest))[:rank],
         np.sort(np.concatenate(highest))[-rank:].copy(),  # a view would keep them all
-        np.unique(np.concatenate(distinct))[:GAP_VALUES].copy(),
+        _lowest_distinct(np.sort(np.concatenate(distinct))),
     )
+
+
+def _lowest_distinct(ascending: Floats) -> Floats:
+    is_new = np.append(True, ascending[1:] != ascending[:-1])[: len(ascending)]
+    return ascending[np.flatnonzero(is_new)[:GAP_VALUES]]
 
 
 def add_ends(parts: Sequence[list[Ends]], rank: int) -> list[Ends]:
