@@ -18,6 +18,7 @@ import pyarrow.parquet
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto.roster import Route
 from skmeans_node.node.settings.threads import usable_cores
+from skmeans_node.report.result import Result
 from skmeans_node.service.launch.loopback import DATASET, Consortium, consortium
 from skmeans_node.service.launch.options import JobOptions, K, make_spec
 from skmeans_node.service.launch.processes import MOST_PROCESSES
@@ -45,7 +46,12 @@ def timed_job(sites: Consortium, k: K = None, **options: Unpack[JobOptions]) -> 
     began = time.perf_counter()
     job_id = sites.run(spec)
     seconds = time.perf_counter() - began
-    return seconds, Model.model_validate_json(sites.clients[0].holding(job_id)["models"][0])
+    return seconds, Result.fetch(job_id, sites.clients[:1]).models[0]
+
+
+def round_seconds(model: Model) -> float:
+    """One of Lloyd's rounds, in a job with one start."""
+    return model.seconds.lloyd / len(model.history)
 
 
 def gaussians(n_rows: int, d: int, k: int, spread: float, seed: int = 0) -> Floats:

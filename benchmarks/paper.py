@@ -12,7 +12,7 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks.common import gaussians, print_machine, print_table, real_nodes, timed_job
+from benchmarks.common import gaussians, print_machine, print_table, real_nodes, round_seconds, timed_job
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto import words
 from skmeans_node.methods.ring.pi_sum import masked, pi_sum
@@ -81,7 +81,7 @@ def lines() -> Iterator[list[object]]:
             yield [
                 *(name, f"{n_rows:,}", n_sites, f"{d:,}", f"{1e3 * their_plain:.4g} / {1e3 * their_private:.4g}"),
                 *(f"{1e3 * plain:.3g} / {1e3 * private:.3g}", f"{seconds:.2f} s", model.n_rounds),
-                f"{1e3 * model.seconds.lloyd / (model.n_rounds - 1):.0f} ms",
+                f"{1e3 * round_seconds(model):.0f} ms",
             ]
 
 

@@ -5,16 +5,19 @@ It runs the real protocol in the simulator. Every inertia is measured on the poo
 
 import argparse
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from statistics import median
 
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, load_iris, make_blobs
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks.common import print_table
 from skmeans_node.arrays import Floats
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from tests.datasets import BENCHMARK_KS, benchmark_set, cost_of_noise, hospitals, inertia
+from tests.messy import true_inertia
 
 SEEDS = range(5)
 
@@ -30,6 +33,15 @@ def against_sklearn(names: Sequence[str]) -> Iterator[list[object]]:
         from_truth = KMeans(k, init=class_means, tol=0).fit(rows).inertia_
         n_rounds = median(ending.model.n_rounds for ending in endings)
         yield [name, k, f"{ours:.5e}", f"{ours / theirs:.4f}", f"{ours / from_truth:.4f}", n_rounds]
+
+
+def standardised_digits() -> list[object]:
+    rows = load_digits().data
+    endings = (simulate(np.array_split(rows, 3), 10, seed=seed, noise_seed=seed) for seed in SEEDS)
+    ours = median(true_inertia(rows, ending.centers) for ending in endings)
+    scaled = StandardScaler().fit_transform(rows)
+    theirs = median(KMeans(10, n_init=10, random_state=seed).fit(scaled).inertia_ for seed in SEEDS)
+    return ["digits, standardised", 10, f"{ours:.5e}", f"{ours / theirs:.4f}", "", ""]
 
 
 def noise_line(title: str, sites: list[Floats], k: int) -> list[object]:
@@ -60,7 +72,7 @@ def main() -> None:
     noise_titles = ["data", "sites", "k", "blurred ÷ exact"]
     if "sklearn" in arguments.only:
         titles = ["set", "k", "inertia", "÷ scikit-learn", "÷ Lloyd from the class means", "rounds"]
-        print_table(titles, against_sklearn(arguments.sets))
+        print_table(titles, chain(against_sklearn(arguments.sets), [standardised_digits()]))
     if "noise" in arguments.only:
         print_table(noise_titles, noise_cases())
     if "k" in arguments.only:

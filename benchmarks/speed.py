@@ -1,27 +1,21 @@
-"""Three node processes over TLS against the fastest library with all the rows in one place.
+"""Lloyd's loop in three node processes over TLS, against the fastest library with all the rows in one place.
 
 Run it on an idle machine, with the `bench` extra. Every ratio is of medians of interleaved runs.
 """
 
 import argparse
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 import faiss
 import numpy as np
-import psutil
-import pyarrow.csv
 from sklearn.cluster import KMeans
 
-from benchmarks.common import gaussians, print_machine, print_table, real_nodes, timed_job
+from benchmarks.common import gaussians, print_machine, print_table, real_nodes, round_seconds, timed_job
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.shard import Work
@@ -38,7 +32,6 @@ from skmeans_node.spec.model import Input, Model
 from tests.datasets import as_arrow
 
 ITERATIONS = 50
-SKMEANS = str(Path(sys.executable).with_name("skmeans"))
 
 
 @dataclass(frozen=True)
@@ -47,7 +40,6 @@ class Case:
     d: int
     k: int
     spread: float
-    target: float = 1.0
 
     def rows_and_start(self) -> tuple[Floats, Floats]:
         """The start is the first run of k rows from which Lloyd needs all the iterations."""
@@ -57,16 +49,15 @@ class Case:
 
 
 class Alone(NamedTuple):
-    cpu_seconds: float
     work: Work
     n_iter: int
 
 
 CASES = {
-    "records": Case(1_000_000, 20, 10, 1, 1.5),
-    "locations": Case(1_000_000, 2, 100, 10, 3),
-    "embeddings": Case(200_000, 128, 100, 0.4, 2),
-    "no structure": Case(500_000, 20, 32, 0, 1.2),
+    "records": Case(1_000_000, 20, 10, 1),
+    "locations": Case(1_000_000, 2, 100, 10),
+    "embeddings": Case(200_000, 128, 100, 0.4),
+    "no structure": Case(500_000, 20, 32, 0),
 }
 
 
@@ -102,7 +93,10 @@ def peers(rows: Floats, start: Floats, n_iter: int) -> dict[str, Callable[[], ob
 
 
 def race(sites: Consortium, rows: Floats, start: Floats, repeats: int) -> tuple[list[tuple[float, Model]], str, float]:
-    """Our runs, the fastest peer and its median. A peer over twice as slow as the best is timed only once."""
+    """Our runs, the fastest peer and its median. A peer over twice as slow as the best is timed only once.
+
+    Our time ends when every row has its final cluster, so it leaves out the profile, which no peer makes.
+    """
     _, model = timed_job(sites, **from_start(start))  # this one converts the files
     contenders, ours = peers(rows, start, model.n_iter), []
     times: dict[str, list[float]] = {name: [] for name in contenders}
@@ -111,14 +105,15 @@ def race(sites: Consortium, rows: Floats, start: Floats, repeats: int) -> tuple[
             if not times[name] or min(times[name]) < 2 * min(min(each) for each in times.values() if each):
                 times[name].append(clocked(fit))
         time.sleep(0.3)
-        ours.append(timed_job(sites, **from_start(start)))
+        seconds, model = timed_job(sites, **from_start(start))
+        ours.append((seconds - model.seconds.finish, model))
     fastest = min(times, key=lambda name: median(times[name]))
     return ours, fastest, median(times[fastest])
 
 
 def kernel_alone(rows: Floats, start: Floats) -> Alone:
     """The same passes over the pooled rows, with no protocol."""
-    d, began = rows.shape[1], time.process_time()
+    d = rows.shape[1]
     partition = LocalPartition(rows, [Feature(index) for index in range(d)])
     moments = partition.moments(None)
     means, variances = zip(*map(mean_and_variance, moments.counts, moments.sums, moments.squares), strict=True)
@@ -132,10 +127,7 @@ def kernel_alone(rows: Floats, start: Floats) -> Alone:
         shifts = np.floor(sums / np.maximum(tally.counts, 1)[:, None] + 0.5)
         centers = grid.origin + grid.step * (grid.anchors(centers) + shifts)
     partition.tally({0: centers})
-    work = partition.work
-    for _ in partition.label(centers):
-        pass
-    return Alone(time.process_time() - began, work, n_iter)
+    return Alone(partition.work, n_iter)
 
 
 def machine_peaks() -> tuple[float, float]:
@@ -152,7 +144,7 @@ def cost_of_blurring(sites: Consortium, start: Floats, repeats: int) -> float:
 
     def per_round(options: JobOptions) -> tuple[float, int]:
         model = timed_job(sites, **options)[1]
-        return model.seconds.lloyd / (model.n_rounds - 1), model.n_iter
+        return round_seconds(model), model.n_iter
 
     n_iter = per_round(from_start(start) | {"privacy": "blurred"})[1]
     options = from_start(start) | {"max_iter": n_iter}
@@ -179,7 +171,7 @@ def against_peers(names: Sequence[str], repeats: int, bandwidth: float, peak: fl
         # The table is read for the moments, the first round and the labels; then bounds, and rows that need it.
         n_bytes = 3 * rows.nbytes + 4 * work.rows_seen + case.d * (4 * work.rows_scored + 8 * work.rows_moved)
         yield [
-            *(name, n_iter, f"{ours:.2f} s", f"{theirs:.2f} s ({fastest})", f"{theirs / ours:.1f}×", f"{case.target}×"),
+            *(name, n_iter, f"{ours:.2f} s", f"{theirs:.2f} s ({fastest})", f"{theirs / ours:.1f}×"),
             *(f"{2 * case.d * work.distances / ours / peak:.0%}", f"{n_bytes / ours / bandwidth:.0%}"),
             *("yes" if agrees else "NO", f"{blurring:.2f}×"),
         ]
@@ -189,46 +181,14 @@ def one_round(repeats: int) -> list[object]:
     rows, start = Case(300_000, 20, 10, 1).rows_and_start()
     with real_nodes(np.array_split(rows, 3)) as sites:
         runs, _, theirs = race(sites, rows, start, repeats)
-    ours = median(model.seconds.lloyd / (model.n_rounds - 1) for _, model in runs)
+    ours = median(round_seconds(model) for _, model in runs)
     theirs /= runs[0][1].n_iter
     title = "a round on 300,000 × 20, against an iteration of the fastest peer"
-    return [title, f"{1e3 * ours:.1f} ms", f"{1e3 * theirs:.1f} ms", f"{ours / theirs:.2f}", "0.5"]
-
-
-def cost_of_the_ring(repeats: int) -> list[object]:
-    rows, start = Case(3_000_000, 20, 10, 1).rows_and_start()
-    with real_nodes(np.array_split(rows, 3)) as sites:
-        nodes = [psutil.Process(node.process.pid) for node in sites.nodes]
-        timed_job(sites, **from_start(start))  # this one converts the files
-        ring, alone = [], []
-        for _ in range(repeats):
-            before = sum(sum(node.cpu_times()[:2]) for node in nodes)
-            timed_job(sites, **from_start(start))
-            time.sleep(0.3)
-            ring.append(sum(sum(node.cpu_times()[:2]) for node in nodes) - before)
-            alone.append(kernel_alone(rows, start).cpu_seconds)
-    title = "CPU time on 3,000,000 × 20, against our kernel alone"
-    return [title, f"{median(ring):.2f} s", f"{median(alone):.2f} s", f"{median(ring) / median(alone):.2f}", "1.07"]
-
-
-def start_up(repeats: int) -> Iterator[list[object]]:
-    def command(*arguments: object) -> str:
-        run = [SKMEANS, *map(str, arguments)]
-        seconds = [clocked(lambda: subprocess.run(run, check=True, capture_output=True)) for _ in range(repeats + 1)]
-        return f"{median(seconds[1:]):.2f} s"
-
-    tables = np.array_split(gaussians(900, 10, 4, 2), 3)
-    with real_nodes(tables) as sites:
-        yield ["`skmeans status`", command("status", "--site", sites.clients[0].folder.path), "", "", "0.5 s"]
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, f"{number}.csv") for number in range(3)]
-        for path, table in zip(paths, tables, strict=True):
-            pyarrow.csv.write_csv(as_arrow(table), path)
-        yield ["`skmeans local` on 900 × 10", command("local", *paths, "-k", 4, "--out", folder), "", "", "5 s"]
+    return [title, f"{1e3 * ours:.1f} ms", f"{1e3 * theirs:.1f} ms", f"{ours / theirs:.2f}"]
 
 
 def main() -> None:
-    parts = [*CASES, "round", "ring", "start-up"]
+    parts = [*CASES, "round"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=5)
@@ -238,19 +198,11 @@ def main() -> None:
     if names := [name for name in CASES if name in only]:
         bandwidth, peak = machine_peaks()
         print(f"Memory is read at {bandwidth / 1e9:.0f} GB/s; float32 peaks at {peak / 1e9:.0f} GFLOP/s")
-        titles = ["case", "iterations", "skmeans", "fastest peer", "speed", "target", "of float32 peak"]
+        titles = ["case", "iterations", "skmeans", "fastest peer", "speed", "of float32 peak"]
         titles += ["of bandwidth", "labels equal float64's", "blurred round ÷ exact"]
         print_table(titles, against_peers(names, repeats, bandwidth, peak))
-
-    def others() -> Iterator[list[object]]:
-        if "round" in only:
-            yield one_round(repeats)
-        if "ring" in only:
-            yield cost_of_the_ring(repeats)
-        if "start-up" in only:
-            yield from start_up(repeats)
-
-    print_table(["what", "skmeans", "compared with", "ratio", "target"], others())
+    if "round" in only:
+        print_table(["what", "skmeans", "compared with", "ratio"], [one_round(repeats)])
 
 
 if __name__ == "__main__":

@@ -23,8 +23,8 @@ from sklearn.metrics import pairwise_distances_argmin_min
 from benchmarks.common import gaussians, print_machine, print_table
 from skmeans_node.arrays import Floats
 from tests.datasets import as_arrow
+from tests.support import SHARED_DATA, SKMEANS, Sites
 
-SKMEANS = str(Path(sys.executable).with_name("skmeans"))
 CASES = {  # rows, columns, k, and the spread of the true centres
     "records": (1_000_000, 20, 10, 1.0),
     "locations": (1_000_000, 2, 100, 10.0),
@@ -43,6 +43,17 @@ rows = StandardScaler(copy=False).fit_transform(np.column_stack(table.columns))
 fitted = KMeans(int(k), n_init=int(n_init), random_state=int(seed), copy_x=False).fit(rows)
 pyarrow.csv.write_csv(pa.table({"cluster": fitted.labels_}), out)
 print(fitted.inertia_)
+"""
+MEASURES = "bill_length_mm,bill_depth_mm,flipper_length_mm,body_mass_g"
+POOLED_PENGUINS = """
+import sys
+import pandas as pd
+from sklearn.cluster import KMeans
+from sklearn.preprocessing import StandardScaler
+
+columns, *paths = sys.argv[1:]
+rows = pd.concat(map(pd.read_csv, paths))[columns.split(",")].dropna()
+print(KMeans(3, n_init=1).fit(StandardScaler().fit_transform(rows)).inertia_)
 """
 
 
@@ -111,9 +122,29 @@ def against_itself(folder: Path, repeats: int) -> Iterator[list[object]]:
         yield [title, f"{slow:.1f} s", f"{usual:.1f} s", f"{slow / usual:.2f}×"]
 
 
+def starting_up(folder: Path, repeats: int) -> Iterator[list[object]]:
+    paths = sorted((SHARED_DATA / "penguins").glob("*.csv"))
+    local = (SKMEANS, "local", *paths, "-k", 3, "--columns", MEASURES, "--out", folder / "penguins")
+    script = (sys.executable, "-c", POOLED_PENGUINS, MEASURES, *paths)
+    pairs = [(timed(*local)[0], timed(*script)[0]) for _ in range(3 * repeats + 1)][1:]
+    own, theirs = map(median, zip(*pairs, strict=True))
+    yield [
+        "`local` on the penguins",
+        f"{own:.2f} s",
+        f"{theirs:.2f} s",
+        f"{theirs / own:.2f}×",
+    ]
+    with Sites(folder, dict(zip("abc", np.array_split(gaussians(900, 10, 4, 2), 3), strict=True))) as sites:
+        sites.start()
+        sites.await_links()
+        seconds = median(timed(SKMEANS, "status", "--site", sites.folder("a").path)[0] for _ in range(3 * repeats))
+    yield ["`status`", f"{seconds:.2f} s", "", ""]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=["script", "itself"], default=["script", "itself"])
+    parts = ["script", "itself", "start-up"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
@@ -126,6 +157,8 @@ def main() -> None:
         if "itself" in arguments.only:
             titles = ["records, with", "time", "the plain table", "ratio"]
             print_table(titles, against_itself(Path(folder), arguments.repeats))
+        if "start-up" in arguments.only:
+            print_table(["command", "skmeans", "the script", "speed"], starting_up(Path(folder), arguments.repeats))
 
 
 if __name__ == "__main__":

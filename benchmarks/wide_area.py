@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.common import gaussians, print_machine, print_table, real_nodes, timed_job
+from benchmarks.common import gaussians, print_machine, print_table, real_nodes, round_seconds, timed_job
 from skmeans_node.node.settings.threads import usable_cores
 from tests.datasets import as_arrow
 
@@ -23,7 +23,7 @@ def lines() -> Iterator[list[object]]:
             ) as sites:
                 timed_job(sites, **options | {"max_iter": 1})  # this one converts the files
                 seconds, model = timed_job(sites, **options)
-            line += [f"{1e3 * model.seconds.lloyd / (model.n_rounds - 1):.0f} ms", f"{seconds:.1f} s"]
+            line += [f"{1e3 * round_seconds(model):.0f} ms", f"{seconds:.1f} s"]
         yield line
 
 

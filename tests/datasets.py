@@ -12,6 +12,7 @@ from skmeans_node.arrays import Floats
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
+from tests.messy import true_inertia
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 BENCHMARK_KS = {"s1": 15, "s3": 15, "a3": 50, "unbalance": 8, "birch1": 100, "pendigits": 10, "yeast": 10}
@@ -35,14 +36,11 @@ def inertia(rows: Floats, centers: Floats) -> float:
 
 def cost_of_noise(sites: list[Floats], k: int) -> float:
     """The inertia under the default noise over that of `exact`, each the median of five seeds."""
-    pooled = np.concatenate(sites)
-    mean, scale = np.nanmean(pooled, axis=0), np.nanstd(pooled, axis=0)
-    scale[scale == 0] = 1
-    rows, medians = np.nan_to_num((pooled - mean) / scale), {}
+    rows, medians = np.concatenate(sites), {}
     with Simulation(sites) as simulation:
         for privacy in ("blurred", "exact"):
             endings = [simulation.run(k, privacy=privacy, seed=seed) for seed in range(5)]
-            medians[privacy] = median(inertia(rows, (ending.centers - mean) / scale) for ending in endings)
+            medians[privacy] = median(true_inertia(rows, ending.centers) for ending in endings)
     return medians["blurred"] / medians["exact"]
 
 
