@@ -18,13 +18,15 @@ from skmeans_node.spec.job import Fill
 _FEWEST_DEVIATIONS = 2.5  # that a window reaches to each side
 _DEVIATIONS_IN_DOUBT = 1.5  # while the spread is lost in the noise, closing in matters more than the tails
 _VARIANCE_NOISE = 0.15  # a window widens until the noise is this share of the variance, to take in long tails
-_WIDER, _CUT_DOUBT = 1.5, 0.2  # times the last window; of the variance read so far
+_MUCH_WIDER, _CUT_DOUBT = 1.5, 0.2  # times the last window; of the variance read so far
 _PINPOINT = 0.005  # of the way to the further bound
 _FAR_IN = 0.05  # of the bounds
 _GOOD_ENOUGH = 0.08  # noise, as a share of the variance
-_CLEARLY = 3.0  # standard deviations of noise
+_LIKELY = 2.0  # standard deviations of noise
+_CLEARLY = 3.0
 _BEYOND_CHANCE = 4.0
 _BEYOND_MANY_CHANCES = 4.5  # a column has many octaves
+_PLENTY = 200.0  # with fewer values, a window that is wider than need be drowns the spread
 _OCTAVE_SQUARE, _OCTAVE_DOUBT = 0.5, 0.4  # a row's distance² as a share of its octave's edge²; how far off that is
 
 
@@ -35,16 +37,14 @@ class ColumnEstimates:
         self._domain, self._whole_noise, self._is_numeric = domain, whole_noise, ~domain.layout.is_mark
         self._least_radii = np.zeros(len(self.radii))
         self._unseen_variance = np.square(self.radii)  # that of as many far rows as the noise would hide
+        self._has_shown_spread = np.zeros(len(self.radii), bool)  # a wider, noisier window does not undo that
         self._rows, self._missing = _Average(), _Average()
         self._mean, self._variance = _Average(), _Average()
 
     def absorb_sums(
         self, asked: Bools, parts: int, centers: Floats, radii: Floats, n_rows: float, terms: Floats
     ) -> None:
-        if not self._variance.is_empty:  # a narrower window may have cut off a tail, however precise its reading
-            value, noise_so_far = self._variance.value, self._variance.noise
-            self._variance.replace(value, np.maximum(noise_so_far, _CUT_DOUBT * value), radii > _WIDER * self.radii)
-        (offsets, squares, missing), noise, self.radii = terms, self.noise(asked, parts), radii
+        (offsets, squares, missing), noise = terms, self.noise(asked, parts)
         self._rows.add(np.array([n_rows]), np.array([noise * UNIT / row_weight(self._n_columns(asked))]))
         self._missing.add(missing, np.full(len(missing), noise), asked)
 
@@ -55,13 +55,29 @@ class ColumnEstimates:
         # An error in the mean enters the variance too, as far as the window is off centre.
         doubts = np.sqrt(np.square(UNIT / SQUARE_WEIGHT) + np.square(2 * shifts * UNIT / OFFSET_WEIGHT))
         variance = np.square(radii) * (np.clip(squares / counts, 0, 1) - np.square(shifts))
-        self._variance.add(variance, np.square(radii) * doubts * noise / counts, asked)
+        self._absorb_variance(variance, np.square(radii) * doubts * noise / counts, asked, radii)
+        self._has_shown_spread |= ~self.unclear
+
+    def _absorb_variance(self, value: Floats, noise: Floats, asked: Bools, radii: Floats) -> None:
+        """A narrower window may have cut off a tail, however precise its reading. A clear and higher one proves it."""
+        average, is_wider = self._variance, radii > self.radii
+        if not average.is_empty:
+            doubt = np.where(radii > _MUCH_WIDER * self.radii, _CUT_DOUBT * average.value, 0.0)
+            is_outdone = is_wider & (value > _BEYOND_CHANCE * noise) & (value > average.value)
+            average.replace(average.value, np.maximum(average.noise, np.where(is_outdone, 10 * noise, doubt)), is_wider)
+        average.add(value, noise, asked)
+        self.radii = radii
 
     def absorb_distances(self, asked: Bools, parts: int, counts: Floats) -> None:
         """Later windows take in every octave that clearly holds rows. Windows that had cut them off are forgotten."""
         noise = noise_in_rows(self._whole_noise, parts) * math.sqrt(asked.sum())
-        edges = np.where(counts > _BEYOND_MANY_CHANCES * noise, octave_edges(self.reaches), 0.0)
+        holds_rows = counts > _BEYOND_MANY_CHANCES * noise
+        is_likely = (counts > _LIKELY * noise) & (self.counts > _PLENTY * noise)[:, None]
+        for octave in reversed(range(counts.shape[1] - 1)):  # a tail that goes on outwards needs less proof
+            holds_rows[:, octave] |= holds_rows[:, octave + 1] & is_likely[:, octave]
+        edges = np.where(holds_rows, octave_edges(self.reaches), 0.0)
         self._least_radii = edges.max(axis=1)
+        self._has_shown_spread |= (counts > _BEYOND_MANY_CHANCES * noise).sum(axis=1) > 1  # equal values share one
         self._unseen_variance = np.square(self.reaches) * noise / self.counts
         variance = _OCTAVE_SQUARE * ordered_sum(counts * np.square(edges), axis=1) / self.counts
         was_cut = (self._least_radii > self.radii) & (variance > (1 + _OCTAVE_DOUBT) * self._variance.value)
@@ -119,7 +135,8 @@ class ColumnEstimates:
 
     @property
     def _is_pinpoint(self) -> Bools:
-        return self.unclear & (self.radii < _PINPOINT * self.reaches)
+        is_faint = self._variance.value < _CLEARLY * self._variance.noise
+        return is_faint & ~self._has_shown_spread & (self.radii < _PINPOINT * self.reaches)
 
     @property
     def vague(self) -> Bools:

@@ -57,7 +57,7 @@ def test_a_centre_is_the_mean_of_the_present_values(gaps):
     assert (model.fill, model.unknown, sum(model.sizes)) == ("none", None, model.n_rows)
     distances = np.concatenate([table["distance"].to_numpy() for table in ending.site_labels.values()])
     assert np.median(model.radii) == pytest.approx(np.nanmean(distances**2) ** 0.5, rel=0.2)
-    last_step = ending.transcript[-2]
+    last_step = [line for line in ending.transcript if line["phase"] == "lloyd"][-2]
     assert np.abs(np.divide(last_step["sums"], last_step["present"]) - last_step["centers"]).max() < 0.7
 
 

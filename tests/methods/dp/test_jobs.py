@@ -10,6 +10,7 @@ import pytest
 from skmeans_node.compute.predictor import Predictor
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.dp import accounting
+from skmeans_node.methods.dp.shares import CLUSTERS, budget_shares
 from skmeans_node.methods.registry import account_of
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.report.profile import Profile
@@ -42,7 +43,9 @@ def test_every_site_gets_the_same_model_near_the_truth_and_its_own_labels(scale,
     assert np.array_equal(ending.labels, expected)
 
     lines = json.loads(json.dumps(ending.transcript, allow_nan=False))
-    assert sum(line["budget_share"] for line in lines) == pytest.approx(1)
+    lines = [line for line in lines if line["phase"] in ("moments", "distances", "init", "lloyd")]
+    for_clusters = budget_shares(make_spec("data", 3, DP))[CLUSTERS] / 100
+    assert sum(line["budget_share"] for line in lines) == pytest.approx(for_clusters)
     assert sorted(lines[-1]["centers"]) == sorted(model.centers)
     assert furthest_miss(np.array(lines[-2]["sums"]) / np.array(lines[-2]["counts"])[:, None]) < 0.5
     report = render_report(model)

@@ -1,10 +1,18 @@
 """A column's scale comes from its values, however loose its bounds, or else the result says that it does not."""
 
+import asyncio
+import math
+
 import numpy as np
 import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation
-from tests.methods.dp.helpers import DP, SETTINGS, clustered, furthest_miss
+from skmeans_node.methods.dp.accounting import rho_of
+from skmeans_node.methods.dp.declared import Domain
+from skmeans_node.methods.dp.estimates import ColumnEstimates
+from skmeans_node.methods.dp.readings import noise_in_rows
+from skmeans_node.methods.dp.scaling import Scaling
+from tests.methods.dp.helpers import DP, SETTINGS, clustered, furthest_miss, one_site
 
 pytestmark = pytest.mark.slow
 
@@ -46,3 +54,33 @@ def test_values_too_rare_to_see_do_not_outweigh_the_other_columns():
         assert is_named(model)
         assert 15 / model.scale[2] < 40
         assert furthest_miss(np.array(model.centers)[:, :2]) < 0.5
+
+
+def spreads_found(column, runs):
+    """By the scaling rounds alone, as shares of the truth, with seeded noise as large as three sites add at ε=1."""
+    rows, rng = np.column_stack([clustered(len(column)), column]), np.random.default_rng(0)
+    site, rho = one_site(rows, -20, 20), rho_of(1.0, 1e-6)
+    domain, whole_noise = Domain(site.layout, np.full(3, -20.0), np.full(3, 20.0), rho), math.sqrt(3 / (2 * rho))
+
+    async def ask(question):
+        ((totals, squared_length),) = question.add_up(site)
+        noise = noise_in_rows(whole_noise, question.parts) * math.sqrt(squared_length)
+        return question.read(rng.normal(totals, noise), None)
+
+    for _ in range(runs):
+        columns = ColumnEstimates(domain, whole_noise)
+        asyncio.run(Scaling(ask, lambda: None, columns, "standard").run())
+        yield math.sqrt(columns.frame("standard", "none").variance[2]) / column.std()
+
+
+@pytest.mark.parametrize(("n_rows", "spread"), [(1_200, 0.2), (3_000, 0.02)])
+def test_no_scale_in_hundreds_of_small_jobs_is_mostly_noise(n_rows, spread):
+    """The smaller spread is reached in the last round of closing in, and must not be taken for a constant."""
+    found = list(spreads_found(np.random.default_rng(0).normal(3, spread, n_rows), runs=400))
+    assert min(found) > 1 / 3
+    assert max(found) < 3
+
+
+def test_a_large_table_gets_the_spread_of_its_long_tail():
+    found = spreads_found(np.random.default_rng(0).lognormal(-1.6, 1, 20_000), runs=60)
+    assert np.median(list(found)) == pytest.approx(1, abs=0.06)
