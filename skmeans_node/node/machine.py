@@ -61,8 +61,9 @@ class ThreadWorker:
 
 
 class RealMachine:
-    def __init__(self, folder: SiteFolder, threads: int) -> None:
+    def __init__(self, folder: SiteFolder, threads: int, *, durable: bool = True) -> None:
         self._folder = folder
+        self._durable = durable
         self.threads = threads
         self.noise_secret = read_noise_secret(folder)
 
@@ -71,7 +72,7 @@ class RealMachine:
 
     def load(self, name: str, dataset: Dataset, progress: Callable[[int], None]) -> Rows:
         warm_up()  # while the job is still said to be loading, so that no round waits for a compiler
-        return open_rows(self._folder, name, dataset, progress, self.threads)
+        return open_rows(self._folder, name, dataset, progress, self.threads, durable=self._durable)
 
     def worker(self) -> Worker:
         return ThreadWorker()

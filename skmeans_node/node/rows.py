@@ -69,11 +69,17 @@ class LocalRows(TableRows):
 
 
 def open_rows(
-    folder: SiteFolder, name: str, dataset: Dataset, progress: Callable[[int], None], threads: int = 1
+    folder: SiteFolder,
+    name: str,
+    dataset: Dataset,
+    progress: Callable[[int], None],
+    threads: int = 1,
+    *,
+    durable: bool = True,
 ) -> Rows:
     if dataset.dealer:
         return LocalRows(Table.from_array(np.empty((0, 0)), []))
     if dataset.dask is None:
-        table = load_table(dataset.source, folder.path, folder.private("tables") / name, progress)
+        table = load_table(dataset.source, folder.path, folder.private("tables") / name, progress, durable=durable)
         return LocalRows(table, folder.private("scratch"), threads)
     return open_cluster_table(dataset.source, folder.path, dataset.dask)

@@ -38,10 +38,12 @@ class Daemon:
         listening: socket.socket | None = None,
         *,
         starts_over: bool = False,
+        is_throwaway: bool = False,
     ) -> None:
         """`serving` opens the desk to the site's people. `listening` is used in place of the configured address."""
         self._folder = folder
         self._serving = serving
+        self._is_throwaway = is_throwaway  # its folder is not used again after a power cut
         self._open_state = start_over if starts_over else open_state
         self._listening = listening
         self._notices: list[str] = []
@@ -58,7 +60,7 @@ class Daemon:
                 raise ConfigError(f"a node is running in {folder.path} already") from None
             if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111, which raises with no home
                 os.environ.setdefault("NUMBA_CACHE_DIR", str(folder.private("kernels")))
-            self._machine = RealMachine(folder, 1)
+            self._machine = RealMachine(folder, 1, durable=not self._is_throwaway)
             self._store = stack.enter_context(closing(self._open_state(folder)))
             if self._listening is None and config.listen is not None:
                 self._listening = listen(*split_address(config.listen))

@@ -29,7 +29,12 @@ _LOCK_POLL_SECONDS = 0.2
 
 
 def cached_table(
-    folder: Path, identity: Callable[[], object], build: Callable[[TableWriter], Table], waiting: Callable[[], None]
+    folder: Path,
+    identity: Callable[[], object],
+    build: Callable[[TableWriter], Table],
+    waiting: Callable[[], None],
+    *,
+    durable: bool = True,
 ) -> Table:
     """The version for `identity()`, built if need be. An identity of None never matches."""
     try:
@@ -49,7 +54,7 @@ def cached_table(
                         continue
                 if version.name.startswith((_WHOLE, _PARTIAL)):
                     shutil.rmtree(version, ignore_errors=True)  # Windows keeps mapped files until next time
-            return table or _publish(folder, key, build)
+            return table or _publish(folder, key, build, durable)
         finally:
             lock.release()
     except OSError as error:
@@ -74,15 +79,16 @@ def _create(path: Path) -> BinaryIO:
     return open(path, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
-def _publish(folder: Path, key: str | None, build: Callable[[TableWriter], Table]) -> Table:
+def _publish(folder: Path, key: str | None, build: Callable[[TableWriter], Table], durable: bool) -> Table:
     partial = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=folder))
     try:
         with _create(partial / "values") as values, _create(partial / "ids") as ids:
             table = build(TableWriter(values, ids))
             if key is None:
                 return table  # nobody will ask for it again, and the mappings outlive the files
-            os.fsync(values.fileno())
-            os.fsync(ids.fileno())
+            if durable:
+                os.fsync(values.fileno())
+                os.fsync(ids.fileno())
         for name in ("values", "ids"):
             os.utime(partial / name, ns=(_STAMP_NS, _STAMP_NS))
         body = json.dumps({"key": key, "files": _stamps(partial), **_describe(table)}).encode()

@@ -21,6 +21,8 @@ Counts = Sequence[tuple[float, int]]
 
 def suspected_codes(extremes: Extremes, factor: float = 1.0) -> list[float]:
     """As the source writes them, before the column was multiplied by `factor`."""
+    if all(count == 1 for _, count in extremes.counts):
+        return []
     written = Counter[float]()
     for value, count in extremes.counts:
         written[_as_written(value / factor)] += count

@@ -19,7 +19,7 @@ from skmeans_node.tables.selection import Offered, Selection, select
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.store import TableWriter
 from skmeans_node.tables.strays import refuse_unlabelled_totals
-from skmeans_node.tables.table import Table, digest_of, make_canonical, row_slices, with_id_check
+from skmeans_node.tables.table import Table, copy_canonical, digest_of, row_slices, with_id_check
 
 Progress = Callable[[int], None]
 Reader = NumericReader | CategoryReader
@@ -90,8 +90,7 @@ def _fill(
                     raise redcap_repeats(grid.place(int(batch.lines[repeats.argmax()])))
             by_column = np.empty((len(readers), len(batch)))
             for at, (reader, position) in enumerate(zip(readers, positions, strict=True)):
-                by_column[at] = reader.read(batch.columns[position], batch.lines)
-            make_canonical(by_column)
+                copy_canonical(reader.read(batch.columns[position], batch.lines), out=by_column[at])
             carried = [as_written(batch.columns[position]) for position in selection.carried.values()]
             store.append(np.ascontiguousarray(by_column.T), carried)
             last_line = int(batch.lines[-1])

@@ -8,7 +8,7 @@ from skmeans_node.arrays import Floats
 
 KEPT = 12  # distinct values at each end
 _BOTH_ENDS = np.r_[:KEPT, -KEPT:0]
-_FIRST_CELLS = 2**12
+_WAITING_CELLS = 2**11
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,6 @@ class Extremes:
     def values(self) -> list[float]:
         return [value for value, _ in self.counts]
 
-    @property
-    def magnitude(self) -> float:
-        return max(-self.counts[0][0], self.counts[-1][0]) if self.counts else 0.0
-
     def __add__(self, other: "Extremes") -> "Extremes":
         merged = dict(self.counts)
         for value, count in other.counts:
@@ -31,23 +27,44 @@ class Extremes:
         del counts[KEPT:-KEPT]
         return Extremes(tuple(counts))
 
-    def including(self, cells: Floats) -> "Extremes":
-        """Only cells beyond the values kept so far are sorted, and soon there are few. NaN fails every comparison."""
-        if not self.counts and len(cells) > _FIRST_CELLS:
-            return self._with_outer(cells[:_FIRST_CELLS])._with_outer(cells[_FIRST_CELLS:])
-        return self._with_outer(cells)
 
-    def _with_outer(self, cells: Floats) -> "Extremes":
-        if len(self.counts) == 2 * KEPT:
-            outer = (cells <= self.counts[KEPT - 1][0]) | (cells >= self.counts[KEPT][0])
-        else:
-            outer = cells == cells
-        found = cells[outer] + 0.0  # no negative zero
-        if not len(found):
-            return self
-        found.sort()
-        bounds = np.concatenate([[0], (found[1:] != found[:-1]).nonzero()[0] + 1, [len(found)]])
-        starts, stops = bounds[:-1], bounds[1:]
-        if len(starts) > 2 * KEPT:
-            starts, stops = starts[_BOTH_ENDS], stops[_BOTH_ENDS]
-        return self + Extremes(tuple(zip(found[starts].tolist(), (stops - starts).tolist(), strict=True)))
+class ExtremesTally:
+    """Only cells beyond the values kept so far are collected, and soon there are few."""
+
+    def __init__(self) -> None:
+        self._known = Extremes()
+        self._waiting: list[Floats] = []
+        self._n_waiting = 0
+
+    def add(self, cells: Floats) -> None:
+        counts = self._known.counts
+        if len(counts) == 2 * KEPT:
+            self._collect(cells[(cells <= counts[KEPT - 1][0]) | (cells >= counts[KEPT][0])])
+        elif counts or len(cells) <= _WAITING_CELLS:
+            self._collect(cells[cells == cells])
+        else:  # the first few rule out most of the others
+            self.add(cells[:_WAITING_CELLS])
+            rest = cells[_WAITING_CELLS:]
+            if self.result().counts:
+                self.add(rest)
+            else:
+                self._collect(rest[rest == rest])
+
+    def _collect(self, cells: Floats) -> None:
+        if len(cells):
+            self._waiting.append(cells)
+            self._n_waiting += len(cells)
+        if self._n_waiting >= _WAITING_CELLS:
+            self.result()
+
+    def result(self) -> Extremes:
+        if self._waiting:
+            cells = np.concatenate(self._waiting) + 0.0  # no negative zero
+            cells.sort()
+            bounds = np.concatenate([[0], (cells[1:] != cells[:-1]).nonzero()[0] + 1, [len(cells)]])
+            starts, stops = bounds[:-1], bounds[1:]
+            if len(starts) > 2 * KEPT:
+                starts, stops = starts[_BOTH_ENDS], stops[_BOTH_ENDS]
+            self._known += Extremes(tuple(zip(cells[starts].tolist(), (stops - starts).tolist(), strict=True)))
+            self._waiting, self._n_waiting = [], 0
+        return self._known

@@ -28,11 +28,13 @@ def load_table(
     base: Path,
     cache: Path | None = None,
     progress: Callable[[int], None] | None = None,
+    *,
+    durable: bool = True,
 ) -> Table:
     """Read a table, with relative paths taken from `base`.
 
     `cache` is a folder for this dataset alone. `progress` gets the rows read so far, from 0 again if a second
-    pass is needed, and may raise to abort.
+    pass is needed, and may raise to abort. A cache that is not `durable` must not be used after a power cut.
     """
     report = progress or _ignore
     path = None if source.path is None else base / Path(source.path).expanduser()
@@ -54,7 +56,7 @@ def load_table(
     with _without_library_errors():
         if cache is None:
             return build(TableWriter(io.BytesIO(), io.BytesIO()))
-        return cached_table(cache, identity, build, waiting=lambda: report(0))
+        return cached_table(cache, identity, build, waiting=lambda: report(0), durable=durable)
 
 
 def table_from_frame(data: object, source: TableSource) -> Table:

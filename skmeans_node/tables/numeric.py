@@ -19,7 +19,7 @@ from skmeans_node.tables.column import OUT_OF_RANGE, Column, cell_error
 from skmeans_node.tables.counts import NOT_A_NUMBER, CellCount, Fault
 from skmeans_node.tables.decimal_marks import DecimalMarks
 from skmeans_node.tables.distinct import string_parts
-from skmeans_node.tables.extremes import Extremes
+from skmeans_node.tables.extremes import ExtremesTally
 from skmeans_node.tables.grid import MIXED, flags, is_number_type, matches, plain, text_of
 from skmeans_node.tables.names import level_key
 from skmeans_node.tables.notation import Notation
@@ -37,7 +37,7 @@ class NumericReader:
         self._n_rows = self._n_missing = self._first_line = 0
         self._words, self._truths, self._answers = CellCount(), CellCount(), CellCount()
         self._below, self._above, self._too_large = CellCount(), CellCount(), CellCount()
-        self._units, self._extremes = CellUnits(), Extremes()
+        self._units, self._extremes = CellUnits(), ExtremesTally()
         spelled = [trim(str(code)) for code in offered.missing]
         self._codes = np.array([key for key in map(level_key, spelled) if not isinstance(key, str)], float)
         self._missing_words = pa.array(sorted(MISSING | {code.lower() for code in spelled}))
@@ -59,13 +59,11 @@ class NumericReader:
         if self._offered.factor is not None:
             with np.errstate(over="ignore"):
                 values = values * self._offered.factor
-        extremes = self._extremes.including(values)
-        if extremes.magnitude > MAX_MAGNITUDE:
+        if np.fmax.reduce(values) > MAX_MAGNITUDE or np.fmin.reduce(values) < -MAX_MAGNITUDE:
             too_large = np.abs(values) > MAX_MAGNITUDE
             self._too_large.add(too_large, lines)
             values = np.where(too_large, np.nan, values)
-            extremes = self._extremes.including(values)
-        self._extremes = extremes
+        self._extremes.add(values)
         self._first_line = self._first_line or int(lines[0])
         self._n_rows += len(values)
         return values
@@ -196,7 +194,7 @@ class NumericReader:
             factor=offered.factor or 1.0,
             n_limits=self._below.count + self._above.count,
             codes=offered.codes_state,
-            extremes=self._extremes,
+            extremes=self._extremes.result(),
         )
 
     def _faults(self, decimal: str | None) -> Iterator[Fault]:
@@ -215,4 +213,5 @@ class NumericReader:
 
 
 def _floats(cells: pa.Array) -> Floats:
-    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), dtype=np.float64)
+    floats = cells if pa.types.is_float64(cells.type) else cells.cast(pa.float64(), safe=False)
+    return np.asarray(floats.to_numpy(zero_copy_only=False), dtype=np.float64)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,7 +19,7 @@ from skmeans_node.spec.limits import MAX_MAGNITUDE
 from skmeans_node.tables.column import OUT_OF_RANGE, cell_error
 from skmeans_node.tables.column import Column as Column
 from skmeans_node.tables.distinct import find_repeats, number_keys, string_parts
-from skmeans_node.tables.extremes import Extremes
+from skmeans_node.tables.extremes import Extremes, ExtremesTally
 from skmeans_node.tables.names import looks_like_id
 
 if TYPE_CHECKING:
@@ -79,7 +78,7 @@ class Table:
             problem = cell_error(f"row {rows[0] + 1}", name, *OUT_OF_RANGE) if len(rows) else None
             columns.append(Column(name, index, n_missing=int(n_missing[index]), problem=problem))
         array[unusable] = np.nan
-        make_canonical(array)
+        copy_canonical(array, out=array)
         columns = [with_id_check(replace(c, extremes=_extremes_of(array[:, c.index])), array) for c in columns]
         array.flags.writeable = False
         if ids is None:
@@ -91,7 +90,10 @@ class Table:
 
 
 def _extremes_of(cells: Floats) -> Extremes:
-    return reduce(Extremes.including, np.split(cells, range(_SURVEY_ROWS, len(cells), _SURVEY_ROWS)), Extremes())
+    tally = ExtremesTally()
+    for start in range(0, len(cells), _SURVEY_ROWS):
+        tally.add(cells[start : start + _SURVEY_ROWS])
+    return tally.result()
 
 
 def with_id_check(column: Column, values: Floats) -> Column:
@@ -104,9 +106,10 @@ def with_id_check(column: Column, values: Floats) -> Column:
     return replace(column, may_identify=True).with_repeats(n_repeats, len(values))
 
 
-def make_canonical(values: Floats) -> None:
-    np.copyto(values, np.nan, where=np.isnan(values))
-    values += 0.0  # turns -0.0 into 0.0
+def copy_canonical(values: Floats, out: Floats) -> None:
+    np.add(values, 0.0, out=out)  # turns -0.0 into 0.0
+    if (gaps := np.isnan(out)).any():
+        out[gaps] = np.nan
 
 
 def row_slices(values: Floats) -> Iterator[Floats]:

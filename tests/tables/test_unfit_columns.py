@@ -7,7 +7,7 @@ from skmeans_node.features.columns import agree, make_offer
 from skmeans_node.methods.dp.declared import agree_on, declare
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables import distinct
-from skmeans_node.tables.extremes import KEPT, Extremes
+from skmeans_node.tables.extremes import KEPT, Extremes, ExtremesTally
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.names import looks_like_id
 from skmeans_node.tables.source import TableSource
@@ -80,14 +80,16 @@ def test_p_values_zeros_and_small_units_are_fine(table_of):
 
 
 @pytest.mark.parametrize("n_values", [3, 2 * KEPT, 500])
-def test_extremes_do_not_depend_on_how_the_cells_are_cut(n_values):
-    cells = np.r_[RNG.integers(n_values, size=2_000), np.nan]
-    values, counts = np.unique(cells[:-1], return_counts=True)
+@pytest.mark.parametrize(("n_parts", "n_gaps"), [(1, 0), (1, 3_000), (37, 1)])
+def test_extremes_do_not_depend_on_how_the_cells_are_cut(n_values, n_parts, n_gaps):
+    cells = np.r_[np.full(n_gaps, np.nan), RNG.integers(n_values, size=9_000)]
+    values, counts = np.unique(cells[n_gaps:], return_counts=True)
     pairs = list(zip(values, counts, strict=True))
-    streamed, added = Extremes(), Extremes()
-    for part in np.array_split(cells, 37):
-        streamed, added = streamed.including(part), added + Extremes().including(part)
-    assert list(streamed.counts) == list(added.counts) == sorted({*pairs[:KEPT], *pairs[-KEPT:]})
+    streamed, added = ExtremesTally(), Extremes()
+    for part in np.array_split(cells, n_parts):
+        streamed.add(part)
+        added += Table.from_array(part[:, None], ["x"]).columns[0].extremes
+    assert list(streamed.result().counts) == list(added.counts) == sorted({*pairs[:KEPT], *pairs[-KEPT:]})
 
 
 def test_the_site_is_told_of_ids_that_repeat_too_often_to_be_left_out():

@@ -64,7 +64,7 @@ def be_nodes(root: Path, pipe_descriptor: int, listening: Mapping[str, int]) -> 
         os.dup2(log.fileno(), sys.stderr.fileno())
     pipe = _Pipe(pipe_descriptor, len(listening))
     daemons = [
-        Daemon(SiteFolder(root / name), pipe.serving, socket.socket(fileno=descriptor))
+        Daemon(SiteFolder(root / name), pipe.serving, socket.socket(fileno=descriptor), is_throwaway=True)
         for name, descriptor in listening.items()
     ]
     try:
