@@ -78,7 +78,7 @@ class Table:
             problem = cell_error(f"row {rows[0] + 1}", name, *OUT_OF_RANGE) if len(rows) else None
             columns.append(Column(name, index, n_missing=int(n_missing[index]), problem=problem))
         array[unusable] = np.nan
-        copy_canonical(array, out=array)
+        make_canonical(array)
         columns = [with_id_check(replace(c, extremes=_extremes_of(array[:, c.index])), array) for c in columns]
         array.flags.writeable = False
         if ids is None:
@@ -104,6 +104,10 @@ def with_id_check(column: Column, values: Floats) -> Column:
         return column
     n_repeats, _ = find_repeats(number_keys(rows[:, column.index]) for rows in row_slices(values))
     return replace(column, may_identify=True).with_repeats(n_repeats, len(values))
+
+
+def make_canonical(values: Floats) -> None:
+    copy_canonical(values, out=values)
 
 
 def copy_canonical(values: Floats, out: Floats) -> None:
