@@ -1,5 +1,6 @@
 """skmeans from Python. Every call blocks and runs no event loop, so it works inside a notebook's."""
 
+from skmeans_node.api.contributor import contribute
 from skmeans_node.api.described import Described
 from skmeans_node.api.fitted import FittedModel, load_model
 from skmeans_node.api.jobs import Job, Node, connect
@@ -15,6 +16,7 @@ __all__ = [
     "Node",
     "SkmeansError",
     "connect",
+    "contribute",
     "describe",
     "load_model",
     "local",

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from skmeans_node.report.site_reading import source_for
+from skmeans_node.report.site_reading import HasInputs, source_for
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.table import Table
 
 
-def table_for(model: Model, rows: Any, reading: Mapping[str, Any]) -> Table:
+def table_for(model: HasInputs, rows: Any, reading: Mapping[str, Any]) -> Table:
     settings = {**reading, "keep_all_rows": True}
     if hasattr(rows, "columns") or isinstance(rows, Mapping):
         return table_from_frame(rows, source_for(model, settings))

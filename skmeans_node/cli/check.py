@@ -13,7 +13,7 @@ from skmeans_node.cli.options import FILE_OR_FOLDER, site_option
 from skmeans_node.cli.peers import check_peers
 from skmeans_node.cli.reading import reading_options, take_settings
 from skmeans_node.methods.registry import methods_allowed
-from skmeans_node.node.settings.config import Dataset, read_config
+from skmeans_node.node.settings.config import Dataset, SiteConfig, read_config, read_roster
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.offer import offer_of
 from skmeans_node.spec import limits
@@ -50,11 +50,14 @@ def command(folder: SiteFolder, suggest: Path | None, **options: Any) -> None:
             problems.append(str(error))
 
     tables: dict[str, Sequence[Column]] = {}
-    for name, dataset in config.datasets.items():
-        attempt(_check_dataset, name, dataset, tables)
-    if not config.datasets:
+    for name in config.collections:
+        attempt(_check_collection, name, config)
+    for name, dataset in config.offered.items():
+        if dataset.has_table or dataset.dealer:
+            attempt(_check_dataset, name, dataset, tables)
+    if not config.offered:
         console.print("No dataset is offered yet: add one to site.toml.\n", style="yellow")
-    offers = [offer_of(name, each, config.name, tables.get(name)) for name, each in config.datasets.items()]
+    offers = [offer_of(name, each, config.name, tables.get(name)) for name, each in config.offered.items()]
     attempt(check_peers, config, offers)
     if problems:
         raise SkmeansError("\n       ".join(problems))
@@ -68,6 +71,27 @@ def _suggestion(settings: dict[str, Any]) -> str:
         return suggest(TableSource.model_validate(settings))
     except ValidationError as error:
         raise SkmeansError(files.explain(error)) from None
+
+
+def _check_collection(console: Console, folder: SiteFolder, name: str, config: SiteConfig) -> list[str]:
+    from skmeans_node.contributions.invitation import certificate_fingerprint
+
+    terms, roster = config.collections[name].terms(name), read_roster(folder, config)
+    console.print(
+        f"Collection {name}: at least {terms.min_contributors:,} contributors, of up to {terms.max_rows:,} rows each",
+        style="bold",
+    )
+    console.print(f"Columns: {'; '.join(terms.columns_in_words())}")
+    for holder in set(terms.holders) - set(roster.names):
+        return [f"{holder} is to hold {name}, and is not in the roster"]
+    for holder in terms.holders:
+        console.print(
+            f"Holder {holder}, with the certificate {certificate_fingerprint(roster.card(holder).certificate)}"
+        )
+    if config.upload_listen is None:
+        console.print("Notice: nobody can contribute until site.toml sets `upload_listen`", style="yellow")
+    console.print()
+    return []
 
 
 def _check_dataset(

@@ -17,6 +17,7 @@ _COMMANDS = (
     *("init", "roster", "rekey", "check", "node", "backup"),
     *("datasets", "describe", "run", "status", "cancel", "result", "console"),
     *("approve", "deny", "renew", "delete", "audit", "user"),
+    *("invite", "contribute", "close"),
     *("predict", "plot", "leak-test"),
 )
 _YOUNG_OBJECTS = 50_000  # imports make many, and no garbage among them

@@ -15,7 +15,7 @@ def command(start_over: bool, folder: SiteFolder) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # nothing is open yet
     # Slow to import, and `skmeans --help` loads this file.
     from skmeans_node.service.daemon import Daemon
-    from skmeans_node.service.http.server import serving_api
+    from skmeans_node.service.http.upload_port import serving_api_and_uploads
     from skmeans_node.service.process import run_nodes
 
-    run_nodes([Daemon(folder, serving_api, starts_over=start_over)])
+    run_nodes([Daemon(folder, serving_api_and_uploads, starts_over=start_over)])

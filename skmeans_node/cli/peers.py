@@ -30,7 +30,7 @@ def check_peers(console: Console, folder: SiteFolder, config: SiteConfig, own: S
     console.print(f"Roster: {describe_roster(roster)}", style="bold")
     console.print(f"Fingerprint: {roster.fingerprint}")
     notices = [card.expiry_notice() for card in roster.sites]
-    for name, dataset in config.datasets.items():
+    for name, dataset in config.offered.items():
         for unknown in set(dataset.submitters or ()) - set(roster.names):
             notices.append(f"{name} lets {unknown} submit, which is not in the roster")
         for unknown in set(dataset.role_holders) - {"*", *roster.names}:

@@ -58,6 +58,13 @@ def _print_status(console: Console, status: Status) -> None:
             datasets.add_row(dataset["name"], f"{dataset['jobs_used']} of {dataset['max_jobs']}")
         terminal.show(console, datasets)
 
+    if held := {each["name"]: each["collection"] for each in status["datasets"] if each["collection"]}:
+        table = terminal.table("collection", "holders", "state", "contributors", "needed", numbers_from=3)
+        for name, each in held.items():
+            counts = f"{each['contributors']:,}", f"{each['min_contributors']:,}"
+            table.add_row(name, " and ".join(each["holders"]), each["state"], *counts)
+        terminal.show(console, table)
+
     if budgets := {each["name"]: each["budget"] for each in status["datasets"] if each["budget"]}:
         table = terminal.table("dataset", "privacy budget", "spent", "room for a job of")
         for name, budget in budgets.items():

@@ -19,6 +19,7 @@ class Account:
     column_terms: dict[str, str] = field(default_factory=dict)
     has_rough_means: bool = False  # the centres then give the better overall mean
     has_whole_rows: bool = True  # at each site
+    n_contributors: int = 0
 
 
 def site_names(model: Model) -> str:

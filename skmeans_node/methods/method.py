@@ -113,10 +113,24 @@ class Method(ABC):
         ]
 
     def check_roles(
-        self, spec: JobSpec, policy: Policy, own: str, sites: Sequence[str], dealers: Collection[str]
+        self,
+        spec: JobSpec,
+        policy: Policy,
+        own: str,
+        sites: Sequence[str],
+        dealers: Collection[str],
+        holders: Collection[str],
     ) -> None:
-        """Raises unless the steward accepts who would do what. `dealers` are the sites with no data."""
+        """Raises unless the steward accepts who would do what. `dealers` have no data, and `holders` a collection."""
         return
+
+    def check_collection(self, spec: JobSpec) -> None:
+        """Raises unless the job can be done on rows that no site can read."""
+        raise JobError("a collection is held as shares, so a job on it needs --mode sealed")
+
+    def collection_forecast(self, spec: JobSpec, n_contributed: int, n_features: int, n_own_rows: int) -> str:
+        """As `forecast`, at a collection's holder."""
+        raise NotImplementedError
 
     def check_values(self, spec: JobSpec, columns: Sequence[Column]) -> None:
         """Raises if the site's whole table holds a value that the job cannot take."""

@@ -40,6 +40,7 @@ class OfferedColumn(Message):
 class DatasetOffer(Message):
     name: Name
     dealer: bool
+    is_collection: bool = False
     privacy: list[Privacy]
     modes: list[Mode]
     approval: Literal["automatic", "manual"]

@@ -5,8 +5,8 @@ moments, which give the scales. A job that needs quantiles first measures the co
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -22,6 +22,7 @@ from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.spec.errors import JobError
+from skmeans_node.spec.job import Fill
 from skmeans_node.stats.filled import FilledColumns
 from skmeans_node.stats.moments import PooledMoments, ProfileMoments, RoughMoments
 from skmeans_node.stats.tails import TailCounts
@@ -30,18 +31,31 @@ from skmeans_node.tables.names import column_key
 _SPARE_EXTREMES = 7  # beyond the smallest publishable tail, so that one site's tail alone stands clear of the noise
 
 
-async def plan_features(rounds: Rounds, layout: Layout, open_rows: Callable[[Layout], Partition]) -> Frame:
+@dataclass(frozen=True)
+class OtherRows:
+    """Rows that no site holds, and that have been measured already."""
+
+    filled: Collection[str]
+    are_all: bool  # of the job's rows
+    joined: Callable[[Layout, Fill, Frame | None], Frame]  # with the sites' frame
+
+
+async def plan_features(
+    rounds: Rounds, layout: Layout, open_rows: Callable[[Layout], Partition], others: OtherRows | None = None
+) -> Frame:
     """It leaves the site's rows prepared in `rounds.rows`, and the frame in `rounds.known`."""
     host, spec = rounds.host, rounds.party.spec
     open_as = partial(open_own_rows, rounds, open_rows=open_rows)
 
     rows = await open_as(layout.plain)
-    if (filled := await _filled_columns(rounds, layout)).inputs != layout.inputs:
+    if (filled := await _filled_columns(rounds, layout, others.filled if others else ())).inputs != layout.inputs:
         layout = filled
         rows = await open_as(layout.plain)
 
     robust = np.full(len(layout.keys), np.nan)
-    if spec.scale == "robust" or has_clips(layout) or not layout.has_transforms:
+    if others is not None:
+        frame = others.joined(layout, spec.fill, None if others.are_all else await measure_columns(rounds))
+    elif spec.scale == "robust" or has_clips(layout) or not layout.has_transforms:
         frame = await measure_columns(rounds)
         layout = await with_limits(rounds, frame, layout)
         if spec.scale == "robust":
@@ -84,10 +98,12 @@ async def measure_columns(rounds: Rounds, kind: type[PooledMoments | ProfileMome
     return query.frame(await rounds.agreed(query), "none", fences)
 
 
-async def _filled_columns(rounds: Rounds, layout: Layout) -> Layout:
+async def _filled_columns(rounds: Rounds, layout: Layout, filled_by_others: Collection[str]) -> Layout:
     """A column's totals would be those of the few sites that fill it, so none of them is opened."""
     names, spec = [column.name for column in layout.inputs], rounds.party.spec
     n_sites = await rounds.agreed(FilledColumns(inputs=names, text_elsewhere=layout.text_elsewhere))
+    # Those rows' moments are known, so beside them a lone site is as exposed as one of two.
+    n_sites |= {name: max(2, n_sites[name] or layout.min_sites) for name in filled_by_others}
     if mixed := [name for name in layout.text_elsewhere if n_sites[name]]:
         for column in rounds.host.columns:
             if column.is_text and column.problem is not None and column_key(column.name) in map(column_key, mixed):

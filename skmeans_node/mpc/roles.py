@@ -1,6 +1,6 @@
 """Who does what in a computation on shares. Every site works it out from the same signed statements."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from skmeans_node.spec.errors import JobError
@@ -17,8 +17,22 @@ class Roles:
     dealer: int | None  # with none, the holders make their own randomness by oblivious transfer
 
     @classmethod
-    def of(cls, position: int, names: Sequence[str], data_sites: list[int], asked: Sequence[str] | None) -> "Roles":
-        """Unless the job names them: the first two data sites hold, and a node with no data or the third deals."""
+    def of(
+        cls,
+        position: int,
+        names: Sequence[str],
+        data_sites: list[int],
+        asked: Sequence[str] | None,
+        holding: Collection[str] = (),
+    ) -> "Roles":
+        """Unless the job names them: the first two data sites hold, and a node with no data or the third deals.
+
+        `holding` are the sites that hold a collection's shares already.
+        """
+        first_sites = [site for site, name in enumerate(names) if name in holding]
+        data_sites = first_sites + [site for site in data_sites if site not in first_sites]
+        if holding and asked is not None and not set(holding) <= set(asked[:2]):
+            raise JobError(f"{' and '.join(holding)} hold the collection's shares; name them first in --roles")
         if len(data_sites) < 2:
             raise JobError("a sealed job needs two sites with data")
         if asked is None:

@@ -45,7 +45,8 @@ class Attempt:
         )
         method = method_of(party.spec)
         self.prepared.claim.require_hold(self.begin.only_repeating)
-        method.check_roles(party.spec, self.prepared.dataset, site.name, self.cohort.names, self.begin.only_dealing)
+        parts = self.begin.only_dealing, self.begin.holders
+        method.check_roles(party.spec, self.prepared.dataset, site.name, self.cohort.names, *parts)
         progress.report("keys", 0)
         arrived = host.now_seconds() - host.load_seconds
         outcome = await method.run(party, host)

@@ -88,7 +88,8 @@ class Coordinator(Role):
         if len(heard) == len(job.cohort.names):  # else the next beat asks again
             method_of(spec).check_offers(spec, {site: offer for site, offer in offers.items() if not offer.dealer})
             muster.dealers = [site for site, offer in offers.items() if offer.dealer]
-            job.clear(muster.dealers)
+            muster.holders = [site for site, offer in offers.items() if offer.is_collection]
+            job.clear(muster.dealers, muster.holders)
             self.review()
         muster.is_clearing = False
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.clipped import ClippedRows
@@ -16,12 +16,15 @@ from skmeans_node.node.progress import Progress
 from skmeans_node.node.rows import LocalRows, Rows
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
-from skmeans_node.node.store import accounts
+from skmeans_node.node.store import accounts, uploads
 from skmeans_node.spec.bounds import EVERY_COLUMN
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.views import unit_warning
 from skmeans_node.tables.column import Column, named_as
 from skmeans_node.tables.names import column_key
+
+if TYPE_CHECKING:
+    from skmeans_node.contributions.upload import HeldShares
 
 T = TypeVar("T")
 
@@ -42,7 +45,8 @@ class SiteHost:
         job, dataset, rows = progress.record.job, prepared.dataset, prepared.selection.rows
         self.n_rows = rows.n_rows
         self.columns = named_as(rows.columns, _names_in(job.spec, dataset))
-        self.table = rows.table if isinstance(rows, LocalRows) and not dataset.dealer else None
+        self.table = rows.table if isinstance(rows, LocalRows) and dataset.has_table else None
+        self.collection = prepared.collection
         self.load_seconds = load_seconds
         self.columns_are_declared = dataset.columns is not None
         self.repeated_ids = dataset.repeated_ids
@@ -85,8 +89,15 @@ class SiteHost:
             if self._progress.doing == "computing":
                 self._progress.now_doing("ready")
 
+    def read_contributions(self) -> "HeldShares":
+        from skmeans_node.contributions.upload import HeldShares
+
+        assert self.collection is not None
+        return HeldShares.of(self.collection.terms, self._site.name, uploads.shares(self._site.store, self.collection))
+
     def accept_roles(self, holders: Sequence[str], dealer: str | None, data_sites: Sequence[str]) -> None:
-        self._dataset.check_roles(self._site.name, [*holders, *filter(None, [dealer])], len(data_sites))
+        """A collection's moments are opened, so it hides no site: beside it, a lone table counts as one of two."""
+        self._dataset.check_roles(self._site.name, [*holders, *filter(None, [dealer])], max(2, len(data_sites)))
         self.audit("roles", holders=holders, dealer=dealer, data_sites=data_sites)
 
     def accept_traffic(self, n_bytes: float, forecast: str) -> None:

@@ -9,6 +9,7 @@ from skmeans_node.node import messages
 from skmeans_node.node.absences import BEAT_SECONDS
 from skmeans_node.node.book import JobBook
 from skmeans_node.node.choice import with_sites_chosen
+from skmeans_node.node.collections import Collections
 from skmeans_node.node.coordinator import Coordinator
 from skmeans_node.node.failures import failure_from
 from skmeans_node.node.inquiries import Inquiries
@@ -31,6 +32,7 @@ class Jobs:
         self.open, self.record = self.book.open, self.book.record
         self.links = Links(site)
         self.inquiries = Inquiries(site, self.links)
+        self.collections = Collections(site)
         self._coordinator = Coordinator(site, self.book, self.inquiries)
         self._member = Member(site, self.book)
         self._beating: asyncio.TimerHandle | None = None
@@ -57,6 +59,7 @@ class Jobs:
         self._coordinator.stop()
         self.links.stop()
         self.inquiries.stop()
+        self.collections.letters.stop()
         self.site.changes.note()
 
     def _beat(self) -> None:
@@ -147,6 +150,8 @@ class Jobs:
                 self.links.hear(peer, message)
             case messages.Inquiry() | messages.SiteOffers():
                 self.inquiries.hear(peer, message)
+            case messages.Letter():
+                self.collections.letters.hear(peer, message)
             case messages.Keep():
                 self.site.checkpoints.keep(peer, message)
             case messages.Kept():

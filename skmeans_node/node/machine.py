@@ -68,7 +68,7 @@ class RealMachine:
         self.noise_secret = read_noise_secret(folder)
 
     def datasets(self) -> dict[str, Dataset]:
-        return read_config(self._folder).datasets
+        return read_config(self._folder).offered
 
     def load(self, name: str, dataset: Dataset, progress: Callable[[int], None]) -> Rows:
         warm_up()  # while the job is still said to be loading, so that no round waits for a compiler

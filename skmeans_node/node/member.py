@@ -108,7 +108,7 @@ class Member(Role):
         earlier = self._heard.get(job.id)
         self._heard[job.id] = news, asyncio.get_running_loop().time()
         if news.cleared:
-            job.clear(news.dealers)
+            job.clear(news.dealers, news.holders)
         if not news.running:
             job.drop_attempt()
         if not news.running or news.awaited or earlier is None or earlier[0].n_steps != news.n_steps:

@@ -44,6 +44,7 @@ class Activity(Message):
     doing: Doing
     only_repeats: bool = False  # its allowance covers no new question
     only_deals: bool = False
+    holds_collection: bool = False
     n_steps: Annotated[int, Field(ge=0, lt=2**50)] = 0  # it grows while the site works on the job
 
 
@@ -55,6 +56,7 @@ class Begin(Message):
     attempt: AttemptId
     only_repeating: list[Name] = Field(default_factory=list)
     only_dealing: list[Name] = Field(default_factory=list)
+    holders: list[Name] = Field(default_factory=list)  # of a collection
 
 
 class Envelope(Message):
@@ -97,6 +99,7 @@ class JobNews(Message):
     n_steps: int = 0  # of all sites together
     cleared: bool = False  # every site has checked it and their offers fit, so stewards may be asked
     dealers: list[Name] = Field(default_factory=list)  # once it is cleared: the sites with no data
+    holders: list[Name] = Field(default_factory=list)  # and those that hold a collection
 
     def aged(self, seconds: float) -> "JobNews":
         awaited = [
@@ -158,6 +161,16 @@ class SiteOffers(Message):
     datasets: list[DatasetOffer]
 
 
+class Letter(Message):
+    """Between the two holders of a collection. It is signed, since a coordinator may pass it on."""
+
+    kind: Literal["letter"] = "letter"
+    sender: Name
+    to: Name
+    content: bytes
+    signature: bytes
+
+
 class Heading(Message):
     """What can be read of a message that cannot be decoded, such as one from a later release."""
 
@@ -168,6 +181,6 @@ class Heading(Message):
 
 
 _OfJob = Report | Invite | Activity | Begin | Envelope | Broken | Ended | JobNews
-NodeMessage = _OfJob | Hops | Overview | Keep | Kept | Inquiry | SiteOffers
+NodeMessage = _OfJob | Hops | Overview | Keep | Kept | Inquiry | SiteOffers | Letter
 NODE_MESSAGE: TypeAdapter[NodeMessage] = TypeAdapter(Annotated[NodeMessage, Field(discriminator="kind")])
 KINDS = {kind.model_fields["kind"].default for kind in get_args(NodeMessage)}

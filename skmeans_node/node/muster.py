@@ -12,6 +12,7 @@ class Muster:
         self.unapproved_at: set[str] = set()  # it is kept when a link goes down
         self.is_clearing = False
         self.dealers: list[str] | None = None  # known once the job is cleared
+        self.holders: list[str] = []  # of a collection; likewise
         self.told: object = None
         self._site = site
         self._activities: dict[str, Activity] = {}  # of the sites that are linked
@@ -51,6 +52,7 @@ class Muster:
             attempt=self._site.machine.random_bytes(8),
             only_repeating=[name for name, activity in of_all.items() if activity.only_repeats],
             only_dealing=[name for name, activity in of_all.items() if activity.only_deals],
+            holders=[name for name, activity in of_all.items() if activity.holds_collection],
         )
 
     def news(self) -> JobNews:
@@ -61,6 +63,7 @@ class Muster:
             running=job.attempt is not None,
             cleared=self.dealers is not None,
             dealers=self.dealers or [],
+            holders=self.holders,
             awaited=[*missed.values(), *(Awaited(site=name, doing=self._doing(name)) for name in busy)],
             n_steps=job.n_steps
             + sum(self._activities[name].n_steps for name in self.members if name in self._activities),

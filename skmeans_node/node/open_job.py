@@ -63,8 +63,8 @@ class OpenJob:
     def accept(self, by: str) -> None:
         self._preparation.approve(by)
 
-    def clear(self, dealers: list[str]) -> None:
-        self._preparation.clear(dealers)
+    def clear(self, dealers: list[str], holders: list[str]) -> None:
+        self._preparation.clear(dealers, holders)
 
     def activity(self) -> Activity:
         prepared = self._preparation.prepared
@@ -73,6 +73,7 @@ class OpenJob:
             doing=self.progress.doing,
             only_repeats=prepared is not None and prepared.claim.only_repeats,
             only_deals=prepared is not None and prepared.dataset.dealer,
+            holds_collection=prepared is not None and prepared.dataset.is_collection,
             n_steps=self.n_steps,
         )
 

@@ -8,15 +8,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from skmeans_node.contributions.terms import FrozenSet
 from skmeans_node.log import log
 from skmeans_node.methods.registry import method_of
 from skmeans_node.node.allowance import Claim, check_allowance
 from skmeans_node.node.budget import StoredLedger, prices
+from skmeans_node.node.collections import frozen_set
 from skmeans_node.node.machine import Worker
 from skmeans_node.node.progress import Progress
 from skmeans_node.node.rows import Rows
 from skmeans_node.node.selection import ChosenRows, select
-from skmeans_node.node.settings.config import Dataset
+from skmeans_node.node.settings.config import CollectionSettings, Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import accounts
 from skmeans_node.spec import limits
@@ -31,6 +33,7 @@ class ReadyDataset:
     rows: Rows  # the whole table
     selection: ChosenRows
     claim: Claim
+    collection: FrozenSet | None
 
 
 class Preparation:
@@ -42,7 +45,8 @@ class Preparation:
         self._job = progress.record.job
         self._method = method_of(self._job.spec)
         self._decision: asyncio.Future[str] | None = None
-        self._dealers: asyncio.Future[list[str]] = asyncio.get_running_loop().create_future()
+        self._collection: FrozenSet | None = None
+        self._dealers: asyncio.Future[tuple[list[str], list[str]]] = asyncio.get_running_loop().create_future()
         self._rows: Rows | None = None
 
     async def run(self) -> None:
@@ -71,7 +75,7 @@ class Preparation:
             raise SkmeansError(f"its data in '{job.spec.dataset}' changed while the job was under way; run it again")
         if steward is not None and progress.record.doubted:
             self._confirm(steward)
-        if rows.n_rows < self._method.min_rows and not dataset.dealer:
+        if rows.n_rows < self._method.min_rows and dataset.has_table:
             raise Refusal(f"it has fewer than {self._method.min_rows} rows, too few to hide in a sum")
         self._method.check_values(job.spec, rows.columns)
         where, fewest = None if dataset.dealer else job.spec.where, self._method.fewest_selected(job.spec)
@@ -81,7 +85,7 @@ class Preparation:
         claim = Claim(site.store, site.audit, site.holds, job, dataset, rows)
         claim.check()
         progress.update(data_digest=rows.digest)
-        self.prepared = ReadyDataset(dataset, rows, selection, claim)
+        self.prepared = ReadyDataset(dataset, rows, selection, claim, self._collection)
         progress.now_doing("ready")
 
     @property
@@ -128,6 +132,9 @@ class Preparation:
         dataset = self._site.machine.datasets().get(name)
         if dataset is None:
             raise refusal("datasets", f"it offers no dataset named '{name}'")
+        if isinstance(dataset, CollectionSettings):
+            self._method.check_collection(self._job.spec)
+            self._collection = frozen_set(self._site, name, dataset)
         self._method.check(self._job, dataset)
         is_exposed = self._site.name in self._site.roster.exposed and not (
             dataset.dealer or self._method.hides_each_site
@@ -138,9 +145,9 @@ class Preparation:
             raise refusal("dask", f"{self._method.title} does not work on '{name}', which is held on a Dask cluster")
         return dataset
 
-    def clear(self, dealers: list[str]) -> None:
+    def clear(self, dealers: list[str], holders: list[str]) -> None:
         if not self._dealers.done():
-            self._dealers.set_result(dealers)
+            self._dealers.set_result((dealers, holders))
 
     async def _await_clearing(self, dataset: Dataset) -> None:
         """All that can be told without the table is checked first, here and at the other sites."""
@@ -150,7 +157,7 @@ class Preparation:
             rho, budget_rho = await self._worker.run(lambda: prices(job, dataset))
             StoredLedger(site.store, site.audit, job).check(dataset, rho, budget_rho)
         self._progress.now_doing("checked")
-        self._method.check_roles(job.spec, dataset, site.name, job.sites, await self._dealers)
+        self._method.check_roles(job.spec, dataset, site.name, job.sites, *await self._dealers)
         self._progress.update(cleared=True)
 
     async def _await_steward(self) -> str:
@@ -168,6 +175,8 @@ class Preparation:
         """The table is read again after an approval, which may come days later."""
         rows, job = self._load(dataset), self._job
         self.release()
+        if (frozen := self._collection) is not None:
+            return self._method.collection_forecast(job.spec, frozen.n_rows, frozen.terms.n_features, rows.n_rows)
         return self._method.forecast(job.spec, len(job.sites), rows.n_rows, rows.columns)
 
     def _load(self, dataset: Dataset) -> Rows:

@@ -77,7 +77,7 @@ def open_rows(
     *,
     durable: bool = True,
 ) -> Rows:
-    if dataset.dealer:
+    if not dataset.has_table:
         return LocalRows(Table.from_array(np.empty((0, 0)), []))
     if dataset.dask is None:
         table = load_table(dataset.source, folder.path, folder.private("tables") / name, progress, durable=durable)

@@ -7,6 +7,7 @@ from skmeans_node.node.budget import budget_view
 from skmeans_node.node.jobs import Jobs
 from skmeans_node.node.messages import Awaited, Failure, SiteNews
 from skmeans_node.node.record import JobRecord
+from skmeans_node.node.settings.config import CollectionSettings
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.rounds.cohort import Cohort
 from skmeans_node.spec.errors import SkmeansError
@@ -30,7 +31,7 @@ _RECENT_JOBS = 20
 
 def status(jobs: Jobs, notices: Sequence[str]) -> Status:
     site = jobs.site
-    notices = [*notices, *filter(None, (card.expiry_notice() for card in site.roster.sites))]
+    notices = [*notices, *jobs.collections.notices, *filter(None, (card.expiry_notice() for card in site.roster.sites))]
     try:
         datasets = site.machine.datasets()
     except SkmeansError as error:
@@ -55,6 +56,7 @@ def status(jobs: Jobs, notices: Sequence[str]) -> Status:
                 jobs_used=jobs_used(site.store, name),
                 max_jobs=dataset.max_jobs,
                 budget=budget_view(site.store, name, dataset),
+                collection=jobs.collections.view(name, dataset) if isinstance(dataset, CollectionSettings) else None,
             )
             for name, dataset in datasets.items()
         ],

@@ -184,10 +184,17 @@ def _published_spread(figures: Figures, mean: float) -> float:
     return (figures.sd[-1] if figures.sd else None) or 0.0
 
 
+def whence(profile: Profile) -> str:
+    n_sites, n_contributors = len(profile.model.data_sites), profile.account.n_contributors
+    if not n_contributors:
+        return f"at {n_sites} sites"
+    return f"from {counted(n_contributors, 'contributor')}" + f" and {counted(n_sites, 'site')}" * bool(n_sites)
+
+
 def headline(profile: Profile) -> str:
-    n_clusters, n_sites = len(profile.model.centers) - len(profile.blank), len(profile.model.data_sites)
+    n_clusters = len(profile.model.centers) - len(profile.blank)
     about = "" if profile.account.counts_rows_exactly else "About "
-    return f"{about}{counted(profile.n_rows, 'row')} at {n_sites} sites, in {counted(n_clusters, 'cluster')}"
+    return f"{about}{counted(profile.n_rows, 'row')} {whence(profile)}, in {counted(n_clusters, 'cluster')}"
 
 
 def gaps(profile: Profile) -> str:

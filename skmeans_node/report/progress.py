@@ -5,6 +5,7 @@ from skmeans_node.spec.views import OPEN_STATES, AwaitedView, JobView
 _PHASES = {
     "keys": "agreeing keys",
     "matching": "matching ids",
+    "checking": "checking the contributions",
     "sharing": "sharing the cells",
     "sealed": "the share-holders are clustering",
     "moments": "pooling means and scales",

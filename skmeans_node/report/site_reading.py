@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import ValidationError
 
@@ -15,13 +15,20 @@ from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.ownership import is_ours
 from skmeans_node.report.study import read_study
 from skmeans_node.spec.errors import ConfigError, SkmeansError
-from skmeans_node.spec.model import Model
+from skmeans_node.spec.model import Input, Model
 from skmeans_node.tables.names import column_key, level_key
 from skmeans_node.tables.source import TableSource, codes_by_level
 from skmeans_node.tables.units import stem_of, unit_in_header
 
 
-def source_for(model: Model, settings: Mapping[str, Any]) -> TableSource:
+class HasInputs(Protocol):
+    """A model, or a collection's terms."""
+
+    @property
+    def inputs(self) -> list[Input]: ...
+
+
+def source_for(model: HasInputs, settings: Mapping[str, Any]) -> TableSource:
     """How to read a table so that it has the model's columns, in the model's levels and units."""
     try:
         given = TableSource.model_validate(settings)
@@ -46,8 +53,8 @@ def source_for(model: Model, settings: Mapping[str, Any]) -> TableSource:
 
 
 def dataset_of(model: Model, folder: SiteFolder) -> TableSource:
-    dataset = read_config(folder).datasets.get(model.dataset)
-    if dataset is None or dataset.dealer:
+    dataset = read_config(folder).offered.get(model.dataset)
+    if dataset is None or not dataset.has_table:
         raise ConfigError(f"the site in {folder.path} offers no dataset named '{model.dataset}'")
     return dataset.source
 
@@ -56,7 +63,7 @@ def dataset_in(path: Path, model: Model, folder: SiteFolder) -> tuple[SiteFolder
     """The dataset whose own file this is: at that site, or at one whose folder holds the file."""
     for site in (folder, *map(SiteFolder, path.absolute().parents)):
         with suppress(ConfigError, OSError):
-            datasets = read_config(site).datasets
+            datasets = read_config(site).offered
             for name in sorted(datasets, key=lambda name: name != model.dataset):
                 own = site.path / Path(datasets[name].path or "").expanduser()
                 if datasets[name].path and own.exists() and own.samefile(path):
@@ -114,13 +121,13 @@ def shared_reading(model: Model, sources: Iterable[TableSource]) -> tuple[dict[s
     return common, differing
 
 
-def _names_by_key(model: Model) -> dict[str, str]:
+def _names_by_key(model: HasInputs) -> dict[str, str]:
     """A setting may say `chol` where the job asked for `chol (mg/dL)`."""
     stems = {column_key(stem_of(each.name)): each.name for each in model.inputs if unit_in_header(each.name)}
     return {"*": "*"} | stems | {column_key(each.name): each.name for each in model.inputs}
 
 
-def _of_inputs(model: Model, setting: Mapping[str, Any]) -> dict[str, Any]:
+def _of_inputs(model: HasInputs, setting: Mapping[str, Any]) -> dict[str, Any]:
     names = _names_by_key(model)
     return {names[key]: value for name, value in setting.items() if (key := column_key(name)) in names}
 

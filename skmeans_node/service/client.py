@@ -21,7 +21,7 @@ from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.service.credential import CREDENTIAL_VARIABLE, Endpoint, find_credential, running_endpoint
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.views import OPEN_STATES, Catalogue, Holding, JobView, Status
+from skmeans_node.spec.views import OPEN_STATES, Catalogue, Closed, Holding, Invited, JobView, Status
 
 if TYPE_CHECKING:
     from skmeans_node.spec.job import JobSpec
@@ -75,6 +75,15 @@ class Client:
 
     def renew(self, dataset: str) -> None:
         self._json("POST", f"datasets/{quote(dataset, safe='', errors='replace')}/renew")
+
+    def invite(self, collection: str, count: int, days: float, max_rows: int | None) -> Invited:
+        asked = {"count": count, "days": days, "max_rows": max_rows}
+        invited: Invited = self._json("POST", _collection(collection, "invitations"), asked)
+        return invited
+
+    def close_collection(self, collection: str) -> Closed:
+        closed: Closed = self._json("POST", _collection(collection, "close"))
+        return closed
 
     def sign_in_path(self) -> str:
         return str(self._json("POST", "console")["path"])
@@ -218,6 +227,10 @@ class Client:
 
 def _job(job_id: str, *below: str) -> str:
     return "/".join(["jobs", quote(job_id or " ", safe="", errors="replace"), *below])
+
+
+def _collection(name: str, below: str) -> str:
+    return f"collections/{quote(name or ' ', safe='', errors='replace')}/{below}"
 
 
 def _cause(response: HTTPResponse) -> str:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from skmeans_node.node import control, relabel
+from skmeans_node.node.collections import Collections
 from skmeans_node.node.jobs import Jobs
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.views import job_view, status
@@ -32,6 +33,10 @@ class Desk:
     @property
     def site(self) -> str:
         return self._jobs.site.name
+
+    @property
+    def collections(self) -> Collections:
+        return self._jobs.collections
 
     def status(self) -> Status:
         return status(self._jobs, self._notices)

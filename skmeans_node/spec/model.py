@@ -67,13 +67,20 @@ class Guarantee(Message):
     inertia_noise: float
 
 
+class Contributors(Message):
+    count: int  # whose rows were clustered
+    rows: int
+    left_out: int  # contributions that failed the check
+
+
 class Sealing(Message):
     split: Split
-    data_sites: list[Name]
+    data_sites: list[Name]  # with a table of their own
     holders: list[Name]
     dealer: Name | None  # None if the holders made their own randomness
     labels: bool  # whether the data sites got them
     step: float  # of the fixed-point grid, in the scaled space
+    contributors: Contributors | None = Field(default=None, exclude_if=lambda contributors: contributors is None)
 
 
 class Attestation(Message):

@@ -97,11 +97,30 @@ class BudgetView(TypedDict):
     largest_job: float  # the ε that one more job may ask for, at that δ
 
 
+class CollectionView(TypedDict):
+    state: Literal["open", "closing", "closed"]
+    holders: list[str]
+    contributors: int  # until it is closed, those that have reached this holder
+    min_contributors: int
+
+
+class Invited(TypedDict):
+    invitation: dict[str, Any]  # all but the token
+    tokens: list[str]
+
+
+class Closed(TypedDict):
+    contributors: int
+    rows: int
+    incomplete: int  # invitations whose uploads had reached this holder only
+
+
 class DatasetView(TypedDict):
     name: str
     jobs_used: int
     max_jobs: int
     budget: BudgetView | None  # for privacy dp
+    collection: CollectionView | None
 
 
 class ColumnOffer(TypedDict):

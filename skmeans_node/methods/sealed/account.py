@@ -19,7 +19,7 @@ def account(model: Model) -> Account:
     return Account(
         setting=f"sealed, privacy {model.privacy}",
         procedure=(
-            f"The table was split among the sites by {sealed.split}. It was clustered on additive secret shares "
+            f"{_origin(sealed)} It was clustered on additive secret shares "
             f"that two of them held{', with oblivious transfer in place of a third party' * (sealed.dealer is None)}, "
             f"and only the columns' pooled statistics and {result} were opened"
             f"{', with a little noise' if is_blurred else ''}."
@@ -31,15 +31,36 @@ def account(model: Model) -> Account:
                 f"settled. {_BLURRED if is_blurred else _EXACT}"
             ),
             **_role_holders(sealed),
+            **_of_contributors(sealed),
             "Each site alone": _own(sealed),
         },
         has_noise=is_blurred,
         counts_rows_exactly=True,
-        remarks=[f"Split by {sealed.split}. {holders} held the shares; {_source(sealed)}."],
+        remarks=[
+            f"Split by {sealed.split}. " * (not sealed.contributors) + f"{holders} held the shares; {_source(sealed)}."
+        ],
         size_noise="Counts include a little noise." if is_blurred else "",
         choice_rule=_WITHIN_NOISE if is_blurred else Account.choice_rule,
         has_whole_rows=sealed.split == "rows",
+        n_contributors=sealed.contributors.count if sealed.contributors else 0,
     )
+
+
+def _origin(sealed: Sealing) -> str:
+    if sealed.contributors is None:
+        return f"The table was split among the sites by {sealed.split}."
+    share = f"{sealed.contributors.rows:,} of the table's rows" if sealed.data_sites else "The table's rows"
+    return f"{share} were sent as shares by contributors, and checked against public bounds."
+
+
+def _of_contributors(sealed: Sealing) -> dict[str, str]:
+    if sealed.contributors is None:
+        return {}
+    return {
+        "About the contributors": "Every site learned how many there are, and each column's count, mean and spread "
+        "over their rows alone. The holders also know which invitations were used, when and for how many rows, and "
+        "which of those rows failed the check. A holder that invented contributors would hide the real ones less."
+    }
 
 
 def _result(model: Model) -> str:
@@ -83,6 +104,8 @@ def _overlaps(sealed: Sealing, matcher: str) -> str:
 
 
 def _own(sealed: Sealing) -> str:
+    if not sealed.data_sites:
+        return "Nothing. A contributor labels its own rows with the published model."
     if sealed.split == "rows":
         return "Which cluster each of its own rows is in."
     overlap = "Which of its own ids all sites hold" if sealed.split == "columns" else "How many ids there are in all"

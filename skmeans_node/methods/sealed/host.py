@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from skmeans_node.contributions.terms import FrozenSet
+from skmeans_node.contributions.upload import HeldShares
 from skmeans_node.rounds.host import Host
 from skmeans_node.tables.table import Table
 
@@ -14,6 +16,13 @@ class SealedHost(Host, Protocol):
 
     @property
     def allows_joint_labels(self) -> bool: ...
+
+    @property
+    def collection(self) -> FrozenSet | None:
+        """If the dataset is one that this site holds."""
+
+    def read_contributions(self) -> HeldShares:
+        """It blocks."""
 
     def accept_roles(self, holders: Sequence[str], dealer: str | None, data_sites: Sequence[str]) -> None:
         """Raises unless the steward accepts them."""

@@ -21,6 +21,7 @@ from skmeans_node.methods.profile.profiling import Profiling
 from skmeans_node.methods.ring.pi_sum import pi_sum
 from skmeans_node.methods.sealed.cells import OwnCells, PaddedTable
 from skmeans_node.methods.sealed.clustering import Clustering, SealedClusters, label_shares
+from skmeans_node.methods.sealed.contributed import with_contributions
 from skmeans_node.methods.sealed.grid import FixedPoint
 from skmeans_node.methods.sealed.host import SealedHost
 from skmeans_node.methods.sealed.joint import Joint
@@ -82,6 +83,8 @@ class SealedFitting(Fitting):
             cells = await host.compute(partial(OwnCells, table, terms.layout, own.offer, self._places, n_own))
         engine = await streams.run(partial(start_engine, roles, streams, party.key_with, party.random_bytes(32)))
         self._joint = Joint(roles, engine, Sharing(roles, streams, party.key_with), n_rows, blocks, cells)
+        if terms.collection is not None:
+            self._joint = await with_contributions(party, host, streams, self._joint, terms.collection, terms.layout)
         if self.spec.split != "rows":
             await streams.run(partial(self._joint.require_single_claims, terms.layout.summarised, party.cohort.names))
 
@@ -89,7 +92,8 @@ class SealedFitting(Fitting):
         rounds, joint = self._rounds, self._joint
         self._table = joint.cells.table if joint.cells else PaddedTable.blank(self._terms.layout)
         rounds.columns = self._table.columns
-        frame = await plan_features(rounds, self._terms.layout, self._table.partition)
+        layout = self._terms.layout
+        frame = await plan_features(rounds, layout, self._table.partition, joint.other_rows(layout))
         # Other totals mean other data, whatever the sites stated: that takes new noise, and is charged.
         rounds.transcript_digest = digest(rounds.transcript_digest, joint.n_rows)
         self.host.journal.admit(_AFTER_THE_MOMENTS, rounds.transcript_digest)
@@ -98,7 +102,7 @@ class SealedFitting(Fitting):
         self.host.report("sharing", 0)
         self._gaps, self._flags = await self._streams.run(partial(joint.gaps, rounds.rows))
         accept_traffic(self.spec, self.host, joint, frame.layout, self._gaps.n_flagged)
-        self._publisher = Publisher.of(self.party, self._terms, self._grid, self._gaps)
+        self._publisher = Publisher.of(self.party, self._terms, self._grid, self._gaps, joint.contributors)
         check_k(self.spec, self._gaps.n_rows, rounds.release.fewest_rows)
         self._profiling = await self._plan_profile(frame.layout) if self.spec.profile else None
         return self._publisher.frame

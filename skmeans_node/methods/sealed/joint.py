@@ -14,6 +14,7 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Ints
 from skmeans_node.features.columns import Layout, Offer
+from skmeans_node.methods.planning import OtherRows
 from skmeans_node.methods.sealed.cells import OwnCells
 from skmeans_node.methods.sealed.grid import FixedPoint
 from skmeans_node.methods.sealed.offers import part_of, places_in
@@ -26,7 +27,7 @@ from skmeans_node.mpc.shares import Shape, Shares, low_bits
 from skmeans_node.mpc.sharing import Sharing
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.spec.errors import JobError
-from skmeans_node.spec.model import Input
+from skmeans_node.spec.model import Contributors, Input
 from skmeans_node.spec.wire import digest
 
 
@@ -74,6 +75,16 @@ class Joint:
         assert self.cells is not None, "only a data site is asked for input"
         return self.cells
 
+    @property
+    def contributors(self) -> Contributors | None:
+        return None
+
+    def other_rows(self, layout: Layout) -> OtherRows | None:
+        return None
+
+    def holdings(self, layout: Layout) -> Holdings:
+        return holdings_of(self.roles, self.blocks, layout, self.n_rows)
+
     async def _opened_signs(self, values: Shares, n_bits: int) -> Bools:
         """At every site: which of the values are negative."""
         if self.roles.has_role:
@@ -106,10 +117,7 @@ class Joint:
 
     async def has_gaps(self, planned: OwnRows) -> Bools:
         """It opens that one bit for each column."""
-        firsts = [block[0] for block in planned.layout.blocks]
-        counts = np.zeros(len(firsts), np.uint64)
-        for site in self.blocks:
-            await self.sharing.add(site, lambda: np.array(planned.moments.counts)[firsts], counts)
+        counts = await self._value_counts(planned, np.array([block[0] for block in planned.layout.blocks]))
         return await self._opened_signs(counts - self.engine.constant([self.n_rows]), self.n_rows.bit_length())
 
     async def gaps(self, planned: OwnRows) -> tuple[Gaps, Shares]:
@@ -128,6 +136,12 @@ class Joint:
         lines = np.where(is_flagged, np.cumsum(is_flagged) - 1, is_flagged.sum())
         flags = np.concatenate([present[: is_flagged.sum()], takes_part])
         return Gaps(is_gapped, lines[plan.column_numbers], len(flags) - 1, n_rows), flags
+
+    async def _value_counts(self, planned: OwnRows, features: Ints) -> Shares:
+        counts = np.zeros(len(features), np.uint64)
+        for site in self.blocks:
+            await self.sharing.add(site, lambda: np.array(planned.moments.counts)[features], counts)
+        return counts
 
     async def _present(self, planned: OwnRows, features: Ints) -> Shares:
         """(features, n): 1 for a value that counts."""
@@ -161,7 +175,7 @@ class Joint:
                     table[line, places] += values[:-1]
                 squares[features] += part[:-1, -1]
         which = slice(None) if rows is None else rows
-        holdings = holdings_of(self.roles, self.blocks, planned.layout, self.n_rows).of_items(which)
+        holdings = self.holdings(planned.layout).of_items(which)
         value_bits = grid.value_bits - coarser
         return SharedRows(table, flags[:, which], squares, gaps.counted_by, value_bits, holdings)
 

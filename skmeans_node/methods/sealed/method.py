@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 from skmeans_node.methods.method import Method
 from skmeans_node.methods.sealed.account import account
 from skmeans_node.methods.sealed.preview import preview
+from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.policy import Policy, refusal
 
@@ -44,14 +45,31 @@ class Sealed(Method):
             raise refusal("allow_joint_labels", cause)
 
     def check_roles(
-        self, spec: JobSpec, policy: Policy, own: str, sites: Sequence[str], dealers: Collection[str]
+        self,
+        spec: JobSpec,
+        policy: Policy,
+        own: str,
+        sites: Sequence[str],
+        dealers: Collection[str],
+        holders: Collection[str],
     ) -> None:
         """Early, on P1's word. The protocol checks again on the signed statements, when others may have paid."""
         from skmeans_node.mpc.roles import Roles
 
         data_sites = [at for at, name in enumerate(sites) if name not in dealers]
-        roles = Roles.of(sites.index(own), sites, data_sites, spec.roles)
+        roles = Roles.of(sites.index(own), sites, data_sites, spec.roles, holders)
         policy.check_roles(own, [sites[at] for at in roles.role_holders], len(data_sites))
+
+    def check_collection(self, spec: JobSpec) -> None:
+        asked = {"--transform": spec.transform, "--scale robust": spec.scale == "robust", "--profile": spec.profile}
+        if options := [name for name, given in asked.items() if given]:
+            raise JobError(f"{options[0]} needs a site that can read the rows, and a collection has none; leave it out")
+
+    def collection_forecast(self, spec: JobSpec, n_contributed: int, n_features: int, n_own_rows: int) -> str:
+        from skmeans_node.methods.sealed.traffic import Shapes, in_words
+
+        n_bytes = Shapes.of_collection(n_contributed, n_features, 2 * n_own_rows).expected_bytes(spec)
+        return f"With no dealer, it sends {in_words(n_bytes)}."
 
     def has_forecast(self, spec: JobSpec, n_sites: int) -> bool:
         return len(spec.roles or range(n_sites)) == 2

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from skmeans_node.contributions.terms import FrozenSet
 from skmeans_node.features.beside import offer_beside, only_profiled
 from skmeans_node.features.columns import Layout, Offer, agree, make_offer
 from skmeans_node.rounds.host import Host
@@ -10,12 +11,35 @@ from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.wire import Digest, Message
 from skmeans_node.tables.names import column_key
+from skmeans_node.tables.table import Column
 
 
 class Statement(Message):
     offer: Offer | None  # None from a node with no data
     version: Digest  # keyed by the site's secret: it says only whether this request met these data before
     allows_labels: bool
+    collection: FrozenSet | None = None  # from each of its two holders
+
+
+def agreed_collection(statements: Sequence[Statement], names: Sequence[str]) -> FrozenSet | None:
+    stated = {name: each.collection for name, each in zip(names, statements, strict=True) if each.collection}
+    if (frozen := next(iter(stated.values()), None)) is None:
+        return None
+    if sorted(stated) != frozen.terms.holders:
+        raise JobError(
+            f"a job on this collection needs both of its holders, {' and '.join(frozen.terms.holders)}, and no other "
+            "site may hold a collection of that name; choose a cohort that has both"
+        )
+    if any(each != frozen for each in stated.values()):
+        raise JobError("the two holders have closed the collection on different contributions, so it cannot be used")
+    return frozen
+
+
+def collection_offer(spec: JobSpec, frozen: FrozenSet) -> Offer:
+    columns = [
+        Column(each.name, at, levels=tuple(each.levels), unit=each.unit) for at, each in enumerate(frozen.terms.inputs)
+    ]
+    return make_offer(columns, True, spec.columns)
 
 
 def own_offer(spec: JobSpec, host: Host) -> Offer:

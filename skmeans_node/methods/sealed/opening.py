@@ -13,13 +13,14 @@ import pyarrow as pa
 from pydantic import Field
 
 from skmeans_node.arrays import Floats, Ints
+from skmeans_node.contributions.terms import FrozenSet
 from skmeans_node.features.columns import Layout, Offer
 from skmeans_node.features.preparing import prepared
 from skmeans_node.methods.checks import check_size
 from skmeans_node.methods.sealed.host import SealedHost
-from skmeans_node.methods.sealed.joint import Block, Joint, holdings_of
+from skmeans_node.methods.sealed.joint import Block, Joint
 from skmeans_node.methods.sealed.matching import UNMATCHED, checked_ids, match
-from skmeans_node.methods.sealed.offers import Statement, joint_layout, own_offer
+from skmeans_node.methods.sealed.offers import Statement, agreed_collection, collection_offer, joint_layout, own_offer
 from skmeans_node.methods.sealed.traffic import Shapes, in_words
 from skmeans_node.mpc.roles import Roles
 from skmeans_node.mpc.shares import KeyStream
@@ -47,6 +48,7 @@ class Terms:
     question: bytes  # equal for jobs that ask the same of the same data at all sites
     labels_refused_by: list[str]
     ids: pa.Array | None  # this site's, if rows are matched
+    collection: FrozenSet | None
 
 
 async def agree_terms(party: Party, host: SealedHost) -> Terms:
@@ -58,14 +60,17 @@ async def agree_terms(party: Party, host: SealedHost) -> Terms:
             ids = await host.compute(lambda: checked_ids(table))
     data_digest = b"" if table is None else table.digest
     version = digest("version", host.noise_secret, spec.request_digest, data_digest, host.fences_extremes)
-    statements = await party.meet(Statement(offer=offer, version=version, allows_labels=host.allows_joint_labels))
+    own = Statement(offer=offer, version=version, allows_labels=host.allows_joint_labels, collection=host.collection)
+    statements = await party.meet(own)
 
     offers = {site: statement.offer for site, statement in enumerate(statements) if statement.offer is not None}
-    roles, data_sites = Roles.of(party.position, names, list(offers), spec.roles), [names[site] for site in offers]
+    collection, data_sites = agreed_collection(statements, names), [names[site] for site in offers]
+    roles = Roles.of(party.position, names, list(offers), spec.roles, collection.terms.holders if collection else ())
     host.accept_roles(
         [names[site] for site in roles.holders], None if roles.dealer is None else names[roles.dealer], data_sites
     )
-    layout = prepared(joint_layout(spec, list(offers.values()), data_sites), spec)
+    contributed = {"the collection": collection_offer(spec, collection)} if collection else {}
+    layout = prepared(joint_layout(spec, [*contributed.values(), *offers.values()], [*contributed, *data_sites]), spec)
     _check_width(spec, len(layout.keys))
     init = None if spec.init is None else layout.align(spec.init)
     question = digest("sealed", spec.request_digest, *names, *map(encode, statements))
@@ -73,9 +78,12 @@ async def agree_terms(party: Party, host: SealedHost) -> Terms:
 
     of_all = await _row_counts(party, host.n_rows)
     counts = {site: of_all[site] for site in offers}
-    _check_size(sum(counts.values()) if spec.split == "rows" else max(counts.values()), len(layout.keys))
+    n_contributed = collection.n_rows if collection else 0
+    _check_size(
+        sum(counts.values()) + n_contributed if spec.split == "rows" else max(counts.values()), len(layout.keys)
+    )
     refusing = [names[site] for site in offers if spec.split != "rows" and not statements[site].allows_labels]
-    return Terms(roles, layout, init, offers, counts, question, refusing, ids)
+    return Terms(roles, layout, init, offers, counts, question, refusing, ids, collection)
 
 
 async def _row_counts(party: Party, own: int) -> list[int]:
@@ -97,7 +105,7 @@ async def place_rows(
     spec, roles, counts, layout = party.spec, terms.roles, terms.counts, terms.layout
     if spec.split == "rows":
         ends = list(accumulate(counts.values()))
-        n_rows, places = ends[-1], np.arange(host.n_rows)
+        n_rows, places = sum(counts.values()), np.arange(host.n_rows)
         spans = [slice(end - count, end) for end, count in zip(ends, counts.values(), strict=True)]
     else:
         host.report("matching", 0)
@@ -115,9 +123,10 @@ async def place_rows(
 def accept_traffic(spec: JobSpec, host: SealedHost, joint: Joint, layout: Layout, n_gapped: int) -> None:
     """Once all shapes are known, and before the costly part."""
     if joint.roles.dealer is None and joint.roles.holds:
-        holdings, d = holdings_of(joint.roles, joint.blocks, layout, joint.n_rows), len(layout.keys)
+        holdings, d = joint.holdings(layout), len(layout.keys)
         n_held = float(holdings.lines.sum(axis=1) @ holdings.items.sum(axis=1))
-        n_bytes = Shapes(joint.n_rows, d, n_gapped, n_held / (joint.n_rows * d)).expected_bytes(spec)
+        n_contributed = joint.contributors.rows if joint.contributors else 0
+        n_bytes = Shapes(joint.n_rows, d, n_gapped, n_held / (joint.n_rows * d), n_contributed).expected_bytes(spec)
         host.accept_traffic(n_bytes, f"With no dealer, this job sends {in_words(n_bytes)}.")
 
 

@@ -20,7 +20,7 @@ from skmeans_node.rounds.frame import Frame, confined
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.errors import JobError, ProtocolError
 from skmeans_node.spec.job import JobSpec
-from skmeans_node.spec.model import Score, Sealing, Seconds, withheld_note
+from skmeans_node.spec.model import Contributors, Score, Sealing, Seconds, withheld_note
 from skmeans_node.spec.wire import Message
 
 _HIGHEST_SCORE = 10
@@ -55,12 +55,15 @@ class Publisher:
     grid: FixedPoint
     frame: Frame  # with the rows that take part
     counted_by: Ints
+    contributors: Contributors | None
 
     @classmethod
-    def of(cls, party: Party, terms: Terms, grid: FixedPoint, gaps: Gaps) -> "Publisher":
+    def of(
+        cls, party: Party, terms: Terms, grid: FixedPoint, gaps: Gaps, contributors: Contributors | None
+    ) -> "Publisher":
         """A column's only gaps may be in rows that take no part."""
         frame = counted(grid.frame, gaps.n_rows, gaps.of_inputs, is_sure=gaps.n_rows == grid.frame.n_rows)
-        return cls(party.spec, party.cohort.names, terms, grid, frame, gaps.counted_by)
+        return cls(party.spec, party.cohort.names, terms, grid, frame, gaps.counted_by, contributors)
 
     @property
     def _inertia_noise(self) -> float:
@@ -133,11 +136,12 @@ class Publisher:
         names, roles = self.names, self.terms.roles
         return Sealing(
             split=self.spec.split,
-            data_sites=[names[site] for site in roles.data_sites],
+            data_sites=[names[site] for site in self.terms.offers],
             holders=[names[site] for site in roles.holders],
             dealer=None if roles.dealer is None else names[roles.dealer],
             labels=not self.terms.labels_refused_by,
             step=self.grid.step,
+            contributors=self.contributors,
         )
 
     def _notes(self, opened: Opened, n_published: int, withheld: list[int] | None) -> list[str]:
@@ -152,6 +156,10 @@ class Publisher:
             notes.append(
                 "no labels were made: a row's label says something of the other sites' columns, so every steward "
                 f"must allow it, and {', '.join(refusing[:10])} did not (rule: allow_joint_labels)"
+            )
+        if self.contributors is not None and (n_left_out := self.contributors.left_out):
+            notes.append(
+                f"{n_left_out:,} contribution(s) held values that the collection does not allow, and were left out"
             )
         if coarse := self.grid.coarse_features():
             notes.append(

@@ -27,6 +27,12 @@ class Shapes:
     n_features: int
     n_gapped: int = 0
     n_holders_of_a_cell: float = 1.0  # on average: how many holders' shares of it can differ from zero
+    n_contributed: int = 0  # of the rows; they are checked, measured and put on the grid on shares
+
+    @classmethod
+    def of_collection(cls, n_contributed: int, n_features: int, n_of_sites: int) -> "Shapes":
+        n_rows = n_contributed + n_of_sites
+        return cls(n_rows, n_features, 0, 1 + n_contributed / n_rows, n_contributed)
 
     @classmethod
     def guessed(cls, spec: JobSpec, tables: Sequence[tuple[int, Sequence[Column]]]) -> "Shapes":
@@ -47,7 +53,7 @@ class Shapes:
 
     def expected_bytes(self, spec: JobSpec) -> float:
         n_sampled, is_blurred = start.sample_size(self.n_rows, spec.k_max), spec.privacy == "blurred"
-        total = 0.0
+        total = float(self.n_contributed * self.n_features * (3 * _COMPARISON + 2 * _PRODUCT))
         for k in spec.ks:
             total += spec.max_iter * self._iteration(self.n_rows, k, 1, _CELL)
             if is_blurred:  # a pass for the clusters' reach

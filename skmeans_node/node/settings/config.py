@@ -1,8 +1,9 @@
 """site.toml, and the roster and key that go with it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -10,27 +11,37 @@ from skmeans_node import files
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Address, Roster
 from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ConfigError
+from skmeans_node.spec.job import Mode
 from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.urls import split_url
 from skmeans_node.spec.wire import Name, digest
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 
+if TYPE_CHECKING:
+    from skmeans_node.contributions.terms import CollectionTerms
+
 RESTART_SETTINGS = ("name", "listen", "control_listen", "control_url", "control_certificate", "control_key")
 
 
 class Dataset(TableSource, Policy):
     dask: str | None = None  # the address of the site's own scheduler
+    is_collection: ClassVar[bool] = False
 
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:
         if self.dealer:
             if self.path is not None or self.database is not None or self.dask is not None:
                 raise ValueError("`dealer = true` is for a node with no data; a site with data can deal without it")
-        elif self.path is None and (self.database is None or self.dask is not None):
+        elif self.path is None and (self.dask is not None or not (self.database or self.is_collection)):
             raise ValueError("set path, or database and query; dask needs path")
         return self
+
+    @property
+    def has_table(self) -> bool:
+        return self.path is not None or self.database is not None
 
     @field_validator("bounds")
     @classmethod
@@ -43,6 +54,44 @@ class Dataset(TableSource, Policy):
     def source(self) -> TableSource:
         """Without the policy, so that a change of policy does not convert the table again."""
         return TableSource(**self.model_dump(include=set(TableSource.model_fields)))
+
+
+class CollectionSettings(Dataset):
+    """Contributors' rows, of which this site holds one share. With a `path`, the site's own table joins them."""
+
+    model_config = ConfigDict(defer_build=True)
+    is_collection: ClassVar[bool] = True
+
+    holders: Annotated[list[Name], Field(min_length=2, max_length=2)]
+    min_contributors: int = Field(default=100, ge=2, le=limits.MAX_COLLECTION_ROWS)
+    max_rows: int = Field(default=100, ge=1)  # of one contribution
+    modes: list[Mode] = Field(default=["sealed"])
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_own_defaults(cls, given: Any) -> Any:
+        """`min_sites` guards a site's table, and `min_contributors` the contributors."""
+        has_table = isinstance(given, dict) and bool(given.keys() & {"path", "database"})
+        return {"min_sites": 2, **given} if isinstance(given, dict) and not has_table else given
+
+    @model_validator(mode="after")
+    def _can_be_collected(self) -> Self:
+        if self.dealer or self.dask or set(self.modes) - {"sealed"} or set(self.splits) - {"rows"}:
+            raise ValueError(
+                "a collection serves sealed jobs on whole rows, so leave out dealer, dask, modes and splits"
+            )
+        if self.holders[0] == self.holders[1]:
+            raise ValueError("holders names two different sites")
+        self.terms("any")
+        return self
+
+    def terms(self, name: str) -> "CollectionTerms":
+        from skmeans_node.contributions.declaring import declared_terms
+
+        return declared_terms(name, self, self.bounds, self.holders, self.min_contributors, self.max_rows)
+
+    def check_roles(self, own: str, role_holders: Sequence[str], n_data_sites: int) -> None:
+        super().check_roles(own, [name for name in role_holders if name not in self.holders], n_data_sites)
 
 
 def _checked_url(url: str) -> str:
@@ -63,7 +112,26 @@ class SiteConfig(BaseModel):
     roster: str = "roster.toml"
     threads: int | None = Field(default=None, ge=1, le=1024)
     keep_days: float | None = Field(default=None, gt=0, le=36_500)  # after which a job that has ended is deleted
+    upload_listen: Address | None = None  # for contributors; it is open only while a collection is
+    upload_url: Annotated[str, AfterValidator(_checked_url)] | None = None  # as they reach it, if that differs
     datasets: dict[Name, Dataset] = {}
+    collections: dict[Name, CollectionSettings] = {}
+
+    @property
+    def offered(self) -> dict[str, Dataset]:
+        """All that a job can name."""
+        return {**self.datasets, **self.collections}
+
+    @model_validator(mode="after")
+    def _holds_its_collections(self) -> Self:
+        for name, collection in self.collections.items():
+            if name in self.datasets:
+                raise ValueError(
+                    f"'{name}' is a dataset and a collection; to join a table to a collection, set its path there"
+                )
+            if self.name not in collection.holders:
+                raise ValueError(f"the holders of '{name}' must include this site, {self.name}")
+        return self
 
     @model_validator(mode="after")
     def _has_both_or_neither(self) -> Self:

@@ -20,7 +20,11 @@ _WITH_LABELS = (".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt")  # their v
 
 def tells_of_table(dataset: Dataset) -> bool:
     """Whether a job would learn its columns with no steward asked. Under dp, one row could tip which they are."""
-    return dataset.approval == "automatic" and any(not method.needs_bounds for method in methods_allowed(dataset))
+    return (
+        dataset.has_table
+        and dataset.approval == "automatic"
+        and any(not method.needs_bounds for method in methods_allowed(dataset))
+    )
 
 
 def offer_of(name: str, dataset: Dataset, asker: str, table: Sequence[Column] | None) -> DatasetOffer:
@@ -29,6 +33,7 @@ def offer_of(name: str, dataset: Dataset, asker: str, table: Sequence[Column] | 
     return DatasetOffer(
         name=name,
         dealer=dataset.dealer,
+        is_collection=dataset.is_collection,
         privacy=dataset.privacy,
         modes=dataset.modes,
         approval=dataset.approval,

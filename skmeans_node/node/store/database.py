@@ -108,7 +108,7 @@ class Database(sqlite3.Connection):
 
     def check_rows(self) -> None:
         """Every one that has a checksum. It takes as long as reading the file."""
-        for table in ("jobs", "rounds", "models", "noised", "spending", "deleted"):
+        for table in ("jobs", "rounds", "models", "noised", "spending", "deleted", "collections", "uploads"):
             for (row,) in self.run(f"SELECT rowid FROM {table}"):
                 self.get(table, "WHERE rowid = ?", row)
         if self.value("SELECT 1 FROM audit WHERE NOT json_valid(entry)"):

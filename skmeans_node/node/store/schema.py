@@ -32,6 +32,10 @@ MIGRATIONS = [
     CREATE TABLE deleted (job TEXT PRIMARY KEY, outcome BLOB NOT NULL, checksum INTEGER);
     CREATE TABLE confirmed (dataset TEXT, column_key TEXT, PRIMARY KEY (dataset, column_key)) WITHOUT ROWID;
     CREATE TABLE checkpoints (site TEXT PRIMARY KEY, checkpoint BLOB NOT NULL);
+    CREATE TABLE collections (name TEXT PRIMARY KEY, record BLOB NOT NULL, checksum INTEGER);
+    CREATE TABLE uploads (collection TEXT, invitation BLOB, receipt BLOB, n_rows INTEGER NOT NULL,
+        received INTEGER NOT NULL, share BLOB NOT NULL, checksum INTEGER,
+        PRIMARY KEY (collection, invitation, receipt));
     """,
 ]
 FORMAT = len(MIGRATIONS)

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from skmeans_node.report.figures import counted, listed
 from skmeans_node.report.page import Context, Page
 from skmeans_node.report.preparing import transforms, weights
-from skmeans_node.report.profile import gap_treatment
+from skmeans_node.report.profile import gap_treatment, whence
 from skmeans_node.spec.model import Model
 
 _MOST_NAMES = 40
@@ -17,7 +17,7 @@ def context(page: Page) -> Context:
     return {
         "rows": ("" if page.account.counts_rows_exactly else "about ") + counted(profile.n_rows, "record"),
         "has_blank": bool(profile.blank),
-        "n_sites": len(model.data_sites),
+        "whence": "held " * (not page.account.n_contributors) + whence(profile),
         "version": version("skmeans-node"),
         "columns": f"{counted(len(names), 'variable')} ({listed(names, _MOST_NAMES)})",
         "has_numbers": not all(column.levels for column in model.inputs),

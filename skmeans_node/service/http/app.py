@@ -13,7 +13,7 @@ from starlette.staticfiles import StaticFiles
 
 from skmeans_node.service.desk import Desk
 from skmeans_node.service.errors import OptionError, RequestError
-from skmeans_node.service.http import jobs, monitoring, results, site
+from skmeans_node.service.http import collections, jobs, monitoring, results, site
 from skmeans_node.service.http.console import pages, sign_in, study
 from skmeans_node.service.http.console.rendering import error_page
 from skmeans_node.service.http.gate import Gate, error_response
@@ -58,7 +58,7 @@ def make_app(desk: Desk, hosts: Collection[str]) -> FastAPI:
     app.state.tickets, app.state.sessions = Passes(TICKET_SECONDS), Passes(SESSION_SECONDS)
     app.state.error_page = error_page
     app.add_middleware(Gate, desk=desk, hosts=hosts, sessions=app.state.sessions)
-    for routes in (site, jobs, results):
+    for routes in (site, collections, jobs, results):
         app.include_router(routes.router, prefix="/api/v1")
     app.include_router(monitoring.router)
     for routes in (sign_in, pages, study):

@@ -74,7 +74,7 @@ async def serving_api(desk: Desk) -> AsyncIterator[None]:
         certificate_file, key_file = address.certificate_files(folder, config)
         certificate = address.pem_of(address.read_certificate(certificate_file))
         app = make_app(desk, address.host_names(folder, config))
-        async with serving(app, sock, _tls_context(certificate_file, key_file)):
+        async with serving(app, sock, tls_context(certificate_file, key_file)):
             host, port = sock.getsockname()[:2]
             url = join_url(address.EVERY_INTERFACE.get(host, host), port)
             files.write(
@@ -99,7 +99,7 @@ async def _note_users(desk: Desk) -> None:
         await asyncio.sleep(_USERS_SECONDS)
 
 
-def _tls_context(certificate_file: Path, key_file: Path) -> ssl.SSLContext:
+def tls_context(certificate_file: Path, key_file: Path) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     try:

@@ -1,0 +1,113 @@
+"""All that a job opens about a collection before it clusters, and how that joins the sites' own moments."""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from skmeans_node.arrays import Floats
+from skmeans_node.contributions.cells import SharedCells
+from skmeans_node.contributions.check import Checked, count_fillers
+from skmeans_node.contributions.fences import Extent, Reveal, find_fences
+from skmeans_node.contributions.moments import measure
+from skmeans_node.contributions.terms import CollectionTerms
+from skmeans_node.features.columns import Layout
+from skmeans_node.features.plan import Interval
+from skmeans_node.mpc.arithmetic import is_negative
+from skmeans_node.mpc.shares import as_words
+from skmeans_node.privacy.withholding import FEWEST_VALUES
+from skmeans_node.rounds.frame import Frame
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import JobError
+from skmeans_node.spec.job import Fill
+from skmeans_node.spec.wire import Message
+from skmeans_node.tables.names import column_key
+
+FEWEST_FILLERS = 10  # contributors with a value in a column, or it counts as empty
+
+
+class ContributedFeature(Message):
+    key: str
+    count: float
+    mean: float
+    variance: float
+    fences: list[float] | None  # None where values are taken as they are
+
+
+class Contributed(Message):
+    n_contributors: int
+    n_rows: int
+    features: list[ContributedFeature]  # those of the job that enough contributors fill
+
+    def filled(self, layout: Layout) -> list[str]:
+        keys = {each.key for each in self.features}
+        return [column.name for column in layout.inputs if column_key(column.feature_names[0]) in keys]
+
+    def joined(self, layout: Layout, fill: Fill, of_sites: Frame | None) -> Frame:
+        """The frame of these rows and the sites' together, with no scaling yet. Each keeps its own fences."""
+        own, d = {each.key: each for each in self.features}, len(layout.keys)
+        moments, ends = np.zeros((3, d)), np.tile([[np.inf], [-np.inf]], (2, 1, d))
+        if of_sites is not None:
+            moments = np.stack([of_sites.counts, of_sites.grid.mean, of_sites.variance])
+            stated = np.array([[each.low, each.high] for each in (of_sites.plan.fences, of_sites.limits)])
+            ends = np.where(of_sites.counts > 0, stated, ends)
+        for at, key in enumerate(layout.keys):
+            if (feature := own.get(key)) is not None:
+                moments[:, at] = _pooled(moments[:, at].tolist(), [feature.count, feature.mean, feature.variance])
+                low, high = feature.fences or (-np.inf, np.inf)
+                ends[:, 0, at], ends[:, 1, at] = np.minimum(ends[:, 0, at], low), np.maximum(ends[:, 1, at], high)
+        ends[0][:, layout.is_mark] = [[-np.inf], [np.inf]]
+        n_rows = self.n_rows + (0 if of_sites is None else of_sites.n_rows)
+        return Frame.of(layout, np.append(n_rows, moments), "none", fill, Interval(*ends[0]), Interval(*ends[1]))
+
+
+def _pooled(*groups: Sequence[float]) -> list[float]:
+    exact = [tuple(map(Fraction, group)) for group in groups]
+    count = sum(n for n, _, _ in exact)
+    mean = sum(n * mean for n, mean, _ in exact) / count
+    return [float(count), float(mean), float(sum(n * (var + (own - mean) ** 2) for n, own, var in exact) / count)]
+
+
+async def summarise(
+    terms: CollectionTerms, passed: Checked, layout: Layout, draw: Callable[[str], Floats] | None, reveal: Reveal
+) -> tuple[Contributed, SharedCells, Extent]:
+    """With the cells and the extent of its features. `draw` gives this holder's five normals for a feature's key."""
+    engine, n_rows = passed.cells.engine, passed.cells.n_rows
+    if passed.n_contributors < terms.min_contributors or n_rows < limits.MIN_ROWS:
+        raise JobError(
+            f"{passed.n_contributors:,} contributions with {n_rows:,} rows passed the check, and the collection needs "
+            f"{terms.min_contributors:,} with at least {limits.MIN_ROWS} rows (rule: min_contributors); it cannot be "
+            "opened again, so declare a new one"
+        )
+    keys = [column_key(name) for column in terms.inputs for name in column.feature_names]
+    cells = passed.cells.of_features(np.array([keys.index(key) for key in layout.keys]))
+
+    n_fillers = await count_fillers(engine, cells.present[[block[0] for block in layout.blocks]], passed.sizes)
+    margins = n_fillers - engine.constant([min(FEWEST_FILLERS, terms.min_contributors)])
+    is_sparse = await reveal(await engine.numbers(await is_negative(engine, margins, n_rows.bit_length())))
+    used = np.array(
+        sorted(at for block, sparse in zip(layout.blocks, is_sparse, strict=True) if not sparse for at in block), int
+    )
+    cells, keys = cells.of_features(used), [layout.keys[at] for at in used]
+    if not keys:
+        raise JobError(f"none of the job's columns has values from {FEWEST_FILLERS} contributors; choose other columns")
+
+    extent, normals = Extent.of_bounds(cells), None
+    if draw is not None:
+        normals, secret = np.split(np.column_stack(list(map(draw, keys))), [3])
+        fewest = engine.constant([FEWEST_VALUES]) + as_words(np.abs(secret))
+        cells, extent = await find_fences(cells, ~layout.is_mark[used], fewest, reveal)
+    found = await measure(cells, extent, normals, reveal)
+    features = [
+        ContributedFeature(
+            key=key,
+            count=count,
+            mean=mean,
+            variance=variance,
+            fences=None if draw is None else [float(ruler.value(end)) for end in ends],
+        )
+        for key, (count, mean, variance), ruler, ends in zip(
+            keys, found, cells.rulers, extent.fences.T.tolist(), strict=True
+        )
+    ]
+    return Contributed(n_contributors=passed.n_contributors, n_rows=n_rows, features=features), cells, extent

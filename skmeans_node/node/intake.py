@@ -1,0 +1,121 @@
+"""Which uploads a holder takes. One is on the disk before it is acknowledged.
+
+A contributor goes to the first holder and then to the second, and only the second holds it to one upload. So a try
+that broke off can be made again with fresh shares, and yet no invitation can count twice. Nothing stored is replaced.
+"""
+
+import datetime
+import time
+from dataclasses import dataclass, field
+
+from skmeans_node.contributions.invitation import Ticket, is_genuine, receipt_of
+from skmeans_node.contributions.terms import SEED_BYTES, CollectionTerms
+from skmeans_node.node.site import Site
+from skmeans_node.node.store import uploads
+from skmeans_node.node.store.uploads import CollectionRecord, Upload
+from skmeans_node.spec.errors import ProtocolError, SkmeansError
+
+MOST_TRIES = 10  # seeds that the first holder keeps for one invitation
+_ROOM_FOR_TRIES = 3  # times the collection's capacity; the list of receipts must fit a frame
+
+
+class UploadRefused(SkmeansError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status  # as HTTP has it
+
+
+@dataclass(frozen=True)
+class Admitted:
+    terms: CollectionTerms
+    invitation: bytes
+    receipt: bytes
+    n_rows: int
+
+
+@dataclass
+class Intake:
+    site: Site
+    open_terms: dict[str, CollectionTerms] = field(default_factory=dict)
+    _n_rows: dict[str, int] = field(default_factory=dict)
+
+    def admit(self, token: str, tag: bytes, n_rows: int, n_bytes: int) -> Admitted:
+        """On the request's head alone, before its body is read."""
+        ticket = self._genuine_ticket(token)
+        if (terms := self.open_terms.get(ticket.collection)) is None:
+            raise _closed(ticket.collection)
+        if ticket.terms != terms.digest or ticket.inviter not in terms.holders:
+            raise UploadRefused(403, "this invitation is for another collection of that name; ask for a new one")
+        if time.time() > ticket.expires:
+            raise UploadRefused(403, f"this invitation expired on {in_words(ticket.expires)}; ask for a new one")
+        if not 1 <= n_rows <= (most := min(ticket.max_rows, terms.max_rows)):
+            raise UploadRefused(413, f"this invitation is for 1 to {most:,} row(s)")
+        if n_bytes != (expected := SEED_BYTES if self._is_first(terms) else n_rows * terms.row_bytes):
+            raise UploadRefused(413, f"this holder's share of {n_rows:,} row(s) takes {expected:,} bytes")
+        admitted = Admitted(terms, ticket.id, receipt_of(ticket.id, tag, n_rows), n_rows)
+        self._earlier(admitted)
+        return admitted
+
+    def store(self, admitted: Admitted, share: bytes) -> Upload:
+        """It checks again, since others may have come while the body was read. A repeat gets the same answer."""
+        store, terms, name = self.site.store, admitted.terms, admitted.terms.name
+        record = uploads.record(store, name)
+        if self.open_terms.get(name) != terms or (record is not None and record.state != "open"):
+            raise _closed(name)
+        if (earlier := self._earlier(admitted)) is not None:
+            if earlier.share != share:
+                raise _used(earlier)
+            return earlier
+        if name not in self._n_rows:
+            self._n_rows[name] = uploads.count_rows(store, name)
+        if self._n_rows[name] + admitted.n_rows > terms.capacity * (_ROOM_FOR_TRIES if self._is_first(terms) else 1):
+            raise UploadRefused(409, f"the collection '{name}' is full")
+        upload = Upload(admitted.invitation, admitted.receipt, admitted.n_rows, round(time.time()), share)
+        with store.transaction():
+            if record is None:
+                uploads.save(store, CollectionRecord(terms=terms))
+            uploads.add(store, name, upload)
+        self._n_rows[name] += admitted.n_rows
+        return upload
+
+    def _genuine_ticket(self, token: str) -> Ticket:
+        roster = self.site.roster
+        try:
+            ticket = Ticket.in_token(token)
+            if ticket.inviter in roster.positions and is_genuine(token, roster.card(ticket.inviter).parsed):
+                return ticket
+        except ProtocolError:
+            pass
+        raise UploadRefused(401, "this is not an invitation that a holder has signed; ask for a new one")
+
+    def _earlier(self, admitted: Admitted) -> Upload | None:
+        """The same upload, if it has come before. Raises if the invitation has no room for another."""
+        earlier = uploads.of_invitation(self.site.store, admitted.terms.name, admitted.invitation)
+        if same := [each for each in earlier if each.receipt == admitted.receipt]:
+            return same[0]
+        if earlier and not self._is_first(admitted.terms):
+            raise _used(earlier[0])
+        if len(earlier) >= MOST_TRIES:
+            raise UploadRefused(
+                409, f"this invitation was tried {MOST_TRIES} times; if none gave a receipt, ask for a new one"
+            )
+        return None
+
+    def _is_first(self, terms: CollectionTerms) -> bool:
+        return terms.holders[0] == self.site.name
+
+
+def in_words(seconds: int) -> str:
+    return f"{datetime.datetime.fromtimestamp(seconds, datetime.UTC):%Y-%m-%d at %H:%M} UTC"
+
+
+def _closed(name: str) -> UploadRefused:
+    return UploadRefused(410, f"the collection '{name}' is not open")
+
+
+def _used(earlier: Upload) -> UploadRefused:
+    return UploadRefused(
+        409,
+        f"this invitation was used on {in_words(earlier.received)}, for {earlier.n_rows:,} row(s) with the receipt "
+        f"{earlier.receipt.hex()}; that contribution stands, and no other can take its place",
+    )

@@ -1,0 +1,83 @@
+"""The collections that a site holds, and its share of each upload."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+from skmeans_node.contributions.terms import CollectionTerms, FrozenSet
+from skmeans_node.node.store.database import Database
+from skmeans_node.node.store.jobs import Store
+from skmeans_node.spec.wire import Message, decode, digest, encode
+
+_IN_ORDER = "WHERE collection = ? ORDER BY invitation, receipt"
+
+
+class CollectionRecord(Message):
+    """It is written with the first upload, and from then on the terms cannot change."""
+
+    terms: CollectionTerms
+    state: Literal["open", "closing", "closed"] = "open"
+    frozen: FrozenSet | None = None
+
+
+class Upload(NamedTuple):
+    invitation: bytes
+    receipt: bytes
+    n_rows: int
+    received: int  # in seconds since 1970
+    share: bytes
+
+
+def record(store: Store, name: str) -> CollectionRecord | None:
+    return next(
+        (decode(data, CollectionRecord) for _, data in store.db.get("collections", "WHERE name = ?", name)), None
+    )
+
+
+def save(store: Store, collection: CollectionRecord) -> None:
+    with store.transaction():
+        store.db.put("collections", collection.terms.name, encode(collection))
+
+
+def add(store: Store, name: str, upload: Upload) -> None:
+    with store.transaction():
+        store.db.put("uploads", name, *upload)
+
+
+def of_invitation(store: Store, name: str, invitation: bytes) -> list[Upload]:
+    return [
+        Upload(*row[1:]) for row in store.db.get("uploads", "WHERE collection = ? AND invitation = ?", name, invitation)
+    ]
+
+
+def count_invitations(store: Store, name: str) -> int:
+    return int(store.db.value("SELECT COUNT(DISTINCT invitation) FROM uploads WHERE collection = ?", name))
+
+
+def count_rows(store: Store, name: str) -> int:
+    return int(store.db.value("SELECT TOTAL(n_rows) FROM uploads WHERE collection = ?", name))
+
+
+def receipts(store: Store, name: str) -> dict[bytes, bytes]:
+    """Each with its invitation, in the order of those."""
+    return dict(store.db.run(f"SELECT receipt, invitation FROM uploads {_IN_ORDER}", name))
+
+
+def remove(store: Store, name: str, by_receipt: Iterable[tuple[bytes, bytes]]) -> None:
+    for receipt, invitation in by_receipt:
+        store.db.run(
+            "DELETE FROM uploads WHERE collection = ? AND invitation = ? AND receipt = ?", name, invitation, receipt
+        )
+
+
+def digest_of_receipts(in_order: Sequence[bytes]) -> bytes:
+    return digest("receipts", b"".join(in_order))
+
+
+def shares(store: Store, frozen: FrozenSet) -> list[tuple[int, bytes]]:
+    """Each contribution's number of rows and its share. It blocks, and has a connection of its own."""
+    with closing(Database(store.db.path, read_only=True)) as db:
+        rows = db.get("uploads", _IN_ORDER, frozen.terms.name)
+        if digest_of_receipts([row[2] for row in rows]) != frozen.receipts:
+            raise db.damaged(f"the contributions to '{frozen.terms.name}' are not those that it was closed on")
+    return [(n_rows, share) for _, _, _, n_rows, _, share in rows]

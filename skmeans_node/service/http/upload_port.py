@@ -1,0 +1,144 @@
+"""The port for contributors. It has one route, and listens only while a collection is open.
+
+No connection to it is ever trusted, so the listener bounds their number and ends each after ten seconds.
+"""
+
+import asyncio
+import re
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from skmeans_node.contributions.terms import TAG_BYTES
+from skmeans_node.crypto.roster import split_address
+from skmeans_node.log import log
+from skmeans_node.net.listener import listen
+from skmeans_node.node.collections import current_record
+from skmeans_node.node.failures import explain
+from skmeans_node.node.intake import Intake, UploadRefused
+from skmeans_node.node.settings.config import SiteConfig, read_config
+from skmeans_node.service.desk import Desk
+from skmeans_node.service.http.address import EVERY_INTERFACE
+from skmeans_node.service.http.server import serving, serving_api, tls_context
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import Refusal, SkmeansError
+from skmeans_node.spec.urls import join_url
+
+_SETTINGS_SECONDS = 1.0
+_ROUTE = re.compile(rf"/uploads/(?P<rows>[0-9]{{1,9}})/(?P<tag>[0-9a-f]{{{2 * TAG_BYTES}}})")
+
+
+class UploadPort:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._intake = Intake(desk.collections.site)
+        self._stack = AsyncExitStack()
+        self._address: str | None = None  # at which it listens
+        self._url: str | None = None
+        self._lock = asyncio.Lock()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        n_bytes = int(request.headers.get("content-length", 2**63))  # h11 has seen to it that it is a number
+        response: Response
+        try:
+            response = JSONResponse({"receipt": (await self._take(request, n_bytes)).hex()})
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            status = error.status if isinstance(error, UploadRefused) else 503
+            response = JSONResponse({"error": explain(error).public}, status)
+        if (
+            n_bytes > limits.MAX_UPLOAD_BYTES
+        ):  # a smaller body is let in and dropped, or its sender would miss the answer
+            response.headers["connection"] = "close"
+        await response(scope, receive, send)
+
+    async def _take(self, request: Request, n_bytes: int) -> bytes:
+        if request.method != "PUT" or not (route := _ROUTE.fullmatch(request.scope["path"])):
+            raise UploadRefused(404, "this port only takes uploads from `skmeans contribute`")
+        if "transfer-encoding" in request.headers:
+            raise UploadRefused(411, "an upload states its length")
+        token = request.headers.get("authorization", "").removeprefix("Bearer ")
+        admitted = self._intake.admit(token, bytes.fromhex(route["tag"]), int(route["rows"]), n_bytes)
+        share = await request.body()
+        return self._intake.store(admitted, share).receipt
+
+    async def sync(self) -> str | None:
+        """Open or close the port to fit the settings and the collections. It gives the URL while the port is open."""
+        async with self._lock:
+            collections, problems = self._desk.collections, []
+            collections.sync_port = self.sync
+            if collections.site is not self._intake.site:  # a new roster, and perhaps a new key
+                await self.close()
+                self._intake = Intake(collections.site)
+            try:
+                config = read_config(self._desk.folder)
+                problems = self._find_open(config)
+                await self._listen(config)
+            except SkmeansError as error:
+                problems.append(str(error))
+            for problem in set(problems) - set(collections.notices):
+                log("cannot take uploads", level="error", cause=problem)
+            collections.notices = problems
+            return self._url
+
+    def _find_open(self, config: SiteConfig) -> list[str]:
+        records, problems = [], []
+        for name, settings in config.collections.items():
+            try:
+                records.append(current_record(self._intake.site, name, settings))
+            except Refusal as error:
+                problems.append(str(error))
+        self._intake.open_terms = {each.terms.name: each.terms for each in records if each.state == "open"}
+        if self._intake.open_terms and config.upload_listen is None:
+            problems.append("a collection is open, and nobody can contribute until site.toml sets `upload_listen`")
+        return problems
+
+    async def _listen(self, config: SiteConfig) -> None:
+        wanted = config.upload_listen if self._intake.open_terms else None
+        if wanted != self._address:
+            await self.close()
+        if wanted is None:
+            return
+        host, port = split_address(wanted)
+        if self._address is None:
+            context = tls_context(self._desk.folder.key, self._desk.folder.key)
+            await self._stack.enter_async_context(serving(self, listen(host, port, "upload_listen"), context))
+            self._address = wanted
+            log("upload port opened", listen=wanted)
+        if host in EVERY_INTERFACE:
+            known_as = self._intake.site.roster.card(config.name).address
+            host = split_address(known_as)[0] if known_as else socket.gethostname()
+        self._url = config.upload_url or join_url(host, port)
+
+    async def close(self) -> None:
+        if self._address is not None:
+            self._address = self._url = None
+            await self._stack.aclose()
+            log("upload port closed")
+
+
+@asynccontextmanager
+async def serving_api_and_uploads(desk: Desk) -> AsyncIterator[None]:
+    port = UploadPort(desk)
+
+    async def follow_settings() -> None:
+        while True:
+            await asyncio.sleep(_SETTINGS_SECONDS)
+            await port.sync()
+
+    await port.sync()
+    following = asyncio.create_task(follow_settings())
+    try:
+        async with serving_api(desk):
+            yield
+    finally:
+        following.cancel()
+        with suppress(asyncio.CancelledError):
+            await following
+        await port.close()
