@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import pyarrow as pa
-import pyarrow.parquet
 
 from skmeans_node.api.described import Described
 from skmeans_node.api.fitted import FittedModel
@@ -90,8 +89,9 @@ def _run(
     }
     with tempfile.TemporaryDirectory(prefix="skmeans-") as scratch:
         for name, frame in frames.items():
-            given[name] = Path(scratch, f"{name}.parquet")
-            pyarrow.parquet.write_table(frame, given[name])
+            given[name] = Path(scratch, f"{name}.arrows")  # Parquet cannot hold the categories of polars
+            with pa.OSFile(str(given[name]), "wb") as file, pa.ipc.new_stream(file, frame.schema) as stream:
+                stream.write_table(frame)
         paths = [{"path": given[name]} if given else {} for name in names]
         datasets = site_settings(study, [{**own, **path} for own, path in zip(settings, paths, strict=True)])
         require_distinct(datasets, names)

@@ -8,6 +8,7 @@ import tomllib
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyreadstat
 import pytest
 
@@ -93,6 +94,15 @@ def test_a_named_text_column_takes_its_levels_from_the_tables_and_an_index_is_th
     assert (tmp_path / "labels/p1.csv").read_text().startswith('patient,cluster,distance,missing,outlier\n"0-0"')
     rows = pd.DataFrame({"sex": ["male"], "chol [mg/dL]": [0]})
     assert api.load_model(tmp_path).predict(rows).tolist() == [model.labels_[1]]
+
+
+def test_polars_categories_go_through_real_nodes():
+    kinds = pl.Categorical, pl.Enum(["female", "male"]), pl.String
+    frames = [pl.DataFrame(patients(seed).to_dict("list")).cast({"sex": kind}) for seed, kind in enumerate(kinds)]
+    model = api.local(frames, 2, columns=["age", "sex"], privacy="exact", reading={"id": "patient"})
+    assert list(model.center_columns_) == ["age", "sex=female", "sex=male"]
+    assert model.predict(frames[1]).tolist() == model.labels_[60:120].tolist() == model.labels_[:2].tolist() * 30
+    assert model.labels_[0] != model.labels_[1]
 
 
 def test_a_suggested_block_reads_the_file(tmp_path):
