@@ -12,6 +12,7 @@ from skmeans_node.spec.errors import SkmeansError
 
 class AuditPage(TypedDict):
     intact: bool
+    verifies: bool  # it does, without being intact, if it records a restore
     problem: str | None
     n_entries: int  # that verified
     newest_hash: str | None  # of those
@@ -21,7 +22,7 @@ class AuditPage(TypedDict):
 
 def audit_page(folder: SiteFolder, job_id: str | None, before: int | None, limit: int) -> AuditPage:
     """It blocks, and reads through a connection of its own."""
-    page = AuditPage(intact=True, problem=None, n_entries=0, newest_hash=None, entries=[], has_earlier=False)
+    page = AuditPage(intact=True, verifies=True, problem=None, n_entries=0, newest_hash=None, entries=[], has_earlier=False)
     chosen: deque[dict[str, Any]] = deque(maxlen=limit + 1)
     check = LogCheck(folder)
     try:
@@ -31,5 +32,5 @@ def audit_page(folder: SiteFolder, job_id: str | None, before: int | None, limit
                 chosen.append(entry)
         page["intact"], page["problem"] = check.loss is None, check.loss
     except SkmeansError as error:
-        page["intact"], page["problem"] = False, str(error)
+        page["intact"], page["verifies"], page["problem"] = False, False, str(error)
     return page | {"entries": list(chosen)[-limit:], "has_earlier": len(chosen) > limit}

@@ -24,7 +24,7 @@ SEALED_ITERATIONS_AFTER_START = 10  # the secret start has run ten of its own
 
 K_FIELDS = ("k_min", "k_max", "k_values")  # users give them as one option, k
 FILE_OPTIONS = ("init", "like")  # users name a file, and the job carries what it held
-_CLUSTERING = ("profile", "transform", "weight", "init", "like", "starts", "stability")
+CLUSTERING_OPTIONS = ("profile", "transform", "weight", "init", "like", "starts", "stability")
 
 Privacy = Literal["blurred", "exact", "dp"]
 Mode = Literal["ring", "sealed"]
@@ -139,7 +139,7 @@ class JobSpec(Message):
             return self
         if self.mode == "sealed":
             raise ValueError("--describe does not work in sealed mode, which opens only clusters; use ring mode")
-        given = ["-k"] * (self.k_max > 1) + [f"--{name}" for name in _CLUSTERING if getattr(self, name, None)]
+        given = ["-k"] * (self.k_max > 1) + [f"--{name}" for name in CLUSTERING_OPTIONS if getattr(self, name, None)]
         if given:
             raise ValueError(f"--describe shows the columns as they are, and finds no clusters; leave out {given[0]}")
         return self

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.transform import parse_transform
 
 _PROTECTION = {
     "blurred": (
@@ -31,12 +32,25 @@ def _later_rounds(spec: JobSpec) -> str:
     )
 
 
+def _of_preparing(spec: JobSpec) -> dict[str, str]:
+    told = {}
+    if spec.where:
+        told["Through the filter"] = (
+            f"All of those figures cover only the rows with {spec.where}. Set beside another job's, they also tell of "
+            "the rows that only one of the two takes, so look at the filters of earlier jobs."
+        )
+    if spec.scale == "robust" or any(parse_transform(text)[1].percentiles for text in spec.transform):
+        told["To prepare the columns"] = "Their quartiles, or the percentiles to clip at, over all sites together."
+    return told
+
+
 def preview_of_totals(spec: JobSpec, sites: Sequence[str], protection: str) -> dict[str, str]:
     return {
         "To every site": (
             "The names of the columns, and each column's count, mean and spread over all sites together. "
             + _later_rounds(spec)
         ),
+        **_of_preparing(spec),
         "Of this site's own sums": (
             "With only two sites, the other can subtract its own sums and so see this site's."
             if len(sites) == 2

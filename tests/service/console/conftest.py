@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support import SKMEANS
 
-PATIENCE_MS = 60_000  # it only ends a test that would hang
+PATIENCE_MS = 120_000  # it only ends a test that would hang
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import tomllib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -60,9 +61,7 @@ def test_a_study_from_form_to_report_by_keyboard_at_a_phones_width(sites, consol
 
     expect(steward.locator("#attention")).to_contain_text("waits for your decision")  # with no reload
     press(steward, "link", "data, k = 3")
-    expect(steward.locator("#request")).to_contain_text(
-        re.compile(r"Columns to cluster on\s+c2\b.*formal guarantee", re.S)
-    )
+    expect(steward.locator("#request")).to_contain_text(re.compile(r"Columns to use\s+c2\b.*formal guarantee", re.S))
     press(steward, "button", "Approve")
 
     expect(analyst.frame_locator("iframe").locator("h1")).to_contain_text("3 clusters")
@@ -99,7 +98,7 @@ def test_a_study_in_one_cohort_of_five_sites_while_another_site_is_down(tmp_path
         analyst.get_by_role("link", name="lung").click()
         analyst.get_by_label("Title").fill("Kinds of asthma")
         analyst.get_by_label("Purpose").fill("To plan\na trial")
-        analyst.get_by_role("checkbox", name="c1").check()
+        analyst.locator("#field-columns").get_by_role("checkbox", name="c1").check()
         submit(analyst, "3")
 
         steward.locator("#attention").get_by_role("link", name="Kinds of asthma").click()
@@ -122,12 +121,12 @@ def test_a_refusal_appears_beside_its_field_and_nothing_typed_is_lost(sites, con
     sites.offer("chur", max_jobs=1_000, max_k=5)
     page = console(sites.alice)
     page.goto("/new")
-    page.get_by_role("checkbox", name="c1").check()
+    page.locator("#field-columns").get_by_role("checkbox", name="c1").check()
     submit(page, "many")
     expect(page.locator("#field-k")).to_contain_text("give a number")
     submit(page, "6")
     expect(page.locator("#field-k")).to_contain_text("chur refused the job: k=6 is over its limit of 5")
-    expect(page.get_by_role("checkbox", name="c1")).to_be_checked()
+    expect(page.locator("#field-columns").get_by_role("checkbox", name="c1")).to_be_checked()
 
     expect(page.get_by_label("Epsilon")).to_be_hidden()
     page.get_by_role("radio", name="Differential privacy").check()
@@ -151,13 +150,57 @@ def test_the_form_and_the_datasets_page_show_what_the_other_sites_offer(sites, c
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
     page.get_by_role("link", name="New study on data").click()
-    expect(page.get_by_role("checkbox", name="c1 kg the sites' units differ")).to_be_visible()
-    expect(page.get_by_role("checkbox", name="c2 not offered at chur")).to_be_visible()
+    expect(page.locator("#field-columns").get_by_role("checkbox", name="c1 kg the sites' units differ")).to_be_visible()
+    expect(page.locator("#field-columns").get_by_role("checkbox", name="c2 not offered at chur")).to_be_visible()
     expect(page.get_by_role("radio", name=re.compile("^Exact.*Not allowed at chur"))).to_be_visible()
     page.locator("#field-columns").get_by_label("you can name others here").fill("height")
     submit(page, "2")
     expect(page.locator("#field-columns .fault")).to_contain_text("not every site offers the column 'height'")
     expect(page.locator("#field-columns").get_by_role("checkbox", name="height")).to_be_checked()
+
+
+def test_a_first_look_and_then_a_prepared_study_reach_the_steward_and_the_files(sites, console):
+    def download(name):
+        with analyst.expect_download() as started:
+            analyst.get_by_role("link", name=name, exact=True).click()
+        return started.value.path().read_text()
+
+    def approve_after_reading(words):
+        analyst.wait_for_url("**/jobs/*")
+        steward.goto(re.search(r"/jobs/\w+", analyst.url)[0])
+        expect(steward.locator("#request")).to_contain_text(re.compile(words, re.S))
+        steward.get_by_role("button", name="Approve").click()
+
+    offer_everywhere(sites, filters=["c1"])
+    sites.offer("genf", max_jobs=1_000, columns=["c1", "c2"], filters=["*"], approval="manual")
+    analyst, steward = console(sites.alice), console(sites.stefan)
+    analyst.goto("/new")
+    expect(analyst.locator("#field-where")).to_contain_text("The stewards allow it on c1.")
+    analyst.get_by_label("Number of clusters", exact=True).fill("3")
+    analyst.get_by_label("Only describe").check()
+    expect(analyst.get_by_role("heading", name="The clusters")).to_be_hidden()
+    analyst.get_by_role("button", name="Submit").click()
+    approve_after_reading(r"Only describe the columns\s+yes.*histogram and quartiles")
+    assert "Number of clusters" not in steward.locator("#request").inner_text()
+    assert list(json.loads(download("describe.json"))["columns"]) == ["c1", "c2"]
+
+    analyst.get_by_role("link", name="Change and submit again").click()
+    analyst.get_by_label("Only describe").uncheck()
+    analyst.locator("#field-columns").get_by_role("checkbox", name="c1").check()
+    analyst.locator("#field-profile").get_by_role("checkbox", name="c2").check()
+    analyst.get_by_label("Transforms").fill("c1=clip:1,99")
+    analyst.get_by_label("Weights").fill("c1=2")
+    analyst.get_by_role("radio", name="Robust").check()
+    analyst.get_by_label("Rows to use").fill("c2 > 0")
+    submit(analyst, "2")
+    expect(analyst.locator("#field-where .fault")).to_contain_text("--where may not name 'c2'")
+    analyst.get_by_label("Rows to use").fill("c1 > -100")
+    submit(analyst, "2")
+    approve_after_reading(r"c1 > -100.*c1=clip:1,99.*c1=2.*Robust.*compare by cluster\s+c2.*Through the filter")
+    assert '\n"c2",' in download("profile.csv")
+    study = tomllib.loads(download("study.toml"))
+    asked = {"where": "c1 > -100", "transform": ["c1=clip:1,99"], "weight": ["c1=2"], "scale": "robust"}
+    assert study.items() >= (asked | {"profile": ["c2"]}).items()
 
 
 def test_a_steward_deletes_a_job_after_confirming(sites, console):

@@ -12,6 +12,8 @@ from skmeans_node.spec.job import JobSpec
 REQUESTS = [
     {"k": "2..6", "columns": ["a, b", 'c "d"'], "scale": "none", "fill": "mean", "seed": 7, "starts": 3},
     {"k": 3, "where": "age >= 18", "transform": ["a b=log", "a b=clip:1,99"], "weight": ["c=2"], "scale": "robust"},
+    {"k": 3, "profile": ["death", "a, b"]},
+    {"describe": True, "columns": ["age"], "where": "age > 1"},
     {"k": "2,4,8", "title": "A title", "purpose": "A purpose", "cohort": "heart"},
     {
         "k": 2,
@@ -49,6 +51,9 @@ def test_a_job_survives_the_form_and_a_steward_sees_all_that_it_sets(request_):
         ({}, 2, "subtract its own sums"),
         ({"privacy": "exact"}, 3, "can work that row out"),
         ({"privacy": "dp", "epsilon": 1}, 3, "factor of 2.72"),
+        ({"where": "age >= 18"}, 3, "only the rows with age >= 18"),
+        ({"transform": ["crp=clip:1,99"]}, 3, "percentiles to clip at"),
+        ({"profile": ["death"]}, 3, "The same goes for death"),
         ({"mode": "sealed"}, 3, "could recover every row"),
         ({"split": "columns"}, 3, "which of its own ids"),
     ],

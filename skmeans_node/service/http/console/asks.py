@@ -23,9 +23,10 @@ def asks(spec: JobSpec) -> Iterator[Ask]:
     for option in OPTIONS:
         value = request.get(option.name)
         applies = option.needs is None or request[option.needs[0]] == option.needs[1]
+        applies = applies and not (spec.describe and option.is_for_clustering)
         if value != option.default:
             yield _ask(option, value, option.caution)
-        elif applies and option.group != MORE and (value not in (None, [], {}) or option.when_unset):
+        elif applies and option.group != MORE and (value not in (None, [], {}, False) or option.when_unset):
             yield _ask(option, value, "")
 
 
@@ -33,7 +34,7 @@ def _ask(option: Option, value: Any, caution: str) -> Ask:
     if value is None or value in ([], {}):
         return Ask(option.label, option.when_unset)
     if option.kind == "flag":
-        return Ask(option.label, "yes" if value else "no", "", caution)
+        return Ask(option.label, "yes" if value else "no", option.help, caution)
     if option.kind == "choice":
         title, meaning = option.choices.get(value, (value, ""))
         return Ask(option.label, title, meaning, caution)

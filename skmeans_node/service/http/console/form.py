@@ -26,6 +26,7 @@ _FIELD_OF_RULE = {
     "max_jobs": "dataset",
     "max_k": "k",
     "max_rounds": "max_iter",
+    "max_traffic_gb": "mode",
     "min_sites": "cohort",
     "modes": "mode",
     "privacy": "privacy",
@@ -40,6 +41,7 @@ def request_from(texts: Texts) -> dict[str, Any]:
     faults = {}
     for option in OPTIONS:
         applies = option.needs is None or option.needs[1] in texts.get(option.needs[0], ())
+        applies = applies and not (texts.get("describe") and option.is_for_clustering)
         try:
             given = [text.strip() for text in texts.get(option.name, ()) if text.strip()]
             given += _names("".join(texts.get(f"{option.name}{TYPED}", ())))

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args, get_origin
 
-from skmeans_node.spec.job import K_FIELDS, JobSpec
+from skmeans_node.spec.job import CLUSTERING_OPTIONS, K_FIELDS, JobSpec
 
 Kind = Literal["text", "number", "paragraph", "flag", "choice", "columns", "names", "pairs", "centers", "job", "json"]
 GROUPS = ("The study", "The data", "The clusters", "Privacy", "More options")
@@ -29,6 +29,11 @@ class Option:
     caution: str = ""  # what a steward should know of a job that sets it
 
     @property
+    def is_for_clustering(self) -> bool:
+        """A job that only describes has no use for it."""
+        return self.name in (*CLUSTERING_OPTIONS, "k", "scale", "fill", "seed", "max_iter", "tol")
+
+    @property
     def default(self) -> Any:
         return JobSpec.model_fields[self.name].get_default(call_default_factory=True) if self.name != "k" else None
 
@@ -37,7 +42,14 @@ _SEALED, _DP = ("mode", "sealed"), ("privacy", "dp")
 _WORDED = (
     Option("title", "Title", STUDY, "text", "It heads the report, and stewards and the audit log see it."),
     Option("purpose", "Purpose", STUDY, "paragraph", "Why you need this. Stewards read it.", when_unset="not given"),
-    Option("columns", "Columns to cluster on", DATA, "columns", when_unset="all that are offered"),
+    Option(
+        "describe",
+        "Only describe the columns",
+        STUDY,
+        "flag",
+        "For a first look: each column's spread, histogram and gaps, and the correlations. It finds no clusters.",
+    ),
+    Option("columns", "Columns to use", DATA, "columns", when_unset="all that are offered"),
     Option(
         "where",
         "Rows to use",
@@ -55,8 +67,6 @@ _WORDED = (
         "One a line, such as crp=log. There are log, log1p, sqrt, clip:1,99 (percentiles) and cycle:360 (a full turn).",
     ),
     Option("weight", "Weights", DATA, "pairs", "One a line. With age=2, age counts as two columns."),
-    Option("profile", "Columns to compare by cluster", DATA, "names", "With commas between. They are not clustered."),
-    Option("describe", "Only describe the columns", DATA, "flag", "It finds no clusters, and needs no number of them."),
     Option(
         "scale",
         "Scale",
@@ -84,6 +94,13 @@ _WORDED = (
         CLUSTERS,
         "text",
         "A number, such as 4, or several to choose from, such as 2..8 or 4,6,8.",
+    ),
+    Option(
+        "profile",
+        "Columns to compare by cluster",
+        CLUSTERS,
+        "columns",
+        "Such as an outcome. Each is summarised in every cluster. One that is not also chosen above is not clustered.",
     ),
     Option("like", "Number the clusters like", CLUSTERS, "job", "The report then shows how each cluster has moved."),
     Option(

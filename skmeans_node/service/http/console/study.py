@@ -78,6 +78,7 @@ async def _form(
     cohort = next(iter([each for each in cohorts if each["name"] in texts.get("cohort", ())] or able or cohorts), None)
     sites = [site["name"] for site in cohort["sites"]] if cohort else [site["name"] for site in status["sites"]]
     offers = data_offers(found, sites) if found else []
+    clustered = [job for job in desk.latest_jobs(_EARLIER_JOBS) if job["n_models"] and not job["options"]["describe"]]
     places = {"dataset", *["cohort"] * bool(cohort and cohort["name"]), *(option.name for option in OPTIONS)}
     return page(
         request,
@@ -87,7 +88,7 @@ async def _form(
         dataset=dataset,
         cohorts=cohorts,
         cohort=cohort,
-        earlier=[job for job in desk.latest_jobs(_EARLIER_JOBS) if job["n_models"] and job["dataset"] == dataset],
+        earlier=[job for job in clustered if job["dataset"] == dataset],
         columns=column_choices(found, sites) if found else [],
         may_have_more=not offers or not all(offer["is_complete"] for offer in offers),
         offers=offers,

@@ -54,8 +54,11 @@ async function refresh() {
 }
 
 function showWhatApplies() {
-  for (const field of document.querySelectorAll("[data-needs]:not(.faulty)")) {
-    field.hidden = field.closest("form").elements[field.dataset.needs].value !== field.dataset.value;
+  for (const field of document.querySelectorAll("[data-needs], [data-clustering]")) {
+    const { elements } = field.closest("form");
+    const lacksNeed = field.dataset.needs && elements[field.dataset.needs].value !== field.dataset.value;
+    const isUnused = "clustering" in field.dataset && elements.describe.checked;
+    field.hidden = Boolean(lacksNeed || isUnused) && !field.matches(".faulty");
   }
 }
 
