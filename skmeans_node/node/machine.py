@@ -36,6 +36,9 @@ class Machine(Protocol):
     def load(self, name: str, dataset: Dataset, progress: Callable[[int], None]) -> Rows:
         """It blocks."""
 
+    def compile_kernels(self) -> None:
+        """It blocks, for many seconds after an install."""
+
     def worker(self) -> Worker: ...
 
     def read_checkpoint(self) -> bytes:
@@ -71,8 +74,10 @@ class RealMachine:
         return read_config(self._folder).offered
 
     def load(self, name: str, dataset: Dataset, progress: Callable[[int], None]) -> Rows:
-        warm_up()  # while the job is still said to be loading, so that no round waits for a compiler
         return open_rows(self._folder, name, dataset, progress, self.threads, durable=self._durable)
+
+    def compile_kernels(self) -> None:
+        warm_up()
 
     def worker(self) -> Worker:
         return ThreadWorker()

@@ -185,5 +185,6 @@ class Preparation:
                 raise SkmeansError("the job has ended")
             self._progress.rows_read = rows_read
 
+        self._site.machine.compile_kernels()  # while the job is said to be loading, so that no round waits for it
         self._rows = self._site.machine.load(self._job.spec.dataset, dataset, on_rows)
         return self._rows

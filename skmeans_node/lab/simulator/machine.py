@@ -40,6 +40,9 @@ class SimulatedMachine:
     def write_checkpoint(self, checkpoint: bytes) -> None:
         self.checkpoint = checkpoint
 
+    def compile_kernels(self) -> None:
+        """Simulated time stands still for a compiler."""
+
     def worker(self) -> "SimulatedMachine":
         return self
 
