@@ -13,7 +13,7 @@ from skmeans_node.service.client import Client
 from skmeans_node.service.launch.follow import follow_to_end
 from skmeans_node.service.launch.options import JobOptions, K, make_spec
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.views import JobView, Status
+from skmeans_node.spec.views import Catalogue, JobView, Status
 
 OnProgress = Callable[[JobView], None]
 
@@ -64,6 +64,10 @@ class Node:
 
     def status(self) -> Status:
         return self._client.status()
+
+    def datasets(self) -> Catalogue:
+        """What each site offers, and what a job could use. It costs no allowance."""
+        return self._client.datasets()
 
     def submit(self, dataset: str | None = None, k: K = None, **options: Unpack[JobOptions]) -> Job:
         """`k` is a number, or several such as `range(2, 11)`. The options are those of `skmeans run`."""

@@ -70,6 +70,7 @@ def test_python_connects_by_url_and_sends_starting_centres(sites, tmp_path, monk
     for name in sites.names:
         sites.offer(name, max_jobs=1_000, privacy=["exact"], missing={"c1": [-999]})
     node = api.connect(json.loads(sites.lena.read_text())["url"], credential=sites.lena)
+    assert node.datasets()["datasets"][0]["cohorts"][0]["privacy"] == ["exact"]
     first = node.submit("data", 3, privacy="exact").result()
     start = write_csv(tmp_path / "init.csv", first.cluster_centers_[::-1])
     again = node.submit("data", privacy="exact", init=start).result()
