@@ -22,7 +22,9 @@ class AuditPage(TypedDict):
 
 def audit_page(folder: SiteFolder, job_id: str | None, before: int | None, limit: int) -> AuditPage:
     """It blocks, and reads through a connection of its own."""
-    page = AuditPage(intact=True, verifies=True, problem=None, n_entries=0, newest_hash=None, entries=[], has_earlier=False)
+    page = AuditPage(
+        intact=True, verifies=True, problem=None, n_entries=0, newest_hash=None, entries=[], has_earlier=False
+    )
     chosen: deque[dict[str, Any]] = deque(maxlen=limit + 1)
     check = LogCheck(folder)
     try:

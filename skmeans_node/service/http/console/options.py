@@ -151,11 +151,12 @@ _WORDED = (
         "Sites with a role",
         PRIVACY,
         "names",
-        "The two that hold the shares, then the one that deals, with commas between.",
+        "The two that hold the shares, then any that deals, with commas between.",
         needs=_SEALED,
         when_unset="the first sites; a node with no data deals",
     ),
     Option("sizes", "Open the clusters' sizes", PRIVACY, "flag", needs=_SEALED),
+    Option("inertia", "Open the inertia", PRIVACY, "flag", "It says how tight the clusters are.", needs=_SEALED),
     Option(
         "init",
         "Starting centres",
@@ -166,7 +167,7 @@ _WORDED = (
     ),
     Option("starts", "Starts for each k", MORE, "number", "The best is kept.", when_unset="as many as fit one job"),
     Option("seed", "Seed", MORE, "number", "Another seed gives other starts, and counts as another job."),
-    Option("max_iter", "Most iterations", MORE, "number", "A sealed job runs them all.", when_unset="300; sealed: 30"),
+    Option("max_iter", "Most iterations", MORE, "number", "A sealed job runs them all.", when_unset="300; sealed: 10"),
     Option("tol", "Tolerance", MORE, "number", "The clustering ends once the centres move less than this."),
     Option("wait", "Seconds to wait for a site", MORE, "number", "The job fails if a site is gone for longer."),
 )
