@@ -16,10 +16,12 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.combine import add_moments, add_tallies
 from skmeans_node.compute.derived import transformed
+from skmeans_node.compute.kernels.below import count_below
 from skmeans_node.compute.kernels.moments import moments_of
 from skmeans_node.compute.kernels.rows import rows_of
+from skmeans_node.compute.kernels.summaries import count_steps
 from skmeans_node.compute.partition import Fence, Grid, Moments, Spread, Tally
-from skmeans_node.compute.scan import ChunkWork, add_scans, chunks_of
+from skmeans_node.compute.scan import Chunk, ChunkWork, add_scans, chunks_of
 from skmeans_node.compute.shard import Shard, Work
 from skmeans_node.compute.spread import ends_of, spread_of
 from skmeans_node.compute.workspace import Workspace
@@ -130,4 +132,14 @@ def warm_up() -> None:
     partition.prepare(Grid(mean=zero, scale=one, origin=zero, step=one, reach=1, fill=False), None)
     partition.tally({0: np.zeros((1, 1))})
     list(partition.label(np.zeros((1, 1))))
+    partition.scan(_warm_up_profile, [np.zeros((1, 1))])
     partition.close()
+
+
+def _warm_up_profile(chunk: Chunk) -> list[Ints]:
+    """The kernels of every job's profile, on a sample of no rows."""
+    (cells, columns), labels, nothing = chunk.in_place(), chunk.labels[0], np.zeros((0, 0))
+    rows, names = chunk.sample(labels, np.zeros(1, np.int64))
+    count_below(cells, rows, labels, names, columns, nothing, nothing)
+    count_steps(cells[:0], columns, np.zeros(1), np.ones(1), 1.0, nothing)
+    return [names]

@@ -17,6 +17,7 @@ from skmeans_node.features.feature import Feature, features_of
 from skmeans_node.tables.table import row_slices
 
 FINE_STEPS = 2**16  # in a step, where a sum keeps the remainders too
+WHOLE_RATE = 2**30  # at which a sample takes every row
 
 _STEP_BITS = 26
 
@@ -35,12 +36,19 @@ class Chunk:
 
     def in_place(self) -> tuple[Floats, Ints]:
         """An array that holds the features, and the column of each. It spares a kernel the copy that `cells` is."""
-        if all(feature == Feature(feature.index) for feature in self.features):
+        if all(feature.level is None and feature.transform is None for feature in self.features):
             cells, columns = self.stored.view(), np.array([feature.index for feature in self.features], np.int64)
         else:
             cells, columns = np.ascontiguousarray(self.cells).view(), np.arange(len(self.features))
         cells.flags.writeable = False  # or numba would compile each kernel twice
         return cells, columns
+
+    def sample(self, groups: Labels, rates: Ints) -> tuple[Ints, Ints]:
+        """Some rows of each group, chosen by their place in the table, and a name for each group's choice."""
+        from skmeans_node.compute.kernels.below import take_rows  # reading a transcript needs no numba
+
+        names, rows = np.zeros(len(rates), np.int64), np.empty(len(groups), np.int64)
+        return rows[: take_rows(self.first_row, groups, rates, names, rows)], names
 
 
 ChunkWork = Callable[[Chunk], list[Ints]]  # it must pickle, for Dask
@@ -72,6 +80,10 @@ def chunks_of(values: Floats, first_row: int, features: Sequence[Feature], label
 
 def add_scans(parts: Iterable[list[Ints]]) -> list[Ints]:
     return reduce(lambda left, right: [one + other for one, other in zip(left, right, strict=True)], parts)
+
+
+def sampling_rates(sizes: Floats, most_rows: float) -> list[int]:
+    return [math.ceil(WHOLE_RATE * min(1.0, most_rows / max(size, 1.0))) for size in sizes.tolist()]
 
 
 def finest_steps(std: Floats, n_rows: float) -> Floats:

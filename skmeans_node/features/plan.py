@@ -30,7 +30,7 @@ class Interval:
     def unbounded(cls, n_features: int) -> Self:
         return cls(np.full(n_features, -np.inf), np.full(n_features, np.inf))
 
-    def __getitem__(self, features: Sequence[int]) -> "Interval":
+    def __getitem__(self, features: Sequence[int] | Ints) -> "Interval":
         return Interval(self.low[features], self.high[features])
 
     def clip(self, points: Floats) -> Floats:

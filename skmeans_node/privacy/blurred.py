@@ -96,7 +96,8 @@ class BlurredRelease(ExactRelease):
 
     def value_factors(self, rows: OwnRows) -> Floats:
         """(d,): times these, counts of values add up to the noised ones of the moments, however many are averaged."""
-        return np.array([self.noised_count(rows, n) / COUNT_UNIT / max(n, 1) for n in rows.moments.counts])
+        factors = {n: self.noised_count(rows, n) / COUNT_UNIT / max(n, 1) for n in set(rows.moments.counts)}
+        return np.array([factors[n] for n in rows.moments.counts])
 
     def _moments(self, term: ColumnMoments) -> Words:
         """n′, n′μ′ and n′(μ′² + v′), multiplied out exactly so that a variance cannot turn negative."""

@@ -10,6 +10,7 @@ from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.partition import Fence, Moments, Partition, Spread
 from skmeans_node.compute.scan import ChunkWork, Scanner
 from skmeans_node.features.columns import Layout
+from skmeans_node.features.feature import Feature
 from skmeans_node.features.plan import Interval
 from skmeans_node.rounds.frame import Frame
 from skmeans_node.spec.wire import digest
@@ -57,8 +58,11 @@ class OwnRows:
 
     def scan(self, work: ChunkWork, features: Sequence[int], models: Sequence[Floats] = ()) -> list[Ints]:
         """A pass over some of the layout's features, with the rows' labels under each model."""
-        places = self.layout.features_in(self.columns)
-        return self.clustered.scan(work, models, [places[at] for at in features])
+        return self.clustered.scan(work, models, [self._places[at] for at in features])
+
+    @cached_property
+    def _places(self) -> list[Feature]:
+        return self.layout.features_in(self.columns)
 
     def half_gaps(self, within: Interval) -> Floats:
         """(d,): half the smallest step between a feature's values, once they are clamped."""

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
-from skmeans_node.compute.scan import Chunk
+from skmeans_node.compute.scan import WHOLE_RATE, Chunk
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import Known, Query, shaped, unpacked
 from skmeans_node.rounds.terms import BinCounts, Term, Votes
@@ -20,39 +20,42 @@ _MOST_OFF_GRID = 0.05  # a share, so that no single row decides a site's vote
 
 
 class CountsBelow(Query[tuple[Floats, Floats]]):
-    """It reads as counts (groups, f, width + 1), and the sites' votes (f, DECIMALS) if those were asked for."""
+    """It reads as counts (cells, width + 1), and the sites' votes (f, DECIMALS) if those were asked for."""
 
     name: Literal["below"] = "below"
     stage = "profile"
     groups: Groups
     features: list[int]
     columns: list[Text]  # their names
-    thresholds: bytes  # (groups or 1, f, width), rising and then infinite; a bin holds its lower end
-    width: int
+    cells: bytes  # the pairs that are asked about, rising, each as group × f + its place in `features`
+    thresholds: bytes  # (cells, width), rising and then infinite; a bin holds its lower end
+    rates: list[int]  # of each group's rows, this many in WHOLE_RATE are counted
     asks_decimals: bool = False  # each site votes on whether it writes a feature with so few
 
+    def _pairs(self) -> tuple[Ints, Ints]:
+        return np.divmod(unpacked(self.cells).astype(np.int64), len(self.features))
+
     def _edges(self) -> tuple[Floats, Bools]:
-        """(groups, f, width + 2), and which bins are asked about."""
-        shape = (self.groups.count, len(self.features), self.width)
-        thresholds = np.broadcast_to(unpacked(self.thresholds).reshape(-1, *shape[1:]), shape)
-        edges = np.pad(thresholds, [(0, 0), (0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
-        return edges, (edges[..., :-1] < edges[..., 1:]) & np.isfinite(thresholds[..., :1])
+        """(cells, width + 2), and which bins are asked about."""
+        thresholds = unpacked(self.thresholds).reshape(len(self.cells) // 8, -1)
+        edges = np.pad(thresholds, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
+        return edges, edges[:, :-1] < edges[:, 1:]
 
     def measure(self, rows: OwnRows) -> Sequence[Term]:
-        edges, asked = self._edges()
-        below, sets = rows.scan(partial(count_chunk, self.groups, edges[..., 1:]), self.features, self.groups.models)
-        below = below * ~rows.hidden[self.features, None]
-        group, at, _ = np.nonzero(asked)
+        (edges, asked), (groups, places), features = self._edges(), self._pairs(), np.array(self.features)
+        work = partial(count_chunk, self.groups, groups, places, edges[:, 1:], np.array(self.rates))
+        below, sets = rows.scan(work, self.features, self.groups.models)
+        below, cell = below * ~rows.hidden[features[places], None], np.nonzero(asked)[0]
         counts = BinCounts(
             names=[],
             totals=np.diff(below, prepend=0)[asked][None],
             reach=1.0,
             squared_length=len(self.features) * self.groups.per_row,
             rows=rows,
-            features=np.array(self.features)[at],
-            sets=sets[group],
-            set_sizes=below[group, at, -1],
-            bins=np.column_stack([edges[..., :-1][asked], edges[..., 1:][asked]]),
+            features=features[places][cell],
+            sets=sets[groups][cell],
+            set_sizes=below[cell, -1],
+            bins=np.column_stack([edges[:, :-1][asked], edges[:, 1:][asked]]),
         )
         return [counts, Votes(_decimals(rows, self.features))] if self.asks_decimals else [counts]
 
@@ -64,30 +67,35 @@ class CountsBelow(Query[tuple[Floats, Floats]]):
         return counts, votes.reshape(-1, len(DECIMALS))
 
     def line(self, opened: Floats, known: Known) -> dict[str, Any]:
-        """For each group and column, the thresholds and the counts before, between and after them."""
+        """For each pair of a group and a column, the thresholds and the counts before, between and after them."""
         (edges, asked), (counts, votes) = self._edges(), self.read(opened, known)
-        n_bins = asked.sum(axis=2).tolist()
-
-        def cut(lines: Floats, shorter: int) -> list[list[list[float]]]:
-            return [
-                [line[: max(0, n - shorter)] for line, n in zip(*of_group, strict=True)]
-                for of_group in zip(lines.tolist(), n_bins, strict=True)
-            ]
-
-        line = {"columns": self.columns, "ks": self.groups.ks, "thresholds": cut(edges[..., 1:], 1)}
-        return line | {"bins": cut(counts, 0)} | ({"decimals": votes.tolist()} if self.asks_decimals else {})
+        return {
+            "columns": self.columns,
+            "ks": self.groups.ks,
+            "sampled": [rate / WHOLE_RATE for rate in self.rates],
+            "cells": np.column_stack(self._pairs()),
+            "thresholds": edges[:, 1:-1],
+            "bins": np.where(asked, counts, np.nan),
+        } | ({"decimals": votes.tolist()} if self.asks_decimals else {})
 
 
-def count_chunk(groups: Groups, thresholds: Floats, chunk: Chunk) -> list[Ints]:
+def count_chunk(
+    groups: Groups, owners: Ints, places: Ints, thresholds: Floats, rates: Ints, chunk: Chunk
+) -> list[Ints]:
+    """For each question, which `owners` and `places` give its group and its feature. Then each group's name."""
     from skmeans_node.compute.kernels.below import count_below  # reading a transcript needs no numba
     from skmeans_node.compute.kernels.vector import LANES, aligned_zeros
 
-    width = thresholds.shape[2]
-    padded, counts = aligned_zeros((2, *thresholds.shape[:2], width + -width % LANES), np.float64)
-    padded[..., :width] = thresholds
+    (cells, columns), width = chunk.in_place(), thresholds.shape[1]
+    padded, counts = aligned_zeros((2, len(thresholds), width + -width % LANES), np.float64)
+    padded[:, :width] = thresholds
+    starts, names = np.searchsorted(owners, np.arange(groups.count + 1)), np.zeros(groups.count, np.int64)
+    rates = rates * (np.diff(starts) > 0)
     for part, labels in groups.in_chunk(chunk):
-        count_below(*chunk.in_place(), labels, padded[part], counts[part])
-    return [counts[..., :width].astype(np.int64), groups.set_names(chunk)]
+        if rates[part].any():
+            rows, names[part] = chunk.sample(labels, rates[part])
+            count_below(cells, rows, labels, starts[part.start :], columns[places], padded, counts)
+    return [counts[:, :width].astype(np.int64), names]
 
 
 def _decimals(rows: OwnRows, features: list[int]) -> Bools:

@@ -7,13 +7,14 @@ share one mask of present values, and each other feature has its own. Shapes: f 
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
-from skmeans_node.compute.scan import Chunk, finest_steps
+from skmeans_node.compute.scan import WHOLE_RATE, Chunk, finest_steps, sampling_rates
 from skmeans_node.privacy.groups import version_numbers
 from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.own_rows import OwnRows
@@ -40,9 +41,10 @@ class Products(Query[Floats]):
     origins: bytes
     steps: bytes
     clamp: float | None  # in standard deviations
+    rate: int = WHOLE_RATE  # this many rows in WHOLE_RATE are counted
 
     @classmethod
-    def of(cls, frame: Frame, features: Sequence[int], clamp: float | None) -> Self:
+    def of(cls, frame: Frame, features: Sequence[int], clamp: float | None, most_rows: float = math.inf) -> Self:
         chosen = list(features)
         std, has_gaps = frame.plan.std[chosen], frame.counts[chosen] != frame.n_rows
         steps = np.where(std > 0, std / NOISY_STEPS, 1.0) if clamp else finest_steps(std, frame.n_rows)
@@ -54,6 +56,7 @@ class Products(Query[Floats]):
             origins=packed(np.rint(frame.plan.mean[chosen] / steps) * steps),
             steps=packed(steps),
             clamp=clamp,
+            rate=sampling_rates(np.array([frame.n_rows]), most_rows)[0],
         )
 
     @property
@@ -66,7 +69,9 @@ class Products(Query[Floats]):
     def measure(self, rows: OwnRows) -> Sequence[Term]:
         firsts = np.unique(self.masks, return_index=True)[1]
         most, hidden = (self.clamp or math.inf) * NOISY_STEPS, rows.hidden[self.features]
-        work = partial(_multiply, unpacked(self.origins).copy(), 1 / unpacked(self.steps), most, firsts, hidden)
+        work = partial(
+            _multiply, unpacked(self.origins).copy(), 1 / unpacked(self.steps), most, firsts, hidden, self.rate
+        )
         products, sums, squares, counts = rows.scan(work, self.features)
         pairs, mask_pairs = np.triu_indices(len(products), 1), np.triu_indices(len(counts))
         parts = (products[pairs], NOISY_STEPS * sums.ravel(), squares.ravel(), NOISY_STEPS**2 * counts[mask_pairs])
@@ -109,6 +114,7 @@ class Products(Query[Floats]):
         steps = unpacked(self.steps)[:, None]
         return {
             "columns": self.columns,
+            "sampled": self.rate / WHOLE_RATE,
             "origins": unpacked(self.origins).tolist(),
             "products": (products * steps * steps.T).tolist(),
             "pair_counts": counts.tolist(),
@@ -117,9 +123,14 @@ class Products(Query[Floats]):
         }
 
 
-def _multiply(origins: Floats, per_step: Floats, most: float, firsts: Ints, hidden: Bools, chunk: Chunk) -> list[Ints]:
+def _multiply(
+    origins: Floats, per_step: Floats, most: float, firsts: Ints, hidden: Bools, rate: int, chunk: Chunk
+) -> list[Ints]:
     from skmeans_node.compute.kernels.summaries import count_steps  # reading a transcript needs no numba
 
+    if rate < WHOLE_RATE:
+        rows, _ = chunk.sample(np.zeros(len(chunk.stored), np.int32), np.array([rate]))
+        chunk = replace(chunk, stored=chunk.stored[rows])
     cells, columns = chunk.in_place()
     steps = np.empty((len(cells), len(columns)))
     count_steps(cells, columns, origins, np.where(hidden, 0.0, per_step), most, steps)

@@ -25,6 +25,12 @@ def round_numbers(low: Floats, high: Floats, n_steps: Ints | int, places: Ints, 
     return np.asarray(multiples * _TIMES[step] / _OVER[step])
 
 
+def rounded(values: Floats, coarsest: Floats | float) -> Floats:
+    """To the largest round step that is not above `coarsest`. Where that is not positive, they stay as they are."""
+    step = np.clip(np.searchsorted(_SIZES, coarsest, side="right") - 1, 0, len(_SIZES) - 1)
+    return np.where(np.greater(coarsest, 0), np.rint(values / _SIZES[step]) * _TIMES[step] / _OVER[step], values)
+
+
 def rising(thresholds: Floats) -> Floats:
     """Along the last axis: sorted, with repeats turned into infinities at the end."""
     ordered = np.sort(thresholds + 0.0, axis=-1)

@@ -18,6 +18,7 @@ from skmeans_node.compute import cluster, scheduler
 from skmeans_node.compute.cluster import open_cluster_table
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Fence
+from skmeans_node.compute.scan import WHOLE_RATE
 from skmeans_node.features.feature import Feature
 from skmeans_node.spec.errors import SkmeansError, TableError
 from skmeans_node.stats.below import count_chunk
@@ -113,12 +114,13 @@ def test_a_scan_equals_one_machines(site, tmp_path):
         for partition in (table.partition(features), LocalPartition(local.values, features)):
             found = []
             for groups in (Groups.of(), Groups.of([centers, centers[:2]])):
-                thresholds = np.tile([0.0, 500.0, np.inf], (groups.count, 2, 1))
-                found += partition.scan(partial(count_chunk, groups, thresholds), groups.models, further)
+                thresholds = np.tile([0.0, 500.0, np.inf], (2 * groups.count, 1))
+                cells, rates = np.divmod(np.arange(len(thresholds)), 2), WHOLE_RATE // (1 + np.arange(groups.count))
+                found += partition.scan(partial(count_chunk, groups, *cells, thresholds, rates), groups.models, further)
                 partition.prepare(grid, None)
             answers.append([each.tolist() for each in found])
     assert answers[0] == answers[1]
-    assert answers[0][0][0][0] == [0, 500, local.n_rows]
+    assert answers[0][0][0] == [0, 500, local.n_rows]
 
 
 def test_every_answer_equals_one_machines_while_a_worker_dies(site, tmp_path, monkeypatch):

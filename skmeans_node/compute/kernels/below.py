@@ -6,20 +6,26 @@ from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.jit import inlined, lean_kernel
 from skmeans_node.compute.kernels.simd import fill, item, load, store, where
 from skmeans_node.compute.kernels.vector import LANES
+from skmeans_node.compute.scan import WHOLE_RATE
 
 
 @lean_kernel
-def count_below(cells: Floats, columns: Ints, groups: Labels, thresholds: Floats, counts: Floats) -> None:
-    """`thresholds` and `counts` are (groups, columns, a multiple of LANES). A row of group −1 is passed over."""
-    for row in range(len(cells)):
+def count_below(
+    cells: Floats, rows: Ints, groups: Labels, starts: Ints, columns: Ints, thresholds: Floats, counts: Floats
+) -> None:
+    """Of the listed rows. A group's questions begin at its place in `starts`, and each is about one of `columns`.
+
+    `thresholds` and `counts` are (questions, a multiple of LANES).
+    """
+    one, zero = fill(1.0), fill(0.0)  # choosing between two counts would become a masked store, which is slow
+    for at in range(len(rows)):
+        row = item(rows, at)
         group = np.int64(item(groups, row))
-        if group >= 0:
-            for at in range(len(columns)):
-                x = fill(item(cells, (row, item(columns, at))))
-                for first in range(0, thresholds.shape[2], LANES):
-                    place = (group, at, first)
-                    count = load(counts, place)
-                    store(counts, place, where(x < load(thresholds, place), count + 1.0, count))
+        for question in range(item(starts, group), item(starts, group + 1)):
+            x = fill(item(cells, (row, item(columns, question))))
+            for first in range(0, thresholds.shape[1], LANES):
+                place = (question, first)
+                store(counts, place, load(counts, place) + where(x < load(thresholds, place), one, zero))
 
 
 @inlined
@@ -37,3 +43,16 @@ def name_sets(first_row: int, groups: Labels, names: Ints) -> None:
     for row in range(len(groups)):
         if groups[row] >= 0:
             names[groups[row]] += _mixed(first_row + row)
+
+
+@lean_kernel
+def take_rows(first_row: int, groups: Labels, rates: Ints, names: Ints, rows: Ints) -> int:
+    """List `rates` in every WHOLE_RATE of each group's rows, name those as `name_sets` does, and give their number."""
+    n_taken = 0
+    for row in range(len(groups)):
+        group, name = groups[row], _mixed(first_row + row)
+        if group >= 0 and name & (WHOLE_RATE - 1) < rates[group]:
+            names[group] += name
+            rows[n_taken] = row
+            n_taken += 1
+    return n_taken

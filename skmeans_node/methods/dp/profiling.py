@@ -19,7 +19,7 @@ from skmeans_node.methods.dp.release import PrivateRelease
 from skmeans_node.methods.fit import Fit
 from skmeans_node.methods.profile.describing import HISTOGRAM_EDGES, MOST_CORRELATED, Describing, numeric_features
 from skmeans_node.methods.profile.figures import Measured, whole_counts
-from skmeans_node.methods.profile.profiling import asking_about
+from skmeans_node.methods.profile.profiling import MOST_HISTOGRAMS, asking_about
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
@@ -105,7 +105,17 @@ class PrivateStudy:
             quantiles = await self._quantiles(prior.outline, numeric, [fit.centers], _EDGES, most_rounds=1)
         clustered, no_flags = {column.name for column in model.inputs}, np.zeros(len(layout.keys), bool)
         quantiles = quantiles and quantiles.spread_over(numeric, len(layout.keys))
-        measured = Measured(layout, clustered, moments, None, quantiles, no_flags, SMALLEST_SHOWN, is_exact=False)
+        measured = Measured(
+            layout,
+            clustered,
+            moments,
+            None,
+            quantiles,
+            no_flags,
+            SMALLEST_SHOWN,
+            is_exact=False,
+            has_histograms=moments.n.size <= MOST_HISTOGRAMS,
+        )
         profile = ClusterProfile(figures=await host.compute(measured.figures), hides_small_cells=False)
         return model.model_copy(update={"profile": profile, "notes": model.notes + [_ROUGH] * is_rough})
 

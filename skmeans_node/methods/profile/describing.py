@@ -134,5 +134,5 @@ class Describing:
 
     def _has_negatives(self, at: int) -> bool:
         assert self.quantiles is not None
-        below_zero = self.quantiles.counts[-1, at, :-1][self.quantiles.edges[at] <= 0]
+        below_zero = self.quantiles.counts[-1, at, :-1][self.quantiles.edges[-1, at] <= 0]
         return bool(math.fsum(below_zero) > _CLEARLY * self.quantiles.noise[-1, at] * math.sqrt(len(below_zero)))

@@ -21,9 +21,10 @@ from skmeans_node.spec.model import Input
 from skmeans_node.spec.profile import Figures, Histogram
 from skmeans_node.stats.cluster_moments import ClusterMoments
 from skmeans_node.stats.quantiles import Quantiles
+from skmeans_node.stats.round_numbers import rounded
 
 QUARTILE_NAMES = ("q1", "median", "q3")
-MOST_HISTOGRAMS = 600  # in one model
+_NOISE_STEPS = 30  # that a noised figure keeps, in its noise
 _WHOLE = 1e-7
 
 
@@ -39,6 +40,7 @@ class Measured:
     is_flag: Bools  # for each feature, whether it holds only 0 and 1
     fewest: int  # values that a cluster needs in a column
     is_exact: bool
+    has_histograms: bool
 
     def figures(self) -> list[Figures]:
         found = []
@@ -64,54 +66,67 @@ class Measured:
             last = last.where(self._is_whole, ClusterMoments(last.n, *self.overall.terms[1:]))
         return ClusterMoments(*(np.vstack(pair) for pair in zip(own.terms, last.terms, strict=True)))
 
-    def _counts(self, feature: int) -> tuple[Ints, Bools, list[int | None]]:
-        """Each line's values, whether it has enough to be shown, and what is published of that."""
-        n = self._lines.n[:, feature].astype(np.int64)
-        is_known = (n >= self.fewest) | ((n == 0) & self.is_exact & np.append(n[:-1] == 0, self._is_whole[feature]))
-        return n, n >= self.fewest, _listed(n, is_known)
+    @cached_property
+    def _published_counts(self) -> list[list[Any]]:
+        """By feature, each line's values. Without noise, it is no secret that a cluster has none."""
+        n = self._lines.n.astype(np.int64)
+        is_empty = (n == 0) & self.is_exact
+        is_empty[-1] &= self._is_whole
+        return _listed(n.T, ((n >= self.fewest) | is_empty).T)
 
-    def _cells(self, n: Ints, shares: Floats) -> CellTable:
-        sizes = n[:-1] * (n[:-1] >= self.fewest)
+    def _cells(self, feature: int, shares: Floats) -> CellTable:
+        sizes = (self.moments.n[:, feature] * self._counted[:, feature]).astype(np.int64)
         if self.is_exact:
             return exact_cells(np.rint(shares[:-1] * sizes[:, None]).astype(np.int64))
         return noised_cells(shares[:-1], sizes, shares[-1])
 
-    def _numbers(self, column: Input, feature: int) -> Figures:
-        (n, shown, published_n), fields = self._counts(feature), dict[str, Any]()
-        _, mean, variance, noise = (each[:, feature] for each in self._lines.terms)
-        counted, is_flag = np.flatnonzero(shown[:-1]), bool(self.is_flag[feature])
-        if is_flag:
-            cells = self._cells(n, np.column_stack([mean, 1 - mean]))
-            mean, shown = cells.shares[:, 0], shown & cells.shown.all(axis=1)
-            variance = mean * (1 - mean)
+    @cached_property
+    def _numeric(self) -> dict[str, list[list[Any]]]:
+        """By field and feature, each line's figure as it is published. All features at once, since they may be many."""
+        n, mean, variance, noise = (each.copy() for each in self._lines.terms)
+        shown = n >= self.fewest
+        for feature, cells in self._flag_cells.items():
+            mean[:, feature] = cells.shares[:, 0]
+            variance[:, feature] = mean[:, feature] * (1 - mean[:, feature])
+            shown[:, feature] &= cells.shown.all(axis=1)
+        # Digits far below the noise say nothing, and would make up most of a large model's file.
+        step = np.nan_to_num(np.fmin.reduce(np.where(shown, noise, np.nan))) / _NOISE_STEPS * ~self.is_flag
+        numbers = {"mean": mean, "noise": noise, "sd": np.sqrt(variance * n / np.maximum(n - 1, 1))}
+        fields = {name: np.where(shown, rounded(each, step), np.nan) for name, each in numbers.items()}
         if self.quantiles is not None:
-            # Those of all rows would tell on which side a withheld value lies.
-            has_quartiles = shown & np.append(shown[:-1], self._is_whole[feature] or not self.is_exact)
-            quartiles = zip(QUARTILE_NAMES, self.quantiles.values[:, feature].T, strict=True)
-            fields = {name: _listed(each, has_quartiles) for name, each in quartiles}
-            if self.moments.n.size <= MOST_HISTOGRAMS and not is_flag:
-                fields["histograms"] = [
-                    histogram_of(self.quantiles, at, feature, int(n[at]), self.fewest) if is_shown else None
-                    for at, is_shown in enumerate([*shown[:-1], False])
-                ]
+            quartiles = np.moveaxis(self.quantiles.values, 2, 0)
+            shown[-1] &= self._is_whole | (not self.is_exact)  # or they would tell on which side a withheld value lies
+            fields |= dict(zip(QUARTILE_NAMES, np.where(shown, quartiles, np.nan), strict=True))
+        return {name: _listed(each.T, ~np.isnan(each.T)) for name, each in fields.items()}
+
+    @cached_property
+    def _flag_cells(self) -> dict[int, CellTable]:
+        """The ones and the zeros."""
+        flags, mean = np.flatnonzero(self.is_flag & ~self.layout.is_mark).tolist(), self._lines.mean
+        return {at: self._cells(at, np.column_stack([mean[:, at], 1 - mean[:, at]])) for at in flags}
+
+    def _numbers(self, column: Input, feature: int) -> Figures:
+        fields: dict[str, Any] = {name: each[feature] for name, each in self._numeric.items()}
+        n, cells = self._published_counts[feature], self._flag_cells.get(feature)
+        if self.quantiles is not None and self.has_histograms and cells is None:
+            fields["histograms"] = [
+                None if mean is None else histogram_of(self.quantiles, at, feature, n[at], self.fewest)
+                for at, mean in enumerate([*fields["mean"][:-1], None])
+            ]
         if column.name not in self.clustered:
-            fields["comparison"] = compare_means(
-                self._lines.n[counted, feature], mean[counted], variance[counted], noise[counted]
-            )
-        return Figures(
-            column=column.name,
-            is_clustered=column.name in self.clustered,
-            is_flag=is_flag,
-            n=published_n,
-            mean=_listed(mean, shown),
-            noise=_listed(noise, shown),
-            sd=_listed(np.sqrt(variance * n / np.maximum(n - 1, 1)), shown),
-            **fields,
-        )
+            counted = np.flatnonzero(self._counted[:, feature])
+            sizes, mean, variance, noise = (each[counted, feature] for each in self.moments.terms)
+            if cells is not None:
+                mean = cells.shares[counted, 0]
+                variance = mean * (1 - mean)
+            fields["comparison"] = compare_means(sizes, mean, variance, noise)
+        is_clustered = column.name in self.clustered
+        return Figures(column=column.name, is_clustered=is_clustered, is_flag=cells is not None, n=n, **fields)
 
     def _levels(self, column: Input, features: list[int]) -> list[Figures]:
-        (n, has_enough, published_n), lines = self._counts(features[0]), self._lines.of_features(features)
-        cells, counted = self._cells(n, lines.mean), np.flatnonzero(has_enough[:-1])
+        lines = self._lines.of_features(features)
+        has_enough = lines.n[:, 0] >= self.fewest
+        cells, counted = self._cells(features[0], lines.mean), np.flatnonzero(has_enough[:-1])
         shares, shown, comparison = cells.shares, cells.shown & has_enough[:, None], None
         if column.name not in self.clustered:
             comparison = compare_shares(lines.n[counted, :1], shares[counted], lines.noise[counted])
@@ -121,7 +136,7 @@ class Measured:
                 column=column.name,
                 level=level,
                 is_clustered=column.name in self.clustered,
-                n=published_n,
+                n=self._published_counts[features[0]],
                 mean=_listed(shares[:, at], shown[:, at]),
                 noise=_listed(noise[:, at], shown[:, at]),
                 comparison=comparison,
@@ -152,7 +167,7 @@ def exact_flags(moments: ClusterMoments) -> Bools:
 
 
 def histogram_of(quantiles: Quantiles, group: int, feature: int, n: int, fewest: float) -> Histogram | None:
-    edges, noise = quantiles.edges[feature], float(quantiles.noise[group, feature])
+    edges, noise = quantiles.edges[group, feature], float(quantiles.noise[group, feature])
     edges = edges[np.isfinite(edges)].tolist()
     counts = quantiles.counts[group, feature, : len(edges) + 1].tolist()
     bins = merged_bins(counts, fewest, noise)
@@ -167,7 +182,6 @@ def histogram_of(quantiles: Quantiles, group: int, feature: int, n: int, fewest:
 
 
 def _listed(values: Floats | Ints, shown: Bools) -> list[Any]:
-    listed: list[Any] = (values + 0).tolist()  # the sum turns −0 into 0
-    for at in np.flatnonzero(~shown | (values != values)).tolist():
-        listed[at] = None
-    return listed
+    listed = (values + 0).astype(object)  # the sum turns −0 into 0
+    listed[~shown | (values != values)] = None
+    return list(listed.tolist())

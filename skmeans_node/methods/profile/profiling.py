@@ -39,7 +39,9 @@ from skmeans_node.stats.quantiles import PublicRanges, Quantiles, pooled_quantil
 from skmeans_node.stats.sums import ProfileSums
 
 MOST_QUARTILE_CELLS = 50_000  # clusters of all the models × columns
+MOST_HISTOGRAMS = 600  # clusters × columns, in the recommended model
 MOST_MAPPED = 32  # features; the work grows with their square
+_MAPPED_ROWS = 50_000  # under noise, a sample of so many gives the correlations
 _CLEARLY = 3.0  # standard deviations of noise
 _NO_QUARTILES = f"the profile has no quartiles, as clusters × columns comes to over {MOST_QUARTILE_CELLS:,}"
 
@@ -80,6 +82,7 @@ class Profiling:
         summed = [at for at in range(len(layout.keys)) if at not in known]
         asked = [at for at in range(len(layout.keys)) if at not in known or not layout.is_mark[at]]
         has_quartiles = sum(groups.ks) * len(asked) <= MOST_QUARTILE_CELLS
+        has_histograms = len(fits[0].centers) * len(layout.keys) <= MOST_HISTOGRAMS
         correlations, quantiles, sums = await self._correlations(fits[0]), None, list[ClusterMoments]()
 
         def moments_of(number: int) -> ClusterMoments:
@@ -89,14 +92,11 @@ class Profiling:
             return ClusterMoments.joined(parts + sums[number : number + 1]).of_features(order)
 
         with asking_about(rounds, self.rows):
-            ranges, drawn_for = PublicRanges.of(self.frame), None
-            if not release.count_noise:  # thresholds that followed the moments of all rows would tell of withheld ones
+            if not release.count_noise:
                 sums = await self._sums(groups, summed, None)
-                shown = (first := moments_of(0)).pooled(first.n >= SMALLEST_SHOWN)
-                drawn_for = replace(ranges, mean=shown.mean[0], std=np.sqrt(shown.variance[0]))
             if asked and has_quartiles:
-                quantiles = await pooled_quantiles(rounds, ranges, asked, models=groups.models, drawn_for=drawn_for)
-                quantiles = quantiles.spread_over(asked, len(layout.keys))
+                so_far = [moments_of(number) for number in range(len(fits))] if sums or not summed else []
+                quantiles = await self._quantiles(groups, asked, fits, so_far, has_histograms)
             sums = sums or await self._sums(groups, summed, quantiles)
 
         def with_profile(number: int) -> Model:
@@ -110,12 +110,34 @@ class Profiling:
                 self._flags(quantiles) if release.count_noise else exact_flags(moments),
                 max(SMALLEST_SHOWN, math.floor(release.fewest_rows)),
                 is_exact=not release.count_noise,
+                has_histograms=has_histograms,
             )
             profile = ClusterProfile(figures=measured.figures(), correlations=correlations)
             notes = model.notes + [_NO_QUARTILES] * (not has_quartiles)
             return model.model_copy(update={"profile": profile, "notes": notes})
 
         return await rounds.host.compute(lambda: list(map(with_profile, range(len(models)))))
+
+    async def _quantiles(
+        self, groups: Groups, asked: list[int], fits: Sequence[Fit], known: list[ClusterMoments], has_histograms: bool
+    ) -> Quantiles:
+        """`known` has each model's moments, if those of all features are known by now."""
+        frame, ranges = self.frame, PublicRanges.of(self.frame)
+        drawn_for = aimed_at = n_values = None
+        if not self.rounds.release.count_noise:  # thresholds that followed all rows would tell of withheld ones
+            shown = known[0].pooled(known[0].n >= SMALLEST_SHOWN)
+            drawn_for = replace(ranges, mean=shown.mean[0], std=np.sqrt(shown.variance[0]))
+        elif all(fit.sizes for fit in fits):
+            sizes = np.array([*(size for fit in fits for size in fit.sizes or ()), frame.n_rows])
+            n_values = sizes * frame.counts[asked].min() / frame.n_rows
+        if known and not has_histograms:
+            means = np.vstack([*(each.mean for each in known), ranges.mean])
+            variances = np.vstack([*(each.variance for each in known), frame.variance])
+            aimed_at = means[:, asked], np.sqrt(np.where(np.isnan(variances), frame.variance, variances))[:, asked]
+        found = await pooled_quantiles(
+            self.rounds, ranges, asked, models=groups.models, drawn_for=drawn_for, aimed_at=aimed_at, n_values=n_values
+        )
+        return found.spread_over(asked, len(frame.counts))
 
     def _known_features(self, fit: Fit) -> dict[int, int]:
         """Those whose moments the clustering gave, each with its place there."""
@@ -202,7 +224,8 @@ class Profiling:
         ranked = [at for at in np.argsort(-between, kind="stable").tolist() if not frame.constant[at]]
         if len(features := sorted(ranked[:MOST_MAPPED])) < 2:
             return None
-        query = Products.of(frame, features, CLAMP_DEVIATIONS if self.rounds.release.count_noise else None)
+        limits = (CLAMP_DEVIATIONS, _MAPPED_ROWS) if self.rounds.release.count_noise else (None, math.inf)
+        query = Products.of(frame, features, *limits)
         return published_correlations(query.columns, np.round(await self.rounds.agreed(query), 3))
 
 

@@ -2,7 +2,7 @@ from skmeans_node.report.page import Context, Page
 from skmeans_node.report.preparing import averages_remark
 from skmeans_node.report.profile import UNKNOWN
 
-_MOST_CELLS = 20_000
+_MOST_CELLS = 4_000
 _MOST_TRAITS = 150
 
 

@@ -19,6 +19,7 @@ from tests.methods.profile.helpers import (
     profile_of,
     sites_of,
 )
+from tests.stats.test_quantiles import awkward_rows
 
 ROWS = patients(5_000)
 NUMERIC = ["age", "albumin", "crp", "death", "stay"]
@@ -105,6 +106,28 @@ def test_default_quartiles_are_within_two_percentiles():
     for cluster, own in groups_of(ROWS, ending.labels).items():
         for name in NUMERIC if len(own) > 1_500 else ():
             assert_quartiles(lines.loc[name, "", cluster], own[name].dropna(), 0.02)
+
+
+def test_a_large_cluster_has_quartiles_as_good_from_a_sample():
+    rows = patients(150_000).sort_values("stay")  # in an order that a careless sample would follow
+    ending = simulate(sites_of(rows), 3, **ASKED)
+    lines = profile_of(ending.model)
+    assert all(line["sampled"][0] < 0.4 for line in ending.transcript if line["phase"] == "below")
+    for cluster, own in groups_of(rows, ending.labels).items():
+        for name in NUMERIC:
+            assert_quartiles(lines.loc[name, "", cluster], own[name].dropna(), 0.02)
+
+
+@pytest.mark.parametrize(("privacy", "slack"), [("exact", 0.01), ("blurred", 0.025)])
+def test_a_table_too_wide_for_histograms_has_quartiles_as_good(privacy, slack):
+    rows = np.hstack([awkward_rows(5_000, seed)[np.random.default_rng(seed).permutation(5_000)] for seed in range(34)])
+    rows[:2_500, 0] += 1_000
+    ending = simulate(np.array_split(rows, 3), 2, privacy=privacy, starts=1, weight={"c1": 1_000})
+    lines, rows = profile_of(ending.model), pd.DataFrame(rows, columns=ending.model.columns)
+    assert ending.model.profile.figures[0].histograms is None
+    for cluster, own in groups_of(rows, ending.labels).items():
+        for name in rows:
+            assert_quartiles(lines.loc[name, "", cluster], own[name].dropna(), slack)
 
 
 def test_the_profile_follows_the_numbers_of_like(tmp_path):
