@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.files import parquet_files
 from skmeans_node.tables.frames import array_of_range, batch_rows, range_indexes
-from skmeans_node.tables.grid import Batch, CellGrid
+from skmeans_node.tables.grid import CellBatch, CellGrid
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 
@@ -54,7 +54,7 @@ def open_parquet(path: Path, source: TableSource) -> CellGrid:
         at = bisect_left(ends, line)
         return f"{parts[at].path}, row {line - ends[at] + parts[at].n_rows}"
 
-    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+    def batches(positions: Sequence[int]) -> Iterator[CellBatch]:
         for part, end in zip(parts, ends, strict=True):
             own = {column_key(name): name for name in part.names}
             wanted = {at: names[at] if names[at] in part.names else own[column_key(names[at])] for at in positions}
@@ -94,14 +94,14 @@ def _describe(file: Path, root: Path, source: TableSource) -> _Part:
     return _Part(file, n_rows, stored, from_path, indexes)
 
 
-def _read(part: _Part, wanted: dict[int, str], line: int) -> Iterator[Batch]:
+def _read(part: _Part, wanted: dict[int, str], line: int) -> Iterator[CellBatch]:
     stored = [name for name in dict.fromkeys(wanted.values()) if name in part.stored]
     first, end = line, line + part.n_rows
     with _opened(part.path) as parquet:
         for rows in parquet.iter_batches(batch_rows(len(wanted)), columns=stored, use_threads=False):
             rows.validate(full=True)  # the reader does not check that text is UTF-8
             columns = {at: _column(part, name, rows, line - first) for at, name in wanted.items()}
-            yield Batch(columns, np.arange(line, line + len(rows)))
+            yield CellBatch(columns, np.arange(line, line + len(rows)))
             line += len(rows)
     if line != end:
         raise _damaged(part.path)

@@ -19,7 +19,7 @@ import charset_normalizer
 
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.aligned import AlignedText, from_header_on, has_row_names, tabbed
-from skmeans_node.tables.grid import Batch, CellGrid
+from skmeans_node.tables.grid import CellBatch, CellGrid
 from skmeans_node.tables.layout import SAMPLE_ROWS, find_layout
 from skmeans_node.tables.source import RUNS_OF_SPACES, TableSource
 from skmeans_node.tables.spelling import trim
@@ -75,7 +75,7 @@ def open_delimited(path: Path, opener: Opener, source: TableSource) -> CellGrid:
             f"encoding (--encoding {encoding}, or another) to settle it"
         )
 
-    def batches(_positions: Sequence[int]) -> Iterator[Batch]:
+    def batches(_positions: Sequence[int]) -> Iterator[CellBatch]:
         with _readable(path), (AlignedText if is_aligned else io.TextIOWrapper)(opener(), encoding) as text:
             for _ in range(layout.first_line - 1):
                 text.readline()

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import Batch, CellGrid, array_of
+from skmeans_node.tables.grid import CellBatch, CellGrid, array_of
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 
@@ -71,13 +71,13 @@ def _grid(
 ) -> CellGrid:
     indexes = range_indexes(schema, sum(map(len, stored())), source) if schema.pandas_metadata else {}
 
-    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+    def batches(positions: Sequence[int]) -> Iterator[CellBatch]:
         n_read, step = 0, batch_rows(len(schema))
         for whole in stored():
             for rows in (whole.slice(start, step) for start in range(0, len(whole), step)):
                 end = n_read + len(rows)
                 columns = [*rows.columns, *(array_of_range(index[n_read:end]) for index in indexes.values())]
-                yield Batch({at: columns[at] for at in positions}, np.arange(n_read + 1, end + 1))
+                yield CellBatch({at: columns[at] for at in positions}, np.arange(n_read + 1, end + 1))
                 n_read = end
 
     return CellGrid(label, [*schema.names, *indexes], batches, lambda line: f"{label}, row {line}", notes)

@@ -21,18 +21,18 @@ _OPAQUE = "(not text)"
 
 
 @dataclass(frozen=True)
-class Batch:
+class CellBatch:
     columns: dict[int, pa.Array]  # by position in the header
     lines: Ints  # where each row is in the source, for `CellGrid.place`
 
     def __len__(self) -> int:
         return len(self.lines)
 
-    def keep(self, rows: Bools) -> "Batch":
+    def keep(self, rows: Bools) -> "CellBatch":
         if rows.all():
             return self
         mask = pa.array(rows)
-        return Batch({at: cells.filter(mask) for at, cells in self.columns.items()}, self.lines[rows])
+        return CellBatch({at: cells.filter(mask) for at, cells in self.columns.items()}, self.lines[rows])
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Variable:
 class CellGrid:
     label: str  # the source, in messages
     names: list[str]  # "" for a column that has none
-    batches: Callable[[Sequence[int]], Iterator[Batch]]  # a fresh pass, with at least these columns
+    batches: Callable[[Sequence[int]], Iterator[CellBatch]]  # a fresh pass, with at least these columns
     place: Callable[[int], str]
     notes: list[str] = field(default_factory=list)  # a pass may add to them
     is_laid_out: bool = False  # by or for people, so that it may end in a row of totals

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import Batch
+from skmeans_node.tables.grid import CellBatch
 from skmeans_node.tables.layout import Record
 from skmeans_node.tables.spelling import trim, trim_all
 from skmeans_node.tables.strays import RawBatch
@@ -72,7 +72,7 @@ class Splitter:
                 yield item
             line += n_lines
 
-    def _split_regular(self, block: str, line: int, n_lines: int) -> Batch | None:
+    def _split_regular(self, block: str, line: int, n_lines: int) -> CellBatch | None:
         if '"' in block and ' "' in block:
             return None  # Arrow keeps quotes that follow a space
         names = [str(position) for position in range(self.width)]
@@ -99,7 +99,7 @@ class Splitter:
             return None  # the block ends inside a quoted cell
         if any(trim(cell) for extra in columns[self.n_columns :] for cell in extra.unique().to_pylist()):
             return None
-        return Batch(dict(enumerate(columns[: self.n_columns])), lines)
+        return CellBatch(dict(enumerate(columns[: self.n_columns])), lines)
 
     def _split_any(self, block: str, text: TextIO, line: int, n_lines: int) -> tuple[RawBatch, int]:
         """Also returns the lines used: a quoted cell may run on past the block."""
@@ -126,7 +126,7 @@ class Splitter:
                 break
         by_column = list(zip(*rows, strict=True)) or [()] * self.width
         columns = {at: pa.array(by_column[at], pa.string()) for at in range(self.n_columns)}
-        return RawBatch(Batch(columns, np.array(lines, np.int64)), misfits, n_empty), n_used
+        return RawBatch(CellBatch(columns, np.array(lines, np.int64)), misfits, n_empty), n_used
 
     def _misfit(self, line: int, n_fields: int) -> TableError:
         expected = self.n_columns if n_fields == self.width else self.width

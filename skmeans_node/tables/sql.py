@@ -17,7 +17,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.files import changed_while_read, fingerprint, unreadable
-from skmeans_node.tables.grid import Batch, CellGrid, array_of
+from skmeans_node.tables.grid import CellBatch, CellGrid, array_of
 from skmeans_node.tables.source import TableSource
 
 BATCH_CELLS = 2**18
@@ -66,13 +66,13 @@ def _result(engine: Engine, query: str) -> Iterator[CellGrid]:
             raise TableError("the query returns no columns; it must be a SELECT", public="its query failed")
         names = list(unread[0].keys())
 
-        def batches(positions: Sequence[int]) -> Iterator[Batch]:
+        def batches(positions: Sequence[int]) -> Iterator[CellBatch]:
             line = 1
             with closing(unread.pop() if unread else connection.exec_driver_sql(query)) as result:
                 for rows in result.partitions(max(1, BATCH_CELLS // len(names))):
                     by_column = list(zip(*rows, strict=True))
                     columns = {at: array_of(by_column[at]) for at in positions}
-                    yield Batch(columns, np.arange(line, line + len(rows)))
+                    yield CellBatch(columns, np.arange(line, line + len(rows)))
                     line += len(rows)
 
         yield CellGrid(_LABEL, names, batches, lambda line: f"{_LABEL}, row {line}", [f"a {engine.name} query"])

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyreadstat
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import Batch, CellGrid, Variable, array_of, spell
+from skmeans_node.tables.grid import CellBatch, CellGrid, Variable, array_of, spell
 from skmeans_node.tables.source import TableSource
 
 CHUNK_CELLS = 2**21  # the library skips to each chunk from the start of the file, so chunks are large
@@ -34,7 +34,7 @@ def open_statistical(path: Path, kind: str, source: TableSource) -> CellGrid:
     _, meta = read(metadataonly=True, **{"user_missing": True} if kind == "SPSS" else {})
     names: list[str] = meta.column_names
 
-    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+    def batches(positions: Sequence[int]) -> Iterator[CellBatch]:
         wanted = {at: names[at] for at in positions or [0]}
         n_read, n_wanted = 0, max(1, CHUNK_CELLS // len(wanted))
         n_found = n_wanted
@@ -42,7 +42,7 @@ def open_statistical(path: Path, kind: str, source: TableSource) -> CellGrid:
             chunk, _ = read(row_offset=n_read, row_limit=n_wanted, usecols=list(wanted.values()))
             columns = {at: _array(chunk.pop(name), meta.readstat_variable_types[name]) for at, name in wanted.items()}
             n_found = len(next(iter(columns.values())))
-            yield Batch(columns, np.arange(n_read + 1, n_read + n_found + 1))
+            yield CellBatch(columns, np.arange(n_read + 1, n_read + n_found + 1))
             n_read += n_found
         if n_read < (meta.number_rows or 0):
             raise _damaged(path, kind)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import Batch, flags, matches, text_of
+from skmeans_node.tables.grid import CellBatch, flags, matches, text_of
 from skmeans_node.tables.layout import HeaderLayout, no_rows
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
@@ -33,7 +33,7 @@ _MIN_SUMMED_CELLS = 4
 
 @dataclass(frozen=True)
 class RawBatch:
-    batch: Batch
+    batch: CellBatch
     misfits: dict[int, TableError]  # by line: an error unless `skip_last_rows` takes the row
     n_empty: int = 0  # rows that the reader has left out already
 
@@ -45,7 +45,7 @@ def data_rows(
     label: str,
     place: Callable[[int], str],
     notes: list[str],
-) -> Iterator[Batch]:
+) -> Iterator[CellBatch]:
     n_empty = n_headers = 0
 
     def filled() -> Iterator[RawBatch]:
@@ -99,7 +99,7 @@ def _without_last(items: Iterable[RawBatch], n_last: int) -> Iterator[RawBatch]:
         yield RawBatch(batch.keep(np.arange(len(batch)) < n_held - n_last), held[0].misfits)
 
 
-def _blank(batch: Batch, positions: list[int]) -> Bools:
+def _blank(batch: CellBatch, positions: list[int]) -> Bools:
     """The rows with nothing in any of these columns. Most batches are settled by one column."""
     blank = np.ones(len(batch), np.bool_)
     for position in reversed(positions):
@@ -109,11 +109,11 @@ def _blank(batch: Batch, positions: list[int]) -> Bools:
     return blank
 
 
-def _row(batch: Batch, row: int) -> list[str]:
+def _row(batch: CellBatch, row: int) -> list[str]:
     return [trim(text_of(cells.slice(row, 1))[0].as_py()) for cells in batch.columns.values()]
 
 
-def _repeats_header(batch: Batch, layout: HeaderLayout) -> Bools:
+def _repeats_header(batch: CellBatch, layout: HeaderLayout) -> Bools:
     """As where exports were joined end to end. Years as names could equal a row of data."""
     repeats = np.zeros(len(batch), np.bool_)
     names = layout.header.cells if layout.header else []
@@ -130,7 +130,7 @@ def _levels(source: TableSource) -> set[str]:
     return {column_key(level) for levels in source.categories.values() for level in levels}
 
 
-def _refuse_labels(batch: Batch, source: TableSource, place: Callable[[int], str]) -> None:
+def _refuse_labels(batch: CellBatch, source: TableSource, place: Callable[[int], str]) -> None:
     """Subtotals and remarks, wherever they are. Both are labelled in the first column."""
     first, *rest = batch.columns
     labels = text_of(batch.columns[first])
@@ -153,7 +153,7 @@ def _is_like_data(labels: pa.Array, row: int, source: TableSource) -> bool:
     return bool(recurs) or is_number(label) or column_key(label) in _levels(source)
 
 
-def _refuse_edge_row(batch: Batch, source: TableSource, place: Callable[[int], str], *, is_last: bool) -> None:
+def _refuse_edge_row(batch: CellBatch, source: TableSource, place: Callable[[int], str], *, is_last: bool) -> None:
     """Titles, totals and footers go first or last, so there less is enough to suspect a row."""
     row = len(batch) - 1 if is_last else 0
     cells = _row(batch, row)

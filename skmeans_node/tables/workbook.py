@@ -24,7 +24,7 @@ from xlrd import XLRDError
 from xlrd.compdoc import CompDocError
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import Batch, CellGrid, array_of, spell
+from skmeans_node.tables.grid import CellBatch, CellGrid, array_of, spell
 from skmeans_node.tables.layout import SAMPLE_ROWS, Record, find_layout, kind_of, no_rows
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.sheet_marks import SheetMarks, read_marks
@@ -75,11 +75,11 @@ def open_workbook(path: Path, source: TableSource) -> CellGrid:
         for start in range(layout.first_line - 1, len(rows), _BATCH_ROWS):
             part = rows[start : start + _BATCH_ROWS]
             columns = {at: array_of(cells) for at, cells in enumerate(zip(*part, strict=True))}
-            batch = Batch(columns, np.arange(start + 1, start + 1 + len(part)))
+            batch = CellBatch(columns, np.arange(start + 1, start + 1 + len(part)))
             filled = batch.keep(np.array([any(cell != "" for cell in row) for row in part]))
             yield RawBatch(filled, {}, len(batch) - len(filled))
 
-    def batches(_positions: Sequence[int]) -> Iterator[Batch]:
+    def batches(_positions: Sequence[int]) -> Iterator[CellBatch]:
         return data_rows(raw(), layout, source, label, place, notes)
 
     return CellGrid(

@@ -21,7 +21,7 @@ from skmeans_node.methods.dp.readings import Probe, ProbeReading, Step
 from skmeans_node.methods.dp.release import PrivateRelease
 from skmeans_node.methods.dp.result import fit_of, pooled_shares
 from skmeans_node.methods.dp.scaling import Scaling
-from skmeans_node.methods.dp.search import Cells, Search
+from skmeans_node.methods.dp.search import NoisedCells, Search
 from skmeans_node.methods.dp.step import ClippedStep
 from skmeans_node.methods.fit import Fit, Fitting, Outcome
 from skmeans_node.methods.merge import merge
@@ -117,7 +117,7 @@ class PrivateFitting(Fitting):
         self.party.broadcast(ScoredMerges(by_k=merges))
         return merges
 
-    def _starts(self, search: Search, cells: Cells) -> tuple[list[Cells], list[ScoredMerge]]:
+    def _starts(self, search: Search, cells: NoisedCells) -> tuple[list[NoisedCells], list[ScoredMerge]]:
         """The cells are paid for, so they score every k for nothing, and the rest of the budget goes to one k."""
         by_k = {k: merge(cells.centers, cells.counts, k, self.spec.n_starts, search.rng) for k in self.spec.ks}
         merges = [

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from skmeans_node.methods.dp.readings import Probe, ProbeReading, Step
-from skmeans_node.methods.dp.search import Cells, Search
+from skmeans_node.methods.dp.search import NoisedCells, Search
 from skmeans_node.rounds.query import unpacked
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.model import Score
@@ -51,7 +51,7 @@ class HeardSteps:
             raise ProtocolError(_NOT_MEASURED)
         return int(np.argmin(self.inertias[-1]))
 
-    async def cells(self, search: Search, k: int) -> Cells:
+    async def cells(self, search: Search, k: int) -> NoisedCells:
         """As P1's search found them. `search` is as it was before its first question."""
         heard = iter(self._of_start)
 
@@ -63,7 +63,7 @@ class HeardSteps:
         return await replace(search, ask=recall).find_cells(k)
 
 
-def check_scores(search: Search, cells: Cells, ks: Sequence[int], merges: Sequence[ScoredMerge]) -> None:
+def check_scores(search: Search, cells: NoisedCells, ks: Sequence[int], merges: Sequence[ScoredMerge]) -> None:
     """It blocks."""
     n_bytes = 8 * len(search.low)
     if [each.score.k for each in merges] != list(ks):

@@ -36,18 +36,18 @@ _STEPS = (2, 6)
 
 
 @dataclass(frozen=True)
-class Cells:
+class NoisedCells:
     centers: Floats  # (m, d)
     counts: Floats  # (m,)
     spreads: Floats  # (m,) RMS distance to the centre
     doubts: Floats  # (m,) the expected squared error of the centre
     shares: Floats  # (m, d) of the rows, that have a value
 
-    def __getitem__(self, which: Bools | Ints) -> "Cells":
-        return Cells(*(values[which] for values in vars(self).values()))
+    def __getitem__(self, which: Bools | Ints) -> "NoisedCells":
+        return NoisedCells(*(values[which] for values in vars(self).values()))
 
-    def __add__(self, other: "Cells") -> "Cells":
-        return Cells(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+    def __add__(self, other: "NoisedCells") -> "NoisedCells":
+        return NoisedCells(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -80,7 +80,7 @@ class Search:
     whole_noise: float
     parts_left: int
 
-    async def find_cells(self, k: int) -> Cells:
+    async def find_cells(self, k: int) -> NoisedCells:
         d, parts = len(self.low), self.parts_left * _START_SHARE
         noise = noise_in_rows(self.whole_noise, int(parts / 3)) * PULL_LENGTH * math.sqrt(d)
         affordable = min(self.n_rows / (_ROWS_PER_NOISE * noise), limits.MAX_ROUND_VALUES / d)
@@ -102,13 +102,13 @@ class Search:
             cells = self._moved(cells, reading)[kept]
         return cells
 
-    def around(self, centers: Floats) -> Cells:
+    def around(self, centers: Floats) -> NoisedCells:
         """Centres of which nothing is known yet."""
         m, shares = len(centers), np.tile(self.shares, (len(centers), 1))
         spreads = np.full(m, np.linalg.norm(self.deviations * np.sqrt(self.shares)))
-        return Cells(centers, np.full(m, self.n_rows / m), spreads, spreads**2, shares)
+        return NoisedCells(centers, np.full(m, self.n_rows / m), spreads, spreads**2, shares)
 
-    def merged(self, cells: Cells, centers: Floats, k: int) -> Cells:
+    def merged(self, cells: NoisedCells, centers: Floats, k: int) -> NoisedCells:
         """The cells, joined round their nearest centres. It draws nothing from `rng`, so any site can repeat it."""
         apart = cells.squares_to(centers)
         owners = apart.argmin(axis=1)
@@ -122,13 +122,13 @@ class Search:
         )
         used = counts > 0
         counts, shares = counts[used], cells.totals(owners, len(centers), cells.shares)[used] / counts[used, None]
-        start = Cells(centers[used], counts, np.sqrt(errors[used] / counts), doubts[used] / counts**2, shares)
+        start = NoisedCells(centers[used], counts, np.sqrt(errors[used] / counts), doubts[used] / counts**2, shares)
         splitting = replace(self, rng=np.random.default_rng(k))
         while len(start) < k:
             start = splitting._split(start, k - len(start))
         return start
 
-    async def descend(self, models: list[Cells], most_steps: int, *, given: bool) -> None:
+    async def descend(self, models: list[NoisedCells], most_steps: int, *, given: bool) -> None:
         """The last round measures the final centres."""
         k = len(models[0])
         closing = float(np.clip(0.8 * math.sqrt(self.whole_noise * k / self.n_rows), *_CLOSING_SHARES))
@@ -142,7 +142,7 @@ class Search:
             models = [advance(cells, reading) for cells, reading in zip(models, readings, strict=True)]
         await self._ask("closing", models, self.parts_left)
 
-    async def _ask(self, step: Step, models: Sequence[Cells], parts: float) -> list[ProbeReading]:
+    async def _ask(self, step: Step, models: Sequence[NoisedCells], parts: float) -> list[ProbeReading]:
         each, probes = max(1, int(parts / len(models))), []
         for cells in models:
             clarity = cells.counts / noise_in_rows(self.whole_noise, each)
@@ -159,7 +159,7 @@ class Search:
         self.parts_left -= each * len(models)
         return await self.ask(step, probes, each * len(models))
 
-    def _moved(self, cells: Cells, reading: ProbeReading) -> Cells:
+    def _moved(self, cells: NoisedCells, reading: ProbeReading) -> NoisedCells:
         """A Lloyd step, shortened as far as it is likely to be noise."""
         assert reading.pulls is not None
         radii, d = reading.probe.radii, len(self.low)
@@ -189,14 +189,14 @@ class Search:
         measured = np.maximum(unclipped - (shares * np.square(gains * shifts)).sum(axis=1), 0.25 * unclipped) * radii**2
         trust = 1 / (1 + (4 * reading.noise / divisors * (radii / cells.spreads) ** 2) ** 2)
         spreads = np.sqrt(np.maximum(trust * measured + (1 - trust) * cells.spreads**2, 0.01 * cells.spreads**2))
-        return Cells(centers, counts, spreads, (gains * noise).sum(axis=1) * radii**2, shares)
+        return NoisedCells(centers, counts, spreads, (gains * noise).sum(axis=1) * radii**2, shares)
 
-    def _finished(self, cells: Cells, reading: ProbeReading) -> Cells:
+    def _finished(self, cells: NoisedCells, reading: ProbeReading) -> NoisedCells:
         """A coordinate with too few values takes the pooled mean."""
         moved = self._moved(cells, reading)
         return replace(moved, centers=np.where(reading.unknown(self.shares), 0.0, moved.centers))
 
-    def _moved_and_refilled(self, cells: Cells, reading: ProbeReading) -> Cells:
+    def _moved_and_refilled(self, cells: NoisedCells, reading: ProbeReading) -> NoisedCells:
         """A cluster that reads empty twice running gives way to half of another."""
         counts = np.maximum(cells.counts, reading.counts)
         refilled = self._moved(cells, reading)[(counts > 0.5 * reading.count_noise) | (counts == counts.max())]
@@ -204,7 +204,7 @@ class Search:
             refilled = self._split(refilled, len(cells) - len(refilled))
         return refilled
 
-    def _split(self, cells: Cells, n_splits: int) -> Cells:
+    def _split(self, cells: NoisedCells, n_splits: int) -> NoisedCells:
         """Halve the cells with most error, across a random plane. The next step turns it towards the widest axis."""
         order = np.argsort(-cells.counts * cells.spreads**2, kind="stable")
         parents, others = cells[order[: max(0, n_splits)]], cells[order[max(0, n_splits) :]]
@@ -214,10 +214,10 @@ class Search:
         half = replace(parents, counts=parents.counts / 2, spreads=parents.spreads * 0.9, doubts=parents.spreads**2 / 4)
         return others + replace(half, centers=half.centers - offsets) + replace(half, centers=half.centers + offsets)
 
-    def _scouts(self) -> Cells:
+    def _scouts(self) -> NoisedCells:
         """Cells far out along each axis: a few far rows can be worth a cluster, yet, clipped, they pull little."""
         steps = np.diag(_SCOUT_DEVIATIONS * self.deviations)[np.argsort(-self.deviations)[: MOST_SCOUTS // 2]]
         centers = np.concatenate([steps, -steps])
         centers = centers[((centers >= self.low) & (centers <= self.high)).all(axis=1)]
         spreads = np.maximum(np.linalg.norm(centers, axis=1) / 2, np.linalg.norm(self.deviations))
-        return Cells(centers, np.ones(len(centers)), spreads, spreads**2, np.tile(self.shares, (len(centers), 1)))
+        return NoisedCells(centers, np.ones(len(centers)), spreads, spreads**2, np.tile(self.shares, (len(centers), 1)))
