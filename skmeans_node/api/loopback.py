@@ -50,7 +50,7 @@ def local(
     `reading` holds a dataset's settings as in site.toml, such as `id` and `categories`: one mapping for
     all the tables, or one for each.
     """
-    if options.get("describe") or read_study(options.get("study")).options.get("describe"):
+    if make_spec(DATASET, k, options).describe:
         raise SkmeansError("that job finds no clusters, so it has no model; call describe(tables) in place of local")
     return _fitted(*_run(tables, k, reading, on_progress, options))
 

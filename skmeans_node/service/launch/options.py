@@ -13,7 +13,7 @@ from skmeans_node.report.study import read_study
 from skmeans_node.service.errors import OptionError
 from skmeans_node.service.launch.centers import earlier_model, starting_options
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import Fill, JobSpec, Mode, Privacy, Scale, Split, with_implied_options
+from skmeans_node.spec.job import CLUSTERING_OPTIONS, Fill, JobSpec, Mode, Privacy, Scale, Split, with_implied_options
 from skmeans_node.spec.limits import MAX_K
 
 K = int | Iterable[int] | str | None
@@ -54,7 +54,7 @@ def make_spec(dataset: str | None, k: K, options: JobOptions) -> JobSpec:
     """An option that is None, or that a command was not given, takes its value from the study or else its default."""
     asked = {"dataset": dataset, "k": k, **options}
     given: dict[str, Any] = {name: value for name, value in asked.items() if not _is_unset(value)}
-    given = {**read_study(given.pop("study", None)).options, **given}
+    given = _over_study(given, read_study(given.pop("study", None)).options)
     if "dataset" not in given:
         raise SkmeansError("name the dataset to cluster, or a study that does with --study")
     for name in given.keys() & {"columns", "profile"}:
@@ -67,6 +67,15 @@ def make_spec(dataset: str | None, k: K, options: JobOptions) -> JobSpec:
     if "like" in given:
         given["like"] = earlier_model(given["like"])
     return checked_spec(given.pop("k", None), given)
+
+
+def _over_study(given: dict[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """With a k, a saved description goes on to a clustering. With --describe, a saved clustering is only described."""
+    if given.get("describe"):
+        saved = {name: value for name, value in saved.items() if name not in ("k", *CLUSTERING_OPTIONS)}
+    elif given.keys() & {"k", "init"}:
+        saved = {**saved, "describe": False}
+    return {**saved, **given}
 
 
 def _is_unset(value: object) -> bool:
