@@ -31,7 +31,9 @@ _OCTAVE_SQUARE, _OCTAVE_DOUBT = 0.5, 0.4  # a row's distance² as a share of its
 
 
 class ColumnEstimates:
-    def __init__(self, domain: Domain, whole_noise: float) -> None:
+    def __init__(self, domain: Domain, whole_noise: float, *, sets_scales: bool = True) -> None:
+        # Without scaling, a spread that reads high does little harm, and one that leaves out a far group does much.
+        self._proof = _BEYOND_CHANCE if sets_scales else _LIKELY
         self.layout = domain.layout
         self.radii = (domain.high - domain.low) / 2  # of the window in which each feature was last measured
         self._domain, self._whole_noise, self._is_numeric = domain, whole_noise, ~domain.layout.is_mark
@@ -131,7 +133,7 @@ class ColumnEstimates:
     @property
     def unclear(self) -> Bools:
         """The numeric features whose spread may be mostly noise, however high it reads."""
-        return (self._variance.value < _BEYOND_CHANCE * self._variance.noise) & self._is_numeric
+        return (self._variance.value < self._proof * self._variance.noise) & self._is_numeric
 
     @property
     def _is_pinpoint(self) -> Bools:

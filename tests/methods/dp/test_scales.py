@@ -56,7 +56,7 @@ def test_values_too_rare_to_see_do_not_outweigh_the_other_columns():
         assert furthest_miss(np.array(model.centers)[:, :2]) < 0.5
 
 
-def spreads_found(column, runs):
+def spreads_found(column, runs, scale="standard"):
     """By the scaling rounds alone, as shares of the truth, with seeded noise as large as three sites add at ε=1."""
     rows, rng = np.column_stack([clustered(len(column)), column]), np.random.default_rng(0)
     site, rho = one_site(rows, -20, 20), rho_of(1.0, 1e-6)
@@ -68,9 +68,9 @@ def spreads_found(column, runs):
         return question.read(rng.normal(totals, noise), None)
 
     for _ in range(runs):
-        columns = ColumnEstimates(domain, whole_noise)
-        asyncio.run(Scaling(ask, lambda: None, columns, "standard").run())
-        yield math.sqrt(columns.frame("standard", "none").variance[2]) / column.std()
+        columns = ColumnEstimates(domain, whole_noise, sets_scales=scale != "none")
+        asyncio.run(Scaling(ask, lambda: None, columns, scale).run())
+        yield math.sqrt(columns.frame(scale, "none").variance[2]) / column.std()
 
 
 @pytest.mark.parametrize(("n_rows", "spread"), [(1_200, 0.2), (3_000, 0.02)])
@@ -84,3 +84,8 @@ def test_no_scale_in_hundreds_of_small_jobs_is_mostly_noise(n_rows, spread):
 def test_a_large_table_gets_the_spread_of_its_long_tail():
     found = spreads_found(np.random.default_rng(0).lognormal(-1.6, 1, 20_000), runs=60)
     assert np.median(list(found)) == pytest.approx(1, abs=0.06)
+
+
+def test_without_scaling_a_far_group_too_small_to_count_stays_in_the_spread():
+    column = np.random.default_rng(0).normal(0, 1.5, 3_250) + 20 * (np.arange(3_250) < 250) - 6
+    assert np.quantile(list(spreads_found(column, runs=100, scale="none")), 0.25) > 0.65
