@@ -117,7 +117,8 @@ def _print_job(console: Console, job: JobView) -> None:
     )
     console.print(f"dataset {job['dataset']}, k {job['k']}, privacy {job['privacy']}, mode {job['mode']}")
     console.print(f"{'cohort ' + job['cohort'] + ': ' if job['cohort'] else 'sites '}{', '.join(job['sites'])}")
-    options = ((name.replace("_", " "), value) for name, value in job["options"].items() if value is not None)
+    given = {name: value for name, value in job["options"].items() if value is not False and value not in (None, [])}
+    options = ((name.replace("_", " "), value) for name, value in given.items())
     console.print(", ".join(f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in options))
     if job["columns"] is not None:
         _print_columns(console, job["columns"])

@@ -144,7 +144,7 @@ def job_view(jobs: Jobs, record: JobRecord) -> JobView:
         ended=record.ended,
         phase=open_job.progress.phase if open_job and attempt else None,
         round=open_job.progress.round_index if open_job and attempt else 0,
-        rows_read=open_job.progress.rows_read if open_job else 0,
+        rows_read=open_job.progress.rows_read if open_job and open_job.progress.doing == "loading" else 0,
         forecast=open_job.progress.forecast if open_job else None,
         awaited=[AwaitedView(site=each.site, doing=each.doing, seconds_left=each.seconds_left) for each in awaited],
         link_problems=[f"{each.site}: {each.problem}" for each in awaited if each.problem],

@@ -14,7 +14,7 @@ _SENTENCES = {
     "renewed": "The allowance of {dataset} was renewed, after {jobs_used} jobs.",
     "reserved": "Its price was set aside from the privacy budget of {dataset}.",
     "spent": "Round {round} was paid for from the privacy budget.",
-    "summed": "This site added its totals to a sum, for the question “{query}”.",
+    "summed": "This site added its part to the pooled {query}.",
     "held": "The job was held, since these columns may be in another unit: {columns}.",
     "confirmed": "These columns of {dataset} were confirmed, for later jobs too: {columns}.",
     "restored": "The stored state was older than the checkpoint at {kept_by}. What had been spent was charged again.",
@@ -28,6 +28,26 @@ _SENTENCES = {
     "fetched": "This site's {what} were fetched.",
     "deleted": "The job's results were deleted at this site.",
 }
+_SUMMED = {
+    "filled": "count of the sites that fill each column",
+    "rough": "rough means and spreads, which place the fences",
+    "tails": "counts of far values",
+    "moments": "counts, means and spreads of the columns",
+    "profile moments": "counts, means and spreads of the compared columns",
+    "blank": "count of rows with no value",
+    "init": "counts and sums from which a start is found",
+    "lloyd": "counts and sums of the clusters",
+    "below": "histograms, which also give quartiles",
+    "products": "products of columns, which give correlations",
+    "profile": "sums of the compared columns by cluster",
+    "bounded profile": "sums of the compared columns by cluster",
+    "validity": "totals that check the clusters",
+    "resamples": "counts and sums of the resamples",
+    "overlaps": "counts that compare the resamples' clusters with the job's",
+    "windows": "counts, means and spreads of the columns",
+    "distances": "histograms that find the columns' scales",
+    "pulls": "counts and sums of the clusters",
+}
 
 
 def facts(entry: Mapping[str, Any]) -> dict[str, str]:
@@ -40,6 +60,8 @@ def summary(entry: Mapping[str, Any]) -> str:
     if entry["event"] == "users":
         people = (f"{user['name']} ({user['role']}{', with labels' * user['labels']})" for user in entry["users"])
         told["users"] = ", ".join(people) or "none"
+    if "query" in told:
+        told["query"] = _SUMMED.get(told["query"], f"totals of “{told['query']}”")
     try:
         return _SENTENCES[entry["event"]].format_map(told)
     except KeyError:

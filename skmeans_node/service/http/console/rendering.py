@@ -21,6 +21,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals.update(describe=describe, awaits_approval_at=awaits_approval_at, OPEN_STATES=OPEN_STATES)
+_TEMPLATES.tests["of_one_k"] = lambda file_name: file_name.startswith(("models/", "profiles/"))
 
 
 def page(request: Request, template: str, status_code: int = 200, **context: Any) -> Response:
