@@ -67,6 +67,7 @@ class Jobs:
         self.book.store_unsaved()
         self._coordinator.beat()
         self._member.beat()
+        self.links.beat()
         self.site.checkpoints.publish()
 
     def _role_in(self, job: JobBody) -> Coordinator | Member:

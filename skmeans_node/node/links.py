@@ -17,6 +17,7 @@ class Links:
         self._coordinates = site.name in site.roster.coordinators
         self._direct: dict[str, list[str]] = {}  # by site, the successors that it has a link to
         self._overviews: dict[str, Overview] = {}  # by coordinator
+        self._told: Overview | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     def stop(self) -> None:
@@ -29,6 +30,11 @@ class Links:
         if peer in self._site.roster.coordinators or peer in self._site.roster.successors(self._site.name):
             self._site.send_all(self._site.roster.coordinators, Hops(direct=self._own_hops()))
         self._tell_soon()
+
+    def beat(self) -> None:
+        """The cause of a missing link can change while it stays down, as when a site of another release dials."""
+        if self._coordinates and self._told != self._overview():
+            self._tell_soon()
 
     def hear(self, peer: str, message: Hops | Overview) -> None:
         if isinstance(message, Hops):
@@ -65,5 +71,5 @@ class Links:
             self._timer = asyncio.get_running_loop().call_later(_NEWS_DELAY_SECONDS, self._tell)
 
     def _tell(self) -> None:
-        self._timer = None
-        self._site.send_all(self._site.roster.names, self._overview())
+        self._timer, self._told = None, self._overview()
+        self._site.send_all(self._site.roster.names, self._told)

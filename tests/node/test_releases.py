@@ -43,3 +43,12 @@ def test_a_message_that_cannot_be_read_ends_only_the_job_that_it_names():
         simulation.do(lambda: p1.received("p2", pack({"kind": "activity", "job": second, "doing": "dancing"})))
         assert "p2 broke the protocol" in simulation.finish(second).failure.message
         assert simulation.finish(first).failure is None
+
+
+def test_every_site_hears_why_the_coordinator_refuses_a_link(monkeypatch):
+    with Simulation(SITES) as simulation:
+        simulation.do(lambda: simulation.kill("p2"), then_wait=30)
+        network = simulation.nodes["p1"].site.network
+        monkeypatch.setattr(network, "problem_with", {"p2": "it runs another release"}.get)
+        simulation.do(then_wait=15)
+        assert simulation.nodes["p3"].links.news()["p2"].problem == "it runs another release"
