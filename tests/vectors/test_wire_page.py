@@ -40,14 +40,22 @@ def test_a_peer_written_from_the_page_clusters_its_rows_with_real_nodes(tmp_path
         assert centers == pytest.approx(np.array([rows[labels == at].mean(axis=0) for at in range(3)]), abs=0.1)
 
 
+def listed_keys(name):
+    rows = (line.split("|") for line in LINES if line.startswith("| `"))
+    return [quoted(keys) for _, names, keys, *rest in rows if name in quoted(names) and len(rest) > 1]
+
+
 @pytest.mark.parametrize("message", get_args(NodeMessage))
 def test_every_message_is_listed_with_its_keys_in_order(message):
     kind, *keys = message.model_fields
-    (line,) = (line for line in LINES if line.startswith(f"| `{message.model_fields[kind].default}` |"))
-    assert quoted(line.split("|")[2]) == keys
+    assert keys in listed_keys(message.model_fields[kind].default)
 
 
-def test_every_question_and_every_other_key_is_named():
-    named, questions = set(quoted("\n".join(LINES))), query_kinds()
-    maps = (Hello, Outline, JobBody, DatasetOffer, Offer, Declaration, Statement, *questions.values())
-    assert {*questions, *(key for each in maps for key in each.model_fields)} - named == set()
+@pytest.mark.parametrize(("name", "question"), query_kinds().items())
+def test_every_question_is_listed_with_its_keys_in_order(name, question):
+    assert list(question.model_fields)[1:] in listed_keys(name)
+
+
+def test_every_other_key_is_named():
+    maps = (Hello, Outline, JobBody, DatasetOffer, Offer, Declaration, Statement)
+    assert {key for each in maps for key in each.model_fields} - set(quoted("\n".join(LINES))) == set()
