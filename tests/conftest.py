@@ -22,6 +22,7 @@ SLOW_FILES = (
     "methods/ring/test_clusters.py",
     "methods/sealed/test_privacy.py",
     "methods/sealed/test_results.py",
+    "methods/test_validity.py",
     "node/test_decoding.py",
     "node/test_endurance.py",
     "node/test_faults.py",

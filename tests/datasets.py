@@ -30,6 +30,13 @@ def hospitals() -> list[Floats]:
     return [np.array(load_table(TableSource(path=str(path), header=False), Path()).values) for path in paths]
 
 
+def penguins() -> list[Floats]:
+    """Their four measurements, by island."""
+    columns = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
+    tables = (pa.csv.read_csv(path).select(columns) for path in sorted((DATA / "penguins").glob("*.csv")))
+    return [np.column_stack([column.to_numpy() for column in table.columns]).astype(np.float64) for table in tables]
+
+
 def inertia(rows: Floats, centers: Floats) -> float:
     return float(np.min([np.square(rows - center).sum(axis=1) for center in centers], axis=0).sum())
 

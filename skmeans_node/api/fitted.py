@@ -23,6 +23,7 @@ from skmeans_node.report.profile import Profile, headline
 from skmeans_node.report.profile_csv import profile_table
 from skmeans_node.report.report import render_report
 from skmeans_node.report.result import STALE_LABELS, Result
+from skmeans_node.report.site_fit import SiteFit
 from skmeans_node.report.site_reading import (
     common_reading,
     dataset_of,
@@ -45,6 +46,7 @@ class FittedModel:
         self.cluster_centers_: Floats = np.array(model.centers)
         self.cluster_sizes_: Ints | None = None if model.sizes is None else np.array(model.sizes)
         self.inertia_ = model.inertia
+        self.validity_ = model.validity
         self.n_iter_ = model.n_iter
         self.feature_names_in_: NDArray[np.object_] = np.array([column.name for column in model.inputs], object)
         self.n_features_in_ = len(model.inputs)
@@ -61,6 +63,12 @@ class FittedModel:
         if self._result and self._result.stale:
             warnings.warn(f"Do not join these labels to the table: {STALE_LABELS}.", stacklevel=3)
         return {site: np.concatenate([_clusters(batch) for batch in batches()]) for site, batches in held.items()}
+
+    @cached_property
+    def site_fit_(self) -> dict[str, SiteFit]:
+        """How the rows of the sites that you hold fit the pooled model."""
+        held = self._result.labels if self._result else {}
+        return {site: SiteFit.of(self.details, batches()) for site, batches in held.items()}
 
     @property
     def labels_(self) -> Labels:

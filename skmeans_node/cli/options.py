@@ -127,6 +127,7 @@ job_options = together(
         "--max-iter", type=int, help="A sealed job runs them all.  [default: 300; sealed: 10, or 30 from --init]"
     ),
     click.option("--tol", type=float, help="As in scikit-learn.  [default: 1e-4]"),
+    click.option("--stability", type=int, metavar="N", help="Check each cluster in N resamples, such as 20."),
     click.option("--wait", type=float, metavar="SECONDS", help="How long a site may be gone.  [default: 600]"),
     click.option("--title", help="A name for the job, for the stewards, the audit log and the report."),
     click.option("--purpose", help="Why the job is run, for the same readers."),

@@ -1,12 +1,17 @@
 """A finished job on the terminal. It stays at the site, so no centre is withheld from it."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
 from rich.console import Console
 from rich.text import Text
 
 from skmeans_node.cli import terminal
 from skmeans_node.cli.study_summary import print_description, print_profiled
+from skmeans_node.cli.validity_summary import print_site_fits, print_validity
 from skmeans_node.methods.registry import account_of
 from skmeans_node.report.description import STANDS_OUT, descriptions
 from skmeans_node.report.figures import counted, listed, score, with_noise, within_noise
@@ -14,7 +19,9 @@ from skmeans_node.report.movement import moves
 from skmeans_node.report.output import PRIVATE_REPORT, labels_name, write_result
 from skmeans_node.report.preparing import averages_remark, preparation
 from skmeans_node.report.profile import Profile, Trait, gap_treatment, gaps, headline
-from skmeans_node.report.result import STALE_LABELS, Result
+from skmeans_node.report.result import STALE_LABELS, Batches, Result
+from skmeans_node.report.site_fit import SiteFit
+from skmeans_node.report.validity import NO_CLUSTERS, finds_no_clusters
 from skmeans_node.report.withholding import private_because
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.views import is_unit_warning
@@ -29,7 +36,9 @@ def deliver(result: Result, out: Path | None) -> None:
     model, console = result.shown, terminal.console()
     is_other = model.k != model.recommended_k
     folder = out or Path(f"skmeans-{result.job}{f'-k{model.k}' * is_other}")
-    replaced = write_result(result, folder)
+    fits = {site: SiteFit(model) for site in result.labels}
+    watched = {site: partial(_watched, fits[site], batches) for site, batches in result.labels.items()}
+    replaced = write_result(replace(result, labels=watched), folder)
     warnings = [(site, text) for site, own in result.warnings.items() for text in own]
     for site, text in sorted(warnings, key=lambda warning: not is_unit_warning(warning[1])):
         console.print(f"Warning at {site}: {text}", style="yellow")
@@ -39,6 +48,7 @@ def deliver(result: Result, out: Path | None) -> None:
         console.print(f"They replace the files of job {replaced}.\n" * bool(replaced), end="")
         return
     print_model(console, model)
+    print_site_fits(console, model, fits)
     written = "The model, profile.csv" + (", report.html and the labels" if result.labels else " and report.html")
     console.print(f"Job {result.job} is done. {written} are in {folder}")
     if result.rounds is None:
@@ -55,7 +65,13 @@ def deliver(result: Result, out: Path | None) -> None:
         console.print(f"Keep report.html and profile.csv at the site: {reason}.", style="yellow")
 
 
+def _watched(fit: SiteFit, batches: Batches) -> Iterator[pa.RecordBatch]:
+    return fit.watching(batches())
+
+
 def print_model(console: Console, model: Model) -> None:
+    if finds_no_clusters(model):
+        console.print(f"\n{NO_CLUSTERS}", style="bold yellow")
     profile = Profile(model, account_of(model))
     heading = filter(None, (model.title, f"{headline(profile)} ({profile.account.setting})"))
     console.print("", *heading, "", sep="\n", style="bold")
@@ -65,6 +81,7 @@ def print_model(console: Console, model: Model) -> None:
         _print_moves(console, profile)
     if len(model.scores) > 1:
         _print_scores(console, model)
+    print_validity(console, model)
     fit = "hidden" if model.inertia is None else with_noise(model.inertia, model.inertia_noise)
     ending = f"{'converged' if model.converged else 'stopped'} after {counted(model.n_iter, 'iteration')}"
     seconds = sum(model.seconds.model_dump().values())
@@ -93,7 +110,7 @@ def _print_moves(console: Console, profile: Profile) -> None:
 
 
 def _print_scores(console: Console, model: Model) -> None:
-    table = terminal.table("", "k", "inertia", "Calinski-Harabasz", "Davies-Bouldin", numbers_from=1)
+    table = terminal.table("", "k", "inertia", "Calinski-Harabasz", "Davies-Bouldin", "silhouette", numbers_from=1)
     for each in model.scores:
         table.add_row(
             "recommended" if each.k == model.recommended_k else "shown" if each.k == model.k else "",
@@ -101,6 +118,7 @@ def _print_scores(console: Console, model: Model) -> None:
             within_noise(each.inertia, model.inertia_noise),
             score(each.calinski_harabasz, 1),
             score(each.davies_bouldin, 2),
+            score(each.silhouette, 2),
         )
     terminal.show(console, table)
 

@@ -16,6 +16,7 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.combine import add_moments, add_tallies
 from skmeans_node.compute.derived import transformed
+from skmeans_node.compute.kernels import validity
 from skmeans_node.compute.kernels.below import count_below
 from skmeans_node.compute.kernels.moments import moments_of
 from skmeans_node.compute.kernels.rows import rows_of
@@ -134,6 +135,7 @@ def warm_up() -> None:
     list(partition.label(np.zeros((1, 1))))
     partition.scan(_warm_up_profile, [np.zeros((1, 1))])
     partition.close()
+    validity.warm_up()
 
 
 def _warm_up_profile(chunk: Chunk) -> list[Ints]:

@@ -13,6 +13,10 @@ def check_size(spec: JobSpec, n_features: int) -> None:
             f"starts × clusters × columns comes to {n_values:,}, and the limit is {limits.MAX_ROUND_VALUES:,}; "
             "lower --starts or k, or choose fewer columns"
         )
+    # A round of resamples holds their sums, and the last one their tables against the clusters.
+    n_values = (spec.stability or 0) * sum(k * (max(k, 2 * n_features) + 2) for k in spec.ks)
+    if n_values > 2 * limits.MAX_ROUND_VALUES:
+        raise JobError("the resamples are too many for one round; lower --stability or k, or choose fewer columns")
 
 
 def check_k(spec: JobSpec, n_rows: float, fewest_rows: float) -> None:

@@ -51,10 +51,10 @@ def numbered_like(model: Model, like: EarlierModel) -> tuple[Model, list[int]]:
     numbers = [was[at] if was.get(at, math.inf) < len(numbers) else next(free) for at in numbers]
     order = np.argsort(numbers).tolist()
     moved = {name: [values[at] for at in order] for name in _BY_CLUSTER if (values := getattr(model, name))}
-    profile = model.profile and model.profile.reordered(order)
-    return model.model_copy(
-        update=moved | {"profile": profile, "like": like, "earlier_numbers": [was.get(at) for at in order]}
-    ), numbers
+    parts = {"profile": model.profile, "validity": model.validity}
+    reordered = {name: part and part.reordered(order) for name, part in parts.items()}
+    earlier_numbers = [was.get(at) for at in order]
+    return model.model_copy(update=moved | reordered | {"like": like, "earlier_numbers": earlier_numbers}), numbers
 
 
 def earlier_centers(model: Model, like: EarlierModel) -> Floats:

@@ -12,6 +12,8 @@ _PHASES = {
     "profile": "summarising the columns",
     "init": "finding a start",
     "lloyd": "clustering",
+    "validity": "checking the clusters",
+    "stability": "clustering resamples",
     "labels": "labelling and signing",
 }
 _DOING = {

@@ -24,10 +24,12 @@ from skmeans_node.report.sections import (
     methods,
     movement,
     overview,
+    own_fit,
     revealed,
     scatter,
     separation,
     sizes,
+    validity,
 )
 from skmeans_node.report.withholding import private_because, shareable, unsafe_scores
 from skmeans_node.spec.description import Description
@@ -38,12 +40,14 @@ _SECTIONS = (
     heading,
     sizes,
     averages,
+    validity,
     comparison,
     distributions,
     cluster_map,
     movement,
     separation,
     scatter,
+    own_fit,
     choice,
     convergence,
     columns,

@@ -9,6 +9,8 @@ import numpy as np
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.partition import Fence, Moments, Partition, Spread
 from skmeans_node.compute.scan import ChunkWork, Scanner
+from skmeans_node.crypto.randomness import derive_key
+from skmeans_node.crypto.row_draws import RowDraws
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import Feature
 from skmeans_node.features.plan import Interval
@@ -19,6 +21,7 @@ from skmeans_node.tables.table import Column
 
 class OwnRows:
     frame: Frame  # once `prepare` has run
+    secret: bytes  # the site's noise secret; the round sets it
 
     def __init__(
         self, layout: Layout, columns: Sequence[Column], partition: Partition, fewest_values: int, n_extremes: int
@@ -63,6 +66,10 @@ class OwnRows:
     @cached_property
     def _places(self) -> list[Feature]:
         return self.layout.features_in(self.columns)
+
+    def draws(self, purpose: str) -> RowDraws:
+        """They last as long as the job's columns are unchanged."""
+        return RowDraws(derive_key(self.secret, salt=digest(*self.versions), purpose=f"rows' {purpose}"))
 
     def half_gaps(self, within: Interval) -> Floats:
         """(d,): half the smallest step between a feature's values, once they are clamped."""

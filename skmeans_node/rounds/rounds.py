@@ -113,7 +113,7 @@ class Rounds:
         return reading
 
     async def _sum(self, query: Query[Any], context: bytes) -> bytes:
-        party = self.party
+        party, self.rows.secret = self.party, self.host.noise_secret
         vector = await self.release.vector(self.count, query, self.rows)
         if vector.nbytes > _MOST_VECTOR_BYTES:
             raise JobError(f"the totals of '{query.name}' are too many for one round; use fewer columns or a lower k")

@@ -19,6 +19,9 @@ CLOSING_ROUNDS = 10  # to measure the last centres, again if one is withheld
 DP_ROUNDS = 32  # the most that a job with privacy dp takes
 DEFAULT_DELTA = 1e-6
 MODELS_PER_JOB = 8  # this many side by side count as one job against an allowance
+RESAMPLES_PER_JOB = 200  # and so do this many resamples, over all values of k
+FILTER_COST = 2  # further jobs under blurring, where every filter draws new noise that could be averaged
+RESAMPLE_STEPS = 30  # the most iterations in a resample
 SEALED_ITERATIONS = 30  # the default from --init, where all of them are run
 SEALED_ITERATIONS_AFTER_START = 10  # the secret start has run ten of its own
 
@@ -80,6 +83,7 @@ class JobSpec(Message):
     tol: Annotated[float, Field(ge=0)] = 1e-4
     wait: Annotated[float, Field(gt=0, le=limits.MAX_WAIT_SECONDS)] = 600.0
     like: EarlierModel | None = None
+    stability: Annotated[int, Field(ge=2, le=limits.MAX_RESAMPLES)] | None = None  # resamples
     title: Annotated[Text, Field(max_length=200)] | None = None
     purpose: Annotated[Text, Field(max_length=2_000)] | None = None
 
@@ -142,6 +146,26 @@ class JobSpec(Message):
         given = ["-k"] * (self.k_max > 1) + [f"--{name}" for name in CLUSTERING_OPTIONS if getattr(self, name, None)]
         if given:
             raise ValueError(f"--describe shows the columns as they are, and finds no clusters; leave out {given[0]}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_stability(self) -> Self:
+        if self.stability is None:
+            return self
+        if self.privacy == "dp":
+            raise ValueError(
+                "--stability does not work under --privacy dp: each resample is a whole further clustering, and with "
+                "the budget split among them it would measure the noise and not the clusters"
+            )
+        if self.mode == "sealed":
+            raise ValueError("--stability does not work in sealed mode, which opens no totals to compare resamples by")
+        if self.k_max < 2:
+            raise ValueError("--stability needs a k of 2 or more")
+        if self.n_resamples > limits.MAX_RESAMPLES:
+            raise ValueError(
+                f"that is {self.n_resamples:,} resamples over all values of k, and the limit is "
+                f"{limits.MAX_RESAMPLES:,}; narrow the range of k or lower --stability"
+            )
         return self
 
     @model_validator(mode="after")
@@ -220,10 +244,25 @@ class JobSpec(Message):
     @property
     def cost(self) -> int:
         """How many jobs of a dataset's allowance this one uses."""
-        return 1 if self.mode == "sealed" else math.ceil(self.n_models / MODELS_PER_JOB)
+        if self.mode == "sealed":
+            return 1
+        for_filter = FILTER_COST * (self.where is not None and self.privacy == "blurred")
+        return math.ceil(self.n_models / MODELS_PER_JOB) + math.ceil(self.n_resamples / RESAMPLES_PER_JOB) + for_filter
+
+    @property
+    def n_resamples(self) -> int:
+        return (self.stability or 0) * len(self.ks)
+
+    @property
+    def resample_steps(self) -> int:
+        return min(self.max_iter, RESAMPLE_STEPS) if self.stability else 0
 
     @property
     def max_rounds(self) -> int:
+        return self.fitting_rounds + (RESAMPLE_STEPS + 1) * bool(self.stability)
+
+    @property
+    def fitting_rounds(self) -> int:
         if self.privacy == "dp":
             return DP_ROUNDS
         return 1 + (START_ROUNDS if self.init is None else 0) + self.max_iter + CLOSING_ROUNDS

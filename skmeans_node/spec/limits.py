@@ -6,6 +6,7 @@ MAX_FEATURES = 10_000  # a numeric column is one feature, a categorical one has 
 MAX_K = 1_000
 MAX_ITER = 10_000
 MAX_MODELS = 400  # fitted side by side in one job
+MAX_RESAMPLES = 1_000  # over all values of k
 MAX_ROUND_VALUES = 1_500_000  # centres × features in one round, which keeps it within a frame
 MAX_MAGNITUDE = 1e100  # of a cell; the first Π-sum is sized for it
 MIN_SPREAD = 1e-100  # of a column that is not constant; finer differences are lost in that sum

@@ -54,6 +54,20 @@ class Score(Message):
     inertia: float
     calinski_harabasz: float | None
     davies_bouldin: float | None
+    silhouette: float | None = None
+
+
+class Validity(Message):
+    """Whether the clusters are real. None stands for what was not asked, or could not be told."""
+
+    clustered: bool | None  # whether the rows have a valley; the same for every k of a job
+    silhouette: float | None  # with squared distances
+    stability: list[float] | None  # each cluster's mean Jaccard similarity ...
+    resamples: int | None  # ... over so many
+    site_association: float | None  # Cramér's V
+
+    def reordered(self, order: Sequence[int]) -> Self:
+        return self.model_copy(update={"stability": self.stability and [self.stability[at] for at in order]})
 
 
 class Guarantee(Message):
@@ -134,6 +148,7 @@ class Model(Message):
     n_models: int  # fitted side by side
     history: list[float]  # the inertia in each of this model's rounds
     scores: list[Score]
+    validity: Validity | None = None
     recommended_k: int | None = None
     like: EarlierModel | None = None
     earlier_numbers: list[int | None] | None = None  # for each cluster, its match in `like`

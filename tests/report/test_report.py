@@ -25,8 +25,8 @@ def test_the_report_is_one_offline_page_with_every_section(with_categories):
     page = render_report(with_categories)
     assert not re.search(r"<script|<link|<img|https?:|url\(|<a>|PRIVATE", page)
     assert re.findall("<h2>(.*?)</h2>", page) == [
-        *("The clusters", "What sets the clusters apart", "The clusters compared", "Distributions by cluster"),
-        *("A map of the clusters", "Which columns separate them"),
+        *("The clusters", "What sets the clusters apart", "Are the clusters real?", "The clusters compared"),
+        *("Distributions by cluster", "A map of the clusters", "Which columns separate them"),
         *("How many clusters?", "Convergence", "Columns"),
         "What this job revealed, and to whom",
         "Methods, for a paper",

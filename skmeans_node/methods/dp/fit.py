@@ -77,7 +77,7 @@ class PrivateFitting(Fitting):
         return [replace(fit, notes=[*self._prospects.cautions(fit.k), *fit.notes])]
 
     async def study(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
-        models = [await self._study.profiled(fits[0], models[0])]
+        models = [await self._study.profiled(fits[0], await self._study.checked(fits[0], models[0]))]
         self.n_rounds = self.rounds.count
         return models
 

@@ -20,6 +20,7 @@ from skmeans_node.methods.fit import Fit
 from skmeans_node.methods.profile.describing import HISTOGRAM_EDGES, MOST_CORRELATED, Describing, numeric_features
 from skmeans_node.methods.profile.figures import Measured, whole_counts
 from skmeans_node.methods.profile.profiling import MOST_HISTOGRAMS, asking_about
+from skmeans_node.methods.validity.checking import with_validity
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
@@ -59,6 +60,12 @@ class PrivateStudy:
 
     def _pay_for(self, part: str) -> None:
         self.release.parts_per_query = PARTS * shares.budget_shares(self.rounds.party.spec)[part] // 100
+
+    async def checked(self, fit: Fit, model: Model) -> Model:
+        if len(fit.centers) < 2:
+            return model
+        self._pay_for(shares.CHECKS)
+        return (await with_validity(self.rounds, [fit], [model], self.release.noise_in))[0]
 
     async def description(self, notes: list[str]) -> Description:
         """The histograms also get what the moments did not need."""

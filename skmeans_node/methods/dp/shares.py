@@ -3,6 +3,7 @@
 from skmeans_node.spec.job import JobSpec
 
 CLUSTERS = "the scales and the clusters"
+CHECKS = "checking that they are real"
 MEANS = "the means and shares by cluster"
 HISTOGRAMS = "the histograms and quartiles"
 MOMENTS = "the counts, means and spreads"
@@ -14,6 +15,8 @@ def budget_shares(spec: JobSpec) -> dict[str, int]:
     if spec.describe:
         return {MOMENTS: 38, HISTOGRAMS: 37, CORRELATIONS: 25}
     later = {MEANS: 20, HISTOGRAMS: 10} if spec.profile else {MEANS: 5, HISTOGRAMS: 4}
+    if spec.k_max > 1:
+        later = {CHECKS: 6} | later
     return {CLUSTERS: 100 - sum(later.values())} | later
 
 

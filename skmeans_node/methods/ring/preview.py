@@ -16,6 +16,11 @@ _PROTECTION = {
         "out from the totals, though not whose it is. A tiny cluster's centre shows its rows."
     ),
 }
+_CHECKS = (
+    "To check the clusters: their silhouette, one figure for how far they follow the sites, histograms along a few "
+    "lines between them, and how many of each column's values are round numbers."
+)
+_RESAMPLES = " Last, the clusters' counts and sums in {} resamples, whose rows each site draws in secret."
 
 
 def preview(spec: JobSpec, sites: Sequence[str]) -> dict[str, str]:
@@ -44,11 +49,16 @@ def _of_preparing(spec: JobSpec) -> dict[str, str]:
     return told
 
 
+def _checks(spec: JobSpec) -> str:
+    return f" {_CHECKS}" * (spec.k_max > 1) + _RESAMPLES.format(spec.stability) * bool(spec.stability)
+
+
 def preview_of_totals(spec: JobSpec, sites: Sequence[str], protection: str) -> dict[str, str]:
     return {
         "To every site": (
             "The names of the columns, and each column's count, mean and spread over all sites together. "
             + _later_rounds(spec)
+            + _checks(spec)
         ),
         **_of_preparing(spec),
         "Of this site's own sums": (

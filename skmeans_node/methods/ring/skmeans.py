@@ -21,6 +21,8 @@ from skmeans_node.methods.ring.race import Race, affordable_starts
 from skmeans_node.methods.ring.split import split_into_cells
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.methods.ring.totals import Totals
+from skmeans_node.methods.validity.checking import with_validity
+from skmeans_node.methods.validity.stability import with_stability
 from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.party import Party
@@ -67,7 +69,9 @@ class RingFitting(Fitting):
         return await self.host.compute(lambda: choose(self.spec, self.rounds.release, self._heard, conclusion.ended))
 
     async def study(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
+        models = await with_validity(self.rounds, fits, models)
         models = await self._profiling.profiled(fits, models)
+        models = await with_stability(self.rounds, fits, models, self._restart)
         self.n_rounds = self.rounds.count
         return models
 
@@ -115,9 +119,18 @@ class RingFitting(Fitting):
             return (await rounds.ask(LloydStep.about("init", {0: cells})))[0]
 
         cells, weights = await split_into_cells(measure, rounds.frame, spec.k_max, rounds.release.fewest_rows, rng)
+        self._cells = plan.scaled(cells), weights
 
         def merge_for_every_k() -> list[tuple[int, Floats]]:
             merges = ((k, merge(plan.scaled(cells), weights, k, n_starts, rng)) for k in spec.ks)
             return [(k, plan.unscaled(centers)) for k, starts in merges for centers in starts]
 
         return await self.host.compute(merge_for_every_k)
+
+    def _restart(self, k: int, rng: np.random.Generator) -> Floats:
+        """A start for a resample, at P1. It merges the same cells, with their sizes varied as resampling would."""
+        if self._given is not None:
+            return self._given
+        cells, weights = self._cells
+        sizes = np.maximum(weights.max(axis=1, keepdims=True), 1.0)
+        return self.rounds.frame.plan.unscaled(merge(cells, weights * rng.gamma(sizes) / sizes, k, 1, rng)[0])

@@ -56,7 +56,7 @@ class LloydStep(Query[dict[int, Totals]]):
             most_models, most_centers = 1, CELLS_PER_CLUSTER * spec.k_max + MOST_SCOUTS
         else:
             most_models, most_centers = (spec.n_models if self.name == "lloyd" else 0), spec.k_max
-        if 1 + n_asked >= spec.max_rounds:
+        if 1 + n_asked >= spec.fitting_rounds:
             raise ProtocolError("the coordinator asked for more rounds than the job allows")
         if not 0 < len(models) <= most_models or any(len(centers) > most_centers for centers in models.values()):
             raise ProtocolError("the coordinator asked about more models or centres than the job allows")

@@ -9,7 +9,9 @@ def context(page: Page) -> Context | None:
         return None
     scores = [each for each in model.scores if each.k not in page.unscored_ks] * page.profile.shows_spread
     merits = {each.k: each.calinski_harabasz for each in scores if each.calinski_harabasz}
+    has_silhouettes = any(each.silhouette is not None for each in scores)
     return {
+        "has_silhouettes": has_silhouettes,
         "k": model.k,
         "ks": [each.k for each in model.scores],
         "recommended": model.recommended_k,
@@ -22,6 +24,7 @@ def context(page: Page) -> Context | None:
                 within_noise(each.inertia, model.inertia_noise),
                 score(each.calinski_harabasz, 1),
                 score(each.davies_bouldin, 2),
+                *[score(each.silhouette, 2)] * has_silhouettes,
             )
             for each in scores
         },

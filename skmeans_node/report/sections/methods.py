@@ -36,6 +36,7 @@ def context(page: Page) -> Context:
         "ks": [each.k for each in model.scores],
         "recommended": model.recommended_k,
         "rule": page.account.choice_rule,
+        "validity": model.validity,
         "converged": model.converged,
         "iterations": counted(model.n_iter, "iteration"),
     }

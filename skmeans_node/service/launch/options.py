@@ -43,6 +43,7 @@ class JobOptions(TypedDict, total=False):
     seed: int
     max_iter: int
     tol: float
+    stability: int | None
     wait: float
     like: Any  # a model, its file or its folder
     title: str | None

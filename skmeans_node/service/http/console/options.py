@@ -102,6 +102,13 @@ _WORDED = (
         "columns",
         "Such as an outcome. Each is summarised in every cluster. One that is not also chosen above is not clustered.",
     ),
+    Option(
+        "stability",
+        "Resamples, to check stability",
+        CLUSTERS,
+        "number",
+        "The rows are clustered again so many times, such as 20. It uses one more job of the allowance.",
+    ),
     Option("like", "Number the clusters like", CLUSTERS, "job", "The report then shows how each cluster has moved."),
     Option(
         "privacy",
