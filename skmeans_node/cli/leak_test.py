@@ -27,6 +27,8 @@ _TRIED = {
     "lone rows": "Find a row alone in its cluster",
     "gaps": "Tell which cells a row lacks",
     "far values": "Tell a value at 1,000 standard deviations",
+    "between filters": "Compare two filters that differ by a person",
+    "between resamples": "Compare the rounds of the resamples",
 }
 _READING = """\
 p1 followed the protocol and tried to rebuild the other sites' rows. It was told which totals differ by
@@ -45,7 +47,10 @@ In telling whether a row is present, p1 knew every other row. Tossing a coin wou
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE_OR_FOLDER)
 @click.option("-k", "k", type=click.IntRange(min=1), default=4, show_default=True, help="The number of clusters.")
 @click.option("--columns", metavar="A,B", help="The columns to cluster on.  [default: all numeric ones]")
-@click.option("--scale", type=click.Choice(["standard", "none"]), default="standard", show_default=True)
+@click.option("--scale", type=click.Choice(["standard", "robust", "none"]), default="standard", show_default=True)
+@click.option("--transform", multiple=True, metavar="COL=HOW", help="As for `run`.")
+@click.option("--weight", multiple=True, metavar="COL=W", help="As for `run`.")
+@click.option("--stability", type=int, metavar="N", help="Attack the rounds of N resamples too.")
 @click.option(
     "--jobs",
     "n_jobs",
@@ -70,6 +75,9 @@ def command(
     k: int,
     columns: str | None,
     scale: Any,
+    transform: tuple[str, ...],
+    weight: tuple[str, ...],
+    stability: int | None,
     n_jobs: int,
     is_sealed: bool,
     seed: int,
@@ -94,12 +102,14 @@ def command(
     if sum(table.values.size for table in tables) > _MOST_CELLS:
         raise SkmeansError(f"the leak test takes up to {_MOST_CELLS:,} cells; give it a sample of the rows")
     shared = JobOptions(columns=None if columns is None else comma_list(columns), scale=scale)
+    shared |= {"transform": list(transform), "weight": list(weight), "stability": stability}
     levels: dict[str, JobOptions] = {
         "exact": {"privacy": "exact"},
         "blurred (default)": {"privacy": "blurred"},
         f"dp, ε={epsilon:g} a job": {"privacy": "dp", "epsilon": epsilon},
     }
-    make_spec("data", k, shared | {"privacy": "dp", "epsilon": epsilon})  # a mistake shows before minutes are spent
+    for checked in (shared, JobOptions(privacy="dp", epsilon=epsilon)):  # a mistake shows before minutes are spent
+        make_spec("data", k, checked)
     local_dataset({"path": "", "bounds": bounds})
 
     remarks = [] if bounds else ["With no --bounds, dp took each column's own range, which real sites must not do."]
@@ -135,6 +145,10 @@ def _print_trials(trials: Mapping[str, "Trial"], n_jobs: int) -> None:
         "Tell whether a known row is present",
         *(f"right {trial.presence_told:.0%} of the time" for trial in trials.values()),
     )
+    if trials["exact"].filter_told is not None:
+        told = (trial.filter_told for trial in trials.values())
+        shares = ("no such case arose" if share is None else f"right {share:.0%} of the time" for share in told)
+        table.add_row("Tell by two jobs whether a person meets a filter", *shares)
     best = trials["exact"].inertia or 1.0
     costs = (f"{trial.inertia / best - 1:+z.1%}" for trial in trials.values())
     table.add_row("Cost in accuracy: inertia against exact", *costs, style="bold")

@@ -1,13 +1,14 @@
 """The rows of a site that take part in a job, and the secret that their noise is drawn from.
 
-The noise belongs to the set of rows and not to the words of the filter. So another spelling gives no second draw to
-average, and a set that differs by one row shares no draw with this one.
+Every filter gets noise of its own, even if it picks the same rows as another. Were the noise that of the set of rows,
+`hiv == yes` and `hiv == yes and born != 1961` would give the same totals just when that one person is not among them.
 """
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from skmeans_node.features.where import RowFilter
 from skmeans_node.node.rows import Rows
+from skmeans_node.spec.where import parse_where
 from skmeans_node.spec.wire import digest
 
 _SPARE_ROWS = 5  # at most; were the fewest rows a known number, a site's dropping out would give its count
@@ -26,11 +27,11 @@ def select(rows: Rows, where: str | None, secret: bytes, fewest_rows: int) -> Ch
         return ChosenRows(rows, secret)
     row_filter = RowFilter(where, rows.columns)
     kept = rows.selected(row_filter)
-    if kept.n_rows == rows.n_rows:
-        return ChosenRows(rows, secret)
+    conditions = (part for condition in parse_where(where) for part in astuple(condition))
+    secret = digest("selected rows", secret, rows.digest, *conditions)
     warning = None if kept.n_rows else "none of its rows meets --where"
-    spare = digest("fewest rows", secret, kept.digest)[0] % (_SPARE_ROWS + 1)
+    spare = digest("fewest rows", secret)[0] % (_SPARE_ROWS + 1)
     if fewest_rows and 0 < kept.n_rows < fewest_rows + spare:
         warning = f"only {kept.n_rows} of its rows meet --where, too few to hide; they got labels, but are in no total"
         kept = rows.selected(row_filter.closed())
-    return ChosenRows(kept, digest("selected rows", secret, kept.digest), warning)
+    return ChosenRows(kept, secret, warning)

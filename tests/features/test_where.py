@@ -5,9 +5,12 @@ import pytest
 
 from skmeans_node.features.where import RowFilter
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
+from skmeans_node.node.rows import LocalRows
+from skmeans_node.node.selection import select
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.service.launch.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.limits import MIN_ROWS
 from skmeans_node.spec.where import Condition, parse_where
 from skmeans_node.tables.table import Table
 
@@ -90,21 +93,16 @@ def test_sealed_mode_refuses_a_filter():
         make_spec("data", 2, {"where": "age > 1", "mode": "sealed"})
 
 
-def test_the_same_rows_get_the_same_noise_however_the_filter_is_spelled():
+def test_equal_totals_never_show_that_two_filters_pick_the_same_rows():
+    """Else a filter that leaves out one person would tell whether that person meets the rest of it."""
     with Simulation(sites(people())) as simulation:
-        first, second = (simulation.run(2, where=text) for text in ("age >= 18", "age > 17.5 and age != 200"))
-        whole, all_kept = simulation.run(2), simulation.run(2, where="age > 0")
-    assert (first.rounds, whole.rounds) == (second.rounds, all_kept.rounds)
-
-
-def test_another_set_of_rows_shares_no_draw_even_where_its_counts_and_values_are_the_same():
-    rows = people()
-    rows[:2] = [[200, 1, 1], [201, 1, 1]]
-    with Simulation(sites(rows)) as simulation:
-        first, second = (simulation.run(2, columns=["x", "y"], where=f"age != {age}").transcript for age in (200, 201))
-    first, second = (next(line for line in lines if line["phase"] == "moments") for lines in (first, second))
-    assert first["rows"] != second["rows"]
-    assert (np.array(first["sums"]) != second["sums"]).all()
+        filters = (None, "age > 0", "age >= 18", "age >= 18 and age != 200", "age>=18")
+        endings = [simulation.run(2, where=text) for text in filters]
+    moments = [next(line for line in ending.transcript if line["phase"] == "moments") for ending in endings]
+    for one, other in (moments[:2], moments[2:4]):
+        assert one["rows"] != other["rows"]
+        assert (np.array(one["sums"]) != other["sums"]).all()
+    assert endings[2].rounds == endings[4].rounds
 
 
 def test_a_site_with_too_few_such_rows_looks_like_one_with_none_and_still_labels_them():
@@ -113,7 +111,8 @@ def test_a_site_with_too_few_such_rows_looks_like_one_with_none_and_still_labels
     few = rows.copy()
     few[:9, 0] = 50
     with_none, with_few = (simulate(sites(each, 4), 2, where="age >= 18") for each in (rows, few))
-    assert with_few.rounds == with_none.rounds
+    assert select(LocalRows(sites(few, 4)[0]), "age >= 18", bytes(32), MIN_ROWS).rows.n_rows == 0
+    assert with_few.rounds[0] == with_none.rounds[0]  # how many sites fill each column
     assert (with_few.labels[:9] >= 0).all()
     assert (with_few.labels[9:150] == -1).all()
     assert "only 9 of its rows meet --where" in with_few.records["p1"].warnings[0]

@@ -8,6 +8,7 @@ from sklearn.datasets import load_digits
 
 from skmeans_node.lab.leaktest.trial import run_trial
 from skmeans_node.lab.simulator.simulation import as_table
+from skmeans_node.node import selection
 from skmeans_node.privacy import lasting
 from skmeans_node.spec.policy import Policy
 from tests.datasets import benchmark_set, hospitals
@@ -38,15 +39,17 @@ def trial(sites, k, privacy, n_jobs, n_versions=1):
 def test_over_a_whole_allowance_rows_are_rebuilt_only_under_exact(sites, k, most_cost, most_told):
     exact, blurred = trial(sites(), k, "exact", 4), trial(sites(), k, "blurred", ALLOWANCE, 3)
     print(exact, blurred, sep="\n")
-    for attack in ("between rounds", "between jobs", "between versions", "far values"):
+    for attack in ("between rounds", "between jobs", "between versions", "far values", "between filters"):
         assert exact.findings[attack].n_rebuilt > 0
         assert blurred.findings[attack].n_targeted > 0
-    assert [finding.n_rebuilt for finding in blurred.findings.values()] == [0] * 6
+    assert [finding.n_rebuilt for finding in blurred.findings.values()] == [0] * 7
     if np.isnan(np.concatenate(sites())).any():
         assert exact.findings["gaps"].n_rebuilt > 0
         assert blurred.findings["gaps"].n_targeted > 0
     assert exact.presence_told == 1
     assert blurred.presence_told < most_told
+    assert exact.filter_told == 1
+    assert blurred.filter_told < 0.75
     assert blurred.inertia < (1 + most_cost) * exact.inertia
 
 
@@ -59,6 +62,27 @@ def test_without_lasting_noise_it_finds_the_hole(monkeypatch):
         monkeypatch.setattr(lasting, name, 0.0)
     monkeypatch.setattr(lasting, "VERSION_ROWS", (0.0, 0.0))
     assert trial(dealt(rows, 3), 3, "blurred", 12).findings["between jobs"].n_rebuilt > 0
+
+
+def whole_study(privacy, n_jobs):
+    rows = blobs(450, d=8, spread=1)
+    rows[:, 0], rows[:, 1] = np.exp(rows[:, 0]), 90 * rows[:, 1] % 360
+    options = {"transform": {"c1": "log", "c2": "cycle:360"}, "weight": {"c3": 2}, "scale": "robust", "stability": 5}
+    options |= {"columns": [f"c{at}" for at in range(1, 8)], "profile": ["c8"], "privacy": privacy}
+    return run_trial(list(map(as_table, dealt(rows, 3))), 3, options, n_jobs=n_jobs, n_versions=1).findings
+
+
+def test_a_whole_study_gives_no_row_away():
+    exact, blurred = whole_study("exact", 2), whole_study("blurred", ALLOWANCE // 2)  # each job counts twice
+    for attack in ("between rounds", "between resamples", "between filters"):
+        assert exact[attack].n_rebuilt > 0
+        assert blurred[attack].n_targeted > 0
+    assert not any(finding.n_rebuilt for finding in blurred.values())
+
+
+def test_it_finds_the_hole_if_equal_sets_of_rows_get_equal_noise(monkeypatch):
+    monkeypatch.setattr(selection, "parse_where", lambda where: [])
+    assert trial(dealt(blobs(300), 3), 2, "blurred", 6).filter_told == 1
 
 
 def test_the_command_prints_a_line_for_each_attack(tmp_path):

@@ -91,7 +91,7 @@ def line_pairs(ending: Ending, simulation: Simulation, sent: dict[str, list[Word
 def sight(ending: Ending, pairs: list[tuple[Line, Line]], victims: Victims) -> Sightings:
     model = ending.model
     used = [victims.columns.index(name) for name in model.columns]
-    mean, scale, rows = np.array(model.mean), np.array(model.scale), victims.rows[:, used]
+    mean, scale, rows = np.array(model.fitted_mean), np.array(model.scale), victims.rows[:, used]
     is_present, points = np.isfinite(rows), np.nan_to_num((rows - mean) / scale)
     is_summed = (is_present | (model.fill == "mean")) & is_present.any(axis=1, keepdims=True)
     is_summed = is_summed.astype(np.float64)
@@ -121,7 +121,9 @@ def sight(ending: Ending, pairs: list[tuple[Line, Line]], victims: Victims) -> S
         wide[..., used] = values
         return wide
 
-    opening, own = next(pair for pair in pairs if pair[0]["phase"] == "moments")
+    opening, own = [
+        pair for pair in pairs if pair[0]["phase"] == "moments" and {*model.columns} <= {*pair[0]["columns"]}
+    ][-1]
     kept = [opening["columns"].index(name) for name in model.columns]
     n, total, squares = (np.subtract(opening[term], own[term])[kept] for term in ("counts", "sums", "squares"))
     return Sightings(
@@ -145,6 +147,6 @@ def _furthest_tail(pairs: list[tuple[Line, Line]], columns: list[str]) -> Floats
             continue
         for name, counts, own_counts in zip(line["columns"], line["above"], own["above"], strict=True):
             for (threshold, count), (_, own_count) in zip(counts, own_counts, strict=True):
-                if count - own_count > 0.5:
+                if count - own_count > 0.5 and name in columns:
                     furthest[columns.index(name)] = np.fmax(furthest[columns.index(name)], threshold)
     return furthest

@@ -1,9 +1,10 @@
 """The whole leak test at one privacy level: a dataset's allowance of jobs, and every attack on them."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 
@@ -12,13 +13,17 @@ from skmeans_node.compute.reference import nearest
 from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.lab.leaktest import attacks
 from skmeans_node.lab.leaktest.attacks import Estimate
+from skmeans_node.lab.leaktest.filters import between_filters
+from skmeans_node.lab.leaktest.resamples import ResampleAttack, secret_draws
 from skmeans_node.lab.leaktest.sightings import Sightings, Victims, line_pairs, own_vectors, sight
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
-from skmeans_node.service.launch.options import JobOptions
+from skmeans_node.service.launch.options import JobOptions, make_spec
 from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.job import FILTER_COST
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy
+from skmeans_node.spec.transform import parse_transform, parse_weight
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.table import Table, digest_of
 
@@ -44,6 +49,7 @@ class Trial:
     findings: dict[str, Finding]
     presence_told: float  # the share of right answers; a coin gets half
     inertia: float  # the median over the jobs that differ only in their seed, measured on the pooled rows
+    filter_told: float | None = None  # as `presence_told`, of whether a person meets a filter
 
 
 def as_sites(tables: Sequence[Table]) -> Sequence[Table]:
@@ -63,7 +69,11 @@ def own_ranges(tables: Sequence[Table]) -> dict[str, list[float]]:
 
 
 def count_jobs(n_jobs: int) -> int:
-    return n_jobs + VERSIONS * (n_jobs // 2 + 1)
+    return n_jobs + VERSIONS * (n_jobs // 2 + 1 + 2 * _filter_pairs(n_jobs))
+
+
+def _filter_pairs(n_jobs: int) -> int:
+    return max(2, math.ceil(n_jobs / 2 / (1 + FILTER_COST)))
 
 
 def run_trial(
@@ -79,11 +89,15 @@ def run_trial(
 ) -> Trial:
     """Each changed version lacks one row, and shares the allowance with the original: half the jobs each."""
     settings = EVERY_CONSENT | {"bounds": bounds or {}, "min_sites": min(len(tables), Policy().min_sites)}
-    with Simulation(tables, noise_seed=seed, settings=settings) as simulation, own_vectors() as sent:
+    with (
+        Simulation(tables, noise_seed=seed, settings=settings) as simulation,
+        own_vectors() as sent,
+        secret_draws() as drawn,
+    ):
         first = done(simulation.run(k, **options))
         scoring = _Scoring(first.model, tables, seed)
         victims, names = scoring.victims, [column.name for column in first.model.inputs]
-        inertias, counter = [], itertools.count(1)
+        inertias, counter, resamples = [], itertools.count(1), ResampleAttack(victims)
 
         def run_jobs(count: int, present: Victims) -> list[Sightings]:
             seen: list[Sightings] = []
@@ -93,15 +107,25 @@ def run_trial(
                 if turn == 3 and len(columns) > 1:
                     del columns[number // 4 % len(columns)]
                 own_k = max(1, k - 1 - number // 4 % 3) if turn == 2 else k
-                ending = simulation.run(own_k, **options | {"seed": number, "columns": columns})
+                own = _on_columns(options, columns) | {"seed": number}
+                ending = simulation.run(own_k, **(own if own_k > 1 else own | {"stability": None}))
                 on_job(next(counter))
                 if ending.failure is not None and options.get("epsilon") and seen:
                     continue  # its fresh noise stopped it before it asked about any cluster
                 done(ending)
                 if turn < 2 and present is victims:
                     inertias.append(scoring.inertia(ending.model))
-                seen.append(sight(ending, line_pairs(ending, simulation, sent), present))
+                seen.append(sight(ending, pairs := line_pairs(ending, simulation, sent), present))
+                if ending.model.validity and ending.model.validity.stability and present is victims:
+                    machines = list(simulation.machines.values())[1:]
+                    resamples.watch(ending.model, pairs, [drawn[machine.noise_secret] for machine in machines])
             return seen
+
+        def run_filtered(where: str, picked: Victims) -> Sightings | None:
+            """One cluster, since its total has the least noise."""
+            ending = simulation.run(1, **options | {"where": where, "columns": names, "stability": None})
+            on_job(next(counter))
+            return None if ending.failure else sight(ending, line_pairs(ending, simulation, sent), picked)
 
         def run_on_version(row: int, changed: Floats, count: int, present: Victims) -> list[Sightings]:
             """`changed` takes the place of the row, and holds one row or none."""
@@ -115,6 +139,7 @@ def run_trial(
         jobs = run_jobs(n_jobs, victims)
         half, far_errors = jobs[: max(1, n_jobs // 2)], []
         from_versions: list[Estimate] = []
+        by_filters = []
         told = [attacks.presence_told(job, victims, scoring.candidates, scoring.scale) for job in half]
         for row in scoring.rows_to_remove(n_versions):
             site, at = _locate(tables, row)
@@ -122,6 +147,7 @@ def run_trial(
             without = run_on_version(row, stored[:0], len(half), others)
             from_versions += attacks.between_versions(half, without, victims, row)
             told += [attacks.presence_told(job, others, scoring.candidates, scoring.scale) for job in without]
+            by_filters.append(between_filters(simulation, tables, victims, row, _filter_pairs(n_jobs), run_filtered))
             if far := scoring.far_value(tables[site], stored):
                 column, planted, value = far
                 (after,) = run_on_version(row, planted, 1, others)
@@ -136,8 +162,20 @@ def run_trial(
         "lone rows": scoring.judge(attacks.lone_rows(jobs, victims)),
         "gaps": scoring.judge_gaps(patterns),
         "far values": finding_of(np.array(far_errors)),
+        "between filters": scoring.judge(each for attack in by_filters for each in attack.estimates),
     }
-    return Trial(findings, float(np.mean(told)), median(inertias))
+    if options.get("stability"):
+        findings["between resamples"] = scoring.judge(resamples.estimates())
+    filters_told = [attack.told for attack in by_filters if attack.told is not None]
+    return Trial(findings, float(np.mean(told)), median(inertias), fmean(filters_told) if filters_told else None)
+
+
+def _on_columns(options: JobOptions, columns: list[str]) -> JobOptions:
+    """Without the transforms and weights of the other columns."""
+    spec, keys = make_spec("data", 2, options), set(map(column_key, columns))
+    transform = [text for text in spec.transform if column_key(parse_transform(text)[0]) in keys]
+    weight = [text for text in spec.weight if column_key(parse_weight(text)[0]) in keys]
+    return options | {"columns": columns, "transform": transform, "weight": weight}
 
 
 class _Scoring:
@@ -149,9 +187,10 @@ class _Scoring:
         self._pooled = shown(np.concatenate([chunk for table in tables for chunk in self._plan.cells(table)]))
         self._mean, spread = np.nanmean(self._pooled, axis=0), np.nanstd(self._pooled, axis=0)
         self._fill = self._mean if model.fill == "mean" else None
-        self._varying = np.flatnonzero((spread > 0) & ~shown(self._plan.layout.is_mark))
+        is_plain = [not (each.levels or each.transform) for each in model.inputs for _ in each.feature_names]
+        self._varying = np.flatnonzero((spread > 0) & is_plain)
         self.scale = np.where(spread > 0, spread, 1.0)
-        rows, centers = self._pooled[tables[0].n_rows :], np.array(model.centers)
+        rows, centers = self._pooled[tables[0].n_rows :], np.array(model.fitted_centers)
         self.victims = Victims(model.columns, rows, self._rng.integers(2**64, size=len(rows), dtype=np.uint64))
         self._labels = nearest(rows, centers, self.scale, fill=self._fill)[0]
         self._centers = centers[self._labels]
@@ -160,7 +199,7 @@ class _Scoring:
         self.candidates = rows[self._ranked[np.rint(near_each.ravel() * (len(rows) - 1)).astype(int)]]
 
     def inertia(self, model: Model) -> float:
-        rows, centers = self._pooled, np.array(model.centers)
+        rows, centers = self._pooled, np.array(model.fitted_centers)
         rows = rows if self._fill is None else np.where(np.isnan(rows), self._fill, rows)
         return float(np.nansum(np.square((rows - centers[nearest(rows, centers, self.scale)[0]]) / self.scale)))
 
