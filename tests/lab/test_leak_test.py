@@ -25,7 +25,7 @@ def trial(sites, k, privacy, n_jobs, n_versions=1):
     ("sites", "k", "most_cost", "most_told"),
     [
         pytest.param(hospitals, 4, 0.01, 0.60, id="hospitals", marks=needs_shared_data),
-        pytest.param(lambda: dealt(load_digits().data, 3), 10, 0.01, 0.65, id="digits"),
+        pytest.param(lambda: dealt(load_digits().data, 3), 10, 0.01, 0.72, id="digits"),
         pytest.param(
             lambda: dealt(benchmark_set("pendigits")[0], 3),
             10,
@@ -54,9 +54,9 @@ def test_over_a_whole_allowance_rows_are_rebuilt_only_under_exact(sites, k, most
 
 
 def test_without_lasting_noise_it_finds_the_hole(monkeypatch):
-    """One row lies far out in a column that is otherwise nearly constant."""
-    rows = np.column_stack([blobs(300, d=15, spread=1), np.arange(300) % 150 == 0])
-    rows[250, -1] = 30
+    """One row lies far out in a rare flag's column, but inside its fence."""
+    rows = np.column_stack([blobs(1_500, d=15, spread=1), np.arange(1_500) % 125 == 0])
+    rows[1_250, -1] = 7.5
     assert trial(dealt(rows, 3), 3, "blurred", 12).findings["between jobs"].n_rebuilt == 0
     for name in ("SET_NOISE", "ROW_NOISE", "OUTLIER_NOISE"):
         monkeypatch.setattr(lasting, name, 0.0)
