@@ -167,3 +167,12 @@ def test_metrics_do_not_depend_on_the_rows(sites):
     assert changed <= {"skmeans_allowance_used_jobs", "skmeans_recent_jobs", "skmeans_open_jobs"}
     documented = set(re.findall(r"`(skmeans_\w+)", (ROOT / "docs/http.md").read_text()))
     assert {key[0] for key in after} <= documented
+
+
+def test_an_analyst_describes_and_profiles_with_plain_requests(sites):
+    with sites.http(sites.alice) as http:
+        files = f"/api/v1/jobs/{finished(http, describe=True)['id']}/files"
+        assert sorted(http.get(files).json()) == ["describe.json", "report.html", "study.toml"]
+        assert list(http.get(f"{files}/describe.json").json()["columns"]) == ["c1", "c2"]
+        files = f"/api/v1/jobs/{finished(http, k=3, profile=['c2'])['id']}/files"
+        assert float(http.get(f"{files}/profile.csv").text.splitlines()[-1].rpartition(",")[2]) < 0.001
