@@ -18,6 +18,7 @@ _FINE_SHARE = 0.01  # of a group: under `exact`, a quantile's bin holds no more
 _NOISY_FINE_SHARE = 0.04  # interpolation does the rest, and each further round would be one more look at the rows
 _NOISY_FINE_BINS = 3.0  # times the noise in a bin
 _FINE_WIDTH = 0.002  # of the distance between a group's outer quantiles, for a bin that holds a single row
+_VAGUE_BIN = 0.3  # of a group
 _STEPS = 50  # in a bin; under noise, finer digits would say nothing
 _NEAR_SHARE, _NEAR_BIN = 0.018, 0.17  # a threshold that was aimed at a quantile may miss by this, beside such a bin
 
@@ -99,7 +100,9 @@ class QuantileSearch:
         first, n_values, per_unit = self._grid()
         on_grid = (first + np.floor(np.clip(part, 0, 0.999) * n_values)) / per_unit
         values = np.where(np.isfinite(self._per_unit), on_grid, values)
-        return np.where(self._is_sought, np.sort(values, axis=1), np.nan)
+        # Where the rounds ran out, the rows could all lie at one end of a wide bin.
+        is_vague = self._is_open() & (self._below_high - self._below_low > _VAGUE_BIN)
+        return np.where(self._is_sought & ~is_vague, np.sort(values, axis=1), np.nan)
 
     def _grid(self) -> tuple[Floats, Floats, Floats]:
         """Of the numbers that the sites can write in each range: the first in units, how many, and the units in 1."""

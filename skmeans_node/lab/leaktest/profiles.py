@@ -36,7 +36,9 @@ class ProfileAttack:
         profiled = {each.column for each in model.profile.figures if not each.is_clustered} if model.profile else set()
         beside = [input_of(column) for column in tables[0].columns if column.name in profiled]
         layout = replace(Layout(model.inputs), beside=beside).summarised
-        self.rows: Floats = np.concatenate([features_of(each.values, layout.features_in(each.columns)) for each in tables])
+        self.rows: Floats = np.concatenate(
+            [features_of(each.values, layout.features_in(each.columns)) for each in tables]
+        )
         self.is_profiled = np.isin(layout.names, [name for column in beside for name in column.feature_names])
         self._places = {name: at for at, name in enumerate(layout.names)}
         self._victims = victims
@@ -79,7 +81,11 @@ class ProfileAttack:
             yield row, np.array([self._value(column, pairs) for column in range(self.rows.shape[1])])
 
     def _value(self, column: int, pairs: Sequence[tuple[_SeenSet, _SeenSet]]) -> float:
-        sums = [_gain(one.sums[column], other.sums[column]) for one, other in pairs if one.sums[column] and other.sums[column]]
+        sums = [
+            _gain(one.sums[column], other.sums[column])
+            for one, other in pairs
+            if one.sums[column] and other.sums[column]
+        ]
         if sums:
             gains, weights = np.array(sums).T
             return float(np.average(gains, weights=weights))

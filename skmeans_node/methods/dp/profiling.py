@@ -34,6 +34,7 @@ from skmeans_node.stats.quantiles import ROUND_TOTALS, PublicRanges, Quantiles, 
 from skmeans_node.stats.sums import BOUNDED_STEPS, BoundedSums
 
 _EDGES = 15
+_QUARTILE_ROUNDS = 2
 _MOST_TOTALS = ROUND_TOTALS // 10  # in a round of histograms; exact noise takes long to draw
 _REACH = 5.0  # standard deviations within the clusters; a value further from its centre counts as that far
 _LEAST_WITHIN = 0.04  # of a column's variance
@@ -80,19 +81,19 @@ class PrivateStudy:
                 told = f"the correlations have noise of about ±{noise.min():.2g} or more"
                 notes = [*notes, told if np.isfinite(matrix).any() else "the correlations are lost in the noise"]
             matrix = np.where(np.eye(max(1, len(matrix)), dtype=bool), 1.0, matrix if len(matrix) else 1.0)
-            self.release.parts_per_query = self.release.parts_left // 2
-            quantiles = await self._quantiles(PublicRanges.of(frame), features, [], HISTOGRAM_EDGES, most_rounds=2)
+            self.release.parts_per_query = self.release.parts_left // _QUARTILE_ROUNDS
+            quantiles = await self._quantiles(PublicRanges.of(frame), features, [], HISTOGRAM_EDGES)
         return Describing(self.rounds, quantiles, matrix, notes=notes).description()
 
     async def _quantiles(
-        self, outline: PublicRanges, features: list[int], models: list[Floats], width: int, most_rounds: int
+        self, outline: PublicRanges, features: list[int], models: list[Floats], width: int
     ) -> Quantiles | None:
         groups = Groups.of(models)
         if not 0 < groups.count * len(features) * (width + 1) <= _MOST_TOTALS:
             return None
         noise = self.release.noise_in(len(features) * groups.per_row)
         found = await pooled_quantiles(
-            self.rounds, outline, features, models=models, width=width, noise=noise, most_rounds=most_rounds
+            self.rounds, outline, features, models=models, width=width, noise=noise, most_rounds=_QUARTILE_ROUNDS
         )
         is_clear = ordered_sum(found.counts, axis=2) >= _QUARTILE_ROWS * noise
         values = np.clip(found.values, outline.limits.low[features, None], outline.limits.high[features, None])
@@ -108,8 +109,9 @@ class PrivateStudy:
             self._pay_for(shares.MEANS)
             moments, is_rough = await self._moments(layout, fit, prior)
             self._pay_for(shares.HISTOGRAMS)
+            self.release.parts_per_query //= _QUARTILE_ROUNDS
             numeric = np.flatnonzero(~layout.is_mark).tolist()
-            quantiles = await self._quantiles(prior.outline, numeric, [fit.centers], _EDGES, most_rounds=1)
+            quantiles = await self._quantiles(prior.outline, numeric, [fit.centers], _EDGES)
         clustered, no_flags = {column.name for column in model.inputs}, np.zeros(len(layout.keys), bool)
         quantiles = quantiles and quantiles.spread_over(numeric, len(layout.keys))
         measured = Measured(

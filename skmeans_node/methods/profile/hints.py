@@ -8,6 +8,7 @@ from skmeans_node.spec.profile import CorrelationMatrix
 
 SKEW = 0.2  # the mean lies this many interquartile ranges from the median; in an exponential column, 0.28
 SOME_TAIL = 0.8  # as below; with less, the mean leans towards a second group of rows and not towards a tail
+BURSTS = 3.0  # the variance over the mean, in a column that is mostly zeros; in a flag, under 1
 HEAVY_TAILS = 1.5  # the standard deviation in interquartile ranges; in a normal column, 0.74
 NEARLY_DUPLICATE = 0.9
 _FEW_VALUES = 2.0  # a column of whole numbers with no more spread is a flag or a score, whose median says little
@@ -36,12 +37,13 @@ def _shape(name: str, column: NumberSummary, is_signed: bool, is_bounded: bool) 
         return None
     is_score = all(each.is_integer() for each in (q1, median, q3)) and sd <= _FEW_VALUES
     is_flag = column.histogram is None or sum(map(bool, column.histogram.counts)) <= 2
-    if is_score or (is_flag and q1 == q3) or sd < SOME_TAIL * (q3 - q1):
+    has_bursts = q3 == 0 < mean and not is_signed and sd * sd > BURSTS * mean
+    if ((is_score or (is_flag and q1 == q3)) and not has_bursts) or sd < SOME_TAIL * (q3 - q1):
         return None
     clipped = f"--bounds {shlex.quote(f'{name}=LOW:HIGH')}" if is_bounded else _transform(name, "clip:1,99")
     if mean - median > SKEW * (q3 - q1):
         # log1p leaves values far below 1 as they are, and log takes no zero.
-        option = clipped if is_signed else _transform(name, "log1p" if max(q3, mean) >= 1 else "sqrt")
+        option = clipped if is_signed else _transform(name, "log1p" if has_bursts or max(q3, mean) >= 1 else "sqrt")
         finding = f"'{name}' is skewed to the right, so its few high values would decide the clusters"
         return Hint(kind="skewed", columns=[name], finding=finding, option=option)
     if median - mean > SKEW * (q3 - q1):

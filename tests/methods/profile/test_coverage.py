@@ -39,7 +39,7 @@ def study(n_rows, seed):
 @pytest.mark.slow
 def test_intervals_cover_the_truth_and_noise_alone_is_not_significant():
     covered, p_values = zip(*(study(5_000, seed) for seed in range(soak(quick=40, full=200))), strict=True)
-    covered = pd.DataFrame(covered)
+    covered = pd.DataFrame(covered, columns=pd.MultiIndex.from_tuples(covered[0]))
     print(covered.mean().unstack().round(3), covered.mean(axis=None), (np.array(p_values) < 0.05).mean(axis=0))
     assert 0.92 <= covered.mean(axis=None) <= 0.98
     assert covered.mean().unstack().mean(axis=1).min() > 0.88

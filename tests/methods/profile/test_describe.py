@@ -64,7 +64,9 @@ def test_skewed_and_duplicate_columns_come_with_an_option_that_runs():
     )
     hints = [hint for hint in described(rows).hints if "albumin" not in hint.columns]
     assert [hint.option for hint in hints] == ["--transform bill=log1p", "--weight age=0.5 --weight months=0.5"]
-    assert described(ROWS[["age"]].assign(age=rng.normal(size=len(ROWS)))).hints == []
+    is_wet = rng.random(len(ROWS)) < 0.04
+    rows = ROWS[[]].assign(bell=rng.normal(size=len(ROWS)), wet=is_wet * 1, rain=is_wet * rng.exponential(4, len(ROWS)))
+    assert [hint.option for hint in described(rows).hints] == ["--transform rain=log1p"]
 
 
 def test_a_rare_level_is_withheld_with_another():

@@ -49,7 +49,7 @@ def test_the_profile_is_paid_for_as_announced_and_its_intervals_hold_the_noise(s
     ending = private(**ASKED, transform={"crp": "log1p"})
     shares = budget_shares(ending.records["p1"].job.spec)
     assert 100 * spent.pop("bounded profile") == pytest.approx(shares[MEANS])
-    assert 100 * spent.pop("below") == pytest.approx(shares[HISTOGRAMS])
+    assert 0 < 100 * spent.pop("below") <= shares[HISTOGRAMS] + 1e-6
     lines = profile_of(ending.model)
     assert 100 * sum(spent.values()) <= 100 - shares[MEANS] - shares[HISTOGRAMS] + 1e-6
     for cluster, own in groups_of(ROWS, ending.labels).items():
@@ -59,6 +59,7 @@ def test_the_profile_is_paid_for_as_announced_and_its_intervals_hold_the_noise(s
         line = lines.loc["ward", "heart", cluster]
         assert abs(line.share - (own.ward == "heart").mean()) < 1.5 * (line.high - line.low) < 0.5
     assert_quartiles(lines.loc["stay", "", "all"], ROWS.stay.dropna(), 0.1)
+    assert lines.loc["death", "", "all"]["median"] == 0  # and not the middle of a bin
     assert lines.loc["death", "", "all"].p < 1e-6
     assert "principal components of the centres" in render_report(ending.model)
 
