@@ -45,4 +45,10 @@ def plane_of(profile: Profile) -> Plane | None:
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]])  # so that a rerun does not mirror the map
     within = np.diag(variances[:2]) - (offsets @ axes).T @ (offsets @ axes) if correlations else None
     loadings, explained = axes * np.sqrt(variances[:2]), variances[:2] / variances.sum()
-    return Plane(clusters, centers @ axes, [names[at] for at in kept], loadings, explained, within)
+    titles = {  # a cycle's two features are its sine and its cosine
+        name: f"{column.name} near {peak:g}"
+        for column in model.inputs
+        if column.period
+        for name, peak in zip(column.feature_names, (column.period / 4, 0), strict=True)
+    }
+    return Plane(clusters, centers @ axes, [titles.get(names[at], names[at]) for at in kept], loadings, explained, within)
