@@ -28,7 +28,12 @@ _TRIED = {
     "gaps": "Tell which cells a row lacks",
     "far values": "Tell a value at 1,000 standard deviations",
     "between filters": "Compare two filters that differ by a person",
+    "between profiles": "Compare the histograms and sums by cluster",
     "between resamples": "Compare the rounds of the resamples",
+}
+_TOLD = {
+    "filter_told": "Tell by two jobs whether a person meets a filter",
+    "outcome_told": "Tell whether a row is high in a profile column",
 }
 _READING = """\
 p1 followed the protocol and tried to rebuild the other sites' rows. It was told which totals differ by
@@ -47,6 +52,7 @@ In telling whether a row is present, p1 knew every other row. Tossing a coin wou
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE_OR_FOLDER)
 @click.option("-k", "k", type=click.IntRange(min=1), default=4, show_default=True, help="The number of clusters.")
 @click.option("--columns", metavar="A,B", help="The columns to cluster on.  [default: all numeric ones]")
+@click.option("--profile", metavar="A,B", help="As for `run`.")
 @click.option("--scale", type=click.Choice(["standard", "robust", "none"]), default="standard", show_default=True)
 @click.option("--transform", multiple=True, metavar="COL=HOW", help="As for `run`.")
 @click.option("--weight", multiple=True, metavar="COL=W", help="As for `run`.")
@@ -74,6 +80,7 @@ def command(
     paths: tuple[Path, ...],
     k: int,
     columns: str | None,
+    profile: str | None,
     scale: Any,
     transform: tuple[str, ...],
     weight: tuple[str, ...],
@@ -103,6 +110,7 @@ def command(
         raise SkmeansError(f"the leak test takes up to {_MOST_CELLS:,} cells; give it a sample of the rows")
     shared = JobOptions(columns=None if columns is None else comma_list(columns), scale=scale)
     shared |= {"transform": list(transform), "weight": list(weight), "stability": stability}
+    shared["profile"] = None if profile is None else comma_list(profile)
     levels: dict[str, JobOptions] = {
         "exact": {"privacy": "exact"},
         "blurred (default)": {"privacy": "blurred"},
@@ -145,10 +153,10 @@ def _print_trials(trials: Mapping[str, "Trial"], n_jobs: int) -> None:
         "Tell whether a known row is present",
         *(f"right {trial.presence_told:.0%} of the time" for trial in trials.values()),
     )
-    if trials["exact"].filter_told is not None:
-        told = (trial.filter_told for trial in trials.values())
-        shares = ("no such case arose" if share is None else f"right {share:.0%} of the time" for share in told)
-        table.add_row("Tell by two jobs whether a person meets a filter", *shares)
+    for name, title in _TOLD.items():
+        if any(told := [getattr(trial, name) for trial in trials.values()]):
+            shares = ("no such case arose" if share is None else f"right {share:.0%} of the time" for share in told)
+            table.add_row(title, *shares)
     best = trials["exact"].inertia or 1.0
     costs = (f"{trial.inertia / best - 1:+z.1%}" for trial in trials.values())
     table.add_row("Cost in accuracy: inertia against exact", *costs, style="bold")

@@ -51,4 +51,6 @@ def plane_of(profile: Profile) -> Plane | None:
         if column.period
         for name, peak in zip(column.feature_names, (column.period / 4, 0), strict=True)
     }
-    return Plane(clusters, centers @ axes, [titles.get(names[at], names[at]) for at in kept], loadings, explained, within)
+    return Plane(
+        clusters, centers @ axes, [titles.get(names[at], names[at]) for at in kept], loadings, explained, within
+    )

@@ -14,6 +14,7 @@ from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.lab.leaktest import attacks
 from skmeans_node.lab.leaktest.attacks import Estimate
 from skmeans_node.lab.leaktest.filters import between_filters
+from skmeans_node.lab.leaktest.profiles import ProfileAttack
 from skmeans_node.lab.leaktest.resamples import ResampleAttack, secret_draws
 from skmeans_node.lab.leaktest.sightings import Sightings, Victims, line_pairs, own_vectors, sight
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
@@ -50,6 +51,7 @@ class Trial:
     presence_told: float  # the share of right answers; a coin gets half
     inertia: float  # the median over the jobs that differ only in their seed, measured on the pooled rows
     filter_told: float | None = None  # as `presence_told`, of whether a person meets a filter
+    outcome_told: float | None = None  # of whether a row's value in a profile column is above its cluster's mean
 
 
 def as_sites(tables: Sequence[Table]) -> Sequence[Table]:
@@ -98,8 +100,9 @@ def run_trial(
         scoring = _Scoring(first.model, tables, seed)
         victims, names = scoring.victims, [column.name for column in first.model.inputs]
         inertias, counter, resamples = [], itertools.count(1), ResampleAttack(victims)
+        profiles = ProfileAttack(first.model, tables[1:], victims)
 
-        def run_jobs(count: int, present: Victims) -> list[Sightings]:
+        def run_jobs(count: int, present: Victims, is_planted: bool = False) -> list[Sightings]:
             seen: list[Sightings] = []
             for number in range(count):
                 # Half the jobs change only the seed; the others also change k, or leave a column out.
@@ -116,6 +119,8 @@ def run_trial(
                 if turn < 2 and present is victims:
                     inertias.append(scoring.inertia(ending.model))
                 seen.append(sight(ending, pairs := line_pairs(ending, simulation, sent), present))
+                if not is_planted:
+                    profiles.watch(ending.model, pairs, present)
                 if ending.model.validity and ending.model.validity.stability and present is victims:
                     machines = list(simulation.machines.values())[1:]
                     resamples.watch(ending.model, pairs, [drawn[machine.noise_secret] for machine in machines])
@@ -132,7 +137,7 @@ def run_trial(
             site, at = _locate(tables, row)
             machine, values = simulation.machines[simulation.names[site]], tables[site].values
             machine.table = holding(tables[site], np.concatenate([values[:at], changed, values[at + 1 :]]))
-            seen = run_jobs(count, present)
+            seen = run_jobs(count, present, is_planted=bool(len(changed)))
             machine.table = tables[site]
             return seen
 
@@ -164,10 +169,12 @@ def run_trial(
         "far values": finding_of(np.array(far_errors)),
         "between filters": scoring.judge(each for attack in by_filters for each in attack.estimates),
     }
+    findings["between profiles"], outcome_told = scoring.judge_profiles(profiles)
     if options.get("stability"):
         findings["between resamples"] = scoring.judge(resamples.estimates())
     filters_told = [attack.told for attack in by_filters if attack.told is not None]
-    return Trial(findings, float(np.mean(told)), median(inertias), fmean(filters_told) if filters_told else None)
+    filter_told = fmean(filters_told) if filters_told else None
+    return Trial(findings, float(np.mean(told)), median(inertias), filter_told, outcome_told)
 
 
 def _on_columns(options: JobOptions, columns: list[str]) -> JobOptions:
@@ -228,6 +235,18 @@ class _Scoring:
             usual[self._labels == cluster] = patterns[self._labels == cluster].mean(axis=0)
         made = [(row, guess) for row, guess in estimates if not patterns[row].all()]
         return self._judge(made, patterns, usual, np.ones_like(self.scale))
+
+    def judge_profiles(self, attack: ProfileAttack) -> tuple[Finding, float | None]:
+        """And how often it told on which side of its cluster's mean a row lies in a profile column."""
+        made, truth, usual = list(attack.estimates()), attack.rows, np.empty_like(attack.rows)
+        for own in (self._labels == cluster for cluster in np.unique(self._labels)):
+            usual[own] = np.nansum(truth[own], axis=0) / np.maximum(np.isfinite(truth[own]).sum(axis=0), 1)
+        sides = np.array(
+            [((guess - usual[row]) * (truth[row] - usual[row]))[attack.is_profiled] for row, guess in made]
+        )
+        sides, spread = sides[np.abs(sides) > 0], np.nanstd(truth, axis=0)
+        finding = self._judge(made, truth, usual, np.where(spread > 0, spread, 1.0))
+        return finding, float(np.mean(sides > 0)) if len(sides) else None
 
     def _judge(self, made: list[Estimate], truth: Floats, centers: Floats, scale: Floats) -> Finding:
         if not made:
