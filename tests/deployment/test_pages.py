@@ -1,5 +1,6 @@
 """The manual's commands, run as they are written."""
 
+import json
 import os
 import re
 import shutil
@@ -9,10 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
-from sklearn.metrics import adjusted_rand_score
+import pytest
 
-from skmeans_node import api, files
+from skmeans_node import files
 from skmeans_node.node.settings.config import SiteConfig
+from tests.methods.profile.helpers import read_profile
 from tests.support import ROOT, SHARED_DATA, SKMEANS, free_ports, needs_shared_data, read_model
 
 
@@ -51,16 +53,29 @@ def test_the_deployment_page(tmp_path):
 
 @needs_shared_data
 def test_the_tutorial(tmp_path):
-    for path in (SHARED_DATA / "penguins").glob("*.csv"):
+    for path in (SHARED_DATA / "heart").glob("*.data"):
         shutil.copyfile(path, tmp_path / path.name)
-    follow("tutorial.md", tmp_path)
-    model = read_model(tmp_path / "penguins")
-    assert model["columns"][-2:] == ["sex=male", "sex=female"]
-    assert model["k"] == 5  # as the page says
-    birds = pd.concat(map(pd.read_csv, (SHARED_DATA / "penguins").glob("*.csv"))).dropna()
-    labels = api.load_model(tmp_path / "penguins/models/k6.json").predict(birds, reading={})
-    assert adjusted_rand_score(birds["species"] + birds["sex"], labels) > 0.85
-    assert (tmp_path / "penguins/report.private.html").exists()
+    output = follow("tutorial.md", tmp_path)
+    assert "Warning at switzerland: 'chol' lies far" in output
+    chol = json.loads((tmp_path / "look/describe.json").read_text())["columns"]["chol"]
+    assert (chol["mean"], chol["missing_share"]) == (pytest.approx(247, abs=3), pytest.approx(0.22, abs=0.01))
+
+    model, lines = read_model(tmp_path / "heart"), read_profile(tmp_path / "heart/profile.csv")
+    assert (model["k"], model["validity"]["clustered"]) == (2, False)
+    assert min(model["validity"]["stability"]) > 0.85
+    by_age = lines.loc["age", ""]["mean"].drop("all").sort_values().index
+    disease = lines.loc["diagnosis", "disease"]
+    assert disease.share[by_age].tolist() == pytest.approx([0.3, 0.8], abs=0.07)
+    assert disease.p["all"] < 0.001
+    sites = model["sites"]
+    is_ill = pd.concat(pd.read_csv(tmp_path / f"{site}.csv") for site in sites).diagnosis.to_numpy() > 0
+    labels = pd.concat(pd.read_csv(tmp_path / f"heart/labels/{site}.csv") for site in sites).cluster.to_numpy()
+    for cluster in by_age:
+        assert disease.low[cluster] < is_ill[labels == int(cluster)].mean() < disease.high[cluster]
+
+    predicted, labelled = (pd.read_csv(tmp_path / name).cluster for name in ("va-labels.csv", "three/labels/va.csv"))
+    assert predicted.equals(labelled)
+    assert (tmp_path / "heart/report.private.html").exists()
 
 
 def test_the_example_config_is_valid():

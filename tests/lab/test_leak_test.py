@@ -42,7 +42,7 @@ def test_over_a_whole_allowance_rows_are_rebuilt_only_under_exact(sites, k, most
     for attack in ("between rounds", "between jobs", "between versions", "far values", "between filters"):
         assert exact.findings[attack].n_rebuilt > 0
         assert blurred.findings[attack].n_targeted > 0
-    assert [finding.n_rebuilt for finding in blurred.findings.values()] == [0] * 7
+    assert [finding.n_rebuilt for finding in blurred.findings.values()] == [0] * 8
     if np.isnan(np.concatenate(sites())).any():
         assert exact.findings["gaps"].n_rebuilt > 0
         assert blurred.findings["gaps"].n_targeted > 0
@@ -67,17 +67,20 @@ def test_without_lasting_noise_it_finds_the_hole(monkeypatch):
 def whole_study(privacy, n_jobs):
     rows = blobs(450, d=8, spread=1)
     rows[:, 0], rows[:, 1] = np.exp(rows[:, 0]), 90 * rows[:, 1] % 360
+    rows = np.column_stack([rows, np.random.default_rng(0).random(450) < 0.3])
     options = {"transform": {"c1": "log", "c2": "cycle:360"}, "weight": {"c3": 2}, "scale": "robust", "stability": 5}
-    options |= {"columns": [f"c{at}" for at in range(1, 8)], "profile": ["c8"], "privacy": privacy}
-    return run_trial(list(map(as_table, dealt(rows, 3))), 3, options, n_jobs=n_jobs, n_versions=1).findings
+    options |= {"columns": [f"c{at}" for at in range(1, 8)], "profile": ["c8", "c9"], "privacy": privacy}
+    return run_trial(list(map(as_table, dealt(rows, 3))), 3, options, n_jobs=n_jobs, n_versions=1)
 
 
 def test_a_whole_study_gives_no_row_away():
     exact, blurred = whole_study("exact", 2), whole_study("blurred", ALLOWANCE // 2)  # each job counts twice
-    for attack in ("between rounds", "between resamples", "between filters"):
-        assert exact[attack].n_rebuilt > 0
-        assert blurred[attack].n_targeted > 0
-    assert not any(finding.n_rebuilt for finding in blurred.values())
+    print(exact, blurred, sep="\n")
+    for attack in ("between rounds", "between resamples", "between filters", "between profiles"):
+        assert exact.findings[attack].n_rebuilt > 0
+        assert blurred.findings[attack].n_targeted > 0
+    assert not any(finding.n_rebuilt for finding in blurred.findings.values())
+    assert exact.outcome_told == 1
 
 
 def test_it_finds_the_hole_if_equal_sets_of_rows_get_equal_noise(monkeypatch):
