@@ -12,6 +12,7 @@ from skmeans_node.files import require_writable
 from skmeans_node.methods.registry import method_of
 from skmeans_node.methods.transcript import query_kinds
 from skmeans_node.report.output import require_room
+from skmeans_node.report.report import compile_templates
 from skmeans_node.report.result import Result
 from skmeans_node.report.study import read_study
 from skmeans_node.service.launch.loopback import (
@@ -67,7 +68,8 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, names: str
     shown = paths or [table["path"] for table in tables.values()]
     click.echo("\n".join(printable(f"Site {name}: {path}") for name, path in zip(tables, shown, strict=True)))
     announce(spec)
-    query_kinds()  # the transcript needs them, and the nodes are not up yet
+    query_kinds()  # the files need these two, and the nodes are not up yet
+    compile_templates()
     with consortium(with_dealer(list(tables.values()), spec), names=list(tables)) as sites:
         with showing_progress() as on_progress:
             job_id = sites.run(spec, on_progress)

@@ -10,13 +10,13 @@ from skmeans_node.node.store import WAY_BACK, LostState, Store, entries
 from skmeans_node.spec.errors import ConfigError
 
 
-def open_state(folder: SiteFolder) -> Store:
+def open_state(folder: SiteFolder, *, durable: bool = True) -> Store:
     labels = folder.private("labels")
     has_run = folder.checkpoint.exists() or any(labels.glob("*.arrow"))
     lost = LostState(f"{folder.database} is missing or empty, and this site has run before. {WAY_BACK}")
     if has_run and not folder.database.exists():
         raise lost
-    store = Store(folder.database, labels)
+    store = Store(folder.database, labels, durable=durable)
     if has_run and entries.last(store) is None:
         store.close()
         raise lost

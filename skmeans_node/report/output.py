@@ -1,6 +1,7 @@
 """The folder that `--out` names. Each file is whole or absent, and model.json comes last."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -48,12 +49,15 @@ def _possible_names(ks: Sequence[int], sites: Iterable[str]) -> list[str]:
     ]
 
 
+_WRITING_THREADS = 4
+
+
 def labels_name(site: str, is_stale: bool) -> str:
     return f"labels/{site}{'.stale' * is_stale}.csv"
 
 
 def result_files(result: Result) -> dict[str, Writer]:
-    """By name, in the order to write them."""
+    """By name. The first is written before all others, and the last after them."""
     model = result.models[0]
     # First, since it shows that the labels of an interrupted delivery are ours.
     writers = {"report.html": _text(lambda: report_of(result))}
@@ -106,11 +110,18 @@ def write_result(result: Result, folder: Path) -> str | None:
         if is_ours(folder, name):
             (folder / name).unlink()
     private = private_profiles(result)
-    for name, write in writers.items():
+
+    def write(name: str) -> None:
         holds_rows = name.startswith(("labels/", "transcript", PRIVATE_REPORT)) or name in private
         holds_rows |= name == "study.toml" and bool(result.study.sites)  # with the sites' paths and codes
         with files.replacing(folder / name, files.PRIVATE if holds_rows else files.PUBLIC) as file:
-            write(file)
+            writers[name](file)
+
+    first, *between, last = writers
+    write(first)
+    with ThreadPoolExecutor(_WRITING_THREADS) as pool:
+        list(pool.map(write, between))
+    write(last)
     return replaced
 
 

@@ -68,6 +68,12 @@ _TEMPLATES.globals.update(
 )
 
 
+def compile_templates() -> None:
+    """It takes a tenth of a second, which a caller can spend while it waits for a job."""
+    for name in _TEMPLATES.list_templates(["html"]):
+        _TEMPLATES.get_template(name)
+
+
 def render_report(
     model: Model,
     *,

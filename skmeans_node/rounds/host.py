@@ -1,13 +1,15 @@
 """What the protocol needs from the site that runs it. The node provides it; so does the simulator."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from skmeans_node.arrays import Floats
-from skmeans_node.compute.clipped import ClippedRows
 from skmeans_node.compute.partition import Partition
 from skmeans_node.features.feature import Feature
 from skmeans_node.tables.table import Column
+
+if TYPE_CHECKING:  # it brings numba, which reading a transcript does not need
+    from skmeans_node.compute.clipped import ClippedRows
 
 T = TypeVar("T")
 
@@ -72,7 +74,7 @@ class Host(Protocol):
     @property
     def ledger(self) -> Ledger: ...
 
-    def open_clipped(self, features: Sequence[Feature], low: Floats, high: Floats) -> ClippedRows: ...
+    def open_clipped(self, features: Sequence[Feature], low: Floats, high: Floats) -> "ClippedRows": ...
 
     def open(self, features: Sequence[Feature]) -> Partition:
         """The host closes it when the attempt ends."""

@@ -5,6 +5,7 @@ import os
 import socket
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
+from functools import partial
 
 from filelock import FileLock, Timeout
 
@@ -44,7 +45,7 @@ class Daemon:
         self._folder = folder
         self._serving = serving
         self._is_throwaway = is_throwaway  # its folder is not used again after a power cut
-        self._open_state = start_over if starts_over else open_state
+        self._open_state = start_over if starts_over else partial(open_state, durable=not is_throwaway)
         self._listening = listening
         self._notices: list[str] = []
 

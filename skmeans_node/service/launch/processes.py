@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -99,6 +100,7 @@ class NodeProcesses:
         self.of = {site: process for process in self._each for site in process.sites}
         self._listening = listening
         self._starter = starter
+        self._asking = threading.Lock()
         self._news = starter.process.stdout
 
     def start(self) -> None:
@@ -124,8 +126,9 @@ class NodeProcesses:
     def ask(self, site: str, method: str, *arguments: object) -> Any:
         pipe = self.of[site].pipe
         try:
-            pipe.send((site, method, arguments))
-            problem, value = pipe.recv()
+            with self._asking:
+                pipe.send((site, method, arguments))
+                problem, value = pipe.recv()
         except (EOFError, OSError):
             raise self._stopped(self._news.readline()) from None
         if problem is not None:
