@@ -189,6 +189,7 @@ def test_a_first_look_and_then_a_prepared_study_reach_the_steward_and_the_files(
     analyst.locator("#field-columns").get_by_role("checkbox", name="c1").check()
     analyst.locator("#field-profile").get_by_role("checkbox", name="c2").check()
     analyst.get_by_label("Transforms").fill("c1=clip:1,99")
+    analyst.get_by_label("Resamples").fill("5")
     analyst.get_by_label("Weights").fill("c1=2")
     analyst.get_by_role("radio", name="Robust").check()
     analyst.get_by_label("Rows to use").fill("c2 > 0")
@@ -196,11 +197,14 @@ def test_a_first_look_and_then_a_prepared_study_reach_the_steward_and_the_files(
     expect(analyst.locator("#field-where .fault")).to_contain_text("--where may not name 'c2'")
     analyst.get_by_label("Rows to use").fill("c1 > -100")
     submit(analyst, "2")
-    approve_after_reading(r"c1 > -100.*c1=clip:1,99.*c1=2.*Robust.*compare by cluster\s+c2.*Through the filter")
+    approve_after_reading(
+        r"c1 > -100.*c1=clip:1,99.*c1=2.*Robust.*compare by cluster\s+c2.*in 5 resamples.*Through the filter"
+    )
     assert '\n"c2",' in download("profile.csv")
     study = tomllib.loads(download("study.toml"))
     asked = {"where": "c1 > -100", "transform": ["c1=clip:1,99"], "weight": ["c1=2"], "scale": "robust"}
-    assert study.items() >= (asked | {"profile": ["c2"]}).items()
+    assert study.items() >= (asked | {"profile": ["c2"], "stability": 5}).items()
+    assert len(json.loads(download("model.json"))["validity"]["stability"]) == 2
 
 
 def test_a_steward_deletes_a_job_after_confirming(sites, console):

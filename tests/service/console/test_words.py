@@ -12,7 +12,7 @@ from skmeans_node.spec.job import JobSpec
 REQUESTS = [
     {"k": "2..6", "columns": ["a, b", 'c "d"'], "scale": "none", "fill": "mean", "seed": 7, "starts": 3},
     {"k": 3, "where": "age >= 18", "transform": ["a b=log", "a b=clip:1,99"], "weight": ["c=2"], "scale": "robust"},
-    {"k": 3, "profile": ["death", "a, b"]},
+    {"k": 3, "profile": ["death", "a, b"], "stability": 20},
     {"describe": True, "columns": ["age"], "where": "age > 1"},
     {"k": "2,4,8", "title": "A title", "purpose": "A purpose", "cohort": "heart"},
     {
