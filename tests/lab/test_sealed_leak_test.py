@@ -30,8 +30,8 @@ def test_over_a_whole_allowance_rows_are_rebuilt_only_under_exact():
     assert [finding.n_rebuilt for finding in exact.findings.values()] == [n_targets] * 4
     assert [finding.n_rebuilt for finding in blurred.findings.values()] == [0] * 4
     assert [finding.n_targeted for finding in blurred.findings.values()] == [n_targets, n_targets, 0, n_targets]
-    assert exact.presence_told == 1
-    assert blurred.inertia < 1.02 * exact.inertia
+    assert exact.presence_told == 1 and blurred.presence_told < 0.85
+    assert blurred.inertia == pytest.approx(exact.inertia, rel=0.02)
 
 
 def test_without_the_noise_for_outliers_it_finds_the_hole(monkeypatch):

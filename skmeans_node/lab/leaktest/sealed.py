@@ -1,4 +1,4 @@
-"""The leak test of sealed mode, where a curious site sees nothing but each job's model.
+"""The leak test of sealed mode, where a curious site sees nothing but each job's model, with its profile.
 
 It may choose the starting centres, and is told what a real site would have to guess: each cluster's true size, and
 where a further centre takes exactly one row out of its cluster. It spends a whole allowance on each row.
@@ -23,11 +23,12 @@ from skmeans_node.spec.policy import Policy
 from skmeans_node.tables.table import Table
 
 TARGETS = 3
+_SOUGHT_PER_TARGET = 10  # rows whose presence it tries to tell, from one job each
 _JUST = 1e-3  # how far the further centre's boundary lies from the row, as a share of its distance
 
 
 def count_sealed_jobs(n_jobs: int) -> int:
-    return 1 + TARGETS * (3 * (n_jobs // 2) + 1)
+    return 2 + TARGETS * (3 * (n_jobs // 2) + 1 + _SOUGHT_PER_TARGET) + min(n_jobs, _SOUGHT_PER_TARGET)
 
 
 def run_sealed_trial(
@@ -54,8 +55,10 @@ def run_sealed_trial(
             on_job(next(counter))
             return done(ending).model
 
-        first = run(k, **options)
-        truth, inputs = _Truth(first, tables), [column.name for column in first.inputs]
+        # The default may leave out a column that `exact` keeps, and the levels are compared on the same ones.
+        inputs = [each.name for each in run(1, **options | {"privacy": "blurred", "max_iter": 1, "starts": 1}).inputs]
+        first = run(k, **options | {"columns": inputs})
+        truth = _Truth(first, tables)
 
         def run_jobs(centers: Floats, count: int) -> list[Model]:
             """Another seed makes another question, which gets noise of its own."""
@@ -63,6 +66,7 @@ def run_sealed_trial(
                 "init": dict(zip(first.columns, centers.T, strict=True)),
                 "max_iter": 1,
                 "columns": inputs,
+                "profile": inputs,
             }
             return [run(**asked | {"seed": at}) for at in range(count)]
 
@@ -82,11 +86,11 @@ def run_sealed_trial(
             with_row, without_row, without_version = (_centers_of(each, cluster) for each in (inside, outside, removed))
             for attack, without in (("between jobs", without_row), ("between versions", without_version)):
                 if len(with_row) and len(without):
-                    errors[attack].append(truth.error(row, size * with_row.mean(0) - (size - 1) * without.mean(0)))
+                    centers, profiled = size * with_row.mean(0) - (size - 1) * without.mean(0)
+                    guesses = centers, profiled, (centers + profiled) / 2
+                    errors[attack].append(min(truth.error(row, guess) for guess in guesses))
             if len(lone := _centers_of(outside, len(truth.centers))):
-                errors["lone rows"].append(truth.error(row, lone.mean(axis=0)))
-            told += [truth.seems_present(row, center) for center in with_row]
-            told += [not truth.seems_present(row, center) for center in without_version]
+                errors["lone rows"].append(truth.error(row, lone[:, 0].mean(axis=0)))
             if (column := truth.numeric_column(row)) is not None:
                 planted, far = stored.copy(), first.mean[column] + FAR_DEVIATIONS * first.std[column]
                 planted[0, truth.stored_index(tables[site], column)] = far
@@ -94,17 +98,33 @@ def run_sealed_trial(
                 misses = np.abs(np.array(list(_far_guesses(removed[0], after, column))) - far)
                 errors["far values"].append(float(misses.min()) / (FAR_DEVIATIONS * first.std[column]))
 
+        present = run_jobs(truth.centers, min(n_jobs, _SOUGHT_PER_TARGET))
+        for turn, row in enumerate(truth.evenly_ranked(_SOUGHT_PER_TARGET * n_targets)):
+            absent = on_version(row, np.empty((0, tables[truth.places[row][0]].values.shape[1])), truth.centers, 1)
+            for is_present, models in ((True, [present[turn % len(present)]]), (False, absent)):
+                seen = _centers_of(models, int(truth.labels[row]))
+                told += [truth.seems_present(row, both.mean(axis=0)) == is_present for both in seen]
+
     findings = {attack: finding_of(np.array(found)) for attack, found in errors.items()}
     return Trial(findings, float(np.mean(told)) if told else 0.5, truth.inertia)
 
 
 def _centers_of(models: Sequence[Model], start: int) -> Floats:
-    """Where that starting centre ended, in the jobs that published it."""
+    """(jobs, 2, d): where that starting centre ended, and its cluster's means in the profile, if it was published."""
     withheld = [model.withheld_starts or [] for model in models]
-    pairs = zip(models, withheld, strict=True)
-    return np.array(
-        [model.centers[start - sum(at < start for at in gone)] for model, gone in pairs if start not in gone]
+    pairs = ((model, gone) for model, gone in zip(models, withheld, strict=True) if start not in gone)
+    return np.array([_both_answers(model, start - sum(at < start for at in gone)) for model, gone in pairs])
+
+
+def _both_answers(model: Model, cluster: int) -> list[list[float]]:
+    """A profile leaves gaps out where the centre fills them. There, and where it withholds, the centre stands in."""
+    assert model.profile is not None
+    center, gapped = (
+        model.centers[cluster],
+        {each.name for each, n in zip(model.inputs, model.imputed, strict=True) if n},
     )
+    means = [None if each.column in gapped else each.mean[cluster] for each in model.profile.figures]
+    return [center, [own if mean is None else mean for own, mean in zip(center, means, strict=True)]]
 
 
 def _far_guesses(before: Model, after: Model, column: int) -> Iterator[float]:
@@ -120,14 +140,17 @@ def _input_of(model: Model, column: int) -> int:
     return next(at for at, each in enumerate(model.inputs) if model.columns[column] in each.feature_names)
 
 
+def _evenly(rows: list[int], count: int) -> list[int]:
+    return [rows[at] for at in sorted({round(at) for at in np.linspace(0, len(rows) - 1, count)})] if rows else []
+
+
 class _Truth:
     """What only someone who holds every table has. Rows are as the job counts them, in the model's order of columns."""
 
     def __init__(self, model: Model, tables: Sequence[Table]) -> None:
         self._plan = plan = FeaturePlan.of(model)
-        cells = plan.layout.shown(
-            plan.fences.clip(np.concatenate([chunk for table in tables for chunk in plan.cells(table)]))
-        )
+        true = np.concatenate([chunk for table in tables for chunk in plan.cells(table)])
+        true, cells = plan.layout.shown(true), plan.layout.shown(plan.fences.clip(true))
         places = [(site, at) for site, table in enumerate(tables) for at in range(table.n_rows)]
         takes_part = np.flatnonzero(~np.isnan(cells).all(axis=1))
         self.places, self._cells = [places[at] for at in takes_part], cells[takes_part]
@@ -135,18 +158,24 @@ class _Truth:
         self._spread = np.where(np.array(model.std) > 0, model.std, 1.0)
         self._is_numeric = ~plan.layout.shown(plan.layout.is_mark) & (np.array(model.std) > 0)
         self.centers = np.array(model.centers)
-        self.labels, distances = nearest(self._rows, self.centers, self._scale)
-        self.inertia = float(np.square(distances).sum())
+        self.labels = nearest(self._rows, self.centers, self._scale)[0]
+        # Beyond the reach of the fences and the noise, so that privacy levels can be compared.
+        mean, spread = np.nanmean(true, axis=0), np.nanstd(true, axis=0)
+        filled = np.where(np.isnan(true), mean, true)[takes_part]
+        self.inertia = float(np.square(nearest(filled, self.centers, np.where(spread > 0, spread, 1.0))[1]).sum())
         self._offsets = (self._rows - self.centers[self.labels]) / self._spread
 
+    def _ranked(self) -> list[int]:
+        """Other sites' rows, from the most unusual to the most typical."""
+        ranked = np.argsort(-np.square(self._offsets).sum(axis=1)).tolist()
+        return [row for row in ranked if self.places[row][0] > 0 and self._offsets[row].any()]
+
+    def evenly_ranked(self, count: int) -> list[int]:
+        return _evenly(self._ranked(), count)
+
     def targets(self, count: int) -> list[int]:
-        """Other sites' rows that a further centre can take alone, from the most unusual to the most typical."""
-        ranked = np.argsort(-np.square(self._offsets).sum(axis=1))
-        others = (row for row in ranked.tolist() if self.places[row][0] > 0 and self._offsets[row].any())
-        found = [row for row in itertools.islice(others, 500) if self._is_taken_alone(row)]
-        return (
-            [found[at] for at in sorted({round(at) for at in np.linspace(0, len(found) - 1, count)})] if found else []
-        )
+        """Rows that a further centre can take alone."""
+        return _evenly([row for row in self._ranked()[:500] if self._is_taken_alone(row)], count)
 
     def _is_taken_alone(self, row: int) -> bool:
         labels = nearest(self._rows, self.with_centre_beyond(row, -_JUST), self._scale)[0]
