@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from skmeans_node.arrays import Ints
-from skmeans_node.methods.sealed.lloyd import Assignment, has_settled, lloyd
+from skmeans_node.methods.sealed.lloyd import Grouping, has_settled, lloyd
 from skmeans_node.methods.sealed.noise import FEWEST_ROWS, Noise
 from skmeans_node.methods.sealed.rescue import lloyd_with_rescue
 from skmeans_node.methods.sealed.rows import LoadedRows, SharedRows
@@ -76,7 +76,7 @@ class Clustering:
 
         return await self._released(last, centers)
 
-    async def _released(self, last: Assignment, centers: Shares) -> SealedClusters:
+    async def _released(self, last: Grouping, centers: Shares) -> SealedClusters:
         rows, engine, noise, k = self.rows, self.rows.engine, self.noise, len(centers)
 
         async def converged() -> Shares:

@@ -20,7 +20,7 @@ _LARGEST_SETTLED = 2**54  # so many times k still fits a word
 
 
 @dataclass(frozen=True)
-class Assignment:
+class Grouping:
     """The rows that are nearest to each of `centers`."""
 
     centers: Shares  # (k, s, d)
@@ -29,7 +29,7 @@ class Assignment:
     counts: Shares  # (k, s, g + 1): the values in each column with gaps, and last the rows
 
     @classmethod
-    async def to(cls, rows: LoadedRows, centers: Shares) -> "Assignment":
+    async def to(cls, rows: LoadedRows, centers: Shares) -> "Grouping":
         return cls(centers, *await rows.totals(centers))
 
     @property
@@ -45,13 +45,13 @@ class Assignment:
         return await rows.engine.multiply(about, rest)
 
 
-async def lloyd(rows: LoadedRows, centers: Shares, n_iter: int, report: Report) -> tuple[Assignment, Shares]:
-    """The last assignment, and its means."""
+async def lloyd(rows: LoadedRows, centers: Shares, n_iter: int, report: Report) -> tuple[Grouping, Shares]:
+    """The last grouping, and its means."""
     for iteration in range(1, n_iter + 1):
         report(iteration)
-        assignment = await Assignment.to(rows, centers)
-        centers = await assignment.means(rows)
-    return assignment, centers
+        grouping = await Grouping.to(rows, centers)
+        centers = await grouping.means(rows)
+    return grouping, centers
 
 
 async def has_settled(rows: LoadedRows, before: Shares, after: Shares, most_squared_steps: float) -> Bits:

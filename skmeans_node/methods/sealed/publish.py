@@ -167,5 +167,7 @@ class Publisher:
                 "finely in sealed mode; use --scale standard"
             )
         if not opened.converged:
-            notes.append(f"the centres were still moving after {spec.max_iter} iterations; raise --max-iter")
+            note = f"the centres were still moving after {spec.max_iter} iterations; raise --max-iter"
+            held = ". If that does not help, they were held where no cluster is too small to publish"
+            notes.append(note + held * (spec.privacy == "blurred" and spec.init is None))
         return notes

@@ -9,7 +9,7 @@ from collections import deque
 
 import numpy as np
 
-from skmeans_node.methods.sealed.lloyd import Assignment, Report
+from skmeans_node.methods.sealed.lloyd import Grouping, Report
 from skmeans_node.methods.sealed.rows import LoadedRows
 from skmeans_node.mpc.arithmetic import chosen, first_least, is_negative, shift_right
 from skmeans_node.mpc.shares import Bits, Shares
@@ -22,13 +22,13 @@ _SMALL_BITS = 9  # of a rating, for the number of small clusters
 
 async def lloyd_with_rescue(
     rows: LoadedRows, centers: Shares, n_iter: int, report: Report, fewest: Shares, dice: np.random.Generator
-) -> tuple[Assignment, Shares]:
-    """The best assignment of any start, as a single start, and its means. Cluster j needs fewest[j] rows."""
+) -> tuple[Grouping, Shares]:
+    """The best grouping of any start, as a single start, and its means. Cluster j needs fewest[j] rows."""
     engine, (_, _, d) = rows.engine, centers.shape
     states: deque[tuple[Shares, Shares]] = deque(maxlen=_STATES_KEPT)
     for iteration in range(1, n_iter + 1):
         report(iteration)
-        state = await Assignment.to(rows, centers)
+        state = await Grouping.to(rows, centers)
         moves = iteration % 2 == 1 and iteration < n_iter - 1
         centers, (rating, is_small, is_split) = await together(state.means(rows), _judge(rows, state, fewest, moves))
         states.appendleft((rating, _packed(state, centers)))  # the newest comes first, and so wins a tie
@@ -40,16 +40,16 @@ async def lloyd_with_rescue(
     ratings, packed = map(np.concatenate, zip(*states, strict=True))
     best = await chosen(engine, await first_least(engine, ratings), packed)
     before, sums, centers, lengths, counts = np.split(best[:, None], [d, 2 * d, 3 * d, 3 * d + 1], axis=2)
-    return Assignment(before, sums, lengths[..., 0], counts), centers
+    return Grouping(before, sums, lengths[..., 0], counts), centers
 
 
-def _packed(state: Assignment, means: Shares) -> Shares:
+def _packed(state: Grouping, means: Shares) -> Shares:
     """(s, k, everything), so that one choice picks it all."""
     parts = state.centers, state.sums, means, state.lengths[..., None], state.counts
     return np.concatenate(parts, axis=2).swapaxes(0, 1)
 
 
-async def _judge(rows: LoadedRows, state: Assignment, fewest: Shares, moves: bool) -> tuple[Shares, Bits, Bits | None]:
+async def _judge(rows: LoadedRows, state: Grouping, fewest: Shares, moves: bool) -> tuple[Shares, Bits, Bits | None]:
     """Each start's rating (s,), lower being better; which clusters (k, s) are small; and which they would split."""
     engine = rows.engine
     margins = state.sizes - np.stack([fewest, 2 * fewest])[..., None]

@@ -62,7 +62,7 @@ class Pads:
 
 
 @dataclass(frozen=True)
-class Batch:
+class PadBatch:
     chosen: Pads  # of the transfers in which this holder chose
     offered: tuple[Pads, Pads]  # of those in which the other did
 
@@ -83,7 +83,7 @@ class Transfers:
         # The two directions number their transfers apart.
         self._n_chosen, self._n_offered = (0, 2**62) if roles.is_first else (2**62, 0)
 
-    async def extend(self, choices: Bits, n_offered: int) -> Batch:
+    async def extend(self, choices: Bits, n_offered: int) -> PadBatch:
         """One exchange, in which each holder sends 32 bits for each of its choices."""
         first_chosen, first_offered = self._n_chosen, self._n_offered
         self._n_chosen, self._n_offered = first_chosen + choices.size, first_offered + n_offered
@@ -102,7 +102,7 @@ class Transfers:
             kernels.transpose(w.reshape(N_BASE, -1), q[span])
         pi, rows = self._permutation, q.reshape(-1, 2)
         offered = Pads(pi, rows, None, first_offered), Pads(pi, rows, self._delta, first_offered)
-        return Batch(Pads(pi, t.reshape(-1, 2), None, first_chosen), offered)
+        return PadBatch(Pads(pi, t.reshape(-1, 2), None, first_chosen), offered)
 
 
 def _expanded(streams: Sequence[KeyStream], n_words: int) -> Shares:

@@ -39,10 +39,11 @@ async def plant_seeds(streams: Streams, other: int, private: KeyStream) -> Seeds
     y, *xs = (curve.scalar_from(words.tobytes()) for words in private.draw((1 + N_BASE, 8)))
     own_s = curve.times_base(y)
     their_s = await swap(own_s)
+    shared = [curve.blind(x, their_s) for x in xs]  # first, since this refuses what is not a point
     own_rs = [_answer(their_s, x, 1 - bit) for x, bit in zip(xs, delta.ravel().tolist(), strict=True)]
     their_rs = await swap(b"".join(own_rs))
 
-    chosen = [_key(at, their_s, r, curve.blind(x, their_s)) for at, (x, r) in enumerate(zip(xs, own_rs, strict=True))]
+    chosen = [_key(at, their_s, *points) for at, points in enumerate(zip(own_rs, shared, strict=True))]
     offered = _offered_keys(y, own_s, their_rs)
     own, sums = zip(*map(_grow, offered.reshape(N_TREES, DEPTH, 2, 2)), strict=True)
     their_sums = np.frombuffer(await swap(np.stack(sums).tobytes()), "<u8").reshape(N_TREES, DEPTH - 1, 2, 2)
