@@ -17,7 +17,7 @@ from skmeans_node.features.feature import Feature, features_of
 from skmeans_node.tables.table import row_slices
 
 FINE_STEPS = 2**16  # in a step, where a sum keeps the remainders too
-WHOLE_RATE = 2**30  # at which a sample takes every row
+WHOLE_RATE = 2**30  # at which a sample takes every row; a power of two
 
 _STEP_BITS = 26
 
@@ -48,7 +48,7 @@ class Chunk:
         from skmeans_node.compute.kernels.below import take_rows  # reading a transcript needs no numba
 
         names, rows = np.zeros(len(rates), np.int64), np.empty(len(groups), np.int64)
-        return rows[: take_rows(self.first_row, groups, rates, names, rows)], names
+        return rows[: take_rows(self.first_row, groups, rates, WHOLE_RATE, names, rows)], names
 
 
 ChunkWork = Callable[[Chunk], list[Ints]]  # it must pickle, for Dask

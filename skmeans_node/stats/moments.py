@@ -25,7 +25,7 @@ from skmeans_node.spec.job import Fill
 from skmeans_node.spec.model import Input
 
 
-class _Moments(Query[Floats]):
+class _MomentsQuery(Query[Floats]):
     inputs: list[Input]
 
     def opened(self, total: Words) -> Floats:
@@ -55,7 +55,7 @@ class _Moments(Query[Floats]):
         }
 
 
-class RoughMoments(_Moments):
+class RoughMoments(_MomentsQuery):
     """Each site clamps its own few extremes. They only place the thresholds in the search for fences."""
 
     name: Literal["rough"] = "rough"
@@ -65,7 +65,7 @@ class RoughMoments(_Moments):
         return [ColumnMoments(rows, _clamped(rows, ordinary), ordinary, is_rough=True)]
 
 
-class FencedMoments(_Moments):
+class FencedMoments(_MomentsQuery):
     """Of the values as all later sums count them."""
 
     fill: Fill

@@ -6,7 +6,6 @@ from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.jit import inlined, lean_kernel
 from skmeans_node.compute.kernels.simd import fill, item, load, store, where
 from skmeans_node.compute.kernels.vector import LANES
-from skmeans_node.compute.scan import WHOLE_RATE
 
 
 @lean_kernel
@@ -46,12 +45,12 @@ def name_sets(first_row: int, groups: Labels, names: Ints) -> None:
 
 
 @lean_kernel
-def take_rows(first_row: int, groups: Labels, rates: Ints, names: Ints, rows: Ints) -> int:
-    """List `rates` in every WHOLE_RATE of each group's rows, name those as `name_sets` does, and give their number."""
+def take_rows(first_row: int, groups: Labels, rates: Ints, whole: int, names: Ints, rows: Ints) -> int:
+    """List `rates` in every `whole` of each group's rows, name those as `name_sets` does, and give their number."""
     n_taken = 0
     for row in range(len(groups)):
         group, name = groups[row], _mixed(first_row + row)
-        if group >= 0 and name & (WHOLE_RATE - 1) < rates[group]:
+        if group >= 0 and name & (whole - 1) < rates[group]:
             names[group] += name
             rows[n_taken] = row
             n_taken += 1
