@@ -11,7 +11,6 @@ from skmeans_node.compute.scan import GivenLabels
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.inputs import input_of
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.methods.dp.questions import PricedQuery
 from skmeans_node.methods.dp.readings import PARTS
 from skmeans_node.methods.dp.release import PrivateRelease
 from skmeans_node.methods.dp.shares import CORRELATIONS, HISTOGRAMS, MEANS, budget_shares
@@ -91,7 +90,7 @@ def test_a_profile_column_needs_bounds():
 @pytest.mark.parametrize("options", [ASKED, {"describe": True}])
 def test_no_row_moves_the_totals_further_than_the_noise_allows_for(options):
     ending, rng = private(**options), np.random.default_rng(0)
-    queries = [query for query, _ in stored_queries(ending.rounds) if not isinstance(query, PricedQuery)]
+    queries = [query for query, _ in stored_queries(ending.rounds) if query.stage == "profile"]
     extremes = ROWS[:40].assign(**{name: rng.choice([-1e9, 1e9, 1e9, np.nan], 40) for name in BOUNDS})
     table, layout = sites_of(extremes)[2], Layout(ending.model.inputs)
     beside = [input_of(column) for column in table.columns if column.name in options.get("profile", ())]
