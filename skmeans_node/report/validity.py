@@ -11,9 +11,9 @@ NO_CLUSTERS = (
     "into pieces, so take these as segments, and not as distinct groups."
 )
 _VERDICTS = {
-    True: "Yes: the rows thin out clearly between at least two clusters. That does not show that k is right.",
-    False: "No clear valley lies between the clusters, whatever the figures below say.",
-    None: "It cannot be told: the rows are too few, or the noise is too large, for a valley between clusters to show.",
+    True: "Yes. The rows thin out clearly between at least two clusters. That does not show that k is right.",
+    False: "None found. No clear valley lies between the clusters, whatever the other figures say.",
+    None: "Unknown. The rows are too few, or the noise is too large, for a valley between clusters to show.",
 }
 # Hennig's own guide: at 0.5 or below a cluster has dissolved, 0.75 is stable, and 0.85 highly so.
 _STABILITY_ENDS, _STABILITY_WORDS = (0.6, 0.75, 0.85), ("unstable", "doubtful", "stable", "highly stable")
