@@ -103,12 +103,12 @@ def with_carried(
 def _filtered(
     rows: Labellable, row_filter: RowFilter, chunks: Iterable[tuple[Labels, Floats]], *, are_all_rows: bool
 ) -> Iterator[tuple[Labels, Floats]]:
-    take = _taker(pa.StructArray.from_arrays(chunk, names=["cluster", "distance"]) for chunk in chunks)
+    take = _taker(pa.record_batch(list(chunk), names=["cluster", "distance"]) for chunk in chunks)
     for kept in rows.map_chunks(row_filter.keeps, row_filter.features):
         labels, distances = np.full(len(kept), -1, np.int32), np.full(len(kept), np.nan)
         places = np.flatnonzero(kept | are_all_rows)
         if len(places):
-            labels[places], distances[places] = (column.to_numpy() for column in take(len(places)).flatten())
+            labels[places], distances[places] = (column.to_numpy() for column in take(len(places)).columns)
         yield np.where(kept, labels, np.int32(-1)), distances
 
 

@@ -16,9 +16,9 @@ from tests.tables.test_sql import PASSWORD_ENV, postgres  # noqa: F401
 
 def test_a_dask_site_gives_the_one_machine_result_also_when_a_worker_dies(tmp_path):
     tables = {name: rows[:1_000] for name, rows in SLOW.items()}
-    settings = {"privacy": ["blurred", "exact"], "path": "parts", "id": "id"}
+    settings = {"privacy": ["blurred", "exact"], "filters": ["c1"], "path": "parts", "id": "id"}
     with (
-        Sites(tmp_path, tables, settings={"privacy": settings["privacy"]}) as sites,
+        Sites(tmp_path, tables, settings={name: settings[name] for name in ("privacy", "filters")}) as sites,
         closing(Site(tmp_path)) as cluster,
     ):
         (tmp_path / "b/parts").mkdir()
@@ -29,10 +29,13 @@ def test_a_dask_site_gives_the_one_machine_result_also_when_a_worker_dies(tmp_pa
         sites.start()
         cluster.hire("first", "second")
         jobs = [{"privacy": "blurred", "starts": 1}, {"privacy": "exact", "starts": 1, "tol": 0}]
+        jobs.append({"transform": ["c2=cycle:9", "c3=clip:2,98"], "stability": 3, "starts": 1, "max_iter": 4})
+        jobs.append({"where": "c1 > 0", "privacy": "exact", "starts": 1, "max_iter": 4})
         on_one_machine = [outcome(sites, submit(sites.await_links(), "a", 4, **options)) for options in jobs]
 
         sites.offer("b", **settings, dask=cluster.address)
-        assert outcome(sites, submit(sites, "a", 4, **jobs[0])) == on_one_machine[0]
+        for at in (0, 2, 3):
+            assert outcome(sites, submit(sites, "a", 4, **jobs[at])) == on_one_machine[at]
         job_id = submit(sites, "a", 4, **jobs[1])
         await_round(sites, job_id, 3)
         cluster.kill(cluster.busiest())

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from skmeans_node.compute import shard
 from skmeans_node.features.where import RowFilter
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.node.rows import LocalRows
@@ -12,6 +13,7 @@ from skmeans_node.service.launch.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.limits import MIN_ROWS
 from skmeans_node.spec.where import Condition, parse_where
+from skmeans_node.tables import table
 from skmeans_node.tables.table import Table
 
 NAMES = ["age", "x", "y"]
@@ -46,13 +48,13 @@ def test_anything_else_is_refused_before_the_job(text):
 
 
 def test_conditions_on_numbers_and_levels_and_missing_cells():
-    table = Table.from_array([[17, 0, 0], [18, 1, 1], [np.nan, 1, 2], [40, np.nan, np.nan]], ["age", "sex", "stage"])
-    age, sex, stage = table.columns
+    rows = Table.from_array([[17, 0, 0], [18, 1, 1], [np.nan, 1, 2], [40, np.nan, np.nan]], ["age", "sex", "stage"])
+    age, sex, stage = rows.columns
     columns = [age, replace(sex, levels=("Male", "Female")), replace(stage, levels=("1", "10", "2"))]
 
     def kept(where):
         row_filter = RowFilter(where, columns)
-        return np.flatnonzero(row_filter.keeps(table.values, row_filter.features)).tolist()
+        return np.flatnonzero(row_filter.keeps(rows.values, row_filter.features)).tolist()
 
     assert kept("AGE >= 18 and sex == female") == [1]
     assert (kept("age != 17"), kept("sex != male"), kept("stage >= 2")) == ([1, 3], [1, 2], [1, 2])
@@ -75,6 +77,15 @@ def test_a_filtered_job_is_the_job_on_those_rows_and_the_others_keep_their_lines
     assert filtered.model.where == "age >= 18"
     assert (filtered.labels[adults] == direct.labels).all()
     assert (filtered.labels[~adults] == -1).all()
+
+
+def test_a_table_of_many_chunks_keeps_each_label_with_its_row(monkeypatch):
+    rows, options = people(), {"privacy": "exact", "where": "age >= 30", "transform": {"age": "log"}}
+    whole = simulate(sites(rows), 3, **options)
+    monkeypatch.setattr(table, "_SLICE_CELLS", 60)
+    monkeypatch.setattr(shard, "LABEL_CHUNK_ROWS", 17)
+    chunked = simulate(sites(rows), 3, **options)
+    assert (chunked.model.centers, chunked.site_labels) == (whole.model.centers, whole.site_labels)
 
 
 def test_a_steward_must_list_each_column():

@@ -38,7 +38,8 @@ def outcome(sites, job_id, names=None):
         follow_to_end(sites.client(name), job_id, lambda view: None)
         result = Result.fetch(job_id, [sites.client(name)])
         signed = result.models[0].attestation
-        held.append((signed.models, signed.transcript, [batch.to_pydict() for batch in result.labels[name]()]))
+        labels = [row for batch in result.labels[name]() for row in batch.to_pylist()]  # however they are batched
+        held.append((signed.models, signed.transcript, labels))
     return held
 
 
