@@ -8,6 +8,7 @@ from sklearn.metrics import silhouette_score
 
 from skmeans_node.compute import local
 from skmeans_node.crypto.row_draws import RowDraws
+from skmeans_node.lab.simulator.faults import differences
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods.dp.release import PrivateRelease
 from skmeans_node.methods.dp.shares import CHECKS, budget_shares
@@ -180,6 +181,21 @@ def test_stability_equals_a_bootstrap_of_the_pooled_rows(monkeypatch):
         similarities.append((both / (both.sum(axis=1, keepdims=True) + both.sum(axis=0) - both)).max(axis=1))
     assert ending.model.validity.stability == pytest.approx(np.mean(similarities, axis=0), abs=1e-9)
     assert max(ending.model.validity.stability) < 0.95
+
+
+@pytest.mark.parametrize("crashed", ["p1", "p3"])
+def test_a_crash_among_the_resamples_changes_nothing(crashed):
+    sites = dealt(three_groups(300), 3)
+    undisturbed = simulate(sites, 4, stability=4)
+    first = next(line["round"] for line in undisturbed.transcript if line["phase"] == "resamples")
+    with Simulation(sites) as simulation:
+        job_id = simulation.submit(4, stability=4)
+        while simulation.nodes["p1"].site.store.count_rounds(job_id)[1] <= first:
+            simulation.do(then_wait=0.01)
+        assert job_id in simulation.nodes[crashed].open
+        simulation.do(lambda: simulation.kill(crashed), then_wait=5)
+        simulation.do(lambda: simulation.start(crashed))
+        assert differences(simulation.finish(job_id), undisturbed) == []
 
 
 def test_weights_are_poisson_and_do_not_depend_on_chunks():
