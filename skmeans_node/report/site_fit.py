@@ -35,8 +35,8 @@ class SiteFit:
             yield batch
 
     def _add(self, batch: pa.RecordBatch) -> None:
-        """Our columns go by their types, since an id may have any name. Rows matched by id have no distance."""
-        if pa.float64() not in (types := batch.schema.types):
+        """Our columns go by their types, since an id may have any name."""
+        if pa.bool_() not in (types := batch.schema.types):  # rows matched by id, or labels of the first release
             return
         own = batch.select([types.index(kind) for kind in (pa.int32(), pa.float64(), pa.bool_())])
         labels, distances, outliers = (own.drop_null() if own.column(0).null_count else own).columns
