@@ -16,7 +16,6 @@ from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.features.feature import Feature, features_of
 from skmeans_node.tables.table import row_slices
 
-FINE_STEPS = 2**16  # in a step, where a sum keeps the remainders too
 WHOLE_RATE = 2**30  # at which a sample takes every row; a power of two
 
 _STEP_BITS = 26

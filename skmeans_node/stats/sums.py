@@ -11,7 +11,8 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from skmeans_node.arrays import Floats, Ints
-from skmeans_node.compute.scan import FINE_STEPS, Chunk
+from skmeans_node.compute.kernels.steps import FINE_STEPS
+from skmeans_node.compute.scan import Chunk
 from skmeans_node.features.plan import Interval
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import Known, Query, shaped, unpacked

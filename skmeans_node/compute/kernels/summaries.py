@@ -5,7 +5,7 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.jit import lean_kernel
 from skmeans_node.compute.kernels.simd import item
-from skmeans_node.compute.scan import FINE_STEPS
+from skmeans_node.compute.kernels.steps import FINE_STEPS
 
 
 @lean_kernel
