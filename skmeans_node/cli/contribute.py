@@ -53,12 +53,15 @@ def _show(invitation: "Invitation", table: "Table", n_rows: int) -> None:
             column.name, allowed, "" if column.levels else f"{float(ruler.unit):g}", f"{table.n_rows - own.n_missing:,}"
         )
     terminal.show(console, columns)
-    blank = [f"{table.n_rows - n_rows:,} row(s) have no value in these columns, and are left out"] * (
-        table.n_rows > n_rows
-    )
-    for note in (*table.notes, *table.cautions, *(text for column in read for text in column.cautions()), *blank):
+    for note in table.notes:
+        console.print(f"The file: {note}")
+    notes = [*table.cautions, *(text for column in read for text in column.cautions())]
+    if n_blank := table.n_rows - n_rows:
+        notes.append(f"{n_blank:,} row(s) have no value in these columns, and are left out")
+    for note in notes:
         console.print(f"Note: {note}", style="yellow")
 
+    console.print()
     holders = terminal.table("one share goes to", "at", "whose certificate is")
     for name, address in zip(terms.holders, invitation.addresses, strict=True):
         holders.add_row(name, address.url, certificate_fingerprint(address.certificate))

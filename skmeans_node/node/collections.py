@@ -12,16 +12,17 @@ from collections.abc import Awaitable, Callable
 from skmeans_node.contributions.invitation import ID_BYTES, Invitation, Ticket, UploadAddress
 from skmeans_node.contributions.terms import RECEIPT_BYTES, CollectionTerms, FrozenSet
 from skmeans_node.node.letters import Declined, Letters
+from skmeans_node.node.links import Links
 from skmeans_node.node.settings.config import CollectionSettings
 from skmeans_node.node.site import Site
-from skmeans_node.node.store import uploads
+from skmeans_node.node.store import accounts, uploads
 from skmeans_node.node.store.uploads import CollectionRecord
 from skmeans_node.spec.errors import ProtocolError, Refusal, SkmeansError
 from skmeans_node.spec.views import Closed, CollectionView
 from skmeans_node.spec.wire import Message, Text, decode, encode
 
 _ANSWER_SECONDS = 5.0
-_FREEZING_SECONDS = 45.0
+_FREEZING_SECONDS = 35.0
 
 
 class _HolderQuestion(Message):
@@ -52,6 +53,15 @@ def current_record(site: Site, name: str, settings: CollectionSettings) -> Colle
     return stored or CollectionRecord(terms=terms)
 
 
+def require_unused(site: Site, name: str) -> None:
+    """Of a collection that is not closed. A restored backup can make it seem so, but what it has served is kept."""
+    if accounts.jobs_used(site.store, name):
+        raise Refusal(
+            f"'{name}' has served jobs, so it takes no more contributions and cannot be closed anew. After a restore, "
+            f"`skmeans close {name}` recovers it from the other holder; a new collection needs a name of its own"
+        )
+
+
 def frozen_set(site: Site, name: str, settings: CollectionSettings) -> FrozenSet:
     record = current_record(site, name, settings)
     if record.frozen is None:
@@ -60,9 +70,9 @@ def frozen_set(site: Site, name: str, settings: CollectionSettings) -> FrozenSet
 
 
 class Collections:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, links: Links) -> None:
         self.site = site
-        self.letters = Letters(site, self._answer)
+        self.letters = Letters(site, links, self._answer)
         self.sync_port: Callable[[], Awaitable[str | None]] = _no_port  # it gives the port's URL, if that is open
         self.notices: list[str] = []  # the port's
         self._challenges: dict[str, bytes] = {}
@@ -122,6 +132,8 @@ class Collections:
                     f"'{name}' is closed already, on {record.frozen.n_contributors:,} contributions, and a collection "
                     "closes only once; for further contributors, declare a new one"
                 )
+            if record.frozen is None and not theirs.is_closed:
+                require_unused(self.site, name)
             try:
                 return await self._close(record, theirs.challenge, by)
             finally:
@@ -190,6 +202,8 @@ class Collections:
                 f"'{name}' was closed with {len(theirs) - len(common):,} contribution(s) that {self.site.name} no "
                 "longer has, and a collection closes only once; restore a newer backup there"
             )
+        if not are_final:
+            require_unused(self.site, name)
         if len({own[receipt] for receipt in common}) < len(common):
             raise ProtocolError("the other holder lists two uploads of one invitation")
         if len(common) < record.terms.min_contributors:
@@ -210,6 +224,7 @@ class Collections:
     async def _url(self, name: str) -> str:
         if (state := self.record(name).state) != "open":
             raise SkmeansError(f"the collection '{name}' is {state}, and takes no more contributions")
+        require_unused(self.site, name)
         if (url := await self.sync_port()) is None:
             raise SkmeansError(
                 "the upload port is not open; set `upload_listen` in site.toml, and see `skmeans status`"

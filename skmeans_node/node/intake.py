@@ -4,6 +4,7 @@ A contributor goes to the first holder and then to the second, and only the seco
 that broke off can be made again with fresh shares, and yet no invitation can count twice. Nothing stored is replaced.
 """
 
+import asyncio
 import datetime
 import time
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from skmeans_node.spec.errors import ProtocolError, SkmeansError
 
 MOST_TRIES = 10  # seeds that the first holder keeps for one invitation
 _ROOM_FOR_TRIES = 3  # times the collection's capacity; the list of receipts must fit a frame
+_MOST_GATHERING_SECONDS = 0.2
 
 
 class UploadRefused(SkmeansError):
@@ -38,6 +40,8 @@ class Intake:
     site: Site
     open_terms: dict[str, CollectionTerms] = field(default_factory=dict)
     _n_rows: dict[str, int] = field(default_factory=dict)
+    _waiting: list[tuple[Admitted, bytes, asyncio.Future[None]]] = field(default_factory=list)
+    _write_seconds: float = 0.0
 
     def admit(self, token: str, tag: bytes, n_rows: int, n_bytes: int) -> Admitted:
         """On the request's head alone, before its body is read."""
@@ -48,7 +52,8 @@ class Intake:
             raise UploadRefused(403, "this invitation is for another collection of that name; ask for a new one")
         if time.time() > ticket.expires:
             raise UploadRefused(403, f"this invitation expired on {in_words(ticket.expires)}; ask for a new one")
-        if not 1 <= n_rows <= (most := min(ticket.max_rows, terms.max_rows)):
+        most = min(ticket.max_rows, terms.max_rows)
+        if not 1 <= n_rows <= most:
             raise UploadRefused(413, f"this invitation is for 1 to {most:,} row(s)")
         if n_bytes != (expected := SEED_BYTES if self._is_first(terms) else n_rows * terms.row_bytes):
             raise UploadRefused(413, f"this holder's share of {n_rows:,} row(s) takes {expected:,} bytes")
@@ -56,8 +61,33 @@ class Intake:
         self._earlier(admitted)
         return admitted
 
-    def store(self, admitted: Admitted, share: bytes) -> Upload:
-        """It checks again, since others may have come while the body was read. A repeat gets the same answer."""
+    async def keep(self, admitted: Admitted, share: bytes) -> None:
+        """It returns once the share is on the disk. Uploads that come together share one wait for that."""
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_later(self._write_seconds, self._write)  # so the node spends at most half its time waiting
+        self._waiting.append((admitted, share, stored := loop.create_future()))
+        await stored
+
+    def _write(self) -> None:
+        batch, self._waiting, began = self._waiting, [], time.monotonic()
+        errors: dict[int, Exception] = {}
+        try:
+            with self.site.store.transaction():
+                for at, (admitted, share, _) in enumerate(batch):
+                    try:
+                        self.store(admitted, share)
+                    except UploadRefused as refusal:
+                        errors[at] = refusal
+        except Exception as error:
+            errors, self._n_rows = dict.fromkeys(range(len(batch)), error), {}
+        self._write_seconds = min(time.monotonic() - began, _MOST_GATHERING_SECONDS)
+        for at, (_, _, stored) in enumerate(batch):
+            if not stored.cancelled():
+                stored.set_exception(errors[at]) if at in errors else stored.set_result(None)
+
+    def store(self, admitted: Admitted, share: bytes) -> None:
+        """It checks again, since others may have come while the body was read. A repeat changes nothing."""
         store, terms, name = self.site.store, admitted.terms, admitted.terms.name
         record = uploads.record(store, name)
         if self.open_terms.get(name) != terms or (record is not None and record.state != "open"):
@@ -65,7 +95,7 @@ class Intake:
         if (earlier := self._earlier(admitted)) is not None:
             if earlier.share != share:
                 raise _used(earlier)
-            return earlier
+            return
         if name not in self._n_rows:
             self._n_rows[name] = uploads.count_rows(store, name)
         if self._n_rows[name] + admitted.n_rows > terms.capacity * (_ROOM_FOR_TRIES if self._is_first(terms) else 1):
@@ -76,7 +106,6 @@ class Intake:
                 uploads.save(store, CollectionRecord(terms=terms))
             uploads.add(store, name, upload)
         self._n_rows[name] += admitted.n_rows
-        return upload
 
     def _genuine_ticket(self, token: str) -> Ticket:
         roster = self.site.roster

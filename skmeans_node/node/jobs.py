@@ -32,7 +32,7 @@ class Jobs:
         self.open, self.record = self.book.open, self.book.record
         self.links = Links(site)
         self.inquiries = Inquiries(site, self.links)
-        self.collections = Collections(site)
+        self.collections = Collections(site, self.links)
         self._coordinator = Coordinator(site, self.book, self.inquiries)
         self._member = Member(site, self.book)
         self._beating: asyncio.TimerHandle | None = None

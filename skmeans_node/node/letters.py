@@ -5,12 +5,15 @@ from collections.abc import Awaitable, Callable
 
 from skmeans_node.crypto.identity import is_signed
 from skmeans_node.node.failures import explain
+from skmeans_node.node.links import Links
 from skmeans_node.node.messages import Letter
 from skmeans_node.node.site import Site
 from skmeans_node.spec.errors import ProtocolError, SkmeansError
 from skmeans_node.spec.wire import Message, Text, decode, digest, encode
 
 _MOST_AT_ONCE = 16
+_LINK_SECONDS = 8.0
+_POLL_SECONDS = 0.1
 
 
 class _Note(Message):
@@ -25,8 +28,9 @@ class Declined(SkmeansError):
 
 
 class Letters:
-    def __init__(self, site: Site, answer: Callable[[str, bytes], Awaitable[bytes]]) -> None:
+    def __init__(self, site: Site, links: Links, answer: Callable[[str, bytes], Awaitable[bytes]]) -> None:
         self._site = site
+        self._links = links
         self._answer = answer
         self._awaited: dict[tuple[str, bytes], asyncio.Future[_Note]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -39,6 +43,7 @@ class Letters:
         number = self._site.machine.random_bytes(16)
         answer = self._awaited[to, number] = asyncio.get_running_loop().create_future()
         try:
+            await asyncio.wait_for(self._linked(to), _LINK_SECONDS)
             self._send(to, _Note(number=number, is_answer=False, body=encode(question)))
             note: _Note = await asyncio.wait_for(answer, seconds)
         except TimeoutError:
@@ -50,6 +55,11 @@ class Letters:
         if note.problem is not None:
             raise Declined(f"at {to}: {note.problem}")
         return note.body
+
+    async def _linked(self, to: str) -> None:
+        """A node that was started a moment ago is still dialling."""
+        while not (self._site.is_up(to) or ((news := self._links.news().get(to)) is not None and news.up)):
+            await asyncio.sleep(_POLL_SECONDS)
 
     def hear(self, peer: str, letter: Letter) -> None:
         site = self._site

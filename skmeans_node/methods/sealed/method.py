@@ -69,7 +69,7 @@ class Sealed(Method):
         from skmeans_node.methods.sealed.traffic import Shapes, in_words
 
         n_bytes = Shapes.of_collection(n_contributed, n_features, 2 * n_own_rows).expected_bytes(spec)
-        return f"With no dealer, it sends {in_words(n_bytes)}."
+        return f"With no dealer, this job sends {in_words(n_bytes)}."
 
     def has_forecast(self, spec: JobSpec, n_sites: int) -> bool:
         return len(spec.roles or range(n_sites)) == 2

@@ -17,7 +17,7 @@ from skmeans_node.contributions.terms import TAG_BYTES
 from skmeans_node.crypto.roster import split_address
 from skmeans_node.log import log
 from skmeans_node.net.listener import listen
-from skmeans_node.node.collections import current_record
+from skmeans_node.node.collections import current_record, require_unused
 from skmeans_node.node.failures import explain
 from skmeans_node.node.intake import Intake, UploadRefused
 from skmeans_node.node.settings.config import SiteConfig, read_config
@@ -65,8 +65,8 @@ class UploadPort:
             raise UploadRefused(411, "an upload states its length")
         token = request.headers.get("authorization", "").removeprefix("Bearer ")
         admitted = self._intake.admit(token, bytes.fromhex(route["tag"]), int(route["rows"]), n_bytes)
-        share = await request.body()
-        return self._intake.store(admitted, share).receipt
+        await self._intake.keep(admitted, await request.body())
+        return admitted.receipt
 
     async def sync(self) -> str | None:
         """Open or close the port to fit the settings and the collections. It gives the URL while the port is open."""
@@ -88,14 +88,16 @@ class UploadPort:
             return self._url
 
     def _find_open(self, config: SiteConfig) -> list[str]:
-        records, problems = [], []
+        site, open_terms, problems = self._intake.site, {}, []
         for name, settings in config.collections.items():
             try:
-                records.append(current_record(self._intake.site, name, settings))
+                if (record := current_record(site, name, settings)).state == "open":
+                    require_unused(site, name)
+                    open_terms[name] = record.terms
             except Refusal as error:
                 problems.append(str(error))
-        self._intake.open_terms = {each.terms.name: each.terms for each in records if each.state == "open"}
-        if self._intake.open_terms and config.upload_listen is None:
+        self._intake.open_terms = open_terms
+        if open_terms and config.upload_listen is None:
             problems.append("a collection is open, and nobody can contribute until site.toml sets `upload_listen`")
         return problems
 
@@ -108,6 +110,7 @@ class UploadPort:
         host, port = split_address(wanted)
         if self._address is None:
             context = tls_context(self._desk.folder.key, self._desk.folder.key)
+            context.num_tickets = 0  # nobody comes back
             await self._stack.enter_async_context(serving(self, listen(host, port, "upload_listen"), context))
             self._address = wanted
             log("upload port opened", listen=wanted)
