@@ -12,6 +12,7 @@ SLOW_FILES = (
     "compute/test_cluster*.py",
     "compute/test_jit.py",
     "compute/test_scale.py",
+    "contributions/test_[pr]*.py",
     "deployment/*",
     "formats/*",
     "lab/*",

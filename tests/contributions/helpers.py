@@ -1,11 +1,15 @@
-"""Collections in the simulator. p1 and p2 hold the shares unless a test says otherwise."""
+"""Collections in the simulator, where p1 and p2 hold the shares by default, and at real nodes."""
 
 import asyncio
+import itertools
 import os
+import tomllib
 from contextlib import contextmanager
 
 import numpy as np
+import tomli_w
 
+from skmeans_node import files
 from skmeans_node.contributions.invitation import Ticket
 from skmeans_node.contributions.upload import split
 from skmeans_node.lab.simulator.machine import DATASET
@@ -14,6 +18,7 @@ from skmeans_node.node.intake import Intake
 from skmeans_node.node.settings.config import CollectionSettings
 from skmeans_node.service.contributing import words_of_table
 from skmeans_node.tables.table import Table
+from tests.support import Sites, blobs, free_ports
 
 ALLOWING = {"privacy": ["blurred", "exact"], "role_holders": ["*"], "max_jobs": 10**6, "min_sites": 2}
 
@@ -29,6 +34,7 @@ class Collected:
         self.simulation, self.holders, self.run = simulation, holders, simulation.run
         self.terms = simulation.machines[holders[0]].dataset.terms(DATASET)
         self._n_invited = 0
+        self._tags = (number.to_bytes(16) for number in itertools.count(1))  # the noise is keyed by them
 
     def token(self, **changes):
         """The ids rise, so that the rows keep the order in which they were sent."""
@@ -41,8 +47,12 @@ class Collected:
         table = rows if isinstance(rows, Table) else Table.from_array(rows, names_of(np.shape(rows)[1]))
         return words_of_table(self.terms, table)
 
-    def upload(self, words, *, sides=(0, 1), token=None):
-        token, tag, shares = token or self.token(), os.urandom(16), split(np.asarray(words), os.urandom(16))
+    def upload(self, words, *, sides=(0, 1), token=None, cut=None):
+        """`cut` is the tag and the two shares."""
+        token, (tag, shares) = (
+            token or self.token(),
+            cut or (next(self._tags), split(np.asarray(words), os.urandom(16))),
+        )
         for side in sides:
             intake = Intake(self.simulation.nodes[self.holders[side]].site, {DATASET: self.terms})
             intake.store(intake.admit(token, tag, len(words), len(shares[side])), shares[side])
@@ -81,3 +91,35 @@ def closed(rows, each=1, **settings):
     with collection(np.shape(rows)[1], **settings) as collected:
         collected.send(rows, each).close()
         yield collected
+
+
+class Holders(Sites):
+    """Real nodes. `one` and `two` hold the shares, and `dealer` coordinates."""
+
+    def __init__(self, root, *, names=("dealer", "one", "two"), **options):
+        super().__init__(root, dict.fromkeys(names, blobs(10)), **options)
+        self.upload_ports = dict(zip(["one", "two"], free_ports(2), strict=True))
+        self.collections = {name: {} for name in names}
+
+    def declare(self, collection, at=("one", "two"), **settings):
+        declared = {"holders": ["one", "two"], "columns": names_of(2), "bounds": {"*": [-100, 100]}}
+        for name in at:
+            self.collections[name][collection] = ALLOWING | declared | {"min_contributors": 3} | settings
+        for name in self.names:
+            path = self.folder(name).config
+            top = {key: value for key, value in tomllib.loads(path.read_text()).items() if isinstance(value, str)}
+            if name in self.upload_ports:
+                top |= {"upload_listen": f"127.0.0.1:{self.upload_ports[name]}", "collections": self.collections[name]}
+            else:
+                top["datasets"] = {each: {"dealer": True} for each in self.collections["one"]}
+            files.write(path, tomli_w.dumps(top))
+        return self
+
+    def invite(self, collection, count, *options, at="one"):
+        out = self.root / "invitations"
+        before = set(out.glob("*.json"))
+        self.run(at, "invite", collection, "--count", count, "--out", out, *options)
+        return sorted(set(out.glob("*.json")) - before)
+
+    def view(self, name, collection):
+        return next(each["collection"] for each in self.status(name)["datasets"] if each["name"] == collection)
