@@ -78,6 +78,17 @@ def test_the_tutorial(tmp_path):
     assert (tmp_path / "heart/report.private.html").exists()
 
 
+def test_the_tutorial_with_twenty_practices(tmp_path):
+    output = follow("tutorial-contributors.md", tmp_path)
+    model, patients = read_model(tmp_path / "result"), pd.concat(map(pd.read_csv, tmp_path.glob("practices/*.csv")))
+    assert model["sealed"]["contributors"] == {"count": 20, "rows": len(patients), "left_out": 0}
+    groups = [35, 23, 5.2, 58, 33, 8.4, 77, 26, 6.0]
+    assert [value for center in model["centers"] for value in center[:3]] == pytest.approx(groups, rel=0.1)
+    assert f"{len(patients)} rows from 20 contributors" in (ROOT / "docs/tutorial-contributors.md").read_text()
+    assert "that contribution stands" in output
+    assert len(re.findall(r'^"P\d+",[012],', output, re.MULTILINE)) == len(pd.read_csv(tmp_path / "practices/1.csv"))
+
+
 def test_the_example_config_is_valid():
     assert list(files.read_settings(ROOT / "configs/site.example.toml", SiteConfig).datasets) == ["heart", "visits"]
 
