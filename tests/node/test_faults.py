@@ -10,10 +10,10 @@ import pytest
 from skmeans_node.crypto.roster import Roster
 from skmeans_node.lab.simulator.faults import differences, run_with_faults
 from skmeans_node.lab.simulator.simulation import Simulation, as_table, simulate
+from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.node import attempt
 from skmeans_node.node.allowance import jobs_used
 from skmeans_node.node.messages import NODE_MESSAGE, Ended
-from skmeans_node.privacy.exact import ExactRelease
 from skmeans_node.rounds import rounds
 from skmeans_node.spec.wire import decode
 from tests.node.test_policy import view
@@ -63,14 +63,16 @@ def run_until_round(simulation, round_index, **options):
 
 
 def test_a_cut_link_costs_only_the_wait(monkeypatch):
-    passes, tallies = [], ExactRelease.released
-    monkeypatch.setattr(ExactRelease, "released", lambda *arguments: passes.append(1) or tallies(*arguments))
+    passes, measure = [], LloydStep.measure
+    monkeypatch.setattr(LloydStep, "measure", lambda *arguments: passes.append(1) or measure(*arguments))
     with Simulation(SITES) as simulation:
         job_id = run_until_round(simulation, 10)
         simulation.do(lambda: simulation.wires.cut(["p1", "p3"], 60))
-        model = simulation.finish(job_id).model
+        n_steps = sum(line["phase"] in ("init", "lloyd") for line in simulation.finish(job_id).transcript)
         assert 60 < simulation.loop.time() < 70
-    assert len(passes) <= len(SITES) * model.n_rounds  # only the interrupted round is computed twice
+    assert (
+        len(SITES) * n_steps <= len(passes) <= len(SITES) * (n_steps + 1)
+    )  # only the interrupted round is computed twice
 
 
 @pytest.mark.parametrize("gone", ["p1", "p3"])
