@@ -1,4 +1,4 @@
-"""What calamine does not report of a sheet: cells that failed to compute, and in xlsb and ods the merged ones.
+"""What calamine does not report of a sheet: cells that failed to compute, and in ods the merged ones.
 
 It reads `#DIV/0!`, and a formula that was never computed, as empty. They are not missing values.
 Rows and columns count from 0.
@@ -21,7 +21,7 @@ Cell = tuple[int, int]
 _NOT_COMPUTED = "#FORMULA"
 _MAY_HOLD_FAILURES = re.compile(rb"""t=["']e["']|<(\w+:)?f[ >/]""")
 # Record types of [MS-XLSB].
-_ROW, _CELL_ERROR, _FORMULA_ERROR, _SHEET, _MERGE = 0, 3, 11, 156, 176
+_ROW, _CELL_ERROR, _FORMULA_ERROR, _SHEET = 0, 3, 11, 156
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 _CALC = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}"
@@ -30,7 +30,7 @@ _CALC = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}"
 @dataclass
 class SheetMarks:
     failed: dict[Cell, str] = field(default_factory=dict)
-    merged: list[tuple[Cell, Cell]] = field(default_factory=list)  # top left, bottom right
+    merged: list[tuple[Cell, Cell]] | None = None  # top left, bottom right; None where calamine reports them
 
 
 def read_marks(path: Path, sheet: str) -> SheetMarks:
@@ -99,9 +99,6 @@ def _xlsb(archive: zipfile.ZipFile, sheet: str) -> SheetMarks:
         elif kind in (_CELL_ERROR, _FORMULA_ERROR):
             column, code = struct.unpack_from("<I4xB", body)
             marks.failed[row, column] = _error_text(code)
-        elif kind == _MERGE:
-            top, bottom, left, right = struct.unpack_from("<4I", body)
-            marks.merged.append(((top, left), (bottom, right)))
     return marks
 
 
@@ -126,7 +123,7 @@ def _name_and_link(body: bytes) -> tuple[str, str]:
 
 
 def _ods(archive: zipfile.ZipFile, sheet: str) -> SheetMarks:
-    marks, name, row = SheetMarks(), None, 0
+    marks, name, row = SheetMarks(merged=[]), None, 0
     with archive.open("content.xml") as xml:
         for event, element in ElementTree.iterparse(xml, ("start", "end")):
             if event == "start" and element.tag == f"{_TABLE}table":
@@ -145,7 +142,7 @@ def _mark_ods_row(marks: SheetMarks, cells: ElementTree.Element, rows: range) ->
     for cell in cells:
         columns = range(columns.stop, columns.stop + int(cell.get(f"{_TABLE}number-columns-repeated", 1)))
         height, width = (int(cell.get(f"{_TABLE}number-{what}-spanned", 1)) for what in ("rows", "columns"))
-        if height > 1:
+        if height > 1 and marks.merged is not None:
             marks.merged += [((rows[0], at), (rows[0] + height - 1, at + width - 1)) for at in columns]
         if f"{_TABLE}formula" in cell.attrib or cell.get(f"{_CALC}value-type") == "error":
             shown = cell.findtext("{*}p")

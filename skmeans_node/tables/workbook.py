@@ -45,7 +45,8 @@ def open_workbook(path: Path, source: TableSource) -> CellGrid:
         # Given a name, the library would go by its extension.
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
             sheet = _choose_sheet(book, path, source.sheet)
-            rows = _cells(book.get_sheet_by_name(sheet), read_marks(path, sheet))
+            marks = read_marks(path, sheet)
+            rows = _cells(book.get_sheet_by_name(sheet, load_merged_cells=marks.merged is None), marks)
     except PasswordError:
         raise TableError(f"{path} is protected by a password; save a copy without one") from None
     except OverflowError:
@@ -104,7 +105,7 @@ def _choose_sheet(book: CalamineWorkbook, path: Path, wanted: str | None) -> str
     else:
         names = found = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
         if len(names) > 1:
-            found = [name for name in names if _holds_table(book.get_sheet_by_name(name))]
+            found = [name for name in names if _holds_table(book.get_sheet_by_name(name, load_merged_cells=False))]
         cause = "has more than one sheet with a table" if found else "has no sheet with a table of numbers"
     if len(found) != 1:
         raise TableError(
@@ -123,7 +124,7 @@ def _cells(sheet: CalamineSheet, marks: SheetMarks) -> SheetRows:
         rows[top][left] = text
     width = max(map(len, rows), default=0)
     rows = [row + [""] * (width - len(row)) for row in rows]
-    for (top, left), (bottom, right) in [*(sheet.merged_cell_ranges or []), *marks.merged]:
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges if marks.merged is None else marks.merged:
         if left == right and top < len(rows) and left < width:
             for row in rows[top + 1 : bottom + 1]:
                 row[left] = rows[top][left]

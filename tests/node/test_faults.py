@@ -70,9 +70,7 @@ def test_a_cut_link_costs_only_the_wait(monkeypatch):
         simulation.do(lambda: simulation.wires.cut(["p1", "p3"], 60))
         n_steps = sum(line["phase"] in ("init", "lloyd") for line in simulation.finish(job_id).transcript)
         assert 60 < simulation.loop.time() < 70
-    assert (
-        len(SITES) * n_steps <= len(passes) <= len(SITES) * (n_steps + 1)
-    )  # only the interrupted round is computed twice
+    assert n_steps <= len(passes) / len(SITES) <= n_steps + 1  # only the interrupted round is computed twice
 
 
 @pytest.mark.parametrize("gone", ["p1", "p3"])

@@ -19,6 +19,7 @@ from tests.support import ROOT, Sites, blobs, dealt
 from tests.vectors.peer import Peer
 
 LINES = (ROOT / "docs/wire.md").read_text().splitlines()
+OWN_QUESTIONS = {name: kind for name, kind in query_kinds().items() if kind.__module__.startswith("skmeans_node.")}
 
 
 def quoted(text):
@@ -51,7 +52,7 @@ def test_every_message_is_listed_with_its_keys_in_order(message):
     assert keys in listed_keys(message.model_fields[kind].default)
 
 
-@pytest.mark.parametrize(("name", "question"), query_kinds().items())
+@pytest.mark.parametrize(("name", "question"), OWN_QUESTIONS.items())
 def test_every_question_is_listed_with_its_keys_in_order(name, question):
     assert list(question.model_fields)[1:] in listed_keys(name)
 
