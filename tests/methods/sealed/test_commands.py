@@ -49,7 +49,8 @@ def test_local_on_the_penguins_cut_by_column(tmp_path):
     assert (model["mode"], model["privacy"], model["n_iter"]) == ("sealed", "blurred", 10)
     assert (model["sizes"], model["inertia"], model["converged"]) == (None, None, True)
     assert model["sealed"]["dealer"] is None and "there was no dealer" in done.stdout
-    assert {path.name for path in out.rglob("*.*")} == {"model.json", "p1.csv", "p2.csv", "report.html", "study.toml"}
+    files = sorted(path.name for path in out.rglob("*.*"))
+    assert files == ["model.json", "p1.csv", "p2.csv", "profile.csv", "report.html", "study.toml"]
     assert "could together recover every row" in (out / "report.html").read_text()
     assert not list(scratch.iterdir())
 

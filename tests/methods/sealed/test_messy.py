@@ -68,7 +68,7 @@ def test_a_cluster_too_small_to_publish_is_put_to_use_elsewhere(k):
     assert np.bincount(unbounded.labels_).min() < 5, "the best clusters are all large"
     ending = simulate(dealt(rows, 3), k, **SEALED)
     assert len(ending.centers) == k and sum(ending.model.sizes) == 440
-    assert true_inertia(rows, ending.centers) < 1.15 * best_publishable(rows, k, 3)
+    assert true_inertia(rows, ending.centers) < 1.03 * best_publishable(rows, k, 3)
 
 
 @pytest.mark.parametrize("seed", range(2))
