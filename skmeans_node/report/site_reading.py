@@ -54,8 +54,10 @@ def source_for(model: HasInputs, settings: Mapping[str, Any]) -> TableSource:
 
 def dataset_of(model: Model, folder: SiteFolder) -> TableSource:
     dataset = read_config(folder).offered.get(model.dataset)
-    if dataset is None or not dataset.has_table:
+    if dataset is None:
         raise ConfigError(f"the site in {folder.path} offers no dataset named '{model.dataset}'")
+    if not dataset.has_table:
+        raise ConfigError(f"the site in {folder.path} has no table of its own in '{model.dataset}'")
     return dataset.source
 
 

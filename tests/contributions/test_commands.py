@@ -19,7 +19,7 @@ from skmeans_node.crypto.identity import Identity
 from skmeans_node.service import contributing
 from skmeans_node.spec import limits
 from tests.contributions.helpers import Holders
-from tests.support import blobs, read_model, skmeans, wait_for
+from tests.support import blobs, read_model, skmeans, wait_for, write_csv
 
 pytestmark = pytest.mark.slow
 
@@ -113,6 +113,21 @@ def test_a_table_that_does_not_fit_sends_nothing(sites, tmp_path, text, cause):
     (tmp_path / "rows.csv").write_text(text)
     assert cause in skmeans("contribute", tmp_path / "rows.csv", "--invitation", invitation, ok=False).output
     assert sites.view("one", "open") == before
+
+
+def test_a_holders_own_table_joins_the_collection(sites, tmp_path):
+    rows = blobs(42).round(2)
+    write_csv(sites.folder("two").path / "own.csv", rows[:30])
+    sites.declare("mixed", at=["one"]).declare("mixed", at=["two"], path="own.csv")
+    for invitation, own in zip(sites.invite("mixed", 3), np.split(rows[30:], 3), strict=True):
+        api.contribute(own, invitation)
+    assert "Dataset mixed: 30 rows" in sites.run("two", "check").output
+    sites.run("two", "close", "mixed")
+    assert "42 rows from 3 contributors and 1 site" in sites.run("two", "run", "mixed", *MEAN, "--out", tmp_path).output
+    np.testing.assert_allclose(read_model(tmp_path)["mean"], rows.mean(axis=0), rtol=1e-12)
+    assert len(pd.read_csv(tmp_path / "labels/two.csv")) == 30
+    assert len(sites.run("two", "predict", tmp_path).stdout.splitlines()) == 31
+    assert "no table of its own" in sites.run("one", "predict", tmp_path, ok=False).output
 
 
 def test_one_row_with_a_gap_is_enough(sites, tmp_path):

@@ -50,8 +50,15 @@ def test_exact_equals_sealed_mode_from_the_secret_start(n_sites):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"fill": "mean"}, {"scale": "none"}, {"columns": ["c2", "stage"]}, {"columns": ["c1", "c2"]}],
-    ids=["defaults", "filled", "unscaled", "two columns with gaps", "blank rows"],
+    [
+        {},
+        {"fill": "mean"},
+        {"scale": "none"},
+        {"columns": ["c2", "stage"]},
+        {"columns": ["c1", "c2"]},
+        {"weight": {"c1": 3, "sex": 0.5}},
+    ],
+    ids=["defaults", "filled", "unscaled", "two columns with gaps", "blank rows", "weights"],
 )
 def test_gaps_and_categories(options):
     frame, options = messy_frame(150), EXACT | {"starts": 2, "max_iter": 3} | options
@@ -106,13 +113,30 @@ def test_the_default_finds_the_clusters_and_repeats_itself(tables):
     assert 0 < np.abs(np.sort(first.centers, axis=0) - np.sort(truth.centers, axis=0)).max() < 0.6
 
 
+def test_from_given_centres():
+    rows = rows_of(90)
+    options = EXACT | {"init": dict(zip(names_of(3), rows[:3].T, strict=True)), "max_iter": 3}
+    with closed(rows, each=3) as collected:
+        assert_same(collected.run(**options).model, simulate(np.array_split(rows, 3), **options).model)
+
+
+@pytest.mark.parametrize("privacy", ["exact", "blurred"])
+def test_columns_that_only_the_table_or_only_the_contributors_fill(privacy):
+    rows = rows_of(300) + 50
+    rows[:150, 0] = rows[150:, 1] = np.nan
+    with closed(rows[150:], each=10, tables=[rows[:75], rows[75:150], None]) as collected:
+        model = collected.run(2, mode="sealed", privacy=privacy, starts=2, max_iter=2).model
+    np.testing.assert_allclose(model.mean, np.nanmean(rows, axis=0), rtol=0.03 if privacy == "blurred" else 1e-12)
+    np.testing.assert_allclose(model.std, np.nanstd(rows, axis=0), rtol=0.2 if privacy == "blurred" else 1e-12)
+
+
 def test_a_range_of_k():
     rows = np.random.default_rng(0).normal(size=(120, 2)) + np.tile([[0, 0], [20, 0], [0, 20]], (40, 1))
     with closed(rows, each=5) as collected:
         assert collected.run("2..4", mode="sealed", max_iter=2).model.k == 3
 
 
-def test_one_contribution_may_hold_categories_alone():
+def test_a_collection_of_categories_alone():
     frame = {name: cells for name, cells in messy_frame(60).items() if name in LEVELS}
     with collection(columns=list(frame), categories=LEVELS) as collected:
         collected.send(table_of(frame)).close()

@@ -20,7 +20,7 @@ def account(model: Model) -> Account:
         setting=f"sealed, privacy {model.privacy}",
         procedure=(
             f"{_origin(sealed)} It was clustered on additive secret shares "
-            f"that two of them held{', with oblivious transfer in place of a third party' * (sealed.dealer is None)}, "
+            f"that two sites held{', with oblivious transfer in place of a third party' * (sealed.dealer is None)}, "
             f"and only the columns' pooled statistics and {result} were opened"
             f"{', with a little noise' if is_blurred else ''}."
         ),
