@@ -10,6 +10,7 @@ import pyarrow.csv
 
 from skmeans_node.arrays import Floats
 from skmeans_node.lab.simulator.simulation import Simulation
+from skmeans_node.privacy.withholding import FEWEST_VALUES
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
 from tests.messy import true_inertia
@@ -43,6 +44,8 @@ def inertia(rows: Floats, centers: Floats) -> float:
 
 def cost_of_noise(sites: list[Floats], k: int) -> float:
     """The inertia under the default noise over that of `exact`, each the median of five seeds."""
+    n_filling = sum(np.isfinite(rows).sum(axis=0) >= FEWEST_VALUES for rows in sites)
+    sites = [rows[:, n_filling >= 3] for rows in sites]  # the default leaves any other column out
     rows, medians = np.concatenate(sites), {}
     with Simulation(sites) as simulation:
         for privacy in ("blurred", "exact"):

@@ -78,6 +78,12 @@ def _filter_pairs(n_jobs: int) -> int:
     return max(2, math.ceil(n_jobs / 2 / (1 + FILTER_COST)))
 
 
+def on_default_columns(simulation: Simulation, options: JobOptions) -> JobOptions:
+    """The default may leave out a column that other levels keep, and they are compared on the same ones."""
+    quick: JobOptions = {"privacy": "blurred", "epsilon": None, "stability": None, "max_iter": 1, "starts": 1}
+    return options | {"columns": [each.name for each in done(simulation.run(1, **options | quick)).model.inputs]}
+
+
 def run_trial(
     tables: Sequence[Table],
     k: int,
@@ -96,7 +102,7 @@ def run_trial(
         own_vectors() as sent,
         secret_draws() as drawn,
     ):
-        first = done(simulation.run(k, **options))
+        first = done(simulation.run(k, **on_default_columns(simulation, options)))
         scoring = _Scoring(first.model, tables, seed)
         victims, names = scoring.victims, [column.name for column in first.model.inputs]
         inertias, counter, resamples = [], itertools.count(1), ResampleAttack(victims)

@@ -6,6 +6,7 @@ import pytest
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.node.views import status
 from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.job import FILTER_COST
 from tests.methods.profile.helpers import LEVELS, assert_quartiles, patients, sites_of
 
 ROWS = patients(5_000).drop(columns="group")
@@ -81,7 +82,7 @@ def test_a_rare_level_is_withheld_with_another():
 def test_it_is_a_job_under_the_allowance_and_gives_no_labels():
     with Simulation(sites_of(ROWS)) as simulation:
         ending = simulation.run(describe=True, where="age >= 50")
-        assert simulation.do(lambda: status(simulation.nodes["p2"], []))["datasets"][0]["jobs_used"] == 1
+        assert simulation.do(lambda: status(simulation.nodes["p2"], []))["datasets"][0]["jobs_used"] == 1 + FILTER_COST
     assert ending.model.description.n_rows == pytest.approx((ROWS.age >= 50).sum(), abs=12)
     assert not ending.site_labels
 
