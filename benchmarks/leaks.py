@@ -1,4 +1,4 @@
-"""The leak test on three public data sets, over a dataset's whole default allowance."""
+"""The leak test on three public data sets, over a dataset's whole default allowance. `exact` needs far less."""
 
 import argparse
 from collections.abc import Iterator
@@ -22,8 +22,8 @@ SETS = {
 def lines(seed: int) -> Iterator[list[object]]:
     for name, load in SETS.items():
         sites, k = load()
-        for privacy in ("exact", "blurred"):
-            trial = run_trial(list(map(as_table, sites)), k, {"privacy": privacy}, n_jobs=Policy().max_jobs, seed=seed)
+        for privacy, n_jobs in (("exact", 4), ("blurred", Policy().max_jobs)):
+            trial = run_trial(list(map(as_table, sites)), k, {"privacy": privacy}, n_jobs=n_jobs, seed=seed)
             found = [
                 f"{each.n_rebuilt} of {each.n_targeted}, {each.closest:.0%}" if each.n_targeted else "none arose"
                 for each in trial.findings.values()
