@@ -85,8 +85,10 @@ def test_names_stay_text_in_python_and_in_the_files(tmp_path):
 def test_at_a_consortium(tmp_path):
     rows = np.column_stack([blobs(900), np.random.default_rng(0).integers(2, size=900)])
     with Sites(tmp_path, dict(zip("abc", dealt(rows, 3), strict=True))).start().await_links() as sites:
-        assert "About 9" in sites.run("b", "describe", "data", "--out", "look").output
+        shown = sites.run("b", "describe", "data", "--out", "look").output
         described = json.loads((tmp_path / "b/look/describe.json").read_text())
+        assert f"About {described['n_rows']} rows" in shown
+        assert described["n_rows"] == pytest.approx(900, abs=15)
         sites.run("c", "result", described["job"][:6], "--out", "look")
         assert json.loads((tmp_path / "c/look/describe.json").read_text()) == described
         assert "(rule: privacy)" in sites.run("b", "describe", "data", "--privacy", "exact", ok=False).output
