@@ -12,11 +12,12 @@ from typing import Any
 from cryptography import x509
 
 from skmeans_node.crypto.identity import Identity, is_signed
-from skmeans_node.log import timestamp
-from skmeans_node.node.store import Store, entries
+from skmeans_node.log import log, timestamp
+from skmeans_node.node.store import Store, StoreError, entries
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.wire import digest
 
+_MOST_DEFERRED = 100
 _WAY_BACK = "keep a copy of the file as evidence, and restore the site's newest backup"
 
 
@@ -24,6 +25,7 @@ class AuditLog:
     def __init__(self, store: Store, identity: Identity) -> None:
         self._store = store
         self._identity = identity
+        self._deferred: list[dict[str, Any]] = []
 
     def announce(self, roster_fingerprint: str, sites: list[str]) -> None:
         """Enter the key and the roster in use, if they are not the ones last entered."""
@@ -33,6 +35,22 @@ class AuditLog:
             self.append("roster", fingerprint=roster_fingerprint, sites=sites)
 
     def append(self, event: str, **fields: object) -> None:
+        while self._deferred and not self._store.db.in_transaction:
+            self._add(**self._deferred[0])
+            del self._deferred[0]
+        self._add(event, **fields)
+
+    def append_or_defer(self, event: str, **fields: object) -> None:
+        """For what must still work when the disk is full. The node's own log has it until there is room here."""
+        try:
+            self.append(event, **fields)
+        except StoreError:
+            if len(self._deferred) >= _MOST_DEFERRED:
+                raise
+            log("audit entry deferred", level="warning", entry=event, **fields)
+            self._deferred.append({"event": event, **fields, "happened": timestamp()})
+
+    def _add(self, event: str, **fields: object) -> None:
         with self._store.transaction():
             last = entries.last(self._store)
             number, previous = (last[0] + 1, entry_hash(last[1])) if last else (1, None)

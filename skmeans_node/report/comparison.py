@@ -55,7 +55,7 @@ def block_of(figures: Sequence[Figures], sizes: Sequence[int] | None) -> ColumnL
 def _share_lines(figures: Figures, low: list[float], high: list[float]) -> list[TableLine]:
     counts, intervals = [], []
     for at, (n, share) in enumerate(zip(figures.n, figures.mean, strict=True)):
-        form = ".1%" if (share and min(share, 1 - share) < 0.05) or (n or 0) > 10_000 else ".0%"
+        form = ".1%" if (share and 0 < min(share, 1 - share) < 0.05) or (n or 0) > 10_000 else ".0%"
         counts.append(WITHHELD if n is None or share is None else f"{round(n * share):,} ({share:{form}})")
         intervals.append("" if np.isnan(low[at]) else f"{low[at]:{form}}"[:-1] + f" to {high[at]:{form}}")
     return [TableLine(figures.level or "1", counts), TableLine("95% interval", intervals, is_aside=True)]

@@ -105,7 +105,8 @@ class Desk:
         """With `k`, the labels are made now, under that model. Open the file with `open_labels`."""
         job_id = control.attestation(self._jobs, job_id).job
         path = control.labels_file(self._jobs, job_id) if k is None else await relabel.labels_for(self._jobs, job_id, k)
-        self._jobs.site.audit.append("fetched", job=job_id, what="labels" if k is None else f"labels for k={k}", by=by)
+        what = "labels" if k is None else f"labels for k={k}"
+        self._jobs.site.audit.append_or_defer("fetched", job=job_id, what=what, by=by)
         return path
 
     def expiries(self) -> dict[str, float]:

@@ -201,6 +201,8 @@ def test_a_full_disk_fails_the_job_and_spares_the_earlier_one(tmp_path):
         assert [path.name for path in (state / "labels").iterdir()] == [f"{earlier_id}.arrow"]
 
         (state / "filler").unlink()
+        assert outcome(sites, earlier_id) == earlier
+        assert sites.run("b", "audit", "--json").stdout.count('"fetched"') == 3  # with the one that had to wait
         sites.kill("b")
         assert outcome(sites, submit(sites.start("b").await_links(), "a", 2)) == earlier
         assert sites.call("b", "job", job=job_id)["state"] == "failed"
