@@ -11,7 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from skmeans_node import api
 from skmeans_node.spec.job import JobSpec
-from tests.support import ROOT, SKMEANS, read_model, skmeans, write_csv
+from skmeans_node.spec.views import OPEN_STATES
+from tests.support import ROOT, SKMEANS, read_model, skmeans, wait_for, write_csv
 
 pytestmark = pytest.mark.slow
 
@@ -158,6 +159,7 @@ def test_metrics_do_not_depend_on_the_rows(sites):
 
     with sites.http(sites.add_user("bern", "prometheus", "monitor")) as http:
         assert http.get("/api/v1/status").status_code == 403
+        wait_for(lambda: not any(job["state"] in OPEN_STATES for job in sites.status("bern")["jobs"]))  # of other tests
         before = measure()
         api.connect(sites.root / "bern").submit("data", 2, seed=77).result()
         after = measure()
