@@ -14,7 +14,7 @@ import numpy as np
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.reference import nearest
 from skmeans_node.features.plan import FeaturePlan
-from skmeans_node.lab.leaktest.trial import FAR_DEVIATIONS, Trial, done, finding_of, holding
+from skmeans_node.lab.leaktest.trial import FAR_DEVIATIONS, Trial, done, finding_of, holding, on_default_columns
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.service.launch.options import JobOptions
@@ -55,8 +55,8 @@ def run_sealed_trial(
             on_job(next(counter))
             return done(ending).model
 
-        # The default may leave out a column that `exact` keeps, and the levels are compared on the same ones.
-        inputs = [each.name for each in run(1, **options | {"privacy": "blurred", "max_iter": 1, "starts": 1}).inputs]
+        inputs = on_default_columns(simulation, options)["columns"]
+        on_job(next(counter))
         first = run(k, **options | {"columns": inputs})
         truth = _Truth(first, tables)
 
