@@ -23,6 +23,7 @@ class JobBody(Message):
     spec: JobSpec
     protocol: int = 1
     release: Text = FIRST_RELEASE  # the submitter's
+    filled_in: list[Text] | None = None  # the options that the analyst left to their defaults
 
     @model_validator(mode="after")
     def _check_sites(self) -> Self:
@@ -58,7 +59,13 @@ class SignedJob(Message):
     @classmethod
     def create(cls, spec: JobSpec, submitter: str, identity: Identity, roster: Roster, job_id: str) -> "SignedJob":
         job = JobBody(
-            id=job_id, submitter=submitter, roster=roster.outline, spec=spec, protocol=PROTOCOL, release=RELEASE
+            id=job_id,
+            submitter=submitter,
+            roster=roster.outline,
+            spec=spec,
+            protocol=PROTOCOL,
+            release=RELEASE,
+            filled_in=spec.filled_in,
         )
         body = pack(job.model_dump(exclude_none=True))  # so an older release can run a job that uses no newer option
         return cls(body=body, signature=identity.sign("job", body))

@@ -68,7 +68,7 @@ class Result:
             labels={site: partial(_label_batches, holder, job_id) for site, holder in labelling.items()},
             warnings={held["site"]: held["warnings"] for held in holdings},
             # A job of the first release filled its gaps without an option that says so.
-            study=Study(first["options"] | {"fill": models[0].fill}),
+            study=Study(first["options"] | {"fill": models[0].fill}, filled_in=first["filled_in"]),
             relabel=lambda site, model: _label_batches(labelling[site], job_id, model.k),
             recommended_k=models[0].k,
         )

@@ -7,13 +7,14 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from skmeans_node.node import control, relabel
 from skmeans_node.node.collections import Collections
 from skmeans_node.node.jobs import Jobs
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.views import job_view, status
-from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.job import JobSpec, chosen_options
 from skmeans_node.spec.views import Catalogue, Holding, JobView, Status
 
 _PROGRESS_SECONDS = 0.2
@@ -50,6 +51,10 @@ class Desk:
     def spec(self, job_id: str) -> JobSpec:
         return control.record(self._jobs, job_id).job.spec
 
+    def chosen_options(self, job_id: str) -> dict[str, Any]:
+        job = control.record(self._jobs, job_id).job
+        return chosen_options(job.spec.as_options(), job.filled_in)
+
     def latest_jobs(self, count: int) -> list[JobView]:
         """The newest first."""
         return [self.job(record.job.id) for record in reversed(self._jobs.site.store.latest_jobs(count))]
@@ -82,12 +87,14 @@ class Desk:
     def holding(self, job_id: str, with_rows: bool) -> Holding:
         attestation = control.attestation(self._jobs, job_id)
         models = (control.model(self._jobs, job_id, at) for at in range(len(attestation.models)))
+        record = control.record(self._jobs, job_id)
         return Holding(
             site=self.site,
             attestation=attestation.model_dump(),
-            options=control.record(self._jobs, job_id).job.spec.as_options(),
+            options=record.job.spec.as_options(),
+            filled_in=record.job.filled_in,
             models=list(filter(None, models)),
-            warnings=control.record(self._jobs, job_id).warnings,
+            warnings=record.warnings,
             with_rows=with_rows,
         )
 

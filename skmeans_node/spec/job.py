@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 
 from skmeans_node.spec import limits
 from skmeans_node.spec.earlier import EarlierModel
-from skmeans_node.spec.transform import as_assignments, parse_transform, parse_weight
+from skmeans_node.spec.transform import Transform, as_assignments, parse_transform, parse_weight
 from skmeans_node.spec.where import parse_where
 from skmeans_node.spec.wire import Message, Name, Text, digest, encode
 
@@ -92,8 +92,10 @@ class JobSpec(Message):
     def _is_readable(cls, given: Any, info: ValidationInfo) -> Any:
         if info.field_name == "where":
             parse_where(given)
-        else:
-            list(map(parse_transform if info.field_name == "transform" else parse_weight, given))
+        elif info.field_name == "weight":
+            list(map(parse_weight, given))
+        else:  # `none` undoes a transform that a model has brought
+            return [text for text in given if parse_transform(text)[1] != Transform()]
         return given
 
     @model_validator(mode="after")
@@ -215,6 +217,11 @@ class JobSpec(Message):
         options = self.model_dump(mode="json", exclude=hidden, exclude_none=True, exclude_unset=only_given)
         return {"dataset": self.dataset} | ({} if self.describe else {"k": self.k_text}) | options | centers
 
+    @property
+    def filled_in(self) -> list[str]:
+        """The options that nobody chose. Only the submitter's own copy of the job can tell."""
+        return [name for name in self.as_options() if name not in {"k", *self.model_fields_set}]
+
     def in_brief(self) -> dict[str, Any]:
         """For a steward and the audit log: every field, but of a file only whether one was given."""
         return self.model_dump(exclude=set(FILE_OPTIONS)) | {name: bool(getattr(self, name)) for name in FILE_OPTIONS}
@@ -276,8 +283,39 @@ class JobSpec(Message):
 OPTION_NAMES = frozenset({"k", *JobSpec.model_fields}) - set(K_FIELDS)
 
 
-def with_implied_options(given: dict[str, Any]) -> dict[str, Any]:
-    """A table that is not split by rows needs sealed mode, which has a default of its own for the iterations."""
-    given = ({} if given.get("split", "rows") == "rows" else {"mode": "sealed"}) | given
-    iterations = SEALED_ITERATIONS if "init" in given else SEALED_ITERATIONS_AFTER_START
-    return ({"max_iter": iterations} if given.get("mode") == "sealed" else {}) | given
+def implied_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that depend on other options, for those that are not given."""
+    implied: dict[str, Any] = {}
+    if given.get("split", "rows") != "rows":
+        implied["mode"] = "sealed"
+    if given.get("mode", implied.get("mode")) == "sealed":
+        implied["max_iter"] = SEALED_ITERATIONS if "init" in given else SEALED_ITERATIONS_AFTER_START
+    return {name: value for name, value in implied.items() if name not in given}
+
+
+def inapplicable_options(given: Mapping[str, Any]) -> set[str]:
+    """Those that mean nothing under the privacy level or the mode that is given."""
+    privacy, mode = given.get("privacy"), given.get("mode", implied_options(given).get("mode"))
+    names: set[str] = set()
+    if privacy not in (None, "dp"):
+        names |= {"epsilon", "delta"}
+    if mode == "ring":
+        names |= {"roles", "sizes", "inertia"}
+    if privacy == "dp" or mode == "sealed":
+        names.add("stability")
+    return names
+
+
+def chosen_options(options: Mapping[str, Any], filled_in: Collection[str] | None) -> dict[str, Any]:
+    """Of an earlier job's options, those that a new job must be given to do the same.
+
+    A value that was filled in counts as chosen once it differs from the default, because someone has edited it or
+    the default has changed. Before 0.3.0, jobs did not say what was filled in, and `filled_in` is None.
+    """
+    defaults = {name: field.get_default(call_default_factory=True) for name, field in JobSpec.model_fields.items()}
+    defaults |= implied_options({name: value for name, value in options.items() if name != "max_iter"})
+    return {
+        name: value
+        for name, value in options.items()
+        if value != defaults.get(name) or (filled_in is not None and name not in filled_in)
+    }

@@ -179,6 +179,15 @@ class Model(Message):
         return self.transformed_mean or self.mean
 
     @property
+    def scaled_as(self) -> Scale:
+        """A model of the first release does not say, but its scales show it."""
+        if self.scaling is not None:
+            return self.scaling
+        is_number = [not column.levels for column in self.inputs for _ in column.feature_names]
+        is_scaled = any(number and scale != 1 for number, scale in zip(is_number, self.scale, strict=True))
+        return "standard" if is_scaled else "none"
+
+    @property
     def data_sites(self) -> list[str]:
         return self.sites if self.sealed is None else self.sealed.data_sites
 

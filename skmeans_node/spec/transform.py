@@ -10,7 +10,7 @@ from skmeans_node.spec.wire import Message
 
 LIGHTEST, HEAVIEST = 1e-3, 1e3
 _PERIODS = (1e-6, 1e12)
-_SPELLINGS = "log, log1p, sqrt, clip:LOW,HIGH (two percentiles) or cycle:PERIOD"
+_SPELLINGS = "log, log1p, sqrt, clip:LOW,HIGH (two percentiles), cycle:PERIOD or none"
 
 
 class Transform(Message):
@@ -28,6 +28,14 @@ class Transform(Message):
             raise ValueError("a cycle has a period, and nothing else has one")
         return self
 
+    @property
+    def spellings(self) -> list[str]:
+        """As --transform takes it."""
+        clip = ["clip:{!r},{!r}".format(*self.percentiles)] if self.percentiles else []
+        if self.function is None:
+            return clip
+        return [*clip, f"cycle:{self.period!r}" if self.period else self.function]
+
 
 def as_assignments(given: object) -> object:
     """A job holds COLUMN=VALUE texts, as the command line gives them. Python and TOML may give a mapping."""
@@ -44,6 +52,8 @@ def parse_transform(text: str) -> tuple[str, Transform]:
     match kind, numbers:
         case "log" | "log1p" | "sqrt", []:
             return name, Transform.model_validate({"function": kind})
+        case "none", []:
+            return name, Transform()
         case "cycle", [period] if _PERIODS[0] <= period <= _PERIODS[1]:
             return name, Transform(function="cycle", period=period)
         case "clip", [low, high] if 0 <= low < high <= 100:

@@ -70,6 +70,7 @@ class Holding(TypedDict):
     site: str
     attestation: dict[str, Any]
     options: dict[str, Any]  # the job's, as study.toml has them
+    filled_in: list[str] | None  # those that nobody chose; a job from before 0.3.0 does not say
     models: list[str]  # each as JSON, the recommended one first
     warnings: list[str]
     with_rows: bool  # whether the one who asks may also fetch the labels and the transcript

@@ -22,7 +22,7 @@ def context(page: Page) -> Context:
         "columns": f"{counted(len(names), 'variable')} ({listed(names, _MOST_NAMES)})",
         "has_numbers": not all(column.levels for column in model.inputs),
         "has_levels": any(column.levels for column in model.inputs),
-        "scaling": model.scaling or ("standard" if _is_standardised(model) else "none"),
+        "scaling": model.scaled_as,
         "where": model.where,
         "transforms": transforms(model),
         "weights": weights(model),
@@ -46,9 +46,3 @@ def _tested(model: Model, *, are_levels: bool) -> str:
     figures = model.profile.figures if model.profile else []
     names = [each.column for each in figures if each.comparison and (each.level is not None) == are_levels]
     return listed(list(dict.fromkeys(names)), _MOST_NAMES)
-
-
-def _is_standardised(model: Model) -> bool:
-    """Of a model from the first release, which does not say."""
-    is_number = [not column.levels for column in model.inputs for _ in column.feature_names]
-    return any(number and scale != 1 for number, scale in zip(is_number, model.scale, strict=True))

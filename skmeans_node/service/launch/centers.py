@@ -34,10 +34,18 @@ def packed_centers(name: str, given: object) -> Centers:
 
 
 def starting_options(given: Any) -> dict[str, Any]:
-    """`init` from a model, a table or plain centres. A model also brings its columns."""
+    """`init` from a model, a table or plain centres. A model also brings its columns, and how it prepared them."""
     if model := _model_in(given):
         centers = packed_centers("init", {"columns": model.columns, "centers": model.centers})
-        return {"init": centers, "columns": [column.name for column in model.inputs]}
+        transformed = [(column.name, column.transform) for column in model.inputs if column.transform]
+        return {
+            "init": centers,
+            "columns": [column.name for column in model.inputs],
+            "transform": [f"{name}={how}" for name, transform in transformed for how in transform.spellings],
+            "weight": [f"{column.name}={column.weight!r}" for column in model.inputs if column.weight != 1],
+            "scale": model.scaled_as,
+            "fill": model.fill,
+        }
     if isinstance(given, Mapping) and given.keys() == PlainCenters.model_fields.keys():
         return {"init": packed_centers("init", given)}
     return {"init": _table_of_centers(given)}

@@ -13,8 +13,20 @@ from skmeans_node.report.study import read_study
 from skmeans_node.service.errors import OptionError
 from skmeans_node.service.launch.centers import earlier_model, starting_options
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import CLUSTERING_OPTIONS, Fill, JobSpec, Mode, Privacy, Scale, Split, with_implied_options
+from skmeans_node.spec.job import (
+    CLUSTERING_OPTIONS,
+    Fill,
+    JobSpec,
+    Mode,
+    Privacy,
+    Scale,
+    Split,
+    implied_options,
+    inapplicable_options,
+)
 from skmeans_node.spec.limits import MAX_K
+from skmeans_node.spec.transform import as_assignments
+from skmeans_node.tables.names import column_key
 
 K = int | Iterable[int] | str | None
 
@@ -55,7 +67,12 @@ def make_spec(dataset: str | None, k: K, options: JobOptions) -> JobSpec:
     """An option that is None, or that a command was not given, takes its value from the study or else its default."""
     asked = {"dataset": dataset, "k": k, **options}
     given: dict[str, Any] = {name: value for name, value in asked.items() if not _is_unset(value)}
-    given = _over_study(given, read_study(given.pop("study", None)).options)
+    saved = _still_applying(read_study(given.pop("study", None)).chosen, given)
+    if "init" in given:
+        given = _with_start(given)
+    elif "init" in saved:
+        saved = _with_start(saved)
+    from_study, given = saved.keys() - given.keys(), saved | given
     if "dataset" not in given:
         raise SkmeansError("name the dataset to cluster, or a study that does with --study")
     for name in given.keys() & {"columns", "profile"}:
@@ -63,20 +80,48 @@ def make_spec(dataset: str | None, k: K, options: JobOptions) -> JobSpec:
             given[name] = [given[name]] if isinstance(given[name], str) else list(given[name])
         except TypeError:
             raise SkmeansError(f"{name}: give a list of the columns' names") from None
-    if "init" in given:
-        given = starting_options(given.pop("init")) | given
     if "like" in given:
         given["like"] = earlier_model(given["like"])
-    return checked_spec(given.pop("k", None), given)
+    try:
+        return checked_spec(given.pop("k", None), given)
+    except OptionError as error:
+        if at_fault := sorted(from_study & error.fields.keys()):
+            raise OptionError(f"{error} (the study sets {at_fault[0]})", error.fields) from None
+        raise
 
 
-def _over_study(given: dict[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
-    """With a k, a saved description goes on to a clustering. With --describe, a saved clustering is only described."""
+def _still_applying(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A study's options, less those that serve a kind of job which the command has turned away from.
+
+    What decides the rows, the clusters or their protection is never dropped, so a conflict there is an error.
+    """
+    dropped: set[str] = set()
     if given.get("describe"):
-        saved = {name: value for name, value in saved.items() if name not in ("k", *CLUSTERING_OPTIONS)}
+        dropped |= {"k", *CLUSTERING_OPTIONS}
     elif given.keys() & {"k", "init"}:
-        saved = {**saved, "describe": False}
-    return {**saved, **given}
+        dropped.add("describe")
+    if "init" in given:
+        dropped |= {"k", "starts"}
+    if given.keys() & {"cohort", "sites"}:
+        dropped |= {"cohort", "sites"}
+    if "mode" in implied_options(given):
+        dropped.add("mode")
+    return {name: value for name, value in saved.items() if name not in dropped | inapplicable_options(given)}
+
+
+def _with_start(options: dict[str, Any]) -> dict[str, Any]:
+    """With the centres that `init` names and, from a model, how it prepared each column for which none is named."""
+    start = starting_options(options["init"])
+    merged = start | options | {"init": start["init"]}
+    for name in start.keys() & options.keys() & {"transform", "weight"}:
+        if isinstance(named := as_assignments(options[name]), Sequence):
+            columns = set(map(_column_of, named))
+            merged[name] = [*(text for text in start[name] if _column_of(text) not in columns), *named]
+    return merged
+
+
+def _column_of(assignment: object) -> str:
+    return column_key(str(assignment).rpartition("=")[0])
 
 
 def _is_unset(value: object) -> bool:
@@ -86,16 +131,18 @@ def _is_unset(value: object) -> bool:
 
 def checked_spec(k: K, given: dict[str, Any]) -> JobSpec:
     """From values that name no file. The HTTP API starts here, so nothing below may open one."""
-    given = with_implied_options(given)
+    implied = implied_options(given)
     if k is None and given.get("describe"):
         k = 1
     if k is None and (centers := given.get("init")):
         k = len(centers.values) // (8 * len(centers.columns))
     try:
-        return JobSpec.model_validate(_k_fields(k) | given, strict=False)
+        spec = JobSpec.model_validate(_k_fields(k) | implied | given, strict=False)
     except ValidationError as error:
         cause = re.sub(r"\bk_(min|max|values):", "k:", files.explain(error)).replace("max_iter", "max-iter")
         raise OptionError("; ".join(dict.fromkeys(cause.split("; "))), dict(_faults(error))) from None
+    spec.model_fields_set.difference_update(implied)  # nobody chose those
+    return spec
 
 
 def _faults(error: ValidationError) -> Iterator[tuple[str, str]]:

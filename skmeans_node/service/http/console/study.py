@@ -33,7 +33,7 @@ async def new_study(request: Request, desk: TheDesk, again: str | None = None) -
     faults = {}
     if view["state"] in ("refused", "failed") and view["message"]:
         faults[form.field_at_fault(view["message"]) or ""] = view["message"]
-    return await _form(request, desk, form.texts_from(desk.spec(again).as_options(only_given=True)), faults)
+    return await _form(request, desk, form.texts_from(desk.chosen_options(again)), faults)
 
 
 @router.post("/new")
