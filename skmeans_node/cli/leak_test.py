@@ -1,7 +1,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 from rich.text import Text
@@ -14,6 +14,7 @@ from skmeans_node.service.launch.loopback import local_dataset, require_distinct
 from skmeans_node.service.launch.names import filled_up
 from skmeans_node.service.launch.options import JobOptions, make_spec
 from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.job import Scale
 from skmeans_node.spec.policy import Policy
 
 if TYPE_CHECKING:
@@ -31,7 +32,9 @@ _TRIED = {
     "between profiles": "Compare the histograms and sums by cluster",
     "between resamples": "Compare the rounds of the resamples",
 }
+_FEWEST_TRIALS = 20  # for a share; a coin is right in three of four of so many once in fifty times
 _TOLD = {
+    "presence_told": "Tell whether a known row is present",
     "filter_told": "Tell by two jobs whether a person meets a filter",
     "outcome_told": "Tell whether a row is high in a profile column",
 }
@@ -53,7 +56,7 @@ In telling whether a row is present, p1 knew every other row. Tossing a coin wou
 @click.option("-k", "k", type=click.IntRange(min=1), default=4, show_default=True, help="The number of clusters.")
 @click.option("--columns", metavar="A,B", help="The columns to cluster on.  [default: all numeric ones]")
 @click.option("--profile", metavar="A,B", help="As for `run`.")
-@click.option("--scale", type=click.Choice(["standard", "robust", "none"]), default="standard", show_default=True)
+@click.option("--scale", type=click.Choice(get_args(Scale)), default="balanced", show_default=True)
 @click.option("--transform", multiple=True, metavar="COL=HOW", help="As for `run`.")
 @click.option("--weight", multiple=True, metavar="COL=W", help="As for `run`.")
 @click.option("--stability", type=int, metavar="N", help="Attack the rounds of N resamples too.")
@@ -149,18 +152,21 @@ def _print_trials(trials: Mapping[str, "Trial"], n_jobs: int) -> None:
     console, table = terminal.console(), terminal.table(f"What a curious site tried, over {n_jobs} jobs", *trials)
     for attack in trials["exact"].findings:
         table.add_row(_TRIED[attack], *(_outcome(trial.findings[attack]) for trial in trials.values()))
-    table.add_row(
-        "Tell whether a known row is present",
-        *(f"right {trial.presence_told:.0%} of the time" for trial in trials.values()),
-    )
     for name, title in _TOLD.items():
-        if any(told := [getattr(trial, name) for trial in trials.values()]):
-            shares = ("no such case arose" if share is None else f"right {share:.0%} of the time" for share in told)
-            table.add_row(title, *shares)
+        if any(getattr(trial, name) is not None for trial in trials.values()):
+            table.add_row(title, *(_told(getattr(trial, name), trial.n_trials[name]) for trial in trials.values()))
     best = trials["exact"].inertia or 1.0
     costs = (f"{trial.inertia / best - 1:+z.1%}" for trial in trials.values())
     table.add_row("Cost in accuracy: inertia against exact", *costs, style="bold")
     terminal.show(console, table)
+
+
+def _told(share: float | None, n_trials: int) -> str:
+    if share is None:
+        return "no such case arose"
+    if n_trials < _FEWEST_TRIALS:
+        return f"too few trials to tell ({n_trials})"
+    return f"right in {share:.0%} of {n_trials:,} trials"
 
 
 def _outcome(finding: "Finding") -> Text:

@@ -4,13 +4,14 @@ import csv
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.service.client import Client
 from skmeans_node.service.credential import CREDENTIAL_VARIABLE
+from skmeans_node.spec.job import Scale
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -92,8 +93,9 @@ job_options = together(
     click.option("--weight", multiple=True, metavar="COL=W", help="Count a column as W columns. Repeat it for more."),
     click.option(
         "--scale",
-        type=click.Choice(["standard", "robust", "none"]),
-        help="By each column's standard deviation, by its quartiles, or not at all.  [default: standard]",
+        type=click.Choice(get_args(Scale)),
+        help="`standard` divides a column by its standard deviation, and `balanced` also counts flags and categories "
+        "as a third. `robust` goes by the quartiles.  [default: balanced]",
     ),
     click.option(
         "--fill",

@@ -39,10 +39,13 @@ def print_description(console: Console, description: Description) -> None:
 def print_profiled(console: Console, profile: Profile) -> None:
     """Nothing, if the job has no --profile."""
     columns = [own for own in by_column(profile, _MOST_COLUMNS) if not own[0].is_clustered]
-    if not (blocks := [block_of(own, profile.sizes) for own in columns]):
+    if not (blocks := [block_of(own, profile.model.sizes) for own in columns]):
         return
     lines = [
-        (f"{block.column}: {line.title}", line.cells) for block in blocks for line in block.lines if not line.is_aside
+        (line.title if line.names_column else f"{block.column}: {line.title}", line.cells)
+        for block in blocks
+        for line in block.lines
+        if not line.is_aside
     ]
     width = max(9, *(len(cell) for _, cells in lines for cell in cells)) + 3
     across = max(1, (min(console.width, _WIDEST) - max(len(title) for title, _ in lines)) // width - 1)
@@ -54,8 +57,9 @@ def print_profiled(console: Console, profile: Profile) -> None:
             table.add_row(title, *(cells[at] for at in (-1, *clusters)))
         terminal.show(console, table)
     for block in blocks:
-        if block.test:
-            console.print(f"{block.column} by cluster: {block.test}")
+        if said := "; ".join(filter(None, [block.test, *block.remarks])):
+            console.print(f"{block.column} by cluster: {said}")
     if any(WITHHELD in cell for _, cells in lines for cell in cells):
-        console.print("A dash stands for a figure that too few rows bear out, or that would give such a one away.")
+        noise = ", or is lost in the noise" if profile.model.has_noise else ""
+        console.print(f"A dash stands for a figure that rests on too few rows{noise}.")
     console.print()

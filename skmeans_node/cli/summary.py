@@ -13,15 +13,16 @@ from skmeans_node.cli import terminal
 from skmeans_node.cli.study_summary import print_description, print_profiled
 from skmeans_node.cli.validity_summary import print_site_fits, print_validity
 from skmeans_node.methods.registry import account_of
+from skmeans_node.report.cautions import cautions
+from skmeans_node.report.choice import choice_remarks
 from skmeans_node.report.description import STANDS_OUT, descriptions
-from skmeans_node.report.figures import counted, listed, score, with_noise, within_noise
+from skmeans_node.report.figures import listed, score, with_noise, within_noise
 from skmeans_node.report.movement import moves
 from skmeans_node.report.output import PRIVATE_REPORT, labels_name, write_result
 from skmeans_node.report.preparing import averages_remark, preparation
-from skmeans_node.report.profile import Profile, Trait, gap_treatment, gaps, headline
+from skmeans_node.report.profile import NOISE_LEGEND, Profile, Trait, ending, gap_treatment, gaps, headline
 from skmeans_node.report.result import STALE_LABELS, Batches, Result
 from skmeans_node.report.site_fit import SiteFit
-from skmeans_node.report.validity import NO_CLUSTERS, finds_no_clusters
 from skmeans_node.report.withholding import private_because
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.views import is_unit_warning
@@ -46,6 +47,7 @@ def deliver(result: Result, out: Path | None) -> None:
         print_description(console, result.description)
         console.print(f"Job {result.job} is done. describe.json and report.html are in {folder}")
         console.print(f"They replace the files of job {replaced}.\n" * bool(replaced), end="")
+        _print_privacy(console, model)
         return
     print_model(console, model)
     print_site_fits(console, model, fits)
@@ -61,8 +63,12 @@ def deliver(result: Result, out: Path | None) -> None:
         console.print(f"They replace the files of job {replaced}.")
     for site in sorted(result.stale):
         console.print(f"Do not join {labels_name(site, True)} to the table: {STALE_LABELS}.", style="yellow")
-    if reason := private_because(model, account_of(model)):
-        console.print(f"Keep report.html and profile.csv at the site: {reason}.", style="yellow")
+    _print_privacy(console, model)
+
+
+def _print_privacy(console: Console, model: Model) -> None:
+    if reason := private_because(model):
+        console.print(f"Only you can read these files: {reason}.", style="yellow")
 
 
 def _watched(fit: SiteFit, batches: Batches) -> Iterator[pa.RecordBatch]:
@@ -70,9 +76,9 @@ def _watched(fit: SiteFit, batches: Batches) -> Iterator[pa.RecordBatch]:
 
 
 def print_model(console: Console, model: Model) -> None:
-    if finds_no_clusters(model):
-        console.print(f"\n{NO_CLUSTERS}", style="bold yellow")
     profile = Profile(model, account_of(model))
+    for caution in cautions(profile):
+        console.print(f"\n{caution}", style="bold yellow")
     heading = filter(None, (model.title, f"{headline(profile)} ({profile.account.setting})"))
     console.print("", *heading, "", sep="\n", style="bold")
     _print_clusters(console, profile)
@@ -83,9 +89,9 @@ def print_model(console: Console, model: Model) -> None:
         _print_scores(console, model)
     print_validity(console, model)
     fit = "hidden" if model.inertia is None else with_noise(model.inertia, model.inertia_noise)
-    ending = f"{'converged' if model.converged else 'stopped'} after {counted(model.n_iter, 'iteration')}"
     seconds = sum(model.seconds.model_dump().values())
-    console.print(f"Inertia {fit}; {ending} ({model.n_rounds} rounds in all{f', {seconds:.2f} s' if seconds else ''}).")
+    took = f", {seconds:.2f} s" if seconds else ""
+    console.print(f"Inertia {fit}; {ending(profile)} ({model.n_rounds} rounds in all{took}).")
     for remark in profile.account.remarks:
         console.print(remark)
     console.print(f"Columns used: {listed([column.name for column in model.inputs], _MOST_TRAITS)}")
@@ -95,7 +101,7 @@ def print_model(console: Console, model: Model) -> None:
         console.print(remark)
     for name, reason in model.left_out.items():
         console.print(f"Left out: {name} ({reason})")
-    if found := gaps(profile):
+    if found := gaps(model):
         console.print(f"Missing cells, {gap_treatment(model)}: {found}")
     for note in model.notes:
         console.print(f"Note: {note}", style="yellow")
@@ -110,17 +116,22 @@ def _print_moves(console: Console, profile: Profile) -> None:
 
 
 def _print_scores(console: Console, model: Model) -> None:
-    table = terminal.table("", "k", "inertia", "Calinski-Harabasz", "Davies-Bouldin", "silhouette", numbers_from=1)
+    table = terminal.table(
+        "", "k", "inertia", "elbow", "Calinski-Harabasz", "Davies-Bouldin", "silhouette", numbers_from=1
+    )
     for each in model.scores:
         table.add_row(
             "recommended" if each.k == model.recommended_k else "shown" if each.k == model.k else "",
             str(each.k),
             within_noise(each.inertia, model.inertia_noise),
+            score(each.elbow, 1),
             score(each.calinski_harabasz, 1),
             score(each.davies_bouldin, 2),
             score(each.silhouette, 2),
         )
     terminal.show(console, table)
+    if remarks := choice_remarks(model):
+        console.print(" ".join(remarks), end="\n\n", style="yellow")
 
 
 def _print_clusters(console: Console, profile: Profile) -> None:
@@ -143,6 +154,8 @@ def _print_clusters(console: Console, profile: Profile) -> None:
             f"Shown: {n_shown} of {len(model.centers)} clusters, and {len(traits)} of {len(profile.traits):,} columns, "
             "the most telling. model.json has them all."
         )
+    if profile.shows_noise:
+        console.print(NOISE_LEGEND, end="\n\n")
     if lines := [f"Cluster {at}: {line}\n" for at, line in enumerate(descriptions(profile)[:n_shown]) if line]:
         console.print("".join(lines))
 

@@ -50,6 +50,7 @@ class Layout:
     text_elsewhere: list[str] = field(default_factory=list)  # text at some sites, and blank or numbers at others
     repeated_ids: bool = False  # at any site
     beside: list[Input] = field(default_factory=list)  # they are summarised by cluster, and not clustered
+    n_sites_with_rows: int | None = None  # where a filter may have left some with none
 
     @cached_property
     def _shown(self) -> list[tuple[int, str]]:

@@ -12,13 +12,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from skmeans_node.arrays import Floats, Ints
+from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import features_of
 from skmeans_node.features.preparing import require_defined
 from skmeans_node.spec.job import Fill
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.table import Column, Table, row_slices
+
+# Splitting a flag removes all of its variance, and splitting a normal column 64%. So at equal weight, k-means prefers
+# flags whatever they mean.
+CATEGORY_WEIGHT = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -45,17 +49,24 @@ class FeaturePlan:
     std: Floats
     scale: Floats
     fences: Interval  # in sums, a value beyond a fence counts as the fence; labels use the true value
+    pairs: Floats  # (2, d): the values of a numeric column that holds just two, and NaN for any other feature
 
     @classmethod
     def of(cls, model: Model) -> Self:
         layout = Layout(model.inputs, model.left_out)
         ends = [(model.fences or {}).get(name, (-np.inf, np.inf)) for name in layout.names]
         mean, std, scale = (layout.computed(np.array(shown)) for shown in (model.fitted_mean, model.std, model.scale))
-        return cls(layout, model.fill, mean, std, scale, Interval(*np.array(ends).T))
+        pairs = [(model.two_valued or {}).get(name, (np.nan, np.nan)) for name in layout.names]
+        return cls(layout, model.fill, mean, std, scale, Interval(*np.array(ends).T), np.array(pairs).T)
+
+    @property
+    def is_two_valued(self) -> Bools:
+        return np.asarray(~np.isnan(self.pairs[0]))
 
     def model_fields(self) -> dict[str, Any]:
         layout, low, high = self.layout, self.fences.low, self.fences.high
         fenced = [at for at in layout.shown_order if math.isfinite(low[at]) and math.isfinite(high[at])]
+        two_valued = [at for at in layout.shown_order if self.is_two_valued[at]]
         return {
             "columns": [layout.names[feature] for feature in layout.shown_order],
             "inputs": layout.inputs,
@@ -65,6 +76,7 @@ class FeaturePlan:
             "std": layout.shown(self.std).tolist(),
             "scale": layout.shown(self.scale).tolist(),
             "fences": {layout.names[at]: [float(low[at]), float(high[at])] for at in fenced} or None,
+            "two_valued": {layout.names[at]: self.pairs[:, at].tolist() for at in two_valued} or None,
         }
 
     def both_ways(self, field: str, points: Floats) -> dict[str, Any]:
@@ -108,7 +120,7 @@ class FeaturePlan:
         return self.mean + points * self.scale
 
 
-def scales_of(layout: Layout, variance: Floats, scale: str) -> Floats:
+def scales_of(layout: Layout, variance: Floats, scale: str, is_two_valued: Bools) -> Floats:
     """The features of a categorical column or a cycle share one scale, which gives them one numeric column's variance.
 
     With no scaling, a cycle is a circle as long as its period, so that near values keep their difference.
@@ -120,5 +132,8 @@ def scales_of(layout: Layout, variance: Floats, scale: str) -> Floats:
     scales = np.ones(len(variance))
     for column, block, total, unit in zip(layout.inputs, layout.blocks, totals, units, strict=True):
         is_scaled = total > 0 and (column.levels or scale != "none")
-        scales[block] = (math.sqrt(total / wanted) if is_scaled else unit) / math.sqrt(column.weight)
+        weight = column.weight
+        if scale == "balanced" and (column.levels or is_two_valued[block[0]]):
+            weight *= CATEGORY_WEIGHT
+        scales[block] = (math.sqrt(total / wanted) if is_scaled else unit) / math.sqrt(weight)
     return scales

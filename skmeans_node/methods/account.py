@@ -11,11 +11,12 @@ class Account:
     setting: str  # the method and its privacy level, in a few words
     procedure: str  # how the sites computed and what protected the rows, in sentences for a paper
     revealed: dict[str, str]  # who: what they learned
-    has_noise: bool
     counts_rows_exactly: bool
     remarks: Sequence[str] = ()  # what the summary must add
     size_noise: str = ""
-    choice_rule: str = "has the best Calinski-Harabasz score"
+    faint_size: float = 0.0  # a cluster of fewer rows may be noise alone
+    less_noise: str = "Try a lower k, or fewer columns."
+    has_fixed_iterations: bool = False  # it runs them all, whenever the centres settle
     column_terms: dict[str, str] = field(default_factory=dict)
     has_rough_means: bool = False  # the centres then give the better overall mean
     has_whole_rows: bool = True  # at each site

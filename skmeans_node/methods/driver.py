@@ -6,7 +6,8 @@ import numpy as np
 
 from skmeans_node.methods.fit import Fit, Fitting, Outcome
 from skmeans_node.rounds.frame import Frame
-from skmeans_node.spec.model import Model
+from skmeans_node.spec.model import DISCLOSURE_CHECK, Model
+from skmeans_node.stats.round_numbers import rounded
 
 PER_ROW = (
     "a site accepts several rows for one person (repeated_ids), so the sizes count rows, and any privacy guarantee is "
@@ -31,8 +32,12 @@ def _model(fitting: Fitting, frame: Frame, fit: Fit, recommended_k: int) -> Mode
     parts |= frame.plan.both_ways("centers", fit.centers)
     has_unknown = fit.unknown is not None and fit.unknown.any()
     parts["unknown"] = [np.flatnonzero(row).tolist() for row in shown(parts["unknown"])] if has_unknown else None
+    if fit.center_noise is not None:
+        parts["center_noise"] = shown(rounded(fit.center_noise, fit.center_noise / 10)).tolist()
     parts["notes"] = [*fit.notes, *[PER_ROW] * frame.layout.repeated_ids]
     return Model(
+        release=fitting.party.job.release,
+        disclosure_check=DISCLOSURE_CHECK if spec.privacy == "exact" else None,
         dataset=spec.dataset,
         sites=fitting.party.cohort.names,
         privacy=spec.privacy,

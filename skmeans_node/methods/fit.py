@@ -22,6 +22,7 @@ class Fit:
     centers: Floats  # (clusters, d) in the order of computation, and in the order in which they are numbered
     n_iter: int
     unknown: Bools | None = None  # like `centers`
+    center_noise: Floats | None = None  # likewise
     sizes: list[int] | None = None
     radii: list[float] | None = None
     inertia: float | None = None

@@ -19,7 +19,7 @@ from skmeans_node.tables.names import column_key
 if TYPE_CHECKING:
     from skmeans_node.methods.fit import Outcome
 
-_BY_CLUSTER = ("centers", "transformed_centers", "unknown", "sizes", "radii")
+_BY_CLUSTER = ("centers", "transformed_centers", "center_noise", "unknown", "sizes", "radii")
 _FURTHEST = 1e9  # scales; the squares of such steps add up without overflow
 
 

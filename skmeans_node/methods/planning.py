@@ -1,20 +1,23 @@
 """From the agreed columns to the feature plan, in rounds that every site works out for itself.
 
 First the sites count which columns enough of them fill. Under noise they then place the fences. Last come the
-moments, which give the scales. A job that needs quantiles first measures the columns as the table holds them.
+moments, and with them which columns hold just two values; those give the scales.
+A job that needs quantiles first measures the columns as the table holds them.
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from skmeans_node.arrays import Floats
 from skmeans_node.compute.partition import EXTREME_RANK, Partition
 from skmeans_node.features.columns import Layout
-from skmeans_node.features.plan import Interval, scales_of
+from skmeans_node.features.plan import Interval
 from skmeans_node.methods.order_statistics import has_clips, or_else, robust_variances, with_limits
+from skmeans_node.methods.two_valued import declared_pairs, with_counted_pairs
 from skmeans_node.methods.units import columns_in_doubt
 from skmeans_node.privacy.fences import LIMITS, FenceSearch
 from skmeans_node.rounds.frame import Frame
@@ -22,13 +25,15 @@ from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.spec.errors import JobError
-from skmeans_node.spec.job import Fill
+from skmeans_node.spec.job import Fill, JobSpec
 from skmeans_node.stats.filled import FilledColumns
+from skmeans_node.stats.filter_votes import FilterVotes
 from skmeans_node.stats.moments import PooledMoments, ProfileMoments, RoughMoments
 from skmeans_node.stats.tails import TailCounts
 from skmeans_node.tables.names import column_key
 
 _SPARE_EXTREMES = 7  # beyond the smallest publishable tail, so that one site's tail alone stands clear of the noise
+_DOUBT_ROWS = 4.0  # that noise may seem to move, in a collection's flag
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class OtherRows:
 
     filled: Collection[str]
     are_all: bool  # of the job's rows
+    bounds: Mapping[str, Sequence[float]]  # by the key of each numeric column
     joined: Callable[[Layout, Fill, Frame | None], Frame]  # with the sites' frame
 
 
@@ -48,8 +54,10 @@ async def plan_features(
     open_as = partial(open_own_rows, rounds, open_rows=open_rows)
 
     rows = await open_as(layout.plain)
-    if (filled := await _filled_columns(rounds, layout, others.filled if others else ())).inputs != layout.inputs:
-        layout = filled
+    offered, layout = layout, await _filled_columns(rounds, layout, others.filled if others else ())
+    if spec.where is not None:
+        layout = await _beyond_the_filter(rounds, layout)
+    if layout.inputs != offered.inputs:
         rows = await open_as(layout.plain)
 
     robust = np.full(len(layout.keys), np.nan)
@@ -65,10 +73,9 @@ async def plan_features(
         rows.share_versions(plain)
         plain.partition.close()
         frame = await measure_columns(rounds)
-    scales = scales_of(layout, or_else(robust, frame.variance), spec.scale)
-    plan, grid = replace(frame.plan, layout=layout, scale=scales), replace(frame.grid, scale=scales)
-    rounds.known.frame = frame = replace(frame, plan=plan, grid=grid)
-
+    frame = await with_counted_pairs(rounds, frame) if others is None else frame.with_pairs(_pairs_of(frame, others))
+    robust[frame.plan.is_two_valued] = np.nan  # they keep their variance, as two levels do
+    rounds.known.frame = frame = frame.rescaled(layout, spec.scale, or_else(robust, frame.variance))
     _warn(rounds)
     host.doubt_units(await columns_in_doubt(rounds))
     await host.compute(lambda: rows.prepare(frame))
@@ -93,6 +100,8 @@ async def measure_columns(rounds: Rounds, kind: type[PooledMoments | ProfileMome
         fences, value_limits = await _find_fences(rounds, layout)
         if host.fences_extremes:
             await host.compute(lambda: rows.fence(fences))
+    elif kind is ProfileMoments and rounds.party.spec.profile:  # no interval may pass them
+        value_limits = await _exact_limits(rounds, layout)
     limits = packed(np.stack([value_limits.low, value_limits.high]))
     query = kind(inputs=layout.inputs, fill=rounds.party.spec.fill, value_limits=limits)
     return query.frame(await rounds.agreed(query), "none", fences)
@@ -113,11 +122,43 @@ async def _filled_columns(rounds: Rounds, layout: Layout, filled_by_others: Coll
         [name for name in names if 0 < n_sites[name] < layout.min_sites],
         f"fewer than {layout.min_sites} sites have values in it, so its totals would show theirs (rule: min_sites)",
     )
+    hint = "; --where may leave too few rows" if spec.where is not None else ""
+    return _unless_needed(kept, layout, spec, hint)
+
+
+async def _beyond_the_filter(rounds: Rounds, layout: Layout) -> Layout:
+    """The rows that the filter leaves out are held to `min_sites` too, as a job with no filter gives their totals."""
+    host, names = rounds.host, [column.name for column in layout.summarised.inputs]
+    rounds.rows.filtered_out = {column_key(each.name): at in host.filtered_out for at, each in enumerate(host.columns)}
+    sides = await rounds.agreed(FilterVotes(inputs=names))
+    exposed = [name for name in names if 0 < sides.n_leaving[name] < layout.min_sites]
+    if exposed and max(sides.n_leaving.values()) < layout.min_sites:
+        raise JobError(
+            f"--where leaves out rows at fewer than {layout.min_sites} sites, so this job and one with no filter would "
+            "together show those sites' totals; use a filter that leaves out rows at more sites, or a cohort without "
+            "those that it singles out (rule: min_sites)"
+        )
+    reason = (
+        f"--where leaves out its values at fewer than {layout.min_sites} sites, so a job with no filter would show "
+        "their totals (rule: min_sites)"
+    )
+    if profiled := [column.name for column in layout.beside if column.name in exposed]:
+        raise JobError(f"the column '{profiled[0]}' cannot be profiled: {reason}")
+    kept = replace(layout.without(exposed, reason), n_sites_with_rows=sides.n_keeping)
+    return _unless_needed(kept, layout, rounds.party.spec)
+
+
+def _unless_needed(kept: Layout, layout: Layout, spec: JobSpec, hint: str = "") -> Layout:
+    """A job goes on without a column only if it did not name it, and has others."""
     if kept.inputs != layout.inputs and (spec.columns or spec.init or not kept.inputs):
-        name = next(name for name in names if name in kept.left_out)
-        hint = "; --where may leave too few rows" * (spec.where is not None)
+        name = next(column.name for column in layout.inputs if column.name in kept.left_out)
         raise JobError(f"the column '{name}' cannot be used: {kept.left_out[name]}{hint}")
     return kept
+
+
+def _pairs_of(frame: Frame, others: OtherRows) -> Floats:
+    bounds = np.array([others.bounds.get(key, (-np.inf, np.inf)) for key in frame.layout.keys]).T
+    return declared_pairs(frame.layout, Interval(*bounds), frame.grid.mean, frame.variance, _DOUBT_ROWS / frame.counts)
 
 
 async def _find_fences(rounds: Rounds, layout: Layout) -> tuple[Interval, Interval]:
@@ -137,7 +178,20 @@ async def _find_fences(rounds: Rounds, layout: Layout) -> tuple[Interval, Interv
     beyond_limits = await step(*LIMITS)
     while search.asked.any():
         await step((), ())
-    return search.fences(), search.value_limits(beyond_limits)
+    fences = search.fences()
+    # Two levels of which one is too rare to publish count as constant, as the same column would in numbers.
+    n_marked = beyond_limits[1][:, LIMITS[1].index(0.0)]
+    for block in (block for column, block in zip(layout.inputs, layout.blocks, strict=True) if len(column.levels) == 2):
+        if n_marked[block].min() < rounds.release.fewest_rows:
+            fences.low[block] = fences.high[block] = np.arange(2) == n_marked[block].argmax()
+    return fences, search.value_limits(beyond_limits)
+
+
+async def _exact_limits(rounds: Rounds, layout: Layout) -> Interval:
+    below, above = (np.tile(side, (len(layout.keys), 1)) for side in LIMITS)
+    n_below, n_above = await rounds.agreed(TailCounts.of(layout.names, below, above, rounds.party.n_sites))
+    low, high = np.where(n_below == 0, below, np.nan), np.where(n_above == 0, above, np.nan)
+    return Interval(np.fmax.reduce(low, axis=1, initial=-np.inf), np.fmin.reduce(high, axis=1, initial=np.inf))
 
 
 def _warn(rounds: Rounds) -> None:

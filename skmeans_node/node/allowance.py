@@ -54,6 +54,11 @@ class Claim:
         is_repeat = accounts.is_answered(self._store, self._whole)
         return not (self._policy.dealer or is_repeat or self.is_charged)
 
+    def check_round(self, round_index: int) -> None:
+        """A job's options foretell its rounds, but a very wide table or a very long tail can take more."""
+        if round_index >= self._policy.max_rounds:
+            raise refusal("max_rounds", f"the job needs more than the {self._policy.max_rounds} rounds that it allows")
+
     def check(self) -> None:
         """Jobs under way do not count yet: they may end with no charge before this one's turn."""
         if self._is_due and not self._fits(held=0):

@@ -45,6 +45,7 @@ class SiteHost:
         job, dataset, rows = progress.record.job, prepared.dataset, prepared.selection.rows
         self.n_rows = rows.n_rows
         self.columns = named_as(rows.columns, _names_in(job.spec, dataset))
+        self.filtered_out = prepared.selection.filtered_out
         self.table = rows.table if isinstance(rows, LocalRows) and dataset.has_table else None
         self.collection = prepared.collection
         self.load_seconds = load_seconds

@@ -26,6 +26,7 @@ class StoredJournal:
             if earlier != context:
                 raise ProtocolError(f"the coordinator asked round {round_index} again, with other centres or totals")
             return
+        self._claim.check_round(round_index)
         question = digest(self._claim.request, context)
         is_due = not (accounts.is_answered(store, question) or self._claim.is_charged)
         with store.transaction(flush=is_due):

@@ -69,17 +69,19 @@ def noised_sums(secret: bytes, term: GroupSums, factors: Floats) -> Floats:
     return np.asarray(np.insert(noised, [2, 3, 3], 0.0, axis=0))
 
 
-def pooled_sum_noise(n_sites: int, n: Floats, squares: Floats, gaps: Floats) -> tuple[Floats, float]:
-    """From one model's pooled totals (k, f): about the standard deviation in each sum, and that in a count.
+def pooled_sum_noise(n_sites: int, n: Floats, squares: Floats, gaps: Floats) -> tuple[float, Floats, Floats]:
+    """From one model's pooled totals (k, f): about the standard deviation in a count, each sum and each square.
 
     `gaps` (f,) are the steps between a feature's values, as far as they are known.
     """
     n, squares = np.maximum(n, 1.0), np.maximum(squares, 0.0)
     mean_square, shares = ordered_sum(squares) / ordered_sum(n), n / ordered_sum(n)
-    of_sets = (
-        n_sites * np.maximum(mean_square, gaps * gaps) * (2 * SUM_NOISE**2 + np.square(SUM_VERSION_NOISE * shares))
-    )
-    return np.sqrt(of_sets + ROW_NOISE**2 * (n * mean_square + squares)), SUM_NOISE * math.sqrt(2 * n_sites)
+    w_squared = np.maximum(mean_square, gaps * gaps)
+    of_sets = n_sites * (2 * SUM_NOISE**2 + np.square(SUM_VERSION_NOISE * shares))
+    in_sums = np.sqrt(of_sets * w_squared + ROW_NOISE**2 * (n * mean_square + squares))
+    # A row's own noise is a share of its own square. Here the rows are taken to be bell-shaped, with no far one.
+    in_squares = np.sqrt(of_sets * np.square(w_squared) + 3 * np.square(ROW_SQUARE_NOISE * squares) / n)
+    return SUM_NOISE * math.sqrt(2 * n_sites), in_sums, in_squares
 
 
 def _by_model(totals: Floats, models: list[slice]) -> Floats:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from skmeans_node.arrays import Bools, Floats, Ints
-from skmeans_node.spec.model import SMALLEST_SHOWN
+from skmeans_node.arrays import Floats
 
 FEWEST_VALUES = 5  # in a site's column; fewer count as missing there
 ROWS_PER_CLUSTER = 10  # on average; it limits k
@@ -28,25 +27,6 @@ def whole_sizes(counts: Floats, n_rows: int) -> list[int]:
     sizes = np.floor(shares).astype(np.int64)
     sizes[np.argsort(sizes - shares, kind="stable")[: n_rows - sizes.sum()]] += 1
     return sizes.tolist()  # type: ignore[no-any-return]
-
-
-def small_cells(counts: Ints) -> Bools:
-    """Of exact counts (clusters, levels): the cells to withhold.
-
-    A cluster's size is published, and with it the sum of its withheld cells. So a small cell takes the next smallest
-    with it, until that sum could be shared out in several ways.
-    """
-    hidden = (counts > 0) & (counts < SMALLEST_SHOWN)
-    for at in np.flatnonzero(hidden.any(axis=1)):
-        cells, own, n_small = counts[at], hidden[at], hidden[at].sum()
-        for level in np.lexsort((cells, cells == 0)).tolist():
-            n_hidden, total = own.sum(), cells[own].sum()
-            # A reader knows that no withheld cell is above a shown one.
-            n_larger = (n_hidden - n_small) * cells[level]
-            is_near_most = cells[level] and total > n_small * (SMALLEST_SHOWN - 1) + n_larger - 2
-            if n_hidden < 2 or total < n_hidden + 3 or (n_larger and is_near_most):
-                own[level] = True
-    return hidden
 
 
 def merged_bins(counts: Sequence[float], fewest: float, noise: float) -> list[tuple[int, float]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from skmeans_node.report.figures import figure
 from skmeans_node.report.intervals import FigureTable, p_value
-from skmeans_node.report.profile import WITHHELD, Profile
+from skmeans_node.report.profile import WITHHELD, Profile, value_name
 from skmeans_node.spec.profile import Comparison, Figures
 
 
@@ -17,6 +17,7 @@ class TableLine:
     title: str
     cells: list[str]  # for each cluster, and last for all rows
     is_aside: bool = False  # it qualifies the line above
+    names_column: bool = False  # its title does
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class ColumnLines:
     column: str
     lines: list[TableLine]
     test: str
+    remarks: list[str]
 
 
 def by_column(profile: Profile, most: int) -> list[list[Figures]]:
@@ -41,6 +43,7 @@ def by_column(profile: Profile, most: int) -> list[list[Figures]]:
 
 
 def block_of(figures: Sequence[Figures], sizes: Sequence[int] | None) -> ColumnLines:
+    figures = as_levels(figures)
     first, (lows, highs) = figures[0], FigureTable(figures).intervals
     lines = []
     for each, low, high in zip(figures, lows.tolist(), highs.tolist(), strict=True):
@@ -49,16 +52,50 @@ def block_of(figures: Sequence[Figures], sizes: Sequence[int] | None) -> ColumnL
         lines.append(
             TableLine("rows with a value", [WITHHELD if n is None else f"{n:,}" for n in first.n], is_aside=True)
         )
-    return ColumnLines(first.column, lines, _test(first.comparison) if first.comparison else "")
+    return ColumnLines(first.column, lines, _test(first.comparison) if first.comparison else "", column_remarks(first))
+
+
+def column_remarks(figures: Figures) -> list[str]:
+    """Why a column lacks its figures, its test or its effect size."""
+    remarks = [figures.remark] if figures.remark else []
+    if figures.comparison and figures.comparison.effect is None:
+        remarks.append("its effect size is lost in the noise")
+    return remarks
+
+
+def as_levels(figures: Sequence[Figures]) -> list[Figures]:
+    """A two-valued column as two levels, which are named after its values."""
+    if not (own := figures[0]).is_flag:
+        return list(figures)
+    low, high = own.ends
+    noise = [None if each is None else each / (high - low) for each in own.noise]
+    common = {"noise": noise, "is_flag": False, "values": None, "sd": None}
+    return [
+        own.model_copy(
+            update=common
+            | {
+                "level": f"{own.column} = {value_name(value)}",
+                "mean": [None if mean is None else abs(mean - other) / (high - low) for mean in own.mean],
+            }
+        )
+        for value, other in ((low, high), (high, low))
+    ]
 
 
 def _share_lines(figures: Figures, low: list[float], high: list[float]) -> list[TableLine]:
-    counts, intervals = [], []
-    for at, (n, share) in enumerate(zip(figures.n, figures.mean, strict=True)):
+    counts, asides = [], []
+    for at, (n, share, noise) in enumerate(zip(figures.n, figures.mean, figures.noise, strict=True)):
         form = ".1%" if (share and 0 < min(share, 1 - share) < 0.05) or (n or 0) > 10_000 else ".0%"
         counts.append(WITHHELD if n is None or share is None else f"{round(n * share):,} ({share:{form}})")
-        intervals.append("" if np.isnan(low[at]) else f"{low[at]:{form}}"[:-1] + f" to {high[at]:{form}}")
-    return [TableLine(figures.level or "1", counts), TableLine("95% interval", intervals, is_aside=True)]
+        if figures.is_clustered:
+            asides.append(f"± {noise:.1%}" if noise else "")
+        else:
+            asides.append("" if np.isnan(low[at]) else f"{low[at]:{form}}"[:-1] + f" to {high[at]:{form}}")
+    level = figures.level or ""
+    lines = [TableLine(level, counts, names_column=level.startswith(f"{figures.column} = "))]
+    if any(asides):
+        lines.append(TableLine("noise" if figures.is_clustered else "95% interval", asides, is_aside=True))
+    return lines
 
 
 def _number_lines(figures: Figures, low: list[float], high: list[float]) -> list[TableLine]:
@@ -69,13 +106,20 @@ def _number_lines(figures: Figures, low: list[float], high: list[float]) -> list
         texts = ([WITHHELD if x is None or x != x else figure(x, spread) for x in own] for own in by_cluster)
         return [WITHHELD if own[0] == WITHHELD else pattern.format(*own) for own in texts]
 
+    asides = [TableLine("95% interval", cells("{} to {}", low, high), is_aside=True)]
+    if figures.is_clustered:
+        noises = ["" if noise is None else f"± {figure(noise, spread)}" for noise in figures.noise]
+        asides = [TableLine("noise", noises, is_aside=True)] if any(figures.noise) else []
     return [
         TableLine("mean (SD)", cells("{} ({})", figures.mean, figures.sd)),
-        TableLine("95% interval", cells("{} to {}", low, high), is_aside=True),
+        *asides,
         TableLine("median [quartiles]", cells("{} [{}, {}]", figures.median, figures.q1, figures.q3)),
     ]
 
 
 def _test(comparison: Comparison) -> str:
     p, effect = p_value(comparison), "η²" if len(comparison.degrees) == 2 else "Cramér's V"
-    return f"{effect} = {comparison.effect:.2f}, p {'< 0.001' if p < 0.001 else f'= {p:.2g}'}"
+    p_text = "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+    if comparison.effect is None:
+        return p_text
+    return f"{effect} {'< 0.01' if comparison.effect < 0.005 else f'= {comparison.effect:.2f}'}, {p_text}"

@@ -1,16 +1,18 @@
 """A description of the pooled columns, in the words that the terminal and its report share."""
 
 from skmeans_node.report.figures import counted, figure
-from skmeans_node.report.profile import WITHHELD
+from skmeans_node.report.profile import WITHHELD, at_sites
 from skmeans_node.spec.description import Description, LevelSummary, NumberSummary
 
+_LOUD, _LOUD_SHARE = 0.1, 0.02  # so much noise is shown beside a mean, in standard deviations, and a share
 TITLES = ("values", "missing", "mean", "SD", "lower quartile", "median", "upper quartile")
 
 
 def described_headline(description: Description) -> str:
     about = "About " * description.has_noise
     columns = counted(len(description.columns), "column")
-    return f"{about}{counted(description.n_rows, 'row')} at {len(description.sites)} sites, with {columns}"
+    sites = at_sites(len(description.sites), description.where, description.n_sites_with_rows)
+    return f"{about}{counted(description.n_rows, 'row')} {sites}, with {columns}"
 
 
 def setting(description: Description) -> str:
@@ -21,7 +23,7 @@ def setting(description: Description) -> str:
 def number_lines(description: Description) -> dict[str, list[str]]:
     """For each numeric column, the cells under TITLES."""
     return {
-        name: _presence(column) + [WITHHELD if x is None else figure(x, column.sd or 0.0) for x in _figures(column)]
+        name: _presence(column) + _figures(column)
         for name, column in description.columns.items()
         if isinstance(column, NumberSummary)
     }
@@ -34,7 +36,8 @@ def level_lines(description: Description, most: int) -> dict[str, list[str]]:
         if isinstance(column, LevelSummary):
             common = set(sorted(column.levels, key=lambda level: -(column.levels[level] or 0))[:most])
             shares = [f"{level}: {percent(share)}" for level, share in column.levels.items() if level in common]
-            lines[name] = [*_presence(column), ", ".join(shares) + ", ..." * (len(column.levels) > most)]
+            noise = f" (each ± {column.noise:.1%})" if column.noise and column.noise > _LOUD_SHARE else ""
+            lines[name] = [*_presence(column), ", ".join(shares) + ", ..." * (len(column.levels) > most) + noise]
     return lines
 
 
@@ -46,5 +49,9 @@ def _presence(column: NumberSummary | LevelSummary) -> list[str]:
     return [WITHHELD if column.n is None else f"{column.n:,}", percent(column.missing_share)]
 
 
-def _figures(column: NumberSummary) -> list[float | None]:
-    return [column.mean, column.sd, column.q1, column.median, column.q3]
+def _figures(column: NumberSummary) -> list[str]:
+    spread, figures = column.sd or column.noise or 0.0, (column.mean, column.sd, column.q1, column.median, column.q3)
+    cells = [WITHHELD if x is None else figure(x, spread) for x in figures]
+    if column.noise and column.noise > _LOUD * (column.sd or 0.0):
+        cells[0] += f" ± {figure(column.noise, spread)}"
+    return cells

@@ -37,3 +37,10 @@ def counted(count: int, noun: str) -> str:
 
 def listed(names: list[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def in_words(names: list[str], most: int = 40) -> str:
+    """Such as "a, b and c"."""
+    if len(names) > most or len(names) < 2:
+        return listed(names, most)
+    return f"{', '.join(names[:-1])} and {names[-1]}"

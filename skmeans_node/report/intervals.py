@@ -1,14 +1,19 @@
-"""The 95% intervals and p-values of a profile. An interval covers the sampling error and our noise together."""
+"""The 95% intervals and p-values of a profile. An interval covers the sampling error and our noise together.
+
+A clustered column has neither: the clusters' boundaries move with the sample, which no formula here allows for.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.spec.profile import Comparison, Figures
 
+N_SIMULATED = 10_000  # tables
+_SIMULATED_AT_ONCE = 1_000
 _Z = 1.959963984540054
 _FEW_DEGREES = 30  # from here on, the series for t is right to seven digits
 _T_SERIES = (  # Abramowitz and Stegun, 26.7.5
@@ -36,17 +41,29 @@ class FigureTable:
 
     @cached_property
     def intervals(self) -> tuple[Floats, Floats]:
-        """Student's for a mean, and Wilson's for a share."""
+        """Student's for a mean, and Wilson's for a share. Neither passes the column's limits."""
         n, mean, noise = np.maximum(self.of("n"), 2), self.of("mean"), self.of("noise")
+        mean[[each.is_clustered for each in self.figures]] = np.nan
         is_share = np.array([[each.is_share] for each in self.figures])
-        sampling = np.square(np.nan_to_num(self.of("sd"))) / n
-        half = np.sqrt(np.square(_t(np.where(is_share, np.inf, n - 1))) * sampling + np.square(_Z * noise))
+        # A model from before 0.3.0 has only the standard deviations.
+        error = np.where([[each.error is None] for each in self.figures], self.of("sd") / np.sqrt(n), self.of("error"))
+        half = np.hypot(_t(np.where(is_share | np.isnan(mean), np.inf, n - 1)) * error, _Z * noise)
+        floor, ceiling = np.array([each.limits or (None, None) for each in self.figures], np.float64).T[..., None]
+        of_means = (
+            np.maximum(mean - half, np.where(floor <= mean, floor, -np.inf)),
+            np.minimum(mean + half, np.where(ceiling >= mean, ceiling, np.inf)),
+        )
 
-        share, pull = np.clip(mean, 0, 1), _Z * _Z / n
+        zero, one = np.array([each.ends for each in self.figures]).T[..., None]
+        share, noise, pull = np.clip((mean - zero) / (one - zero), 0, 1), noise / (one - zero), _Z * _Z / n
         middle = (share + pull / 2) / (1 + pull)
         reach = np.sqrt(pull * share * (1 - share) + pull * pull / 4 + (1 + pull) * np.square(_Z * noise)) / (1 + pull)
-        low, high = np.clip(middle - reach, 0, share), np.clip(middle + reach, share, 1)
-        return np.where(is_share, low, mean - half), np.where(is_share, high, mean + half)
+        of_shares = np.clip(middle - reach, 0, share), np.clip(middle + reach, share, 1)
+        low, high = (
+            np.where(is_share, zero + (one - zero) * of_share, np.where(half > 0, of_mean, np.nan))
+            for of_share, of_mean in zip(of_shares, of_means, strict=True)
+        )
+        return low, high
 
 
 def _t(degrees: Floats) -> Floats:
@@ -61,5 +78,22 @@ def _t(degrees: Floats) -> Floats:
 def p_value(comparison: Comparison) -> float:
     from scipy.special import chdtrc, fdtrc
 
-    tail = fdtrc if len(comparison.degrees) == 2 else chdtrc
-    return float(tail(*comparison.degrees, comparison.statistic))
+    if (margins := comparison.margins) is not None:
+        return _simulated_p(comparison.statistic, tuple(sorted(margins.clusters)), tuple(sorted(margins.levels)))
+    if len(comparison.degrees) == 1:
+        return float(chdtrc(*comparison.degrees, comparison.statistic))
+    fishers, welch = float(fdtrc(*comparison.degrees, comparison.statistic)), comparison.welch
+    return max(fishers, float(fdtrc(comparison.degrees[0], welch.degrees, welch.statistic))) if welch else fishers
+
+
+@lru_cache(1_024)
+def _simulated_p(statistic: float, clusters: tuple[int, ...], levels: tuple[int, ...]) -> float:
+    """The share of random tables with these margins whose χ² is as large. The seed is fixed, so a p-value repeats."""
+    from scipy.stats import random_table
+
+    tables, expected = random_table(clusters, levels, seed=0), np.outer(clusters, levels) / sum(clusters)
+    n_as_large = 1
+    for _ in range(N_SIMULATED // _SIMULATED_AT_ONCE):
+        drawn = (np.square(tables.rvs(_SIMULATED_AT_ONCE) - expected) / expected).sum(axis=(1, 2))
+        n_as_large += int((drawn >= statistic * (1 - 1e-9)).sum())
+    return n_as_large / (N_SIMULATED + 1)

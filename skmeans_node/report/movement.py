@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from skmeans_node.methods.numbering import as_features, earlier_centers
-from skmeans_node.report.figures import figure
 from skmeans_node.report.profile import Profile, Trait
 
 _MOST_CHANGES = 3
@@ -29,7 +28,7 @@ def moves(profile: Profile) -> list[Move]:
     earlier = {cluster.number: (cluster.size, center) for cluster, center in pairs}
     found = []
     for cluster, was in enumerate(model.earlier_numbers):
-        if was is None or cluster in profile.blank or not profile.shows_spread:
+        if was is None or cluster in profile.blank:
             found.append(Move(cluster, was))
             continue
         size, before = earlier[was]
@@ -46,5 +45,4 @@ def moves(profile: Profile) -> list[Move]:
 
 
 def _change(trait: Trait, cluster: int, before: float) -> str:
-    shown = f"{max(0.0, before):.0%}" if trait.level else figure(before, trait.spread)
-    return f"{trait.name} from {shown} to {trait.values[cluster]}"
+    return f"{trait.name} from {trait.shown(before)} to {trait.values[cluster]}"

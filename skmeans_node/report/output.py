@@ -9,7 +9,7 @@ from typing import IO
 from pydantic import ValidationError
 
 from skmeans_node import files
-from skmeans_node.methods.registry import account_of, method_of
+from skmeans_node.methods.registry import method_of
 from skmeans_node.methods.transcript import transcript_text
 from skmeans_node.report.labels import write_labels_csv
 from skmeans_node.report.ownership import is_ours, require_replaceable
@@ -85,7 +85,6 @@ def report_of(result: Result, own_counts: Sequence[str] = ()) -> str:
         doubts=result.doubts,
         file_names=result.file_names,
         own_counts=own_counts,
-        job_models=result.models,
     )
 
 
@@ -109,10 +108,10 @@ def write_result(result: Result, folder: Path) -> str | None:
     for name in (labels_name(site, site not in result.stale) for site in result.labels):
         if is_ours(folder, name):
             (folder / name).unlink()
-    private = private_profiles(result)
+    needs_check = private_because(result.models[0]) is not None
 
     def write(name: str) -> None:
-        holds_rows = name.startswith(("labels/", "transcript", PRIVATE_REPORT)) or name in private
+        holds_rows = name.startswith(("labels/", "transcript", PRIVATE_REPORT)) or needs_check
         holds_rows |= name == "study.toml" and bool(result.study.sites)  # with the sites' paths and codes
         with files.replacing(folder / name, files.PRIVATE if holds_rows else files.PUBLIC) as file:
             writers[name](file)
@@ -125,15 +124,9 @@ def write_result(result: Result, folder: Path) -> str | None:
     return replaced
 
 
-def private_profiles(result: Result) -> list[str]:
-    """Those that must stay at the site, like the report of their model."""
-    named = [("profile.csv", result.shown), *((f"profiles/k{each.k}.csv", each) for each in result.models)]
-    return [name for name, model in named if private_because(model, account_of(model))]
-
-
 def write_model(model: Model, folder: Path) -> None:
     _make_room(folder, ["model.json"], model)
-    files.write(folder / "model.json", model.to_json(), files.PUBLIC)
+    files.write(folder / "model.json", model.to_json(), files.PRIVATE if private_because(model) else files.PUBLIC)
 
 
 def _make_room(folder: Path, names: Sequence[str], model: Model) -> str | None:

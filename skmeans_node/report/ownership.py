@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from skmeans_node import files
-from skmeans_node.report.profile_csv import PROFILE_HEADER
+from skmeans_node.report.profile_csv import EARLIER_PROFILE_HEADER, PROFILE_HEADER
 from skmeans_node.report.study import FIRST_LINE
 from skmeans_node.spec.description import Description
 from skmeans_node.spec.errors import SkmeansError
@@ -50,6 +50,6 @@ def is_ours(folder: Path, name: str) -> bool:
     if path.suffix == ".jsonl":
         return bool(_TRANSCRIPT.match(first_line))
     if name == "profile.csv" or name.startswith("profiles/"):
-        return first_line == PROFILE_HEADER
+        return first_line in (PROFILE_HEADER, EARLIER_PROFILE_HEADER)
     # Other tools write such a header too, so labels count only beside a report or a model of ours.
     return bool(_LABELS.fullmatch(first_line)) and (is_ours(folder, "report.html") or is_ours(folder, "model.json"))

@@ -13,10 +13,7 @@ Context = dict[str, object]
 
 @dataclass(frozen=True)
 class Page:
-    """Take counts and averages from `profile`, which withholds what must not leave the site.
-
-    Show any other figure about the rows, such as a spread or an inertia, only if `profile.shows_spread`.
-    """
+    """Take the clusters' averages from `profile`, which has a dash for what rests on too few rows."""
 
     model: Model
     account: Account
@@ -25,4 +22,3 @@ class Page:
     doubts: Sequence[str]  # about units
     file_names: Mapping[str, str]  # by site, under `local`
     own_rows: Table | None
-    unscored_ks: set[int]  # whose scores are withheld

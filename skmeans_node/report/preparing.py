@@ -8,14 +8,33 @@ _FUNCTIONS = {"log": "as its logarithm", "log1p": "as log(1 + x)", "sqrt": "as i
 
 
 def preparation(model: Model) -> dict[str, str]:
-    """By heading. It is empty for a job with none of these options."""
+    """By heading. It is empty if there is nothing to say."""
     facts = {
         "Rows": f"those with {model.where}" if model.where else "",
         "Transforms": transforms(model),
         "Weights": weights(model),
-        "Scale": "by each column's quartiles" if model.scaling == "robust" else "",
+        "Scale": _scale(model),
+        "Constant, or too rarely different to show": _constant(model),
     }
     return {heading: text for heading, text in facts.items() if text}
+
+
+def categories(model: Model) -> list[str]:
+    """The columns with levels, or with just two values."""
+    return [column.name for column in model.inputs if column.levels or column.name in (model.two_valued or {})]
+
+
+def _scale(model: Model) -> str:
+    if model.scaling == "balanced" and 0 < len(names := categories(model)) < len(model.inputs):
+        return f"balanced, so these each count as a third of a measurement: {listed(names, _MOST_NAMED)}"
+    return "by each column's quartiles" if model.scaling == "robust" else ""
+
+
+def _constant(model: Model) -> str:
+    """Without noise, a column that reads constant is so."""
+    spreads = dict(zip(model.columns, model.std, strict=True))
+    names = [column.name for column in model.inputs if not any(spreads[name] for name in column.feature_names)]
+    return listed(names, _MOST_NAMED) if model.has_noise else ""
 
 
 def transforms(model: Model) -> str:

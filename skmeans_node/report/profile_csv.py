@@ -7,13 +7,15 @@ import pyarrow as pa
 import pyarrow.csv
 
 from skmeans_node.methods.registry import account_of
+from skmeans_node.report.comparison import column_remarks
 from skmeans_node.report.intervals import FigureTable, p_value
 from skmeans_node.report.labels import inert
 from skmeans_node.report.withholding import shareable
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.profile import Figures
 
-PROFILE_HEADER = b"column,level,cluster,n,mean,sd,q1,median,q3,share,low,high,effect,p\n"
+EARLIER_PROFILE_HEADER = b"column,level,cluster,n,mean,sd,q1,median,q3,share,low,high,effect,p\n"  # of 0.2.0
+PROFILE_HEADER = EARLIER_PROFILE_HEADER.replace(b"\n", b",noise,note\n")
 
 
 def write_profile_csv(model: Model, file: IO[bytes]) -> None:
@@ -39,24 +41,55 @@ def profile_table(model: Model) -> pa.Table:
         np.where(is_level, mean, np.nan),
         *table.intervals,
         *tests,
+        np.where(model.has_noise, table.of("noise"), np.nan),
     ]
     lines = np.arange(len(figures)).repeat(len(clusters))
     names = [pa.array([getattr(each, name) for each in figures], pa.string()) for name in ("column", "level")]
     texts = [*(each.take(lines) for each in names), pa.array(clusters * len(figures))]
     counts, *others = (pa.array(each.ravel(), mask=np.isnan(each.ravel())) for each in numbers)
-    return pa.table([*texts, counts.cast(pa.int64()), *others], names=PROFILE_HEADER.decode().strip().split(","))
+    return pa.table(
+        [*texts, counts.cast(pa.int64()), *others, _notes(model, table)],
+        names=PROFILE_HEADER.decode().strip().split(","),
+    )
+
+
+def _notes(model: Model, table: FigureTable) -> pa.Array:
+    """For each line, why it lacks a figure that its kind of line has."""
+    lacks_mean = np.isnan(table.of("mean"))
+    notes = np.full(lacks_mean.shape, None, object)
+    if model.profile is None:
+        notes[:] = "the job opened only the centres"
+        return pa.array(notes.ravel(), pa.string())
+    is_number = np.array([[not each.is_share] for each in table.figures])
+    is_tested = np.array([[not each.is_clustered] for each in table.figures])
+    notes[is_number & np.isnan(table.of("sd"))] = "its spread is lost in the noise"
+    notes[is_tested & np.isnan(table.intervals[0])] = "its values are all equal, which gives no interval"
+    notes[lacks_mean] = "it rests on too few rows" + (", or is lost in the noise" if model.has_noise else "")
+    for line, each in zip(notes, table.figures, strict=True):
+        line[-1] = "; ".join(column_remarks(each)) or line[-1]
+    return pa.array(notes.ravel(), pa.string())
 
 
 def _from_centers(model: Model) -> list[Figures]:
     """Of a job that opened only its centres. Those of a column with a transform are no means."""
     profile, figures = shareable(model, account_of(model)), []
-    traits = iter(profile.traits)
+    traits = iter(enumerate(profile.traits))
     unknown: list[Any] = [None] * (len(model.centers) + 1)
-    sizes = [*(size or None for size in profile.sizes), profile.n_rows] if profile.sizes else unknown
+    sizes = unknown
+    if model.sizes:
+        sizes = [*(None if at in profile.blank else size for at, size in enumerate(model.sizes)), model.n_rows]
     for column, n_missing in zip(model.inputs, model.imputed, strict=True):
-        for trait in [next(traits) for _ in column.feature_names][: len(column.levels) or 1]:
-            means = [None if np.isnan(x) or column.transform else float(x) for x in (*trait.centers, trait.mean)]
+        for at, trait in [next(traits) for _ in column.feature_names][: len(column.levels) or 1]:
+            means = [
+                None if np.isnan(x) or column.transform else float(x) for x in (*trait.centers, profile.overall[at])
+            ]
             n = unknown if n_missing or column.levels else sizes
-            level = trait.level or None
-            figures.append(Figures(column=column.name, level=level, is_clustered=True, n=n, mean=means, noise=unknown))
+            level = trait.level if column.levels else None
+            noise = unknown
+            if model.center_noise:
+                noise = [
+                    *(None if mean is None else own[at] for mean, own in zip(means, model.center_noise, strict=False)),
+                    None,
+                ]
+            figures.append(Figures(column=column.name, level=level, is_clustered=True, n=n, mean=means, noise=noise))
     return figures

@@ -31,9 +31,9 @@ from skmeans_node.report.sections import (
     sizes,
     validity,
 )
-from skmeans_node.report.withholding import private_because, shareable, unsafe_scores
+from skmeans_node.report.withholding import private_because, shareable
 from skmeans_node.spec.description import Description
-from skmeans_node.spec.model import Model
+from skmeans_node.spec.model import DISCLOSURE_CHECK, Model
 from skmeans_node.tables.table import Table
 
 _SECTIONS = (
@@ -81,17 +81,15 @@ def render_report(
     file_names: Mapping[str, str] | None = None,
     own_rows: Table | None = None,
     own_counts: Sequence[str] = (),
-    job_models: Sequence[Model] = (),
 ) -> str:
     """With `own_rows` it plots one site's rows, withholds nothing, and is marked private."""
     account = account_of(model)
     if own_rows is None:
-        profile, reason = shareable(model, account), private_because(model, account)
+        profile, reason = shareable(model, account), private_because(model)
     else:
-        profile, reason = Profile(model, account), "this copy shows single rows of one site"
-    reason = reason or ("this copy has exact counts from single sites" if own_counts else None)
-    unscored_ks = set() if reason else unsafe_scores(job_models, account)
-    page = Page(model, account, profile, reason, [*doubts, *own_counts], file_names or {}, own_rows, unscored_ks)
+        profile, reason = Profile(model, account), "this copy shows single rows of one site, so keep it there"
+    reason = reason or ("this copy has exact counts from single sites, so keep it at the site" if own_counts else None)
+    page = Page(model, account, profile, reason, [*doubts, *own_counts], file_names or {}, own_rows)
     contexts = {section.__name__.rpartition(".")[2]: section.context(page) for section in _SECTIONS}
     return _TEMPLATES.get_template("report.html").render(
         title=model.title or headline(profile),
@@ -105,7 +103,8 @@ def render_description(description: Description, doubts: Sequence[str], file_nam
     sites = [f"{site} ({name})" for site, name in file_names.items()] or description.sites
     return _TEMPLATES.get_template("report.html").render(
         title=description.title or described_headline(description),
-        is_private=False,
+        is_private=not description.has_noise,
+        private_because=None if description.has_noise else DISCLOSURE_CHECK,
         doubts=doubts,
         sections={"overview": overview.context(description, sites)},
         job=description.job,

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 from pydantic import ValidationError
 
 from skmeans_node import files
-from skmeans_node.methods.registry import account_of
 from skmeans_node.node.settings.config import read_config
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.ownership import is_ours
@@ -148,7 +147,7 @@ def overridden(settings: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
 def doubt_about_codes(model: Model) -> str | None:
     """For rows that are read with no codes. Under noise, a job that shows no gaps may still have had a few."""
     gaps = [column.name for column, n_cells in zip(model.inputs, model.imputed, strict=True) if n_cells]
-    if not (gaps or account_of(model).has_noise):
+    if not (gaps or model.has_noise):
         return None
     had = f" The job had missing cells in {', '.join(gaps[:10])}{', ...' * (len(gaps) > 10)}." if gaps else ""
     return f"No code, such as 0 or -999, is read as missing here.{had} If the job read one so, the labels will differ"

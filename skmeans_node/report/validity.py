@@ -56,7 +56,7 @@ def stability_line(model: Model) -> str:
 
 def _site_words(model: Model, cramers_v: float) -> str:
     """Many small sites differ by chance alone, and the words are about what lies beyond that."""
-    n_sites, k = len(model.sites), len(model.centers)
+    n_sites, k = model.n_sites_with_rows or len(model.sites), len(model.centers)
     by_chance = (max(n_sites, k) - 1) / model.n_rows
     words = _SITE_WORDS[bisect_right(_SITE_ENDS, math.sqrt(max(0.0, cramers_v**2 - by_chance)))]
     return words + f" (chance alone gives about {math.sqrt(by_chance):.2f})" * (by_chance >= _SITE_ENDS[0] ** 2)

@@ -4,7 +4,7 @@ Only correctly rounded operations are used, so every site derives the same bits.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -49,10 +49,22 @@ class Frame:
         size = np.where(variance > 0, np.sqrt(variance) * math.sqrt(n_rows), np.maximum(np.abs(mean), 1.0))
         step = np.ldexp(1.0, np.frexp(size)[1] - _VALUE_BITS)
         origin = np.where(variance > 0, np.rint(mean / step) * step, mean)
-        scales = scales_of(layout, variance, scale)
-        plan = FeaturePlan(layout, fill, mean, np.sqrt(variance), scales, fences or unbounded)
+        scales, no_pairs = (
+            scales_of(layout, variance, scale, np.zeros(len(mean), bool)),
+            np.full((2, len(mean)), np.nan),
+        )
+        plan = FeaturePlan(layout, fill, mean, np.sqrt(variance), scales, fences or unbounded, no_pairs)
         grid = Grid(mean, scales, origin, step, int(2**_REACH_BITS / math.sqrt(n_rows)), fill == "mean")
         return cls(plan, n_rows, counts, variance, grid, value_limits)
+
+    def with_pairs(self, pairs: Floats) -> "Frame":
+        return replace(self, plan=replace(self.plan, pairs=pairs))
+
+    def rescaled(self, layout: Layout, scale: str, variance: Floats) -> "Frame":
+        scales = scales_of(layout, variance, scale, self.plan.is_two_valued)
+        return replace(
+            self, plan=replace(self.plan, layout=layout, scale=scales), grid=replace(self.grid, scale=scales)
+        )
 
     @property
     def layout(self) -> Layout:
@@ -72,10 +84,17 @@ class Frame:
         """In the scaled space, with gaps as zeros. scikit-learn's `tol` is a fraction of this."""
         return float(np.mean(self.variance * self.counts / self.n_rows / self.grid.scale**2))
 
+    @property
+    def n_effective_columns(self) -> float:
+        """The variance of the scaled rows, as a multiple of that of their widest column."""
+        variances = [math.fsum((self.variance / np.square(self.plan.scale))[block]) for block in self.layout.blocks]
+        return math.fsum(variances) / max(variances) if any(variances) else 1.0
+
     def model_fields(self) -> dict[str, Any]:
         lacking = (self.n_rows - float(self.counts[block[0]]) for block in self.layout.blocks)
         imputed = [max(1, round(n_cells)) if n_cells else 0 for n_cells in lacking]
-        return self.plan.model_fields() | {"n_rows": round(self.n_rows), "imputed": imputed}
+        counted = {"n_rows": round(self.n_rows), "imputed": imputed, "n_sites_with_rows": self.layout.n_sites_with_rows}
+        return self.plan.model_fields() | counted
 
     def scaled(self, points: Floats) -> Floats:
         return self.plan.scaled(points)

@@ -1,6 +1,6 @@
 """What the protocol needs from the site that runs it. The node provides it; so does the simulator."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from skmeans_node.arrays import Floats
@@ -43,6 +43,10 @@ class Host(Protocol):
 
     @property
     def columns(self) -> Sequence[Column]: ...
+
+    @property
+    def filtered_out(self) -> Collection[int]:
+        """The places in `columns` of those in which the job's filter leaves out enough values to count."""
 
     @property
     def columns_are_declared(self) -> bool:

@@ -1,6 +1,6 @@
 """A site's own rows in one job, as queries see them. Nothing here leaves the site, and everything here blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import zip_longest
 
@@ -22,6 +22,7 @@ from skmeans_node.tables.table import Column
 class OwnRows:
     frame: Frame  # once `prepare` has run
     secret: bytes  # the site's noise secret; the round sets it
+    filtered_out: Mapping[str, bool]  # with a filter: by each column's key, whether it leaves out values that count
 
     def __init__(
         self, layout: Layout, columns: Sequence[Column], partition: Partition, fewest_values: int, n_extremes: int

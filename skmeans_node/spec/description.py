@@ -11,6 +11,7 @@ class _ColumnSummary(Message):
     n: int | None  # rows that have a value. None, here and below, is withheld.
     missing_share: float | None
     unit: Text | None = None
+    noise: float | None = None  # the standard deviation in its mean, or in the share of its commonest level
 
 
 class NumberSummary(_ColumnSummary):
@@ -35,6 +36,7 @@ class Hint(Message):
 
 class Description(Message):
     format: Literal[1] = 1
+    disclosure_check: Text | None = None  # why the file needs one
     job: str | None = None
     title: Text | None = None
     purpose: Text | None = None
@@ -44,6 +46,7 @@ class Description(Message):
     epsilon: float | None = None
     delta: float | None = None
     where: Text | None = None
+    n_sites_with_rows: int | None = None  # with a filter, where the job could count them
     n_rows: int
     columns: dict[str, NumberSummary | LevelSummary]
     correlations: CorrelationMatrix

@@ -16,7 +16,12 @@ from skmeans_node.spec.wire import Message, Name, Text, digest, encode
 
 START_ROUNDS = 60  # the most that the split-and-merge start may take
 CLOSING_ROUNDS = 10  # to measure the last centres, again if one is withheld
-DP_ROUNDS = 32  # the most that a job with privacy dp takes
+MEASURING_ROUNDS = 4  # for the sites that fill each column, its limits, its moments, and whether it is two-valued
+FENCE_ROUNDS = 12  # enough for values a million times the usual ones
+QUANTILE_ROUNDS = 12  # nearly all columns need two to four; values a million times the usual ones need these
+STUDY_ROUNDS = QUANTILE_ROUNDS + 3  # also the checks, the correlations, and the sums of further columns
+DP_ROUNDS = 32  # the most that a job with privacy dp takes to find its clusters
+DP_STUDY_ROUNDS = 4
 DEFAULT_DELTA = 1e-6
 MODELS_PER_JOB = 8  # this many side by side count as one job against an allowance
 RESAMPLES_PER_JOB = 200  # and so do this many resamples, over all values of k
@@ -33,7 +38,7 @@ Privacy = Literal["blurred", "exact", "dp"]
 Mode = Literal["ring", "sealed"]
 Split = Literal["rows", "columns", "cells"]
 Fill = Literal["none", "mean"]
-Scale = Literal["standard", "robust", "none"]
+Scale = Literal["balanced", "standard", "robust", "none"]
 JobId = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
 Delta = Annotated[float, Field(ge=1e-15, le=1e-3)]
 ColumnNames = Annotated[list[Text], Field(min_length=1, max_length=limits.MAX_FEATURES)]
@@ -66,7 +71,7 @@ class JobSpec(Message):
     where: Text | None = None
     transform: Assignments = Field(default_factory=list)  # each COLUMN=TRANSFORM
     weight: Assignments = Field(default_factory=list)
-    scale: Scale = "standard"
+    scale: Scale = "balanced"
     fill: Fill = "none"  # what a missing cell counts as
     privacy: Privacy = "blurred"
     epsilon: Annotated[float, Field(ge=0.01, le=100)] | None = None
@@ -266,7 +271,17 @@ class JobSpec(Message):
 
     @property
     def max_rounds(self) -> int:
-        return self.fitting_rounds + (RESAMPLE_STEPS + 1) * bool(self.stability)
+        """All rounds of totals: before the clustering, in it, and for the study of its clusters."""
+        if self.privacy == "dp":
+            return DP_ROUNDS + DP_STUDY_ROUNDS
+        clips = {tuple(parse_transform(text)[1].percentiles or ()) for text in self.transform} - {()}
+        n_searches = len(clips) + (self.scale == "robust")
+        # The columns are measured as they are clustered and, where those differ, as stored and as profiled.
+        n_measured = 1 + bool(self.transform and n_searches) + bool(self.transform or self.profile)
+        fences = FENCE_ROUNDS if self.privacy == "blurred" else 0
+        planning = n_measured * (MEASURING_ROUNDS + fences) + n_searches * QUANTILE_ROUNDS
+        resampling = RESAMPLE_STEPS + 1 if self.stability else 0
+        return planning + (0 if self.describe else self.fitting_rounds) + STUDY_ROUNDS + resampling
 
     @property
     def fitting_rounds(self) -> int:

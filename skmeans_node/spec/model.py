@@ -17,6 +17,10 @@ from skmeans_node.spec.wire import Message, Name, Text, digest
 
 _UNSIGNED = ("seconds", "attestation")
 SMALLEST_SHOWN = 5  # rows of a cluster whose centre may be shown outside the sites
+DISCLOSURE_CHECK = (
+    "no noise was added, so these figures can give a person away, alone or beside another job's, and need a "
+    "disclosure check before they leave the site"
+)
 Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2})+$")]
 
 
@@ -55,6 +59,7 @@ class Score(Message):
     calinski_harabasz: float | None
     davies_bouldin: float | None
     silhouette: float | None = None
+    elbow: float | None = None  # what the k-th cluster gained, over what one more would; None if that is not known
 
 
 class Validity(Message):
@@ -112,6 +117,8 @@ class Attestation(Message):
 
 class Model(Message):
     format: Literal[1] = 1
+    release: Text | None = None  # of the skmeans that submitted the job
+    disclosure_check: Text | None = None  # why the file needs one
     title: Text | None = None
     purpose: Text | None = None
     dataset: Name
@@ -124,6 +131,7 @@ class Model(Message):
     centers: Annotated[list[list[float]], Field(min_length=1)]  # in the data's units, like `mean`
     transformed_centers: list[list[float]] | None = None  # what distances are measured to, if an input has a transform
     unknown: list[list[int]] | None = None  # for each centre, the columns in which too few of its rows have a value
+    center_noise: list[list[float]] | None = None  # its standard deviation, in the units that distances are measured in
     withheld_starts: list[int] | None = None  # places in --init, from 0, of centres that were not published
     sizes: list[int] | None  # None, here and below, for what a sealed job does not open
     radii: list[float] | None = None  # each cluster's RMS distance to its centre, as labels measure it
@@ -132,6 +140,7 @@ class Model(Message):
     n_iter: int
     converged: bool | None
     where: Text | None = None  # which rows took part
+    n_sites_with_rows: int | None = None  # with a filter, where the job could count them
     inputs: list[Input]
     mean: list[float]
     transformed_mean: list[float] | None = None
@@ -139,6 +148,7 @@ class Model(Message):
     scaling: Scale | None = None  # as asked
     scale: list[Annotated[float, Field(gt=0)]]
     fences: dict[str, list[float]] | None = None  # by column: in sums, a value beyond one counted as the fence
+    two_valued: dict[str, list[float]] | None = None  # the numeric columns that hold just two values, with those
     fill: Fill = "mean"
     n_rows: int
     imputed: list[int]  # cells, for each input
@@ -177,6 +187,10 @@ class Model(Message):
     @property
     def fitted_mean(self) -> list[float]:
         return self.transformed_mean or self.mean
+
+    @property
+    def has_noise(self) -> bool:
+        return self.privacy != "exact"
 
     @property
     def scaled_as(self) -> Scale:

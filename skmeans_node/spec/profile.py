@@ -1,4 +1,4 @@
-"""A model's columns by cluster, as the sites signed them. It holds nothing that is too small to publish.
+"""A model's columns by cluster, as the sites signed them. A figure that rests on too few rows is left out.
 
 Intervals and p-values need functions whose last bits differ between machines, so they are worked out when read.
 """
@@ -8,9 +8,7 @@ from typing import Self
 
 from skmeans_node.spec.wire import Message, Text
 
-STAND_IN = 2  # rows, that a withheld cell counts as in a test
-
-_BY_CLUSTER = ("n", "mean", "noise", "sd", "q1", "median", "q3", "histograms")
+_BY_CLUSTER = ("n", "mean", "noise", "error", "sd", "q1", "median", "q3", "histograms")
 
 
 class Histogram(Message):
@@ -24,12 +22,24 @@ class CorrelationMatrix(Message):
     matrix: list[list[float | None]]  # over the rows that have both values
 
 
+class Welch(Message):
+    statistic: float
+    degrees: float  # of freedom, in the denominator
+
+
+class Margins(Message):
+    clusters: list[int]
+    levels: list[int]
+
+
 class Comparison(Message):
-    """Of a column across the clusters: F and η² for numbers, χ² and Cramér's V for levels."""
+    """Of a column across the clusters: F and η² for numbers, χ² and Cramér's V for levels and two-valued columns."""
 
     statistic: float
     degrees: list[int]  # of freedom; two for F, one for χ²
-    effect: float
+    effect: float | None  # None if it is lost in the noise
+    welch: Welch | None = None  # beside F; the larger of their p-values counts
+    margins: Margins | None = None  # of a table too sparse for χ², whose p-value is then simulated
 
 
 class Figures(Message):
@@ -38,20 +48,30 @@ class Figures(Message):
     column: Text
     level: Text | None = None
     is_clustered: bool
-    is_flag: bool = False  # a numeric column of 0 and 1, whose mean is a share
+    is_flag: bool = False  # a numeric column of two values ...
+    values: list[float] | None = None  # ... which are these; before 0.3.0, always 0 and 1
     n: list[int | None]  # rows that have a value in the column. None, here and below, is withheld or unknown.
     mean: list[float | None]  # or the level's share
-    noise: list[float | None]  # its standard deviation; where `sd` is lost in it, the sampling error is included
+    noise: list[float | None]  # its standard deviation
+    error: list[float | None] | None = None  # a mean's sampling error, on the safe side where noise hides the spread
+    limits: list[float | None] | None = None  # that no mean of the column can pass
     sd: list[float | None] | None = None
     q1: list[float | None] | None = None
     median: list[float | None] | None = None
     q3: list[float | None] | None = None
     histograms: list[Histogram | None] | None = None
     comparison: Comparison | None = None
+    remark: Text | None = None  # why the column lacks its figures or its test
 
     @property
     def is_share(self) -> bool:
         return self.is_flag or self.level is not None
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The means at which a share is 0 and 1."""
+        low, high = self.values or (0.0, 1.0)
+        return low, high
 
     @property
     def withheld(self) -> list[bool]:
@@ -66,7 +86,7 @@ class Figures(Message):
 class ClusterProfile(Message):
     figures: list[Figures]
     correlations: CorrelationMatrix | None = None  # of the features that were clustered, for the map
-    hides_small_cells: bool = True  # from the whole report; under dp the noise alone protects them
+    hides_small_cells: bool = True  # from the report's other tables too; under dp the noise alone protects them
 
     def reordered(self, order: Sequence[int]) -> Self:
         return self.model_copy(update={"figures": [each.reordered(order) for each in self.figures]})

@@ -27,9 +27,13 @@ class FilledColumns(Query[dict[str, int]]):
 
     def read(self, opened: Floats, known: Known) -> dict[str, int]:
         names = self.inputs + self.text_elsewhere
-        if not np.isin(shaped(opened, len(names)), np.arange(known.n_sites + 1)).all():
-            raise ProtocolError("the totals cannot be true: a count of sites is out of range")
-        return dict(zip(names, map(int, opened), strict=True))
+        return dict(zip(names, site_counts(opened, len(names), known), strict=True))
 
     def line(self, opened: Floats, known: Known) -> dict[str, Any]:
         return {"columns": self.inputs + self.text_elsewhere, "sites": opened.astype(int).tolist()}
+
+
+def site_counts(opened: Floats, length: int, known: Known) -> list[int]:
+    if not np.isin(shaped(opened, length), np.arange(known.n_sites + 1)).all():
+        raise ProtocolError("the totals cannot be true: a count of sites is out of range")
+    return list(map(int, opened))

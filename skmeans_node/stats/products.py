@@ -7,7 +7,7 @@ share one mask of present values, and each other feature has its own. Shapes: f 
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Self
 
@@ -24,15 +24,38 @@ from skmeans_node.spec.wire import Text
 
 CLAMP_DEVIATIONS = 4.0
 FEWEST_PAIRS = 10
+_LARGEST_ERROR = 0.3  # in a correlation that is published, even with ...
+_ERROR_DEVIATIONS = 4.2  # ... so many standard deviations of noise
 NOISY_STEPS = 2**10  # in a standard deviation
 
 # The blurred noise at each site, in the unit of each total: rows, standard deviations, or their squares.
 PRODUCT_NOISE, _SUM_NOISE, _COUNT_NOISE = 12.0, 4.0, 2.0
 
 
-class Products(Query[Floats]):
-    """It reads as correlations (f, f), with NaN where there are too few rows or no spread."""
+@dataclass(frozen=True)
+class Correlations:
+    """Each is (f, f), over the rows that have both values."""
 
+    r: Floats  # NaN where there are too few rows or no spread
+    spreads: Floats  # the first feature's squared deviations as they were clamped, in its variance
+    counts: Floats
+
+    @np.errstate(all="ignore")
+    def trusted(self, noise: float, is_two_valued: Bools) -> Floats:
+        """NaN too where r could be far from the true one. `noise` is that of a sum of products, in variances.
+
+        Clamping hides how a column's far values go with the other's. It only rescales a two-valued column.
+        """
+        least = self.spreads - noise
+        doubt = noise / np.sqrt(least * least.T)
+        cut = np.clip(1 - (self.spreads.diagonal() + noise) / self.counts.diagonal(), 0, 1) * ~is_two_valued
+        size, kept = np.abs(self.r), np.sqrt(np.outer(1 - cut, 1 - cut))
+        bias = np.maximum(size * (1 - kept), np.sqrt(np.outer(cut, cut)) - size * (1 - kept))
+        is_trusted = (least > 0) & (least.T > 0) & (bias + _ERROR_DEVIATIONS * doubt <= _LARGEST_ERROR)
+        return np.where(is_trusted | np.eye(len(size), dtype=bool), self.r, np.nan)
+
+
+class Products(Query[Correlations]):
     name: Literal["products"] = "products"
     stage = "profile"
     features: list[int]
@@ -101,12 +124,13 @@ class Products(Query[Floats]):
         return products + products.T + np.diag(squares.diagonal()), sums, squares, counts[np.ix_(masks, masks)]
 
     @np.errstate(all="ignore")
-    def read(self, opened: Floats, known: Known) -> Floats:
+    def read(self, opened: Floats, known: Known) -> Correlations:
         products, sums, squares, counts = self._split(opened)
         spreads = squares - sums * sums / counts
         correlations = np.clip((products - sums * sums.T / counts) / np.sqrt(spreads * spreads.T), -1, 1)
         varies = (spreads > 1e-12 * squares) & (spreads > 0)
-        return np.where((counts >= FEWEST_PAIRS) & varies & varies.T, correlations, np.nan)
+        r = np.where((counts >= FEWEST_PAIRS) & varies & varies.T, correlations, np.nan)
+        return Correlations(r, spreads / NOISY_STEPS**2, counts)
 
     def line(self, opened: Floats, known: Known) -> dict[str, Any]:
         """Of the values less their origins."""

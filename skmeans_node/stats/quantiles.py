@@ -18,6 +18,7 @@ from skmeans_node.features.plan import Interval
 from skmeans_node.privacy.groups import pooled_bin_noise
 from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.query import packed
+from skmeans_node.spec.job import QUANTILE_ROUNDS
 from skmeans_node.stats.below import DECIMALS, CountsBelow
 from skmeans_node.stats.groups import Groups
 from skmeans_node.stats.quantile_search import QuantileSearch
@@ -27,7 +28,6 @@ if TYPE_CHECKING:  # reading a transcript needs no compiler
     from skmeans_node.rounds.rounds import Rounds
 
 QUARTILES = (0.25, 0.5, 0.75)
-MOST_ROUNDS = 12  # nearly all columns need two to four; values a million times the usual ones need these
 ROUND_TOTALS = 500_000
 SAMPLED_VALUES = 20_000  # of a group; a quartile of so many is off by about a third of a percentile
 
@@ -86,15 +86,14 @@ async def pooled_quantiles(
     models: Sequence[Floats] = (),
     *,
     width: int = 15,
-    drawn_for: PublicRanges | None = None,
     aimed_at: tuple[Floats, Floats] | None = None,
     n_values: Floats | None = None,
     noise: float | None = None,
-    most_rounds: int = MOST_ROUNDS,
+    most_rounds: int = QUANTILE_ROUNDS,
 ) -> Quantiles:
     """Of some features of `rounds.rows`, for each cluster of each model and last for all rows.
 
-    The histogram has at most `width` edges, and spans `drawn_for` if that is given. A level's mark gets no quantile,
+    The histogram has at most `width` edges. A level's mark gets no quantile,
     and two bins. Where no histogram is wanted, `aimed_at` gives each group's means and standard deviations (g, f),
     and the first thresholds are the octiles of a bell. With `n_values` (g,), a large group is counted on a sample.
     Under dp, `noise` is that of a count.
@@ -104,7 +103,7 @@ async def pooled_quantiles(
     rates = sampling_rates(np.zeros(groups.count) if n_values is None else n_values, SAMPLED_VALUES)
     asking, shape = _Asking(rounds, groups, chosen, rates), (groups.count, len(chosen))
     if aimed_at is None:
-        edges = np.tile(_histogram_edges(drawn_for or ranges, chosen, width), (groups.count, 1, 1))
+        edges = np.tile(_histogram_edges(ranges, chosen, width), (groups.count, 1, 1))
     else:
         mean, std = (each[..., None] for each in aimed_at)
         edges = rising(rounded(mean + std * _OCTILES, std / _AIM_STEPS))

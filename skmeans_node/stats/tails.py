@@ -19,6 +19,11 @@ from skmeans_node.spec.wire import Text, digest
 _SITES_OF_NOISE = 3  # more sites share the noise of this many, or thirty rows at thirty sites would be lost in it
 
 
+def shared_noise(n_sites: int) -> float:
+    """Each site's part of the noise in a count that must show a few rows."""
+    return min(1.0, math.sqrt(_SITES_OF_NOISE / n_sites))
+
+
 class TailCounts(Query[tuple[Floats, Floats]]):
     name: Literal["tails"] = "tails"
     features: list[Text]
@@ -39,8 +44,7 @@ class TailCounts(Query[tuple[Floats, Floats]]):
         beyond = (spread.lowest[:, None] < below[..., None], spread.highest[:, None] > above[..., None])
         counts = np.hstack([side.sum(axis=2) for side in beyond]) * ~rows.hidden[:, None]
         names = [digest(*named) for named in zip(rows.versions, map(packed, np.hstack([below, above])), strict=True)]
-        share = min(1.0, math.sqrt(_SITES_OF_NOISE / self.n_sites))
-        return [Bounded(names, counts, reach=1.0, squared_length=counts.size, noise_share=share)]
+        return [Bounded(names, counts, reach=1.0, squared_length=counts.size, noise_share=shared_noise(self.n_sites))]
 
     def read(self, opened: Floats, known: Known) -> tuple[Floats, Floats]:
         below, above = self._thresholds()

@@ -28,6 +28,7 @@ Run = Callable[[str, Victims], Sightings | None]  # a job with this filter, whic
 class FilterAttack:
     estimates: list[Estimate]
     told: float | None  # how often two jobs showed whether the person meets the filter; a coin gets half
+    n_trials: int = 0  # the pairs of jobs behind that
 
 
 def between_filters(
@@ -48,7 +49,8 @@ def between_filters(
                 firsts = (np.mean([job.first_sums for job in jobs], axis=0) for jobs in (with_row, without))
                 averaged = np.subtract(*firsts)
                 estimates += [(row, averaged), (row, (averaged + estimates[1][1]) / 2)]
-                return FilterAttack(estimates, _told(with_row, without))
+                told, n_trials = _told(with_row, without), len(with_row) - 1 + min(len(with_row), len(without))
+                return FilterAttack(estimates, told, 0 if told is None else n_trials)
     return FilterAttack([], None)
 
 

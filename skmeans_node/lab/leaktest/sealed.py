@@ -106,7 +106,7 @@ def run_sealed_trial(
                 told += [truth.seems_present(row, both.mean(axis=0)) == is_present for both in seen]
 
     findings = {attack: finding_of(np.array(found)) for attack, found in errors.items()}
-    return Trial(findings, float(np.mean(told)) if told else 0.5, truth.inertia)
+    return Trial(findings, float(np.mean(told)) if told else None, truth.inertia, n_trials={"presence_told": len(told)})
 
 
 def _centers_of(models: Sequence[Model], start: int) -> Floats:

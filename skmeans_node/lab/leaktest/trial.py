@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
 import numpy as np
@@ -48,10 +48,11 @@ class Finding:
 @dataclass(frozen=True)
 class Trial:
     findings: dict[str, Finding]
-    presence_told: float  # the share of right answers; a coin gets half
+    presence_told: float | None  # the share of right answers; a coin gets half
     inertia: float  # the median over the jobs that differ only in their seed, measured on the pooled rows
     filter_told: float | None = None  # as `presence_told`, of whether a person meets a filter
     outcome_told: float | None = None  # of whether a row's value in a profile column is above its cluster's mean
+    n_trials: dict[str, int] = field(default_factory=dict)  # behind each of those three, by its name
 
 
 def as_sites(tables: Sequence[Table]) -> Sequence[Table]:
@@ -175,12 +176,18 @@ def run_trial(
         "far values": finding_of(np.array(far_errors)),
         "between filters": scoring.judge(each for attack in by_filters for each in attack.estimates),
     }
-    findings["between profiles"], outcome_told = scoring.judge_profiles(profiles)
+    findings["between profiles"], sides_told = scoring.judge_profiles(profiles)
     if options.get("stability"):
         findings["between resamples"] = scoring.judge(resamples.estimates())
     filters_told = [attack.told for attack in by_filters if attack.told is not None]
     filter_told = fmean(filters_told) if filters_told else None
-    return Trial(findings, float(np.mean(told)), median(inertias), filter_told, outcome_told)
+    outcome_told = fmean(sides_told) if sides_told else None
+    n_trials = {
+        "presence_told": len(told),  # jobs; each one's noise is tried against many rows
+        "filter_told": sum(attack.n_trials for attack in by_filters),
+        "outcome_told": len(sides_told),
+    }
+    return Trial(findings, float(np.mean(told)), median(inertias), filter_told, outcome_told, n_trials)
 
 
 def _on_columns(options: JobOptions, columns: list[str]) -> JobOptions:
@@ -242,8 +249,8 @@ class _Scoring:
         made = [(row, guess) for row, guess in estimates if not patterns[row].all()]
         return self._judge(made, patterns, usual, np.ones_like(self.scale))
 
-    def judge_profiles(self, attack: ProfileAttack) -> tuple[Finding, float | None]:
-        """And how often it told on which side of its cluster's mean a row lies in a profile column."""
+    def judge_profiles(self, attack: ProfileAttack) -> tuple[Finding, list[bool]]:
+        """And for each try, whether it told on which side of its cluster's mean a row lies in a profile column."""
         made, truth, usual = list(attack.estimates()), attack.rows, np.empty_like(attack.rows)
         for own in (self._labels == cluster for cluster in np.unique(self._labels)):
             usual[own] = np.nansum(truth[own], axis=0) / np.maximum(np.isfinite(truth[own]).sum(axis=0), 1)
@@ -252,7 +259,7 @@ class _Scoring:
         )
         sides, spread = sides[np.abs(sides) > 0], np.nanstd(truth, axis=0)
         finding = self._judge(made, truth, usual, np.where(spread > 0, spread, 1.0))
-        return finding, float(np.mean(sides > 0)) if len(sides) else None
+        return finding, (sides > 0).tolist()
 
     def _judge(self, made: list[Estimate], truth: Floats, centers: Floats, scale: Floats) -> Finding:
         if not made:

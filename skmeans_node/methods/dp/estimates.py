@@ -12,8 +12,10 @@ from skmeans_node.compute.clip_weights import OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT
 from skmeans_node.features.plan import Interval
 from skmeans_node.methods.dp.declared import Domain
 from skmeans_node.methods.dp.readings import noise_in_rows
+from skmeans_node.methods.two_valued import declared_pairs
 from skmeans_node.rounds.frame import Frame
 from skmeans_node.spec.job import Fill
+from skmeans_node.stats.cluster_moments import ClusterMoments
 
 _FEWEST_DEVIATIONS = 2.5  # that a window reaches to each side
 _DEVIATIONS_IN_DOUBT = 1.5  # while the spread is lost in the noise, closing in matters more than the tails
@@ -154,14 +156,24 @@ class ColumnEstimates:
     def frame(self, scale: str, fill: Fill) -> Frame:
         """No variance is below its own noise, or a column that reads constant would be scaled up without limit."""
         low, high, mean, noise = self._domain.low, self._domain.high, self.centers, self._mean.noise
-        share = np.clip(mean, np.minimum(noise, 0.5), np.maximum(1 - noise, 0.5))
         measured = np.maximum(self._variance.value, self._variance.noise)
-        if scale == "standard":  # nearly all values are equal, and the few others must not outweigh every other column
+        if scale != "none":  # nearly all values are equal, and the few others must not outweigh every other column
             measured = np.where(self._is_pinpoint, self._unseen_variance, measured)
         numeric = np.clip(measured, np.square((high - low) * 1e-12), np.square((high - low) / 2))
-        variance = np.where(self._is_numeric, numeric, np.maximum(share * (1 - share), 1e-24))
+        doubt = _CLEARLY * (self._variance.noise + noise)
+        pairs = declared_pairs(self.layout, Interval(low, high), mean, self._variance.value, doubt)
+        share = np.clip(mean - low, np.minimum(noise, 0.5), np.maximum(1 - noise, 0.5))
+        variance = np.where(self._is_numeric & np.isnan(pairs[0]), numeric, np.maximum(share * (1 - share), 1e-24))
         moments = np.concatenate([[self.n_rows], self.counts, mean, variance])
-        return Frame.of(self.layout, moments, scale, fill, value_limits=Interval(low, high))
+        frame = Frame.of(self.layout, moments, scale, fill, value_limits=Interval(low, high))
+        return frame.with_pairs(pairs).rescaled(self.layout, scale, variance)
+
+    def moments(self, frame: Frame) -> ClusterMoments:
+        """One line. The variance of a share follows from the share."""
+        is_share = self.layout.is_mark | frame.plan.is_two_valued
+        variance_noise = np.where(is_share, 0.0, np.where(self.lost, frame.variance, self._variance.noise))
+        terms = frame.counts, frame.plan.mean, frame.variance, self._mean.noise, variance_noise
+        return ClusterMoments(*(line[None] for line in terms))
 
 
 class _Average:

@@ -13,7 +13,7 @@ from skmeans_node.methods.checks import check_size
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.declared import agree_on, declare, prepared_domain
 from skmeans_node.methods.dp.estimates import ColumnEstimates
-from skmeans_node.methods.dp.heard import HeardSteps, ScoredMerge, ScoredMerges, check_scores
+from skmeans_node.methods.dp.heard import HeardSteps, ScoredMerge, ScoredMerges, check_scores, scored_ks
 from skmeans_node.methods.dp.profiling import PrivateStudy, held_back
 from skmeans_node.methods.dp.prospects import Prospects
 from skmeans_node.methods.dp.questions import BoundedRows
@@ -26,12 +26,12 @@ from skmeans_node.methods.dp.step import ClippedStep
 from skmeans_node.methods.fit import Fit, Fitting, Outcome
 from skmeans_node.methods.merge import merge
 from skmeans_node.methods.ring.pi_sum import pi_sum
-from skmeans_node.methods.scores import merit
+from skmeans_node.methods.scores import recommended_k, with_elbows
 from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.spec.description import Description
-from skmeans_node.spec.model import Model, Seconds
+from skmeans_node.spec.model import Model, Score, Seconds
 
 
 class PrivateFitting(Fitting):
@@ -62,9 +62,10 @@ class PrivateFitting(Fitting):
         features = domain.layout.features_in(host.columns)
         clipped = await host.compute(lambda: host.open_clipped(features, domain.low, domain.high))
         rounds.rows = await host.compute(lambda: BoundedRows(domain.layout, host.columns, host.open(features), clipped))
-        columns = ColumnEstimates(domain, self.release.count_noise, sets_scales=self.spec.scale != "none")
+        sets_scales = self.spec.scale != "none"
+        columns = ColumnEstimates(domain, self.release.count_noise, sets_scales=sets_scales)
         self._prospects = Prospects(self.spec, self.party.n_sites, self.release, columns)
-        await Scaling(rounds.agreed, self._prospects.require_rows, columns, self.spec.scale).run()
+        await Scaling(rounds.agreed, self._prospects.require_rows, columns, sets_scales).run()
         rounds.known.frame = frame = columns.frame(self.spec.scale, self.spec.fill)
         self._prospects.require_spread(frame)
         await host.compute(lambda: rounds.rows.prepare(frame))
@@ -72,9 +73,9 @@ class PrivateFitting(Fitting):
 
     async def fit(self) -> Sequence[Fit]:
         merges = await (self._lead if self.party.is_p1 else self._follow)(self._new_search())
-        self.n_rounds, scores = self.rounds.count, [each.score for each in merges]
+        self.n_rounds, scores = self.rounds.count, self._scores(merges)
         fit = fit_of(self.spec, self.rounds.frame, self.domain.rho, self._heard, scores)
-        return [replace(fit, notes=[*self._prospects.cautions(fit.k), *fit.notes])]
+        return [replace(fit, notes=[*self._prospects.cautions(), *fit.notes])]
 
     async def study(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
         models = [await self._study.profiled(fits[0], await self._study.checked(fits[0], models[0]))]
@@ -82,7 +83,9 @@ class PrivateFitting(Fitting):
         return models
 
     async def describe(self) -> Description:
-        description = await self._study.description(self._prospects.unclear_spreads())
+        description = await self._study.description(
+            self._prospects.columns.moments(self.rounds.frame), self._prospects.unclear_spreads()
+        )
         self.n_rounds = self.rounds.count
         return description
 
@@ -119,13 +122,18 @@ class PrivateFitting(Fitting):
 
     def _starts(self, search: Search, cells: NoisedCells) -> tuple[list[NoisedCells], list[ScoredMerge]]:
         """The cells are paid for, so they score every k for nothing, and the rest of the budget goes to one k."""
-        by_k = {k: merge(cells.centers, cells.counts, k, self.spec.n_starts, search.rng) for k in self.spec.ks}
+        by_k = {k: merge(cells.centers, cells.counts, k, self.spec.n_starts, search.rng) for k in scored_ks(self.spec)}
         merges = [
             ScoredMerge(centers=packed(first), score=search.merged(cells, first, k).score())
             for k, (first, *_) in by_k.items()
         ]
-        k = max((each.score for each in merges), key=merit).k
+        k = recommended_k(self._scores(merges))
         return [search.merged(cells, centers, k) for centers in by_k[k]], merges if len(merges) > 1 else []
+
+    def _scores(self, merges: Sequence[ScoredMerge]) -> list[Score]:
+        inertias = {each.score.k: np.array([each.score.inertia]) for each in merges}
+        asked = [each.score for each in merges if each.score.k in self.spec.ks]
+        return with_elbows(asked, inertias, self.rounds.frame.n_effective_columns)
 
     async def _ask(self, step: Step, probes: Sequence[Probe], parts: int) -> list[ProbeReading]:
         readings = await self.rounds.ask(ClippedStep.about(self.rounds.frame, step, probes, parts))
@@ -139,5 +147,5 @@ class PrivateFitting(Fitting):
         if len(spec.ks) == 1:
             return []
         cells = await self._heard.cells(search, spec.k_max)
-        await self.host.compute(lambda: check_scores(search, cells, spec.ks, merges))
+        await self.host.compute(lambda: check_scores(search, cells, scored_ks(spec), merges))
         return merges

@@ -14,6 +14,7 @@ from skmeans_node.methods.dp.readings import Probe, ProbeReading, Step
 from skmeans_node.methods.dp.search import NoisedCells, Search
 from skmeans_node.rounds.query import unpacked
 from skmeans_node.spec.errors import ProtocolError
+from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Score
 from skmeans_node.spec.wire import Message
 
@@ -61,6 +62,13 @@ class HeardSteps:
             return [reading]
 
         return await replace(search, ask=recall).find_cells(k)
+
+
+def scored_ks(spec: JobSpec) -> list[int]:
+    """The job's own and, where it has several, those that their elbows need."""
+    if len(spec.ks) == 1:
+        return [spec.k_max]
+    return sorted({1, *(k + step for k in spec.ks for step in (-1, 0, 1))} - {0})
 
 
 def check_scores(search: Search, cells: NoisedCells, ks: Sequence[int], merges: Sequence[ScoredMerge]) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skmeans_node.arrays import Floats, ordered_sum
+from skmeans_node.arrays import Bools, Floats, ordered_sum
 from skmeans_node.compute.partition import EXTREME_RANK
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.plan import Interval
@@ -20,6 +20,7 @@ from skmeans_node.methods.fit import Fit
 from skmeans_node.methods.profile.describing import HISTOGRAM_EDGES, MOST_CORRELATED, Describing, numeric_features
 from skmeans_node.methods.profile.figures import Measured, whole_counts
 from skmeans_node.methods.profile.profiling import MOST_HISTOGRAMS, asking_about
+from skmeans_node.methods.two_valued import declared_pairs
 from skmeans_node.methods.validity.checking import with_validity
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import packed
@@ -41,10 +42,10 @@ _LEAST_WITHIN = 0.04  # of a column's variance
 _CLAMP = 3.0  # standard deviations, in the correlations
 _CLEARLY = 3.0  # standard deviations of noise
 _QUARTILE_ROWS = 15.0  # times the noise in a bin; with fewer rows, a quartile could be far off
-_USEFUL_NOISE = 0.25  # in a mean, as a share of its column's spread; and in a correlation
+_USEFUL_NOISE = 0.25  # in a mean, as a share of its column's spread
 _ROUGH = (
-    "the noise hides part of the profile: a clustered column's mean with no interval is the centre's, and other such "
-    "figures are left out; raise --epsilon, or use fewer clusters or columns"
+    "the noise hides part of the profile: such a mean is the centre's in a clustered column, and is left out in any "
+    "other; raise --epsilon, or use fewer clusters or columns"
 )
 
 
@@ -68,22 +69,20 @@ class PrivateStudy:
         self._pay_for(shares.CHECKS)
         return (await with_validity(self.rounds, [fit], [model], self.release.noise_in))[0]
 
-    async def description(self, notes: list[str]) -> Description:
+    async def description(self, overall: ClusterMoments, notes: list[str]) -> Description:
         """The histograms also get what the moments did not need."""
-        frame, quantiles, matrix = self.rounds.frame, None, np.empty((0, 0))
-        if features := numeric_features(frame):
-            if len(features) > 1:
-                self._pay_for(shares.CORRELATIONS)
-                query = Products.of(frame, features[:MOST_CORRELATED], _CLAMP)
-                counts, matrix = frame.counts[query.features], await self.rounds.agreed(query)
-                noise = self.release.noise_in(query.squared_length) / NOISY_STEPS**2 / np.minimum.outer(counts, counts)
-                matrix = np.where(noise < _USEFUL_NOISE / 2, matrix, np.nan)
-                told = f"the correlations have noise of about ±{noise.min():.2g} or more"
-                notes = [*notes, told if np.isfinite(matrix).any() else "the correlations are lost in the noise"]
-            matrix = np.where(np.eye(max(1, len(matrix)), dtype=bool), 1.0, matrix if len(matrix) else 1.0)
+        frame, quantiles = self.rounds.frame, None
+        matrix = np.ones((min(1, len(features := numeric_features(frame))),) * 2)
+        if len(features) > 1:
+            self._pay_for(shares.CORRELATIONS)
+            query = Products.of(frame, features[:MOST_CORRELATED], _CLAMP)
+            noise = self.release.noise_in(query.squared_length) / NOISY_STEPS**2
+            matrix = (await self.rounds.agreed(query)).trusted(noise, frame.plan.is_two_valued[query.features])
+        if features:
             self.release.parts_per_query = self.release.parts_left // _QUARTILE_ROUNDS
             quantiles = await self._quantiles(PublicRanges.of(frame), features, [], HISTOGRAM_EDGES)
-        return Describing(self.rounds, quantiles, matrix, notes=notes).description()
+            notes = notes if quantiles else [*notes, "there are too many columns for histograms and quartiles"]
+        return Describing(self.rounds, overall, quantiles, matrix, notes=notes).description()
 
     async def _quantiles(
         self, outline: PublicRanges, features: list[int], models: list[Floats], width: int
@@ -107,29 +106,33 @@ class PrivateStudy:
         prior = _Prior.of(self.domain, rounds, fit)
         with asking_about(rounds, rows):
             self._pay_for(shares.MEANS)
-            moments, is_rough = await self._moments(layout, fit, prior)
+            lines, is_rough, pairs = await self._moments(layout, fit, prior)
             self._pay_for(shares.HISTOGRAMS)
             self.release.parts_per_query //= _QUARTILE_ROUNDS
             numeric = np.flatnonzero(~layout.is_mark).tolist()
             quantiles = await self._quantiles(prior.outline, numeric, [fit.centers], _EDGES)
-        clustered, no_flags = {column.name for column in model.inputs}, np.zeros(len(layout.keys), bool)
-        quantiles = quantiles and quantiles.spread_over(numeric, len(layout.keys))
+        is_replaced = is_rough & ~np.isnan(prior.centers)
         measured = Measured(
-            layout,
-            clustered,
-            moments,
-            None,
-            quantiles,
-            no_flags,
-            SMALLEST_SHOWN,
+            layout=layout,
+            clustered={column.name for column in model.inputs},
+            lines=replace(
+                lines,
+                mean=np.where(is_replaced, prior.centers, lines.mean),
+                noise=np.where(is_replaced, prior.center_noise, lines.noise),
+            ),
+            is_lost=is_rough & ~is_replaced,
+            quantiles=quantiles and quantiles.spread_over(numeric, len(layout.keys)),
+            pairs=pairs,
+            limits=prior.outline.limits,
+            fewest=SMALLEST_SHOWN,
             is_exact=False,
-            has_histograms=moments.n.size <= MOST_HISTOGRAMS,
+            has_histograms=prior.anchors.size <= MOST_HISTOGRAMS,
         )
         profile = ClusterProfile(figures=await host.compute(measured.figures), hides_small_cells=False)
-        return model.model_copy(update={"profile": profile, "notes": model.notes + [_ROUGH] * is_rough})
+        return model.model_copy(update={"profile": profile, "notes": model.notes + [_ROUGH] * bool(is_rough.any())})
 
-    async def _moments(self, layout: Layout, fit: Fit, prior: "_Prior") -> tuple[ClusterMoments, bool]:
-        """And whether any mean was lost in the noise."""
+    async def _moments(self, layout: Layout, fit: Fit, prior: "_Prior") -> tuple[ClusterMoments, Bools, Floats]:
+        """Of the clusters and then all rows; which of the means the noise swamps; and the two-valued columns."""
         (k, d), limits, sizes = prior.anchors.shape, prior.outline.limits, np.array(fit.sizes, np.float64)
         query = BoundedSums(
             groups=Groups.of([fit.centers]),
@@ -139,25 +142,34 @@ class PrivateStudy:
             steps=packed(prior.reach / BOUNDED_STEPS),
             bounds=packed(np.stack([limits.low, limits.high])),
         )
-        totals, noise = await self.rounds.agreed(query), self.release.noise_in(d, n_terms=3)
-        is_full = (ordered_sum(totals[0]) >= sizes.sum() - _CLEARLY * noise * math.sqrt(k)) & ~(
-            prior.counts < sizes.sum()
-        )
-        n = whole_counts(layout, totals[0], sizes, np.where(is_full, sizes.sum(), prior.counts))
-        divisors = np.maximum(totals[0], np.maximum(n / 2, 1.0))
-        found = ClusterMoments.around(prior.anchors, np.stack([divisors, *totals[1:]]), noise * prior.reach, noise)
+        (counts, sums, squares), noise = await self.rounds.agreed(query), self.release.noise_in(d, n_terms=3)
+        is_full = (ordered_sum(counts) >= sizes.sum() - _CLEARLY * noise * math.sqrt(k)) & ~(prior.counts < sizes.sum())
+        n = whole_counts(layout, counts, sizes, np.where(is_full, sizes.sum(), prior.counts))
 
-        variance_noise = noise * np.square(prior.reach) / divisors
-        variance = np.where(found.variance > _CLEARLY * variance_noise, found.variance, np.nan)
-        unseen = np.isnan(variance) * np.minimum(2 * variance_noise, np.square(prior.reach)) / divisors
-        mean_noise = np.sqrt(np.square(found.noise) + unseen)
-        is_lost = mean_noise > _USEFUL_NOISE * prior.outline.std
+        # All rows are summed from one anchor, whether or not each cluster's own figures stand clear of the noise.
+        middle = ordered_sum(n * prior.anchors) / np.maximum(ordered_sum(n), 1.0)
+        shifts = prior.anchors - middle
+        of_all = (counts, sums + n * shifts, squares + shifts * (2 * sums + n * shifts))
+        totals = np.stack(
+            [np.vstack([own, ordered_sum(part)]) for own, part in zip((counts, sums, squares), of_all, strict=True)]
+        )
+        n, noises = np.vstack([n, ordered_sum(n)]), noise * np.sqrt(np.append(np.ones(k), k))[:, None]
+        reach = np.vstack(
+            [np.tile(prior.reach, (k, 1)), np.sqrt(np.square(prior.reach) + ordered_sum(shifts * shifts) / k)]
+        )
+        totals[0] = np.maximum(totals[0], np.maximum(n / 2, 1.0))
+        found = ClusterMoments.around(
+            np.vstack([prior.anchors, middle]), totals, noises, noises * reach, noises * reach * reach
+        )
+
+        doubt = _CLEARLY * (found.variance_noise + found.noise)[-1]
+        pairs = declared_pairs(layout, limits, limits.clip(found.mean[-1]), found.variance[-1], doubt)
+        pairs = np.where(np.isnan(prior.counts), pairs, prior.pairs)
+        is_share = layout.is_mark | ~np.isnan(pairs[0])
+        is_rough = found.noise > _USEFUL_NOISE * np.where(is_share, 0.5, prior.outline.std)
         for block in layout.blocks:
-            is_lost[:, block] = is_lost[:, block].all(axis=1, keepdims=True)
-        mean = np.where(layout.is_mark, found.mean, limits.clip(found.mean))
-        mean = np.where(is_lost, np.nan_to_num(prior.centers), mean)
-        n = n * ~(is_lost & np.isnan(prior.centers))
-        return ClusterMoments(n, mean, variance, np.where(is_lost, np.nan, mean_noise)), bool(is_lost.any())
+            is_rough[:, block] = is_rough[:, block].all(axis=1, keepdims=True)
+        return replace(found, n=n, mean=np.where(is_share, found.mean, limits.clip(found.mean))), is_rough, pairs
 
 
 @dataclass(frozen=True)
@@ -165,7 +177,9 @@ class _Prior:
     """What is public before the profile: the bounds and, of a column that was clustered as it is, its centres."""
 
     outline: PublicRanges
-    centers: Floats  # (k, d), NaN where there is none
+    centers: Floats  # (k + 1, d) and last their mean; NaN where there is none
+    center_noise: Floats
+    pairs: Floats  # (2, d), of the clustered columns
     anchors: Floats  # (k, d)
     reach: Floats  # (d,) from an anchor; noise grows with it
     counts: Floats  # (d,) of the values, as the model gives them; NaN for a profile column
@@ -177,7 +191,9 @@ class _Prior:
         half, sizes = (limits.high - limits.low) / 2, np.maximum(fit.sizes or 1, 1)[:, None]
         mean, std, reach = limits.low + half, np.where(layout.is_mark, half, half / 2), half.copy()
         counts, n_missing = np.full(len(half), np.nan), np.rint(frame.n_rows - frame.counts)
-        centers, anchors = np.full((len(sizes), len(half)), np.nan), np.tile(mean, (len(sizes), 1))
+        centers, center_noise = np.full((2, len(sizes), len(half)), np.nan)
+        anchors, pairs = np.tile(mean, (len(sizes), 1)), np.full((2, len(half)), np.nan)
+        assert fit.center_noise is not None
         between = ordered_sum(sizes * np.square(fit.centers - frame.plan.mean)) / sizes.sum()
         within = np.sqrt(np.maximum(frame.variance - between, _LEAST_WITHIN * frame.variance))
         known = np.where(False if fit.unknown is None else fit.unknown, np.nan, fit.centers)
@@ -186,8 +202,12 @@ class _Prior:
             for source in block if column.transform is None else ():
                 at = places[frame.layout.names[source]]
                 centers[:, at], counts[at] = known[:, source], round(frame.n_rows) - n_missing[source]
-                if not column.levels:
+                center_noise[:, at], pairs[:, at] = fit.center_noise[:, source], frame.plan.pairs[:, source]
+                if not (column.levels or frame.plan.is_two_valued[source]):
                     mean[at], std[at] = frame.plan.mean[source], frame.plan.std[source]
                     if _REACH * within[source] < half[at]:
                         anchors[:, at], reach[at] = fit.centers[:, source], _REACH * within[source]
-        return cls(PublicRanges(mean, std, limits), centers, anchors, reach, counts)
+        weights = sizes / sizes.sum()
+        centers = np.vstack([centers, ordered_sum(weights * centers)])
+        center_noise = np.vstack([center_noise, np.sqrt(ordered_sum(np.square(weights * center_noise)))])
+        return cls(PublicRanges(mean, std, limits), centers, center_noise, pairs, anchors, reach, counts)

@@ -13,7 +13,6 @@ from skmeans_node.spec.job import JobSpec
 
 # The noise in an average cluster's centre, as a share of its radius, if one round had the whole budget.
 _SWAMPS = 0.25
-_SHOWS = 0.06
 _MOSTLY_LOST = 0.95
 _FEWEST_ROWS = 40  # times the noise; with fewer, not even the row count can be trusted
 
@@ -49,15 +48,13 @@ class Prospects:
             cause = f"the clusters: within the declared bounds, no spread shows in {self._named(lost)}"
             raise self._swamped(cause, "Check the bounds, or raise --epsilon")
 
-    def cautions(self, k: int) -> list[str]:
+    def cautions(self) -> list[str]:
         found = []
-        if self._blur(k) > _SHOWS:
-            found.append("the noise is large beside clusters of this size, so take the centres as rough")
         if names := self._named(self.columns.lost):
             found.append(
                 f"the spread of {names} is lost in the noise; narrower bounds would help, unless it is constant"
             )
-        if self.spec.scale == "standard" and (names := self._named(self.columns.unclear & ~self.columns.lost)):
+        if self.spec.scale != "none" and (names := self._named(self.columns.unclear & ~self.columns.lost)):
             found.append(f"the spread of {names} is known only roughly, so it may count for too much or too little")
         return found
 

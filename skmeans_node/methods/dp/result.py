@@ -8,7 +8,7 @@ from skmeans_node.arrays import Floats, ordered_sum
 from skmeans_node.methods.dp.heard import HeardSteps
 from skmeans_node.methods.dp.readings import ProbeReading
 from skmeans_node.methods.fit import Fit
-from skmeans_node.methods.scores import merit, score_of
+from skmeans_node.methods.scores import recommended_k, score_of
 from skmeans_node.privacy.withholding import whole_sizes
 from skmeans_node.rounds.frame import Frame
 from skmeans_node.spec.job import JobSpec
@@ -18,7 +18,7 @@ from skmeans_node.spec.transform import Transform
 
 def fit_of(spec: JobSpec, frame: Frame, rho: float, heard: HeardSteps, scores: Sequence[Score]) -> Fit:
     """Of the start with the least inertia. With several k, `scores` are theirs before one was refined."""
-    k = max(scores, key=merit).k if scores else spec.k_max
+    k = recommended_k(scores) if scores else spec.k_max
     key, pooled = heard.best_start(k), pooled_shares(frame)
     last_step, closing = (readings[key] for _, readings in heard.last_two)
     history = [inertias[key] for inertias in heard.inertias]
@@ -29,6 +29,7 @@ def fit_of(spec: JobSpec, frame: Frame, rho: float, heard: HeardSteps, scores: S
         k=k,
         centers=centers[order],
         unknown=last_step.unknown(pooled)[order],
+        center_noise=_center_noise(frame, last_step, closing)[order],
         sizes=whole_sizes(closing.counts[order], round(frame.n_rows)),
         radii=_radii(frame, last_step.shares(pooled)[0], closing)[order].tolist(),
         inertia_noise=closing.inertia_noise,
@@ -46,6 +47,13 @@ def fit_of(spec: JobSpec, frame: Frame, rho: float, heard: HeardSteps, scores: S
 def pooled_shares(frame: Frame) -> Floats:
     """(d,): how many of the rows have a value, as the sums count them."""
     return np.ones(len(frame.counts)) if frame.grid.fill else frame.counts / frame.n_rows
+
+
+def _center_noise(frame: Frame, last_step: ProbeReading, closing: ProbeReading) -> Floats:
+    """(k, d): that of the last step's pull, over the cluster's values. No centre is further off than its radius."""
+    n_rows = np.minimum(last_step.counts, closing.counts + 2 * closing.count_noise)[:, None]
+    n_values = np.maximum(n_rows * last_step.shares(pooled_shares(frame))[0], last_step.noise)
+    return np.asarray(last_step.probe.radii[:, None] * last_step.noise / n_values * frame.plan.scale)
 
 
 def _radii(frame: Frame, shares: Floats, closing: ProbeReading) -> Floats:

@@ -20,8 +20,8 @@ from skmeans_node.rounds.query import packed
 
 _FIRST_PARTS = PARTS * 3 // 100
 _FEWEST_PARTS = PARTS // 200
-_MEASURING_PARTS = {"standard": PARTS * 7 // 100, "none": PARTS * 2 // 100}
-_MOST_PARTS = {"standard": PARTS * 38 // 100, "none": PARTS * 13 // 100}
+_MEASURING_PARTS = {True: PARTS * 7 // 100, False: PARTS * 2 // 100}  # by whether the spreads set the scales
+_MOST_PARTS = {True: PARTS * 38 // 100, False: PARTS * 13 // 100}
 _MOST_MEASURING_ROUNDS = 3
 _CLARITY = 17.0  # values, in standard deviations of noise, that a round of closing in pays for
 _WORTH_A_ROUND = 0.7  # a window that would shrink to less than this is measured again
@@ -33,10 +33,10 @@ class Scaling:
     ask: Callable[[PricedQuery[Any]], Awaitable[Any]]
     require_rows: Callable[[], None]  # it raises if the rows so far counted are too few to go on
     columns: ColumnEstimates
-    scale: str
+    sets_scales: bool
 
     def __post_init__(self) -> None:
-        self._price, self._parts_left = _MEASURING_PARTS[self.scale], _MOST_PARTS[self.scale]
+        self._price, self._parts_left = _MEASURING_PARTS[self.sets_scales], _MOST_PARTS[self.sets_scales]
         self._rounds_left = MOST_SCALING_ROUNDS
 
     async def run(self) -> None:
@@ -63,7 +63,7 @@ class Scaling:
         columns = self.columns
         shrinks = columns.windows(every, self._price) < _WORTH_A_ROUND * columns.radii
         are_few = 2 * int(columns.vague.sum()) <= len(columns.layout.inputs)
-        return (shrinks & ~columns.layout.is_mark) | (columns.vague & (are_few and self.scale == "standard"))
+        return (shrinks & ~columns.layout.is_mark) | (columns.vague & (are_few and self.sets_scales))
 
     def _affords(self, parts: int, rounds_after: int) -> bool:
         return self._rounds_left > rounds_after and parts + rounds_after * self._price <= self._parts_left

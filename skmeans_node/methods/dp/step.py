@@ -63,7 +63,7 @@ class ClippedStep(PricedQuery[list[ProbeReading]]):
         most_models, most_centers = spec.n_starts, spec.k_max
         if self.step == "init":
             most_models, most_centers = int(spec.init is None), CELLS_PER_CLUSTER * spec.k_max + MOST_SCOUTS
-        if MOST_SCALING_ROUNDS + n_asked >= spec.max_rounds:
+        if MOST_SCALING_ROUNDS + n_asked >= spec.fitting_rounds:
             raise ProtocolError("the coordinator asked for more rounds than the job allows")
         too_long = sum(probe.centers.size for probe in probes) > 2 * limits.MAX_ROUND_VALUES
         if too_long or len(probes) > most_models or any(len(probe.radii) > most_centers for probe in probes):

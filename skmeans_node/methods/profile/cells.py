@@ -1,7 +1,7 @@
 """A table of counts by cluster and level, made fit to publish. Shapes: k clusters, l levels.
 
-A cell of fewer than SMALLEST_SHOWN rows is withheld. Whatever is worked out from the table, such as a test, sees a
-fixed stand-in for it, so no figure can be solved for the cell.
+A cell of 1 to 4 rows gets a dash, and so does the other cell of a column with two values. Under noise the other
+figures count it as 2 rows, so that subtraction gives nothing. Exact figures need a disclosure check in any case.
 """
 
 from dataclasses import dataclass
@@ -9,46 +9,52 @@ from dataclasses import dataclass
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints, ordered_sum
-from skmeans_node.privacy.withholding import small_cells, whole_sizes
+from skmeans_node.privacy.withholding import whole_sizes
 from skmeans_node.spec.model import SMALLEST_SHOWN
-from skmeans_node.spec.profile import STAND_IN
 
+_STAND_IN = 2  # rows
 _FITTING_STEPS = 12
 
 
 @dataclass(frozen=True)
 class CellTable:
-    """Each has a line for each cluster, and a last one that is their sum."""
+    """Each has a line for each cluster, and a last one for all rows."""
 
     counts: Ints
-    shown: Bools
+    is_small: Bools
 
     @property
     def shares(self) -> Floats:
         return np.asarray(self.counts / np.maximum(self.counts.sum(axis=1, keepdims=True), 1))
 
+    @property
+    def shown(self) -> Bools:
+        return ~(self.is_small | self.is_small[:, ::-1]) if self.counts.shape[1] == 2 else ~self.is_small
+
+    def with_last_line_of(self, other: "CellTable") -> "CellTable":
+        return CellTable(
+            np.vstack([self.counts[:-1], other.counts[-1:]]), np.vstack([self.is_small[:-1], other.is_small[-1:]])
+        )
+
 
 def exact_cells(counts: Ints) -> CellTable:
-    """A withheld cell takes others of its cluster with it, and the overall counts of their levels."""
-    hidden, counts = small_cells(counts), counts.copy()
-    for cells, own in zip(counts, hidden, strict=True):
-        if own.any():
-            total, largest = cells[own].sum(), np.where(own, cells, -1).argmax()
-            cells[own] = min(STAND_IN, total // own.sum())
-            cells[largest] += total - cells[own].sum()
-    return CellTable(np.vstack([counts, counts.sum(axis=0)]), ~np.vstack([hidden, hidden.any(axis=0)]))
+    counts = np.vstack([counts, counts.sum(axis=0)])
+    return CellTable(counts, _is_small(counts))
 
 
 def noised_cells(shares: Floats, sizes: Ints, overall: Floats) -> CellTable:
     """Noise has moved every cell already, so the largest of a cluster can take up what the stand-ins change."""
     fitted = _fitted(shares * sizes[:, None], sizes, overall * sizes.sum())
     counts = np.array([whole_sizes(line, size) for line, size in zip(fitted, sizes.tolist(), strict=True)])
-    largest = np.arange(len(counts)), counts.argmax(axis=1)
-    hidden = (counts > 0) & (counts < SMALLEST_SHOWN)
-    counts[hidden] = STAND_IN
+    largest, hidden = (np.arange(len(counts)), counts.argmax(axis=1)), _is_small(counts)
+    counts[hidden] = _STAND_IN
     counts[largest] += sizes - counts.sum(axis=1)
     counts = np.vstack([counts, counts.sum(axis=0)]).clip(0)
-    return CellTable(counts, ((counts == 0) | (counts >= SMALLEST_SHOWN)) & ~np.vstack([hidden, hidden.all(axis=0)]))
+    return CellTable(counts, _is_small(counts) | np.vstack([hidden, hidden.all(axis=0)]))
+
+
+def _is_small(counts: Ints) -> Bools:
+    return (counts > 0) & (counts < SMALLEST_SHOWN)
 
 
 def present_counts(noised: Floats, sizes: Floats, total: int) -> Floats:

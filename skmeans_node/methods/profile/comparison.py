@@ -1,7 +1,7 @@
-"""Whether a column differs between the clusters, and by how much.
+"""Whether a column differs between the clusters, and by how much. Arrays have a line for each cluster.
 
-With no noise these are one-way analysis of variance and Pearson's χ². With noise, each cluster is weighed by its
-sampling error and its noise together, so that noise alone gives neither a small p-value nor an effect.
+With noise, each cluster is weighed by its sampling error and its noise together, so that noise alone gives neither a
+small p-value nor an effect. Where no test would hold its level, the result is the reason.
 """
 
 import math
@@ -9,35 +9,95 @@ import math
 import numpy as np
 
 from skmeans_node.arrays import Floats, ordered_sum
-from skmeans_node.spec.profile import Comparison
+from skmeans_node.spec.profile import Comparison, Margins, Welch
+
+_FEWEST_EXPECTED = 5  # rows in a cell, for χ² to follow its distribution
+_MOST_SIMULATED = 2_000  # cells
+_LOUDEST_EFFECT = 0.05  # a standard deviation of noise
+_FAINTEST = 1e-9  # of the pooled variance
+_TOO_FEW = "it has no test, as fewer than two clusters have enough values that stand clear of any noise"
 
 
-def compare_means(n: Floats, mean: Floats, variance: Floats, noise: Floats) -> Comparison | None:
-    """Each is (clusters,)."""
+def compare_means(n: Floats, mean: Floats, variance: Floats, noise: Floats, *, knows_spread: bool) -> Comparison | str:
+    """Analysis of variance, both in Fisher's way and in Welch's. The variances are divided by n.
+
+    Fisher's finds false differences where a small cluster has a wide spread, and Welch's where one lacks the far values
+    of a skewed column. No case that we know misleads both.
+    """
     total, k = _sum(n), len(n)
-    within = _sum(n * np.nan_to_num(variance))
-    if k < 2 or not (within > 0 or noise.all()):
-        return None
-    weights = 1 / (within / (total - k) / n + noise * noise)
-    statistic = _sum(weights * np.square(mean - _sum(weights * mean) / _sum(weights))) / (k - 1)
-    between = max(0.0, _sum(n * (np.square(mean - _sum(n * mean) / total) - noise * noise * (1 - n / total))))
-    effect = between / (between + within) if between else 0.0
-    return Comparison(statistic=statistic, degrees=[k - 1, round(total) - k], effect=effect)
+    if k < 2:
+        return _TOO_FEW
+    within = _sum(n * variance)
+    if not (within > 0 or noise.all()):
+        return "it has no test, as its values do not vary within the clusters"
+    pooled, squared_noise = within / (total - k), noise * noise
+    fishers = _weighted_squares(mean, 1 / (pooled / n + squared_noise)) / (k - 1)
+
+    sampling = np.maximum(variance, _FAINTEST * pooled) / (n - 1)
+    weights = 1 / (sampling + squared_noise)
+    # The noise is known, so only the sampling error makes a weight uncertain.
+    doubt = max(_FAINTEST, _sum(np.square((1 - weights / _sum(weights)) * sampling * weights) / (n - 1)) / (k * k - 1))
+    welch = Welch(
+        statistic=_weighted_squares(mean, weights) / (k - 1) / (1 + 2 * (k - 2) * doubt), degrees=1 / (3 * doubt)
+    )
+
+    parts, of_noise = n * np.square(mean - _sum(n * mean) / total), n * squared_noise * (1 - n / total)
+    between = max(_sum(parts - of_noise), fishers * (k - 1) * pooled)
+    is_heard = knows_spread and _noise_in_squares(parts, of_noise) <= _LOUDEST_EFFECT * (between + within)
+    effect = between / (between + within) if is_heard and between + within > 0 else None
+    return Comparison(statistic=fishers, degrees=[k - 1, round(total) - k], effect=effect, welch=welch)
 
 
-def compare_shares(n: Floats, shares: Floats, noise: Floats) -> Comparison | None:
-    """`n` is (clusters, 1), and the others are (clusters, levels). A level that nobody has takes no part."""
+def compare_shares(n: Floats, shares: Floats, noise: Floats) -> Comparison | str:
+    """Pearson's χ². `n` is (clusters, 1), and the others are (clusters, levels), each level as it was measured."""
+    if len(n) < 2:
+        return _TOO_FEW
     total = _sum(n)
-    overall = ordered_sum(n * shares) / total
-    shares, noise, overall = (each[..., overall * total > 0.5] for each in (shares, noise, overall))
+    overall = np.maximum(ordered_sum(n * shares) / total, 0.0)
+    is_used = (overall * total > 0.5) | noise.any(axis=0)
+    shares, squared_noise, overall = shares[:, is_used], np.square(noise[:, is_used]), overall[is_used]
     if (fewer := min(shares.shape) - 1) < 1:
-        return None
-    weights = 1 / (overall / n + noise * noise)
-    statistic = _sum(weights * np.square(shares - ordered_sum(weights * shares) / ordered_sum(weights)))
-    of_noise = noise * noise * (1 - n / total) * (1 - 1 / len(overall))
-    signal = max(0.0, _sum(n * (np.square(shares - overall) - of_noise) / overall))
-    degrees = (shares.shape[0] - 1) * (shares.shape[1] - 1)
-    return Comparison(statistic=statistic, degrees=[degrees], effect=min(1.0, math.sqrt(signal / (total * fewer))))
+        return "it has no test, as all of its rows have one value"
+
+    variances = overall / n + squared_noise
+    if len(overall) == 2:  # one share tells all
+        shares = (shares + 1 - shares[:, ::-1]) / 2
+        overall = np.clip(ordered_sum(n * shares) / total, 0.0, 1.0)
+        squared_noise = np.tile(ordered_sum(squared_noise, axis=1)[:, None] / 4, 2)
+        statistic = _weighted_squares(shares[:, 0], 1 / (overall[0] * overall[1] / n + squared_noise)[:, 0])
+    else:
+        offsets = shares - ordered_sum(shares / variances) / ordered_sum(1 / variances)
+        # A cluster's shares add up to 1, so what they have beyond that is noise.
+        surplus = np.square(ordered_sum(offsets, axis=1)) / ordered_sum(variances, axis=1) * noise.any()
+        statistic = max(0.0, _sum(offsets * offsets / variances) - _sum(surplus))
+
+    margins = None
+    if (variances * n * n).min() < _FEWEST_EXPECTED:
+        if noise.any() or shares.size > _MOST_SIMULATED:
+            return "it has no test, as too few rows are to be expected in some of its cells"
+        counts = np.rint(n * shares).astype(np.int64)
+        margins = Margins(clusters=counts.sum(axis=1).tolist(), levels=counts.sum(axis=0).tolist())
+
+    divisors = np.maximum(overall, np.sqrt(ordered_sum(n * n * squared_noise)) / total)
+    parts, of_noise = n * np.square(shares - overall) / divisors, n * squared_noise * (1 - n / total) / divisors
+    squared = max(_sum(parts - of_noise), statistic) / (total * fewer)
+    doubt = _noise_in_squares(parts, of_noise) / (total * fewer)
+    is_heard = math.sqrt(squared + doubt) - math.sqrt(max(0.0, squared - doubt)) <= 2 * _LOUDEST_EFFECT
+    return Comparison(
+        statistic=statistic,
+        degrees=[(len(n) - 1) * (len(overall) - 1)],
+        effect=min(1.0, math.sqrt(squared)) if is_heard else None,
+        margins=margins,
+    )
+
+
+def _weighted_squares(values: Floats, weights: Floats) -> float:
+    return _sum(weights * np.square(values - _sum(weights * values) / _sum(weights)))
+
+
+def _noise_in_squares(squares: Floats, of_noise: Floats) -> float:
+    """The standard deviation in their sum, where noise adds `of_noise` to each on average."""
+    return math.sqrt(_sum(2 * of_noise * of_noise + 4 * of_noise * np.maximum(squares - of_noise, 0.0)))
 
 
 def _sum(values: Floats) -> float:

@@ -1,7 +1,7 @@
-"""From a model's pooled totals to the figures that may be published.
+"""From a model's pooled totals to the figures that may be published. Shapes: k clusters, d features.
 
-A cluster with too few values in a column is withheld there, and the overall figures then cover the other clusters
-only. Only correctly rounded operations are used, since every site must sign the same bytes.
+A cluster with too few values in a column, or too much noise, is withheld there. The overall figures still cover it.
+Only correctly rounded operations are used, since every site must sign the same bytes.
 """
 
 import math
@@ -14,30 +14,34 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints, ordered_sum
 from skmeans_node.features.columns import Layout
+from skmeans_node.features.plan import Interval
 from skmeans_node.methods.profile.cells import CellTable, exact_cells, noised_cells, present_counts
 from skmeans_node.methods.profile.comparison import compare_means, compare_shares
+from skmeans_node.methods.profile.hints import HEAVY_TAILS
 from skmeans_node.privacy.withholding import merged_bins, whole_sizes
 from skmeans_node.spec.model import Input
-from skmeans_node.spec.profile import Figures, Histogram
+from skmeans_node.spec.profile import Comparison, Figures, Histogram
 from skmeans_node.stats.cluster_moments import ClusterMoments
 from skmeans_node.stats.quantiles import Quantiles
 from skmeans_node.stats.round_numbers import rounded
 
 QUARTILE_NAMES = ("q1", "median", "q3")
+NEARLY_CONSTANT = "it is constant, or so few of its values differ from the rest that they are hidden"
 _NOISE_STEPS = 30  # that a noised figure keeps, in its noise
-_WHOLE = 1e-7
+_ORDINARY_DEVIATIONS = 2.0  # of the noise in a sum of squares
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Measured:
     """One model's totals, for all the features of a layout."""
 
     layout: Layout
     clustered: Collection[str]  # the names of the columns that made the clusters
-    moments: ClusterMoments  # its counts are whole, and the same for all levels of a column
-    overall: ClusterMoments | None  # one line, where that was measured with less noise than the clusters' sum has
-    quantiles: Quantiles | None  # of the clusters, and last of all rows
-    is_flag: Bools  # for each feature, whether it holds only 0 and 1
+    lines: ClusterMoments  # the clusters, and last all rows. Counts are whole, and equal for the levels of a column.
+    is_lost: Bools  # (k + 1, d): the means that say nothing, for the noise or because a column's rare values are hidden
+    quantiles: Quantiles | None  # in the same lines
+    pairs: Floats  # (2, d): the values of the two-valued columns
+    limits: Interval
     fewest: int  # values that a cluster needs in a column
     is_exact: bool
     has_histograms: bool
@@ -46,103 +50,154 @@ class Measured:
         found = []
         for column, block in zip(self.layout.inputs, self.layout.blocks, strict=True):
             in_order = sorted(block, key=lambda at: column.feature_names.index(self.layout.names[at]))
-            found += self._levels(column, in_order) if column.levels else [self._numbers(column, block[0])]
+            if column.levels:
+                found += self._levels(column, in_order)
+            elif np.isnan(self.pairs[0, block[0]]):
+                found.append(self._numbers(column, block[0]))
+            else:
+                found.append(self._two_values(column, block[0]))
         return found
 
     @cached_property
-    def _counted(self) -> Bools:
-        return self.moments.n >= self.fewest
-
-    @cached_property
-    def _is_whole(self) -> Bools:
-        """For each feature, whether the clusters that are shown hold all its values."""
-        return np.asarray((self._counted | (self.moments.n == 0)).all(axis=0))
-
-    @cached_property
-    def _lines(self) -> ClusterMoments:
-        """The clusters, and then all rows."""
-        own, last = self.moments, self.moments.pooled(self._counted)
-        if self.overall is not None:
-            last = last.where(self._is_whole, ClusterMoments(last.n, *self.overall.terms[1:]))
-        return ClusterMoments(*(np.vstack(pair) for pair in zip(own.terms, last.terms, strict=True)))
+    def _shown(self) -> Bools:
+        return (self.lines.n >= self.fewest) & ~self.is_lost
 
     @cached_property
     def _published_counts(self) -> list[list[Any]]:
         """By feature, each line's values. Without noise, it is no secret that a cluster has none."""
-        n = self._lines.n.astype(np.int64)
-        is_empty = (n == 0) & self.is_exact
-        is_empty[-1] &= self._is_whole
-        return _listed(n.T, ((n >= self.fewest) | is_empty).T)
+        n = self.lines.n.astype(np.int64)
+        return _listed(n.T, ((n >= self.fewest) | ((n == 0) & self.is_exact)).T)
 
-    def _cells(self, feature: int, shares: Floats) -> CellTable:
-        sizes = (self.moments.n[:, feature] * self._counted[:, feature]).astype(np.int64)
+    @cached_property
+    def _safe_variance(self) -> Floats:
+        """(k + 1, d), for intervals and tests. What noise may have taken from a variance is given back to it.
+
+        The noise on a far row can cancel its square. The clusters' squares then fall short of those of all rows, which
+        have less noise, and the row may be in any cluster whose mean it could explain.
+        """
+        n, mean, variance, _, doubt = self.lines.terms
+        safe = np.where(np.isnan(self.lines.clear_variance), np.maximum(variance, 0.0) + doubt, np.maximum(variance, 0))
         if self.is_exact:
-            return exact_cells(np.rint(shares[:-1] * sizes[:, None]).astype(np.int64))
-        return noised_cells(shares[:-1], sizes, shares[-1])
+            return safe
+        offsets = (mean - mean[-1])[:-1]
+        measured = ordered_sum(n[:-1] * (safe[:-1] + offsets * offsets))
+        ordinary = _ORDINARY_DEVIATIONS * np.sqrt(ordered_sum(np.square(n * doubt)))
+        lacking = np.maximum(n[-1] * variance[-1] - measured - ordinary, 0.0)
+        shared = lacking * n[:-1] / np.maximum(n[-1], 1.0)
+        safe[:-1] += np.clip(np.square(n[:-1] * offsets), shared, lacking) / np.maximum(n[:-1], 1.0)
+        return safe
 
     @cached_property
     def _numeric(self) -> dict[str, list[list[Any]]]:
         """By field and feature, each line's figure as it is published. All features at once, since they may be many."""
-        n, mean, variance, noise = (each.copy() for each in self._lines.terms)
-        shown = n >= self.fewest
-        for feature, cells in self._flag_cells.items():
-            mean[:, feature] = cells.shares[:, 0]
-            variance[:, feature] = mean[:, feature] * (1 - mean[:, feature])
-            shown[:, feature] &= cells.shown.all(axis=1)
+        n, mean, _, noise, _ = self.lines.terms
         # Digits far below the noise say nothing, and would make up most of a large model's file.
-        step = np.nan_to_num(np.fmin.reduce(np.where(shown, noise, np.nan))) / _NOISE_STEPS * ~self.is_flag
-        numbers = {"mean": mean, "noise": noise, "sd": np.sqrt(variance * n / np.maximum(n - 1, 1))}
-        fields = {name: np.where(shown, rounded(each, step), np.nan) for name, each in numbers.items()}
+        step = np.nan_to_num(np.fmin.reduce(np.where(self._shown, noise, np.nan))) / _NOISE_STEPS
+        degrees = np.maximum(n - 1, 1)
+        error = np.sqrt(self._safe_variance / degrees)
+        numbers = {"mean": mean, "noise": noise, "sd": np.sqrt(self.lines.clear_variance * n / degrees)}
+        fields = {name: np.where(self._shown, rounded(each, step), np.nan) for name, each in numbers.items()}
+        # Values that are all equal give no interval, and not one of no width.
+        fields["error"] = np.where(self._shown & (error > 0), rounded(error, np.minimum(step, error / 100)), np.nan)
         if self.quantiles is not None:
-            quartiles = np.moveaxis(self.quantiles.values, 2, 0)
-            shown[-1] &= self._is_whole | (not self.is_exact)  # or they would tell on which side a withheld value lies
-            fields |= dict(zip(QUARTILE_NAMES, np.where(shown, quartiles, np.nan), strict=True))
+            quartiles = np.where(n >= self.fewest, np.moveaxis(self.quantiles.values, 2, 0), np.nan)
+            fields |= dict(zip(QUARTILE_NAMES, quartiles, strict=True))
         return {name: _listed(each.T, ~np.isnan(each.T)) for name, each in fields.items()}
 
-    @cached_property
-    def _flag_cells(self) -> dict[int, CellTable]:
-        """The ones and the zeros."""
-        flags, mean = np.flatnonzero(self.is_flag & ~self.layout.is_mark).tolist(), self._lines.mean
-        return {at: self._cells(at, np.column_stack([mean[:, at], 1 - mean[:, at]])) for at in flags}
+    def _common_fields(self, column: Input, feature: int, test: Comparison | str | None) -> dict[str, Any]:
+        remark = test if isinstance(test, str) else None
+        if isinstance(test, Comparison) and (~self._shown[:-1, feature] & (self.lines.n[:-1, feature] > 0)).any():
+            remark = "its test leaves out the clusters that have too few values, or too much noise"
+        if self.is_lost[-1, feature] and not self.lines.noise[-1, feature]:
+            remark = NEARLY_CONSTANT
+        return {
+            "column": column.name,
+            "is_clustered": column.name in self.clustered,
+            "n": self._published_counts[feature],
+            "comparison": test if isinstance(test, Comparison) else None,
+            "remark": remark,
+        }
 
     def _numbers(self, column: Input, feature: int) -> Figures:
         fields: dict[str, Any] = {name: each[feature] for name, each in self._numeric.items()}
-        n, cells = self._published_counts[feature], self._flag_cells.get(feature)
-        if self.quantiles is not None and self.has_histograms and cells is None:
+        n, test = self._published_counts[feature], None
+        if self.quantiles is not None and self.has_histograms:
             fields["histograms"] = [
                 None if mean is None else histogram_of(self.quantiles, at, feature, n[at], self.fewest)
                 for at, mean in enumerate([*fields["mean"][:-1], None])
             ]
+        if column.name in self.clustered:
+            del fields["error"]
+        else:
+            tested, lines = np.flatnonzero(self._shown[:-1, feature]), self.lines
+            terms = (each[tested, feature] for each in (lines.n, lines.mean, self._safe_variance, lines.noise))
+            test = compare_means(*terms, knows_spread=fields["sd"][-1] is not None)
+            fields["limits"] = self._limits(feature, fields)
+        return Figures(**self._common_fields(column, feature, test), **fields)
+
+    def _limits(self, feature: int, fields: dict[str, Any]) -> list[float | None]:
+        """A long tail can widen an interval past the lowest value, which is not opened. A quartile lies above that."""
+        low, high = float(self.limits.low[feature]), float(self.limits.high[feature])
+        mean, sd, q1, median, q3 = (fields.get(name, [None])[-1] for name in ("mean", "sd", *QUARTILE_NAMES))
+        if None not in (mean, sd, q1, median, q3) and math.isfinite(low) and mean > median:
+            lowest = [own for own, is_shown in zip(fields["q1"], self._shown[:, feature], strict=True) if is_shown]
+            if sd > HEAVY_TAILS * (q3 - q1) and None not in lowest:
+                low = max(low, min(lowest))
+        return [end if math.isfinite(end) else None for end in (low, high)]
+
+    def _table(self, column: Input, feature: int, shares: Floats, noise: Floats) -> tuple[CellTable, Bools, Any]:
+        """From the levels' shares (k + 1, levels) as measured: the cells, which are shown, and the test."""
+        n, is_shown = self.lines.n[:, feature].astype(np.int64), self._shown[:, feature]
+        if self.is_exact:
+            cells = exact_cells(np.rint(shares * n[:, None]).astype(np.int64)[:-1])
+        elif is_shown.all():
+            cells = noised_cells(shares[:-1], n[:-1], shares[-1])
+        else:
+            sizes = (n * is_shown)[:-1]
+            cells = noised_cells(shares[:-1], sizes, ordered_sum(shares[:-1] * sizes[:, None]))
+            cells = cells.with_last_line_of(noised_cells(shares[-1:], n[-1:], shares[-1]))
+        tested, test = np.flatnonzero(is_shown[:-1]), None
         if column.name not in self.clustered:
-            counted = np.flatnonzero(self._counted[:, feature])
-            sizes, mean, variance, noise = (each[counted, feature] for each in self.moments.terms)
-            if cells is not None:
-                mean = cells.shares[counted, 0]
-                variance = mean * (1 - mean)
-            fields["comparison"] = compare_means(sizes, mean, variance, noise)
-        is_clustered = column.name in self.clustered
-        return Figures(column=column.name, is_clustered=is_clustered, is_flag=cells is not None, n=n, **fields)
+            test = compare_shares(self.lines.n[tested, feature, None], shares[tested], noise[tested])
+        return cells, cells.shown & is_shown[:, None], test
+
+    def _two_values(self, column: Input, feature: int) -> Figures:
+        (low, high), n, noise = self.pairs[:, feature].tolist(), self.lines.n[:, feature], self.lines.noise[:, feature]
+        share = (self.lines.mean[:, feature] - low) / (high - low)
+        as_if_twice = np.tile(noise[:, None] * math.sqrt(2) / (high - low), 2)  # two levels are measured apart
+        cells, shown, test = self._table(column, feature, np.column_stack([1 - share, share]), as_if_twice)
+        share, is_shown = cells.shares[:, 1], shown[:, 1]
+        numbers = {
+            "mean": low + (high - low) * share,
+            "noise": noise,
+            "sd": (high - low) * np.sqrt(share * (1 - share) * n / np.maximum(n - 1, 1)),
+        }
+        if self.quantiles is not None:
+            quartiles = np.where(share[:, None] > [0.75, 0.5, 0.25], high, low).T
+            is_known = ~np.isnan(self.quantiles.values[:, feature].T)
+            numbers |= dict(zip(QUARTILE_NAMES, np.where(is_known, quartiles, np.nan), strict=True))
+        fields: dict[str, Any] = {name: _listed(each, is_shown) for name, each in numbers.items()}
+        return Figures(**self._common_fields(column, feature, test), is_flag=True, values=[low, high], **fields)
 
     def _levels(self, column: Input, features: list[int]) -> list[Figures]:
-        lines = self._lines.of_features(features)
-        has_enough = lines.n[:, 0] >= self.fewest
-        cells, counted = self._cells(features[0], lines.mean), np.flatnonzero(has_enough[:-1])
-        shares, shown, comparison = cells.shares, cells.shown & has_enough[:, None], None
-        if column.name not in self.clustered:
-            comparison = compare_shares(lines.n[counted, :1], shares[counted], lines.noise[counted])
-        noise = lines.noise * math.sqrt(1 - 1 / len(features))  # making the shares add up takes some away
+        noise = self.lines.noise[:, features]
+        cells, shown, test = self._table(column, features[0], self.lines.mean[:, features], noise)
+        noise = noise_in_shares(noise)
         return [
             Figures(
-                column=column.name,
+                **self._common_fields(column, features[0], test),
                 level=level,
-                is_clustered=column.name in self.clustered,
-                n=self._published_counts[features[0]],
-                mean=_listed(shares[:, at], shown[:, at]),
+                mean=_listed(cells.shares[:, at], shown[:, at]),
                 noise=_listed(noise[:, at], shown[:, at]),
-                comparison=comparison,
             )
             for at, level in enumerate(column.levels)
         ]
+
+
+def noise_in_shares(measured: Floats) -> Floats:
+    """(lines, levels): once each line's surplus over 1 is taken from all its levels alike. Two levels get the same."""
+    n_levels, squares = measured.shape[1], measured * measured
+    return np.asarray(np.sqrt(squares * (1 - 2 / n_levels) + ordered_sum(squares, axis=1)[:, None] / n_levels**2))
 
 
 def whole_counts(layout: Layout, noised: Floats, sizes: Floats, totals: Floats) -> Floats:
@@ -155,15 +210,6 @@ def whole_counts(layout: Layout, noised: Floats, sizes: Floats, totals: Floats) 
     for block in (block for block in layout.blocks if totals[block[0]] < sizes.sum()):
         whole[:, block] = present_counts(counts[:, block[0]], sizes, round(totals[block[0]]))[:, None]
     return whole
-
-
-def exact_flags(moments: ClusterMoments) -> Bools:
-    """Only values of 0 and 1 have this variance in every cluster."""
-    is_like = np.abs(moments.variance - moments.mean * (1 - moments.mean)) < _WHOLE
-    is_whole = np.abs(moments.n * moments.mean - np.rint(moments.n * moments.mean)) < _WHOLE * moments.n
-    return np.asarray(
-        ((is_like & is_whole) | (moments.n == 0)).all(axis=0) & (moments.n * moments.mean > 0.5).any(axis=0)
-    )
 
 
 def histogram_of(quantiles: Quantiles, group: int, feature: int, n: int, fewest: float) -> Histogram | None:

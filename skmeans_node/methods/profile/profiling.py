@@ -19,13 +19,14 @@ from skmeans_node.compute.scan import GivenLabels, finest_steps
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.fit import Fit
 from skmeans_node.methods.planning import measure_columns, open_own_rows
-from skmeans_node.methods.profile.figures import Measured, exact_flags, whole_counts
+from skmeans_node.methods.profile.figures import Measured, whole_counts
+from skmeans_node.methods.two_valued import with_counted_pairs
 from skmeans_node.privacy.groups import pooled_sum_noise
 from skmeans_node.privacy.lasting import version_rows
 from skmeans_node.privacy.withholding import whole_sizes
 from skmeans_node.rounds.frame import Frame, confined
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import packed
+from skmeans_node.rounds.query import Release, packed
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.model import SMALLEST_SHOWN, Model
@@ -34,7 +35,7 @@ from skmeans_node.stats.cluster_moments import ClusterMoments
 from skmeans_node.stats.filled import FilledColumns
 from skmeans_node.stats.groups import Groups
 from skmeans_node.stats.moments import ProfileMoments
-from skmeans_node.stats.products import CLAMP_DEVIATIONS, Products
+from skmeans_node.stats.products import CLAMP_DEVIATIONS, PRODUCT_NOISE, Products
 from skmeans_node.stats.quantiles import PublicRanges, Quantiles, pooled_quantiles
 from skmeans_node.stats.sums import ProfileSums
 
@@ -101,14 +102,16 @@ class Profiling:
 
         def with_profile(number: int) -> Model:
             fit, model, moments = fits[number], models[number], moments_of(number)
+            lines = self._with_overall(self._with_sizes(moments, fit))
             measured = Measured(
-                layout,
-                {column.name for column in model.inputs},
-                self._with_sizes(moments, fit),
-                self._overall(),
-                quantiles and quantiles.of_groups(groups.parts[number]),
-                self._flags(quantiles) if release.count_noise else exact_flags(moments),
-                max(SMALLEST_SHOWN, math.floor(release.fewest_rows)),
+                layout=layout,
+                clustered={column.name for column in model.inputs},
+                lines=lines,
+                is_lost=np.broadcast_to(self._is_hidden, lines.n.shape),
+                quantiles=quantiles and quantiles.of_groups(groups.parts[number]),
+                pairs=self.frame.plan.pairs,
+                limits=self.frame.limits,
+                fewest=max(SMALLEST_SHOWN, math.floor(release.fewest_rows)),
                 is_exact=not release.count_noise,
                 has_histograms=has_histograms,
             )
@@ -123,19 +126,16 @@ class Profiling:
     ) -> Quantiles:
         """`known` has each model's moments, if those of all features are known by now."""
         frame, ranges = self.frame, PublicRanges.of(self.frame)
-        drawn_for = aimed_at = n_values = None
-        if not self.rounds.release.count_noise:  # thresholds that followed all rows would tell of withheld ones
-            shown = known[0].pooled(known[0].n >= SMALLEST_SHOWN)
-            drawn_for = replace(ranges, mean=shown.mean[0], std=np.sqrt(shown.variance[0]))
-        elif all(fit.sizes for fit in fits):
+        aimed_at = n_values = None
+        if self.rounds.release.count_noise and all(fit.sizes for fit in fits):
             sizes = np.array([*(size for fit in fits for size in fit.sizes or ()), frame.n_rows])
             n_values = sizes * frame.counts[asked].min() / frame.n_rows
         if known and not has_histograms:
             means = np.vstack([*(each.mean for each in known), ranges.mean])
-            variances = np.vstack([*(each.variance for each in known), frame.variance])
+            variances = np.vstack([*(each.clear_variance for each in known), frame.variance])
             aimed_at = means[:, asked], np.sqrt(np.where(np.isnan(variances), frame.variance, variances))[:, asked]
         found = await pooled_quantiles(
-            self.rounds, ranges, asked, models=groups.models, drawn_for=drawn_for, aimed_at=aimed_at, n_values=n_values
+            self.rounds, ranges, asked, models=groups.models, aimed_at=aimed_at, n_values=n_values
         )
         return found.spread_over(asked, len(frame.counts))
 
@@ -155,7 +155,8 @@ class Profiling:
         if not features:
             return []
         frame, rounds, is_mark = self.frame, self.rounds, self.frame.layout.is_mark[features]
-        anchors, gaps = np.tile(frame.plan.mean[features], (groups.count - 1, 1)), is_mark.astype(np.float64)
+        anchors, (low, high) = np.tile(frame.plan.mean[features], (groups.count - 1, 1)), frame.plan.pairs[:, features]
+        gaps = np.fmax(is_mark, high - low)
         if quantiles is not None:
             medians, counts = quantiles.values[:-1, features, 1], quantiles.counts[:-1, features]
             anchors = np.where(is_mark, counts[..., 1] > counts[..., 0], np.where(np.isnan(medians), anchors, medians))
@@ -169,18 +170,29 @@ class Profiling:
         )
         totals, found = await rounds.agreed(query), []
         for part in groups.parts[:-1]:
-            n, _, squares = own = totals[:, part]
-            noises: tuple[Floats | float, float] = (0.0, 0.0)
+            own, anchors = totals[:, part], query.anchor_values[part]
             if rounds.release.count_noise:
-                noises = pooled_sum_noise(rounds.party.n_sites, n, squares, gaps * ~frame.constant[features])
-            found.append(ClusterMoments.around(query.anchor_values[part], own, *noises))
+                squares = self._at_least_the_tables(features, anchors, own)
+                noises = pooled_sum_noise(rounds.party.n_sites, own[0], squares, gaps * ~frame.constant[features])
+                found.append(ClusterMoments.around(anchors, own, *noises))
+            else:
+                found.append(ClusterMoments.around(anchors, own))
         return found
 
-    def _flags(self, quantiles: Quantiles | None) -> Bools:
-        limits = self.frame.limits
-        return np.asarray(
-            (limits.low == 0) & (limits.high == 1) & (quantiles is not None and quantiles.resolution == 1)
-        )
+    def _at_least_the_tables(self, features: list[int], anchors: Floats, totals: Floats) -> Floats:
+        """The clusters' squares about their anchors. Noise can cancel a far row's, but not in the columns' moments."""
+        n, sums, squares = np.maximum(totals[0], 1.0), totals[1], np.maximum(totals[2], 0.0)
+        offsets = anchors - self.frame.plan.mean[features]
+        expected = ordered_sum(n * self.frame.variance[features] - offsets * (2 * sums + n * offsets))
+        return np.asarray(squares + np.maximum(expected - ordered_sum(squares), 0.0) * n / ordered_sum(n))
+
+    @property
+    def _is_hidden(self) -> Bools:
+        """Under noise, a column that reads constant may have a few other values, so its means are not known."""
+        frame, is_hidden = self.frame, np.zeros(len(self.frame.counts), bool)
+        for block in frame.layout.blocks if self.rounds.release.count_noise else ():
+            is_hidden[block] = frame.constant[block].all()
+        return is_hidden
 
     def _with_sizes(self, moments: ClusterMoments, fit: Fit) -> ClusterMoments:
         frame, is_full = self.frame, self._is_full
@@ -192,7 +204,7 @@ class Profiling:
         elif is_full.any():
             sizes = np.array(whole_sizes(ordered_sum(moments.n[:, is_full], axis=1), round(frame.n_rows)), np.float64)
         within = confined(moments.mean, frame.limits, _CLEARLY * moments.noise)
-        mean = np.where(frame.layout.is_mark, moments.mean, within)
+        mean = np.where(frame.layout.is_mark | frame.plan.is_two_valued, moments.mean, within)
         # As the model counts a column's missing cells.
         totals = sizes.sum() - np.where(is_full, 0, np.maximum(1, np.rint(frame.n_rows - frame.counts)))
         if not self._has_same_rows:
@@ -208,13 +220,12 @@ class Profiling:
     def _is_full(self) -> Bools:
         return np.asarray(self.frame.counts == self.frame.n_rows)
 
-    def _overall(self) -> ClusterMoments | None:
-        frame, n_sites = self.frame, self.rounds.party.n_sites
-        if not self.rounds.release.count_noise or not self._has_same_rows:
-            return None
-        counts = np.maximum(frame.counts, 1.0)
-        noise = math.sqrt(n_sites) * version_rows(counts / n_sites) * frame.plan.std / counts
-        return ClusterMoments(*(line[None] for line in (frame.counts, frame.plan.mean, frame.variance, noise)))
+    def _with_overall(self, moments: ClusterMoments) -> ClusterMoments:
+        """The columns' own moments have less noise than the sum of the clusters'."""
+        last = moments.pooled()
+        if self.rounds.release.count_noise and self._has_same_rows:
+            last = replace(overall_moments(self.frame, self.rounds.release), n=last.n)
+        return moments.above(last)
 
     async def _correlations(self, fit: Fit) -> CorrelationMatrix | None:
         """Of the features that set the recommended model's clusters apart most."""
@@ -224,9 +235,8 @@ class Profiling:
         ranked = [at for at in np.argsort(-between, kind="stable").tolist() if not frame.constant[at]]
         if len(features := sorted(ranked[:MOST_MAPPED])) < 2:
             return None
-        limits = (CLAMP_DEVIATIONS, _MAPPED_ROWS) if self.rounds.release.count_noise else (None, math.inf)
-        query = Products.of(frame, features, *limits)
-        return published_correlations(query.columns, np.round(await self.rounds.agreed(query), 3))
+        matrix = np.round(await correlations_of(self.rounds, frame, features, _MAPPED_ROWS), 3)
+        return published_correlations([frame.layout.names[at] for at in features], matrix)
 
 
 async def _measure(rounds: Rounds, layout: Layout, open_rows: Opener) -> tuple[OwnRows, Frame]:
@@ -239,7 +249,26 @@ async def _measure(rounds: Rounds, layout: Layout, open_rows: Opener) -> tuple[O
                 f"the column '{scarce[0]}' cannot be profiled: fewer than {layout.min_sites} sites have values in "
                 "it, so its totals would show theirs (rule: min_sites)"
             )
-    return rows, await measure_columns(rounds, ProfileMoments)
+    return rows, await with_counted_pairs(rounds, await measure_columns(rounds, ProfileMoments))
+
+
+def overall_moments(frame: Frame, release: Release) -> ClusterMoments:
+    """One line, with the noise that the sites put in their tables' moments."""
+    counts, n_sites = np.maximum(frame.counts, 1.0), max(1.0, release.count_noise * release.count_noise)
+    rows = release.count_noise * version_rows(counts / n_sites) / counts
+    # One row of a rare flag moves its mean by more than a few rows of its spread.
+    gaps = np.fmax(frame.layout.is_mark, frame.plan.pairs[1] - frame.plan.pairs[0]) * ~frame.constant
+    noise = np.maximum(rows * frame.plan.std, release.count_noise * gaps / counts)
+    terms = frame.counts, frame.plan.mean, frame.variance, noise, np.minimum(rows, 0.3) * frame.variance
+    return ClusterMoments(*(line[None] for line in terms))
+
+
+async def correlations_of(rounds: Rounds, frame: Frame, features: list[int], most_rows: float = math.inf) -> Floats:
+    """NaN where one is withheld. Under noise, a large table gives them from a sample of `most_rows`."""
+    if not (count_noise := rounds.release.count_noise):
+        return (await rounds.agreed(Products.of(frame, features, None))).r
+    found = await rounds.agreed(Products.of(frame, features, CLAMP_DEVIATIONS, most_rows))
+    return found.trusted(PRODUCT_NOISE * count_noise, (frame.layout.is_mark | frame.plan.is_two_valued)[features])
 
 
 def published_correlations(columns: list[str], matrix: Floats) -> CorrelationMatrix:

@@ -26,7 +26,6 @@ def account(model: Model) -> Account:
         setting=f"privacy {model.privacy}",
         procedure=f"{PI_SUM} No noise was added.",
         revealed=revealed_by_totals(model, _EXACT),
-        has_noise=False,
         counts_rows_exactly=True,
     )
     if model.privacy == "exact":
@@ -34,28 +33,39 @@ def account(model: Model) -> Account:
     return replace(
         exact,
         procedure=(
-            f"{PI_SUM} Each site added a little noise to its totals, isolated extreme values were capped, and very "
+            f"{PI_SUM} Each site added a little noise to its totals, isolated extreme values could be capped, and very "
             "small clusters were not allowed. These are safeguards, not a formal guarantee of privacy."
         ),
         revealed=revealed_by_totals(model, _BLURRED),
-        has_noise=True,
         counts_rows_exactly=False,
         size_noise="Counts include a little noise.",
-        choice_rule="is the smallest whose Calinski-Harabasz score is within the noise of the best",
     )
 
 
-def _profiled(model: Model) -> str:
-    if model.profile is None:
-        return ""
-    beside = (
-        "" if all(each.is_clustered for each in model.profile.figures) else ", the same totals of the profile columns"
-    )
-    correlations = ", and the columns' correlations" if model.profile.correlations else ""
-    return f" Last, each column's histogram and quartiles by cluster{beside}{correlations}."
+def _studied(model: Model) -> str:
+    """What was opened after the clusters were found."""
+    figures, parts = model.profile.figures if model.profile else [], []
+    if any(each.q1 for each in figures):
+        parts.append("the columns' histograms and quartiles by cluster")
+    if not all(each.is_clustered for each in figures):
+        parts.append("the clusters' totals in the profile columns")
+    if model.profile and model.profile.correlations:
+        parts.append("the sums behind the columns' correlations")
+    if model.validity:
+        parts.append("the totals that check the clusters")
+    if model.validity and model.validity.resamples:
+        parts.append(f"the clusters' totals in {model.validity.resamples} resamples")
+    return f" Last: {'; '.join(parts)}." if parts else ""
+
+
+def counts_opened(where: str | None) -> str:
+    """Under dp, nothing is counted by site."""
+    sites = "fill each column, take part with rows, and leave rows out" if where else "fill each column"
+    return f"Also how many sites {sites}, and which columns hold just two values."
 
 
 def revealed_by_totals(model: Model, protection: str) -> dict[str, str]:
+    counted = "" if model.privacy == "dp" else f" {counts_opened(model.where)}"
     by_subtraction = (
         "With two sites, each could subtract its own sums and so see the other's."
         if len(model.sites) == 2
@@ -63,10 +73,9 @@ def revealed_by_totals(model: Model, protection: str) -> dict[str, str]:
     )
     return {
         f"Every site ({site_names(model)})": (
-            "The names of the columns, how many sites fill each, and each column's count, mean and spread over all "
-            "sites together. Then, in "
-            "each later round, the centres and every cluster's count, sum and sum of squares, again over all sites "
-            f"together.{_profiled(model)} {protection}"
+            f"The names of the columns, and each column's count, mean and spread over all sites together.{counted} "
+            "Then, in each later round, the centres and every cluster's count, sum and sum of squares, again over all "
+            f"sites together.{_studied(model)} {protection}"
         ),
         f"The coordinator ({model.sites[0]})": f"The same as every site. {by_subtraction}",
         "Each site alone": "Which cluster each of its own rows is in. No row, id or label left a site.",

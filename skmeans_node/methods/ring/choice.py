@@ -16,9 +16,10 @@ from pydantic import Field
 
 from skmeans_node.arrays import Floats, ordered_sum
 from skmeans_node.methods.fit import Fit
+from skmeans_node.methods.ring.elbows import elbows_of
 from skmeans_node.methods.ring.summary import cluster_moments
 from skmeans_node.methods.ring.totals import CLEAR_DEVIATIONS, Totals
-from skmeans_node.methods.scores import merit, score_of
+from skmeans_node.methods.scores import recommended_k, score_of
 from skmeans_node.privacy.lasting import VERSION_ROWS
 from skmeans_node.privacy.withholding import whole_sizes
 from skmeans_node.rounds.query import Release
@@ -27,8 +28,6 @@ from skmeans_node.spec.errors import JobError, ProtocolError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Score, Seconds, withheld_note
 from skmeans_node.spec.wire import Message
-
-_SCORE_DEVIATIONS = 2  # of the noise in the difference of two scores, so that the draw seldom decides k
 
 
 class EndedDescent(Message):
@@ -47,6 +46,7 @@ class Heard:
     """What a site keeps of Lloyd's rounds, by model."""
 
     def __init__(self) -> None:
+        self.cells: Totals | None = None  # of the last round of the start
         self.latest: dict[int, Totals] = {}
         self.history: dict[int, list[float]] = defaultdict(list)
         self.starts_kept: dict[int, list[int]] = {}  # which of a model's first centres are left, if none was added
@@ -64,9 +64,9 @@ class Heard:
 
 
 def choose(spec: JobSpec, release: Release, heard: Heard, ended: Sequence[EndedDescent]) -> list[Fit]:
-    """For each k the best start. First comes the smallest k whose score is within the noise of the best."""
+    """For each k the best start. The recommended k comes first."""
     _check(spec, release, heard, ended)
-    fits, notes, doubts = [], [], {}
+    fits, notes, by_k = [], [], {}
     for k in spec.ks:
         if not (starts := [end for end in ended if end.k == k]):
             notes.append(f"with k={k}, no cluster is large enough to be published")
@@ -81,15 +81,11 @@ def choose(spec: JobSpec, release: Release, heard: Heard, ended: Sequence[EndedD
             notes.append(f"the data hold only {n_filled} distinct rows, too few for k={k}; lower k")
             break
         fits.append(_fit(spec, release, heard, end))
-        is_clear = totals.inertias.any(axis=0)
-        doubt = _SCORE_DEVIATIONS * math.sqrt(2) * _length(totals.column_noise[is_clear])
-        doubts[k] = min(0.5, doubt / (totals.inertia or math.inf))
+        by_k[k] = totals
     if not fits:
         raise JobError(notes[0])
-    scores = [fit.scores[0] for fit in fits]
-    top = max(scores, key=merit)
-    enough = merit(top)[0], merit(top)[1] * (1 - doubts[top.k])
-    best = next(score.k for score in scores if merit(score) >= enough)
+    scores = elbows_of([fit.scores[0] for fit in fits], by_k, heard.cells)
+    best = recommended_k(scores)
     fits = [replace(fit, scores=scores, notes=[*notes, *fit.notes], n_models=len(heard.latest)) for fit in fits]
     return sorted(fits, key=lambda fit: fit.k != best)
 
@@ -162,11 +158,13 @@ def _fit(spec: JobSpec, release: Release, heard: Heard, end: EndedDescent) -> Fi
     unknown = np.zeros(totals.centers.shape, bool)
     unknown[:, frame.gapped] = ((totals.centers == frame.grid.mean) & ~frame.constant)[:, frame.gapped]
     unknown &= totals.present < release.fewest_rows + CLEAR_DEVIATIONS * release.count_noise
+    moments = cluster_moments(totals, order, release)
     return Fit(
         k=k,
         centers=totals.centers[order],
         n_iter=end.n_iter,
         unknown=unknown[order],
+        center_noise=moments.noise if release.count_noise else None,
         sizes=whole_sizes(totals.counts[order], round(frame.n_rows)),
         radii=_radii(totals)[order].tolist(),
         inertia=totals.inertia,
@@ -176,7 +174,7 @@ def _fit(spec: JobSpec, release: Release, heard: Heard, end: EndedDescent) -> Fi
         scores=[_score(k, totals)],
         withheld_starts=withheld,
         notes=notes,
-        moments=cluster_moments(totals, order, release),
+        moments=moments,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from skmeans_node.methods.ring.account import counts_opened
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.transform import parse_transform
 
@@ -13,7 +14,8 @@ _PROTECTION = {
     ),
     "exact": (
         "None: no noise is added. When a single row changes cluster between two rounds, any site can work that row "
-        "out from the totals, though not whose it is. A tiny cluster's centre shows its rows."
+        "out from the totals, though not whose it is. A tiny cluster's centre shows its rows, and all results need a "
+        "disclosure check before they leave a site."
     ),
 }
 _CHECKS = (
@@ -31,9 +33,10 @@ def _later_rounds(spec: JobSpec) -> str:
     if spec.describe:
         return "Then each column's histogram and quartiles, and the correlations, again over all sites."
     beside = f" The same goes for {', '.join(spec.profile)}." if spec.profile else ""
+    correlations = " Also the columns' correlations." if spec.privacy != "dp" and spec.k_max > 1 else ""
     return (
-        f"Then, in up to {spec.max_rounds} rounds, every cluster's count, sum and sum of squares, again over all "
-        f"sites. Last, each column's histogram and quartiles by cluster, and the columns' correlations.{beside}"
+        f"Then, in up to {spec.fitting_rounds} rounds, every cluster's count, sum and sum of squares, again over all "
+        f"sites. Last, each column's histogram and quartiles by cluster.{beside}{correlations}"
     )
 
 
@@ -57,6 +60,7 @@ def preview_of_totals(spec: JobSpec, sites: Sequence[str], protection: str) -> d
     return {
         "To every site": (
             "The names of the columns, and each column's count, mean and spread over all sites together. "
+            + ("" if spec.privacy == "dp" else f"{counts_opened(spec.where)} ")
             + _later_rounds(spec)
             + _checks(spec)
         ),

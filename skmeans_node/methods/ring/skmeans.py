@@ -108,6 +108,8 @@ class RingFitting(Fitting):
         async for step, totals in self.rounds.follow(LloydStep):
             if step.name == "lloyd":
                 self._heard.add(totals)
+            else:
+                (self._heard.cells,) = totals.values()
         return await self.party.receive(self.party.cohort.coordinator, Conclusion)
 
     async def _start(self) -> list[tuple[int, Floats]]:
@@ -116,7 +118,8 @@ class RingFitting(Fitting):
         rng, n_starts = np.random.default_rng(spec.seed), affordable_starts(spec, rounds.frame)
 
         async def measure(cells: Floats) -> Totals:
-            return (await rounds.ask(LloydStep.about("init", {0: cells})))[0]
+            self._heard.cells = (await rounds.ask(LloydStep.about("init", {0: cells})))[0]
+            return self._heard.cells
 
         cells, weights = await split_into_cells(measure, rounds.frame, spec.k_max, rounds.release.fewest_rows, rng)
         self._cells = plan.scaled(cells), weights

@@ -7,7 +7,11 @@ _BLURRED = (
     "Means, spreads and centres carry noise about as large as two rows, and very small clusters are withheld. "
     "This is a safeguard, not a formal guarantee."
 )
-_WITHIN_NOISE = "is the smallest whose Calinski-Harabasz score is within the noise of the best"
+_MATCHED = {
+    "rows": "",
+    "columns": " Records were matched by blinded ids, and only those that every site held were used.",
+    "cells": " Records were matched by blinded ids, and those that any site held were used.",
+}
 _EXACT = "No noise was added, and every steward allowed that, so comparing two such jobs can give a row away."
 
 
@@ -27,20 +31,19 @@ def account(model: Model) -> Account:
         revealed={
             f"Every site ({site_names(model)})": (
                 f"The names of each site's columns and its number of rows; each column's count, mean and spread{tails} "
-                f"over all sites together; and {result}. No distance, no earlier centre, and not when the centres "
-                f"settled. {_BLURRED if is_blurred else _EXACT}"
+                f"over all sites together, and whether it holds just two values; and {result}. No distance, no "
+                f"earlier centre, and not when the centres settled. {_BLURRED if is_blurred else _EXACT}"
             ),
             **_role_holders(sealed),
             **_of_contributors(sealed),
             "Each site alone": _own(sealed),
         },
-        has_noise=is_blurred,
         counts_rows_exactly=True,
         remarks=[
             f"Split by {sealed.split}. " * (not sealed.contributors) + f"{holders} held the shares; {_source(sealed)}."
         ],
         size_noise="Counts include a little noise." if is_blurred else "",
-        choice_rule=_WITHIN_NOISE if is_blurred else Account.choice_rule,
+        has_fixed_iterations=True,
         has_whole_rows=sealed.split == "rows",
         n_contributors=sealed.contributors.count if sealed.contributors else 0,
     )
@@ -48,7 +51,7 @@ def account(model: Model) -> Account:
 
 def _origin(sealed: Sealing) -> str:
     if sealed.contributors is None:
-        return f"The table was split among the sites by {sealed.split}."
+        return f"The table was split among the sites by {sealed.split}.{_MATCHED[sealed.split]}"
     share = f"{sealed.contributors.rows:,} of the table's rows" if sealed.data_sites else "The table's rows"
     return f"{share} were sent as shares by contributors, and checked against public bounds."
 

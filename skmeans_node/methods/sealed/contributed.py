@@ -30,6 +30,7 @@ from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.model import Contributors
 from skmeans_node.spec.wire import digest
+from skmeans_node.tables.names import column_key
 
 
 async def with_contributions(
@@ -87,7 +88,11 @@ class JointWithContributions(Joint):
         return Contributors(count=summary.n_contributors, rows=summary.n_rows, left_out=n_left_out)
 
     def other_rows(self, layout: Layout) -> OtherRows:
-        return OtherRows(self.summary.filled(layout), not self.blocks, self.summary.joined)
+        terms = self.frozen.terms
+        bounds = {
+            column_key(column.name): pair for column, pair in zip(terms.inputs, terms.bounds, strict=True) if pair
+        }
+        return OtherRows(self.summary.filled(layout), not self.blocks, bounds, self.summary.joined)
 
     def holdings(self, layout: Layout) -> Holdings:
         holdings = super().holdings(layout)

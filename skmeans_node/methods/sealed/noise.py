@@ -26,6 +26,7 @@ from skmeans_node.spec.wire import digest
 
 FEWEST_ROWS = 5  # of a published cluster, and values of a published coordinate; each holder may add a few
 LASTING_NOISE = 1.4  # times w
+POOLED_NOISE = math.sqrt(2 * (ROWS_OF_NOISE**2 + LASTING_NOISE**2))  # times w: in a sum, from both holders
 OUTLIER_NOISE = 0.3  # of the reach, over all features together
 _NOISE_BITS = 24  # of the fraction of z
 _FACTOR_BITS = 30

@@ -32,7 +32,7 @@ def preview(spec: JobSpec, sites: Sequence[str]) -> dict[str, str]:
     told = {
         "To every site": (
             "The names of each site's columns and its number of rows; each column's count, mean and spread over all "
-            f"sites together; {_result(spec)}"
+            f"sites together, and whether it holds just two values; {_result(spec)}"
         ),
         "To the sites with a role": (
             f"These are {holders}. Each sees only random-looking shares of this site's rows, but any two of them "

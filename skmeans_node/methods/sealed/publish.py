@@ -1,18 +1,17 @@
 """Opening the result, and what the model makes of it. Every site builds the same bytes from what was opened alone."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skmeans_node.arrays import Bools, Ints
+from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.methods.fit import Fit
-from skmeans_node.methods.scores import merit
+from skmeans_node.methods.scores import recommended_k, with_elbows
 from skmeans_node.methods.sealed.clustering import SealedClusters
 from skmeans_node.methods.sealed.grid import FixedPoint
 from skmeans_node.methods.sealed.joint import Gaps
-from skmeans_node.methods.sealed.noise import FEWEST_ROWS, relative_inertia_noise
+from skmeans_node.methods.sealed.noise import FEWEST_ROWS, POOLED_NOISE, relative_inertia_noise
 from skmeans_node.methods.sealed.opening import Terms
 from skmeans_node.mpc.sharing import Sharing
 from skmeans_node.privacy.withholding import whole_sizes
@@ -70,14 +69,16 @@ class Publisher:
         return relative_inertia_noise(self.grid.frame.n_rows) if self.spec.privacy == "blurred" else 0.0
 
     async def open(self, sharing: Sharing, by_k: Sequence[SealedClusters]) -> Opened:
-        """The scores, and then the clusters of the smallest k whose score is within the noise of the best."""
+        """The scores, and then the clusters of the recommended k."""
         spec, chosen, scores = self.spec, by_k[0], []
         if spec.inertia or len(by_k) > 1:
             opened = await sharing.publish(np.stack([each.score for each in by_k]))
             scores = [self._score(k, *figures) for k, figures in zip(spec.ks, opened.tolist(), strict=True)]
-            fills, best = max(map(merit, scores))
-            enough = fills, best * (1 - min(0.5, math.sqrt(2) * self._inertia_noise))
-            chosen = next(each for each, score in zip(by_k, scores, strict=True) if merit(score) >= enough)
+            inertias = {each.k: np.array([each.inertia]) for each in scores}
+            doubts = {k: own * self._inertia_noise for k, own in inertias.items()}
+            inertias[1] = np.array([self.grid.total_squares * self.grid.step**2])
+            scores = with_elbows(scores, inertias, self.frame.n_effective_columns, doubts)
+            chosen = by_k[spec.ks.index(recommended_k(scores))]
         *entries, converged = await sharing.publish(np.append(chosen.entries, chosen.converged))
         return Opened(np.reshape(entries, chosen.entries.shape), bool(converged), scores)
 
@@ -112,6 +113,7 @@ class Publisher:
             centers=centers,
             n_iter=spec.max_iter,
             unknown=np.insert(entries[:, d:-2], entries.shape[1] - d - 2, 0, axis=1)[:, self.counted_by] == 1,
+            center_noise=self._center_noise(sizes) if spec.opens_sizes and spec.privacy == "blurred" else None,
             sizes=sizes if spec.opens_sizes else None,
             inertia=inertia,
             inertia_noise=inertia * self._inertia_noise if inertia is not None and self._inertia_noise else None,
@@ -122,6 +124,13 @@ class Publisher:
             n_models=spec.n_models,
             own={"sealed": self._sealing()},
         )
+
+    def _center_noise(self, sizes: Sequence[int]) -> Floats:
+        """On the high side, since the spread within the clusters, which sets it, is not opened."""
+        frame = self.frame
+        n_values = np.maximum(np.array(sizes)[:, None] * frame.counts / frame.n_rows, 1.0)
+        gaps = np.fmax(frame.layout.is_mark, frame.plan.pairs[1] - frame.plan.pairs[0])
+        return np.asarray(POOLED_NOISE * np.maximum(frame.plan.std, gaps / 2) * ~frame.constant / n_values)
 
     def audited(self, fit: Fit) -> dict[str, object]:
         labels = not self.terms.labels_refused_by
@@ -164,7 +173,7 @@ class Publisher:
         if coarse := self.grid.coarse_features():
             notes.append(
                 f"{', '.join(name[:100] for name in coarse[:10])}: too narrow beside the widest column to be measured "
-                "finely in sealed mode; use --scale standard"
+                "finely in sealed mode; leave out --scale none"
             )
         if not opened.converged:
             note = f"the centres were still moving after {spec.max_iter} iterations; raise --max-iter"

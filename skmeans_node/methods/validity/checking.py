@@ -50,7 +50,7 @@ def clusters_of(fit: Fit, rounds: Rounds) -> Clusters:
         d = fit.centers.shape[1]
         return Clusters(sizes, plan.scaled(fit.centers), np.square(fit.radii or [])[:, None].repeat(d, axis=1) / d)
     means = fit.centers if rounds.release.count_noise else fit.moments.mean  # the centres have less noise
-    return Clusters(sizes, plan.scaled(means), np.nan_to_num(fit.moments.variance) / np.square(plan.scale))
+    return Clusters(sizes, plan.scaled(means), fit.moments.variance / np.square(plan.scale))
 
 
 class _Checks:
@@ -103,10 +103,17 @@ class _Checks:
     def _grain(self, line: Line, steps: Floats) -> float:
         _, way = unrolled_line(self._rounding.plan, line.start, line.end)
         widths = self._rounding.scaled(steps, np.stack([line.start, line.end]))
-        return float((widths * np.abs(way)).max()) / max(float(ordered_sum(way * way)), 1e-300)
+        strides, layout = widths * way, self._rounding.plan.layout
+        # A row that changes its level loses one mark and gains another.
+        widest = max(
+            np.ptp(strides[:, block], axis=1).max() if column.levels else np.abs(strides[:, block]).max()
+            for column, block in zip(layout.inputs, layout.blocks, strict=True)
+        )
+        return float(widest) / max(float(ordered_sum(way * way)), 1e-300)
 
     def _cramers_v(self, chi_square: float, n_clusters: int) -> float | None:
-        largest = self._n_rows * (min(n_clusters, self._n_sites) - 1)
+        n_sites = self._rounding.plan.layout.n_sites_with_rows or self._n_sites
+        largest = self._n_rows * (min(n_clusters, n_sites) - 1)
         if largest <= 0 or self._noise("sites", UNIT) / UNIT / largest > _LOUDEST_SQUARED_V:
             return None
         return math.sqrt(min(max(chi_square / largest, 0.0), 1.0))

@@ -31,11 +31,11 @@ def lines_between(clusters: Clusters, most: int) -> list[Line]:
     clusters = clusters.only(clusters.sizes > 0)
     if len(clusters.sizes) < 2:
         return []
-    first = _halves(clusters)
+    first = halves(clusters)
     halvings = [(clusters.only(first), clusters.only(~first))]
     for half in halvings[0]:
         if len(half.sizes) > 2:
-            halvings.append((half.only(side := _halves(half)), half.only(~side)))
+            halvings.append((half.only(side := halves(half)), half.only(~side)))
     wide = [_line(one.pooled(), other.pooled(), is_tube=False)[1] for one, other in halvings]
     tubes = [_line(clusters.only([one]), clusters.only([other]), is_tube=True) for one, other in _neighbours(clusters)]
     lines = [*wide[: most // 2], *(line for _, line in sorted(tubes, key=lambda tube: -tube[0]))]
@@ -58,7 +58,7 @@ def _squares_to(points: Floats, point: Floats) -> Floats:
     return ordered_sum(np.square(points - point), axis=1)
 
 
-def _halves(clusters: Clusters) -> Bools:
+def halves(clusters: Clusters) -> Bools:
     """2-means on the centres, from the one that adds most to their spread and the mean of all."""
     means, middle = clusters.means, clusters.pooled().means[0]
     first: Bools = np.arange(len(means)) == (clusters.sizes * _squares_to(means, middle)).argmax()

@@ -45,7 +45,7 @@ class Rounding:
         is_on = multiples[:, 1:] > _ON_STEP * multiples[:, :1] + 2 * noise
         steps = self.plan.layout.is_mark.astype(np.float64)
         steps[self.features] = (self.steps[:, 1:] * is_on).max(axis=1)
-        return steps
+        return np.where(self.plan.is_two_valued, self.plan.pairs[1] - self.plan.pairs[0], steps)
 
     def scaled(self, steps: Floats, points: Floats) -> Floats:
         """(n, d): the steps in the scaled space, at some of its points. A logarithm makes the lower steps wider."""

@@ -1,6 +1,6 @@
 from skmeans_node.report.page import Context, Page
 from skmeans_node.report.preparing import averages_remark
-from skmeans_node.report.profile import UNKNOWN
+from skmeans_node.report.profile import NOISE_LEGEND, UNKNOWN
 
 _MOST_CELLS = 4_000
 _MOST_TRAITS = 150
@@ -15,8 +15,8 @@ def context(page: Page) -> Context:
         "clusters": range(n_clusters),
         "is_partial": profile.is_partial,
         # Without the sizes, an average of the centres is not that of their rows.
-        "shows_overall": not (profile.is_partial and profile.sizes is None),
-        "shows_spread": profile.shows_deviations,
+        "shows_overall": not (profile.is_partial and page.model.sizes is None),
+        "noise_legend": NOISE_LEGEND if profile.shows_noise else "",
         "remark": averages_remark(page.model),
         "has_unknown": any(UNKNOWN in trait.values for trait in traits),
     }

@@ -53,7 +53,7 @@ def _ovals(page: Page, plane: Plane) -> tuple[Floats, float]:
         return np.zeros_like(plane.places), 0.0
     variances, directions = np.linalg.eigh(plane.within)
     sizes, radii = np.ones(len(plane.clusters)), page.model.radii
-    if radii and page.model.sizes and page.profile.shows_spread and any(radii):
+    if radii and page.model.sizes and any(radii):
         sizes = np.array(radii)[plane.clusters] / math.sqrt(np.average(np.square(radii), weights=page.model.sizes))
     half_axes = _HALF_OF_THE_ROWS * np.outer(sizes, np.sqrt(np.maximum(variances, 0.0)))
     return half_axes, math.atan2(directions[1, 0], directions[0, 0])

@@ -6,8 +6,8 @@ from skmeans_node.tables.units import unit_in_header
 
 
 def context(page: Page) -> Context:
-    model, found = page.model, gaps(page.profile)
-    no_gaps = "None that show through the noise" if page.account.has_noise else "None"
+    model, found = page.model, gaps(page.model)
+    no_gaps = "None that show through the noise" if model.has_noise else "None"
     return {
         "facts": {
             "Used": ", ".join(f"{each.name} ({each.unit})" if _adds_unit(each) else each.name for each in model.inputs),

@@ -3,7 +3,6 @@
 from skmeans_node.report.comparison import block_of, by_column
 from skmeans_node.report.page import Context, Page
 from skmeans_node.spec.model import SMALLEST_SHOWN
-from skmeans_node.spec.profile import STAND_IN
 
 _MOST_COLUMNS = 40
 _MOST_CELLS = 600  # clusters × columns
@@ -18,7 +17,7 @@ def context(page: Page) -> Context | None:
     clusters = [at for at in range(n_clusters) if at not in page.profile.blank][:_MOST_CLUSTERS]
     columns = by_column(page.profile, min(_MOST_COLUMNS, _MOST_CELLS // max(1, len(clusters))))
     n_figures = sum(len(own[:_MOST_LEVELS]) for own in columns)
-    sizes = page.profile.sizes
+    sizes = page.model.sizes
     shown = [[each.reordered(clusters) for each in own[:_MOST_LEVELS]] for own in columns]
     return {
         "clusters": clusters,
@@ -27,7 +26,7 @@ def context(page: Page) -> Context | None:
         "is_cut": n_figures < len(profile.figures) or n_clusters - len(page.profile.blank) > len(clusters),
         "has_tests": any(own[0].comparison for own in columns),
         "has_withheld": any(any(each.withheld) for own in shown for each in own),
-        "has_noise": page.account.has_noise,
+        "has_noise": page.model.has_noise,
         "smallest_shown": SMALLEST_SHOWN,
-        "stand_in": STAND_IN,
+        "has_profiled": not all(own[0].is_clustered for own in columns),
     }

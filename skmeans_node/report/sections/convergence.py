@@ -1,15 +1,15 @@
 from skmeans_node.report.charts import line_chart
-from skmeans_node.report.figures import counted, with_noise
+from skmeans_node.report.figures import with_noise
 from skmeans_node.report.page import Context, Page
+from skmeans_node.report.profile import ending
 
 
 def context(page: Page) -> Context:
-    model, shows_spread = page.model, page.profile.shows_spread
+    model = page.model
     return {
-        "converged": model.converged,
-        "iterations": counted(model.n_iter, "iteration"),
+        "ending": ending(page.profile),
         "n_rounds": model.n_rounds,
-        "inertia": with_noise(model.inertia, model.inertia_noise) if shows_spread and model.inertia is not None else "",
-        "history": line_chart(dict(enumerate(model.history, 1))) if shows_spread and model.history else None,
-        "has_noise": page.account.has_noise,
+        "inertia": "" if model.inertia is None else with_noise(model.inertia, model.inertia_noise),
+        "history": line_chart(dict(enumerate(model.history, 1))) if model.history else None,
+        "has_noise": model.has_noise,
     }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from skmeans_node.report.comparison import by_column
+from skmeans_node.report.comparison import as_levels, by_column
 from skmeans_node.report.histograms import strips_of
 from skmeans_node.report.page import Context, Page
 from skmeans_node.spec.profile import Figures
@@ -39,10 +39,11 @@ def _numbers(figures: Sequence[Figures], clusters: list[int]) -> Context | None:
 
 def _shares(figures: Sequence[Figures], clusters: list[int]) -> Context | None:
     """Of the most common levels. What is withheld, or left out, stays blank."""
+    figures = as_levels(figures)
     ranked = sorted(range(len(figures)), key=lambda at: -sum(filter(None, figures[at].mean[:-1])))
     levels = [figures[at] for at in sorted(ranked[:_MOST_LEVELS])]
     shares = [[level.mean[at] or 0.0 for level in levels] for at in clusters]
     if not any(map(any, shares)):
         return None
     bars = [list(zip(accumulate(own, initial=0.0), own, strict=False)) for own in shares]
-    return {"levels": [level.level or "1" for level in levels], "bars": bars}
+    return {"levels": [level.level for level in levels], "bars": bars}

@@ -1,7 +1,7 @@
+from skmeans_node.report.cautions import cautions
 from skmeans_node.report.figures import listed
 from skmeans_node.report.page import Context, Page
-from skmeans_node.report.profile import headline
-from skmeans_node.report.validity import NO_CLUSTERS, finds_no_clusters
+from skmeans_node.report.profile import Profile, headline
 
 _MOST_SITES = 40
 
@@ -16,6 +16,6 @@ def context(page: Page) -> Context:
         "purpose": model.purpose,
         "headline": headline(page.profile),
         "facts": [f"Dataset {model.dataset}", listed(sites, _MOST_SITES), page.account.setting],
-        "no_clusters": NO_CLUSTERS if finds_no_clusters(model) else "",
+        "cautions": cautions(Profile(model, page.account)),
         "notes": model.notes,
     }

@@ -9,6 +9,6 @@ def context(page: Page) -> Context | None:
     return {
         "job": like.job,
         "moves": found,
-        "sizes": page.profile.sizes,
+        "sizes": page.model.sizes,
         "gone": sorted({cluster.number for cluster in like.clusters} - {move.was for move in found}),
     }

@@ -7,10 +7,9 @@ def context(page: Page) -> Context:
     profile = page.profile
     return {
         "descriptions": descriptions(profile),
-        "sizes": profile.sizes,
+        "sizes": page.model.sizes,
         "blank": profile.blank,
         "smallest_shown": SMALLEST_SHOWN,
         "is_partial": profile.is_partial,
-        "shows_spread": profile.shows_spread,
         "noise": page.account.size_noise,
     }

@@ -6,8 +6,6 @@ def context(page: Page) -> Context | None:
     if (validity := page.model.validity) is None:
         return None
     found, stability = findings(page.model), validity.stability or []
-    if not page.profile.shows_spread:  # the figures are sums that take in the blank rows
-        found, stability = dict([next(iter(found.items()))]), []
     return {
         "findings": found,
         "resamples": validity.resamples,

@@ -73,6 +73,7 @@ _WORDED = (
         DATA,
         "choice",
         choices={
+            "balanced": ("Balanced", "As standard, but a flag or a category counts as a third of a measurement."),
             "standard": ("Standard", "Each column is divided by its pooled standard deviation."),
             "robust": ("Robust", "Each column is scaled by its pooled quartiles, which far values do not stretch."),
             "none": ("None", "The columns keep their units, so the widest counts most."),
