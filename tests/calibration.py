@@ -33,7 +33,7 @@ KINDS = {
     "normal": Kind(lambda rng, group: rng.normal(size=len(group)), 0.0, (-5, 5)),
     "unequal spread": Kind(lambda rng, group: rng.normal(size=len(group)) * (1 + 1.5 * group), 0.0, (-15, 15)),
     "log-normal": Kind(lambda rng, group: rng.lognormal(size=len(group)), np.exp(0.5), (0, 60), 0),
-    "Pareto": Kind(lambda rng, group: 1 + rng.pareto(2, len(group)), 2.0, (0, 200), 1),
+    "Pareto": Kind(lambda rng, group: 1 + rng.pareto(2, len(group)), 2.0, (1, 200), 1),
     "mostly zero": Kind(
         lambda rng, group: (rng.random(len(group)) < 0.1) * rng.lognormal(3, size=len(group)),
         0.1 * np.exp(3.5),

@@ -79,7 +79,11 @@ class Profile:
     @cached_property
     def noise(self) -> Floats:
         """In `features`; 0 where there is none, or the model does not say."""
-        return np.array(self.model.center_noise or np.zeros_like(self.features))
+        noise = np.array(self.model.center_noise or np.zeros_like(self.features))
+        for column in (column for column in self.model.inputs if len(column.levels) == 2):
+            at = self.model.columns.index(column.feature_names[0])  # the two shares are shown as mirror images
+            noise[:, at : at + 2] = np.hypot(noise[:, at], noise[:, at + 1])[:, None] / 2
+        return noise
 
     def _known(self, of_model: list[list[float]]) -> Floats:
         centers = np.array(of_model)

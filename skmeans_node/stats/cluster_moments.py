@@ -8,6 +8,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, ordered_sum
 
+_ROUNDING = 1e-12
 _CLEARLY = 3.0  # standard deviations of noise
 
 
@@ -45,6 +46,7 @@ class ClusterMoments:
         divisors = np.maximum(n, 1.0)
         offsets = sums / divisors
         variance = squares / divisors - offsets * offsets
+        variance = np.where(np.abs(variance) > _ROUNDING * offsets * offsets, variance, 0.0)
         noise = np.sqrt(np.square(sum_noise) + np.square(count_noise * offsets)) / divisors
         parts = (square_noise, 2 * offsets * sum_noise, count_noise * (variance - offsets * offsets))
         return cls(n, anchors + offsets, variance, noise, np.sqrt(sum(map(np.square, parts))) / divisors)

@@ -25,7 +25,8 @@ from skmeans_node.spec.wire import Text
 CLAMP_DEVIATIONS = 4.0
 FEWEST_PAIRS = 10
 _LARGEST_ERROR = 0.3  # in a correlation that is published, even with ...
-_ERROR_DEVIATIONS = 4.2  # ... so many standard deviations of noise
+_ERROR_DEVIATIONS = 4.5  # ... so many standard deviations of noise
+_CLEARLY = 2.0
 NOISY_STEPS = 2**10  # in a standard deviation
 
 # The blurred noise at each site, in the unit of each total: rows, standard deviations, or their squares.
@@ -46,13 +47,17 @@ class Correlations:
 
         Clamping hides how a column's far values go with the other's. It only rescales a two-valued column.
         """
-        least = self.spreads - noise
+        # The columns' own variances have less noise, so they stand in wherever clamping has made no clear change.
+        is_changed = np.abs(self.spreads - self.counts) > _CLEARLY * noise
+        spreads = np.where(is_changed, self.spreads, self.counts)
+        r = np.clip(self.r * np.sqrt(self.spreads * self.spreads.T / (spreads * spreads.T)), -1, 1)
+        least = spreads - noise * is_changed
         doubt = noise / np.sqrt(least * least.T)
-        cut = np.clip(1 - (self.spreads.diagonal() + noise) / self.counts.diagonal(), 0, 1) * ~is_two_valued
-        size, kept = np.abs(self.r), np.sqrt(np.outer(1 - cut, 1 - cut))
-        bias = np.maximum(size * (1 - kept), np.sqrt(np.outer(cut, cut)) - size * (1 - kept))
+        cut = np.clip(1 - spreads.diagonal() / self.counts.diagonal(), 0, 1) * ~is_two_valued
+        weakened = np.abs(r) * (1 - np.sqrt(np.outer(1 - cut, 1 - cut)))
+        bias = np.maximum(weakened, np.sqrt(np.outer(cut, cut)) - weakened)
         is_trusted = (least > 0) & (least.T > 0) & (bias + _ERROR_DEVIATIONS * doubt <= _LARGEST_ERROR)
-        return np.where(is_trusted | np.eye(len(size), dtype=bool), self.r, np.nan)
+        return np.where(np.eye(len(r), dtype=bool), self.r, np.where(is_trusted, r, np.nan))
 
 
 class Products(Query[Correlations]):

@@ -6,7 +6,7 @@ from skmeans_node.methods.account import Account
 from skmeans_node.methods.ring.account import PI_SUM, revealed_by_totals
 from skmeans_node.spec.model import Model
 
-_CLEARLY = 3.0  # standard deviations of noise
+_LIKELY, _CLEARLY = 2.0, 3.0  # standard deviations of noise
 _PROTECTION = "Each site limited what any one row could add to those, and added the full noise to them by itself."
 
 
@@ -21,10 +21,9 @@ def account(model: Model) -> Account:
         f"take a chance of {guarantee.delta:g}. It covers this job alone, and one row: further jobs, or several rows "
         "of one person, add to it. It does not cover how long the job took."
     )
-    faint_size = _CLEARLY * guarantee.size_noise
     noise = (
         f"The noise is about ±{guarantee.size_noise:,.0f} rows in each size, and a group of under about "
-        f"{faint_size:,.0f} rows can be missed. "
+        f"{_CLEARLY * guarantee.size_noise:,.0f} rows can be missed. "
         "The inertia counts far rows as nearer than they are."
     )
     bounds = ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in guarantee.bounds.items())
@@ -38,7 +37,7 @@ def account(model: Model) -> Account:
         counts_rows_exactly=False,
         remarks=[f"{promise} {noise}"],
         size_noise=noise,
-        faint_size=faint_size,
+        faint_size=_LIKELY * guarantee.size_noise,
         less_noise="Raise --epsilon, or lower k.",
         has_fixed_iterations=True,
         column_terms={"Declared bounds": bounds} if bounds else {},

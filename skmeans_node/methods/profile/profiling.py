@@ -197,7 +197,7 @@ class Profiling:
     def _with_sizes(self, moments: ClusterMoments, fit: Fit) -> ClusterMoments:
         frame, is_full = self.frame, self._is_full
         if not self.rounds.release.count_noise:
-            return moments
+            return replace(moments, mean=frame.limits.clip(moments.mean))  # rounding can carry one past
         sizes = np.maximum(np.rint(moments.n.max(axis=1)), 0.0)
         if fit.sizes is not None:
             sizes = np.array(fit.sizes, np.float64)

@@ -70,7 +70,7 @@ def _categories(model: Model) -> str:
 def _summaries(figures: Sequence[Figures]) -> list[str]:
     """Those that the profile has at least one of."""
     numbers = [each for each in figures if not each.is_share]
-    lists = {
+    lists: dict[str, list[list[float | None] | None]] = {
         "means": [each.mean for each in numbers],
         "standard deviations": [each.sd for each in numbers],
         "quartiles": [each.median for each in numbers],
@@ -82,7 +82,7 @@ def _summaries(figures: Sequence[Figures]) -> list[str]:
 def _intervals(figures: Sequence[Figures]) -> list[str]:
     if not figures:
         return []
-    has_one = ~np.isnan(FigureTable(figures).intervals[0]).all(axis=1)
+    has_one = [not np.isnan(lows).all() for lows in FigureTable(figures).intervals[0]]
     kinds = {each.is_share for each, has in zip(figures, has_one, strict=True) if has}
     return ["Wilson's for shares" if is_share else "Student's t for means" for is_share in sorted(kinds)]
 
