@@ -117,17 +117,17 @@ def _print_moves(console: Console, profile: Profile) -> None:
 
 def _print_scores(console: Console, model: Model) -> None:
     table = terminal.table(
-        "", "k", "inertia", "elbow", "Calinski-Harabasz", "Davies-Bouldin", "silhouette", numbers_from=1
+        "", "k", "inertia", "Calinski-Harabasz", "Davies-Bouldin", "silhouette", "elbow", numbers_from=1
     )
     for each in model.scores:
         table.add_row(
             "recommended" if each.k == model.recommended_k else "shown" if each.k == model.k else "",
             str(each.k),
             within_noise(each.inertia, model.inertia_noise),
-            score(each.elbow, 1),
             score(each.calinski_harabasz, 1),
             score(each.davies_bouldin, 2),
             score(each.silhouette, 2),
+            score(each.elbow, 1),
         )
     terminal.show(console, table)
     if remarks := choice_remarks(model):

@@ -95,6 +95,10 @@ class Layout:
             blocks[self._shown[at][0]].append(feature)
         return blocks
 
+    @cached_property
+    def two_level_blocks(self) -> list[list[int]]:
+        return [block for column, block in zip(self.inputs, self.blocks, strict=True) if len(column.levels) == 2]
+
     def n_cells(self, features: Bools) -> int:
         """How many of these features a row can fill: the marks of a categorical column count once."""
         marks = (block[0] for column, block in zip(self.inputs, self.blocks, strict=True) if column.levels)

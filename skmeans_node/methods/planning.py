@@ -181,7 +181,7 @@ async def _find_fences(rounds: Rounds, layout: Layout) -> tuple[Interval, Interv
     fences = search.fences()
     # Two levels of which one is too rare to publish count as constant, as the same column would in numbers.
     n_marked = beyond_limits[1][:, LIMITS[1].index(0.0)]
-    for block in (block for column, block in zip(layout.inputs, layout.blocks, strict=True) if len(column.levels) == 2):
+    for block in layout.two_level_blocks:
         if n_marked[block].min() < rounds.release.fewest_rows:
             fences.low[block] = fences.high[block] = np.arange(2) == n_marked[block].argmax()
     return fences, search.value_limits(beyond_limits)

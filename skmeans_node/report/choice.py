@@ -34,7 +34,7 @@ def choice_rule(model: Model) -> str:
     """What is true of the recommended k, to follow "which"."""
     if any(each.k == model.recommended_k and each.elbow is not None for each in model.scores):
         return "has the sharpest elbow, where one more cluster stops paying"
-    return "has the best Calinski-Harabasz score, or is the smallest k within the noise of that"
+    return "has the best Calinski-Harabasz score" + (", as far as the noise lets one tell" if model.has_noise else "")
 
 
 def choice_remarks(model: Model) -> list[str]:

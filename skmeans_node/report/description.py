@@ -35,8 +35,8 @@ def _describe(profile: Profile, cluster: int) -> str:
     if phrases := _phrases(profile.traits, cluster, STANDS_OUT):
         return phrases
     if phrases := _phrases(profile.traits, cluster, STANDS_OUT * of_others):
-        return f"beside the other clusters, {phrases}"
-    return "no column clearly sets it apart from the other clusters taken together"
+        return f"beside all other rows, {phrases}"
+    return "no column clearly sets it apart from all other rows"
 
 
 def _phrases(traits: list[Trait], cluster: int, least: float) -> str:

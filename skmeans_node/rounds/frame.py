@@ -82,7 +82,8 @@ class Frame:
     @property
     def mean_variance(self) -> float:
         """In the scaled space, with gaps as zeros. scikit-learn's `tol` is a fraction of this."""
-        return float(np.mean(self.variance * self.counts / self.n_rows / self.grid.scale**2))
+        n_axes = len(self.counts) - len(self.layout.two_level_blocks)  # as many as if those were written in numbers
+        return float(np.sum(self.variance * self.counts / self.n_rows / self.grid.scale**2)) / n_axes
 
     @property
     def n_effective_columns(self) -> float:

@@ -34,7 +34,7 @@ PRODUCT_NOISE, _SUM_NOISE, _COUNT_NOISE = 12.0, 4.0, 2.0
 
 
 @dataclass(frozen=True)
-class Correlations:
+class ProductsReading:
     """Each is (f, f), over the rows that have both values."""
 
     r: Floats  # NaN where there are too few rows or no spread
@@ -60,7 +60,7 @@ class Correlations:
         return np.where(np.eye(len(r), dtype=bool), self.r, np.where(is_trusted, r, np.nan))
 
 
-class Products(Query[Correlations]):
+class Products(Query[ProductsReading]):
     name: Literal["products"] = "products"
     stage = "profile"
     features: list[int]
@@ -129,13 +129,13 @@ class Products(Query[Correlations]):
         return products + products.T + np.diag(squares.diagonal()), sums, squares, counts[np.ix_(masks, masks)]
 
     @np.errstate(all="ignore")
-    def read(self, opened: Floats, known: Known) -> Correlations:
+    def read(self, opened: Floats, known: Known) -> ProductsReading:
         products, sums, squares, counts = self._split(opened)
         spreads = squares - sums * sums / counts
         correlations = np.clip((products - sums * sums.T / counts) / np.sqrt(spreads * spreads.T), -1, 1)
         varies = (spreads > 1e-12 * squares) & (spreads > 0)
         r = np.where((counts >= FEWEST_PAIRS) & varies & varies.T, correlations, np.nan)
-        return Correlations(r, spreads / NOISY_STEPS**2, counts)
+        return ProductsReading(r, spreads / NOISY_STEPS**2, counts)
 
     def line(self, opened: Floats, known: Known) -> dict[str, Any]:
         """Of the values less their origins."""

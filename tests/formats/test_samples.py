@@ -79,6 +79,30 @@ def test_a_site_of_the_first_release_opens_whole(tmp_path, sample, results):
     assert predicted[was.columns].equals(was)
 
 
+@pytest.mark.slow
+def test_a_site_of_the_second_release_opens_whole(tmp_path):
+    site, results = copy_of("format-2", tmp_path), ["blurred", "exact", "dp", "sealed"]
+    log = skmeans("audit", "--json", cwd=site).stdout
+    with running(site) as status:
+        *done, described, private, _, unfinished = status["jobs"]
+        assert [job["state"] for job in status["jobs"]] == ["done"] * 6 + ["refused", "failed"]
+        assert f"upgraded from 0.2.0 to {RELEASE} while the job was open; run it again" in unfinished["message"]
+        for job, name in zip(done, results, strict=True):
+            assert_same_result(site, job, site / name, tmp_path / name)
+            assert (tmp_path / name / "study.toml").read_text() == (site / name / "study.toml").read_text()
+            was, now = (pd.read_csv(folder / name / "profile.csv") for folder in (site, tmp_path))
+            kept = [column for column in was if column not in ("low", "high")]  # a clustered column has none now
+            pd.testing.assert_frame_equal(now[kept], was[kept])
+            skmeans("result", job["id"], "--out", name, cwd=site)  # its earlier files are known to be ours
+        was = json.loads((site / "described/describe.json").read_text())
+        skmeans("result", described["id"], "--out", "described", cwd=site)
+        now = json.loads((site / "described/describe.json").read_text())
+        assert all(column.items() <= now["columns"][name].items() for name, column in was["columns"].items())
+        assert "epsilon 20" in skmeans("result", private["id"], "--out", "private", cwd=site).stdout
+    assert skmeans("audit", "--json", cwd=site).stdout.startswith(log)
+    assert "intact" in skmeans("audit", cwd=site).stdout
+
+
 def test_state_of_a_later_format_is_left_alone(tmp_path):
     site = copy_of("format-1", tmp_path)
     with closing(sqlite3.connect(site / "state/node.db")) as db:

@@ -43,7 +43,7 @@ def view(simulation, name, job_id):
         ({"modes": []}, {}, "modes", {}),
         ({"min_sites": 4}, {}, "min_sites", {}),
         ({"max_k": 2}, {}, "max_k", {"max_k": 3}),
-        ({"max_rounds": 100}, {}, "max_rounds", {"max_rounds": 371}),
+        ({"max_rounds": 100}, {}, "max_rounds", {"max_rounds": 402}),
         ({"max_jobs": 1}, {"starts": 9}, "max_jobs", {"max_jobs": 2}),
     ],
 )

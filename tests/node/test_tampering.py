@@ -102,7 +102,7 @@ def test_p1_asking_a_round_differently_after_a_restart(monkeypatch):
         monkeypatch.setattr(rounds.Rounds, "ask", lambda self, step: ask(self, moved))
         simulation.do(lambda: simulation.wires.cut(["p1", "p2"], 1))
         simulation.nodes["p1"].open[job_id].drop_attempt()
-        assert_caught(simulation.finish(job_id), "asked round 4 again, with other centres or totals")
+        assert_caught(simulation.finish(job_id), "asked round 5 again, with other centres or totals")
 
 
 @pytest.mark.parametrize("privacy", ["exact", "blurred"])
@@ -156,7 +156,8 @@ def test_no_site_signs_a_figure_or_a_note_on_p1s_word(monkeypatch, options, fiel
 @pytest.mark.parametrize("figure", ["inertia", "calinski_harabasz", "davies_bouldin"])
 def test_p1_announcing_a_score_that_the_private_totals_do_not_give(monkeypatch, figure):
     def flattering(centers, score):
-        return ScoredMerge(centers=centers, score=score.model_copy(update={figure: getattr(score, figure) * 1.001}))
+        value = getattr(score, figure)  # k=1 is scored too, and has only an inertia
+        return ScoredMerge(centers=centers, score=score.model_copy(update={figure: value and value * 1.001}))
 
     monkeypatch.setattr(dp_fit, "ScoredMerge", flattering)
     with Simulation(SITES, settings=DP) as simulation:

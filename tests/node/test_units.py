@@ -9,6 +9,7 @@ import pytest
 from skmeans_node.lab.simulator.simulation import Simulation, as_table, simulate
 from skmeans_node.node import control
 from skmeans_node.node.store.entries import read_entries
+from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.spec import limits
 from skmeans_node.spec.views import is_unit_warning
 from tests.node.test_policy import used, view
@@ -61,6 +62,20 @@ def test_the_site_with_the_other_unit_is_the_one_that_doubts_it(factor, privacy)
     doubted = {site: [text[1:3] for text in each.warnings if is_unit_warning(text)] for site, each in records.items()}
     assert doubted.pop("p2") == (["c1", "c2", "c3"] if factor != 1 else [])
     assert {name for names in doubted.values() for name in names} <= ({"c3"} if factor > 1 else set())
+
+
+@pytest.mark.parametrize("privacy", ["blurred", "exact"])
+@pytest.mark.parametrize("n_sites", [2, 3, 5])
+def test_a_sealed_job_on_rows_is_held_too_before_any_row_is_shared(n_sites, privacy):
+    tables = with_mmol_at("p2")[:n_sites] + [None] * (n_sites == 2)
+    with Simulation(tables, settings=EVERY_CONSENT | {"confirmed_units": []}) as simulation:
+        job_id = held_job(simulation, mode="sealed", privacy=privacy, max_iter=1)
+        assert view(simulation, "p2", job_id)["doubted_columns"] == ["c2"]
+        assert "opened" not in [each["event"] for each in events(simulation, "p2")]
+        for site in ("p1", "p2"):  # of two sites, either may be the odd one
+            if view(simulation, site, job_id)["doubted_columns"]:
+                simulation.do(partial(control.approve, simulation.nodes[site], job_id, "ines"))
+        assert simulation.finish(job_id).failure is None
 
 
 def test_held_jobs_take_no_running_place():

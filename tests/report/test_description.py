@@ -21,7 +21,7 @@ def model():
 
 def test_each_cluster_is_described_by_its_strongest_traits(model):
     lines = [
-        "near the overall average in every column",
+        "beside all other rows, low crp",
         "high albumin, younger",
         "very high crp, much older, very low albumin",
     ]

@@ -16,7 +16,7 @@ from tests.support import blobs, dealt
 
 @pytest.fixture(scope="module")
 def with_categories():
-    rows = np.column_stack([blobs(300)[:, 0], np.random.default_rng(0).integers(2, size=300)])
+    rows = np.column_stack([blobs(600)[:, 0], np.random.default_rng(0).integers(2, size=600)])
     tables = [Table.from_array(part, ["x", "kind"]) for part in dealt(rows, 3)]
     return simulate([with_levels(table, "kind", ("<a>", "b")) for table in tables], "2..5").model
 
@@ -52,8 +52,8 @@ def test_only_the_recommended_k_is_called_so(with_categories):
 
     assert "That is the recommended one" in words(5)[0]
     page, marked = words(2)
-    assert "This page shows k = 5. The job recommended k = 2, which is the smallest" in page
-    assert "report k = 5, although k = 2 is the smallest" in page
+    assert "This page shows k = 5. The job recommended k = 2, which has the" in page
+    assert "report k = 5, although k = 2 has the" in page
     assert marked == ["2"]
     page, marked = words(None)  # as the first release stored it
     assert "recommended" not in page and "the best" not in page and marked == []

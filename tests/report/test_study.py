@@ -2,6 +2,7 @@
 
 import tomllib
 
+import numpy as np
 import pytest
 
 from skmeans_node.cli import run
@@ -13,7 +14,7 @@ from skmeans_node.service.launch.options import JobOptions, make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import OPTION_NAMES
 from tests.report.pages import text_of
-from tests.support import blobs, dealt
+from tests.support import ROOT, blobs, dealt
 
 LIKE = {"columns": ["a"], "clusters": [{"number": 1, "center": [0.1]}]}
 
@@ -75,3 +76,78 @@ def test_only_the_listed_ks_are_fitted():
     assert sorted(model.k for model in ending.models) == [2, 3, 6]
     text = text_of(render_report(ending.model))
     assert "Every k of 2, 3 and 6 was scored" in text and "<i>Ours</i> About" in text and "Purpose: To see" in text
+
+
+def saved(folder, k=3, *, says_what_was_filled_in=True, **options):
+    """As the node writes it, which gets only what was chosen."""
+    spec = spec_of(make_spec("heart", k, options).as_options(only_given=True))
+    (folder / "study.toml").write_text(
+        Study(spec.as_options(), {}, spec.filled_in if says_what_was_filled_in else None).to_toml()
+    )
+    return folder
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+@pytest.mark.parametrize(
+    ("chosen", "changed", "expected"),
+    [
+        ({}, {"mode": "sealed"}, {"max_iter": 10}),
+        ({"mode": "sealed", "sizes": True, "roles": ["a", "b"]}, {"mode": "ring"}, {"max_iter": 300, "roles": None}),
+        ({"max_iter": 50, "stability": 20}, {"mode": "sealed"}, {"max_iter": 50, "stability": None}),
+        ({"mode": "ring"}, {"split": "columns"}, {"mode": "sealed", "max_iter": 10}),
+        ({"split": "columns"}, {"split": "rows"}, {"mode": "sealed", "max_iter": 10}),
+        ({"privacy": "dp", "epsilon": 2, "delta": 1e-7}, {"privacy": "blurred"}, {"epsilon": None, "delta": None}),
+        ({"stability": 20}, {"privacy": "dp", "epsilon": 1}, {"stability": None}),
+        ({"scale": "standard", "seed": 4}, {"mode": "sealed"}, {"scale": "standard", "seed": 4}),
+        ({"mode": "sealed", "starts": 4}, {"init": {"a": [1, 2]}}, {"max_iter": 30, "k_max": 2, "starts": None}),
+    ],
+)
+def test_a_study_carries_only_what_was_chosen_and_still_applies(tmp_path, is_new, chosen, changed, expected):
+    spec = make_spec(None, None, {"study": saved(tmp_path, says_what_was_filled_in=is_new, **chosen), **changed})
+    assert {name: getattr(spec, name) for name in expected} == expected
+
+
+def test_a_default_that_a_person_chose_or_edited_stays(tmp_path):
+    assert make_spec(None, None, {"study": saved(tmp_path, max_iter=300), "mode": "sealed"}).max_iter == 300
+    file = saved(tmp_path) / "study.toml"
+    file.write_text(file.read_text().replace("max-iter = 300", "max-iter = 7"))
+    assert make_spec(None, None, {"study": file, "mode": "sealed"}).max_iter == 7
+    file.write_text('dataset = "heart"\nk = 3\nmax-iter = 300\n')
+    assert make_spec(None, None, {"study": file, "mode": "sealed"}).max_iter == 300
+
+
+def test_a_study_of_the_last_release_keeps_its_scale_and_changes_its_mode():
+    spec = make_spec(None, None, {"study": ROOT / "tests/formats/format-2/sealed", "mode": "ring"})
+    assert (spec.scale, spec.max_iter) == ("standard", 300)
+
+
+@pytest.mark.parametrize("chosen", [{"where": "age > 18"}, {"privacy": "dp", "epsilon": 1}])
+def test_a_studys_filter_or_guarantee_is_never_dropped(tmp_path, chosen):
+    with pytest.raises(SkmeansError, match=f"the study sets {next(iter(chosen))}"):
+        make_spec(None, None, {"study": saved(tmp_path, **chosen), "mode": "sealed"})
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("model")
+    rows = np.column_stack([np.exp(blobs(600, d=2, spread=2)), rng.uniform(0, 24, 600)])
+    rows[rng.random(rows.shape) < 0.05] = np.nan
+    transform = ["c1=log", "c1=clip:2.5,97.5", "c2=sqrt", "c3=cycle:24"]
+    options = {"transform": transform, "weight": {"c2": 1 / 3}, "scale": "robust", "fill": "mean", "tol": 0}
+    ending = simulate(dealt(rows, 3), 3, privacy="exact", **options)
+    (folder / "model.json").write_text(ending.model.to_json())
+    return rows, ending, folder
+
+
+def test_a_model_brings_its_transforms_weights_scale_and_fill(prepared):
+    rows, first, folder = prepared
+    again = simulate(dealt(rows, 3), privacy="exact", init=folder)
+    assert (again.labels == first.labels).all()
+    assert (again.model.inputs, again.model.scale, again.model.fill) == (first.model.inputs, first.model.scale, "mean")
+
+
+def test_the_command_overrides_a_model_column_by_column_and_the_model_a_study(prepared, tmp_path):
+    named = {"transform": {"C1": "none", "c2": "log1p"}, "weight": {"c3": 2}, "fill": "none"}
+    spec = make_spec(None, None, {"init": prepared[2], "study": saved(tmp_path, scale="none"), **named})
+    assert (spec.transform, spec.scale, spec.fill) == (["c3=cycle:24.0", "c2=log1p"], "robust", "none")
+    assert spec.weight == [f"c2={1 / 3}", "c3=2"]

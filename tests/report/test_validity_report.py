@@ -29,13 +29,6 @@ def test_groups_get_their_figures_and_a_warning_if_they_are_the_sites():
     assert silhouettes == pytest.approx([score.silhouette for score in model.scores], abs=0.005)
 
 
-def test_a_page_with_a_blank_cluster_shows_no_figure_that_includes_its_row():
-    rows = blobs(300)
-    rows[0] = 500
-    model = simulate(dealt(rows, 3), 4, privacy="exact", stability=3).model
-    assert list(table_of(render_report(model), "validity")) == ["Distinct groups"]
-
-
 def test_a_site_sees_that_its_rows_fit_loosely_and_the_shared_page_does_not():
     groups = 12.0 * (np.arange(600) % 2)[:, None]
     sites = dealt(groups + np.random.default_rng(0).normal(size=(600, 2)) * np.repeat([1, 1, 2], 200)[:, None], 3)

@@ -61,10 +61,14 @@ def split(totals: Totals, centers: Floats, kept: Bools, parents: Ints, rng: np.r
     frame, scale = totals.frame, totals.frame.grid.scale
     variances = totals.variances[parents] * ~frame.constant
     variances[~variances.any(axis=1)] = np.square(_FAINT_SPREAD * frame.plan.std / scale)
-    # Mostly along the widest features. The chance in it avoids the ties that whole numbers would give.
-    widest = np.maximum(variances.max(axis=1, keepdims=True), np.finfo(float).tiny)
-    directions = rng.standard_normal(variances.shape) * (variances / widest) ** 2
+    axes, parts = _axes(frame)
+    by_axis = np.zeros((len(parents), axes.max() + 1))
+    np.add.at(by_axis.T, axes, variances.T)
+    # Mostly along the widest axes. The chance in it avoids the ties that whole numbers would give.
+    widest = np.maximum(by_axis.max(axis=1, keepdims=True), np.finfo(float).tiny)
+    directions = rng.standard_normal(by_axis.shape) * (by_axis / widest) ** 2
     directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), np.finfo(float).tiny)
+    directions = directions[:, axes] * parts
     offsets = _SPLIT_DEVIATIONS * np.sqrt(widest) * directions * scale
     # Most rows of a cell that leans on a limit lie at the limit. The cut must pass them by.
     margins = np.minimum(np.sqrt(variances) * scale, (frame.limits.high - frame.limits.low) / 2) * np.abs(directions)
@@ -73,6 +77,19 @@ def split(totals: Totals, centers: Floats, kept: Bools, parents: Ints, rng: np.r
     centers = centers.copy()
     centers[parents] = middles - offsets
     return np.concatenate([centers[kept], middles + offsets])
+
+
+def _axes(frame: Frame) -> tuple[Ints, Floats]:
+    """Each feature's axis, and its part in it. A column of two values is one axis, which points to the rarer value.
+
+    So the start is the same whether that column is written in words or in numbers, and whichever value is higher.
+    """
+    mean, (low, high) = frame.plan.mean, frame.plan.pairs
+    firsts, parts = np.arange(len(mean)), np.where(mean - low > high - mean, -1.0, 1.0)
+    for block in frame.layout.two_level_blocks:
+        firsts[block] = block[0]
+        parts[block] = np.where(np.arange(2) == mean[block].argmin(), 1, -1) * math.sqrt(0.5)
+    return np.unique(firsts, return_inverse=True)[1], parts
 
 
 def scouts(frame: Frame) -> Floats:

@@ -23,10 +23,10 @@ def context(page: Page) -> Context | None:
         "scores": {
             each.k: (
                 within_noise(each.inertia, model.inertia_noise),
-                score(each.elbow, 1),
                 score(each.calinski_harabasz, 1),
                 score(each.davies_bouldin, 2),
                 *[score(each.silhouette, 2)] * has_silhouettes,
+                score(each.elbow, 1),
             )
             for each in scores
         },

@@ -70,11 +70,11 @@ def test_skewed_and_duplicate_columns_come_with_an_option_that_runs():
     assert [hint.option for hint in described(rows).hints] == ["--transform rain=log1p"]
 
 
-def test_a_rare_level_is_withheld_with_another():
+def test_a_rare_level_gets_a_dash():
     rows = ROWS.assign(ward=np.where(ROWS.ward == "other", "lung", ROWS.ward), death=0.0)
     rows.loc[[5, 900, 4_000], ["ward", "death"]] = "other", 1.0
     found = described(rows, privacy="exact")
-    assert list(found.columns["ward"].levels.values()).count(None) == 2
+    assert list(found.columns["ward"].levels.values()).count(None) == 1
     assert found.columns["death"].mean is found.columns["death"].histogram is None
     assert set(found.correlations.matrix[found.correlations.columns.index("death")]) == {None}
 

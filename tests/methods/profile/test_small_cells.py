@@ -1,6 +1,4 @@
-"""Nothing that may leave a site tells a withheld cell from the other values that it could have."""
-
-import re
+"""A cell of under five rows gets a dash, and the figures for all rows still cover it."""
 
 import numpy as np
 import pandas as pd
@@ -8,10 +6,9 @@ import pytest
 
 from skmeans_node.lab.simulator.simulation import simulate
 from skmeans_node.methods.profile.cells import noised_cells
-from skmeans_node.privacy.withholding import small_cells
 from skmeans_node.report.report import render_report
 from tests.methods.profile.helpers import profile_of, sites_of
-from tests.report.pages import table_of, text_of
+from tests.report.pages import section_of, text_of
 
 GROUP = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [300, 200, 100]))
 PLACES = np.array([[0, 0], [40, 5], [15, 40]])[GROUP] + np.random.default_rng(1).normal(size=(600, 2))
@@ -34,33 +31,13 @@ LEVELS = {"level": {"rare": ["yes", "no", "maybe"]}, "flag": {}, "number": {}}
 
 @pytest.mark.parametrize("kind", list(LEVELS))
 @pytest.mark.parametrize("options", [{"profile": ["rare"]}, {"weight": {"rare": 0.001}}])
-def test_the_files_are_the_same_whatever_a_withheld_cell_holds(kind, options):
-    models = [simulate(with_rare(kind, count), 3, privacy="exact", starts=1, **options).model for count in (1, 3)]
-    first, second = map(profile_of, models)
-    pd.testing.assert_frame_equal(first, second, rtol=1e-8)
-    assert first.loc["rare", "yes" * (kind == "level"), "1"].drop("n" * (kind == "flag"), errors="ignore").isna().all()
-    assert first.loc["rare", "yes" * (kind == "level"), "0"].n >= 100
-    pages = [re.sub(r"job \w+|\d+ rounds", "", render_report(model)) for model in models]
-    assert "PRIVATE" not in pages[0]
-    assert text_of(pages[0]) == text_of(pages[1])
-    assert pages[0] == pages[1]
-    assert "high x" in table_of(pages[0], "sizes")["Cluster 1"][-1]
-
-
-@pytest.mark.parametrize(
-    ("counts", "hidden"),
-    [
-        ([50, 0, 7], [0, 0, 0]),
-        ([50, 2, 0], [1, 1, 0]),
-        ([50, 2, 9, 30], [0, 1, 1, 0]),
-        ([50, 3, 3], [0, 1, 1]),
-        ([50, 1, 1, 20], [0, 1, 1, 1]),  # their sum would give both
-        ([50, 4, 9, 9], [0, 1, 1, 1]),  # with a 9 shown, 13 could only be 4 and 9
-        ([1, 1, 1, 1, 1, 0], [1, 1, 1, 1, 1, 1]),
-    ],
-)
-def test_a_small_cell_takes_enough_others_with_it(counts, hidden):
-    assert small_cells(np.array([counts]))[0].tolist() == hidden
+def test_an_exact_cell_of_under_five_rows_gets_a_dash(kind, options):
+    model = simulate(with_rare(kind, 3), 3, privacy="exact", starts=1, **options).model
+    lines = profile_of(model).loc["rare", "yes" * (kind == "level")]
+    assert lines.loc["1", ["mean", "sd", "share", "low", "high"]].isna().all()
+    assert lines.loc["1"].note == "it rests on too few rows"
+    assert lines.loc["all"].n == (600 if kind == "flag" else 143)
+    assert "–" in text_of(section_of(render_report(model), "comparison")).partition("A column that made")[0]
 
 
 def test_under_noise_subtraction_gives_only_the_stand_in():
@@ -68,7 +45,7 @@ def test_under_noise_subtraction_gives_only_the_stand_in():
     for count in (1, 3, 4):
         counts = np.array([[150, 50], [100 - count, count]])
         cells = noised_cells(counts / sizes[:, None], sizes, counts.sum(axis=0) / 300)
-        assert cells.shown.tolist() == [[True, True], [True, False], [True, True]]
+        assert cells.shown.tolist() == [[True, True], [False, False], [True, True]]
         assert cells.counts.tolist() == [[150, 50], [98, 2], [248, 52]]
 
 

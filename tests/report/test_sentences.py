@@ -1,0 +1,86 @@
+"""What a report, a summary and a steward's preview say follows from what the job did."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from skmeans_node.lab.simulator.simulation import Simulation, simulate
+from skmeans_node.methods.registry import method_of
+from skmeans_node.report.described import described_headline
+from skmeans_node.report.report import render_report
+from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.launch.options import make_spec
+from skmeans_node.tables.load import table_from_frame
+from skmeans_node.tables.source import TableSource
+from tests.groups import as_sites
+from tests.report.pages import section_of, summary_of, text_of
+from tests.support import blobs, dealt
+
+
+def methods_of(model):
+    return text_of(section_of(render_report(model), "methods"))
+
+
+def private_model(rows, k, epsilon, **options):
+    with Simulation(dealt(rows, 3), settings=EVERY_CONSENT | {"bounds": {"*": [-40, 40]}}) as simulation:
+        return simulation.run(k, privacy="dp", epsilon=epsilon, **options).model
+
+
+def test_a_fixed_number_of_iterations_is_not_called_convergence():
+    model = simulate(dealt(blobs(150), 3), 3, mode="sealed", max_iter=4).model
+    for text in (summary_of(model), text_of(render_report(model))):
+        assert "ran a fixed 4 iterations, by the end of which the centres had settled" in text
+        assert "converged" not in text
+
+
+def test_a_private_jobs_methods_claim_only_the_figures_that_it_has():
+    model = private_model(blobs(900, d=6), 3, 1.0)
+    text, figures = methods_of(model), model.profile.figures
+    assert not any(any(each.sd[:-1]) for each in figures) and model.validity.site_association is None
+    assert not any(words in text for words in ("standard deviations", "Cramér", "intervals", "converged"))
+    assert ("silhouette" in text) == (model.validity.silhouette is not None)
+    assert "correlations" not in text_of(section_of(render_report(model), "revealed"))
+
+
+@pytest.mark.parametrize(
+    ("k", "options", "opens"),
+    [(3, {}, True), (3, {"privacy": "dp", "epsilon": 1}, False), (None, {"describe": True}, True), (1, {}, False)],
+)
+def test_a_steward_is_told_of_correlations_only_if_they_are_opened(k, options, opens):
+    spec = make_spec("data", k, options)
+    assert ("correlations" in " ".join(method_of(spec).preview(spec, "abc").values())) == opens
+
+
+def test_a_split_jobs_methods_say_that_ids_were_matched():
+    rows = pd.DataFrame(blobs(90, d=3), columns=list("abc")).assign(id=[f"n{at}" for at in range(90)])
+    sites = [table_from_frame(rows[["id", name]], TableSource(path="memory", id="id")) for name in "abc"]
+    assert "Records were matched by blinded ids" in methods_of(simulate(sites, 2, split="columns", max_iter=2).model)
+
+
+def test_a_filtered_job_counts_the_sites_that_took_part():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"age": np.append(rng.uniform(5, 90, 600), rng.uniform(1, 17, 200)), "x": rng.normal(size=800)})
+    sites = as_sites(rows, (1, 1, 1, 1))
+    model = simulate(sites, 2, where="age >= 18").model
+    assert "rows at 3 of 4 sites" in summary_of(model) and "held at 3 of 4 sites" in methods_of(model)
+    assert "at 3 of 4 sites" in described_headline(simulate(sites, describe=True, where="age >= 18").model.description)
+    assert "at up to 3 sites" in summary_of(private_model(blobs(3_000), 2, 10, where="c1 > -20"))
+
+
+def test_a_large_cluster_is_told_from_a_small_one_that_differs():
+    rng, is_old = np.random.default_rng(0), np.arange(900) % 5 == 0
+    rows = pd.DataFrame(
+        {"age": np.where(is_old, 72, 60) + rng.normal(0, 2, 900), "x": 3 * is_old + rng.normal(size=900)}
+    )
+    summary = summary_of(simulate(as_sites(rows), 2).model)
+    assert "Cluster 0: beside all other rows, younger, low x" in summary
+
+
+def test_under_dp_each_cluster_is_judged_against_its_own_noise():
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(np.repeat([[-20, 0], [20, 0], [0, 30]], [3_000, 3_000, 8], axis=0)) + rng.normal(
+        size=(6_008, 2)
+    )
+    start = {"c1": [-20, 20, 0], "c2": [0, 0, 30]}
+    assert "The noise swamps cluster 2:" in summary_of(private_model(rows, None, 0.5, init=start))
+    assert "swamps" not in summary_of(private_model(rows, 2, 0.5))
