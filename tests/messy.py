@@ -63,9 +63,10 @@ def mixed_table(seed):
 
 
 def squared_distances(rows, centers):
-    """(n, k) over each row's present cells, with the pooled rows standardised."""
+    """(n, k) over each row's present cells, with the pooled rows scaled as `balanced` does."""
     scale = np.nanstd(rows, axis=0)
     scale[scale == 0] = 1
+    scale[[len(np.unique(column[~np.isnan(column)])) == 2 for column in rows.T]] *= math.sqrt(3)
     return np.stack([np.nansum(np.square((rows - center) / scale), axis=1) for center in centers], axis=1)
 
 

@@ -4,14 +4,13 @@ import csv
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 import click
 
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.service.client import Client
 from skmeans_node.service.credential import CREDENTIAL_VARIABLE
-from skmeans_node.spec.job import Scale
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -93,7 +92,7 @@ job_options = together(
     click.option("--weight", multiple=True, metavar="COL=W", help="Count a column as W columns. Repeat it for more."),
     click.option(
         "--scale",
-        type=click.Choice(get_args(Scale)),
+        type=click.Choice(["balanced", "standard", "robust", "none"]),
         help="`standard` divides a column by its standard deviation, and `balanced` also counts flags and categories "
         "as a third. `robust` goes by the quartiles.  [default: balanced]",
     ),

@@ -36,7 +36,7 @@ def test_another_k_comes_with_its_labels_and_report_and_no_new_job(done):
     assert read_model(folder)["k"] == 5 and re.search(r"^recommended +3", shown, re.MULTILINE)
     assert (folder / "labels/chur.csv").read_text() == sites.run("chur", "predict", folder).stdout
     assert "shows k = 5. The job recommended k = 3" in text_of((folder / "report.html").read_text())
-    assert "Keep report.html and profile.csv at the site" in shown
+    assert "need a disclosure check before they leave the site" in shown
     assert "signed by every site" in sites.run("chur", "audit", folder).stdout
     assert (after["datasets"], after["jobs"]) == (before["datasets"], before["jobs"])
     assert not list((sites.root / "chur").rglob("*.partial"))

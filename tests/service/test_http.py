@@ -1,5 +1,6 @@
 """The HTTP API of real nodes, as a program that knows only docs/http.md would use it."""
 
+import csv
 import json
 import os
 import re
@@ -177,4 +178,4 @@ def test_an_analyst_describes_and_profiles_with_plain_requests(sites):
         assert sorted(http.get(files).json()) == ["describe.json", "report.html", "study.toml"]
         assert list(http.get(f"{files}/describe.json").json()["columns"]) == ["c1", "c2"]
         files = f"/api/v1/jobs/{finished(http, k=3, profile=['c2'])['id']}/files"
-        assert float(http.get(f"{files}/profile.csv").text.splitlines()[-1].rpartition(",")[2]) < 0.001
+        assert float(list(csv.DictReader(http.get(f"{files}/profile.csv").text.splitlines()))[-1]["p"]) < 0.001

@@ -45,11 +45,11 @@ class Peer:
     def cluster(self, k):
         """P1's last word on the models, and each model's last centres with the pooled sizes of their clusters."""
         with closing(self.link), closing(self.incoming):
-            self.send({"version": 2, "release": "other", "roster": self.outline, "probe": False})
+            self.send({"version": 3, "release": "other", "roster": self.outline, "probe": False})
             assert self.receive()["roster"] == self.outline
             spec = {"dataset": "data", "k_min": k, "k_max": k, "privacy": "exact"}
             job = {"id": JOB, "submitter": self.outline["names"][OWN], "roster": self.outline, "spec": spec}
-            body = msgpack.packb(job | {"protocol": 2, "release": "other"})
+            body = msgpack.packb(job | {"protocol": 3, "release": "other"})
             self.send({"kind": "report", "job": {"body": body, "signature": self.sign("job", body)}, "failure": None})
             while (message := self.receive())["kind"] != "begin":
                 pass
@@ -152,6 +152,10 @@ class Peer:
         if question["name"] == "moments":
             u = np.array([[int(value * 2.0**384) for value in row] for row in self.rows], object)
             return [total * 2**32 for total in (n, *[n] * d, *u.sum(axis=0), *(u * u).sum(axis=0))]
+        if question["name"] == "other values":
+            pairs = np.frombuffer(question["pairs"], "<f8").reshape(len(question["features"]), -1, 2)
+            asked = zip(self.rows.T[question["features"]], pairs, strict=True)
+            return [min(30, int((~np.isin(values, pair)).sum())) * 2**32 for values, own in asked for pair in own]
         vector = []
         for centers in map(self.centers_of, question["asked"]):
             labels = np.square((self.rows[:, None] - centers) / self.scale).sum(axis=2).argmin(axis=1)

@@ -62,10 +62,9 @@ class PrivateFitting(Fitting):
         features = domain.layout.features_in(host.columns)
         clipped = await host.compute(lambda: host.open_clipped(features, domain.low, domain.high))
         rounds.rows = await host.compute(lambda: BoundedRows(domain.layout, host.columns, host.open(features), clipped))
-        sets_scales = self.spec.scale != "none"
-        columns = ColumnEstimates(domain, self.release.count_noise, sets_scales=sets_scales)
+        columns = ColumnEstimates(domain, self.release.count_noise, sets_scales=self.spec.scale != "none")
         self._prospects = Prospects(self.spec, self.party.n_sites, self.release, columns)
-        await Scaling(rounds.agreed, self._prospects.require_rows, columns, sets_scales).run()
+        await Scaling(rounds.agreed, self._prospects.require_rows, columns, self.spec.scale).run()
         rounds.known.frame = frame = columns.frame(self.spec.scale, self.spec.fill)
         self._prospects.require_spread(frame)
         await host.compute(lambda: rounds.rows.prepare(frame))

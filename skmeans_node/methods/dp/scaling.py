@@ -33,10 +33,11 @@ class Scaling:
     ask: Callable[[PricedQuery[Any]], Awaitable[Any]]
     require_rows: Callable[[], None]  # it raises if the rows so far counted are too few to go on
     columns: ColumnEstimates
-    sets_scales: bool
+    scale: str
 
     def __post_init__(self) -> None:
-        self._price, self._parts_left = _MEASURING_PARTS[self.sets_scales], _MOST_PARTS[self.sets_scales]
+        self._sets_scales = self.scale != "none"
+        self._price, self._parts_left = _MEASURING_PARTS[self._sets_scales], _MOST_PARTS[self._sets_scales]
         self._rounds_left = MOST_SCALING_ROUNDS
 
     async def run(self) -> None:
@@ -63,7 +64,7 @@ class Scaling:
         columns = self.columns
         shrinks = columns.windows(every, self._price) < _WORTH_A_ROUND * columns.radii
         are_few = 2 * int(columns.vague.sum()) <= len(columns.layout.inputs)
-        return (shrinks & ~columns.layout.is_mark) | (columns.vague & (are_few and self.sets_scales))
+        return (shrinks & ~columns.layout.is_mark) | (columns.vague & (are_few and self._sets_scales))
 
     def _affords(self, parts: int, rounds_after: int) -> bool:
         return self._rounds_left > rounds_after and parts + rounds_after * self._price <= self._parts_left

@@ -37,14 +37,12 @@ def test_a_description_goes_on_to_a_comparison_in_the_same_folder(cli, tmp_path)
 
     shown = cli("local --study out -k 3..4 --columns age,albumin --profile sex,death --out out").output
     assert f"They replace the files of job {described['job']}" in shown
-    assert "death by cluster: η² = 0." in shown
+    assert "death by cluster: Cramér's V = 0." in shown
     assert "describe.json" not in names_in(out)
     best = read_model(out)["k"]
     assert (out / "profile.csv").read_text() == (out / f"profiles/k{best}.csv").read_text()
     assert read_profile(out / "profile.csv").loc["sex", "female", "all"].n == (ROWS.sex == "female").sum()
-    # Without noise, two models' profiles could differ by a single row.
-    modes = {k: stat.S_IMODE((out / f"profiles/k{k}.csv").stat().st_mode) for k in (3, 4)}
-    assert modes[7 - best] == 0o600 != modes[best]
+    assert {stat.S_IMODE((out / f"profiles/k{k}.csv").stat().st_mode) for k in (3, 4)} == {0o600}
 
     cli("local --study out --describe --out out")
     assert names_in(out) == {"describe.json", "report.html", "study.toml", "transcript.jsonl"}

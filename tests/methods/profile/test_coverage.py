@@ -5,14 +5,10 @@ import pandas as pd
 import pytest
 
 from skmeans_node.lab.simulator.simulation import simulate
-from tests.methods.profile.helpers import AGES, ALBUMINS, DEATHS, GROUP_SHARES, WARDS, patients, profile_of, sites_of
+from tests.methods.profile.helpers import DEATHS, GROUP_SHARES, WARDS, patients, profile_of, sites_of
 from tests.support import soak
 
 TRUE_MEANS = {
-    ("age", ""): AGES,
-    ("albumin", ""): ALBUMINS,
-    ("crp", ""): np.exp(1 + np.arange(3) / 2 + 0.4**2 / 2),
-    ("sex", "female"): np.full(3, 0.4),
     ("death", ""): DEATHS,
     ("stay", ""): 2 * (2 + np.arange(3.0)),
     ("ward", "heart"): WARDS[:, 0],

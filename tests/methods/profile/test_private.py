@@ -54,7 +54,8 @@ def test_the_profile_is_paid_for_as_announced_and_its_intervals_hold_the_noise(s
     for cluster, own in groups_of(ROWS, ending.labels).items():
         for name in BOUNDS:
             line = lines.loc[name, "", cluster]
-            assert abs(line["mean"] - own[name].mean()) < 1.5 * (line.high - line.low) < ROWS[name].std()
+            width = line.high - line.low if name in PROFILED else 2 * 1.96 * line.noise
+            assert abs(line["mean"] - own[name].mean()) < 1.5 * width < ROWS[name].std()
         line = lines.loc["ward", "heart", cluster]
         assert abs(line.share - (own.ward == "heart").mean()) < 1.5 * (line.high - line.low) < 0.5
     assert_quartiles(lines.loc["stay", "", "all"], ROWS.stay.dropna(), 0.1)
@@ -68,7 +69,8 @@ def test_a_profile_that_the_noise_hides_says_so():
     lines = profile_of(model)
     assert any("the noise hides part of the profile" in note for note in model.notes)
     assert lines.loc["age", ""]["mean"].notna().all()
-    assert lines.loc["stay", "", "2"].isna().all()
+    assert lines.loc["stay", "", "2"][["mean", "sd", "low", "high"]].isna().all()
+    assert "lost in the noise" in lines.loc["stay", "", "2"].note
 
 
 def test_a_description_is_paid_for_as_announced(spent):

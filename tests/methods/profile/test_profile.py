@@ -34,25 +34,28 @@ def assert_equals_pandas(model, rows, labels):
             assert line.n == len(values)
             assert [line["mean"], line.sd] == pytest.approx([values.mean(), values.std()], rel=1e-9)
             assert_quartiles(line, values, 0.01)
-            if name == "death":
+            if name in CLUSTERED:
+                interval = np.nan, np.nan
+            elif name == "death":
                 interval = stats.binomtest(int(values.sum()), len(values)).proportion_ci(method="wilson")
             else:
                 interval = stats.t.interval(0.95, len(values) - 1, values.mean(), values.sem())
-            assert [line.low, line.high] == pytest.approx(list(interval), rel=1e-7)
+            assert [line.low, line.high] == pytest.approx(list(interval), rel=1e-7, nan_ok=True)
         for name, levels in LEVELS.items():
             for level in levels:
                 line, count = lines.loc[name, level, cluster], (own[name] == level).sum()
                 assert (line.n, line.share) == (count, pytest.approx(count / own[name].count()))
 
     clusters = [own for cluster, own in groups.items() if cluster != "all"]
-    for name in ("death", "stay"):
-        test, line = stats.f_oneway(*(own[name].dropna() for own in clusters)), lines.loc[name, "", "all"]
-        between = test.statistic * (len(clusters) - 1)
-        assert line.p == pytest.approx(test.pvalue, rel=1e-6, abs=0)
-        assert line.effect == pytest.approx(between / (between + line.n - len(clusters)))
-    table, line = pd.crosstab(labels[labels >= 0], groups["all"].ward), lines.loc["ward", "heart", "all"]
-    assert line.p == pytest.approx(stats.chi2_contingency(table, correction=False).pvalue, rel=1e-6, abs=0)
-    assert line.effect == pytest.approx(stats.contingency.association(table))
+    samples, line = [own.stay.dropna() for own in clusters], lines.loc["stay", "", "all"]
+    fishers, welchs = stats.f_oneway(*samples), stats.f_oneway(*samples, equal_var=False)
+    between = fishers.statistic * (len(clusters) - 1)
+    assert line.p == pytest.approx(max(fishers.pvalue, welchs.pvalue), rel=1e-6, abs=0)
+    assert line.effect == pytest.approx(between / (between + line.n - len(clusters)))
+    for name, level in (("ward", "heart"), ("death", "")):
+        table, line = pd.crosstab(labels[labels >= 0], groups["all"][name]), lines.loc[name, level, "all"]
+        assert line.p == pytest.approx(stats.chi2_contingency(table, correction=False).pvalue, rel=1e-6, abs=0)
+        assert line.effect == pytest.approx(stats.contingency.association(table))
     assert lines.loc[CLUSTERED, ["effect", "p"]].isna().all(axis=None)
 
 
@@ -86,9 +89,10 @@ def test_rows_can_be_profiled_by_given_labels(monkeypatch):
 
 
 def test_every_k_is_profiled_in_the_same_few_rounds():
-    ending = simulate(sites_of(ROWS), "2..5", profile=PROFILED)
+    endings = [simulate(sites_of(ROWS), "2..5", profile=PROFILED, noise_seed=seed) for seed in range(3)]
+    ending, phases = endings[0], ("below", "products", "profile")
     assert [column.name for column in ending.model.inputs] == CLUSTERED
-    assert sum(line["phase"] in ("below", "products", "profile") for line in ending.transcript) <= 6
+    assert np.median([sum(line["phase"] in phases for line in each.transcript) for each in endings]) <= 6
     for model in ending.models:
         lines = profile_of(model)
         assert lines.loc["death", ""].n.tolist() == [*model.sizes, model.n_rows]

@@ -198,7 +198,7 @@ def test_a_site_that_hides_a_change_of_its_data_gets_new_noise_and_a_charge(monk
 def test_both_holders_add_noise_and_a_part_of_it_does_not_average_away():
     rng = np.random.default_rng(0)
     init = 10.0 * np.array([np.zeros(200), np.ones(200)])
-    init[:, 100:] = init[:, 100:] / 10 + 20  # not 0 and 1, within which a centre is kept
+    init[:, 100:] = init[:, 100:] / 10 + 20.37  # no round pair of values, between which a centre is kept
     rows = np.repeat(init, 60, axis=0)
     rows[:, :100] += rng.normal(size=(120, 100))  # w is 1 here, and in the other columns half their gap
     with Simulation([rows[0::3], rows[1::3], rows[2::3]]) as simulation:

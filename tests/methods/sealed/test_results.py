@@ -103,7 +103,7 @@ def test_the_default_job_finds_the_clusters_and_opens_nothing_else():
     assert inertia < 1.02 * KMeans(5, n_init=10, random_state=0).fit(rows).inertia_
     assert (model.sizes, model.inertia, model.converged, model.history, model.scores) == (None, None, True, [], [])
     assert model.centers == sorted(model.centers)
-    assert {line["phase"] for line in ending.transcript} == {"filled", "rough", "tails", "moments"}
+    assert {line["phase"] for line in ending.transcript} == {"filled", "rough", "tails", "moments", "other values"}
     predicted, _ = next(Predictor(model).label(Table.from_array(rows, names_of(rows))))
     assert np.array_equal(ending.labels, predicted)
 
@@ -137,7 +137,7 @@ def test_categories_gaps_and_chosen_columns_match_the_ring():
 
 def test_more_clusters_than_distinct_rows_publishes_only_those_with_rows():
     rows = np.tile([[0.0, 7.0], [4.0, 7.0]], (15, 1))
-    model = simulate(dealt(rows, 3), 3, max_iter=1, starts=1, **EXACT).model
+    model = simulate(dealt(rows, 3), 3, max_iter=1, starts=1, scale="standard", **EXACT).model
     assert (model.centers, model.sizes) == ([[0.0, 7.0], [4.0, 7.0]], [15, 15])
     assert "only 2 of the 3 clusters" in model.notes[0]
 
