@@ -88,7 +88,7 @@ def _share_lines(figures: Figures, low: list[float], high: list[float]) -> list[
         form = ".1%" if (share and 0 < min(share, 1 - share) < 0.05) or (n or 0) > 10_000 else ".0%"
         counts.append(WITHHELD if n is None or share is None else f"{round(n * share):,} ({share:{form}})")
         if figures.is_clustered:
-            asides.append(f"± {noise:.1%}" if noise else "")
+            asides.append(f"± {figure(100 * noise, min(1.0, 1_000 * noise))}%" if noise else "")
         else:
             asides.append("" if np.isnan(low[at]) else f"{low[at]:{form}}"[:-1] + f" to {high[at]:{form}}")
     level = figures.level or ""
@@ -108,7 +108,7 @@ def _number_lines(figures: Figures, low: list[float], high: list[float]) -> list
 
     asides = [TableLine("95% interval", cells("{} to {}", low, high), is_aside=True)]
     if figures.is_clustered:
-        noises = ["" if noise is None else f"± {figure(noise, spread)}" for noise in figures.noise]
+        noises = ["" if noise is None else f"± {figure(noise, min(spread, 10 * noise))}" for noise in figures.noise]
         asides = [TableLine("noise", noises, is_aside=True)] if any(figures.noise) else []
     return [
         TableLine("mean (SD)", cells("{} ({})", figures.mean, figures.sd)),

@@ -49,10 +49,7 @@ class FigureTable:
         error = np.where([[each.error is None] for each in self.figures], self.of("sd") / np.sqrt(n), self.of("error"))
         half = np.hypot(_t(np.where(is_share | np.isnan(mean), np.inf, n - 1)) * error, _Z * noise)
         floor, ceiling = np.array([each.limits or (None, None) for each in self.figures], np.float64).T[..., None]
-        of_means = (
-            np.maximum(mean - half, np.where(floor <= mean, floor, -np.inf)),
-            np.minimum(mean + half, np.where(ceiling >= mean, ceiling, np.inf)),
-        )
+        of_means = np.fmax(mean - half, np.minimum(floor, mean)), np.fmin(mean + half, np.maximum(ceiling, mean))
 
         zero, one = np.array([each.ends for each in self.figures]).T[..., None]
         share, noise, pull = np.clip((mean - zero) / (one - zero), 0, 1), noise / (one - zero), _Z * _Z / n
@@ -60,7 +57,7 @@ class FigureTable:
         reach = np.sqrt(pull * share * (1 - share) + pull * pull / 4 + (1 + pull) * np.square(_Z * noise)) / (1 + pull)
         of_shares = np.clip(middle - reach, 0, share), np.clip(middle + reach, share, 1)
         low, high = (
-            np.where(is_share, zero + (one - zero) * of_share, np.where(half > 0, of_mean, np.nan))
+            np.where(is_share, zero + (one - zero) * of_share, np.where((half > 0) & ~np.isnan(mean), of_mean, np.nan))
             for of_share, of_mean in zip(of_shares, of_means, strict=True)
         )
         return low, high

@@ -28,6 +28,7 @@ from skmeans_node.stats.round_numbers import rounded
 QUARTILE_NAMES = ("q1", "median", "q3")
 NEARLY_CONSTANT = "it is constant, or so few of its values differ from the rest that they are hidden"
 _NOISE_STEPS = 30  # that a noised figure keeps, in its noise
+_CLEARLY = 3.0  # standard deviations of noise
 _ORDINARY_DEVIATIONS = 2.0  # of the noise in a sum of squares
 
 
@@ -132,14 +133,19 @@ class Measured:
             tested, lines = np.flatnonzero(self._shown[:-1, feature]), self.lines
             terms = (each[tested, feature] for each in (lines.n, lines.mean, self._safe_variance, lines.noise))
             test = compare_means(*terms, knows_spread=fields["sd"][-1] is not None)
-            fields["limits"] = self._limits(feature, fields)
+            fields["limits"] = floor, _ = self._limits(feature, fields)
+            if floor is not None:  # undo noise that has carried a mean below it
+                fields["mean"] = [
+                    floor if mean is not None and 0 < floor - mean < _CLEARLY * noise else mean
+                    for mean, noise in zip(fields["mean"], fields["noise"], strict=True)
+                ]
         return Figures(**self._common_fields(column, feature, test), **fields)
 
     def _limits(self, feature: int, fields: dict[str, Any]) -> list[float | None]:
         """A long tail can widen an interval past the lowest value, which is not opened. A quartile lies above that."""
         low, high = float(self.limits.low[feature]), float(self.limits.high[feature])
         mean, sd, q1, median, q3 = (fields.get(name, [None])[-1] for name in ("mean", "sd", *QUARTILE_NAMES))
-        if None not in (mean, sd, q1, median, q3) and math.isfinite(low) and mean > median:
+        if None not in (mean, sd, q1, median, q3) and (math.isfinite(low) or q1 > 0) and mean > median:
             lowest = [own for own, is_shown in zip(fields["q1"], self._shown[:, feature], strict=True) if is_shown]
             if sd > HEAVY_TAILS * (q3 - q1) and None not in lowest:
                 low = max(low, min(lowest))
