@@ -25,6 +25,7 @@ from skmeans_node.service.launch.loopback import (
     require_distinct,
     with_dealer,
     with_levels,
+    with_levels_to_describe,
 )
 from skmeans_node.service.launch.names import checked_names
 from skmeans_node.service.launch.options import JobOptions, K, make_spec
@@ -96,7 +97,7 @@ def _run(
         datasets = site_settings(study, [{**own, **path} for own, path in zip(settings, paths, strict=True)])
         require_distinct(datasets, names)
         datasets = with_levels(datasets, spec)
-        with consortium(with_dealer(datasets, spec), names=names) as sites:
+        with consortium(with_dealer(with_levels_to_describe(datasets, spec), spec), names=names) as sites:
             result = Result.fetch(sites.run(spec, on_progress), sites.clients).in_memory()
     read = dict(zip(names, map(local_dataset, datasets), strict=True))
     tables = {site: own_settings(each, without=["path"] if site in frames else []) for site, each in read.items()}

@@ -20,6 +20,7 @@ from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.tables.column import Column
 from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.suspects import suspects_error
 
 
 @click.command("check")
@@ -113,7 +114,9 @@ def _check_dataset(
     if rows.id_name is not None:
         table.add_row(rows.id_name, "ids, as text; never clustered on", "", "")
     for column in rows.columns:
-        reading = "ids; clustered on only if a job names the column" if column.is_identifier else column.reading
+        reading = column.reading
+        if not (column.is_measurement or column.is_text):
+            reading = f"{column.no_quantity or 'ids'}; clustered on only if a job names the column"
         reading += f", multiplied by {column.factor:g}" * (column.factor != 1)
         title = f"{column.name} ({column.label})" if column.label else column.name
         table.add_row(title, reading, column.unit or "", "" if column.is_text else f"{column.n_missing:,}")
@@ -121,7 +124,10 @@ def _check_dataset(
     for caution in (caution for column in rows.columns for caution in column.cautions()):
         console.print(f"Notice: {caution}", style="yellow")
     needed = [column for column in rows.columns if dataset.columns is not None or not column.is_text]
-    problems = [str(problem) for column in needed if (problem := column.job_problem)]
+    suspects = {column.name: column.suspect(for_labels=False) for column in needed}
+    problems = [str(problem) for column in needed if not suspects[column.name] and (problem := column.job_problem)]
+    if asked := [suspect for column in needed if column.is_measurement and (suspect := suspects[column.name])]:
+        problems.append(str(suspects_error(asked)))
     methods = methods_allowed(dataset)
     for method in methods:
         if dataset.dask is not None and not method.takes_dask:

@@ -23,6 +23,7 @@ from skmeans_node.service.launch.loopback import (
     require_distinct,
     with_dealer,
     with_levels,
+    with_levels_to_describe,
 )
 from skmeans_node.service.launch.names import checked_names, names_after
 from skmeans_node.service.launch.options import JobOptions, make_spec
@@ -70,7 +71,9 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, names: str
     announce(spec)
     query_kinds()  # the files need these two, and the nodes are not up yet
     compile_templates()
-    with consortium(with_dealer(list(tables.values()), spec), names=list(tables)) as sites:
+    with consortium(
+        with_dealer(with_levels_to_describe(list(tables.values()), spec), spec), names=list(tables)
+    ) as sites:
         with showing_progress() as on_progress:
             job_id = sites.run(spec, on_progress)
         settings = {name: own_settings(local_dataset(table)) for name, table in tables.items()}

@@ -19,11 +19,13 @@ _VALUES = {
     "encoding": ("NAME", "The text encoding, such as cp1252."),
     "sheet": ("NAME", "The sheet of a workbook."),
     "skip_rows": ("N", "Lines above the header."),
+    "skip_under_header": ("N", "Rows between the header and the data, such as a survey's questions."),
     "skip_last_rows": ("N", "Rows below the data, such as totals."),
 }
 _PAIRS = {
     "categories": ("COLUMN=A,B", "A categorical column and all of its levels."),
-    "missing": ("COLUMN=CODE", "Codes that mean missing. `*` stands for every column, and `[]` for no code."),
+    "missing": ("COLUMN=CODE", "Codes or ranges that mean missing: 999, '>120'. `*` is every column, `[]` no code."),
+    "real": ("COLUMN=VALUE", "Values or ranges that look like such codes, but are real."),
     "level": ("COLUMN:LEVEL=CODE", "A level, and the codes that stand for it in the file: sex:female=F,0."),
     "units": ("COLUMN=UNIT", "A column's unit, which must be the same at all sites."),
     "multiply": ("COLUMN=FACTOR", "Convert a column to the agreed unit."),
@@ -84,7 +86,7 @@ def _set(settings: dict[str, Any], name: str, text: str) -> None:
         column, _, level = (part.strip() for part in column.rpartition(":"))
         known = pairs.get(column, {})
         pairs[column] = (known if isinstance(known, dict) else {each: [] for each in known}) | {level: listed}
-    elif name == "missing":
+    elif name in ("missing", "real"):
         pairs[column] = pairs.get(column, []) + listed
     else:
         pairs[column] = listed if name == "categories" else value

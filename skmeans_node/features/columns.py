@@ -19,11 +19,12 @@ from skmeans_node.features.inputs import input_of, require_usable, with_agreed_u
 from skmeans_node.features.transforms import in_data_units, point_features
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, Refusal, SkmeansError
-from skmeans_node.spec.job import Centers
+from skmeans_node.spec.job import Centers, JobSpec
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.transform import Transform
+from skmeans_node.spec.where import parse_where
 from skmeans_node.spec.wire import Message, Text
-from skmeans_node.tables.column import named_as
+from skmeans_node.tables.column import named_as, require_no_suspects
 from skmeans_node.tables.names import column_key, level_key
 from skmeans_node.tables.table import Column
 
@@ -31,12 +32,16 @@ Value = TypeVar("Value", bound=np.generic)
 
 _LIKE_AN_ID = "it looks like an id; name it in --id to label the rows with it, or in --columns to cluster on it"
 
+_LIKE_CODES = "it looks like a code, such as a postcode; name it in --columns to cluster on it"
+
 
 class Offer(Message):
     usable: Annotated[list[Input], Field(max_length=limits.MAX_FEATURES)]
     text: list[Text] = Field(default_factory=list)
     row_numbers: list[Text] = Field(default_factory=list)
     identifiers: list[Text] = Field(default_factory=list)
+    dates: list[Text] = Field(default_factory=list)
+    codes: list[Text] = Field(default_factory=list)
     beside: Annotated[list[Input], Field(max_length=limits.MAX_FEATURES)] = Field(default_factory=list)
     min_sites: int = 1  # that must have values in a column before this site lets its totals be opened
     repeated_ids: bool = False  # the steward accepts several rows for one person
@@ -142,6 +147,8 @@ class Layout:
     def features_in(self, columns: Sequence[Column]) -> list[Feature]:
         """Where a site's table holds each feature. Raises the table's own problem with a column."""
         by_key = {column_key(c.name): c for c in named_as(columns, (wanted.name for wanted in self.inputs))}
+        keys = [column_key(wanted.name) for wanted in self.inputs]
+        require_no_suspects((by_key[key] for key in keys if key in by_key), for_labels=True)
         shown = []
         for wanted in self.inputs:
             column = by_key.get(column_key(wanted.name))
@@ -188,9 +195,10 @@ def make_offer(
         columns = [by_key[key] for key in dict.fromkeys(map(column_key, asked))]
     chosen = declared or asked is not None
     usable = [column for column in columns if chosen or not (column.is_text or column.is_row_number)]
-    usable = [column for column in usable if asked is not None or not column.is_identifier]
+    usable = [column for column in usable if asked is not None or column.is_measurement]
     if sum(len(column.levels) or 1 for column in usable) > limits.MAX_FEATURES:
         raise Refusal(f"it has more than {limits.MAX_FEATURES:,} columns and levels; choose some with --columns")
+    require_no_suspects(usable)
     for column in usable:
         if problem := column.job_problem:
             raise problem
@@ -199,9 +207,22 @@ def make_offer(
         text=[column.name for column in columns if column.is_text and not chosen],
         row_numbers=[column.name for column in columns if column.is_row_number and not chosen],
         identifiers=[column.name for column in columns if column.is_identifier and asked is None],
+        dates=[column.name for column in columns if column.no_quantity == "dates" and asked is None],
+        codes=[column.name for column in columns if column.no_quantity == "codes" and asked is None],
         min_sites=min_sites,
         repeated_ids=repeated_ids,
     )
+
+
+def columns_read(spec: JobSpec, columns: Sequence[Column]) -> list[Column]:
+    """Those of a table whose values a job would use: to cluster, to profile or to filter."""
+    names = [*(spec.columns or ()), *(spec.profile or ()), *(each.column for each in parse_where(spec.where))]
+    keys = set(map(column_key, names))
+    return [
+        column
+        for column in named_as(columns, names)
+        if column_key(column.name) in keys or (spec.columns is None and column.is_measurement)
+    ]
 
 
 def agree(offers: Sequence[Offer], sites: Sequence[str]) -> Layout:
@@ -213,10 +234,14 @@ def agree(offers: Sequence[Offer], sites: Sequence[str]) -> Layout:
     ids = {column_key(name): name for offer in reversed(offers) for name in offer.identifiers}
     left_out |= dict.fromkeys((numbering.get(key, name) for key, name in ids.items()), _LIKE_AN_ID)
 
+    for offer in offers:
+        left_out |= dict.fromkeys(offer.codes, _LIKE_CODES) | dict.fromkeys(offer.dates, "it holds dates")
+    left_out = dict({column_key(name): (name, reason) for name, reason in left_out.items()}.values())
+    unused = set(map(column_key, left_out))
     offered = [{column_key(column.name): column for column in offer.usable} for offer in offers]
     inputs = []
     for key in dict.fromkeys(key for columns in offered for key in columns):
-        if key in text or key in numbering or key in ids:
+        if key in unused:
             continue
         first = next(columns[key] for columns in offered if key in columns)
         if lacking := [site for site, columns in zip(sites, offered, strict=True) if key not in columns]:

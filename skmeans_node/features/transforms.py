@@ -9,6 +9,7 @@ import numpy as np
 from skmeans_node.arrays import Floats
 from skmeans_node.features import portable
 from skmeans_node.spec.transform import Transform
+from skmeans_node.tables.names import option_text
 
 
 @np.errstate(invalid="ignore")
@@ -61,6 +62,6 @@ def takes(transform: Transform, lowest: float, *, or_only_above: bool = False) -
 def why_not(transform: Transform, name: str, lowest: float) -> str:
     """For a `lowest` value that the function does not take. It does not quote the value."""
     if transform.function == "log" and lowest == 0:
-        return f"zero has no logarithm; use --transform {name}=log1p, which is log(1 + x)"
+        return f"zero has no logarithm; use {option_text('transform', f'{name}=log1p')}, which is log(1 + x)"
     what = {"log": "log takes only numbers above 0", "log1p": "log1p takes only numbers above -1"}
     return what.get(transform.function or "", "sqrt takes no negative number")

@@ -42,6 +42,7 @@ def source_for(model: HasInputs, settings: Mapping[str, Any]) -> TableSource:
             "columns": [column.name for column in model.inputs],
             "categories": categories,
             "missing": {names.get(column_key(name), name): codes for name, codes in given.missing.items()},
+            "real": _of_inputs(model, given.real),
             "multiply": {names.get(column_key(name), name): factor for name, factor in given.multiply.items()},
             "units": _of_inputs(model, given.units) | {each.name: each.unit for each in model.inputs if each.unit},
             "repeated_ids": True,  # labelling a row hides nobody
@@ -94,6 +95,7 @@ def for_other_rows(model: Model, source: TableSource) -> dict[str, Any]:
     names = _names_by_key(model)
     codes = {name: levels for name, levels in source.categories.items() if isinstance(levels, dict) or not levels}
     further = {"categories": _of_inputs(model, codes), "multiply": _of_inputs(model, source.multiply)}
+    further["real"] = _of_inputs(model, source.real)
     return {
         "missing": _of_inputs(model, source.missing),
         "rename": {old: new for old, new in source.rename.items() if column_key(new) in names},
@@ -136,7 +138,7 @@ def _of_inputs(model: HasInputs, setting: Mapping[str, Any]) -> dict[str, Any]:
 def overridden(settings: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Column by column, so that a code for one column does not drop the codes of the others."""
     merged = {**settings, **given}
-    for setting in ("missing", "rename", "categories", "multiply"):
+    for setting in ("missing", "real", "rename", "categories", "multiply"):
         if isinstance(own := given.get(setting), Mapping):
             named = {column_key(str(name)) for name in own}
             kept = {name: value for name, value in settings.get(setting, {}).items() if column_key(name) not in named}

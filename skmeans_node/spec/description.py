@@ -28,7 +28,7 @@ class LevelSummary(_ColumnSummary):
 
 
 class Hint(Message):
-    kind: Literal["skewed", "heavy tails", "nearly duplicate"]
+    kind: Literal["spike", "skewed", "heavy tails", "nearly duplicate"]
     columns: list[Text]
     finding: Text
     option: Text  # that deals with it

@@ -22,7 +22,7 @@ from skmeans_node.tables.extremes import Extremes
 from skmeans_node.tables.store import TableWriter, view_carried, view_values
 from skmeans_node.tables.table import Table
 
-FORMAT = 3  # raise it whenever the same source could be read differently
+FORMAT = 4  # raise it whenever the same source could be read differently
 _WHOLE, _PARTIAL = "table-", "partial-"
 _STAMP_NS = 10**18  # the mtime of a finished file: any later write shows, however soon it comes
 _LOCK_POLL_SECONDS = 0.2
@@ -141,6 +141,7 @@ def _open(version: Path, key: str) -> Table | None:
     return Table(columns, mapped, digest, id_columns, notes, read_carried, cautions)
 
 
-def _column(levels: list[str], problem: list[str] | None, extremes: list[Any], **rest: Any) -> Column:
+def _column(problem: list[str] | None, extremes: list[Any], **rest: Any) -> Column:
     error = None if problem is None else TableError(problem[0], public=problem[1])
-    return Column(levels=tuple(levels), problem=error, extremes=Extremes(tuple(map(tuple, extremes))), **rest)
+    rest = {name: tuple(value) if isinstance(value, list) else value for name, value in rest.items()}
+    return Column(problem=error, extremes=Extremes(tuple(map(tuple, extremes))), **rest)

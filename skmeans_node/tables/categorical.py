@@ -12,7 +12,8 @@ from skmeans_node.arrays import Floats, Ints
 from skmeans_node.tables.column import Column, cell_error
 from skmeans_node.tables.counts import CellCount
 from skmeans_node.tables.grid import plain, text_of
-from skmeans_node.tables.names import level_key, toml_key
+from skmeans_node.tables.names import level_key, option_text, toml_key
+from skmeans_node.tables.ranges import ranges_among, within
 from skmeans_node.tables.selection import Offered
 from skmeans_node.tables.spelling import is_missing
 
@@ -28,6 +29,7 @@ class CategoryReader:
         self._indices |= {
             level_key(code): float(index) for index, codes in enumerate(levels.values()) for code in codes
         }
+        self._ranges = ranges_among(offered.missing)
         self._undeclared = CellCount()
         self._n_missing = 0
 
@@ -45,7 +47,9 @@ class CategoryReader:
         return values
 
     def _index_of(self, cell: str) -> float:
-        return self._indices.get(level_key(cell), np.nan if is_missing(cell) else _UNDECLARED)
+        key = level_key(cell)
+        is_coded = not isinstance(key, str) and within(np.array([key], float), self._ranges)[0]
+        return self._indices.get(key, np.nan if is_coded or is_missing(cell) else _UNDECLARED)
 
     def column(self, index: int, place: Callable[[int], str]) -> Column:
         name, levels, problem = self._offered.name, self._offered.levels, None
@@ -53,10 +57,11 @@ class CategoryReader:
             cause, fix = "is not a declared level", "add it under categories (--categories)"
             if levels.are_labels:
                 cause = "has no value label, unlike others"
-                fix = f"for numbers, set categories = {{ {toml_key(name)} = [] }} (--categories '{name}=[]')"
+                option = option_text("categories", f"{name}=[]")
+                fix = f"for numbers, set categories = {{ {toml_key(name)} = [] }} ({option})"
             message = (
                 f"the value {cause} ({self._undeclared.count:,} such in the column); {fix} or, if it means missing, "
-                f"list it under missing (--missing {name}=CODE)"
+                f"list it under missing ({option_text('missing', f'{name}=CODE')})"
             )
             kind = "holds a value that is not a declared level"
             problem = cell_error(place(self._undeclared.first_line), name, message, kind)

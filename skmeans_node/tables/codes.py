@@ -1,26 +1,37 @@
 """Values such as 999 and −9 that stand for "missing", though nobody has declared them.
 
 A code is a repeated value, or a few, set apart at one end of its column. How far apart it must be depends on how
-much it looks like a code. Zero never counts: columns in which it is real and far from the rest are too common.
+much it looks like a code. A zero must be well apart, since columns in which it is real are common.
 """
 
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
-from skmeans_node.tables.extremes import Extremes
+from skmeans_node.tables.extremes import KEPT, Extremes
+from skmeans_node.tables.names import words_of
 
-_MOST_CODES = 4  # at one end, such as −9, −8 and −7
+_MOST_CODES = 5  # at one end, such as −9, −8 and −7
 _NEIGHBOURS = 8  # distinct values that show the usual step at an end
 _STEPS_APART = 3
 _NINES = re.compile(r"-?9+(\.9+)?")
 _NEAR_NINES = re.compile(r"-?(9+[5-8]|66+|77+|88+)|-[678]")
+_HOLE = 50  # the product of the counts on the two sides of a skipped number; chance seldom skips one between so many
+_MOST_ZEROS = 0.4  # of the values; a column with more is one of amounts that many people do not have
+_ZERO_STEPS = 5  # counts with many zeros may well start again at 3 or 4
+_ZERO_GAP = 0.16  # the low values, as a share of the high ones; cholesterol has about 0.3, and costs next to nothing
+_CHANCE_VALUES = 4
+_REAL_ZEROS = re.compile(
+    r"\b(cost|price|amount|spend|spent|spending|expense|charge|fee|claim|paid|payment|income|salary|wage|revenue|sale"
+    r"|balance|loan|debt|count|number|num|n|visit|score|point|grade|dose)s?\b"
+)
 
 Counts = Sequence[tuple[float, int]]
 
 
-def suspected_codes(extremes: Extremes, factor: float = 1.0) -> list[float]:
-    """As the source writes them, before the column was multiplied by `factor`."""
+def suspected_codes(name: str, extremes: Extremes, n_values: int, factor: float, *, has_codes: bool) -> list[float]:
+    """As the source writes them, before the column was multiplied by `factor`. It `has_codes` if some are declared."""
     if all(count == 1 for _, count in extremes.counts):
         return []
     written = Counter[float]()
@@ -29,9 +40,16 @@ def suspected_codes(extremes: Extremes, factor: float = 1.0) -> list[float]:
     rest = sorted(written.items())
     found: list[float] = []
     for _ in range(4):  # each end twice, since a code at one end widens the range that the other is judged by
-        n_codes = next((n for n in range(_MOST_CODES, 0, -1) if _are_codes(rest[:n], rest[n:])), 0)
+        sizes = range(_MOST_CODES, 0, -1)
+        n_codes = next((n for n in sizes if _are_codes(rest[:n], rest[n:], has_codes)), 0)
         found += [value for value, _ in rest[:n_codes]]
         rest = rest[n_codes:][::-1]
+    # Negative codes, and a zero just above them, hide each other too.
+    n_negative = sum(value < 0 for value, _ in rest)
+    is_apart = _is_zero_apart(rest[n_negative:], n_values) and not _REAL_ZEROS.search(words_of(name))
+    are_negatives_codes = n_negative <= _MOST_CODES and _are_codes(rest[:n_negative], rest[n_negative + 1 :], has_codes)
+    if is_apart and (not n_negative or are_negatives_codes):
+        found += [value for value, _ in rest[: n_negative + 1]]
     return sorted(found)
 
 
@@ -45,7 +63,24 @@ def _as_written(value: float) -> float:
     return short if abs(value - short) < 1e-7 * abs(value) and not value.is_integer() else value
 
 
-def _are_codes(outer: Counts, rest: Counts) -> bool:
+def _steps_between(value: float, values: Sequence[float]) -> float:
+    """From it to the first of the values, in the usual step between those."""
+    near = values[:_NEIGHBOURS]
+    return abs(value - near[0]) * (len(near) - 1) / abs(near[-1] - near[0])
+
+
+def _is_zero_apart(rising: Counts, n_values: int) -> bool:
+    values = [value for value, _ in rising[1:]]
+    if len(values) <= _STEPS_APART or rising[0][0] != 0 or not 1 < rising[0][1] < _MOST_ZEROS * n_values:
+        return False
+    # Among many values, a few strays at either end do not decide it. Among few, chance leaves wider gaps.
+    n_others, n_known = n_values - rising[0][1], min(KEPT, len(values) // 2)
+    n_strays = sum(n_below <= n_others // 100 for n_below in accumulate(count for _, count in rising[1:]))
+    low, high = values[min(n_strays, n_known // 4) :], values[-1 - min(n_others // 25, n_known - 1)]
+    return _steps_between(0, low) >= _ZERO_STEPS and low[0] > (_ZERO_GAP + _CHANCE_VALUES / n_others) * high
+
+
+def _are_codes(outer: Counts, rest: Counts, has_codes: bool) -> bool:
     """Both run from the column's end inwards."""
     values, spellings = [value for value, _ in rest], [spell_code(value) for value, _ in outer]
     n_times = max((count for _, count in outer), default=0)
@@ -53,17 +88,41 @@ def _are_codes(outer: Counts, rest: Counts) -> bool:
         return False
     nines = any(map(_NINES.fullmatch, spellings))
     shaped = all(_NINES.fullmatch(code) or _NEAR_NINES.fullmatch(code) for code in spellings)
-    is_only_negative = all(value < 0 for value, _ in outer) and min(values) >= 0
-    if is_only_negative and shaped and nines:
+    is_only_negative = all(value < 0 and value.is_integer() for value, _ in outer) and min(values) >= 0
+    if shaped and nines and max(value for value, _ in outer) < 0 <= min(values):
         return True
-    if len(values) < 2 or (len(outer) > 1 and not shaped):
+    if len(values) < 2:
         return False
-    gap, width, near = abs(outer[-1][0] - values[0]), abs(values[-1] - values[0]), values[:_NEIGHBOURS]
-    n_steps = gap * (len(near) - 1) / abs(near[-1] - near[0])
+    if _end_a_scale(outer, rest, has_codes) or (is_only_negative and _skip_numbers(outer, rest)):
+        return True
+    n_steps = _steps_between(outer[-1][0], values)
     if n_steps <= _STEPS_APART:
         return False
-    if is_only_negative and outer[0][0].is_integer() and (spellings == ["-1"] or n_steps > 2 * _STEPS_APART):
+    if is_only_negative and (outer[-1][0] == -1 or n_steps > 2 * _STEPS_APART):
         return True
+    gap, width = abs(outer[-1][0] - values[0]), abs(values[-1] - values[0])
     if shaped and (outer[0][0] < 0) == (outer[0][0] < values[0]):  # a 99 below prices near 500 is a price
         return gap > width / (2 if nines else 1)
     return len(outer) == 1 and n_times >= 3 and len(values) >= _NEIGHBOURS and gap > 3 * width
+
+
+def _is_a_run(counts: Counts) -> bool:
+    """Of whole numbers, with none skipped."""
+    return counts[0][0].is_integer() and all(abs(one - other) == 1 for (one, _), (other, _) in pairwise(counts))
+
+
+def _end_a_scale(outer: Counts, rest: Counts, has_codes: bool) -> bool:
+    """Surveys write 7, 8 and 9 on a scale of 1 to 5. The tail of a count thins out before it skips a number."""
+    codes, (top, n_top) = {value for value, _ in outer}, rest[0]
+    if not (codes <= {7, 8, 9} and (codes != {7} or has_codes) and _is_a_run(rest) and rest[-1][0] in (0, 1)):
+        return False
+    is_apart = 1 <= top < min(codes) - 1 and top <= (5 if len(codes) == 1 else 6)
+    return is_apart and n_top * sum(count for _, count in outer) >= _HOLE
+
+
+def _skip_numbers(outer: Counts, rest: Counts) -> bool:
+    """Codes such as −3 and −1 can lie right below a run of whole numbers. Real values would skip none."""
+    run = rest[:4]
+    if len(run) < 4 or not _is_a_run(run) or sum(count for _, count in outer) * 2 > sum(count for _, count in rest):
+        return False
+    return any(above - below > 1 and n * m >= _HOLE for (below, n), (above, m) in pairwise([*outer, run[0]]))

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+
+import numpy as np
 
 from skmeans_node.spec.errors import TableError
 from skmeans_node.spec.limits import MAX_MAGNITUDE, MIN_SPREAD
 from skmeans_node.tables.codes import spell_code, suspected_codes
 from skmeans_node.tables.extremes import KEPT, Extremes
-from skmeans_node.tables.names import column_key, toml_key
+from skmeans_node.tables.meanings import OLDEST, NoQuantity, has_impossible_ages
+from skmeans_node.tables.names import column_key, level_key
+from skmeans_node.tables.ranges import ranges_among, within
+from skmeans_node.tables.suspects import NOT_BORN, TOO_OLD, Suspect, suspects_error
 
-# Whether `missing` does not name the column, lists its codes, or says that it has none.
-CodesState = Literal["open", "listed", "settled"]
+_ADULT = 18  # a column of ages that stays below this may be centred or standardised
 AS_LIMIT = "written with < or >, and counted as that limit"
 OUT_OF_RANGE = (
     f"the number is infinite or beyond ±{MAX_MAGNITUDE:g}; correct it, or leave the cell empty",
@@ -26,6 +29,7 @@ class Column:
     levels: tuple[str, ...] = ()
     is_text: bool = False  # words or dates, not declared categorical
     n_missing: int = 0
+    n_values: int = 0  # of the whole table, in a column of numbers
     problem: TableError | None = None  # a cell or a setting that makes the column unusable
     reading: str = "numbers"
     header: str | None = None  # `chol (mg/dL)`, where the name is `chol`
@@ -34,24 +38,15 @@ class Column:
     is_unit_from_cells: bool = False
     factor: float = 1.0  # what its cells were multiplied by
     n_limits: int = 0  # cells such as <0.5
-    codes: CodesState = "settled"
+    seeks_codes: bool = False  # for missing values; not where the settings say that it has none
+    declared_codes: tuple[str, ...] = ()  # under `missing`, for this column
+    real_values: tuple[str, ...] = ()  # that are no codes, whatever they look like
+    around_oldest: tuple[float, float] | None = None  # of a column of ages; see `meanings`
+    no_quantity: NoQuantity | None = None  # like an id, it is clustered on only if a job names it
     is_row_number: bool = False  # counts the rows: usable, but only worth using when a job names it
     is_identifier: bool = False  # named like an id, and filled like one: the same, even if the steward lists it
     may_identify: bool = False  # named like an id, with whole numbers only
     extremes: Extremes = field(default_factory=Extremes)
-
-    @property
-    def reading_problem(self) -> TableError | None:
-        """Why its numbers cannot be trusted, even to label rows."""
-        if self.problem is None and self.codes == "open" and (codes := self._suspected_codes()):
-            key = toml_key(self.name)
-            return TableError(
-                f"column {self.name!r}: {_set_apart(codes)}. If so, set missing = {{ {key} = [{', '.join(codes)}] }} "
-                f"(--missing {self.name}={','.join(codes)}); if it is real, set missing = {{ {key} = [] }} "
-                f"(--missing '{self.name}=[]')",
-                public=f"its column {self.name!r} may hold a code for missing values that is not declared",
-            )
-        return self.problem
 
     @property
     def job_problem(self) -> TableError | None:
@@ -63,20 +58,41 @@ class Column:
                 "small to measure; write them in a smaller unit or as logarithms, or leave the column out (--columns)",
                 public=f"its column {self.name!r} holds numbers that are too small",
             )
-        return self.reading_problem
+        return self.problem or _question([self.suspect(for_labels=False)])
 
     def cautions(self) -> Iterator[str]:
         """For the site's own eyes, when a job uses the column."""
         if self.n_limits:
             cells = "1 cell is" if self.n_limits == 1 else f"{self.n_limits:,} cells are"
             yield f"in '{self.name}', {cells} a detection limit, {AS_LIMIT}"
-        if self.codes == "listed" and (codes := self._suspected_codes()):
-            yield f"in '{self.name}', {_set_apart(codes)}; it is not listed under missing, so it counts as real"
         if self.may_identify and not self.is_identifier and len(self.extremes.counts) > KEPT:
             yield f"'{self.name}' is named like an id but repeats, so it is clustered on; if it is one, set id (--id)"
 
-    def _suspected_codes(self) -> list[str]:
-        return [spell_code(code) for code in suspected_codes(self.extremes, self.factor)]
+    @property
+    def is_measurement(self) -> bool:
+        return not (self.is_identifier or self.no_quantity)
+
+    def suspect(self, *, for_labels: bool) -> Suspect | None:
+        """One impossible age does not keep rows from being labelled, since its label marks it as an outlier."""
+        if self.problem is not None or not self.seeks_codes:
+            return None
+        has_codes, factor = bool(self.declared_codes), self.factor
+        codes = suspected_codes(self.name, self.extremes, self.n_values, factor, has_codes=has_codes)
+        ranges, real = ranges_among(self.real_values), set(map(level_key, self.real_values))
+
+        def is_real(value: float) -> bool:
+            return value in real or bool(within(np.array([value]), ranges)[0])
+
+        found = [spell_code(code) for code in codes if not is_real(code)]
+        if self.around_oldest is not None:
+            others = [(value, n) for value, n in self.extremes.counts if value not in codes and not is_real(value)]
+            is_too_old = has_impossible_ages(*self.around_oldest)
+            impossible = {
+                NOT_BORN: sum(n for value, n in others if value < 0) * (self.around_oldest[0] > _ADULT),
+                TOO_OLD: sum(n for value, n in others if value > OLDEST) * is_too_old,
+            }
+            found += [code for code, n_values in impossible.items() if n_values > for_labels]
+        return Suspect(self.name, found, self.declared_codes) if found else None
 
     def with_repeats(self, n_repeats: int, n_rows: int) -> "Column":
         """A few people who appear twice do not turn their ids into a measurement."""
@@ -84,9 +100,15 @@ class Column:
         return replace(self, is_identifier=self.may_identify and n_filled > 1 and 2 * n_repeats <= n_filled)
 
 
-def _set_apart(codes: Sequence[str]) -> str:
-    verbs = "is repeated and lies" if len(codes) == 1 else "are repeated and lie"
-    return f"{' and '.join(codes)} {verbs} far from the other values, which may mean missing"
+def _question(suspects: Iterable[Suspect | None]) -> TableError | None:
+    found = list(filter(None, suspects))
+    return suspects_error(found) if found else None
+
+
+def require_no_suspects(columns: Iterable[Column], *, for_labels: bool = False) -> None:
+    """It asks about all of them at once."""
+    if question := _question(column.suspect(for_labels=for_labels) for column in columns):
+        raise question
 
 
 def named_as(columns: Sequence[Column], names: Iterable[str]) -> tuple[Column, ...]:

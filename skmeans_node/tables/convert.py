@@ -19,7 +19,7 @@ from skmeans_node.tables.selection import Offered, Selection, select
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.store import TableWriter
 from skmeans_node.tables.strays import refuse_unlabelled_totals
-from skmeans_node.tables.table import Table, copy_canonical, digest_of, row_slices, with_id_check
+from skmeans_node.tables.table import Table, copy_canonical, digest_of, examined, row_slices
 
 Progress = Callable[[int], None]
 Reader = NumericReader | CategoryReader
@@ -52,7 +52,7 @@ def convert(grid: CellGrid, source: TableSource, store: TableWriter, progress: P
 
     columns = [
         replace(column, is_row_number=True, reading="row numbers") if _counts_rows(column, values) else column
-        for column in (with_id_check(column, values) for column in columns)
+        for column in (examined(column, values) for column in columns)
     ]
     if grid.is_laid_out and not source.keep_all_rows:
         measured = [c.index for c in columns if not (c.is_text or c.levels or c.is_row_number)]

@@ -71,8 +71,10 @@ def open_delimited(path: Path, opener: Opener, source: TableSource) -> CellGrid:
     cautions = []
     if source.encoding is None and encoding in _CODE_PAGES:
         cautions.append(
-            f"its file is not UTF-8 and was taken to be {encoding}; check the letters in names and ids, and set "
-            f"encoding (--encoding {encoding}, or another) to settle it"
+            f"its file is not UTF-8, and does not say what it is. It was read as {encoding}, which is only a guess "
+            "among European and Middle Eastern code pages, so the letters in names and ids may be wrong. Set encoding "
+            "(--encoding) to the one that it was saved in, such as cp1252 for Western Europe, shift_jis for Japanese, "
+            "gbk for Chinese or euc-kr for Korean"
         )
 
     def batches(_positions: Sequence[int]) -> Iterator[CellBatch]:

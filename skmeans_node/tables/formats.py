@@ -23,7 +23,7 @@ _STATISTICAL = {
     "SAS": rb"\0{12}\xc2\xea\x81\x60",
     "SAS transport": rb"HEADER RECORD\*{7}LIB",
 }
-_LAYOUT_SETTINGS = ("skip_rows", "skip_last_rows", "units_row")
+_LAYOUT_SETTINGS = ("skip_rows", "skip_under_header", "skip_last_rows", "units_row")
 
 
 def open_file(path: Path, source: TableSource) -> CellGrid:

@@ -3,6 +3,7 @@
 A node never learns levels from its rows, since levels go to other sites. `local` and `check --suggest` may.
 """
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,13 +12,15 @@ from typing import Any
 from skmeans_node.spec.errors import SkmeansError, TableError
 from skmeans_node.tables.grid import CellGrid, text_of
 from skmeans_node.tables.load import open_grid
-from skmeans_node.tables.names import column_key, level_key
+from skmeans_node.tables.names import column_key, level_key, option_text
 from skmeans_node.tables.numeric import NumericReader
 from skmeans_node.tables.selection import Offered, select
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.spelling import is_missing, trim
 
 MAX_LEVELS = 50
+FEW_LEVELS = 20
+_ROWS_PER_LEVEL = 5  # with fewer on average, the values are more likely names or remarks
 
 
 def with_found_levels(tables: Sequence[Mapping[str, Any]], names: Collection[str]) -> list[dict[str, Any]]:
@@ -32,7 +35,7 @@ def with_found_levels(tables: Sequence[Mapping[str, Any]], names: Collection[str
         sources = [_source(settings) for settings in tables] if keys else []
         kinds = [_kinds(source, keys) for source in sources]
         seen = {key: {each[key] for each in kinds if key in each} for key in keys}
-        texts = {key for key, kind in seen.items() if "text" in kind and not kind & {"numbers", "declared"}}
+        texts = {key for key, kind in seen.items() if "text" in kind and not kind & {"numbers", "dates", "declared"}}
         found = [find_levels(source, texts) for source in sources] if texts else []
         for name in (name for name in names if column_key(name) in texts):
             key = column_key(name)
@@ -40,26 +43,51 @@ def with_found_levels(tables: Sequence[Mapping[str, Any]], names: Collection[str
             if len(levels) > MAX_LEVELS:
                 raise SkmeansError(
                     f"the column '{name}' holds text with more than {MAX_LEVELS} different values, too many for a "
-                    f"category; leave it out, or declare its levels (--categories {name}=A,B)"
+                    f"category; leave it out, or declare its levels ({option_text('categories', f'{name}=A,B')})"
                 )
             for settings in (settings for settings, own in zip(completed, kinds, strict=True) if key in own):
                 settings["categories"] = {**(settings.get("categories") or {}), name: levels}
     return completed
 
 
+def with_few_levels(tables: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Each table's settings, with `categories` for the text columns that all of them have, and that have few levels."""
+    with suppress(TableError, ValueError):
+        sources = list(map(_source, tables))
+        with open_grid(sources[0], Path()) as grid:
+            names = {column_key(column.name): column.name for column in select(grid, sources[0]).offered}
+        kinds = [_kinds(source, names) for source in sources]
+        texts = [key for key in names if {each.get(key) for each in kinds} - {"empty"} == {"text"}]
+        found = [_count_levels(source, texts) for source in sources] if texts else []
+        few = {}
+        for key in texts:
+            counts = sum((each[key] for each in found), Counter[str]())
+            if len(levels := _distinct(list(counts))) <= min(FEW_LEVELS, counts.total() / _ROWS_PER_LEVEL):
+                few[names[key]] = levels
+        return [{**settings, "categories": {**(settings.get("categories") or {}), **few}} for settings in tables]
+    return list(map(dict, tables))
+
+
 def find_levels(source: TableSource, keys: Collection[str]) -> dict[str, list[str]]:
     """By the column's key. Counting stops once there are more than MAX_LEVELS."""
+    return {key: _distinct(list(counts)) for key, counts in _count_levels(source, keys).items()}
+
+
+def _count_levels(source: TableSource, keys: Collection[str]) -> dict[str, Counter[str]]:
     with open_grid(source, Path()) as grid:
         columns = _columns(grid, source, keys)
-        levels: dict[str, list[str]] = {key: [] for key in columns}
+        counts = {key: Counter[str]() for key in columns}
         for batch in grid.batches([column.position for column in columns.values()]):
-            for key, column in columns.items():
-                if len(levels[key]) <= MAX_LEVELS:
-                    codes = {level_key(str(code)) for code in column.missing}
-                    cells = map(trim, text_of(batch.columns[column.position]).unique().to_pylist())
-                    filled = [cell for cell in cells if not is_missing(cell) and level_key(cell) not in codes]
-                    levels[key] = _distinct([*levels[key], *filled])[: MAX_LEVELS + 1]
-        return levels
+            for key, column in list(columns.items()):
+                codes = {level_key(str(code)) for code in column.missing}
+                for each in text_of(batch.columns[column.position]).value_counts().to_pylist():
+                    if not is_missing(cell := trim(each["values"])) and level_key(cell) not in codes:
+                        counts[key][cell] += each["counts"]
+                if len(_distinct(list(counts[key]))) > MAX_LEVELS:
+                    del columns[key]
+            if not columns:
+                break
+        return counts
 
 
 def _source(settings: Mapping[str, Any]) -> TableSource:

@@ -14,6 +14,7 @@ from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 
 BATCH_CELLS = 2**20
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def batch_rows(width: int) -> int:
@@ -51,19 +52,29 @@ def open_arrow(path: Path, source: TableSource, *, is_stream: bool) -> CellGrid:
     def opened() -> Iterator[Any]:
         try:
             with pa.OSFile(str(path)) as stream:
-                yield pa.ipc.open_stream(stream) if is_stream else pa.ipc.open_file(stream)
+                yield stream, pa.ipc.open_stream(stream) if is_stream else pa.ipc.open_file(stream)
         except (pa.ArrowException, OSError, UnicodeError):
             raise TableError(f"{path} is an Arrow file that is damaged or cut short; copy it again") from None
 
     def stored() -> Iterator[pa.RecordBatch]:
-        with opened() as reader:
+        with opened() as (stream, reader):
             for rows in reader if is_stream else map(reader.get_batch, range(reader.num_record_batches)):
                 rows.validate(full=True)  # the reader trusts the file's offsets
                 yield rows
+            if is_stream:
+                _require_ended(stream, path)
 
-    with opened() as reader:
+    with opened() as (_, reader):
         schema = reader.schema
     return _grid(str(path), schema, stored, source, ["Arrow file"])
+
+
+def _require_ended(stream: pa.NativeFile, path: Path) -> None:
+    """Arrow takes a stream that was cut between two batches for a whole one, and stops at the first of several."""
+    if stream.tell() < stream.size():
+        raise TableError(f"{path} goes on after the end of its Arrow stream; save one table to a file")
+    if stream.read_at(len(_END_OF_STREAM), stream.size() - len(_END_OF_STREAM)) != _END_OF_STREAM:
+        raise TableError(f"{path} is an Arrow stream with no end mark, so it was cut short; copy or export it again")
 
 
 def _grid(

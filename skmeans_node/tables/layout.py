@@ -19,6 +19,7 @@ from skmeans_node.tables.spelling import ANSWERS, DASHES, TRUTH, is_missing, is_
 from skmeans_node.tables.units import MAX_UNIT_LENGTH
 
 SAMPLE_ROWS = 200
+_MOST_HEADINGS = 10
 _FIGURES_ONLY = re.compile(r"[\W_]*\d[\W\d_]*")  # a date, a time, <0.1, 45%
 
 
@@ -51,26 +52,53 @@ def find_layout(sample: list[Record], source: TableSource, label: str, place: Ca
 
     at = _skip_titles(sample) if source.skip_rows is None else 0
     header, below = sample[at], sample[at + 1 + source.units_row :]
+    n_under = source.skip_under_header or _survey_rows(below)
+    skipped, below = below[:n_under], below[n_under:]
     _require_names(header, below, source, codes, place)
     if not below:
         raise no_rows(label)
     if source.units_row and _is_all_numbers(sample[at + 1], below, codes):
         raise TableError(f"{place(sample[at + 1].line)} holds numbers, not units; remove units_row (--units-row)")
+    if lost := [record for record in skipped if _is_all_numbers(record, below, codes)]:
+        raise TableError(f"{place(lost[0].line)} holds data; lower skip_under_header (--skip-under-header)")
     if not source.keep_all_rows and _is_caption(below[0], below[1:], codes):
-        raise TableError(
-            f"{place(below[0].line)}: the row under the header holds no number. If it gives units, set "
-            f"units_row = true (--units-row); if it holds the column names, set skip_rows = "
-            f"{below[0].line - 1} (--skip-rows {below[0].line - 1}); if it is data, set keep_all_rows = true "
-            "(--keep-all-rows)",
-            public="its table has a second row of headings",
-        )
+        raise _further_headings(below, n_under, source, codes, place)
     names = list(header.cells)
     names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes a header
     notes = [f"skipped {at} title row{'s' * (at > 1)} above the header"] if at else []
+    if n_under:
+        notes.append(f"skipped {n_under} row{'s' if n_under > 1 else ''} under the header")
     if not source.units_row:
         return HeaderLayout(names, header, below[0].line, notes)
     units = {at: Variable(unit=_unit(cell)) for at, cell in enumerate(sample[at + 1].cells)}
     return HeaderLayout(names, header, below[0].line, [*notes, "took the units from the row under the header"], units)
+
+
+def _survey_rows(below: list[Record]) -> int:
+    """Qualtrics writes its questions under the header, and then a row of its own names, which cannot be data."""
+    for at, record in enumerate(below[:2], 1):
+        if any(record.cells) and all(cell.startswith(('{"ImportId"', "{'ImportId'")) for cell in record.cells if cell):
+            return at
+    return 0
+
+
+def _further_headings(
+    below: list[Record], n_skipped: int, source: TableSource, codes: set[str], place: Callable[[int], str]
+) -> TableError:
+    """Each piece of advice is one that would settle it."""
+    n_rows, line = 1, below[0].line
+    while n_rows < min(_MOST_HEADINGS, len(below)) and _is_caption(below[n_rows], below[n_rows + 1 :], codes):
+        n_rows += 1
+    n_under = n_skipped + n_rows
+    advice = [f"If not data, set skip_under_header = {n_under} (--skip-under-header {n_under})"]
+    if n_under == 1 and not source.units_row:
+        advice.append("if it gives units, set units_row = true (--units-row)")
+        advice.append(f"if it holds the column names, set skip_rows = {line - 1} (--skip-rows {line - 1})")
+    advice.append("if it is data, set keep_all_rows = true (--keep-all-rows)")
+    rows = "the row under the header holds" if n_rows == 1 else f"the {n_rows} rows under the header hold"
+    return TableError(
+        f"{place(line)}: {rows} no number. {'; '.join(advice)}", public="its table has a second row of headings"
+    )
 
 
 def _unit(cell: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import unicodedata
 
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff"))
@@ -16,7 +17,12 @@ _ID = re.compile(
 
 def looks_like_id(name: str) -> bool:
     """By whole words, so that `lipid` and `paid` do not."""
-    return bool(_ID.search(column_key(_WORD_BREAK.sub(" ", name))))
+    return bool(_ID.search(words_of(name)))
+
+
+def words_of(name: str) -> str:
+    """In lower case, and parted by single spaces, also where the name is written in camel case."""
+    return column_key(_WORD_BREAK.sub(" ", name))
 
 
 def column_key(name: str) -> str:
@@ -38,3 +44,8 @@ def level_key(level: str) -> str | float:
 def toml_key(name: str) -> str:
     """As site.toml must write it."""
     return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
+
+
+def option_text(option: str, value: str) -> str:
+    """As a shell must be given it."""
+    return f"--{option} {shlex.quote(value)}"

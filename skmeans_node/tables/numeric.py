@@ -21,12 +21,15 @@ from skmeans_node.tables.decimal_marks import DecimalMarks
 from skmeans_node.tables.distinct import string_parts
 from skmeans_node.tables.extremes import ExtremesTally
 from skmeans_node.tables.grid import MIXED, flags, is_number_type, matches, plain, text_of
-from skmeans_node.tables.names import level_key
+from skmeans_node.tables.meanings import are_written_dates
+from skmeans_node.tables.names import level_key, option_text
 from skmeans_node.tables.notation import Notation
+from skmeans_node.tables.ranges import ranges_among, within
 from skmeans_node.tables.selection import Offered
 from skmeans_node.tables.spelling import MARKS, MISSING, OTHER_MARK, read_cells, trim
 
 _COMMON_MISSING = ("", "NA", "?", "N/A", "NULL", "null", "None", "\\N")
+_SAMPLED_WORDS = 20
 _NO_TEXT = pa.scalar(None, pa.string())
 
 
@@ -40,6 +43,8 @@ class NumericReader:
         self._units, self._extremes = CellUnits(), ExtremesTally()
         spelled = [trim(str(code)) for code in offered.missing]
         self._codes = np.array([key for key in map(level_key, spelled) if not isinstance(key, str)], float)
+        self._ranges = ranges_among(offered.missing)
+        self._first_words: list[str] = []
         self._missing_words = pa.array(sorted(MISSING | {code.lower() for code in spelled}))
         self._missing_exactly = pa.array([*_COMMON_MISSING, *spelled])
         self._is_clean = True  # a failed cast is slow, so it is not retried on a column of words
@@ -81,9 +86,9 @@ class NumericReader:
         return values
 
     def _without_codes(self, values: Floats, codes: Floats) -> Floats:
-        if not len(codes):
+        if not (len(codes) or self._ranges):
             return values
-        coded = np.isin(values, codes)
+        coded = np.isin(values, codes) | within(values, self._ranges)
         self._n_missing += int(np.count_nonzero(coded))
         return np.where(coded, np.nan, values)
 
@@ -105,6 +110,8 @@ class NumericReader:
         words = np.isnan(cells.values) & ~cells.missing
         self._n_missing += int(np.count_nonzero(cells.missing))
         self._words.add(words, lines)
+        if words.any() and not self._first_words:
+            self._first_words = list(map(trim, texts.take(np.flatnonzero(words)[:_SAMPLED_WORDS]).to_pylist()))
         self._truths.add(cells.truths, lines)
         self._answers.add(cells.answers, lines)
         for mark in MARKS:
@@ -158,7 +165,7 @@ class NumericReader:
     @property
     def kind(self) -> str:
         if self.is_text:
-            return "text"
+            return "dates" if are_written_dates(self._first_words) else "text"
         return "empty" if not self._n_filled else "answers" if self._answers or self._truths else "numbers"
 
     @property
@@ -170,10 +177,14 @@ class NumericReader:
         """The verdict, given the decimal mark that the whole source bears out, if any."""
         offered, name = self._offered, self._offered.name
         column = Column(name, index, n_missing=self._n_missing)
+        if self.kind == "dates":
+            message = "the column holds dates; leave it out, or export a number in its place, such as an age or days"
+            problem = cell_error(place(self._words.first_line), name, message, "holds dates, not numbers")
+            return replace(column, index=-1, is_text=True, problem=problem, reading="dates", no_quantity="dates")
         if self.is_text:
             message = (
                 "the column holds text, not numbers; leave it out, or declare its levels under categories "
-                f"(--categories {name}=A,B)"
+                f"({option_text('categories', f'{name}=A,B')})"
             )
             line = self._words.first_line or self._first_line
             problem = cell_error(place(line), name, message, "holds text, not numbers")
@@ -193,7 +204,10 @@ class NumericReader:
             is_unit_from_cells=unit != offered.unit,
             factor=offered.factor or 1.0,
             n_limits=self._below.count + self._above.count,
-            codes=offered.codes_state,
+            n_values=self._n_filled,
+            seeks_codes=offered.seeks_codes,
+            declared_codes=offered.declared_codes,
+            real_values=offered.real_values,
             extremes=self._extremes.result(),
         )
 
@@ -201,7 +215,7 @@ class NumericReader:
         if self._words:
             message = (
                 f"the cell is not a number ({self._words.count:,} such in the column); correct it or, if it "
-                f"means missing, list it under missing (--missing {self._offered.name}=CODE)"
+                f"means missing, list it under missing ({option_text('missing', f'{self._offered.name}=CODE')})"
             )
             yield self._words.first_line, message, NOT_A_NUMBER
         if 0 < self._truths.count + self._answers.count < self._n_filled - self._words.count:

@@ -11,10 +11,9 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.column import CodesState
 from skmeans_node.tables.grid import CellGrid, Variable
 from skmeans_node.tables.levels import Levels, levels_of, missing_codes
-from skmeans_node.tables.names import column_key
+from skmeans_node.tables.names import column_key, option_text
 from skmeans_node.tables.source import Code, TableSource
 from skmeans_node.tables.units import stem_of, unit_in_header, unit_key
 
@@ -31,7 +30,9 @@ class Offered:
     header: str | None = None  # its agreed name in full, with any unit
     label: str | None = None
     missing: list[Code] = field(default_factory=list)
-    codes_state: CodesState = "settled"
+    seeks_codes: bool = False  # these three are as in `Column`
+    declared_codes: tuple[str, ...] = ()
+    real_values: tuple[str, ...] = ()
     levels: Levels = field(default_factory=Levels)
     written_unit: str | None = None  # in the header or the row of units
     declared_unit: str | None = None
@@ -51,11 +52,12 @@ class Offered:
         wanted = f"{self.declared_unit!r}, which units (--units) or the model asks for"
         if unit_key(found) != unit_key(self.declared_unit) and self.factor is None:
             return (
-                f"the unit is not {wanted}; convert the column under multiply (--multiply {self.name}=FACTOR), with "
-                "a factor of 1 if the two are the same"
+                f"the unit is not {wanted}; convert the column under multiply "
+                f"({option_text('multiply', f'{self.name}=FACTOR')}), with a factor of 1 if the two are the same"
             )
         if unit_key(found) == unit_key(self.declared_unit) and self.factor not in (None, 1):
-            return f"the unit is already {wanted}, so multiply would spoil it; remove that (--multiply {self.name}=1)"
+            option = option_text("multiply", f"{self.name}=1")
+            return f"the unit is already {wanted}, so multiply would spoil it; remove that ({option})"
         return None
 
 
@@ -115,11 +117,7 @@ class _ColumnSettings:
 
         self._missing, self._categories = by_key(source.missing), by_key(source.categories)
         self._units, self._factors = by_key(source.units), by_key(source.multiply)
-
-    def _codes_state(self, key: str) -> CodesState:
-        if self._missing.get(key, self._missing.get("*")) == []:
-            return "settled"
-        return "listed" if key in self._missing else "open"
+        self._real = by_key(source.real)
 
     def applied(self, grid: CellGrid, key: str, column: Offered) -> Offered:
         name, header = column.name, grid.names[column.position]
@@ -130,7 +128,9 @@ class _ColumnSettings:
             column,
             label=variable.label,
             missing=missing,
-            codes_state=self._codes_state(key),
+            seeks_codes=[] not in (self._missing.get(key), self._missing.get("*")),
+            declared_codes=tuple(map(str, self._missing.get(key, []))),
+            real_values=tuple(map(str, [*self._real.get("*", []), *self._real.get(key, [])])),
             levels=levels_of(self._categories.get(key, [] if is_measured else None), variable.value_labels, missing),
             written_unit=variable.unit or unit_in_header(header),
             declared_unit=self._units.get(key),

@@ -35,7 +35,8 @@ class TableSource(BaseModel):
     keep: list[str] = []  # copied into the site's own labels
     columns: list[str] | None = None
     rename: dict[str, str] = {}
-    missing: dict[str, list[Code]] = {}
+    missing: dict[str, list[Code]] = {}  # values, words, or ranges such as ">120"
+    real: dict[str, list[Code]] = {}  # values that only look like codes for missing ones
     categories: dict[str, DeclaredLevels] = {}
     units: dict[str, Annotated[str, Field(min_length=1, max_length=MAX_UNIT_LENGTH)]] = {}  # after multiplying
     multiply: dict[str, Annotated[float, Field(allow_inf_nan=False)]] = {}
@@ -47,6 +48,7 @@ class TableSource(BaseModel):
     sheet: str | None = None
     skip_rows: int | None = Field(default=None, ge=0)  # None: find the header below any title
     skip_last_rows: int = Field(default=0, ge=0)
+    skip_under_header: int = Field(default=0, ge=0, le=20)  # rows, after any row of units
     units_row: bool = False  # the row under the header is not data
     numeric_names: bool = False  # the header holds names such as 2019
     keep_all_rows: bool = False  # rows that look like totals or remarks are data
@@ -70,6 +72,7 @@ class TableSource(BaseModel):
         return {
             "id": self.id_columns,
             "missing": [name for name in self.missing if name != "*"],
+            "real": [name for name in self.real if name != "*"],
             **{
                 name: list(getattr(self, name) or ()) for name in ("columns", "keep", "categories", "units", "multiply")
             },
@@ -119,8 +122,9 @@ class TableSource(BaseModel):
             raise ValueError("set password_env or password_file, not both")
         if self.database is None and (self.password_env or self.password_file):
             raise ValueError("password_env and password_file need a database")
-        if self.units_row and not self.header:
-            raise ValueError("units_row needs a header; without one, use skip_rows")
+        if (self.units_row or self.skip_under_header) and not self.header:
+            setting = "units_row" if self.units_row else "skip_under_header"
+            raise ValueError(f"{setting} needs a header; without one, use skip_rows")
         return self
 
     @model_validator(mode="after")

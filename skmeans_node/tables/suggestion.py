@@ -4,23 +4,22 @@ import json
 import re
 from pathlib import Path
 
-from skmeans_node.tables.codes import spell_code, suspected_codes
 from skmeans_node.tables.distinct import first_repeat
-from skmeans_node.tables.found_levels import find_levels
+from skmeans_node.tables.found_levels import FEW_LEVELS, find_levels
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.names import column_key, looks_like_id, toml_key
 from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.suspects import as_setting
 from skmeans_node.tables.table import Column, Table
 
-_MOST_LEVELS = 20
 _ROWS_PER_LEVEL = 3  # with fewer, the values are more likely names or dates
 
 
 def suggest(source: TableSource) -> str:
     """`source` has the file's path, and whatever settings it takes to read it at all."""
     table = load_table(source, Path())
-    found = find_levels(source, {column_key(column.name) for column in table.columns if column.is_text})
-    most = min(_MOST_LEVELS, table.n_rows // _ROWS_PER_LEVEL)
+    found = find_levels(source, {column_key(column.name) for column in table.columns if column.reading == "text"})
+    most = min(FEW_LEVELS, table.n_rows // _ROWS_PER_LEVEL)
     levels = {
         column.name: own for column in table.columns if 1 < len(own := found.get(column_key(column.name), [])) <= most
     }
@@ -31,9 +30,9 @@ def suggest(source: TableSource) -> str:
     reasons = {column.name: None if column.name in levels else _why_left_out(column) for column in candidates}
     used = [column for column in candidates if reasons[column.name] is None]
     codes = {
-        column.name: [json.loads(spell_code(code)) for code in suspects]
+        column.name: list(map(as_setting, [*suspect.declared, *suspect.codes]))
         for column in used
-        if column.codes == "open" and (suspects := suspected_codes(column.extremes, column.factor))
+        if (suspect := column.suspect(for_labels=False))
     }
     settings["columns"] = [column.name for column in used]
     declared = set(map(column_key, source.categories))
@@ -44,7 +43,7 @@ def suggest(source: TableSource) -> str:
     remarks = {
         "id": "names each row in this site's labels" if source.id is None else "",
         "categories": "other sites see these levels, and must declare the same",
-        "missing": f"check {', '.join(codes)}: write [] where the value is real" if codes else "",
+        "missing": f"check {', '.join(codes)}: move a value that is real to `real`" if codes else "",
     }
     name = re.sub(r"[^a-z0-9]+", "-", Path(source.path or "").name.partition(".")[0].lower()).strip("-")[:32]
     lines = [f"[datasets.{name or 'table'}]"]
@@ -65,6 +64,8 @@ def _likely_id(source: TableSource, table: Table, columns: list[Column]) -> str 
 
 
 def _why_left_out(column: Column) -> str | None:
+    if column.no_quantity:
+        return f"it holds {column.no_quantity}"
     if column.is_text:
         return "it holds text, with one value or too many for a category"
     if column.is_row_number or column.is_identifier or column.may_identify:

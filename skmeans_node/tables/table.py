@@ -20,6 +20,7 @@ from skmeans_node.tables.column import OUT_OF_RANGE, cell_error
 from skmeans_node.tables.column import Column as Column
 from skmeans_node.tables.distinct import find_repeats, number_keys, string_parts
 from skmeans_node.tables.extremes import Extremes, ExtremesTally
+from skmeans_node.tables.meanings import around_oldest, is_age, no_quantity
 from skmeans_node.tables.names import looks_like_id
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class Table:
             columns.append(Column(name, index, n_missing=int(n_missing[index]), problem=problem))
         array[unusable] = np.nan
         make_canonical(array)
-        columns = [with_id_check(replace(c, extremes=_extremes_of(array[:, c.index])), array) for c in columns]
+        columns = [examined(replace(c, extremes=_extremes_of(array[:, c.index])), array) for c in columns]
         array.flags.writeable = False
         if ids is None:
             return cls(tuple(columns), array, digest_of(array, None))
@@ -96,9 +97,15 @@ def _extremes_of(cells: Floats) -> Extremes:
     return tally.result()
 
 
-def with_id_check(column: Column, values: Floats) -> Column:
-    """Only a column that is named like an id costs a pass over its numbers."""
-    if column.is_text or column.levels or not looks_like_id(column.name):
+def examined(column: Column, values: Floats) -> Column:
+    """With what its numbers mean. Only a column that is named like an age or an id costs a pass over them."""
+    if column.is_text or column.levels:
+        return column
+    column = replace(column, no_quantity=no_quantity(column.name, column.extremes.values))
+    if column.seeks_codes and column.factor == 1 and is_age(column.name, column.unit) and len(values):
+        possible, impossible = zip(*(around_oldest(rows[:, column.index]) for rows in row_slices(values)), strict=True)
+        column = replace(column, around_oldest=(max(possible), min(impossible)))
+    if not looks_like_id(column.name):
         return column
     if any((rows[:, column.index] > np.floor(rows[:, column.index])).any() for rows in row_slices(values)):
         return column

@@ -24,7 +24,8 @@ def test_every_number_is_read(pattern, settings, options, n_rows):
         table = load(path, **settings)
         expected = pd.read_csv(path, **options).select_dtypes("number")
         np.testing.assert_allclose(table.values, expected.to_numpy(float), rtol=1e-15)
-        assert all(column.is_text or column.job_problem is None for column in table.columns)
+        stopped = [column.name for column in table.columns if not column.is_text and column.job_problem]
+        assert stopped == (["c5"] if path.name == "processed.va.data" else [])  # its cholesterol has zeros
         n_rows -= table.n_rows
     assert n_rows == 0
 

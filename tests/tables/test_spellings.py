@@ -117,7 +117,7 @@ def test_a_code_page_is_recognised_and_the_site_is_told(tmp_path, encoding, name
     content = (",".join(names) + "\n" + "".join(f"{row},{row}.5\n" for row in range(30))).encode(encoding)
     table = read(tmp_path, content)
     assert [column.name for column in table.columns] == names
-    assert f"--encoding {encoding}" in table.cautions[0]
+    assert f"read as {encoding}, which is only a guess" in table.cautions[0]
     assert read(tmp_path, content, encoding=encoding).cautions == read(tmp_path, CLEAN).cautions == ()
 
 

@@ -21,6 +21,7 @@ from skmeans_node.spec.errors import JobError, Refusal, TableError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.transform import Transform
 from skmeans_node.spec.wire import Message, Text
+from skmeans_node.tables.meanings import looks_like_code
 from skmeans_node.tables.names import column_key, looks_like_id
 from skmeans_node.tables.table import Column
 
@@ -107,8 +108,9 @@ def declare(
         if column.levels:
             usable.append(column)
         elif pair := by_key.get(column_key(column.name), by_key.get(EVERY_COLUMN)):
-            is_id = looks_like_id(column.name) and column_key(column.name) not in by_key  # by its name alone
-            usable.append(replace(column, is_identifier=is_id))
+            is_unnamed = column_key(column.name) not in by_key  # its name alone then says what it holds
+            is_id, is_code = looks_like_id(column.name) and is_unnamed, looks_like_code(column.name) and is_unnamed
+            usable.append(replace(column, is_identifier=is_id, no_quantity="codes" if is_code else None))
             ranges.append(Range(name=column.name, low=pair[0], high=pair[1]))
         else:
             unbounded.append(column.name)

@@ -1,10 +1,10 @@
 """Columns that would mislead k-means as they are, each with the option that deals with it."""
 
-import shlex
 from collections.abc import Collection, Mapping
 
 from skmeans_node.spec.description import Hint, LevelSummary, NumberSummary
 from skmeans_node.spec.profile import CorrelationMatrix
+from skmeans_node.tables.names import option_text
 
 SKEW = 0.2  # the mean lies this many interquartile ranges from the median; in an exponential column, 0.28
 SOME_TAIL = 0.8  # as below; with less, the mean leans towards a second group of rows and not towards a tail
@@ -12,6 +12,8 @@ BURSTS = 3.0  # the variance over the mean, in a column that is mostly zeros; in
 HEAVY_TAILS = 1.5  # the standard deviation in interquartile ranges; in a normal column, 0.74
 NEARLY_DUPLICATE = 0.9
 _FEW_VALUES = 2.0  # a column of whole numbers with no more spread is a flag or a score, whose median says little
+_FEWEST_BINS = 5
+_LARGEST_SPIKE = 0.4  # of the values
 _MOST_NAMED = 10
 
 
@@ -32,6 +34,8 @@ def hints_on(
 
 
 def _shape(name: str, column: NumberSummary, is_signed: bool, is_bounded: bool) -> Hint | None:
+    if not is_signed and (spike := _spike(name, column)):
+        return spike
     mean, sd, q1, median, q3 = column.mean, column.sd, column.q1, column.median, column.q3
     if mean is None or not sd or q1 is None or median is None or q3 is None:
         return None
@@ -40,23 +44,50 @@ def _shape(name: str, column: NumberSummary, is_signed: bool, is_bounded: bool) 
     has_bursts = q3 == 0 < mean and not is_signed and sd * sd > BURSTS * mean
     if ((is_score or (is_flag and q1 == q3)) and not has_bursts) or sd < SOME_TAIL * (q3 - q1):
         return None
-    clipped = f"--bounds {shlex.quote(f'{name}=LOW:HIGH')}" if is_bounded else _transform(name, "clip:1,99")
+    clipped = option_text("bounds", f"{name}=LOW:HIGH") if is_bounded else _transform(name, "clip:1,99")
+    # Noise can hide a small spike, which clipping would leave in.
+    unless = "" if is_signed else f". If it has zeros that stand for missing, use {_zeros(name)}, and otherwise"
     if mean - median > SKEW * (q3 - q1):
         # log1p leaves values far below 1 as they are, and log takes no zero.
         option = clipped if is_signed else _transform(name, "log1p" if has_bursts or max(q3, mean) >= 1 else "sqrt")
         finding = f"'{name}' is skewed to the right, so its few high values would decide the clusters"
         return Hint(kind="skewed", columns=[name], finding=finding, option=option)
     if median - mean > SKEW * (q3 - q1):
-        finding = f"'{name}' is skewed to the left, so its few low values would decide the clusters"
+        finding = f"'{name}' is skewed to the left, so its few low values would decide the clusters{unless}"
         return Hint(kind="skewed", columns=[name], finding=finding, option=clipped)
     if sd > HEAVY_TAILS * (q3 - q1):
-        finding = f"'{name}' has heavy tails, so standard scaling would squeeze its ordinary values together"
+        finding = f"'{name}' has heavy tails, so standard scaling would squeeze its ordinary values together{unless}"
         return Hint(kind="heavy tails", columns=[name], finding=finding, option=clipped)
     return None
 
 
+def _spike(name: str, column: NumberSummary) -> Hint | None:
+    """The lowest bin, parted from most of the values by a wide stretch with none."""
+    histogram = column.histogram
+    if histogram is None or len(histogram.counts) < _FEWEST_BINS or histogram.counts[1]:
+        return None
+    end, start, share = (
+        histogram.edges[1] or 0.0,
+        histogram.edges[2] or 0.0,
+        histogram.counts[0] / sum(histogram.counts),
+    )
+    if share >= _LARGEST_SPIKE or not (histogram.step <= start - end and end > 0):
+        return None
+    if column.mean is None or column.sd is None or share * column.mean * column.mean > 2 * column.sd * column.sd:
+        return None  # they are no zeros, which would make the spread wider
+    finding = (
+        f"'{name}' has a spike of low values: {share:.0%} lie below {end:g}, and next to none from there to {start:g}. "
+        "They would get a cluster of their own. If they are zeros that stand for missing"
+    )
+    return Hint(kind="spike", columns=[name], finding=finding, option=_zeros(name))
+
+
+def _zeros(name: str) -> str:
+    return option_text("missing", f"{name}=0")
+
+
 def _transform(name: str, transform: str) -> str:
-    return f"--transform {shlex.quote(f'{name}={transform}')}"
+    return option_text("transform", f"{name}={transform}")
 
 
 def _alike(correlations: CorrelationMatrix) -> list[list[str]]:
@@ -80,5 +111,5 @@ def _duplicates(names: list[str]) -> Hint:
             f"{listed} are nearly duplicates (a correlation of {NEARLY_DUPLICATE} or more in size), so what they "
             f"measure would count {len(names)} times. Keep one of them in --columns, or let them share a weight"
         ),
-        option=" ".join(f"--weight {shlex.quote(f'{name}={1 / len(names):.2g}')}" for name in named) + more,
+        option=" ".join(option_text("weight", f"{name}={1 / len(names):.2g}") for name in named) + more,
     )

@@ -58,7 +58,7 @@ def _may_have_labels(dataset: Dataset) -> bool:
 
 
 def _as_read(column: Column, dataset: Dataset) -> OfferedColumn:
-    is_left_out = column.is_identifier or (dataset.columns is None and (column.is_text or column.is_row_number))
+    is_left_out = not column.is_measurement or (dataset.columns is None and (column.is_text or column.is_row_number))
     return OfferedColumn(name=column.name, levels=list(column.levels), unit=column.unit, is_default=not is_left_out)
 
 

@@ -6,7 +6,8 @@ process ends, however it ends, because they watch a pipe that only it holds open
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -17,7 +18,7 @@ from pydantic import ValidationError
 from skmeans_node import files
 from skmeans_node.crypto.roster import Roster, Route
 from skmeans_node.methods.registry import method_of
-from skmeans_node.node.settings.config import Dataset
+from skmeans_node.node.settings.config import Dataset, read_config
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.setup import create_site
 from skmeans_node.service.desk_holder import DeskHolder
@@ -30,6 +31,8 @@ from skmeans_node.spec.job import JobSpec, Mode, Privacy, Split
 from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.views import OPEN_STATES, JobView, Status
 from skmeans_node.spec.where import parse_where
+from skmeans_node.tables.names import column_key
+from skmeans_node.tables.suspects import QUESTION, Suspect, suspects_error
 
 DATASET = "local"
 _AFFORDABLE_BYTES = 3e9  # about half a minute on one machine
@@ -94,13 +97,36 @@ class Consortium:
             for node in self.nodes:
                 follow_to_end(node, job_id, watch)
         except JobFailed as error:
-            raise JobFailed(error.view, self._detail(job_id, error.view)) from None
+            detail = self._detail(job_id, error.view)
+            if QUESTION in (detail or "") and (suspects := self._suspects(spec)):
+                detail = str(suspects_error(suspects))
+            raise JobFailed(error.view, detail) from None
         return job_id
 
     def _detail(self, job_id: str, view: JobView) -> str | None:
         """The file and line, which only the site at fault knows."""
         at_fault = [node for node in self.nodes if node.name == view["site"]]
         return at_fault[0].job(job_id)["detail"] if at_fault else None
+
+    def _suspects(self, spec: JobSpec) -> list[Suspect]:
+        """In all the tables. The first site to find any has ended the job, and the others may have more."""
+        from skmeans_node.features.columns import columns_read  # these are slow to import
+        from skmeans_node.tables.load import load_table
+
+        by_site = {}
+        for node in self.nodes:
+            with suppress(SkmeansError):  # the next run says what is wrong with that table
+                source = read_config(node.folder).offered[DATASET].source
+                by_site[node.name] = columns_read(spec, load_table(source, Path()).columns)
+        merged: dict[tuple[str, str | None], Suspect] = {}
+        for site, columns in by_site.items():
+            for suspect in filter(None, (column.suspect(for_labels=False) for column in columns)):
+                key = column_key(suspect.column)
+                alike = ({(column_key(each.name), each.declared_codes) for each in own} for own in by_site.values())
+                place = key, None if all((key, suspect.declared) in own for own in alike) else site
+                first = merged.get(place, suspect)
+                merged[place] = replace(first, codes=list(dict.fromkeys([*first.codes, *suspect.codes])), site=place[1])
+        return list(merged.values())
 
     def await_links(self) -> None:
         for node in self.nodes:
@@ -168,6 +194,15 @@ def with_levels(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[dict
     from skmeans_node.tables.found_levels import with_found_levels  # slow to import
 
     return with_found_levels(tables, names)
+
+
+def with_levels_to_describe(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[dict[str, Any]]:
+    """A description of all columns also shows text with few levels. A study that goes on from it does not keep them."""
+    if not spec.describe or spec.columns or method_of(spec).has_price:
+        return list(map(dict, tables))
+    from skmeans_node.tables.found_levels import with_few_levels  # slow to import
+
+    return with_few_levels(tables)
 
 
 def with_dealer(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[Mapping[str, Any]]:

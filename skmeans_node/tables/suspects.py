@@ -1,0 +1,76 @@
+"""The one question about all of a table's undeclared codes for missing values, with the settings that answer it."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from skmeans_node.spec.errors import TableError
+from skmeans_node.tables.meanings import OLDEST
+from skmeans_node.tables.names import option_text, toml_key
+
+QUESTION = "some values may be codes for missing ones"
+TOO_OLD, NOT_BORN = f">{OLDEST}", "<0"
+_MOST_NAMED = 20  # to other sites
+
+
+@dataclass(frozen=True)
+class Suspect:
+    column: str
+    codes: Sequence[str]  # as `missing` takes them
+    declared: Sequence[str] = ()  # under `missing` already
+    site: str | None = None  # under `local`, if another file lacks the column or has other codes in it
+
+    @property
+    def finding(self) -> str:
+        values, findings = [code for code in self.codes if code not in (TOO_OLD, NOT_BORN)], []
+        if values:
+            verbs = "is repeated and lies" if len(values) == 1 else "are repeated and lie"
+            findings.append(f"{' and '.join(values)} {verbs} apart from the other values")
+        if TOO_OLD in self.codes:
+            findings.append(f"it has ages over {OLDEST}")
+        if NOT_BORN in self.codes:
+            findings.append("it has ages below 0")
+        return f"column {self.column!r}: {'; '.join(findings)}"
+
+    def option(self, setting: str, codes: Iterable[str]) -> str:
+        quoted = (f'"{code}"' if "," in code else code for code in codes)
+        return option_text(setting, f"{f'{self.site}:' if self.site else ''}{self.column}={','.join(quoted) or '[]'}")
+
+
+def suspects_error(suspects: Sequence[Suspect]) -> TableError:
+    """Other sites hear only the columns' names."""
+    every = {each.column: [*each.declared, *each.codes] for each in suspects}
+    lines = [
+        f"{QUESTION}.",
+        *(f"  {each.finding}" for each in suspects),
+        "If they are, add this to the command:",
+        "  " + " ".join(each.option("missing", [*each.declared, *each.codes]) for each in suspects),
+        "or, at a site, this to the dataset in site.toml:",
+        f"  missing = {_toml(every)}",
+        _if_real(suspects),
+    ]
+    names = ", ".join(map(repr, list(every)[:_MOST_NAMED])) + (", ..." if len(every) > _MOST_NAMED else "")
+    held = f"column {names} may hold a code" if len(every) == 1 else f"columns {names} may each hold a code"
+    return TableError("\n".join(lines), public=f"its {held} for missing values that is not declared")
+
+
+def _if_real(suspects: Sequence[Suspect]) -> str:
+    first = suspects[0]
+    return (
+        f"Values that are real go under real instead, as in real = {_toml({first.column: first.codes})} "
+        f"({first.option('real', first.codes)})."
+    )
+
+
+def as_setting(code: str) -> str | float:
+    """A number, or else the text of a range or a word."""
+    try:
+        value = json.loads(code)
+    except ValueError:
+        return code
+    return value if type(value) in (int, float) and code.lstrip("-")[:1].isdigit() else code
+
+
+def _toml(codes: Mapping[str, Sequence[str]]) -> str:
+    lists = (json.dumps(list(map(as_setting, own)), ensure_ascii=False) for own in codes.values())
+    return "{ " + ", ".join(f"{toml_key(name)} = {own}" for name, own in zip(codes, lists, strict=True)) + " }"

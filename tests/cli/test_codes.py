@@ -1,0 +1,91 @@
+"""Codes for missing values, as the command asks about them."""
+
+import json
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from skmeans_node.lab.simulator.simulation import simulate
+from skmeans_node.report.report import render_description
+from tests.groups import as_sites
+from tests.support import SHARED_DATA, SKMEANS, needs_shared_data, read_model, skmeans
+
+CODES = SHARED_DATA / "codes"
+
+
+def line_to_paste(message):
+    (line,) = (line for line in message.splitlines() if line.lstrip().startswith("--missing"))
+    return line.strip()
+
+
+@pytest.mark.slow
+def test_one_message_covers_every_column_of_every_file_and_its_line_survives_a_shell(tmp_path):
+    rng = np.random.default_rng(0)
+    columns = {"CO(GT)": rng.gamma(4, size=300), "body mass": rng.normal(27, 4, 300), "age": rng.uniform(20, 89, 300)}
+    rows = pd.DataFrame(columns | {"it's $HOME": rng.integers(1, 6, 300), "ward": rng.choice(["a", "b"], 300)})
+    rows.iloc[:9, 0], rows.iloc[:9, 1], rows.iloc[100:109, 2], rows.iloc[200:209, 3] = -200, 0, 300 + rng.random(9), 9
+    names = [f"{at}.csv" for at in range(3)]
+    for at, name in enumerate(names):
+        rows[100 * at :][:100].to_csv(tmp_path / name, index=False)
+    asked = skmeans("local", *names, "--describe", ok=False, cwd=tmp_path).stderr
+    command = f"{SKMEANS} local {' '.join(names)} --describe --privacy exact --out look {line_to_paste(asked)}"
+    subprocess.run(["bash", "-c", command], cwd=tmp_path, check=True, capture_output=True, timeout=240)
+    *numbers, ward = json.loads((tmp_path / "look/describe.json").read_text())["columns"].values()
+    assert [column["n"] for column in numbers] == [291] * 4 and list(ward["levels"]) == ["a", "b"]
+
+    skmeans("local", "--study", "look", "-k", 2, "--out", "two", cwd=tmp_path)
+    assert read_model(tmp_path / "two")["columns"] == list(rows)[:4]
+    assert skmeans("predict", "two", "1.csv", cwd=tmp_path).stdout == (tmp_path / "two/labels/p2.csv").read_text()
+    (tmp_path / "alone.json").write_text((tmp_path / "two/model.json").read_text())
+    asked = skmeans("predict", "alone.json", "0.csv", ok=False, cwd=tmp_path).stderr
+    assert line_to_paste(asked) == "--missing 'CO(GT)=-200' --missing 'body mass=0'"
+
+
+def local(tmp_path, name, *options, ok=True):
+    """At three sites."""
+    content = (CODES / name).read_bytes()
+    paths = [tmp_path / f"{site}-{name}" for site in "abc"]
+    for path in paths:
+        path.write_bytes(content)
+    out = tmp_path / f"{name}-out"
+    done = skmeans("local", *paths, "-k", 2, "--id", "person", "--privacy", "exact", "--out", out, *options, ok=ok)
+    return read_model(out) if ok else done.stderr
+
+
+@needs_shared_data
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("zero.csv", "--missing bmi=0"),
+        ("two-negative-codes.csv", "--missing sleep=-3,-1"),
+        ("survey-codes.csv", "--missing health=7,8,9"),
+        ("shifted-ages.csv", "--missing 'age=>120'"),
+    ],
+)
+def test_the_public_samples_with_codes_are_asked_about(tmp_path, name, line):
+    assert line_to_paste(local(tmp_path, name, ok=False)) == line
+    assert sum(map(bool, local(tmp_path, name, *line.replace("'", "").split())["imputed"])) == 1
+
+
+@needs_shared_data
+@pytest.mark.slow
+def test_the_other_public_samples_give_the_clean_result(tmp_path):
+    clean = local(tmp_path, "clean.csv")
+    reasons = {"compact-dates.csv": "dates", "display-format.dta": "dates", "postcodes.csv": "a code"}
+    for name in (*reasons, "three-header-rows.csv"):
+        model = local(tmp_path, name)
+        assert (model["columns"], model["centers"]) == (clean["columns"], clean["centers"])
+        assert reasons.get(name, "") in " ".join(model["left_out"].values())
+
+
+@pytest.mark.parametrize("privacy", ["exact", "blurred"])
+def test_describe_calls_a_spike_of_zeros_by_its_name_and_draws_it_off_the_axis(privacy):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"weight": rng.normal(78, 12, 900) * (rng.random(900) > 0.06), "plain": rng.normal(9, 1, 900)})
+    found = simulate(as_sites(rows), describe=True, privacy=privacy).model.description
+    assert [(hint.kind, hint.option) for hint in found.hints] == [("spike", "--missing weight=0")]
+    edge, page = found.columns["weight"].histogram.edges[1], render_description(found, [], {})
+    assert f">&lt;{edge:g}</text>" in page and 'class="open"' in page
