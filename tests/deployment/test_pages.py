@@ -56,7 +56,8 @@ def test_the_tutorial(tmp_path):
     for path in (SHARED_DATA / "heart").glob("*.data"):
         shutil.copyfile(path, tmp_path / path.name)
     output = follow("tutorial.md", tmp_path)
-    assert "Warning at switzerland: 'chol' lies far" in output
+    assert "column 'chol': 0 is repeated" in output and "  --missing chol=0\n" in output and "stopped" in output
+    assert "spike" not in output
     chol = json.loads((tmp_path / "look/describe.json").read_text())["columns"]["chol"]
     assert (chol["mean"], chol["missing_share"]) == (pytest.approx(247, abs=3), pytest.approx(0.22, abs=0.01))
 

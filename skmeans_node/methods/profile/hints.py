@@ -34,12 +34,12 @@ def hints_on(
 
 
 def _shape(name: str, column: NumberSummary, is_signed: bool, is_bounded: bool) -> Hint | None:
-    if not is_signed and (spike := _spike(name, column)):
-        return spike
     mean, sd, q1, median, q3 = column.mean, column.sd, column.q1, column.median, column.q3
     if mean is None or not sd or q1 is None or median is None or q3 is None:
         return None
     is_score = all(each.is_integer() for each in (q1, median, q3)) and sd <= _FEW_VALUES
+    if not (is_signed or is_score) and (spike := _spike(name, column)):
+        return spike
     is_flag = column.histogram is None or sum(map(bool, column.histogram.counts)) <= 2
     has_bursts = q3 == 0 < mean and not is_signed and sd * sd > BURSTS * mean
     if ((is_score or (is_flag and q1 == q3)) and not has_bursts) or sd < SOME_TAIL * (q3 - q1):
