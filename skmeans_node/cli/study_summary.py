@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from skmeans_node.cli import terminal
-from skmeans_node.report.comparison import block_of, by_column
+from skmeans_node.report.comparison import TableLine, block_of, by_column
 from skmeans_node.report.described import TITLES, described_headline, level_lines, number_lines, setting
 from skmeans_node.report.profile import WITHHELD, Profile
 from skmeans_node.spec.description import Description
@@ -42,10 +42,10 @@ def print_profiled(console: Console, profile: Profile) -> None:
     if not (blocks := [block_of(own, profile.model.sizes) for own in columns]):
         return
     lines = [
-        (line.title if line.names_column else f"{block.column}: {line.title}", line.cells)
+        (_title(block.column, line), line.cells)
         for block in blocks
         for line in block.lines
-        if not line.is_aside
+        if line.is_needed or not line.is_aside
     ]
     width = max(9, *(len(cell) for _, cells in lines for cell in cells)) + 3
     across = max(1, (min(console.width, _WIDEST) - max(len(title) for title, _ in lines)) // width - 1)
@@ -63,3 +63,7 @@ def print_profiled(console: Console, profile: Profile) -> None:
         noise = ", or is lost in the noise" if profile.model.has_noise else ""
         console.print(f"A dash stands for a figure that rests on too few rows{noise}.")
     console.print()
+
+
+def _title(column: str, line: TableLine) -> str:
+    return f"  {line.title}" if line.is_aside else line.title if line.names_column else f"{column}: {line.title}"

@@ -76,7 +76,7 @@ async def plan_features(
     frame = await with_counted_pairs(rounds, frame) if others is None else frame.with_pairs(_pairs_of(frame, others))
     robust[frame.plan.is_two_valued] = np.nan  # they keep their variance, as two levels do
     rounds.known.frame = frame = frame.rescaled(layout, spec.scale, or_else(robust, frame.variance))
-    _warn(rounds)
+    warn_of_changed_values(rounds, {*layout.names, *(column.name for column in layout.inputs)})
     host.doubt_units(await columns_in_doubt(rounds))
     await host.compute(lambda: rows.prepare(frame))
     return frame
@@ -194,15 +194,15 @@ async def _exact_limits(rounds: Rounds, layout: Layout) -> Interval:
     return Interval(np.fmax.reduce(low, axis=1, initial=-np.inf), np.fmin.reduce(high, axis=1, initial=np.inf))
 
 
-def _warn(rounds: Rounds) -> None:
+def warn_of_changed_values(rounds: Rounds, names: Collection[str]) -> None:
     """For this site's steward alone."""
     rows, layout = rounds.rows, rounds.rows.layout
     for name, n_fenced in zip(layout.names, rows.moments.n_fenced, strict=True):
-        if n_fenced:
+        if n_fenced and name in names:
             rounds.host.warn(
                 f"'{name}': {n_fenced:,} value(s) lie far beyond nearly all of the pooled rows, and counted as the "
                 "column's fence so that the totals do not show them (fence_extremes = false turns this off)"
             )
     for column, block in zip(layout.inputs, layout.blocks, strict=True):
-        if rows.hidden[block[0]] and rows.unfenced.counts[block[0]]:
+        if rows.hidden[block[0]] and rows.unfenced.counts[block[0]] and column.name in names:
             rounds.host.warn(f"'{column.name}' has too few values here to hide them, and counted as missing")

@@ -38,7 +38,7 @@ async def columns_in_doubt(rounds: Rounds) -> list[str]:
         pooled = _Values(float(frame.counts[at]), float(frame.grid.mean[at]), float(frame.variance[at]))
         has_enough = min(rounds.rows.moments.counts[at], pooled.n - own.n) >= FEWEST_VALUES
         is_comparable = has_enough and pooled.n - own.n >= _FEWEST_OTHER_SHARE * pooled.n and not column.levels
-        if is_comparable and _seems_other_unit(own, pooled.without(own)):
+        if is_comparable and not frame.plan.is_two_valued[at] and _seems_other_unit(own, pooled.without(own)):
             doubted.append(column.name)
     return doubted
 

@@ -6,10 +6,12 @@ from itertools import groupby
 
 import numpy as np
 
-from skmeans_node.report.figures import figure
+from skmeans_node.report.figures import faint_share, figure
 from skmeans_node.report.intervals import FigureTable, p_value
 from skmeans_node.report.profile import WITHHELD, Profile, value_name
 from skmeans_node.spec.profile import Comparison, Figures
+
+_LOUD, _LOUD_SHARE = 0.1, 0.02  # noise in a mean, in standard deviations, and in a share
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class TableLine:
     cells: list[str]  # for each cluster, and last for all rows
     is_aside: bool = False  # it qualifies the line above
     names_column: bool = False  # its title does
+    is_needed: bool = False  # an aside without which the line above would mislead, for its noise
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,10 @@ def _share_lines(figures: Figures, low: list[float], high: list[float]) -> list[
     counts, asides = [], []
     for at, (n, share, noise) in enumerate(zip(figures.n, figures.mean, figures.noise, strict=True)):
         form = ".1%" if (share and 0 < min(share, 1 - share) < 0.05) or (n or 0) > 10_000 else ".0%"
-        counts.append(WITHHELD if n is None or share is None else f"{round(n * share):,} ({share:{form}})")
+        if n is None or share is None:
+            counts.append(WITHHELD)
+        else:
+            counts.append(faint_share(share, noise) or f"{round(n * share):,} ({share:{form}})")
         if figures.is_clustered:
             asides.append(f"± {figure(100 * noise, min(1.0, 1_000 * noise))}%" if noise else "")
         else:
@@ -94,24 +100,33 @@ def _share_lines(figures: Figures, low: list[float], high: list[float]) -> list[
     level = figures.level or ""
     lines = [TableLine(level, counts, names_column=level.startswith(f"{figures.column} = "))]
     if any(asides):
-        lines.append(TableLine("noise" if figures.is_clustered else "95% interval", asides, is_aside=True))
+        is_loud = any((noise or 0.0) > _LOUD_SHARE for noise in figures.noise)
+        title = "noise" if figures.is_clustered else "95% interval"
+        lines.append(TableLine(title, asides, is_aside=True, is_needed=is_loud))
     return lines
 
 
 def _number_lines(figures: Figures, low: list[float], high: list[float]) -> list[TableLine]:
-    spread = float(np.median([sd for sd in figures.sd or () if sd] or [abs(figures.mean[-1] or 0.0) / 10]))
+    otherwise = max(abs(figures.mean[-1] or 0.0) / 10, figures.noise[-1] or 0.0)
+    spread = float(np.median([sd for sd in figures.sd or () if sd] or [otherwise]))
 
     def cells(pattern: str, *lists: Sequence[float | None] | None) -> list[str]:
         by_cluster = zip(*(each or [None] * len(low) for each in lists), strict=True)
         texts = ([WITHHELD if x is None or x != x else figure(x, spread) for x in own] for own in by_cluster)
         return [WITHHELD if own[0] == WITHHELD else pattern.format(*own) for own in texts]
 
-    asides = [TableLine("95% interval", cells("{} to {}", low, high), is_aside=True)]
+    pairs = zip(figures.noise, figures.sd or [None] * len(low), strict=True)
+    is_loud = any((noise or 0.0) > _LOUD * (sd or 0.0) for noise, sd in pairs)
+    asides = [TableLine("95% interval", cells("{} to {}", low, high), is_aside=True, is_needed=is_loud)]
     if figures.is_clustered:
         noises = ["" if noise is None else f"± {figure(noise, min(spread, 10 * noise))}" for noise in figures.noise]
         asides = [TableLine("noise", noises, is_aside=True)] if any(figures.noise) else []
+    means, (floor, ceiling) = cells("{} ({})", figures.mean, figures.sd), figures.limits or (None, None)
+    for at, mean in enumerate(figures.mean):
+        if figures.noise[at] and mean in {floor, ceiling} - {None} and not np.isnan(low[at]):  # noise carried it there
+            means[at] = f"under {figure(high[at], spread)}" if mean == floor else f"over {figure(low[at], spread)}"
     return [
-        TableLine("mean (SD)", cells("{} ({})", figures.mean, figures.sd)),
+        TableLine("mean (SD)", means),
         *asides,
         TableLine("median [quartiles]", cells("{} [{}, {}]", figures.median, figures.q1, figures.q3)),
     ]

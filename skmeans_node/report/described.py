@@ -1,6 +1,6 @@
 """A description of the pooled columns, in the words that the terminal and its report share."""
 
-from skmeans_node.report.figures import counted, figure
+from skmeans_node.report.figures import counted, faint_share, figure
 from skmeans_node.report.profile import WITHHELD, at_sites
 from skmeans_node.spec.description import Description, LevelSummary, NumberSummary
 
@@ -23,7 +23,7 @@ def setting(description: Description) -> str:
 def number_lines(description: Description) -> dict[str, list[str]]:
     """For each numeric column, the cells under TITLES."""
     return {
-        name: _presence(column) + _figures(column)
+        name: _presence(description, column) + _figures(column)
         for name, column in description.columns.items()
         if isinstance(column, NumberSummary)
     }
@@ -35,23 +35,33 @@ def level_lines(description: Description, most: int) -> dict[str, list[str]]:
     for name, column in description.columns.items():
         if isinstance(column, LevelSummary):
             common = set(sorted(column.levels, key=lambda level: -(column.levels[level] or 0))[:most])
-            shares = [f"{level}: {percent(share)}" for level, share in column.levels.items() if level in common]
+            shares = [
+                f"{level}: {percent(share, column.noise)}" for level, share in column.levels.items() if level in common
+            ]
             noise = f" (each ± {column.noise:.1%})" if column.noise and column.noise > _LOUD_SHARE else ""
-            lines[name] = [*_presence(column), ", ".join(shares) + ", ..." * (len(column.levels) > most) + noise]
+            lines[name] = [
+                *_presence(description, column),
+                ", ".join(shares) + ", ..." * (len(column.levels) > most) + noise,
+            ]
     return lines
 
 
-def percent(share: float | None) -> str:
+def percent(share: float | None, noise: float | None = None) -> str:
+    if share is not None and (faint := faint_share(share, noise)):
+        return faint
     return WITHHELD if share is None else "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}" if share else "0%"
 
 
-def _presence(column: NumberSummary | LevelSummary) -> list[str]:
-    return [WITHHELD if column.n is None else f"{column.n:,}", percent(column.missing_share)]
+def _presence(description: Description, column: NumberSummary | LevelSummary) -> list[str]:
+    noise, missing = description.missing_noise, percent(column.missing_share, description.missing_noise)
+    if noise and noise >= 0.001 and missing[0].isdigit():
+        missing += f" ± {noise:.1%}"
+    return [WITHHELD if column.n is None else f"{column.n:,}", missing]
 
 
 def _figures(column: NumberSummary) -> list[str]:
     spread, figures = column.sd or column.noise or 0.0, (column.mean, column.sd, column.q1, column.median, column.q3)
     cells = [WITHHELD if x is None else figure(x, spread) for x in figures]
     if column.noise and column.noise > _LOUD * (column.sd or 0.0):
-        cells[0] += f" ± {figure(column.noise, spread)}"
+        cells[0] += f" ± {figure(column.noise, min(spread, 10 * column.noise))}"
     return cells

@@ -35,7 +35,7 @@ def _describe(profile: Profile, cluster: int) -> str:
     if phrases := _phrases(profile.traits, cluster, STANDS_OUT):
         return phrases
     if phrases := _phrases(profile.traits, cluster, STANDS_OUT * of_others):
-        return f"beside all other rows, {phrases}"
+        return f"{phrases} (compared with all other rows)"
     return "no column clearly sets it apart from all other rows"
 
 

@@ -2,6 +2,8 @@
 
 import math
 
+from skmeans_node.spec.profile import FAINT_DEVIATIONS
+
 
 def figure(value: float, spread: float) -> str:
     """With digits down to about a hundredth of the spread."""
@@ -44,3 +46,13 @@ def in_words(names: list[str], most: int = 40) -> str:
     if len(names) > most or len(names) < 2:
         return listed(names, most)
     return f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def faint_share(share: float, noise: float | None) -> str | None:
+    """Such as "under 4%", for a share that cannot be told from none, or from all."""
+    nearest = min(share, 1 - share)
+    if not noise or nearest >= FAINT_DEVIATIONS * noise or (most := 100 * (nearest + FAINT_DEVIATIONS * noise)) > 50:
+        return None
+    per_point = 1 if most > 2 else 10
+    most = math.ceil(round(most * per_point, 9)) / per_point
+    return f"under {most:g}%" if share < 0.5 else f"over {100 - most:g}%"

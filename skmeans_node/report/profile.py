@@ -149,8 +149,12 @@ class Profile:
         texts = [trait.shown(value) for value in (*trait.centers, overall)]
         for cluster in np.flatnonzero(self._is_loud[:, at]):
             noise = self._noise_in_data_units[cluster, at]
-            texts[cluster] += f" ± {trait.shown(noise + (trait.pair or [0.0])[0])}"
-        dashes = set(self.blank)
+            in_numbers = figure(noise, min(trait.spread, 10 * noise))
+            texts[cluster] += f" ± {trait.shown(noise + (trait.pair or [0.0])[0]) if trait.level else in_numbers}"
+        # Under noise, a column that reads constant may have a few other values.
+        dashes = set(
+            range(len(texts)) if self.model.has_noise and not (self.model.std[at] or trait.level) else self.blank
+        )
         if published:
             dashes |= {line for line, n in enumerate(published.n) if published.withheld[line] and n}
         return [WITHHELD if line in dashes else text for line, text in enumerate(texts)]

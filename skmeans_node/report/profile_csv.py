@@ -12,7 +12,7 @@ from skmeans_node.report.intervals import FigureTable, p_value
 from skmeans_node.report.labels import inert
 from skmeans_node.report.withholding import shareable
 from skmeans_node.spec.model import Model
-from skmeans_node.spec.profile import Figures
+from skmeans_node.spec.profile import FAINT_DEVIATIONS, Figures
 
 EARLIER_PROFILE_HEADER = b"column,level,cluster,n,mean,sd,q1,median,q3,share,low,high,effect,p\n"  # of 0.2.0
 PROFILE_HEADER = EARLIER_PROFILE_HEADER.replace(b"\n", b",noise,note\n")
@@ -62,7 +62,14 @@ def _notes(model: Model, table: FigureTable) -> pa.Array:
         return pa.array(notes.ravel(), pa.string())
     is_number = np.array([[not each.is_share] for each in table.figures])
     is_tested = np.array([[not each.is_clustered] for each in table.figures])
-    notes[is_number & np.isnan(table.of("sd"))] = "its spread is lost in the noise"
+    lacks_sd, lacks_median = (is_number & np.isnan(table.of(name)) for name in ("sd", "median"))
+    lacks_median &= np.array([[each.median is not None] for each in table.figures])
+    notes[lacks_median] = "it has too few values for quartiles" + (" that stand clear of the noise" * model.has_noise)
+    notes[lacks_sd] = "its spread is lost in the noise"
+    notes[lacks_sd & lacks_median] = "its spread and quartiles are lost in the noise"
+    zero, one = np.array([each.ends for each in table.figures]).T[..., None]
+    is_faint = np.minimum(table.of("mean") - zero, one - table.of("mean")) < FAINT_DEVIATIONS * table.of("noise")
+    notes[is_faint & ~is_number & model.has_noise] = "its share cannot be told from none, or all, for the noise"
     notes[is_tested & np.isnan(table.intervals[0])] = "its values are all equal, which gives no interval"
     notes[lacks_mean] = "it rests on too few rows" + (", or is lost in the noise" if model.has_noise else "")
     for line, each in zip(notes, table.figures, strict=True):

@@ -47,6 +47,7 @@ class Description(Message):
     delta: float | None = None
     where: Text | None = None
     n_sites_with_rows: int | None = None  # with a filter, where the job could count them
+    missing_noise: float | None = None  # under dp, the standard deviation in each `missing_share`
     n_rows: int
     columns: dict[str, NumberSummary | LevelSummary]
     correlations: CorrelationMatrix

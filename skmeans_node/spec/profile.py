@@ -8,6 +8,7 @@ from typing import Self
 
 from skmeans_node.spec.wire import Message, Text
 
+FAINT_DEVIATIONS = 2.0  # a share that lies within so much of its noise from 0 or 1 cannot be told from that
 _BY_CLUSTER = ("n", "mean", "noise", "error", "sd", "q1", "median", "q3", "histograms")
 
 

@@ -42,10 +42,11 @@ class ProductsReading:
     counts: Floats
 
     @np.errstate(all="ignore")
-    def trusted(self, noise: float, is_two_valued: Bools) -> Floats:
+    def trusted(self, noise: float, is_two_valued: Bools, widening: Floats | float = 1.0) -> Floats:
         """NaN too where r could be far from the true one. `noise` is that of a sum of products, in variances.
 
         Clamping hides how a column's far values go with the other's. It only rescales a two-valued column.
+        A column's true variance may be `widening` times the one that it was clamped by.
         """
         # The columns' own variances have less noise, so they stand in wherever clamping has made no clear change.
         is_changed = np.abs(self.spreads - self.counts) > _CLEARLY * noise
@@ -53,7 +54,7 @@ class ProductsReading:
         r = np.clip(self.r * np.sqrt(self.spreads * self.spreads.T / (spreads * spreads.T)), -1, 1)
         least = spreads - noise * is_changed
         doubt = noise / np.sqrt(least * least.T)
-        cut = np.clip(1 - spreads.diagonal() / self.counts.diagonal(), 0, 1) * ~is_two_valued
+        cut = np.clip(1 - spreads.diagonal() / self.counts.diagonal() / widening, 0, 1) * ~is_two_valued
         weakened = np.abs(r) * (1 - np.sqrt(np.outer(1 - cut, 1 - cut)))
         bias = np.maximum(weakened, np.sqrt(np.outer(cut, cut)) - weakened)
         is_trusted = (least > 0) & (least.T > 0) & (bias + _ERROR_DEVIATIONS * doubt <= _LARGEST_ERROR)

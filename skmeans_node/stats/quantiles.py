@@ -35,6 +35,7 @@ _HISTOGRAM_DEVIATIONS = 3.0
 _OCTILES = np.array([-1.1503, -0.6745, -0.3186, 0.0, 0.3186, 0.6745, 1.1503])  # of a normal distribution
 _AIM_STEPS = 50  # in a standard deviation, at least
 _CLEARLY = 4.0  # standard deviations of noise
+_CLEAR_ROWS = 15.0  # times the noise in a bin
 _ROUNDING = 1e-6
 
 
@@ -59,6 +60,13 @@ class Quantiles:
     counts: Floats  # (g, f, width + 1) before, between and after those
     noise: Floats  # (g, f) the standard deviation in such a count
     resolution: Floats  # (f,) 1, 0.1 or 0.01 where the sites are known to write no finer; else 0
+
+    @property
+    def clear_values(self) -> Floats:
+        """Those fit to publish. In a small group, noise can carry a quartile past all of its rows."""
+        is_clear = ordered_sum(self.counts, axis=2) >= _CLEAR_ROWS * self.noise
+        is_clear &= (self.noise == 0) | ~np.isnan(self.values).any(axis=2)
+        return np.where(is_clear[..., None], self.values, np.nan)
 
     def of_groups(self, part: slice) -> Self:
         """Those of one model, and that of all rows."""

@@ -120,3 +120,14 @@ def test_warnings_cost_no_write_each_and_are_bounded():
         assert db.total_changes == n_writes
         *kept, last = progress.record.warnings
         assert kept == [f"warning {number}" for number in range(limits.MAX_WARNINGS)] and "further" in last
+
+
+@pytest.mark.parametrize("n_events", [3, 5, 8, 14])
+@pytest.mark.parametrize("elsewhere", [0, 1])
+def test_a_rare_flag_at_one_site_is_in_no_other_unit(n_events, elsewhere):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        sizes, events = (270, 126, 54), (n_events, elsewhere, 0)
+        tables = [np.column_stack([rng.normal(size=n), np.arange(n) < m]) for n, m in zip(sizes, events, strict=True)]
+        records = simulate(tables, 2, starts=1).records.values()
+        assert not any(is_unit_warning(text) for record in records for text in record.warnings)

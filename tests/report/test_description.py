@@ -21,7 +21,7 @@ def model():
 
 def test_each_cluster_is_described_by_its_strongest_traits(model):
     lines = [
-        "beside all other rows, low crp",
+        "low crp (compared with all other rows)",
         "high albumin, younger",
         "very high crp, much older, very low albumin",
     ]

@@ -64,10 +64,11 @@ def test_the_current_folder_is_the_site(tmp_path, ending):
 
 
 def test_with_no_codes_predict_and_plot_say_so(cli, ending):
-    done = cli("predict model.json new.csv --rename Chol=c2")
+    assert "--missing c2=0" in cli("predict model.json new.csv --rename Chol=c2", ok=False).stderr
+    done = cli("predict model.json new.csv --rename Chol=c2 --real c2=0")
     assert clusters(done) != ending.labels.tolist()
     assert "missing cells in c2" in done.stderr
-    assert "--missing" in cli("plot model.json new.csv --rename Chol=c2").stderr
+    assert "--missing" in cli("plot model.json new.csv --rename Chol=c2 --real c2=0").stderr
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_a_large_cluster_is_told_from_a_small_one_that_differs():
         {"age": np.where(is_old, 72, 60) + rng.normal(0, 2, 900), "x": 3 * is_old + rng.normal(size=900)}
     )
     summary = summary_of(simulate(as_sites(rows), 2).model)
-    assert "Cluster 0: beside all other rows, younger, low x" in summary
+    assert "Cluster 0: younger, low x (compared with all other rows)" in summary
 
 
 def test_under_dp_each_cluster_is_judged_against_its_own_noise():

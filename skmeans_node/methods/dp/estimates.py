@@ -49,6 +49,8 @@ class ColumnEstimates:
         self, asked: Bools, parts: int, centers: Floats, radii: Floats, n_rows: float, terms: Floats
     ) -> None:
         (offsets, squares, missing), noise = terms, self.noise(asked, parts)
+        if self._rows.is_empty:
+            self._first_reading = centers, radii, terms, noise
         self._rows.add(np.array([n_rows]), np.array([noise * UNIT / row_weight(self._n_columns(asked))]))
         self._missing.add(missing, np.full(len(missing), noise), asked)
 
@@ -168,12 +170,22 @@ class ColumnEstimates:
         frame = Frame.of(self.layout, moments, scale, fill, value_limits=Interval(low, high))
         return frame.with_pairs(pairs).rescaled(self.layout, scale, variance)
 
-    def moments(self, frame: Frame) -> ClusterMoments:
-        """One line. The variance of a share follows from the share."""
-        is_share = self.layout.is_mark | frame.plan.is_two_valued
-        variance_noise = np.where(is_share, 0.0, np.where(self.lost, frame.variance, self._variance.noise))
-        terms = frame.counts, frame.plan.mean, frame.variance, self._mean.noise, variance_noise
-        return ClusterMoments(*(line[None] for line in terms))
+    def within_bounds(self, frame: Frame) -> tuple[ClusterMoments, float]:
+        """One line from the first round, whose windows are the bounds; and the noise in a count of missing cells."""
+        centers, radii, (offsets, squares, missing), noise = self._first_reading
+        anchors, units = np.where(self._is_numeric, [centers, radii], [[0.0], [1.0]])
+        n = np.maximum(self.n_rows - missing, 1.0)
+        found = ClusterMoments.around(
+            anchors,
+            np.stack([n, units * offsets, units * units * squares]),
+            math.sqrt(noise * noise + self.n_rows_noise * self.n_rows_noise),
+            np.where(self._is_numeric, radii * UNIT / OFFSET_WEIGHT, 1.0) * noise,
+            units * units * noise * UNIT / SQUARE_WEIGHT,
+        )
+        mean, is_share = self._domain.confine(found.mean[None])[0], self.layout.is_mark | frame.plan.is_two_valued
+        of_shares = (mean - self._domain.low) * (self._domain.high - mean)
+        variance, doubt = np.where(is_share, [of_shares, found.noise], [found.variance, found.variance_noise])
+        return ClusterMoments(*(each[None] for each in (n, mean, variance, found.noise, doubt))), noise
 
 
 class _Average:

@@ -64,7 +64,7 @@ class PrivateFitting(Fitting):
         rounds.rows = await host.compute(lambda: BoundedRows(domain.layout, host.columns, host.open(features), clipped))
         columns = ColumnEstimates(domain, self.release.count_noise, sets_scales=self.spec.scale != "none")
         self._prospects = Prospects(self.spec, self.party.n_sites, self.release, columns)
-        await Scaling(rounds.agreed, self._prospects.require_rows, columns, self.spec.scale).run()
+        await Scaling(rounds.agreed, self._prospects.require_rows, columns, self.spec.scale, self.spec.describe).run()
         rounds.known.frame = frame = columns.frame(self.spec.scale, self.spec.fill)
         self._prospects.require_spread(frame)
         await host.compute(lambda: rounds.rows.prepare(frame))
@@ -82,9 +82,7 @@ class PrivateFitting(Fitting):
         return models
 
     async def describe(self) -> Description:
-        description = await self._study.description(
-            self._prospects.columns.moments(self.rounds.frame), self._prospects.unclear_spreads()
-        )
+        description = await self._study.description(*self._prospects.columns.within_bounds(self.rounds.frame))
         self.n_rounds = self.rounds.count
         return description
 

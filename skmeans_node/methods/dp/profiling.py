@@ -41,7 +41,6 @@ _REACH = 5.0  # standard deviations within the clusters; a value further from it
 _LEAST_WITHIN = 0.04  # of a column's variance
 _CLAMP = 3.0  # standard deviations, in the correlations
 _CLEARLY = 3.0  # standard deviations of noise
-_QUARTILE_ROWS = 15.0  # times the noise in a bin; with fewer rows, a quartile could be far off
 _USEFUL_NOISE = 0.25  # in a mean, as a share of its column's spread
 _ROUGH = (
     "the noise hides part of the profile: such a mean is the centre's in a clustered column, and is left out in any "
@@ -69,20 +68,25 @@ class PrivateStudy:
         self._pay_for(shares.CHECKS)
         return (await with_validity(self.rounds, [fit], [model], self.release.noise_in))[0]
 
-    async def description(self, overall: ClusterMoments, notes: list[str]) -> Description:
+    async def description(self, overall: ClusterMoments, missing_noise: float) -> Description:
         """The histograms also get what the moments did not need."""
-        frame, quantiles = self.rounds.frame, None
+        frame, quantiles, notes = self.rounds.frame, None, []
         matrix = np.ones((min(1, len(features := numeric_features(frame))),) * 2)
         if len(features) > 1:
             self._pay_for(shares.CORRELATIONS)
             query = Products.of(frame, features[:MOST_CORRELATED], _CLAMP)
             noise = self.release.noise_in(query.squared_length) / NOISY_STEPS**2
-            matrix = (await self.rounds.agreed(query)).trusted(noise, frame.plan.is_two_valued[query.features])
+            # The frame's variances come from windows, which may have cut off a tail.
+            widest = np.maximum(overall.variance + overall.variance_noise, frame.variance)[0] / frame.variance
+            is_two_valued = frame.plan.is_two_valued[query.features]
+            matrix = (await self.rounds.agreed(query)).trusted(noise, is_two_valued, widest[query.features])
         if features:
             self.release.parts_per_query = self.release.parts_left // _QUARTILE_ROUNDS
             quantiles = await self._quantiles(PublicRanges.of(frame), features, [], HISTOGRAM_EDGES)
-            notes = notes if quantiles else [*notes, "there are too many columns for histograms and quartiles"]
-        return Describing(self.rounds, overall, quantiles, matrix, notes=notes).description()
+            notes = [] if quantiles else ["there are too many columns for histograms and quartiles"]
+        if np.isnan(overall.clear_variance[0, features]).any():
+            notes.append("a spread that is left out is lost in the noise; narrower bounds or a larger --epsilon help")
+        return Describing(self.rounds, overall, quantiles, matrix, 0, missing_noise, notes).description()
 
     async def _quantiles(
         self, outline: PublicRanges, features: list[int], models: list[Floats], width: int
@@ -94,9 +98,8 @@ class PrivateStudy:
         found = await pooled_quantiles(
             self.rounds, outline, features, models=models, width=width, noise=noise, most_rounds=_QUARTILE_ROUNDS
         )
-        is_clear = ordered_sum(found.counts, axis=2) >= _QUARTILE_ROWS * noise
         values = np.clip(found.values, outline.limits.low[features, None], outline.limits.high[features, None])
-        return replace(found, values=np.where(is_clear[..., None], values, np.nan))
+        return replace(found, values=values)
 
     async def profiled(self, fit: Fit, model: Model) -> Model:
         rounds, host, layout = self.rounds, self.rounds.host, self.domain.layout.summarised

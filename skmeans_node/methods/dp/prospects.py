@@ -58,11 +58,6 @@ class Prospects:
             found.append(f"the spread of {names} is known only roughly, so it may count for too much or too little")
         return found
 
-    def unclear_spreads(self) -> list[str]:
-        """For a description."""
-        names = self._named(self.columns.unclear | self.columns.lost)
-        return [f"the spread of {names} is known only roughly; narrower bounds would help"] if names else []
-
     def _blur(self, k: int) -> float:
         n_values = len(self.columns.layout.names) * self.spec.n_starts
         return self.release.count_noise * math.sqrt(n_values) * k / self.columns.n_rows

@@ -19,6 +19,7 @@ from skmeans_node.methods.dp.step import MOST_SCALING_ROUNDS
 from skmeans_node.rounds.query import packed
 
 _FIRST_PARTS = PARTS * 3 // 100
+_DESCRIBING_PARTS = PARTS * 28 // 100
 _FEWEST_PARTS = PARTS // 200
 _MEASURING_PARTS = {True: PARTS * 7 // 100, False: PARTS * 2 // 100}  # by whether the spreads set the scales
 _MOST_PARTS = {True: PARTS * 38 // 100, False: PARTS * 13 // 100}
@@ -34,15 +35,17 @@ class Scaling:
     require_rows: Callable[[], None]  # it raises if the rows so far counted are too few to go on
     columns: ColumnEstimates
     scale: str
+    describes: bool  # only the first round cuts off no tail, so a description's figures come from that one
 
     def __post_init__(self) -> None:
-        self._sets_scales = self.scale != "none"
-        self._price, self._parts_left = _MEASURING_PARTS[self._sets_scales], _MOST_PARTS[self._sets_scales]
+        self._sets_scales = self.scale != "none" and not self.describes
+        self._price = _MEASURING_PARTS[self._sets_scales]
+        self._parts_left = _MOST_PARTS[self._sets_scales or self.describes]
         self._rounds_left = MOST_SCALING_ROUNDS
 
     async def run(self) -> None:
         columns, every = self.columns, np.ones(len(self.columns.radii), bool)
-        await self._look(every, _FIRST_PARTS)
+        await self._look(every, _DESCRIBING_PARTS if self.describes else _FIRST_PARTS)
         while columns.unclear.any() and self._affords(parts := self._closing_price(), rounds_after=2):
             await self._look(columns.unclear, parts)
         if (closed_in := columns.radii < _CLOSED_IN * columns.reaches).any():

@@ -50,6 +50,7 @@ class Describing:
     quantiles: Quantiles | None
     matrix: Floats
     n_blank: int = 0
+    missing_noise: float = 0.0  # in a count of missing cells
     notes: Sequence[str] = ()
 
     def description(self) -> Description:
@@ -84,6 +85,7 @@ class Describing:
             where=spec.where,
             n_sites_with_rows=layout.n_sites_with_rows,
             n_rows=self._n_rows,
+            missing_noise=_two_digits(self.missing_noise / self._n_rows),
             columns=columns,
             correlations=correlations,
             hints=hints_on(measurements, signed, correlations, is_bounded=epsilon is not None),
@@ -101,7 +103,7 @@ class Describing:
 
     def _presence(self, feature: int) -> tuple[int | None, float | None]:
         frame = self.rounds.frame
-        n = min(round(frame.counts[feature]), round(frame.n_rows))
+        n = min(round(self.overall.n[0, feature]), round(frame.n_rows))
         return (n, 1 - n / self._n_rows) if n >= self._fewest else (None, None)
 
     def _cells(self, n: int, shares: Floats) -> CellTable:
@@ -119,22 +121,26 @@ class Describing:
         hidden = [column.name for column, block in blocks if all(map(self._is_hidden, block))]
         notes = [f"'{name}' has no mean or shares: {NEARLY_CONSTANT}" for name in hidden[:_MOST_NOTES]]
         if self.rounds.release.count_noise and (n_withheld := int(np.triu(np.isnan(matrix), 1).sum())):
+            verb = "is" if n_withheld == 1 else "are"
             notes.append(
-                f"{n_withheld:,} of the {len(matrix) * (len(matrix) - 1) // 2:,} correlations are withheld, since "
+                f"{n_withheld:,} of the {len(matrix) * (len(matrix) - 1) // 2:,} correlations {verb} withheld, since "
                 "too few rows, the noise or the capping of far values could put them far off"
             )
         return notes
 
     def _numbers(self, column: Input, feature: int, at: int) -> NumberSummary:
         frame, (n, missing_share), histogram = self.rounds.frame, self._presence(feature), None
-        mean, (low, high) = frame.plan.mean[feature], frame.plan.pairs[:, feature]
+        mean, (low, high) = self.overall.mean[0, feature], frame.plan.pairs[:, feature]
         figures, is_shown = dict.fromkeys(("mean", "sd", *QUARTILE_NAMES), math.nan), n is not None
         if n is not None and frame.plan.is_two_valued[feature]:
             is_shown = bool(self._cells(n, np.array([high - mean, mean - low]) / (high - low)).shown.all())
         if n is not None and is_shown and not self._is_hidden(feature):
             figures |= {"mean": mean, "sd": math.sqrt(self.overall.clear_variance[0, feature] * n / (n - 1))}
         if n is not None and is_shown and self.quantiles is not None:
-            figures |= dict(zip(QUARTILE_NAMES, self.quantiles.values[-1, at], strict=True))
+            quartiles = self.quantiles.clear_values[-1, at]
+            if frame.plan.is_two_valued[feature]:  # noise can leave one between the two
+                quartiles = low + (high - low) * np.rint(np.clip((quartiles - low) / (high - low), 0, 1))
+            figures |= dict(zip(QUARTILE_NAMES, quartiles, strict=True))
             histogram = histogram_of(self.quantiles, -1, at, n, self._fewest)
         found = {name: None if math.isnan(value) else float(value) + 0.0 for name, value in figures.items()}
         noise = None if found["mean"] is None else _two_digits(self.overall.noise[0, feature])
@@ -145,7 +151,10 @@ class Describing:
     def _levels(self, column: Input, block: list[int]) -> LevelSummary:
         frame, (n, missing_share) = self.rounds.frame, self._presence(block[0])
         features = sorted(block, key=lambda at: column.feature_names.index(frame.layout.names[at]))
-        cells, is_known = self._cells(n or 0, frame.plan.mean[features]), n and not all(map(self._is_hidden, block))
+        cells, is_known = (
+            self._cells(n or 0, self.overall.mean[0, features]),
+            n and not all(map(self._is_hidden, block)),
+        )
         shares = zip(column.levels, cells.shares[0].tolist(), cells.shown[0], strict=True)
         levels = {level: share if is_known and is_shown else None for level, share, is_shown in shares}
         noise = _two_digits(noise_in_shares(self.overall.noise[:, block]).max()) if is_known else None

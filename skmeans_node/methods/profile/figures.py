@@ -20,7 +20,7 @@ from skmeans_node.methods.profile.comparison import compare_means, compare_share
 from skmeans_node.methods.profile.hints import HEAVY_TAILS
 from skmeans_node.privacy.withholding import merged_bins, whole_sizes
 from skmeans_node.spec.model import Input
-from skmeans_node.spec.profile import Comparison, Figures, Histogram
+from skmeans_node.spec.profile import FAINT_DEVIATIONS, Comparison, Figures, Histogram
 from skmeans_node.stats.cluster_moments import ClusterMoments
 from skmeans_node.stats.quantiles import Quantiles
 from skmeans_node.stats.round_numbers import rounded
@@ -101,14 +101,15 @@ class Measured:
         # Values that are all equal give no interval, and not one of no width.
         fields["error"] = np.where(self._shown & (error > 0), rounded(error, np.minimum(step, error / 100)), np.nan)
         if self.quantiles is not None:
-            quartiles = np.where(n >= self.fewest, np.moveaxis(self.quantiles.values, 2, 0), np.nan)
+            quartiles = np.where(n >= self.fewest, np.moveaxis(self.quantiles.clear_values, 2, 0), np.nan)
             fields |= dict(zip(QUARTILE_NAMES, quartiles, strict=True))
         return {name: _listed(each.T, ~np.isnan(each.T)) for name, each in fields.items()}
 
     def _common_fields(self, column: Input, feature: int, test: Comparison | str | None) -> dict[str, Any]:
         remark = test if isinstance(test, str) else None
         if isinstance(test, Comparison) and (~self._shown[:-1, feature] & (self.lines.n[:-1, feature] > 0)).any():
-            remark = "its test leaves out the clusters that have too few values, or too much noise"
+            remark = "its test leaves out the clusters that have too few values"
+            remark += "" if self.is_exact else ", or too much noise"
         if self.is_lost[-1, feature] and not self.lines.noise[-1, feature]:
             remark = NEARLY_CONSTANT
         return {
@@ -173,10 +174,11 @@ class Measured:
         as_if_twice = np.tile(noise[:, None] * math.sqrt(2) / (high - low), 2)  # two levels are measured apart
         cells, shown, test = self._table(column, feature, np.column_stack([1 - share, share]), as_if_twice)
         share, is_shown = cells.shares[:, 1], shown[:, 1]
+        is_faint = np.minimum(share, 1 - share) * (high - low) < FAINT_DEVIATIONS * noise
         numbers = {
             "mean": low + (high - low) * share,
             "noise": noise,
-            "sd": (high - low) * np.sqrt(share * (1 - share) * n / np.maximum(n - 1, 1)),
+            "sd": np.where(is_faint, np.nan, (high - low) * np.sqrt(share * (1 - share) * n / np.maximum(n - 1, 1))),
         }
         if self.quantiles is not None:
             quartiles = np.where(share[:, None] > [0.75, 0.5, 0.25], high, low).T

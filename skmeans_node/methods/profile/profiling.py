@@ -18,7 +18,7 @@ from skmeans_node.compute.partition import Partition
 from skmeans_node.compute.scan import GivenLabels, finest_steps
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.fit import Fit
-from skmeans_node.methods.planning import measure_columns, open_own_rows
+from skmeans_node.methods.planning import measure_columns, open_own_rows, warn_of_changed_values
 from skmeans_node.methods.profile.figures import Measured, whole_counts
 from skmeans_node.methods.two_valued import with_counted_pairs
 from skmeans_node.privacy.groups import pooled_sum_noise
@@ -249,7 +249,9 @@ async def _measure(rounds: Rounds, layout: Layout, open_rows: Opener) -> tuple[O
                 f"the column '{scarce[0]}' cannot be profiled: fewer than {layout.min_sites} sites have values in "
                 "it, so its totals would show theirs (rule: min_sites)"
             )
-    return rows, await with_counted_pairs(rounds, await measure_columns(rounds, ProfileMoments))
+    frame = await with_counted_pairs(rounds, await measure_columns(rounds, ProfileMoments))
+    warn_of_changed_values(rounds, {column.name for column in layout.beside})
+    return rows, frame
 
 
 def overall_moments(frame: Frame, release: Release) -> ClusterMoments:

@@ -25,8 +25,8 @@ def account(model: Model) -> Account:
         procedure=(
             f"{_origin(sealed)} It was clustered on additive secret shares "
             f"that two sites held{', with oblivious transfer in place of a third party' * (sealed.dealer is None)}, "
-            f"and only the columns' pooled statistics and {result} were opened"
-            f"{', with a little noise' if is_blurred else ''}."
+            f"and only the following were opened{', with a little noise' * is_blurred}: the columns' pooled "
+            f"statistics, {result}.{' Isolated extreme values could be capped.' * is_blurred}"
         ),
         revealed={
             f"Every site ({site_names(model)})": (

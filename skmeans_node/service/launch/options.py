@@ -112,6 +112,10 @@ def _still_applying(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[
 def _with_start(options: dict[str, Any]) -> dict[str, Any]:
     """With the centres that `init` names and, from a model, how it prepared each column for which none is named."""
     start = starting_options(options["init"])
+    if isinstance(options.get("columns"), list | tuple):
+        wanted = {column_key(str(name)) for name in options["columns"]}
+        if unnamed := [name for name in start.get("columns", ()) if column_key(name) not in wanted]:
+            raise SkmeansError(f"the model of --init has the column '{unnamed[0]}', which --columns leaves out")
     merged = start | options | {"init": start["init"]}
     for name in start.keys() & options.keys() & {"transform", "weight"}:
         if isinstance(named := as_assignments(options[name]), Sequence):
