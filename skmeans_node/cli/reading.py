@@ -77,8 +77,9 @@ def _set(settings: dict[str, Any], name: str, text: str) -> None:
     if name in _VALUES:
         settings[name] = comma_list(text) if name in ("id", "keep") else text
         return
-    column, equals, value = (part.strip() for part in text.partition("="))
-    if not (column and equals and value) or (name == "level" and ":" not in column):
+    parts = re.fullmatch(r"((?:\([^()]*\)|[^=])*+)=(.*)", text, re.DOTALL)  # a name may hold one, as in "sex (1=male)"
+    column, value = (part.strip() for part in (parts.groups() if parts else ("", "")))
+    if not (column and value) or (name == "level" and ":" not in column):
         raise click.BadParameter(f"write it as {_PAIRS[name][0]}", param_hint=_flag(name))
     listed = [] if value == "[]" else comma_list(value)
     pairs = settings.setdefault("categories" if name == "level" else name, {})

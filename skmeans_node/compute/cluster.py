@@ -28,7 +28,7 @@ from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.distinct import find_repeats
 from skmeans_node.tables.extremes import Extremes
 from skmeans_node.tables.ids import joined, refuse_repeats
-from skmeans_node.tables.meanings import no_quantity
+from skmeans_node.tables.meanings import added_counts, no_quantity
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.table import Column
@@ -178,7 +178,6 @@ def _merged_column(files: list[_File], parts: list[Column], index: int) -> Colum
     expected = list(accumulate((file.summary.n_rows for file in files[:-1]), initial=starts[0] or 0))
     is_row_number = parts[0].is_row_number and starts == expected
     extremes = sum((part.extremes for part in parts), Extremes())
-    ages = [part.around_oldest for part in parts if part.around_oldest]
     return replace(
         first,
         index=-1 if first.is_text else index,
@@ -192,7 +191,7 @@ def _merged_column(files: list[_File], parts: list[Column], index: int) -> Colum
         extremes=extremes,
         n_values=sum(part.n_values for part in parts),
         no_quantity=first.no_quantity if first.is_text else no_quantity(first.name, extremes.values),
-        around_oldest=(max(low for low, _ in ages), min(high for _, high in ages)) if ages else None,
+        ages=added_counts(part.ages for part in parts if part.ages),
     )
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from skmeans_node.privacy.withholding import FEWEST_VALUES
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.stats.moments import PooledMoments
+from skmeans_node.tables.names import column_key
 
 _FAR_DEVIATIONS = 2.5
 _FAR_RATIO = 1.5
@@ -40,6 +41,9 @@ async def columns_in_doubt(rounds: Rounds) -> list[str]:
         is_comparable = has_enough and pooled.n - own.n >= _FEWEST_OTHER_SHARE * pooled.n and not column.levels
         if is_comparable and not frame.plan.is_two_valued[at] and _seems_other_unit(own, pooled.without(own)):
             doubted.append(column.name)
+    for stored in rounds.host.columns:
+        if column_key(stored.name) in map(column_key, doubted):
+            stored.require_more_than_zeros()
     return doubted
 
 

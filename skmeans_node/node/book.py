@@ -95,5 +95,7 @@ class JobBook:
             if record.settled and isinstance(outcome, Failure):
                 store.discard_results(job_id)
         self._unsaved.pop(job_id, None)
-        log(f"job {record.state}", level="info", **facts | ({"detail": record.detail} if record.detail else {}))
+        # Only the first line, since those after it can show suspected codes, which are cells.
+        facts |= {"detail": record.detail.partition("\n")[0]} if record.detail else {}
+        log(f"job {record.state}", level="info", **facts)
         self._site.checkpoints.publish(record.job.sites)

@@ -22,7 +22,7 @@ from skmeans_node.tables.extremes import Extremes
 from skmeans_node.tables.store import TableWriter, view_carried, view_values
 from skmeans_node.tables.table import Table
 
-FORMAT = 4  # raise it whenever the same source could be read differently
+FORMAT = 5  # raise it whenever the same source could be read differently
 _WHOLE, _PARTIAL = "table-", "partial-"
 _STAMP_NS = 10**18  # the mtime of a finished file: any later write shows, however soon it comes
 _LOCK_POLL_SECONDS = 0.2

@@ -10,28 +10,25 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from skmeans_node.tables.extremes import KEPT, Extremes
-from skmeans_node.tables.names import words_of
+from skmeans_node.tables.meanings import has_real_zeros
 
-_MOST_CODES = 5  # at one end, such as −9, −8 and −7
+_MOST_CODES = 9  # at one end; some panels use all of −1 to −9
 _NEIGHBOURS = 8  # distinct values that show the usual step at an end
 _STEPS_APART = 3
 _NINES = re.compile(r"-?9+(\.9+)?")
 _NEAR_NINES = re.compile(r"-?(9+[5-8]|66+|77+|88+)|-[678]")
 _HOLE = 50  # the product of the counts on the two sides of a skipped number; chance seldom skips one between so many
-_MOST_ZEROS = 0.4  # of the values; a column with more is one of amounts that many people do not have
+_SEVERAL = 6  # rows
+_MANY_ZEROS = 0.4  # of the values; so many are more often amounts that people do not have, and need twice the gap
 _ZERO_STEPS = 5  # counts with many zeros may well start again at 3 or 4
 _ZERO_GAP = 0.16  # the low values, as a share of the high ones; cholesterol has about 0.3, and costs next to nothing
 _CHANCE_VALUES = 4
-_REAL_ZEROS = re.compile(
-    r"\b(cost|price|amount|spend|spent|spending|expense|charge|fee|claim|paid|payment|income|salary|wage|revenue|sale"
-    r"|balance|loan|debt|count|number|num|n|visit|score|point|grade|dose)s?\b"
-)
 
 Counts = Sequence[tuple[float, int]]
 
 
 def suspected_codes(name: str, extremes: Extremes, n_values: int, factor: float, *, has_codes: bool) -> list[float]:
-    """As the source writes them, before the column was multiplied by `factor`. It `has_codes` if some are declared."""
+    """As the source writes them, before the column was multiplied by `factor`. It `has_codes` if 7, 8 or 9 is one."""
     if all(count == 1 for _, count in extremes.counts):
         return []
     written = Counter[float]()
@@ -46,7 +43,7 @@ def suspected_codes(name: str, extremes: Extremes, n_values: int, factor: float,
         rest = rest[n_codes:][::-1]
     # Negative codes, and a zero just above them, hide each other too.
     n_negative = sum(value < 0 for value, _ in rest)
-    is_apart = _is_zero_apart(rest[n_negative:], n_values) and not _REAL_ZEROS.search(words_of(name))
+    is_apart = _is_zero_apart(rest[n_negative:], n_values) and not has_real_zeros(name)
     are_negatives_codes = n_negative <= _MOST_CODES and _are_codes(rest[:n_negative], rest[n_negative + 1 :], has_codes)
     if is_apart and (not n_negative or are_negatives_codes):
         found += [value for value, _ in rest[: n_negative + 1]]
@@ -71,13 +68,14 @@ def _steps_between(value: float, values: Sequence[float]) -> float:
 
 def _is_zero_apart(rising: Counts, n_values: int) -> bool:
     values = [value for value, _ in rising[1:]]
-    if len(values) <= _STEPS_APART or rising[0][0] != 0 or not 1 < rising[0][1] < _MOST_ZEROS * n_values:
+    if len(values) <= _STEPS_APART or rising[0][0] != 0 or rising[0][1] < 2:
         return False
     # Among many values, a few strays at either end do not decide it. Among few, chance leaves wider gaps.
     n_others, n_known = n_values - rising[0][1], min(KEPT, len(values) // 2)
     n_strays = sum(n_below <= n_others // 100 for n_below in accumulate(count for _, count in rising[1:]))
     low, high = values[min(n_strays, n_known // 4) :], values[-1 - min(n_others // 25, n_known - 1)]
-    return _steps_between(0, low) >= _ZERO_STEPS and low[0] > (_ZERO_GAP + _CHANCE_VALUES / n_others) * high
+    gap = _ZERO_GAP * (1 + (rising[0][1] > _MANY_ZEROS * n_values)) + _CHANCE_VALUES / n_others
+    return _steps_between(0, low) >= _ZERO_STEPS and low[0] > gap * high
 
 
 def _are_codes(outer: Counts, rest: Counts, has_codes: bool) -> bool:
@@ -114,15 +112,25 @@ def _is_a_run(counts: Counts) -> bool:
 def _end_a_scale(outer: Counts, rest: Counts, has_codes: bool) -> bool:
     """Surveys write 7, 8 and 9 on a scale of 1 to 5. The tail of a count thins out before it skips a number."""
     codes, (top, n_top) = {value for value, _ in outer}, rest[0]
-    if not (codes <= {7, 8, 9} and (codes != {7} or has_codes) and _is_a_run(rest) and rest[-1][0] in (0, 1)):
+    are_usual = codes <= {7, 8, 9} or codes == {6, 7, 8, 9}
+    if not (are_usual and (codes != {7} or has_codes) and _is_a_run(rest) and rest[-1][0] in (0, 1)):
         return False
     is_apart = 1 <= top < min(codes) - 1 and top <= (5 if len(codes) == 1 else 6)
-    return is_apart and n_top * sum(count for _, count in outer) >= _HOLE
+    n_coded = sum(count for _, count in outer)
+    are_several = (
+        len(codes) > 1 and top <= 5 and rest[-1][0] == 1 and n_coded >= max(_SEVERAL, n_top / 4, rest[-1][1] / 4)
+    )
+    return is_apart and (has_codes or are_several or n_top * n_coded >= _HOLE)
 
 
 def _skip_numbers(outer: Counts, rest: Counts) -> bool:
     """Codes such as −3 and −1 can lie right below a run of whole numbers. Real values would skip none."""
     run = rest[:4]
-    if len(run) < 4 or not _is_a_run(run) or sum(count for _, count in outer) * 2 > sum(count for _, count in rest):
+    if (
+        len(outer) > 3
+        or len(run) < 4
+        or not _is_a_run(run)
+        or sum(count for _, count in outer) * 2 > sum(count for _, count in rest)
+    ):
         return False
     return any(above - below > 1 and n * m >= _HOLE for (below, n), (above, m) in pairwise([*outer, run[0]]))

@@ -8,13 +8,13 @@ import numpy as np
 from skmeans_node.spec.errors import TableError
 from skmeans_node.spec.limits import MAX_MAGNITUDE, MIN_SPREAD
 from skmeans_node.tables.codes import spell_code, suspected_codes
-from skmeans_node.tables.extremes import KEPT, Extremes
-from skmeans_node.tables.meanings import OLDEST, NoQuantity, has_impossible_ages
+from skmeans_node.tables.extremes import Extremes
+from skmeans_node.tables.meanings import OLDEST, NoQuantity, are_years, has_real_zeros
 from skmeans_node.tables.names import column_key, level_key
 from skmeans_node.tables.ranges import ranges_among, within
 from skmeans_node.tables.suspects import NOT_BORN, TOO_OLD, Suspect, suspects_error
 
-_ADULT = 18  # a column of ages that stays below this may be centred or standardised
+_FEW_VALUES = 12
 AS_LIMIT = "written with < or >, and counted as that limit"
 OUT_OF_RANGE = (
     f"the number is infinite or beyond ±{MAX_MAGNITUDE:g}; correct it, or leave the cell empty",
@@ -40,8 +40,9 @@ class Column:
     n_limits: int = 0  # cells such as <0.5
     seeks_codes: bool = False  # for missing values; not where the settings say that it has none
     declared_codes: tuple[str, ...] = ()  # under `missing`, for this column
+    has_other_entries: bool = False  # under `missing`, for other columns
     real_values: tuple[str, ...] = ()  # that are no codes, whatever they look like
-    around_oldest: tuple[float, float] | None = None  # of a column of ages; see `meanings`
+    ages: tuple[int, ...] = ()  # of a column that is named like ages, as `count_ages` counts them
     no_quantity: NoQuantity | None = None  # like an id, it is clustered on only if a job names it
     is_row_number: bool = False  # counts the rows: usable, but only worth using when a job names it
     is_identifier: bool = False  # named like an id, and filled like one: the same, even if the steward lists it
@@ -65,7 +66,7 @@ class Column:
         if self.n_limits:
             cells = "1 cell is" if self.n_limits == 1 else f"{self.n_limits:,} cells are"
             yield f"in '{self.name}', {cells} a detection limit, {AS_LIMIT}"
-        if self.may_identify and not self.is_identifier and len(self.extremes.counts) > KEPT:
+        if self.may_identify and not self.is_identifier and len(self.extremes.counts) > _FEW_VALUES:
             yield f"'{self.name}' is named like an id but repeats, so it is clustered on; if it is one, set id (--id)"
 
     @property
@@ -76,23 +77,28 @@ class Column:
         """One impossible age does not keep rows from being labelled, since its label marks it as an outlier."""
         if self.problem is not None or not self.seeks_codes:
             return None
-        has_codes, factor = bool(self.declared_codes), self.factor
-        codes = suspected_codes(self.name, self.extremes, self.n_values, factor, has_codes=has_codes)
-        ranges, real = ranges_among(self.real_values), set(map(level_key, self.real_values))
+        has_codes = bool({7, 8, 9} & set(map(level_key, self.declared_codes)))
+        codes = suspected_codes(self.name, self.extremes, self.n_values, self.factor, has_codes=has_codes)
+        codes, impossible = [code for code in codes if not self._is_real(code)], []
+        if self.ages and are_years(*self.ages):
+            others = [(value, n) for value, n in self.extremes.counts if not (value in codes or self._is_real(value))]
+            if self.ages[1] and sum(n for value, n in others if value < 0) > for_labels:
+                codes, impossible = [code for code in codes if code >= 0], [NOT_BORN]
+            if sum(n for value, n in others if value > OLDEST) > for_labels:
+                codes, impossible = [code for code in codes if code <= OLDEST], [*impossible, TOO_OLD]
+        return self._suspecting([*map(spell_code, codes), *impossible])
 
-        def is_real(value: float) -> bool:
-            return value in real or bool(within(np.array([value]), ranges)[0])
+    def require_more_than_zeros(self) -> None:
+        """For a column in which the other sites' values keep well away from zero."""
+        if self.seeks_codes and self.extremes.values == [0] and not (self._is_real(0) or has_real_zeros(self.name)):
+            raise suspects_error([Suspect(self.name, ["0"], self.declared_codes, self.has_other_entries)])
 
-        found = [spell_code(code) for code in codes if not is_real(code)]
-        if self.around_oldest is not None:
-            others = [(value, n) for value, n in self.extremes.counts if value not in codes and not is_real(value)]
-            is_too_old = has_impossible_ages(*self.around_oldest)
-            impossible = {
-                NOT_BORN: sum(n for value, n in others if value < 0) * (self.around_oldest[0] > _ADULT),
-                TOO_OLD: sum(n for value, n in others if value > OLDEST) * is_too_old,
-            }
-            found += [code for code, n_values in impossible.items() if n_values > for_labels]
-        return Suspect(self.name, found, self.declared_codes) if found else None
+    def _is_real(self, value: float) -> bool:
+        is_in_range = within(np.array([value]), ranges_among(self.real_values))[0]
+        return bool(is_in_range) or value in map(level_key, self.real_values)
+
+    def _suspecting(self, codes: list[str]) -> Suspect | None:
+        return Suspect(self.name, codes, self.declared_codes, self.has_other_entries) if codes else None
 
     def with_repeats(self, n_repeats: int, n_rows: int) -> "Column":
         """A few people who appear twice do not turn their ids into a measurement."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 
-KEPT = 12  # distinct values at each end
+KEPT = 18  # distinct values at each end
 _BOTH_ENDS = np.r_[:KEPT, -KEPT:0]
 _WAITING_CELLS = 2**11
 

@@ -24,7 +24,7 @@ from skmeans_node.tables.grid import MIXED, flags, is_number_type, matches, plai
 from skmeans_node.tables.meanings import are_written_dates
 from skmeans_node.tables.names import level_key, option_text
 from skmeans_node.tables.notation import Notation
-from skmeans_node.tables.ranges import ranges_among, within
+from skmeans_node.tables.ranges import is_mistyped_range, lowest_meant, ranges_among, within
 from skmeans_node.tables.selection import Offered
 from skmeans_node.tables.spelling import MARKS, MISSING, OTHER_MARK, read_cells, trim
 
@@ -44,6 +44,7 @@ class NumericReader:
         spelled = [trim(str(code)) for code in offered.missing]
         self._codes = np.array([key for key in map(level_key, spelled) if not isinstance(key, str)], float)
         self._ranges = ranges_among(offered.missing)
+        self._unmet_ranges = set(filter(is_mistyped_range, offered.declared_codes))  # unless cells are written so
         self._first_words: list[str] = []
         self._missing_words = pa.array(sorted(MISSING | {code.lower() for code in spelled}))
         self._missing_exactly = pa.array([*_COMMON_MISSING, *spelled])
@@ -52,6 +53,8 @@ class NumericReader:
     def read(self, cells: pa.Array, lines: Ints) -> Floats:
         """The result may be a view of the cells, and is not canonical."""
         cells = plain(cells)
+        if self._unmet_ranges:
+            self._unmet_ranges -= set(map(trim, text_of(cells).unique().to_pylist()))
         if cells.type == MIXED:
             values = _floats(cells.field("typed number")).copy()
             untyped = np.isnan(values)
@@ -207,6 +210,7 @@ class NumericReader:
             n_values=self._n_filled,
             seeks_codes=offered.seeks_codes,
             declared_codes=offered.declared_codes,
+            has_other_entries=offered.has_other_entries,
             real_values=offered.real_values,
             extremes=self._extremes.result(),
         )
@@ -221,6 +225,10 @@ class NumericReader:
         if 0 < self._truths.count + self._answers.count < self._n_filled - self._words.count:
             words, found = ("true or false", self._truths) if self._truths else ("yes or no", self._answers)
             yield found.first_line, f"{words} in a column that also holds numbers; write it as 1 or 0", NOT_A_NUMBER
+        for entry in sorted(self._unmet_ranges):
+            if any(value >= lowest_meant(entry) for value in self._extremes.result().values[-1:]):
+                message = f'no cell is written {entry!r}, as missing has it; write a range as "300..320" or ">=120"'
+                yield self._first_line, message, "has a code for missing values that cannot be read"
         if self._too_large:
             yield self._too_large.first_line, *OUT_OF_RANGE
         yield from filter(None, (self._units.fault(self._offered), self.marks.fault(decimal)))

@@ -35,3 +35,14 @@ def within(values: Floats, ranges: Iterable[ValueRange]) -> Bools:
     for each in ranges:
         inside |= (values >= each.low) & (values <= each.high)
     return inside
+
+
+def is_mistyped_range(entry: str) -> bool:
+    """Such as 300-320, ≥120 or 120+."""
+    form = rf"(?:[≥≤]|=[<>]){_NUMBER}|{_NUMBER}(?:\+|\.\.+|(?:-|–|to|:|\.\.\.){_NUMBER})"
+    return bool(re.fullmatch(form, entry.strip()))
+
+
+def lowest_meant(entry: str) -> float:
+    """By a mistyped range."""
+    return -math.inf if entry.lstrip().startswith(("≤", "=<")) else float(re.findall(_NUMBER, entry)[0])

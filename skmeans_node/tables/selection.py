@@ -30,8 +30,9 @@ class Offered:
     header: str | None = None  # its agreed name in full, with any unit
     label: str | None = None
     missing: list[Code] = field(default_factory=list)
-    seeks_codes: bool = False  # these three are as in `Column`
+    seeks_codes: bool = False  # these four are as in `Column`
     declared_codes: tuple[str, ...] = ()
+    has_other_entries: bool = False
     real_values: tuple[str, ...] = ()
     levels: Levels = field(default_factory=Levels)
     written_unit: str | None = None  # in the header or the row of units
@@ -130,6 +131,7 @@ class _ColumnSettings:
             missing=missing,
             seeks_codes=[] not in (self._missing.get(key), self._missing.get("*")),
             declared_codes=tuple(map(str, self._missing.get(key, []))),
+            has_other_entries=len(self._missing) > (key in self._missing),
             real_values=tuple(map(str, [*self._real.get("*", []), *self._real.get(key, [])])),
             levels=levels_of(self._categories.get(key, [] if is_measured else None), variable.value_labels, missing),
             written_unit=variable.unit or unit_in_header(header),

@@ -20,7 +20,7 @@ from skmeans_node.tables.column import OUT_OF_RANGE, cell_error
 from skmeans_node.tables.column import Column as Column
 from skmeans_node.tables.distinct import find_repeats, number_keys, string_parts
 from skmeans_node.tables.extremes import Extremes, ExtremesTally
-from skmeans_node.tables.meanings import around_oldest, is_age, no_quantity
+from skmeans_node.tables.meanings import added_counts, count_ages, is_age, no_quantity
 from skmeans_node.tables.names import looks_like_id
 
 if TYPE_CHECKING:
@@ -103,8 +103,7 @@ def examined(column: Column, values: Floats) -> Column:
         return column
     column = replace(column, no_quantity=no_quantity(column.name, column.extremes.values))
     if column.seeks_codes and column.factor == 1 and is_age(column.name, column.unit) and len(values):
-        possible, impossible = zip(*(around_oldest(rows[:, column.index]) for rows in row_slices(values)), strict=True)
-        column = replace(column, around_oldest=(max(possible), min(impossible)))
+        column = replace(column, ages=added_counts(count_ages(rows[:, column.index]) for rows in row_slices(values)))
     if not looks_like_id(column.name):
         return column
     if any((rows[:, column.index] > np.floor(rows[:, column.index])).any() for rows in row_slices(values)):

@@ -1,14 +1,18 @@
 """Codes for missing values, as the command asks about them."""
 
 import json
+import shlex
 import subprocess
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from skmeans_node.lab.simulator.simulation import simulate
+from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.report.report import render_description
+from skmeans_node.tables.load import table_from_frame
+from skmeans_node.tables.source import TableSource
 from tests.groups import as_sites
 from tests.support import SHARED_DATA, SKMEANS, needs_shared_data, read_model, skmeans
 
@@ -89,3 +93,24 @@ def test_describe_calls_a_spike_of_zeros_by_its_name_and_draws_it_off_the_axis(p
     assert [(hint.kind, hint.option) for hint in found.hints] == [("spike", "--missing weight=0")]
     edge, page = found.columns["weight"].histogram.edges[1], render_description(found, [], {})
     assert f">&lt;{edge:g}</text>" in page and 'class="open"' in page
+
+
+@pytest.mark.slow
+def test_a_site_with_only_zeros_is_asked_and_a_name_may_hold_an_equals_sign(tmp_path):
+    rng, names = np.random.default_rng(0), [f"{at}.csv" for at in range(4)]
+    for at, name in enumerate(names):
+        rows = {"x": rng.normal(size=90), "chol (0=none) now": rng.normal(240, 45, 90) * (at != 2)}
+        pd.DataFrame(rows).to_csv(tmp_path / name, index=False)
+    line = line_to_paste(skmeans("local", *names, "-k", 2, ok=False, cwd=tmp_path).stderr)
+    assert line == "--missing 'chol (0=none) now=0'"
+    skmeans("local", *names, "-k", 2, "--out", "two", *shlex.split(line), cwd=tmp_path)
+    assert all(center[1] > 150 for center in read_model(tmp_path / "two")["centers"])
+
+
+def test_a_suspected_code_stays_out_of_the_log():
+    values = np.where(np.arange(300) % 20, np.random.default_rng(0).normal(50, 5, 300), -7777)
+    sites = [table_from_frame({"x": part}, TableSource()) for part in np.split(values, 3)]
+    with Simulation(sites) as simulation, patch("skmeans_node.node.book.log") as log:
+        ending = simulation.run(2)
+    assert "-7777" in ending.records[ending.failure.site].detail
+    assert "may be codes" in str(log.call_args_list) and "-7777" not in str(log.call_args_list)

@@ -42,6 +42,10 @@ def column(real, extra, /, **settings):
         (SCORES - 1, [-1] * 9 + [-3] * 9, "-3, -1"),
         (SCORES, [-1] * 9, "-1"),
         (SCORES, [7, 7, 8, 9], "7, 8, 9"),
+        (np.minimum(SCORES[:40], 4), [7, 7, 8, 8, 9, 9], "7, 8, 9"),
+        (np.minimum(SCORES, 4), [6, 7, 8, 9] * 3, "6, 7, 8, 9"),
+        (np.round(np.random.default_rng(1).normal(230, 40, 300)), [0] * 400, "0"),
+        (AGES, [-1, -2, -3, -4, -5, -7, -8] * 3, "-8, -7, -5, -4, -3, -2, -1"),
         (FLAGS + 1, [7, 9, 9], "7, 9"),
         (RNG.normal(5, 10, 300), [-99] * 2, "-99"),
         (RNG.normal(5, 10, 300), [-200] * 9, "-200"),
@@ -117,6 +121,8 @@ def test_a_code_for_all_columns_settles_nothing_and_a_second_code_is_asked_about
     assert column(AGES, [999] * 2, missing={"*": [-9]}).job_problem is not None
     assert "missing = { x = [-9, 999] }" in str(column(AGES, [999, 999, -9], missing={"x": [-9]}).job_problem)
     assert "missing = { x = [8, 9, 7] }" in str(column(SCORES, [7] * 9, missing={"x": [8, 9]}).job_problem)
+    beside = column(AGES, [999, 999], missing={"*": [-9]}).job_problem
+    assert "  x = [999]\n" in str(beside) and "missing = {" not in str(beside)  # a whole line would drop the other
     for settings in ({"real": {"x": [999]}}, {"real": {"*": [">900"]}}, {"missing": {"x": [-9], "*": []}}):
         assert column(AGES, [999, 999, -9], **{"missing": {"x": [-9]}} | settings).job_problem is None
 
@@ -149,11 +155,14 @@ def ages(name, extra, real=AGES, /, **settings):
     return table_from_frame({name: np.append(real, extra)}, TableSource(**settings)).columns[0]
 
 
-@pytest.mark.parametrize("name", ["age", "Age (years)", "patientAge", "age_at_admission"])
+@pytest.mark.parametrize(
+    "name", ["age", "Age (years)", "patientAge", "AgeAtAdmission", "age_dx", "mother_age", "ageyrs"]
+)
 def test_impossible_ages_are_asked_about(name):
     shifted = 300 + RNG.random(40) * 10
     assert '= [">120"] }' in str(ages(name, shifted).job_problem)
     assert '= ["<0", ">120"] }' in str(ages(name, [-4, 630]).job_problem)
+    assert '= [">120"] }' in str(ages(name, [115, 122, *shifted, 300, 300]).job_problem)
     assert "= [999] }" in str(ages(name, [999, 999]).job_problem)
     for setting in ("missing", "real"):
         assert ages(name, shifted, **{setting: {name: [">120"]}}).job_problem is None
@@ -183,3 +192,21 @@ def test_of_the_public_data_only_the_cholesterol_zeros_are_asked_about():
             asked |= {(path.name, each.name) for each in table.columns if each.suspect(for_labels=False)}
             assert not any(each.no_quantity for each in table.columns), path
     assert asked == {("processed.va.data", "c5")}
+
+
+@pytest.mark.parametrize(
+    ("name", "is_asked"),
+    [
+        *((name, True) for name in ("platelet_count", "sbp_visit", "discharge_weight")),
+        *((name, False) for name in ("totalcost", "salaries", "rent", "n_sessions", "pain score")),
+    ],
+)
+def test_a_name_can_say_that_zeros_are_real(name, is_asked):
+    assert (ages(name, [0] * 40, np.random.default_rng(0).normal(250, 40, 300)).job_problem is not None) == is_asked
+
+
+@pytest.mark.parametrize("entry", ["300-320", "≥120", "120+", "300..", "300...320", "300 to 320"])
+def test_a_mistyped_range_is_refused_unless_cells_are_written_so(entry):
+    assert "write a range as" in str(column(AGES, [305.5], missing={"x": [entry]}).job_problem)
+    (worded,) = table_from_frame({"x": ["1", "305.5", entry]}, TableSource(missing={"x": [entry]})).columns
+    assert (worded.job_problem, worded.n_missing) == (None, 1)

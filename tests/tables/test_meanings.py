@@ -36,6 +36,11 @@ def compact(form):
             for name in ("zip", "ZIP Code", "home_postcode", "postalCode", "PLZ", "zip5", "dx_code")
         ),
         *((name, ZIPS * 100_003, "codes") for name in ("phone", "Phone number", "mobile", "tel2")),
+        ("x", np.append(compact("%Y%m%d"), [20230400, 20231345, 18991230, 88888888]), "dates"),
+        ("date_seen", compact("%y%m%d"), "dates"),
+        ("year_to_date", ZIPS * 7, None),
+        ("lines_of_code", ZIPS, None),
+        ("revenue_mobile", ZIPS * 100, None),
         ("x", RNG.integers(19_000_000, 21_000_000, 120), None),
         ("x", RNG.integers(190_000, 210_000, 120), None),
         ("year", DAYS.dt.year.to_numpy(), None),
