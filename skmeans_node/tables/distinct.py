@@ -67,7 +67,8 @@ def first_repeat(chunks: Callable[[], Iterable[pa.Array]]) -> tuple[int, int, in
     seen: dict[str, int] = {}
     n_before = 0
     for chunk in chunks() if n_repeats else ():
-        for row in np.flatnonzero(np.isin(text_keys(chunk), suspects)).tolist():
+        # numpy 2.0 overflows on such large keys unless it sorts.
+        for row in np.flatnonzero(np.isin(text_keys(chunk), suspects, kind="sort")).tolist():
             if (first := seen.setdefault(chunk[row].as_py(), n_before + row)) != n_before + row:
                 return n_repeats, first, n_before + row
         n_before += len(chunk)

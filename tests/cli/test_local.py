@@ -168,7 +168,9 @@ def test_no_node_outlives_a_killed_local(tmp_path, paths):
 
 @needs_shared_data
 def test_the_four_hospitals_keep_every_row(tmp_path):
-    done = skmeans("local", *sorted(SHARED_DATA.glob("heart/*.data")), "--no-header", "-k", 4, "--out", tmp_path)
+    command = "local", *sorted(SHARED_DATA.glob("heart/*.data")), "--no-header", "-k", 4, "--out", tmp_path
+    assert "--missing c5=0" in skmeans(*command, ok=False).stderr
+    done = skmeans(*command, "--real", "c5=0")
     assert len(labels_in(tmp_path)) == 920
     assert len(read_model(tmp_path)["centers"]) == 4
     assert "Warning at p3: 'c5' lies far" in done.stdout  # the Swiss cholesterol of 0

@@ -145,11 +145,12 @@ class Measured:
     def _limits(self, feature: int, fields: dict[str, Any]) -> list[float | None]:
         """A long tail can widen an interval past the lowest value, which is not opened. A quartile lies above that."""
         low, high = float(self.limits.low[feature]), float(self.limits.high[feature])
-        mean, sd, q1, median, q3 = (fields.get(name, [None])[-1] for name in ("mean", "sd", *QUARTILE_NAMES))
-        if None not in (mean, sd, q1, median, q3) and (math.isfinite(low) or q1 > 0) and mean > median:
-            lowest = [own for own, is_shown in zip(fields["q1"], self._shown[:, feature], strict=True) if is_shown]
-            if sd > HEAVY_TAILS * (q3 - q1) and None not in lowest:
-                low = max(low, min(lowest))
+        mean, sd = fields["mean"][-1], fields["sd"][-1]
+        if self.quantiles is not None and mean is not None and sd is not None:
+            quartiles = self.quantiles.values[:, feature]
+            (q1, median, q3), lowest = quartiles[-1], quartiles[self._shown[:, feature], 0].min()
+            if (math.isfinite(low) or q1 > 0) and mean > median and sd > HEAVY_TAILS * (q3 - q1):
+                low = float(np.fmax(low, lowest))
         return [end if math.isfinite(end) else None for end in (low, high)]
 
     def _table(self, column: Input, feature: int, shares: Floats, noise: Floats) -> tuple[CellTable, Bools, Any]:

@@ -69,7 +69,7 @@ def spreads_found(column, runs, scale="standard"):
 
     for _ in range(runs):
         columns = ColumnEstimates(domain, whole_noise, sets_scales=scale != "none")
-        asyncio.run(Scaling(ask, lambda: None, columns, scale).run())
+        asyncio.run(Scaling(ask, lambda: None, columns, scale, describes=False).run())
         yield math.sqrt(columns.frame(scale, "none").variance[2]) / column.std()
 
 

@@ -36,7 +36,7 @@ def console(browser, tmp_path):
         origin = link.partition("/sign-in")[0]
         page = stack.enter_context(browser.new_context(base_url=origin, **options)).new_page()
         page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", problems.append)
+        page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda message: "Content Security" in message.text and problems.append(message.text))
         page.on("request", lambda request: request.url.startswith(origin) or problems.append(request.url))
         page.goto(link)
