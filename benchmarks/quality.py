@@ -17,7 +17,6 @@ from benchmarks.common import print_table
 from skmeans_node.arrays import Floats
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from tests.datasets import BENCHMARK_KS, benchmark_set, cost_of_noise, hospitals, inertia
-from tests.messy import true_inertia
 
 SEEDS = range(5)
 
@@ -37,9 +36,9 @@ def against_sklearn(names: Sequence[str]) -> Iterator[list[object]]:
 
 def standardised_digits() -> list[object]:
     rows = load_digits().data
-    endings = (simulate(np.array_split(rows, 3), 10, seed=seed, noise_seed=seed) for seed in SEEDS)
-    ours = median(true_inertia(rows, ending.centers) for ending in endings)
-    scaled = StandardScaler().fit_transform(rows)
+    endings = (simulate(np.array_split(rows, 3), 10, scale="standard", seed=seed, noise_seed=seed) for seed in SEEDS)
+    scaled = (scaler := StandardScaler()).fit_transform(rows)
+    ours = median(inertia(scaled, scaler.transform(ending.centers)) for ending in endings)
     theirs = median(KMeans(10, n_init=10, random_state=seed).fit(scaled).inertia_ for seed in SEEDS)
     return ["digits, standardised", 10, f"{ours:.5e}", f"{ours / theirs:.4f}", "", ""]
 
