@@ -28,7 +28,7 @@ def lines(seed: int) -> Iterator[list[object]]:
                 f"{each.n_rebuilt} of {each.n_targeted}, {each.closest:.0%}" if each.n_targeted else "none arose"
                 for each in trial.findings.values()
             ]
-            yield [name, privacy, *found, f"{trial.presence_told:.0%}"]
+            yield [name, privacy, *found, f"{trial.presence_told:.0%} in {trial.n_trials['presence_told']} jobs"]
 
 
 if __name__ == "__main__":
