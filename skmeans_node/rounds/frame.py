@@ -74,6 +74,11 @@ class Frame:
     def constant(self) -> Bools:
         return self.variance <= 0
 
+    @property
+    def reads_constant(self) -> Bools:
+        """Also where the limits meet: too few values differ to be published, and every mean is confined to the rest."""
+        return np.asarray(self.constant | (self.limits.low == self.limits.high))
+
     @cached_property
     def gapped(self) -> Ints:
         """The features whose values a cluster must count. A full one shares the row count's noise, so equals it."""

@@ -113,7 +113,7 @@ class Describing:
 
     def _is_hidden(self, feature: int) -> bool:
         """Under noise, a column that reads constant may have a few other values, so its mean is not known."""
-        return bool(self.rounds.release.count_noise and self.rounds.frame.constant[feature])
+        return bool(self.rounds.release.count_noise and self.rounds.frame.reads_constant[feature])
 
     def _withheld(self, matrix: Floats) -> list[str]:
         layout = self.rounds.frame.layout

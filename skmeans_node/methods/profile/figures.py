@@ -110,7 +110,8 @@ class Measured:
         if isinstance(test, Comparison) and (~self._shown[:-1, feature] & (self.lines.n[:-1, feature] > 0)).any():
             remark = "its test leaves out the clusters that have too few values"
             remark += "" if self.is_exact else ", or too much noise"
-        if self.is_lost[-1, feature] and not self.lines.noise[-1, feature]:
+        limits_meet = self.limits.low[feature] == self.limits.high[feature]
+        if self.is_lost[-1, feature] and (limits_meet or not self.lines.noise[-1, feature]):
             remark = NEARLY_CONSTANT
         return {
             "column": column.name,

@@ -191,7 +191,7 @@ class Profiling:
         """Under noise, a column that reads constant may have a few other values, so its means are not known."""
         frame, is_hidden = self.frame, np.zeros(len(self.frame.counts), bool)
         for block in frame.layout.blocks if self.rounds.release.count_noise else ():
-            is_hidden[block] = frame.constant[block].all()
+            is_hidden[block] = frame.reads_constant[block].all()
         return is_hidden
 
     def _with_sizes(self, moments: ClusterMoments, fit: Fit) -> ClusterMoments:

@@ -7,7 +7,7 @@ from scipy import stats
 
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
-from tests.calibration import correlation_errors, null_study, rates
+from tests.calibration import SITE_SHARES, correlation_errors, null_study, rates
 from tests.groups import as_sites
 from tests.methods.profile.helpers import profile_of
 from tests.report.pages import summary_of
@@ -60,6 +60,24 @@ def test_rare_independent_flags_are_no_duplicates_and_never_read_as_zero():
     assert not (errors > 0.3).any() and found.hints == []
     assert any("correlations are withheld" in note for note in found.notes)
     assert not any(0 in (column.mean, column.sd) for column in found.columns.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("common", [0, 1])
+def test_a_flag_at_the_edge_of_being_hidden_never_reads_as_having_no_events(common):
+    """One noised count of its events can find enough of them to publish, and the next too few."""
+    flags = pd.DataFrame(np.where(np.random.default_rng(0).random((300, 100)) < 0.035, 1.0 - common, common))
+    rows = pd.concat([flags.add_prefix("f"), three_groups([100, 100, 100])[0]], axis=1)
+    flags = list(rows)[:-2]
+    with Simulation(as_sites(rows, SITE_SHARES[12]), noise_seed=0) as simulation:
+        described = simulation.run(describe=True).model.description.columns
+        lines = profile_of(simulation.run(3, columns=["x", "y"], profile=flags).model).loc[flags]
+        clustered = profile_of(simulation.run(3).model).loc[flags]
+    assert not any(described[name].mean == common for name in flags)
+    assert not (lines.low >= lines.high).any()
+    for overall in (each.xs("all", level=2) for each in (lines, clustered)):
+        assert not (overall["mean"] == common).any()
+        assert overall.note[overall["mean"].isna()].notna().all()
 
 
 def test_exact_tests_are_those_of_scipy():
