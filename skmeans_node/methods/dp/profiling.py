@@ -161,9 +161,12 @@ class PrivateStudy:
             [np.tile(prior.reach, (k, 1)), np.sqrt(np.square(prior.reach) + ordered_sum(shifts * shifts) / k)]
         )
         totals[0] = np.maximum(totals[0], np.maximum(n / 2, 1.0))
-        found = ClusterMoments.around(
-            np.vstack([prior.anchors, middle]), totals, noises, noises * reach, noises * reach * reach
-        )
+        anchors = np.vstack([prior.anchors, middle])
+        found = ClusterMoments.around(anchors, totals, noises, noises * reach, noises * reach * reach)
+        # A draw that raises a count, or pulls a mean towards its anchor, would make its own noise look small.
+        offsets = np.minimum(np.abs(found.mean - anchors) + _CLEARLY * found.noise, reach)
+        divisors = np.maximum(np.minimum(totals[0], n), 1.0)
+        found = replace(found, noise=noises * np.sqrt(reach * reach + offsets * offsets) / divisors)
 
         doubt = _CLEARLY * (found.variance_noise + found.noise)[-1]
         pairs = declared_pairs(layout, limits, limits.clip(found.mean[-1]), found.variance[-1], doubt)

@@ -47,6 +47,23 @@ def test_they_do_under_dp():
 
 
 @pytest.mark.slow
+def test_under_dp_a_lucky_draw_does_not_get_a_share_published():
+    """The noise is near the most that is published, so a draw that made it look smaller would decide."""
+    rows, _, rng = three_groups([220, 60, 20])
+    flags = {f"flag{at}": 1.0 * (rng.random(300) < 0.02) for at in range(44)}
+    bounds = {"x": [-5, 25], "y": [-5, 25]} | {name: [0, 1] for name in flags}
+    sites, covered = as_sites(rows.assign(**flags)), []
+    for _ in range(25):
+        with Simulation(sites, settings=EVERY_CONSENT | {"bounds": bounds}) as simulation:
+            ending = simulation.run(3, privacy="dp", epsilon=10, columns=["x", "y"], profile=list(flags), starts=1)
+        if not ending.failure:
+            lines = profile_of(ending.model).dropna(subset="low")
+            covered += ((lines.low <= 0.02) & (lines.high >= 0.02)).tolist()
+    print(len(covered), np.mean(covered))
+    assert len(covered) > 300 and np.mean(covered) >= 0.95
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_rows", "n_sites"), [(350, 3), (1_000, 3), (1_000, 12), (5_000, 3)])
 def test_no_published_correlation_is_far_off(n_rows, n_sites):
     errors = np.concatenate([correlation_errors(n_rows, n_sites, "blurred", seed) for seed in range(4)])
