@@ -4,15 +4,17 @@ import gc
 import socket
 import subprocess
 import sys
+import time
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 
 from skmeans_node.compute import cluster, scheduler
 from skmeans_node.compute.cluster import open_cluster_table
@@ -31,26 +33,28 @@ SOURCE = TableSource(path="rows", id="patient", categories={"ward": ["a", "b", "
 
 
 class Site:
-    """A scheduler, and workers that nobody restarts."""
+    """A scheduler and workers that nobody restarts. Each is a process, so that none of them writes to our log."""
 
     def __init__(self, folder):
         self.folder = folder
-        self.cluster = LocalCluster(
-            n_workers=0,
-            host="127.0.0.1",
-            protocol="tcp://",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        )
-        self.address = self.cluster.scheduler_address
-        self.client = Client(self.cluster, set_as_default=False)
         self.workers = {}
+        contact = str(folder / "scheduler.json")
+        self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", contact)
+        deadline = time.monotonic() + 60
+        while not Path(contact).exists():  # Dask would wait for this file for ever
+            assert self.scheduler.poll() is None and time.monotonic() < deadline, "the scheduler did not start"
+            time.sleep(0.05)
+        self.client = Client(scheduler_file=contact, set_as_default=False)
+        self.address = self.client.scheduler.address
+
+    def _start(self, *arguments):
+        on_loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        return subprocess.Popen([sys.executable, "-m", "dask", *arguments, *on_loopback])
 
     def hire(self, *names):
         for name in names:
-            options = f"--name {name} --host 127.0.0.1 --nthreads 1 --no-nanny --no-dashboard".split()
-            options += ["--dashboard-address", "127.0.0.1:0", "--local-directory", str(self.folder)]
-            self.workers[name] = subprocess.Popen([sys.executable, "-m", "dask", "worker", self.address, *options])
+            options = ["--name", name, "--nthreads", "1", "--no-nanny", "--local-directory", str(self.folder)]
+            self.workers[name] = self._start("worker", self.address, *options)
         self.client.wait_for_workers(len(self.workers), timeout=60)
 
     def kill(self, name):
@@ -59,13 +63,18 @@ class Site:
         worker.wait()
 
     def busiest(self):
-        return max(self.cluster.scheduler.workers.values(), key=lambda worker: worker.nbytes).name
+        held = self.client.has_what()
+        return self.client.scheduler_info()["workers"][max(held, key=lambda worker: len(held[worker]))]["name"]
 
-    def close(self):
+    def kill_all(self):
         for name in list(self.workers):
             self.kill(name)
+        self.scheduler.kill()
+        self.scheduler.wait()
+
+    def close(self):
         self.client.close()
-        self.cluster.close()
+        self.kill_all()
 
 
 @pytest.fixture
@@ -164,6 +173,8 @@ def test_every_answer_equals_one_machines_while_a_worker_dies(site, tmp_path, mo
 
 
 def test_lost_workers_a_changed_file_and_a_lost_scheduler_are_errors(site, tmp_path, monkeypatch, caplog):
+    gc.collect()  # what earlier tests left behind is not this test's
+    caplog.clear()
     write_files(tmp_path)
     site.hire("first")
     features, grid, centers = job_on(load_table(SOURCE, tmp_path))
@@ -184,7 +195,7 @@ def test_lost_workers_a_changed_file_and_a_lost_scheduler_are_errors(site, tmp_p
             partition.tally({0: centers})
         assert changed.value.public == "its table changed during the job"
 
-        site.close()
+        site.kill_all()
         monkeypatch.setattr(scheduler, "PATIENCE_SECONDS", 1.0)
         with pytest.raises(SkmeansError) as lost:
             partition.moments(None)
