@@ -18,6 +18,7 @@ _STEPS_APART = 3
 _NINES = re.compile(r"-?9+(\.9+)?")
 _NEAR_NINES = re.compile(r"-?(9+[5-8]|66+|77+|88+)|-[678]")
 _HOLE = 50  # the product of the counts on the two sides of a skipped number; chance seldom skips one between so many
+_HOLE_IN_LONG_SCALE = 200
 _SEVERAL = 6  # rows
 _MANY_ZEROS = 0.4  # of the values; so many are more often amounts that people do not have, and need twice the gap
 _ZERO_STEPS = 5  # counts with many zeros may well start again at 3 or 4
@@ -115,8 +116,10 @@ def _end_a_scale(outer: Counts, rest: Counts, has_codes: bool) -> bool:
     are_usual = codes <= {7, 8, 9} or codes == {6, 7, 8, 9}
     if not (are_usual and (codes != {7} or has_codes) and _is_a_run(rest) and rest[-1][0] in (0, 1)):
         return False
-    is_apart = 1 <= top < min(codes) - 1 and top <= (5 if len(codes) == 1 else 6)
+    is_apart = 1 <= top < min(codes) - 1
     n_coded = sum(count for _, count in outer)
+    if len(codes) == 1 and top > 5:  # a count may well reach so far, and end in a few strays
+        return is_apart and n_top * n_coded >= _HOLE_IN_LONG_SCALE
     are_several = (
         len(codes) > 1 and top <= 5 and rest[-1][0] == 1 and n_coded >= max(_SEVERAL, n_top / 4, rest[-1][1] / 4)
     )

@@ -32,6 +32,8 @@ def column(real, extra, /, **settings):
         (GAS, [-200] * 3_000, "-200"),
         (GAS * 100, [-9] * 2, "-9"),
         (SCORES, [9] * 5, "9"),
+        (np.arange(300) % 7 + 1, [9] * 6, "9"),
+        (np.arange(300) % 7, [8] * 6, "8"),
         (SCORES, [88, 88, 99], "88, 99"),
         (FLAGS, [-9] * 2, "-9"),
         (CHOL, [0] * 50, "0"),
@@ -112,6 +114,7 @@ def test_zero_heavy_costs_small_counts_temperatures_and_rare_top_values_go_throu
             "g": rng.choice(5, n, p=[0.3, 0.3, 0.25, 0.14, 0.01]) + 1,
             "h": np.where(rng.random(n) < 0.01, 10, rng.integers(0, 9, n)),
             "i": np.minimum(rng.geometric(0.45, n), 9),
+            "j": np.minimum(rng.poisson(4, n), 9),
         }
         stopped += [(seed, c.name) for c in table_from_frame(draws, TableSource()).columns if c.job_problem]
     assert stopped == []
