@@ -38,6 +38,8 @@ _FLAGS = {
     "keep_all_rows": "Rows that look like totals or remarks are data.",
     "repeated_ids": "Accept several rows with one id. Privacy then holds for each row, not each person.",
 }
+_QUOTED = r'"(?:[^"]|"")*"'
+_PAIR = re.compile(rf"((?:{_QUOTED})?(?:\([^()]*\)|[^=])*+)=(.*)", re.DOTALL)  # a name may be "a=b", or sex (1=male)
 
 
 def _flag(name: str) -> str:
@@ -77,7 +79,7 @@ def _set(settings: dict[str, Any], name: str, text: str) -> None:
     if name in _VALUES:
         settings[name] = comma_list(text) if name in ("id", "keep") else text
         return
-    parts = re.fullmatch(r"((?:\([^()]*\)|[^=])*+)=(.*)", text, re.DOTALL)  # a name may hold one, as in "sex (1=male)"
+    parts = _PAIR.fullmatch(text)
     column, value = (part.strip() for part in (parts.groups() if parts else ("", "")))
     if not (column and value) or (name == "level" and ":" not in column):
         raise click.BadParameter(f"write it as {_PAIRS[name][0]}", param_hint=_flag(name))
@@ -85,6 +87,9 @@ def _set(settings: dict[str, Any], name: str, text: str) -> None:
     pairs = settings.setdefault("categories" if name == "level" else name, {})
     if name == "level":
         column, _, level = (part.strip() for part in column.rpartition(":"))
+    if re.fullmatch(_QUOTED, column):
+        column = column[1:-1].replace('""', '"')
+    if name == "level":
         known = pairs.get(column, {})
         pairs[column] = (known if isinstance(known, dict) else {each: [] for each in known}) | {level: listed}
     elif name in ("missing", "real"):

@@ -14,7 +14,7 @@ from skmeans_node.arrays import Floats, Ints
 from skmeans_node.contributions.terms import CollectionTerms
 from skmeans_node.mpc.shares import Shares, as_words
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.tables.names import option_text
+from skmeans_node.tables.names import reading_option_text
 
 
 def words_of(terms: CollectionTerms, features: Floats) -> Ints:
@@ -29,7 +29,7 @@ def words_of(terms: CollectionTerms, features: Floats) -> Ints:
             raise SkmeansError(
                 f"row {outside[0] + 1}, column '{column.name}': the value is outside the collection's bounds, "
                 f"{pair[0]:.15g} to {pair[1]:.15g}, so nothing was sent. Correct it or empty the cell; if it is a code "
-                f"for a missing value, give {option_text('missing', f'{column.name}=CODE')}"
+                f"for a missing value, give {reading_option_text('missing', column.name, 'CODE')}"
             )
         units = np.rint((cells - float(ruler.origin)) / float(ruler.unit)).clip(0, ruler.top)
         columns += [np.nan_to_num(units), ~np.isnan(cells)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from skmeans_node.spec.errors import JobError, SkmeansError
 from skmeans_node.spec.model import Input
-from skmeans_node.tables.names import option_text, toml_key
+from skmeans_node.tables.names import reading_option_text, toml_key
 from skmeans_node.tables.table import Column
 from skmeans_node.tables.units import unit_key
 
@@ -23,7 +23,7 @@ def with_agreed_unit(offered: Sequence[Input], sites: Sequence[str]) -> Input:
             raise JobError(
                 f"the column '{name}' is in {first_unit} at {first_site}, but in {unit} at {site}; convert it at one "
                 f"of them with multiply = {{ {toml_key(name)} = FACTOR }} "
-                f"({option_text('multiply', f'{site}:{name}=FACTOR')}), where the factor is 1 if the two units "
+                f"({reading_option_text('multiply', name, 'FACTOR', site)}), where the factor is 1 if the two units "
                 "are the same"
             )
     label = next((column.label for column in offered if column.label), None)
@@ -36,5 +36,5 @@ def require_usable(column: Column, wanted: Input) -> None:
     if column.unit and wanted.unit and unit_key(column.unit) != unit_key(wanted.unit):
         raise SkmeansError(
             f"the column '{wanted.name}' is in {column.unit}, but the model's is in {wanted.unit}; convert it under "
-            f"multiply ({option_text('multiply', f'{wanted.name}=FACTOR')})"
+            f"multiply ({reading_option_text('multiply', wanted.name, 'FACTOR')})"
         )

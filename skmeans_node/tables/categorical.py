@@ -12,7 +12,7 @@ from skmeans_node.arrays import Floats, Ints
 from skmeans_node.tables.column import Column, cell_error
 from skmeans_node.tables.counts import CellCount
 from skmeans_node.tables.grid import plain, text_of
-from skmeans_node.tables.names import level_key, option_text, toml_key
+from skmeans_node.tables.names import level_key, reading_option_text, toml_key
 from skmeans_node.tables.ranges import ranges_among, within
 from skmeans_node.tables.selection import Offered
 from skmeans_node.tables.spelling import is_missing
@@ -57,11 +57,11 @@ class CategoryReader:
             cause, fix = "is not a declared level", "add it under categories (--categories)"
             if levels.are_labels:
                 cause = "has no value label, unlike others"
-                option = option_text("categories", f"{name}=[]")
+                option = reading_option_text("categories", name, "[]")
                 fix = f"for numbers, set categories = {{ {toml_key(name)} = [] }} ({option})"
             message = (
                 f"the value {cause} ({self._undeclared.count:,} such in the column); {fix} or, if it means missing, "
-                f"list it under missing ({option_text('missing', f'{name}=CODE')})"
+                f"list it under missing ({reading_option_text('missing', name, 'CODE')})"
             )
             kind = "holds a value that is not a declared level"
             problem = cell_error(place(self._undeclared.first_line), name, message, kind)

@@ -4,7 +4,7 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.tables.counts import CellCount, Fault
-from skmeans_node.tables.names import option_text
+from skmeans_node.tables.names import reading_option_text
 from skmeans_node.tables.notation import Notation
 from skmeans_node.tables.selection import Offered
 from skmeans_node.tables.units import MAX_UNIT_LENGTH, unit_key
@@ -50,7 +50,7 @@ class CellUnits:
         if self._without and not (column.written_unit or column.declared_unit):
             message = (
                 "some cells have a unit and others have none; write them one way or, if all are in that unit, name "
-                f"it under units ({option_text('units', f'{column.name}=UNIT')})"
+                f"it under units ({reading_option_text('units', column.name, 'UNIT')})"
             )
             return max(line, self._without.first_line), message, "mixes units"
         return None

@@ -12,7 +12,7 @@ from typing import Any
 from skmeans_node.spec.errors import SkmeansError, TableError
 from skmeans_node.tables.grid import CellGrid, text_of
 from skmeans_node.tables.load import open_grid
-from skmeans_node.tables.names import column_key, level_key, option_text
+from skmeans_node.tables.names import column_key, level_key, reading_option_text
 from skmeans_node.tables.numeric import NumericReader
 from skmeans_node.tables.selection import Offered, select
 from skmeans_node.tables.source import TableSource
@@ -43,7 +43,7 @@ def with_found_levels(tables: Sequence[Mapping[str, Any]], names: Collection[str
             if len(levels) > MAX_LEVELS:
                 raise SkmeansError(
                     f"the column '{name}' holds text with more than {MAX_LEVELS} different values, too many for a "
-                    f"category; leave it out, or declare its levels ({option_text('categories', f'{name}=A,B')})"
+                    f"category; leave it out, or declare its levels ({reading_option_text('categories', name, 'A,B')})"
                 )
             for settings in (settings for settings, own in zip(completed, kinds, strict=True) if key in own):
                 settings["categories"] = {**(settings.get("categories") or {}), name: levels}

@@ -49,3 +49,10 @@ def toml_key(name: str) -> str:
 def option_text(option: str, value: str) -> str:
     """As a shell must be given it."""
     return f"--{option} {shlex.quote(value)}"
+
+
+def reading_option_text(option: str, column: str, value: str, site: str | None = None) -> str:
+    """A name goes in double quotes if a part of it could be taken for the value, or for a site."""
+    if re.search('[=:"]', column):
+        column = '"' + column.replace('"', '""') + '"'
+    return option_text(option, f"{site}:{column}={value}" if site else f"{column}={value}")

@@ -22,7 +22,7 @@ from skmeans_node.tables.distinct import string_parts
 from skmeans_node.tables.extremes import ExtremesTally
 from skmeans_node.tables.grid import MIXED, flags, is_number_type, matches, plain, text_of
 from skmeans_node.tables.meanings import are_written_dates
-from skmeans_node.tables.names import level_key, option_text
+from skmeans_node.tables.names import level_key, reading_option_text
 from skmeans_node.tables.notation import Notation
 from skmeans_node.tables.ranges import is_mistyped_range, lowest_meant, ranges_among, within
 from skmeans_node.tables.selection import Offered
@@ -187,7 +187,7 @@ class NumericReader:
         if self.is_text:
             message = (
                 "the column holds text, not numbers; leave it out, or declare its levels under categories "
-                f"({option_text('categories', f'{name}=A,B')})"
+                f"({reading_option_text('categories', name, 'A,B')})"
             )
             line = self._words.first_line or self._first_line
             problem = cell_error(place(line), name, message, "holds text, not numbers")
@@ -219,7 +219,7 @@ class NumericReader:
         if self._words:
             message = (
                 f"the cell is not a number ({self._words.count:,} such in the column); correct it or, if it "
-                f"means missing, list it under missing ({option_text('missing', f'{self._offered.name}=CODE')})"
+                f"means missing, list it under missing ({reading_option_text('missing', self._offered.name, 'CODE')})"
             )
             yield self._words.first_line, message, NOT_A_NUMBER
         if 0 < self._truths.count + self._answers.count < self._n_filled - self._words.count:

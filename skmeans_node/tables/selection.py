@@ -13,7 +13,7 @@ from typing import TypeVar
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.grid import CellGrid, Variable
 from skmeans_node.tables.levels import Levels, levels_of, missing_codes
-from skmeans_node.tables.names import column_key, option_text
+from skmeans_node.tables.names import column_key, reading_option_text
 from skmeans_node.tables.source import Code, TableSource
 from skmeans_node.tables.units import stem_of, unit_in_header, unit_key
 
@@ -54,10 +54,10 @@ class Offered:
         if unit_key(found) != unit_key(self.declared_unit) and self.factor is None:
             return (
                 f"the unit is not {wanted}; convert the column under multiply "
-                f"({option_text('multiply', f'{self.name}=FACTOR')}), with a factor of 1 if the two are the same"
+                f"({reading_option_text('multiply', self.name, 'FACTOR')}), with a factor of 1 if the two are the same"
             )
         if unit_key(found) == unit_key(self.declared_unit) and self.factor not in (None, 1):
-            option = option_text("multiply", f"{self.name}=1")
+            option = reading_option_text("multiply", self.name, "1")
             return f"the unit is already {wanted}, so multiply would spoil it; remove that ({option})"
         return None
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.meanings import OLDEST
-from skmeans_node.tables.names import option_text, toml_key
+from skmeans_node.tables.names import reading_option_text, toml_key
 
 QUESTION = "some values may be codes for missing ones"
 TOO_OLD, NOT_BORN = f">{OLDEST}", "<0"
@@ -37,7 +37,7 @@ class Suspect:
 
     def option(self, setting: str, codes: Iterable[str]) -> str:
         quoted = (f'"{code}"' if "," in code else code for code in codes)
-        return option_text(setting, f"{f'{self.site}:' if self.site else ''}{self.column}={','.join(quoted) or '[]'}")
+        return reading_option_text(setting, self.column, ",".join(quoted) or "[]", self.site)
 
 
 def suspects_error(suspects: Sequence[Suspect]) -> TableError:

@@ -5,14 +5,18 @@ import shlex
 import subprocess
 from unittest.mock import patch
 
+import click
 import numpy as np
 import pandas as pd
 import pytest
 
+from skmeans_node.cli.reading import reading_options, take_settings
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.report.report import render_description
 from skmeans_node.tables.load import table_from_frame
+from skmeans_node.tables.names import reading_option_text
 from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.suspects import Suspect
 from tests.groups import as_sites
 from tests.support import SHARED_DATA, SKMEANS, needs_shared_data, read_model, skmeans
 
@@ -28,7 +32,7 @@ def line_to_paste(message):
 def test_one_message_covers_every_column_of_every_file_and_its_line_survives_a_shell(tmp_path):
     rng = np.random.default_rng(0)
     columns = {"CO(GT)": rng.gamma(4, size=300), "body mass": rng.normal(27, 4, 300), "age": rng.uniform(20, 89, 300)}
-    rows = pd.DataFrame(columns | {"it's $HOME": rng.integers(1, 6, 300), "ward": rng.choice(["a", "b"], 300)})
+    rows = pd.DataFrame(columns | {"it's >=$HOME": rng.integers(1, 6, 300), "ward": rng.choice(["a", "b"], 300)})
     rows.iloc[:9, 0], rows.iloc[:9, 1], rows.iloc[100:109, 2], rows.iloc[200:209, 3] = -200, 0, 300 + rng.random(9), 9
     names = [f"{at}.csv" for at in range(3)]
     for at, name in enumerate(names):
@@ -45,6 +49,20 @@ def test_one_message_covers_every_column_of_every_file_and_its_line_survives_a_s
     (tmp_path / "alone.json").write_text((tmp_path / "two/model.json").read_text())
     asked = skmeans("predict", "alone.json", "0.csv", ok=False, cwd=tmp_path).stderr
     assert line_to_paste(asked) == "--missing 'CO(GT)=-200' --missing 'body mass=0'"
+
+
+@pytest.mark.parametrize("name", ["1=yes", "sex (1=male)", "p2:dose", 'height"', '"a"="b"', "BMI>=30, ever"])
+def test_advice_names_its_column_whatever_the_name_holds(name):
+    @click.command()
+    @reading_options()
+    def settings_of(**arguments):
+        return take_settings(arguments, ["p1", "p2"])
+
+    line = [Suspect(name, [">=120", "9"], site="p1").option("missing", [">=120", "9"])]
+    line.append(reading_option_text("categories", name, "<=50K,>50K"))
+    levels = {"categories": {name: ["<=50K", ">50K"]}}
+    settings = settings_of(shlex.split(" ".join(line)), standalone_mode=False)
+    assert settings == [levels | {"missing": {name: [">=120", "9"]}}, levels]
 
 
 def local(tmp_path, name, *options, ok=True):
@@ -102,8 +120,8 @@ def test_a_site_with_only_zeros_is_asked_and_a_name_may_hold_an_equals_sign(tmp_
         rows = {"x": rng.normal(size=90), "chol (0=none) now": rng.normal(240, 45, 90) * (at != 2)}
         pd.DataFrame(rows).to_csv(tmp_path / name, index=False)
     line = line_to_paste(skmeans("local", *names, "-k", 2, ok=False, cwd=tmp_path).stderr)
-    assert line == "--missing 'chol (0=none) now=0'"
-    skmeans("local", *names, "-k", 2, "--out", "two", *shlex.split(line), cwd=tmp_path)
+    assert shlex.split(line) == ["--missing", '"chol (0=none) now"=0']
+    skmeans("local", *names, "-k", 2, "--out", "two", "--missing", "chol (0=none) now=0", cwd=tmp_path)
     assert all(center[1] > 150 for center in read_model(tmp_path / "two")["centers"])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from skmeans_node.spec.description import Hint, LevelSummary, NumberSummary
 from skmeans_node.spec.profile import CorrelationMatrix
-from skmeans_node.tables.names import option_text
+from skmeans_node.tables.names import option_text, reading_option_text
 
 SKEW = 0.2  # the mean lies this many interquartile ranges from the median; in an exponential column, 0.28
 SOME_TAIL = 0.8  # as below; with less, the mean leans towards a second group of rows and not towards a tail
@@ -83,7 +83,7 @@ def _spike(name: str, column: NumberSummary) -> Hint | None:
 
 
 def _zeros(name: str) -> str:
-    return option_text("missing", f"{name}=0")
+    return reading_option_text("missing", name, "0")
 
 
 def _transform(name: str, transform: str) -> str:
