@@ -1,12 +1,14 @@
 """The command, real sites that run as processes, and the data that several tests share."""
 
+import itertools
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, chdir
+from contextlib import chdir, suppress
 from pathlib import Path
 
 import numpy as np
@@ -75,18 +77,25 @@ def wait_for(condition, seconds=120):
     return value
 
 
+def _own_ports():
+    """Each of pytest's workers has a range, below the one that outgoing connections use, and goes round it in order."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    width = 20_000 // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    first, start = 12_000 + worker * width, random.randrange(width)  # two runs side by side start apart
+    return (first + at % width for at in itertools.count(start))
+
+
+_PORTS = _own_ports()
+
+
 def free_ports(count):
-    """Below the range that outgoing connections use, so that one cannot take a stopped node's port."""
-    ports, rng = [], np.random.default_rng()
-    with ExitStack() as stack:
-        for port in rng.integers(12_000, 32_000, 50 * count).tolist():
-            try:
-                stack.enter_context(socket.create_server(("127.0.0.1", port)))
-            except OSError:
-                continue
+    """No other test can take one of them before its node binds it, or while that node is stopped."""
+    ports = []
+    for port in itertools.islice(_PORTS, 50 * count):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             ports.append(port)
-            if len(ports) == count:
-                return ports
+        if len(ports) == count:
+            return ports
     raise OSError("no free port")
 
 
