@@ -116,4 +116,4 @@ def test_the_audit_finds_the_loss_when_a_row_pulls_further_than_stated(monkeypat
     pulls = ClippedRows.pulls
     monkeypatch.setattr(ClippedRows, "pulls", lambda *given: (6 * pulls(*given)[0], pulls(*given)[1]))
     monkeypatch.setattr(ClippedRows, "spreads", lambda *given: ClippedRows.pulls(*given, np.zeros(0, int)))
-    assert audit(TARGETS["on a centre"], epsilon=20.0, delta=1e-6, trials=100).epsilon > 20
+    assert audit(TARGETS["on a centre"], epsilon=20.0, delta=1e-6, trials=400).epsilon > 20
