@@ -29,6 +29,7 @@ QUARTILE_NAMES = ("q1", "median", "q3")
 NEARLY_CONSTANT = "it is constant, or so few of its values differ from the rest that they are hidden"
 _NOISE_STEPS = 30  # that a noised figure keeps, in its noise
 _CLEARLY = 3.0  # standard deviations of noise
+_APART = 0.05  # a median from its lower quartile, as a share of that or of the standard deviation
 _ORDINARY_DEVIATIONS = 2.0  # of the noise in a sum of squares
 
 
@@ -148,10 +149,12 @@ class Measured:
         low, high = float(self.limits.low[feature]), float(self.limits.high[feature])
         mean, sd = fields["mean"][-1], fields["sd"][-1]
         if self.quantiles is not None and mean is not None and sd is not None:
-            quartiles = self.quantiles.values[:, feature]
-            (q1, median, q3), lowest = quartiles[-1], quartiles[self._shown[:, feature], 0].min()
-            if (math.isfinite(low) or q1 > 0) and mean > median and sd > HEAVY_TAILS * (q3 - q1):
-                low = float(np.fmax(low, lowest))
+            q1, median, q3 = self.quantiles.values[-1, feature]
+            lower, middle, _ = self.quantiles.values[self._shown[:, feature], feature].T
+            has_tail = (math.isfinite(low) or q1 > 0) and mean > median and sd > HEAVY_TAILS * (q3 - q1)
+            # Where most values are equal, as in a grade, the few below them can put the mean under the quartile.
+            if has_tail and (middle - lower > _APART * np.minimum(np.abs(lower), sd)).all():
+                low = float(np.fmax(low, lower.min()))
         return [end if math.isfinite(end) else None for end in (low, high)]
 
     def _table(self, column: Input, feature: int, shares: Floats, noise: Floats) -> tuple[CellTable, Bools, Any]:

@@ -34,6 +34,19 @@ def test_tests_hold_their_level_and_intervals_cover(privacy):
     assert (found["out of range"] == 0).all()
 
 
+@pytest.mark.parametrize("jitter", [0.0, 0.02])
+def test_the_interval_of_a_grade_is_not_cut_at_its_usual_value(jitter):
+    rows, group, rng = three_groups([300, 300, 300])
+    rows["grade"] = rng.permutation(np.repeat([1, 2, 3], [100, 695, 105])) + rng.normal(0, jitter, 900)
+    rows["visits"] = np.where(group == 0, rng.random(900) < 0.8, np.ceil(1 + rng.pareto(1.5, 900)))
+    ending = simulate(as_sites(rows), 3, columns=["x", "y"], profile=["grade", "visits"], privacy="exact")
+    lines = profile_of(ending.model)
+    for column in ("grade", "visits"):
+        for cluster, values in rows[column].groupby(ending.labels):
+            low, _ = stats.t.interval(0.95, len(values) - 1, values.mean(), values.sem())
+            assert lines.low[column, "", str(cluster)] == pytest.approx(max(low, 0), abs=1e-3)
+
+
 @pytest.mark.slow
 def test_they_do_under_dp():
     """Its noise takes no seed, so all kinds are judged together, which leaves chance next to no room."""
