@@ -113,6 +113,17 @@ def test_describe_calls_a_spike_of_zeros_by_its_name_and_draws_it_off_the_axis(p
     assert f">&lt;{edge:g}</text>" in page and 'class="open"' in page
 
 
+@pytest.mark.parametrize("privacy", ["exact", "blurred"])
+@pytest.mark.parametrize("n", [300, 900])
+def test_describe_sees_no_spike_between_whole_numbers_or_in_a_thin_tail(privacy, n):
+    rng = np.random.default_rng(0)
+    rows = {"nodes": np.ceil(rng.lognormal(0.5, 1.1, n)), "decile": rng.integers(1, 11, n)}
+    rows["percent"] = 25 * rng.integers(0, 5, n)
+    rows |= {f"age {at}": np.rint(rng.normal(54, 9.5, n)) for at in range(30)}
+    found = simulate(as_sites(pd.DataFrame(rows)), describe=True, privacy=privacy).model.description
+    assert [(hint.kind, hint.option) for hint in found.hints] == [("skewed", "--transform nodes=log1p")]
+
+
 @pytest.mark.slow
 def test_a_site_with_only_zeros_is_asked_and_a_name_may_hold_an_equals_sign(tmp_path):
     rng, names = np.random.default_rng(0), [f"{at}.csv" for at in range(4)]

@@ -66,14 +66,14 @@ def _spike(name: str, column: NumberSummary) -> Hint | None:
     histogram = column.histogram
     if histogram is None or len(histogram.counts) < _FEWEST_BINS or histogram.counts[1]:
         return None
-    end, start, share = (
-        histogram.edges[1] or 0.0,
-        histogram.edges[2] or 0.0,
-        histogram.counts[0] / sum(histogram.counts),
-    )
-    if share >= _LARGEST_SPIKE or not (histogram.step <= start - end and end > 0):
+    edges, mean, sd = [edge or 0.0 for edge in histogram.edges], column.mean or 0.0, column.sd or 0.0
+    end, start, share = edges[1], edges[2], histogram.counts[0] / sum(histogram.counts)
+    # Whole numbers leave empty bins between all of them, and noise can empty a bin or two of a tail.
+    other_gaps = [edges[at + 1] - edges[at] for at, count in enumerate(histogram.counts) if at > 1 and not count]
+    is_wide = start - end > max(histogram.step, sd / 2, 2 * max(other_gaps, default=0.0))
+    if share >= _LARGEST_SPIKE or end <= 0 or not is_wide:
         return None
-    if column.mean is None or column.sd is None or share * column.mean * column.mean > 2 * column.sd * column.sd:
+    if share * mean * mean > 2 * sd * sd:
         return None  # they are no zeros, which would make the spread wider
     finding = (
         f"'{name}' has a spike of low values: {share:.0%} lie below {end:g}, and next to none from there to {start:g}. "
