@@ -33,6 +33,14 @@ def test_a_fixed_number_of_iterations_is_not_called_convergence():
         assert "converged" not in text
 
 
+def test_the_methods_name_a_test_that_left_a_cluster_out():
+    rng, group = np.random.default_rng(0), np.arange(300) % 3
+    rows = pd.DataFrame({"x": 20 * group + rng.normal(size=300), "whole": rng.normal(size=300)})
+    rows["partial"] = np.where((group > 0) | (rows.index < 9), rng.normal(size=300), np.nan)
+    model = simulate(as_sites(rows), 3, columns=["x"], profile=["whole", "partial"], privacy="exact").model
+    assert "For partial, the comparison left out clusters" in methods_of(model)
+
+
 def test_a_private_jobs_methods_claim_only_the_figures_that_it_has():
     model = private_model(blobs(900, d=6), 3, 1.0)
     text, figures = methods_of(model), model.profile.figures

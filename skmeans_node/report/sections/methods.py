@@ -27,6 +27,7 @@ def context(page: Page) -> Context:
     model, validity = page.model, page.model.validity
     names, figures = [column.name for column in model.inputs], model.profile.figures if model.profile else []
     tests = {each.column: each.comparison for each in figures if each.comparison}
+    partly_tested = dict.fromkeys(each.column for each in figures if each.comparison and each.remark)
     checks = {
         "the silhouette with squared Euclidean distances": validity and validity.silhouette,
         "Cramér's V between clusters and sites": validity and validity.site_association,
@@ -55,6 +56,7 @@ def context(page: Page) -> Context:
         "intervals": in_words(_intervals(figures)),
         "has_noise": model.has_noise,
         "tests": {test: in_words(columns) for test, columns in _by_test(tests).items()},
+        "partly_tested": in_words(list(partly_tested)),
     }
 
 
