@@ -31,7 +31,10 @@ def open_statistical(path: Path, kind: str, source: TableSource) -> CellGrid:
     def read(**options: Any) -> tuple[dict[str, list[object]], Any]:
         options |= {"output_format": "dict", "disable_datetime_conversion": True}  # it knows few of the formats
         with _readable(path, kind, source.encoding):
-            return _READERS[kind](path.absolute(), encoding=_for_iconv(source.encoding), **options)
+            cells, meta = _READERS[kind](path.absolute(), encoding=_for_iconv(source.encoding), **options)
+            if None in meta.column_names:  # as the library gives a name that it could not decode
+                raise UnicodeError
+            return cells, meta
 
     _, meta = read(metadataonly=True, **{"user_missing": True} if kind == "SPSS" else {})
     names: list[str] = meta.column_names

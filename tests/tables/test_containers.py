@@ -60,6 +60,11 @@ def test_a_statistical_file_is_read_in_any_spelling_of_its_encoding(tmp_path, en
     assert "cannot be read as hz" in refusal(load, tmp_path / "t", encoding="hz")
 
 
+def test_a_name_that_is_not_in_the_given_encoding_is_refused_with_that_cause(tmp_path):
+    pyreadstat.write_sav(ROWS.rename(columns={"age": "성별"}), tmp_path / "t")
+    assert "set encoding" in refusal(load, tmp_path / "t", encoding="euc-kr")
+
+
 @pytest.mark.parametrize(("encoding", "name"), [("shift_jis", "年齢"), ("gbk", "年龄")])
 def test_east_asian_text_is_not_advised_a_european_code_page(tmp_path, encoding, name):
     content = CLEAN.replace("age", name).encode(encoding)
