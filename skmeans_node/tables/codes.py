@@ -73,8 +73,10 @@ def _is_zero_apart(rising: Counts, n_values: int) -> bool:
         return False
     # Among many values, a few strays at either end do not decide it. Among few, chance leaves wider gaps.
     n_others, n_known = n_values - rising[0][1], min(KEPT, len(values) // 2)
-    n_strays = sum(n_below <= n_others // 100 for n_below in accumulate(count for _, count in rising[1:]))
-    low, high = values[min(n_strays, n_known // 4) :], values[-1 - min(n_others // 25, n_known - 1)]
+    most_strays = min(n_others // 100, rising[0][1] // 4)  # zeros that are as rare as those are strays themselves
+    n_strays = sum(n_below <= most_strays for n_below in accumulate(count for _, count in rising[1:]))
+    n_far = sum(n_above <= n_others // 25 for n_above in accumulate(count for _, count in rising[:0:-1]))
+    low, high = values[min(n_strays, n_known // 4) :], values[-1 - min(n_far, n_known - 1)]
     gap = _ZERO_GAP * (1 + (rising[0][1] > _MANY_ZEROS * n_values)) + _CHANCE_VALUES / n_others
     return _steps_between(0, low) >= _ZERO_STEPS and low[0] > gap * high
 
@@ -120,9 +122,9 @@ def _end_a_scale(outer: Counts, rest: Counts, has_codes: bool) -> bool:
     n_coded = sum(count for _, count in outer)
     if len(codes) == 1 and top > 5:  # a count may well reach so far, and end in a few strays
         return is_apart and n_top * n_coded >= _HOLE_IN_LONG_SCALE
-    are_several = (
-        len(codes) > 1 and top <= 5 and rest[-1][0] == 1 and n_coded >= max(_SEVERAL, n_top / 4, rest[-1][1] / 4)
-    )
+    are_many = n_coded >= max(_SEVERAL, n_top / 4, rest[-1][1] / 4)
+    ends_abruptly = n_top >= max(_SEVERAL - 1, max(count for _, count in rest) / 2)
+    are_several = len(codes) > 1 and top <= 5 and rest[-1][0] == 1 and (are_many or ends_abruptly)
     return is_apart and (has_codes or are_several or n_top * n_coded >= _HOLE)
 
 

@@ -22,9 +22,10 @@ _AGE = re.compile(
 )
 _AMOUNT = re.compile(
     r"cost|price|amount|spend|spent|expen[sd]|\bcharge|\bfees?\b|claim|\bpaid\b|payment|income|salar(y|ies)|\bwage"
-    r"|revenue|\bsales?\b|balance|loan|debt|\brent\b|earning|premium|kosten"
+    r"|revenue|\bsales?\b|balance|loan|debt|\brent\b|earning|premium|kosten|co ?pay|deductible|out of pocket|reimburs"
+    r"|\bbill(s|ed|ing)?\b|refund|invoice|deposit|purchase|\btax(es)?\b|bonus|\b(usd|eur|gbp|chf)\b"
 )
-_COUNT = re.compile(r"\b(counts?|number|num|n|visits|scores?|points|grade|doses?|hours worked)\b")
+_COUNT = re.compile(r"\b(counts?|number|num|n|visits|scores?|apgar|points|grade|doses?|hours worked)\b")
 _BLOOD_COUNT = re.compile(r"platelet|\bplt\b|\b[wr]bc\b|cell|cyte|phil")
 _NUMBER = r"( ?(code|number|num|no|nr))?( ?\d+| home| work)?$"
 _CODE = re.compile(rf"\b(zip|post ?code|postal|plz|postleitzahl|fips|ssn|npi){_NUMBER}|(?<!\bof )\bcode$")

@@ -1,6 +1,7 @@
 """Values that stand for "missing" without being declared, and real values that resemble them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from skmeans_node.tables.load import load_table, table_from_frame
@@ -45,6 +46,7 @@ def column(real, extra, /, **settings):
         (SCORES, [-1] * 9, "-1"),
         (SCORES, [7, 7, 8, 9], "7, 8, 9"),
         (np.minimum(SCORES[:40], 4), [7, 7, 8, 8, 9, 9], "7, 8, 9"),
+        (np.arange(36) % 5 + 1, [7, 8, 9, 9], "7, 8, 9"),
         (np.minimum(SCORES, 4), [6, 7, 8, 9] * 3, "6, 7, 8, 9"),
         (np.round(np.random.default_rng(1).normal(230, 40, 300)), [0] * 400, "0"),
         (AGES, [-1, -2, -3, -4, -5, -7, -8] * 3, "-8, -7, -5, -4, -3, -2, -1"),
@@ -197,11 +199,21 @@ def test_of_the_public_data_only_the_cholesterol_zeros_are_asked_about():
     assert asked == {("processed.va.data", "c5")}
 
 
+@needs_shared_data
+@pytest.mark.parametrize("n_sites", [3, 4])
+def test_zeros_at_the_end_of_a_thin_tail_go_through_at_every_site(n_sites):
+    rows = pd.read_csv(SHARED_DATA / "benchmarks/pendigits.csv.gz")
+    for at, block in enumerate(np.array_split(rows.index, n_sites)):
+        for part in (rows[at::n_sites], rows.loc[block]):
+            assert not [each.name for each in table_from_frame(part, TableSource()).columns if each.job_problem]
+
+
 @pytest.mark.parametrize(
     ("name", "is_asked"),
     [
-        *((name, True) for name in ("platelet_count", "sbp_visit", "discharge_weight")),
+        *((name, True) for name in ("platelet_count", "sbp_visit", "discharge_weight", "bilirubin")),
         *((name, False) for name in ("totalcost", "salaries", "rent", "n_sessions", "pain score")),
+        *((name, False) for name in ("copay", "out_of_pocket", "bill", "refund_eur", "apgar")),
     ],
 )
 def test_a_name_can_say_that_zeros_are_real(name, is_asked):
