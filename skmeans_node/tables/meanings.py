@@ -22,8 +22,11 @@ _AGE = re.compile(
 )
 _AMOUNT = re.compile(
     r"cost|price|amount|spend|spent|expen[sd]|\bcharge|\bfees?\b|claim|\bpaid\b|payment|income|salar(y|ies)|\bwage"
-    r"|revenue|\bsales?\b|balance|loan|debt|\brent\b|earning|premium|kosten|co ?pay|deductible|out of pocket|reimburs"
-    r"|\bbill(s|ed|ing)?\b|refund|invoice|deposit|purchase|\btax(es)?\b|bonus|\b(usd|eur|gbp|chf)\b"
+    r"|revenue|\bsales?\b|balance|loan|debt|\brent\b|earning|premium|kosten"
+)
+_MAYBE_AMOUNT = re.compile(  # these also name dates and codes, as in billing_zip
+    r"co ?pay|deductible|out of pocket|reimburs|refund|invoice|deposit|purchase|bonus"
+    r"|\b(bill(s|ed|ing)?|tax(es)?|usd|eur|gbp|chf)\b"
 )
 _COUNT = re.compile(r"\b(counts?|number|num|n|visits|scores?|apgar|points|grade|doses?|hours worked)\b")
 _BLOOD_COUNT = re.compile(r"platelet|\bplt\b|\b[wr]bc\b|cell|cyte|phil")
@@ -78,7 +81,8 @@ def looks_like_code(name: str) -> bool:
 def has_real_zeros(name: str) -> bool:
     """Costs, counts and scores do."""
     words = words_of(name)
-    return bool(_AMOUNT.search(words) or (_COUNT.search(words) and not _BLOOD_COUNT.search(words)))
+    is_count = _COUNT.search(words) and not _BLOOD_COUNT.search(words)
+    return bool(is_count or _AMOUNT.search(words) or _MAYBE_AMOUNT.search(words))
 
 
 def are_written_dates(cells: Sequence[str]) -> bool:

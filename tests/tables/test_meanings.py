@@ -33,7 +33,7 @@ def compact(form):
         ("x", np.append(compact("%Y%m%d")[3:], [0, 99991231, 99999999]), "dates"),
         *(
             (name, ZIPS, "codes")
-            for name in ("zip", "ZIP Code", "home_postcode", "postalCode", "PLZ", "zip5", "dx_code")
+            for name in ("zip", "ZIP Code", "home_postcode", "postalCode", "PLZ", "zip5", "dx_code", "billing_zip")
         ),
         *((name, ZIPS * 100_003, "codes") for name in ("phone", "Phone number", "mobile", "tel2")),
         ("x", np.append(compact("%Y%m%d"), [20230400, 20231345, 18991230, 88888888]), "dates"),
