@@ -165,11 +165,12 @@ def test_a_centre_lies_within_its_noise_and_a_loud_one_is_shown_with_it():
 
 
 def test_under_dp_all_rows_cover_the_withheld_clusters_and_two_levels_mirror_each_other():
-    rows, group, rng = three_groups([3_400, 400, 200])
+    rows, group, rng = three_groups([3_600, 200, 200])
     rows["sex"] = np.where(rng.random(4_000) < np.array([0.93, 0.05, 0.05])[group], "M", "F")
     with Simulation(as_sites(rows), settings=EVERY_CONSENT | {"bounds": {"x": [-5, 25], "y": [-5, 25]}}) as simulation:
-        model = simulation.run(3, privacy="dp", epsilon=1, columns=["x", "y"], profile=["sex"]).model
+        start = pd.DataFrame({"x": [0.0, 20, 0], "y": [0.0, 0, 20]})  # a private start may split the large group
+        model = simulation.run(init=start, privacy="dp", epsilon=1, columns=["x", "y"], profile=["sex"]).model
     men, women = (profile_of(model).loc["sex", level] for level in "MF")
-    assert men.share.isna().any()
+    assert men.share.isna().sum() == 2
     assert abs(men.loc["all"].share - (rows.sex == "M").mean()) < min(0.1, 5 * men.loc["all"].noise)
     assert men[["low", "high"]].to_numpy() == pytest.approx(1 - women[["high", "low"]].to_numpy(), nan_ok=True)
