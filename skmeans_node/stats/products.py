@@ -27,6 +27,7 @@ FEWEST_PAIRS = 10
 _LARGEST_ERROR = 0.3  # in a correlation that is published, even with ...
 _ERROR_DEVIATIONS = 4.5  # ... so many standard deviations of noise
 _CLEARLY = 2.0
+_KEPT_OF_SHORT_TAILS = 0.7  # of the variance, after clamping
 NOISY_STEPS = 2**10  # in a standard deviation
 
 # The blurred noise at each site, in the unit of each total: rows, standard deviations, or their squares.
@@ -42,7 +43,13 @@ class ProductsReading:
     counts: Floats
 
     @np.errstate(all="ignore")
-    def trusted(self, noise: float, is_two_valued: Bools, widening: Floats | float = 1.0) -> Floats:
+    def widening_beyond_fences(self) -> Floats:
+        """A tail that loses much of its variance to clamping goes on beyond the fences, which hide the rest of it."""
+        kept = self.spreads.diagonal() / self.counts.diagonal()
+        return np.asarray(np.square(np.maximum(_KEPT_OF_SHORT_TAILS / kept, 1.0)))
+
+    @np.errstate(all="ignore")
+    def trusted(self, noise: float, is_two_valued: Bools, widening: Floats) -> Floats:
         """NaN too where r could be far from the true one. `noise` is that of a sum of products, in variances.
 
         Clamping hides how a column's far values go with the other's. It only rescales a two-valued column.

@@ -270,7 +270,8 @@ async def correlations_of(rounds: Rounds, frame: Frame, features: list[int], mos
     if not (count_noise := rounds.release.count_noise):
         return (await rounds.agreed(Products.of(frame, features, None))).r
     found = await rounds.agreed(Products.of(frame, features, CLAMP_DEVIATIONS, most_rows))
-    return found.trusted(PRODUCT_NOISE * count_noise, (frame.layout.is_mark | frame.plan.is_two_valued)[features])
+    is_two_valued = (frame.layout.is_mark | frame.plan.is_two_valued)[features]
+    return found.trusted(PRODUCT_NOISE * count_noise, is_two_valued, found.widening_beyond_fences())
 
 
 def published_correlations(columns: list[str], matrix: Floats) -> CorrelationMatrix:

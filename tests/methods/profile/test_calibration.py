@@ -83,6 +83,12 @@ def test_no_published_correlation_is_far_off(n_rows, n_sites):
     assert np.isfinite(errors).mean() > 0.1 and np.nanmax(errors) <= 0.3
 
 
+@pytest.mark.parametrize(("n_sites", "seed"), [(3, 14), (12, 21)])
+def test_nor_is_one_of_a_column_whose_wildest_values_the_fences_hide(n_sites, seed):
+    errors = correlation_errors(5_000, n_sites, "blurred", seed)
+    assert np.isfinite(errors).mean() > 0.5 and np.nanmax(errors) <= 0.3
+
+
 def test_rare_independent_flags_are_no_duplicates_and_never_read_as_zero():
     rows = pd.DataFrame(1.0 * (np.random.default_rng(0).random((1_200, 22)) < 0.006)).add_prefix("flag")
     found = simulate(as_sites(rows), describe=True).model.description
