@@ -40,6 +40,7 @@ def submit(page, k):
 
 def test_a_study_from_form_to_report_by_keyboard_at_a_phones_width(sites, console):
     def fits(page):
+        page.wait_for_load_state()  # its text can be found before its stylesheet has come
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], page.url
 
     def press(page, role, name, key="Enter"):
