@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["tests.seeded_noise"]
+
 # Nearly every test in these starts nodes, compiles kernels, or runs many jobs.
 SLOW_FILES = (
     "cli/test_consortium.py",

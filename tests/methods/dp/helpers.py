@@ -1,4 +1,4 @@
-"""Private jobs on small tables. The noise is fresh, so every margin in these tests is many deviations wide."""
+"""Private jobs on small tables."""
 
 from fractions import Fraction
 

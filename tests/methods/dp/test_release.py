@@ -21,6 +21,8 @@ from skmeans_node.spec.errors import ProtocolError
 from tests.methods.dp.auditor import TARGETS, audit
 from tests.methods.dp.helpers import answer, one_site, step_at
 
+pytestmark = pytest.mark.fresh_noise
+
 FEATURES = [Feature(0), Feature(2, 1), Feature(2, 0), Feature(1)]
 LOW, HIGH = np.array([-5.0, 0, 0, 0]), np.array([5.0, 1, 1, 1e9])
 ANY = st.floats() | st.floats(-6, 6)

@@ -49,7 +49,7 @@ def test_the_interval_of_a_grade_is_not_cut_at_its_usual_value(jitter):
 
 @pytest.mark.slow
 def test_they_do_under_dp():
-    """Its noise takes no seed, so all kinds are judged together, which leaves chance next to no room."""
+    """A job can pay for only a few columns, so all kinds are judged together."""
     lines = pd.concat(null_study(5_000, 3, "unequal", "dp", seed, n_each=4, epsilon=30) for seed in range(45))
     found = lines.groupby("kind")[list(lines)].apply(rates)
     print(found.round(3).to_string())

@@ -1,4 +1,4 @@
-"""Profiles and descriptions under dp. The noise is fresh, so every margin is many deviations wide."""
+"""Profiles and descriptions under dp."""
 
 from dataclasses import replace
 from itertools import product
