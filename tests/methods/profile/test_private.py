@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from skmeans_node.compute.local import LocalPartition
@@ -82,9 +81,7 @@ def test_a_description_is_paid_for_as_announced(spent):
     for name, values in numeric.items():
         assert found.columns[name].mean == pytest.approx(values.mean(), abs=0.15 * values.std())
     assert_quartiles(found.columns["albumin"].model_dump(), ROWS.albumin, 0.05)
-    errors = (pd.DataFrame(found.correlations.matrix, list(BOUNDS), list(BOUNDS), float) - numeric.corr()).abs()
-    # Both of these have gaps and a tail, which puts their correlation near the most noise that is published.
-    assert set(errors.columns[errors.isna().any()]) <= {"crp", "stay"} and errors.max(axis=None) <= 0.2
+    assert np.array(found.correlations.matrix) == pytest.approx(numeric.corr().to_numpy(), abs=0.2)
 
 
 def test_a_profile_column_needs_bounds():
