@@ -87,12 +87,14 @@ def _set(settings: dict[str, Any], name: str, text: str) -> None:
     pairs = settings.setdefault("categories" if name == "level" else name, {})
     if name == "level":
         column, _, level = (part.strip() for part in column.rpartition(":"))
-    if re.fullmatch(_QUOTED, column):
-        column = column[1:-1].replace('""', '"')
-    if name == "level":
+        column = _unquoted(column)
         known = pairs.get(column, {})
         pairs[column] = (known if isinstance(known, dict) else {each: [] for each in known}) | {level: listed}
     elif name in ("missing", "real"):
-        pairs[column] = pairs.get(column, []) + listed
+        pairs.setdefault(_unquoted(column), []).extend(listed)
     else:
-        pairs[column] = listed if name == "categories" else value
+        pairs[_unquoted(column)] = listed if name == "categories" else value
+
+
+def _unquoted(column: str) -> str:
+    return column[1:-1].replace('""', '"') if re.fullmatch(_QUOTED, column) else column

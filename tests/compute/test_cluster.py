@@ -4,11 +4,9 @@ import gc
 import socket
 import subprocess
 import sys
-import time
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +26,7 @@ from skmeans_node.stats.groups import Groups
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
 from tests.compute import plain
+from tests.support import wait_for
 
 SOURCE = TableSource(path="rows", id="patient", categories={"ward": ["a", "b", "c"]})
 
@@ -38,13 +37,10 @@ class Site:
     def __init__(self, folder):
         self.folder = folder
         self.workers = {}
-        contact = str(folder / "scheduler.json")
-        self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", contact)
-        deadline = time.monotonic() + 60
-        while not Path(contact).exists():  # Dask would wait for this file for ever
-            assert self.scheduler.poll() is None and time.monotonic() < deadline, "the scheduler did not start"
-            time.sleep(0.05)
-        self.client = Client(scheduler_file=contact, set_as_default=False)
+        contact = folder / "scheduler.json"
+        self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", str(contact))
+        wait_for(contact.exists, seconds=60)  # Dask would wait for this file for ever
+        self.client = Client(scheduler_file=str(contact), set_as_default=False)
         self.address = self.client.scheduler.address
 
     def _start(self, *arguments):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from skmeans_node.spec.description import Hint, LevelSummary, NumberSummary
-from skmeans_node.spec.profile import CorrelationMatrix
+from skmeans_node.spec.profile import CorrelationMatrix, Histogram
 from skmeans_node.tables.names import option_text, reading_option_text
 
 SKEW = 0.2  # the mean lies this many interquartile ranges from the median; in an exponential column, 0.28
@@ -38,7 +38,7 @@ def _shape(name: str, column: NumberSummary, is_signed: bool, is_bounded: bool) 
     if mean is None or not sd or q1 is None or median is None or q3 is None:
         return None
     is_score = all(each.is_integer() for each in (q1, median, q3)) and sd <= _FEW_VALUES
-    if not (is_signed or is_score) and (spike := _spike(name, column)):
+    if not (is_signed or is_score) and (spike := _spike(name, column.histogram, mean, sd)):
         return spike
     is_flag = column.histogram is None or sum(map(bool, column.histogram.counts)) <= 2
     has_bursts = q3 == 0 < mean and not is_signed and sd * sd > BURSTS * mean
@@ -61,12 +61,11 @@ def _shape(name: str, column: NumberSummary, is_signed: bool, is_bounded: bool) 
     return None
 
 
-def _spike(name: str, column: NumberSummary) -> Hint | None:
+def _spike(name: str, histogram: Histogram | None, mean: float, sd: float) -> Hint | None:
     """The lowest bin, parted from most of the values by a wide stretch with none."""
-    histogram = column.histogram
     if histogram is None or len(histogram.counts) < _FEWEST_BINS or histogram.counts[1]:
         return None
-    edges, mean, sd = [edge or 0.0 for edge in histogram.edges], column.mean or 0.0, column.sd or 0.0
+    edges = [edge or 0.0 for edge in histogram.edges]
     end, start, share = edges[1], edges[2], histogram.counts[0] / sum(histogram.counts)
     # Whole numbers leave empty bins between all of them, and noise can empty a bin or two of a tail.
     other_gaps = [edges[at + 1] - edges[at] for at, count in enumerate(histogram.counts) if at > 1 and not count]
