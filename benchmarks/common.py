@@ -20,8 +20,8 @@ from skmeans_node.crypto.roster import Route
 from skmeans_node.node.settings.threads import usable_cores
 from skmeans_node.report.result import Result
 from skmeans_node.service.launch.loopback import DATASET, Consortium, consortium
-from skmeans_node.service.launch.options import JobOptions, K, make_spec
 from skmeans_node.service.launch.processes import MOST_PROCESSES
+from skmeans_node.service.options import JobOptions, K, make_spec
 from skmeans_node.spec.model import Model
 from tests.datasets import as_arrow
 

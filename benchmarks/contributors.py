@@ -25,7 +25,7 @@ from skmeans_node.arrays import Ints
 from skmeans_node.contributions.invitation import Invitation, Ticket
 from skmeans_node.contributions.upload import split, words_of
 from skmeans_node.service import contributing
-from skmeans_node.service.launch.options import make_spec
+from skmeans_node.service.options import make_spec
 from skmeans_node.spec import limits
 from skmeans_node.spec.model import Model
 from tests.contributions.helpers import Holders, names_of

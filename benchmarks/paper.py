@@ -15,10 +15,10 @@ import numpy as np
 from benchmarks.common import gaussians, print_machine, print_table, real_nodes, round_seconds, timed_job
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto import words
-from skmeans_node.methods.ring.pi_sum import pi_sum
 from skmeans_node.node.settings.threads import usable_cores
 from skmeans_node.rounds.masks import masked
 from skmeans_node.rounds.party import Party
+from skmeans_node.rounds.pi_sum import pi_sum
 from skmeans_node.spec.job import JobSpec
 from tests.datasets import as_arrow
 from tests.parties import new_roster, parties_in_memory

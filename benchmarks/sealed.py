@@ -28,7 +28,7 @@ from skmeans_node.lab.simulator.simulation import simulate
 from skmeans_node.node.store.entries import read_entries
 from skmeans_node.report.result import Result
 from skmeans_node.service.launch.loopback import DATASET, Consortium
-from skmeans_node.service.launch.options import make_spec
+from skmeans_node.service.options import make_spec
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource

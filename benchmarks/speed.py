@@ -24,10 +24,10 @@ from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import Feature
 from skmeans_node.node.settings.threads import usable_cores
 from skmeans_node.report.result import Result
-from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.rounds.terms import mean_and_variance
 from skmeans_node.service.launch.loopback import Consortium
-from skmeans_node.service.launch.options import JobOptions
+from skmeans_node.service.options import JobOptions
 from skmeans_node.spec.model import Input, Model
 from tests.datasets import as_arrow
 
@@ -118,7 +118,7 @@ def kernel_alone(rows: Floats, start: Floats) -> Alone:
     moments = partition.moments(None)
     means, variances = zip(*map(mean_and_variance, moments.counts, moments.sums, moments.squares), strict=True)
     opened = np.array([len(rows), *moments.counts, *means, *variances])
-    grid = Frame.of(Layout([Input(name=f"{index:05}") for index in range(d)]), opened, "none").grid
+    grid = PooledScale.of(Layout([Input(name=f"{index:05}") for index in range(d)]), opened, "none").grid
     partition.prepare(grid, None)
     centers, previous, n_iter = start, None, 0
     while n_iter < ITERATIONS and not np.array_equal(centers, previous):

@@ -16,7 +16,7 @@ from skmeans_node.api.rows import table_for
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.labels import TableRows, label_rows
 from skmeans_node.compute.predictor import Predictor
-from skmeans_node.methods.registry import account_of
+from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.output import read_model, report_of, write_model, write_result
 from skmeans_node.report.profile import Profile, headline
@@ -127,7 +127,7 @@ class FittedModel:
         return table
 
     def __repr__(self) -> str:
-        account = account_of(self.details)
+        account = disclosure_of(self.details)
         return f"<FittedModel: {headline(Profile(self.details, account))} ({account.setting})>"
 
     def _repr_html_(self) -> str:

@@ -28,8 +28,8 @@ from skmeans_node.service.launch.loopback import (
     with_levels_to_describe,
 )
 from skmeans_node.service.launch.names import checked_names
-from skmeans_node.service.launch.options import JobOptions, K, make_spec
 from skmeans_node.service.launch.sites import site_names, site_settings
+from skmeans_node.service.options import JobOptions, K, make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import load_table, table_from_frame

@@ -8,7 +8,7 @@ from click.core import ParameterSource
 
 from skmeans_node.cli.options import FILE_OR_FOLDER, site_option, together
 from skmeans_node.cli.reading import reading_options, take_settings
-from skmeans_node.methods.registry import account_of
+from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.site_reading import (
     dataset_in,
@@ -37,7 +37,7 @@ model_and_rows = together(
 
 def read_rows(model: Model, model_path: Path, path: Path | None, folder: SiteFolder, options: dict[str, Any]) -> Table:
     like, given = options.pop("like"), take_settings(options)[0]
-    is_joint = not account_of(model).has_whole_rows
+    is_joint = not disclosure_of(model).has_whole_rows
     if path is not None:
         kept = None if _names_a_site() else _as_local_read(path, model, kept_sources(model, model_path), like)
         settings = overridden(_settings_for(path, model, folder, given) if kept is None else kept, given)

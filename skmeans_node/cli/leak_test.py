@@ -12,7 +12,7 @@ from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list
 from skmeans_node.cli.reading import reading_options, take_settings
 from skmeans_node.service.launch.loopback import local_dataset, require_distinct
 from skmeans_node.service.launch.names import filled_up
-from skmeans_node.service.launch.options import JobOptions, make_spec
+from skmeans_node.service.options import JobOptions, make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import Scale
 from skmeans_node.spec.policy import Policy

@@ -26,8 +26,8 @@ from skmeans_node.service.launch.loopback import (
     with_levels_to_describe,
 )
 from skmeans_node.service.launch.names import checked_names, names_after
-from skmeans_node.service.launch.options import JobOptions, make_spec
 from skmeans_node.service.launch.sites import site_names, site_settings
+from skmeans_node.service.options import JobOptions, make_spec
 from skmeans_node.spec.wire import printable
 
 

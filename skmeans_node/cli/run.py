@@ -9,7 +9,7 @@ from skmeans_node.cli.result import await_and_deliver
 from skmeans_node.files import require_writable
 from skmeans_node.report.output import require_room
 from skmeans_node.service.client import Client
-from skmeans_node.service.launch.options import JobOptions, make_spec
+from skmeans_node.service.options import JobOptions, make_spec
 
 
 @click.command("run")

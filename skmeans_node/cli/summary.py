@@ -12,7 +12,7 @@ from rich.text import Text
 from skmeans_node.cli import terminal
 from skmeans_node.cli.study_summary import print_description, print_profiled
 from skmeans_node.cli.validity_summary import print_site_fits, print_validity
-from skmeans_node.methods.registry import account_of
+from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report.cautions import cautions
 from skmeans_node.report.choice import choice_remarks
 from skmeans_node.report.description import STANDS_OUT, descriptions
@@ -76,7 +76,7 @@ def _watched(fit: SiteFit, batches: Batches) -> Iterator[pa.RecordBatch]:
 
 
 def print_model(console: Console, model: Model) -> None:
-    profile = Profile(model, account_of(model))
+    profile = Profile(model, disclosure_of(model))
     for caution in cautions(profile):
         console.print(f"\n{caution}", style="bold yellow")
     heading = filter(None, (model.title, f"{headline(profile)} ({profile.account.setting})"))

@@ -25,13 +25,13 @@ from skmeans_node.compute.spread import add_ends, spread_of
 from skmeans_node.features.feature import Feature
 from skmeans_node.features.where import RowFilter
 from skmeans_node.spec.errors import TableError
+from skmeans_node.tables.column import Column
 from skmeans_node.tables.distinct import find_repeats
 from skmeans_node.tables.extremes import Extremes
 from skmeans_node.tables.ids import joined, refuse_repeats
 from skmeans_node.tables.meanings import added_counts, no_quantity
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.table import Column
 from skmeans_node.tables.units import unit_key
 
 T = TypeVar("T")

@@ -11,7 +11,8 @@ import numpy as np
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.compute.workspace import Workspace
 from skmeans_node.features.feature import Feature, features_of
-from skmeans_node.tables.table import Column, make_canonical, row_slices
+from skmeans_node.tables.column import Column
+from skmeans_node.tables.table import make_canonical, row_slices
 
 
 def transformed(values: Floats, features: Sequence[Feature], workspace: Workspace) -> tuple[Floats, Sequence[Feature]]:

@@ -12,7 +12,8 @@ from skmeans_node.compute.predictor import Predictor
 from skmeans_node.features.feature import Feature
 from skmeans_node.features.where import RowFilter
 from skmeans_node.spec.model import Model
-from skmeans_node.tables.table import Column, Table, row_slices
+from skmeans_node.tables.column import Column
+from skmeans_node.tables.table import Table, row_slices
 
 T = TypeVar("T")
 

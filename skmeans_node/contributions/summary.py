@@ -16,7 +16,7 @@ from skmeans_node.features.plan import Interval
 from skmeans_node.mpc.arithmetic import is_negative
 from skmeans_node.mpc.shares import as_words
 from skmeans_node.privacy.withholding import FEWEST_VALUES
-from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import Fill
@@ -43,7 +43,7 @@ class Contributed(Message):
         keys = {each.key for each in self.features}
         return [column.name for column in layout.inputs if column_key(column.feature_names[0]) in keys]
 
-    def joined(self, layout: Layout, fill: Fill, of_sites: Frame | None) -> Frame:
+    def joined(self, layout: Layout, fill: Fill, of_sites: PooledScale | None) -> PooledScale:
         """The frame of these rows and the sites' together, with no scaling yet. Each keeps its own fences."""
         own, d = {each.key: each for each in self.features}, len(layout.keys)
         moments, ends = np.zeros((3, d)), np.tile([[np.inf], [-np.inf]], (2, 1, d))
@@ -56,9 +56,9 @@ class Contributed(Message):
                 moments[:, at] = _pooled(moments[:, at].tolist(), [feature.count, feature.mean, feature.variance])
                 low, high = feature.fences or (-np.inf, np.inf)
                 ends[:, 0, at], ends[:, 1, at] = np.minimum(ends[:, 0, at], low), np.maximum(ends[:, 1, at], high)
-        ends[0][:, layout.is_mark] = [[-np.inf], [np.inf]]
+        ends[0][:, layout.is_one_hot] = [[-np.inf], [np.inf]]
         n_rows = self.n_rows + (0 if of_sites is None else of_sites.n_rows)
-        return Frame.of(layout, np.append(n_rows, moments), "none", fill, Interval(*ends[0]), Interval(*ends[1]))
+        return PooledScale.of(layout, np.append(n_rows, moments), "none", fill, Interval(*ends[0]), Interval(*ends[1]))
 
 
 def _pooled(*groups: Sequence[float]) -> list[float]:
@@ -96,7 +96,7 @@ async def summarise(
     if draw is not None:
         normals, secret = np.split(np.column_stack(list(map(draw, keys))), [3])
         fewest = engine.constant([FEWEST_VALUES]) + as_words(np.abs(secret))
-        cells, extent = await find_fences(cells, ~layout.is_mark[used], fewest, reveal)
+        cells, extent = await find_fences(cells, ~layout.is_one_hot[used], fewest, reveal)
     found = await measure(cells, extent, normals, reveal)
     features = [
         ContributedFeature(

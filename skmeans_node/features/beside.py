@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from skmeans_node.features.columns import Offer, make_offer
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.tables.column import Column
 from skmeans_node.tables.names import column_key
-from skmeans_node.tables.table import Column
 
 
 def only_profiled(spec: JobSpec) -> list[str]:

@@ -24,9 +24,8 @@ from skmeans_node.spec.model import Input
 from skmeans_node.spec.transform import Transform
 from skmeans_node.spec.where import parse_where
 from skmeans_node.spec.wire import Message, Text
-from skmeans_node.tables.column import named_as, require_no_suspects
+from skmeans_node.tables.column import Column, named_as, require_no_suspects
 from skmeans_node.tables.names import column_key, level_key
-from skmeans_node.tables.table import Column
 
 Value = TypeVar("Value", bound=np.generic)
 
@@ -89,7 +88,7 @@ class Layout:
         return np.ascontiguousarray(values[..., self._computed])
 
     @cached_property
-    def is_mark(self) -> Bools:
+    def is_one_hot(self) -> Bools:
         return np.array([bool(self.inputs[self._shown[at][0]].levels) for at in self._computed], bool)
 
     @cached_property
@@ -107,7 +106,7 @@ class Layout:
     def n_cells(self, features: Bools) -> int:
         """How many of these features a row can fill: the marks of a categorical column count once."""
         marks = (block[0] for column, block in zip(self.inputs, self.blocks, strict=True) if column.levels)
-        return int((features & ~self.is_mark).sum() + features[list(marks)].sum())
+        return int((features & ~self.is_one_hot).sum() + features[list(marks)].sum())
 
     @cached_property
     def plain(self) -> "Layout":

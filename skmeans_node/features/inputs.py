@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from skmeans_node.spec.errors import JobError, SkmeansError
 from skmeans_node.spec.model import Input
+from skmeans_node.tables.column import Column
 from skmeans_node.tables.names import reading_option_text, toml_key
-from skmeans_node.tables.table import Column
 from skmeans_node.tables.units import unit_key
 
 

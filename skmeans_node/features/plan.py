@@ -18,7 +18,8 @@ from skmeans_node.features.feature import features_of
 from skmeans_node.features.preparing import require_defined
 from skmeans_node.spec.job import Fill
 from skmeans_node.spec.model import Model
-from skmeans_node.tables.table import Column, Table, row_slices
+from skmeans_node.tables.column import Column
+from skmeans_node.tables.table import Table, row_slices
 
 # Splitting a flag removes all of its variance, and splitting a normal column 64%. So at equal weight, k-means prefers
 # flags whatever they mean.
@@ -111,7 +112,7 @@ class FeaturePlan:
     @cached_property
     def cell_numbers(self) -> Ints:
         """(d,): the marks of a categorical column share one, as they count once among a row's present cells."""
-        return np.where(self.layout.is_mark, self.column_numbers, len(self.mean) + np.arange(len(self.mean)))
+        return np.where(self.layout.is_one_hot, self.column_numbers, len(self.mean) + np.arange(len(self.mean)))
 
     def scaled(self, points: Floats) -> Floats:
         return (points - self.mean) / self.scale

@@ -11,8 +11,8 @@ from skmeans_node.spec.errors import JobError, TableError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.transform import Transform, parse_transform, parse_weight
 from skmeans_node.spec.where import parse_where
+from skmeans_node.tables.column import Column
 from skmeans_node.tables.names import column_key
-from skmeans_node.tables.table import Column
 
 
 def prepared(layout: Layout, spec: JobSpec) -> Layout:

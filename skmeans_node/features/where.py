@@ -14,8 +14,8 @@ from skmeans_node.features.feature import Feature
 from skmeans_node.spec.errors import JobError, Refusal, TableError
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.where import Condition, parse_where
+from skmeans_node.tables.column import Column
 from skmeans_node.tables.names import column_key, level_key
-from skmeans_node.tables.table import Column
 
 _COMPARE: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 import numpy as np
 
 from skmeans_node.methods.fit import Fit, Fitting, Outcome
-from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.model import DISCLOSURE_CHECK, Model
 from skmeans_node.stats.round_numbers import rounded
 
@@ -26,7 +26,7 @@ async def run_job(fitting: Fitting) -> Outcome:
     return await fitting.label([model.model_copy(update={"n_rounds": fitting.n_rounds}) for model in models])
 
 
-def _model(fitting: Fitting, frame: Frame, fit: Fit, recommended_k: int) -> Model:
+def _model(fitting: Fitting, frame: PooledScale, fit: Fit, recommended_k: int) -> Model:
     spec, shown = fitting.spec, frame.layout.shown
     parts = {each.name: getattr(fit, each.name) for each in fields(fit) if each.name not in ("own", "moments")}
     parts |= frame.plan.both_ways("centers", fit.centers)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from skmeans_node.arrays import Bools, Floats, Labels
-from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.party import Party
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.description import Description
 from skmeans_node.spec.model import Model, Score, Seconds
 from skmeans_node.stats.cluster_moments import ClusterMoments
@@ -61,7 +61,7 @@ class Fitting(ABC):
         """Meet the other sites, and settle the columns."""
 
     @abstractmethod
-    async def plan(self) -> Frame:
+    async def plan(self) -> PooledScale:
         """Measure the columns."""
 
     @abstractmethod

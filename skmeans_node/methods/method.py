@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from skmeans_node.crypto.signed import JobBody
-from skmeans_node.methods.account import Account
+from skmeans_node.methods.disclosure import Disclosure
 from skmeans_node.methods.offers import Aspect, Offers, default_columns, differences, key_of, may_filter
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from skmeans_node.methods.fit import Outcome
     from skmeans_node.rounds.host import Host
     from skmeans_node.rounds.party import Party
-    from skmeans_node.tables.table import Column
+    from skmeans_node.tables.column import Column
 
 
 class Method(ABC):
@@ -48,7 +48,7 @@ class Method(ABC):
 
     @staticmethod
     @abstractmethod
-    def account(model: Model) -> Account:
+    def account(model: Model) -> Disclosure:
         """What summaries and reports say of a model that it made."""
 
     @staticmethod

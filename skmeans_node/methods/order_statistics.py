@@ -11,8 +11,8 @@ import numpy as np
 from skmeans_node.arrays import Floats
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.transforms import forward
-from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.transform import Transform
 from skmeans_node.stats.quantiles import PublicRanges, pooled_quantiles
@@ -25,7 +25,7 @@ def has_clips(layout: Layout) -> bool:
     return any(column.transform and column.transform.percentiles for column in layout.inputs)
 
 
-async def with_limits(rounds: Rounds, plain: Frame, layout: Layout) -> Layout:
+async def with_limits(rounds: Rounds, plain: PooledScale, layout: Layout) -> Layout:
     """The percentiles 0 and 100 set no limit, since no minimum or maximum is opened."""
     inputs, asked = list(layout.inputs), defaultdict(list)
     for at, column in enumerate(inputs):
@@ -44,7 +44,7 @@ async def with_limits(rounds: Rounds, plain: Frame, layout: Layout) -> Layout:
     return replace(layout, inputs=inputs)
 
 
-async def robust_variances(rounds: Rounds, plain: Frame, layout: Layout) -> Floats:
+async def robust_variances(rounds: Rounds, plain: PooledScale, layout: Layout) -> Floats:
     """(d,): the variance of a normal distribution with each feature's quartiles. NaN where it has none."""
     variances = np.full(len(layout.keys), np.nan)
     if numeric := [at for at, column in enumerate(layout.inputs) if not (column.levels or column.period)]:
@@ -59,6 +59,6 @@ def or_else(robust: Floats, variance: Floats) -> Floats:
     return np.where(robust > _FAINTEST * variance, robust, variance) * (variance > 0)
 
 
-async def _quantiles(rounds: Rounds, plain: Frame, inputs: list[int], shares: list[float]) -> Floats:
+async def _quantiles(rounds: Rounds, plain: PooledScale, inputs: list[int], shares: list[float]) -> Floats:
     features = [plain.layout.blocks[at][0] for at in inputs]
     return np.asarray((await pooled_quantiles(rounds, PublicRanges.of(plain), features, shares)).values[-1])

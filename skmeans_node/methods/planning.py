@@ -20,10 +20,10 @@ from skmeans_node.methods.order_statistics import has_clips, or_else, robust_var
 from skmeans_node.methods.two_valued import declared_pairs, with_counted_pairs
 from skmeans_node.methods.units import columns_in_doubt
 from skmeans_node.privacy.fences import LIMITS, FenceSearch
-from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import Fill, JobSpec
 from skmeans_node.stats.filled import FilledColumns
@@ -43,12 +43,12 @@ class OtherRows:
     filled: Collection[str]
     are_all: bool  # of the job's rows
     bounds: Mapping[str, Sequence[float]]  # by the key of each numeric column
-    joined: Callable[[Layout, Fill, Frame | None], Frame]  # with the sites' frame
+    joined: Callable[[Layout, Fill, PooledScale | None], PooledScale]  # with the sites' frame
 
 
 async def plan_features(
     rounds: Rounds, layout: Layout, open_rows: Callable[[Layout], Partition], others: OtherRows | None = None
-) -> Frame:
+) -> PooledScale:
     """It leaves the site's rows prepared in `rounds.rows`, and the frame in `rounds.known`."""
     host, spec = rounds.host, rounds.party.spec
     open_as = partial(open_own_rows, rounds, open_rows=open_rows)
@@ -84,19 +84,19 @@ async def plan_features(
 
 async def open_own_rows(rounds: Rounds, layout: Layout, open_rows: Callable[[Layout], Partition]) -> OwnRows:
     """Later queries are about these."""
-    host, release = rounds.host, rounds.release
-    n_extremes = max(EXTREME_RANK, math.ceil(release.fewest_rows) + _SPARE_EXTREMES)
+    host, level = rounds.host, rounds.level
+    n_extremes = max(EXTREME_RANK, math.ceil(level.fewest_rows) + _SPARE_EXTREMES)
     rounds.rows = await host.compute(
-        lambda: OwnRows(layout, rounds.columns, open_rows(layout), release.fewest_values, n_extremes)
+        lambda: OwnRows(layout, rounds.columns, open_rows(layout), level.fewest_values, n_extremes)
     )
     return rounds.rows
 
 
-async def measure_columns(rounds: Rounds, kind: type[PooledMoments | ProfileMoments] = PooledMoments) -> Frame:
+async def measure_columns(rounds: Rounds, kind: type[PooledMoments | ProfileMoments] = PooledMoments) -> PooledScale:
     """The fences and the moments of `rounds.rows`, with no scaling yet."""
     host, rows, layout = rounds.host, rounds.rows, rounds.rows.layout
     fences = value_limits = Interval.unbounded(len(layout.keys))
-    if rounds.release.count_noise:  # exact totals show every row anyway
+    if rounds.level.count_noise:  # exact totals show every row anyway
         fences, value_limits = await _find_fences(rounds, layout)
         if host.fences_extremes:
             await host.compute(lambda: rows.fence(fences))
@@ -156,7 +156,7 @@ def _unless_needed(kept: Layout, layout: Layout, spec: JobSpec, hint: str = "") 
     return kept
 
 
-def _pairs_of(frame: Frame, others: OtherRows) -> Floats:
+def _pairs_of(frame: PooledScale, others: OtherRows) -> Floats:
     bounds = np.array([others.bounds.get(key, (-np.inf, np.inf)) for key in frame.layout.keys]).T
     return declared_pairs(frame.layout, Interval(*bounds), frame.grid.mean, frame.variance, _DOUBT_ROWS / frame.counts)
 
@@ -164,7 +164,7 @@ def _pairs_of(frame: Frame, others: OtherRows) -> Floats:
 async def _find_fences(rounds: Rounds, layout: Layout) -> tuple[Interval, Interval]:
     """The fences, and the limits within which the columns' values lie."""
     _, center, variance = (await rounds.agreed(RoughMoments(inputs=layout.inputs)))[1:].reshape(3, -1)
-    search = FenceSearch(center, variance, layout.is_mark, rounds.release.fewest_rows)
+    search = FenceSearch(center, variance, layout.is_one_hot, rounds.level.fewest_rows)
 
     async def step(*also: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
         below, above = (
@@ -182,7 +182,7 @@ async def _find_fences(rounds: Rounds, layout: Layout) -> tuple[Interval, Interv
     # Two levels of which one is too rare to publish count as constant, as the same column would in numbers.
     n_marked = beyond_limits[1][:, LIMITS[1].index(0.0)]
     for block in layout.two_level_blocks:
-        if n_marked[block].min() < rounds.release.fewest_rows:
+        if n_marked[block].min() < rounds.level.fewest_rows:
             fences.low[block] = fences.high[block] = np.arange(2) == n_marked[block].argmax()
     return fences, search.value_limits(beyond_limits)
 

@@ -2,16 +2,16 @@
 
 from typing import Protocol
 
-from skmeans_node.methods.account import Account
-from skmeans_node.methods.dp.method import Private
+from skmeans_node.methods.disclosure import Disclosure
+from skmeans_node.methods.dp.method import DpMethod
 from skmeans_node.methods.method import Method
-from skmeans_node.methods.ring.method import Ring
-from skmeans_node.methods.sealed.method import Sealed
+from skmeans_node.methods.ring.method import RingMethod
+from skmeans_node.methods.sealed.method import SealedMethod
 from skmeans_node.spec.job import Mode, Privacy
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy
 
-_RING, _PRIVATE, _SEALED = Ring(), Private(), Sealed()
+_RING, _PRIVATE, _SEALED = RingMethod(), DpMethod(), SealedMethod()
 
 
 class SpecOrModel(Protocol):
@@ -28,7 +28,7 @@ def method_of(job: SpecOrModel) -> Method:
     return _PRIVATE if job.privacy == "dp" else _RING
 
 
-def account_of(model: Model) -> Account:
+def disclosure_of(model: Model) -> Disclosure:
     return method_of(model).account(model)
 
 

@@ -14,7 +14,7 @@ from skmeans_node import stats
 from skmeans_node.arrays import Floats
 from skmeans_node.methods.dp import format_1 as dp_format_1
 from skmeans_node.methods.ring import format_1
-from skmeans_node.rounds.query import Known, Query, unpacked
+from skmeans_node.rounds.query import PublicState, Query, unpacked
 from skmeans_node.spec.wire import Message, decode
 
 Records = Iterable[tuple[bytes, bytes]]
@@ -36,7 +36,7 @@ def transcript_lines(records: Records) -> Iterator[dict[str, Any]]:
 
 
 def _lines(records: Records) -> Iterator[dict[str, Any]]:
-    known = Known(n_sites=0, noise=0.0)
+    known = PublicState(n_sites=0, noise=0.0)
     for round_index, (query, opened) in enumerate(stored_queries(records)):
         line = {"round": round_index, "phase": query.name, "centers": [], "counts": [], "sums": [], "squares": []}
         yield line | query.line(opened, known)

@@ -14,9 +14,9 @@ from skmeans_node.arrays import Floats
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.plan import Interval
 from skmeans_node.privacy.lasting import version_rows
-from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.stats.other_values import OtherValues
 from skmeans_node.stats.tails import shared_noise
 
@@ -31,9 +31,9 @@ _RARER_OF_NEIGHBOURS, _RARER_OF_OTHERS = 2.5, 8.0
 _LEAST_VARIANCE = 0.8  # of what declared bounds allow; values that are spread evenly between them have a third
 
 
-async def with_counted_pairs(rounds: Rounds, frame: Frame) -> Frame:
+async def with_counted_pairs(rounds: Rounds, frame: PooledScale) -> PooledScale:
     """Of `rounds.rows`, which `frame` has measured."""
-    pairs, count_noise = np.full((2, len(frame.counts)), np.nan), rounds.release.count_noise
+    pairs, count_noise = np.full((2, len(frame.counts)), np.nan), rounds.level.count_noise
     candidates = {
         at: likely
         for at in _plain_numbers(frame.layout)

@@ -32,7 +32,7 @@ async def columns_in_doubt(rounds: Rounds) -> list[str]:
     """The site takes its moments out of the pooled ones as it sent them, since its noise could drown the others."""
     frame, layout = rounds.frame, rounds.frame.layout
     query = PooledMoments(inputs=layout.inputs, fill=frame.plan.fill, value_limits=b"")
-    sent = query.opened(await rounds.release.vector(rounds.count, query, rounds.rows))[1:].reshape(3, -1).T.tolist()
+    sent = query.opened(await rounds.level.vector(rounds.count, query, rounds.rows))[1:].reshape(3, -1).T.tolist()
     doubted = []
     for column, (at, *_) in zip(layout.inputs, layout.blocks, strict=True):
         own = _Values(*sent[at])

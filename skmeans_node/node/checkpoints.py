@@ -22,7 +22,7 @@ from skmeans_node.log import log
 from skmeans_node.methods.dp.readings import PARTS
 from skmeans_node.node.audit import AuditLog, entry_hash
 from skmeans_node.node.machine import Machine
-from skmeans_node.node.messages import Keep, Kept
+from skmeans_node.node.messages import StoreCheckpoint, StoredCheckpoint
 from skmeans_node.node.store import Store, StoreError, accounts, entries
 from skmeans_node.spec.wire import Message, pack
 
@@ -74,7 +74,7 @@ class Checkpoints:
         self._send = send
         self._keepers = {peer for sites in roster.groups.values() for peer in self._keepers_among(sites)}
         self._compared: set[str] = set()  # no peer gets a checkpoint before we have seen the one that it would replace
-        self._newest: tuple[int, Keep] | None = None
+        self._newest: tuple[int, StoreCheckpoint] | None = None
 
     def _keepers_among(self, sites: Sequence[str]) -> Sequence[str]:
         if self._name not in sites:
@@ -95,7 +95,7 @@ class Checkpoints:
         for peer in self._compared.intersection(self._keepers_among(sites)):
             self._send(peer, message)
 
-    def _current(self) -> Keep:
+    def _current(self) -> StoreCheckpoint:
         number, entry = entries.last(self._store) or (0, "")
         if self._newest is None or self._newest[0] != number:
             spending = accounts.newest_spending(self._store, _MOST_JOBS, PARTS)
@@ -104,18 +104,18 @@ class Checkpoints:
             )
             sealed = checkpoint.sealed(self._machine.noise_secret, self._machine.random_bytes(_NONCE_BYTES))
             self._machine.write_checkpoint(sealed)
-            self._newest = number, Keep(checkpoint=sealed)
+            self._newest = number, StoreCheckpoint(checkpoint=sealed)
         return self._newest[1]
 
     def link_up(self, peer: str) -> None:
         self._compared.discard(peer)
         with suppress(StoreError):
-            self._send(peer, Kept(checkpoint=accounts.checkpoint_of(self._store, peer)))
+            self._send(peer, StoredCheckpoint(checkpoint=accounts.checkpoint_of(self._store, peer)))
 
-    def keep(self, peer: str, message: Keep) -> None:
+    def keep(self, peer: str, message: StoreCheckpoint) -> None:
         accounts.keep_checkpoint(self._store, peer, message.checkpoint)
 
-    def compare(self, peer: str, message: Kept) -> bool:
+    def compare(self, peer: str, message: StoredCheckpoint) -> bool:
         """Whether spending had to be taken back."""
         has_caught_up = self._catch_up(message.checkpoint, peer)
         self._compared.add(peer)

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 
 from skmeans_node.contributions.invitation import ID_BYTES, Invitation, Ticket, UploadAddress
 from skmeans_node.contributions.terms import RECEIPT_BYTES, CollectionTerms, FrozenSet
-from skmeans_node.node.letters import Declined, Letters
+from skmeans_node.node.letters import Declined, PeerRequests
 from skmeans_node.node.links import Links
 from skmeans_node.node.settings.config import CollectionSettings
 from skmeans_node.node.site import Site
@@ -72,7 +72,7 @@ def frozen_set(site: Site, name: str, settings: CollectionSettings) -> FrozenSet
 class Collections:
     def __init__(self, site: Site, links: Links) -> None:
         self.site = site
-        self.letters = Letters(site, links, self._answer)
+        self.letters = PeerRequests(site, links, self._answer)
         self.sync_port: Callable[[], Awaitable[str | None]] = _no_port  # it gives the port's URL, if that is open
         self.notices: list[str] = []  # the port's
         self._challenges: dict[str, bytes] = {}

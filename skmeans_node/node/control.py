@@ -7,9 +7,9 @@ import datetime
 import re
 from pathlib import Path
 
-from skmeans_node.node import allowance
+from skmeans_node.node.accounts import allowance
 from skmeans_node.node.catalogue import catalogue
-from skmeans_node.node.jobs import Jobs
+from skmeans_node.node.jobs.manager import Jobs
 from skmeans_node.node.labels import check_labels
 from skmeans_node.node.open_job import OpenJob
 from skmeans_node.node.record import JobRecord

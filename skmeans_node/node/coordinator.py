@@ -13,7 +13,7 @@ from skmeans_node.node import messages
 from skmeans_node.node.book import JobBook
 from skmeans_node.node.inquiries import Inquiries
 from skmeans_node.node.messages import Failure, JobNews
-from skmeans_node.node.muster import Muster
+from skmeans_node.node.muster import SiteReadiness
 from skmeans_node.node.open_job import OpenJob
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.role import Role
@@ -31,7 +31,7 @@ class Coordinator(Role):
     def __init__(self, site: Site, book: JobBook, inquiries: Inquiries) -> None:
         super().__init__(site, book)
         self._inquiries = inquiries
-        self._musters: dict[str, Muster] = {}
+        self._musters: dict[str, SiteReadiness] = {}
         self._news: asyncio.TimerHandle | None = None
 
     def stop(self) -> None:
@@ -40,7 +40,7 @@ class Coordinator(Role):
 
     def _open(self, record: JobRecord) -> None:
         super()._open(record)
-        self._musters[record.job.id] = Muster(self.site, self.book.open[record.job.id])
+        self._musters[record.job.id] = SiteReadiness(self.site, self.book.open[record.job.id])
 
     def link_up(self, peer: str) -> None:
         for job in self.jobs:
@@ -65,7 +65,7 @@ class Coordinator(Role):
         if self._musters and self._news is None:
             self._news = asyncio.get_running_loop().call_later(_NEWS_DELAY_SECONDS, self._spread_news)
 
-    def _review(self, job: OpenJob, muster: Muster) -> None:
+    def _review(self, job: OpenJob, muster: SiteReadiness) -> None:
         if difference := next(filter(None, map(self.site.roster_difference, muster.members)), None):
             self.fail(job, JobError(difference))
             return
@@ -80,7 +80,7 @@ class Coordinator(Role):
             self.site.send_all(muster.members, begin)
             job.begin(begin)
 
-    async def _clear(self, job: OpenJob, muster: Muster) -> None:
+    async def _clear(self, job: OpenJob, muster: SiteReadiness) -> None:
         """No steward is asked about a job that the sites' settings already rule out."""
         spec = job.record.job.spec
         heard = await self._inquiries.gather(job.cohort.names, spec.dataset)

@@ -8,10 +8,10 @@ from skmeans_node.arrays import Floats
 from skmeans_node.compute.clipped import ClippedRows
 from skmeans_node.compute.partition import Partition
 from skmeans_node.features.feature import Feature
-from skmeans_node.node.budget import StoredLedger
+from skmeans_node.node.accounts.budget import StoredLedger
+from skmeans_node.node.jobs.preparation import ReadyDataset
 from skmeans_node.node.journal import StoredJournal
 from skmeans_node.node.machine import Worker
-from skmeans_node.node.preparation import ReadyDataset
 from skmeans_node.node.progress import Progress
 from skmeans_node.node.rows import LocalRows, Rows
 from skmeans_node.node.settings.config import Dataset

@@ -7,7 +7,7 @@ free, and a P1 that repeats a job in order to ask something new pays for it.
 from collections.abc import Callable
 
 from skmeans_node.crypto.signed import JobBody
-from skmeans_node.node.allowance import Claim
+from skmeans_node.node.accounts.allowance import Claim
 from skmeans_node.node.store import Store, accounts
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.wire import digest

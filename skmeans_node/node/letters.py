@@ -27,7 +27,7 @@ class Declined(SkmeansError):
     """The other site answered, and said no."""
 
 
-class Letters:
+class PeerRequests:
     def __init__(self, site: Site, links: Links, answer: Callable[[str, bytes], Awaitable[bytes]]) -> None:
         self._site = site
         self._links = links

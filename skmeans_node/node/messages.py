@@ -130,12 +130,12 @@ class Overview(Message):
     sites: list[SiteNews]
 
 
-class Keep(Message):
+class StoreCheckpoint(Message):
     kind: Literal["keep"] = "keep"
     checkpoint: SealedCheckpoint
 
 
-class Kept(Message):
+class StoredCheckpoint(Message):
     """First on every link: the receiver's own last checkpoint, or nothing."""
 
     kind: Literal["kept"] = "kept"
@@ -181,6 +181,6 @@ class Heading(Message):
 
 
 _OfJob = Report | Invite | Activity | Begin | Envelope | Broken | Ended | JobNews
-NodeMessage = _OfJob | Hops | Overview | Keep | Kept | Inquiry | SiteOffers | Letter
+NodeMessage = _OfJob | Hops | Overview | StoreCheckpoint | StoredCheckpoint | Inquiry | SiteOffers | Letter
 NODE_MESSAGE: TypeAdapter[NodeMessage] = TypeAdapter(Annotated[NodeMessage, Field(discriminator="kind")])
 KINDS = {kind.model_fields["kind"].default for kind in get_args(NodeMessage)}

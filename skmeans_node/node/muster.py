@@ -5,7 +5,7 @@ from skmeans_node.node.open_job import OpenJob
 from skmeans_node.node.site import Site
 
 
-class Muster:
+class SiteReadiness:
     def __init__(self, site: Site, job: OpenJob) -> None:
         self.job = job
         self.members = job.cohort.names[1:]

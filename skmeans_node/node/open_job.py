@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 from skmeans_node.log import log
 from skmeans_node.node.absences import Absences
-from skmeans_node.node.attempt import Attempt
 from skmeans_node.node.host import SiteHost, UnitsInDoubt
+from skmeans_node.node.jobs.attempt import Attempt
+from skmeans_node.node.jobs.preparation import Preparation
 from skmeans_node.node.messages import Activity, Begin
-from skmeans_node.node.preparation import Preparation
 from skmeans_node.node.progress import Progress
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.site import Site

@@ -9,9 +9,9 @@ from typing import TypeVar
 import pyarrow as pa
 
 from skmeans_node import files
-from skmeans_node.methods.registry import account_of
+from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.node import control
-from skmeans_node.node.jobs import Jobs
+from skmeans_node.node.jobs.manager import Jobs
 from skmeans_node.node.labels import write_labels
 from skmeans_node.node.rows import Rows
 from skmeans_node.spec.errors import SkmeansError
@@ -39,7 +39,7 @@ async def labels_for(jobs: Jobs, job_id: str, k: int) -> Path:
     attestation = control.attestation(jobs, job_id)
     texts = (control.model(jobs, job_id, at) for at in range(len(attestation.models)))
     model = model_for([Model.model_validate_json(text) for text in texts if text], k)
-    if not (model.has_labels_for(jobs.site.name) and account_of(model).has_whole_rows):
+    if not (model.has_labels_for(jobs.site.name) and disclosure_of(model).has_whole_rows):
         raise SkmeansError(f"this site holds no whole rows of job {job_id}, so it cannot label them anew")
     path = jobs.site.store.labels_file(attestation.job).with_name(f".{uuid.uuid4().hex}{files.PARTIAL_SUFFIX}")
     await _with_rows(jobs, job_id, lambda rows: write_labels(path, rows, model))

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 
-from skmeans_node.node.budget import budget_view
-from skmeans_node.node.jobs import Jobs
+from skmeans_node.node.accounts.budget import budget_view
+from skmeans_node.node.jobs.manager import Jobs
 from skmeans_node.node.messages import Awaited, Failure, SiteNews
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.settings.config import CollectionSettings

@@ -15,7 +15,7 @@ from skmeans_node.compute.partition import MOMENT_FRACTION_BITS
 from skmeans_node.crypto import words
 from skmeans_node.crypto.words import Words
 from skmeans_node.privacy.draws import Draws, factor
-from skmeans_node.privacy.exact import ExactRelease, fixed_point
+from skmeans_node.privacy.exact import ExactLevel, fixed_point
 from skmeans_node.privacy.groups import bin_noise, keyed_noise, noised_sums
 from skmeans_node.privacy.lasting import SET_NOISE, LastingNoise, version_rows
 from skmeans_node.privacy.withholding import FEWEST_VALUES, fewest_rows
@@ -45,7 +45,7 @@ ROUGHNESS = 3  # times the noise of the real moments
 _LARGEST_W = 2.0**62  # in steps; its square must fit 128 bits
 
 
-class BlurredRelease(ExactRelease):
+class BlurredLevel(ExactLevel):
     fewest_values = FEWEST_VALUES
 
     def __init__(self, host: Host, n_sites: int) -> None:
@@ -171,7 +171,7 @@ class BlurredRelease(ExactRelease):
 class _Prepared:
     """What the noise of all of a job's cluster rounds has in common. Sizes are in steps of the grid."""
 
-    def __init__(self, release: BlurredRelease, secret: bytes, rows: OwnRows) -> None:
+    def __init__(self, level: BlurredLevel, secret: bytes, rows: OwnRows) -> None:
         self.frame = frame = rows.frame
         grid, n_rows = frame.grid, rows.moments.n_rows
         self.lasting = LastingNoise(secret, rows)
@@ -179,5 +179,5 @@ class _Prepared:
         self.std = np.maximum(frame.plan.std / grid.step, 1.0)
         self.digest = digest(*rows.versions, frame.n_rows.hex(), *(a.tobytes() for a in (grid.mean, grid.scale)))
         # The clusters' counts add up to the noised ones of the moments, however many rounds are averaged.
-        self.row_factor = release.noised_count(rows, n_rows) / COUNT_UNIT / max(n_rows, 1)
-        self.value_factors = release.value_factors(rows)
+        self.row_factor = level.noised_count(rows, n_rows) / COUNT_UNIT / max(n_rows, 1)
+        self.value_factors = level.value_factors(rows)

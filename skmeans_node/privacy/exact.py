@@ -23,7 +23,7 @@ from skmeans_node.rounds.terms import (
 )
 
 
-class ExactRelease:
+class ExactLevel:
     count_noise = 0.0
     fewest_rows = 1.0
     fewest_values = 1

@@ -23,17 +23,17 @@ _SPARSE_LENIENCY = 0.7  # a sparse column takes many steps, and one low reading 
 
 
 class FenceSearch:
-    def __init__(self, center: Floats, variance: Floats, is_mark: Bools, fewest_rows: float) -> None:
+    def __init__(self, center: Floats, variance: Floats, is_one_hot: Bools, fewest_rows: float) -> None:
         """The rough moments have each site's few extremes clamped. A sparse column has no spread left then."""
         self._center = center
         self._fewest_rows = fewest_rows
-        self._is_mark = is_mark
+        self._is_mark = is_one_hot
         self._is_sparse = np.tile(variance == 0, (2, 1))
         self._offsets = np.tile(FIRST_DEVIATIONS * np.sqrt(variance), (2, 1))
         self._passed = np.zeros_like(self._offsets)  # the furthest offset that had enough rows beyond it
         self._n_differing = np.zeros_like(self._offsets)  # while a sparse column's threshold moves inward
         self._n_steps = 0
-        self.asked: Bools = np.tile(~is_mark, (2, 1))
+        self.asked: Bools = np.tile(~is_one_hot, (2, 1))
 
     @property
     def thresholds(self) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from skmeans_node.methods.account import Account
+from skmeans_node.methods.disclosure import Disclosure
 from skmeans_node.report.profile import Profile
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.table import Table
@@ -16,7 +16,7 @@ class Page:
     """Take the clusters' averages from `profile`, which has a dash for what rests on too few rows."""
 
     model: Model
-    account: Account
+    account: Disclosure
     profile: Profile
     private_because: str | None  # why this copy must stay at the site
     doubts: Sequence[str]  # about units

@@ -9,7 +9,7 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.features.columns import Layout
-from skmeans_node.methods.account import Account
+from skmeans_node.methods.disclosure import Disclosure
 from skmeans_node.report.figures import counted, figure
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.profile import Figures
@@ -61,10 +61,12 @@ class Profile:
     """With its defaults it shows the whole model, as befits the site's own people."""
 
     model: Model
-    account: Account
+    account: Disclosure
     blank: frozenset[int] = frozenset()  # clusters of which nothing is shown
     is_partial: bool = False  # the model lacks a cluster, whose rows the overall figures then leave out too
-    veiled: Mapping[int, Figures] = field(default_factory=dict)  # the features of columns that have a withheld figure
+    partly_withheld: Mapping[int, Figures] = field(
+        default_factory=dict
+    )  # the features of columns that have a withheld figure
 
     @cached_property
     def centers(self) -> Floats:
@@ -93,7 +95,7 @@ class Profile:
 
     def _shown(self, of_model: list[list[float]]) -> Floats:
         centers = self._known(of_model)
-        for at, figures in self.veiled.items():
+        for at, figures in self.partly_withheld.items():
             if figures.level is None:
                 centers[figures.withheld[:-1], at] = np.nan
             if figures.is_share and not self._is_transformed[at]:
@@ -143,7 +145,7 @@ class Profile:
 
     def _texts(self, trait: Trait, at: int, overall: float) -> list[str]:
         """For each cluster, and last for all rows."""
-        published = self.veiled.get(at)
+        published = self.partly_withheld.get(at)
         if published and published.is_share and not self._is_transformed[at]:
             overall = np.nan if published.mean[-1] is None else published.mean[-1]
         texts = [trait.shown(value) for value in (*trait.centers, overall)]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from skmeans_node.methods.registry import account_of
+from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report.comparison import column_remarks
 from skmeans_node.report.intervals import FigureTable, p_value
 from skmeans_node.report.labels import inert
@@ -79,7 +79,7 @@ def _notes(model: Model, table: FigureTable) -> pa.Array:
 
 def _from_centers(model: Model) -> list[Figures]:
     """Of a job that opened only its centres. Those of a column with a transform are no means."""
-    profile, figures = shareable(model, account_of(model)), []
+    profile, figures = shareable(model, disclosure_of(model)), []
     traits = iter(enumerate(profile.traits))
     unknown: list[Any] = [None] * (len(model.centers) + 1)
     sizes = unknown

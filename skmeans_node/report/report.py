@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from skmeans_node.methods.registry import account_of
+from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report import charts
 from skmeans_node.report.described import described_headline
 from skmeans_node.report.page import Page
@@ -83,7 +83,7 @@ def render_report(
     own_counts: Sequence[str] = (),
 ) -> str:
     """With `own_rows` it plots one site's rows, withholds nothing, and is marked private."""
-    account = account_of(model)
+    account = disclosure_of(model)
     if own_rows is None:
         profile, reason = shareable(model, account), private_because(model)
     else:

@@ -9,7 +9,7 @@ from typing import IO, Any, Protocol
 
 import pyarrow as pa
 
-from skmeans_node.methods.registry import account_of
+from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report.study import Study
 from skmeans_node.spec.description import Description
 from skmeans_node.spec.model import Attestation, Model, model_for
@@ -80,7 +80,7 @@ class Result:
         """About another of the job's models."""
         if (model := model_for(self.models, k)) is self.models[0]:
             return self
-        relabel = self.relabel if account_of(model).has_whole_rows else None
+        relabel = self.relabel if disclosure_of(model).has_whole_rows else None
         labels = {site: partial(relabel, site, model) for site in self.labels} if relabel else {}
         models = [model, *(other for other in self.models if other is not model)]
         return replace(self, models=models, labels=labels, stale=frozenset())

@@ -7,20 +7,20 @@ nobody, since the other figures give them back. So all that such a job writes ne
 from collections.abc import Collection
 from itertools import zip_longest
 
-from skmeans_node.methods.account import Account
+from skmeans_node.methods.disclosure import Disclosure
 from skmeans_node.report.profile import Profile
 from skmeans_node.spec.model import DISCLOSURE_CHECK, SMALLEST_SHOWN, Model
 from skmeans_node.spec.profile import Figures
 
 
-def shareable(model: Model, account: Account) -> Profile:
+def shareable(model: Model, account: Disclosure) -> Profile:
     blank = frozenset(at for at, size in enumerate(model.sizes or ()) if size < SMALLEST_SHOWN)
     # Without noise, a cluster that the model lacks was empty.
     lacks_rows = model.has_noise and len(model.centers) < model.k
-    return Profile(model, account, blank, lacks_rows, _veiled(model, blank))
+    return Profile(model, account, blank, lacks_rows, _partly_withheld(model, blank))
 
 
-def _veiled(model: Model, blank: Collection[int]) -> dict[int, Figures]:
+def _partly_withheld(model: Model, blank: Collection[int]) -> dict[int, Figures]:
     """By their place in the model: all features of a column in which the profile withholds a shown cluster's figure."""
     if model.profile is None or not model.profile.hides_small_cells:
         return {}

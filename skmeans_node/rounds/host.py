@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.partition import Partition
 from skmeans_node.features.feature import Feature
-from skmeans_node.tables.table import Column
+from skmeans_node.tables.column import Column
 
 if TYPE_CHECKING:  # it brings numba, which reading a transcript does not need
     from skmeans_node.compute.clipped import ClippedRows

@@ -14,13 +14,13 @@ from skmeans_node.crypto.row_draws import RowDraws
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import Feature
 from skmeans_node.features.plan import Interval
-from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.wire import digest
-from skmeans_node.tables.table import Column
+from skmeans_node.tables.column import Column
 
 
 class OwnRows:
-    frame: Frame  # once `prepare` has run
+    frame: PooledScale  # once `prepare` has run
     secret: bytes  # the site's noise secret; the round sets it
     filtered_out: Mapping[str, bool]  # with a filter: by each column's key, whether it leaves out values that count
 
@@ -84,7 +84,7 @@ class OwnRows:
         if (beyond & ~self.hidden).any():
             self._apply_fences()
 
-    def prepare(self, frame: Frame) -> None:
+    def prepare(self, frame: PooledScale) -> None:
         self.frame = frame
         self.partition.prepare(frame.grid, self._fence)
 

@@ -13,8 +13,8 @@ import numpy as np
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto import words
 from skmeans_node.crypto.words import Words
-from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.own_rows import OwnRows
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.rounds.terms import COUNT_UNIT, Term
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.job import JobSpec
@@ -24,15 +24,15 @@ Reading = TypeVar("Reading")
 
 
 @dataclass
-class Known:
+class PublicState:
     """What earlier rounds have made public, as far as reading a later one needs it."""
 
     n_sites: int
     noise: float  # the standard deviation in a pooled count; zero if totals are exact
-    frame: Frame | None = None
+    frame: PooledScale | None = None
 
     @property
-    def settled_frame(self) -> Frame:
+    def settled_frame(self) -> PooledScale:
         if self.frame is None:
             raise ProtocolError("the coordinator asked about the rows before their columns were measured")
         return self.frame
@@ -52,15 +52,15 @@ class Query(Message, Generic[Reading]):
         """At P1: the pooled vector as all sites get it."""
         return words.to_floats(total) / COUNT_UNIT
 
-    def read(self, opened: Floats, known: Known) -> Reading:
+    def read(self, opened: Floats, known: PublicState) -> Reading:
         """At every site. It raises ProtocolError on totals that cannot be true."""
         raise NotImplementedError
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         """What transcript.jsonl shows of the round. Arrays may stand for lists."""
         return {"totals": opened.tolist()}
 
-    def check(self, spec: JobSpec, n_asked: int, known: Known) -> None:
+    def check(self, spec: JobSpec, n_asked: int, known: PublicState) -> None:
         """Raise unless the signed job lets P1 choose this question, after `n_asked` others of its choosing."""
         raise ProtocolError("the coordinator asked a question that the job does not allow")
 
@@ -69,7 +69,7 @@ class Query(Message, Generic[Reading]):
         return self.stage
 
 
-class Release(Protocol):
+class PrivacyLevel(Protocol):
     """A privacy level: how one site turns true totals into the vector that it adds, and what may be published."""
 
     @property

@@ -9,12 +9,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
 from skmeans_node.crypto.words import Words
-from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.masks import masked
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.party import Party
-from skmeans_node.rounds.query import Known, Query, Reading, Release, packed, unpacked
+from skmeans_node.rounds.query import PrivacyLevel, PublicState, Query, Reading, packed, unpacked
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, ProtocolError
 from skmeans_node.spec.wire import Message, decode, digest, encode
@@ -38,12 +38,12 @@ class CaughtUp(Message):
 class Rounds:
     rows: OwnRows  # set before the first query
 
-    def __init__(self, party: Party, host: Host, release: Release, add: Summation) -> None:
+    def __init__(self, party: Party, host: Host, level: PrivacyLevel, add: Summation) -> None:
         self.party = party
         self.host = host
-        self.release = release
+        self.level = level
         self.columns = host.columns  # of the table that `rows` are opened from
-        self.known = Known(party.n_sites, release.count_noise)
+        self.known = PublicState(party.n_sites, level.count_noise)
         self.count = 0
         self.transcript_digest = digest("transcript")
         self._add = add
@@ -51,7 +51,7 @@ class Rounds:
         self._audited: set[str] = set()
 
     @property
-    def frame(self) -> Frame:
+    def frame(self) -> PooledScale:
         return self.known.settled_frame
 
     async def agreed(self, query: Query[Reading]) -> Reading:
@@ -96,7 +96,7 @@ class Rounds:
     async def _answer(self, query: Query[Reading], question: bytes, replayed: bytes | None) -> Reading:
         host, context = self.host, digest(self.transcript_digest, self.count, question)
         host.report(query.progress, self.count)
-        self.release.admit(query)
+        self.level.admit(query)
         host.journal.admit(self.count, context)
         if replayed is None:
             if query.name not in self._audited:
@@ -114,7 +114,7 @@ class Rounds:
 
     async def _sum(self, query: Query[Any], context: bytes) -> bytes:
         party, self.rows.secret = self.party, self.host.noise_secret
-        vector = await self.release.vector(self.count, query, self.rows)
+        vector = await self.level.vector(self.count, query, self.rows)
         if vector.nbytes > _MOST_VECTOR_BYTES:
             raise JobError(f"the totals of '{query.name}' are too many for one round; use fewer columns or a lower k")
         if vector.nbytes * party.n_sites < _MASKED_AT_ONCE_BYTES:

@@ -1,6 +1,6 @@
 """A site's true totals, each with a statement of how far one row can move it.
 
-A query returns these and never a vector to send. Only the job's `Release` turns them into one, so no number can
+A query returns these and never a vector to send. Only the job's `PrivacyLevel` turns them into one, so no number can
 leave a site without passing the job's privacy level. Shapes: d features, k centres.
 """
 

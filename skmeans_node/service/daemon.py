@@ -15,7 +15,7 @@ from skmeans_node.net.listener import listen
 from skmeans_node.net.mesh import Mesh
 from skmeans_node.node import control
 from skmeans_node.node.failures import explain
-from skmeans_node.node.jobs import Jobs
+from skmeans_node.node.jobs.manager import Jobs
 from skmeans_node.node.machine import RealMachine
 from skmeans_node.node.settings.config import RESTART_SETTINGS, Membership, SiteConfig, read_config, read_membership
 from skmeans_node.node.settings.folder import SiteFolder
@@ -23,7 +23,7 @@ from skmeans_node.node.settings.rosters import keep_roster
 from skmeans_node.node.settings.threads import default_threads
 from skmeans_node.node.site import Site
 from skmeans_node.node.state import open_state, start_over
-from skmeans_node.service.desk import Desk
+from skmeans_node.service.desk import NodeService
 from skmeans_node.spec.errors import ConfigError, JobError, SkmeansError
 
 _RELOAD_SECONDS = 1.0
@@ -35,7 +35,7 @@ class Daemon:
     def __init__(
         self,
         folder: SiteFolder,
-        serving: Callable[[Desk], AbstractAsyncContextManager[None]],
+        serving: Callable[[NodeService], AbstractAsyncContextManager[None]],
         listening: socket.socket | None = None,
         *,
         starts_over: bool = False,
@@ -69,7 +69,7 @@ class Daemon:
             stack.push_async_callback(self._mesh.close)
             self._join(config, membership)
             stack.callback(lambda: self.jobs.stop())
-            await stack.enter_async_context(self._serving(Desk(folder, lambda: self.jobs, self._notices)))
+            await stack.enter_async_context(self._serving(NodeService(folder, lambda: self.jobs, self._notices)))
             log("node started", site=config.name, listen=config.listen, threads=self._machine.threads)
             await self._watch(stop)
         log("node stopped", site=config.name)

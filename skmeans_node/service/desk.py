@@ -11,7 +11,7 @@ from typing import Any
 
 from skmeans_node.node import control, relabel
 from skmeans_node.node.collections import Collections
-from skmeans_node.node.jobs import Jobs
+from skmeans_node.node.jobs.manager import Jobs
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.views import job_view, status
 from skmeans_node.spec.job import JobSpec, chosen_options
@@ -20,7 +20,7 @@ from skmeans_node.spec.views import Catalogue, Holding, JobView, Status
 _PROGRESS_SECONDS = 0.2
 
 
-class Desk:
+class NodeService:
     def __init__(self, folder: SiteFolder, jobs: Callable[[], Jobs], notices: Sequence[str]) -> None:
         """`jobs` gives the node's jobs, which a new roster replaces."""
         self.folder = folder

@@ -11,7 +11,7 @@ from skmeans_node.spec.views import Holding
 
 class DeskHolder:
     def __init__(self, ask: Callable[..., Any], by: str, *, with_rows: bool = True) -> None:
-        """`ask` takes the name of one of `Desk`'s methods and its arguments, and runs it on the loop."""
+        """`ask` takes the name of one of `NodeService`'s methods and its arguments, and runs it on the loop."""
         self._ask = ask
         self._by = by
         self._with_rows = with_rows

@@ -6,9 +6,9 @@ So a new option needs nothing here. No value is ever taken for a path, since it 
 from collections.abc import Mapping
 from typing import Any
 
+from skmeans_node.service.centers import PlainCenters, packed_centers
 from skmeans_node.service.errors import OptionError
-from skmeans_node.service.launch.centers import PlainCenters, packed_centers
-from skmeans_node.service.launch.options import checked_spec
+from skmeans_node.service.options import checked_spec
 from skmeans_node.spec.job import K_FIELDS, OPTION_NAMES, Centers, JobSpec
 
 

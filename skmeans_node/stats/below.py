@@ -9,7 +9,7 @@ import numpy as np
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.scan import WHOLE_RATE, Chunk
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Known, Query, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, shaped, unpacked
 from skmeans_node.rounds.terms import BinCounts, Term, Votes
 from skmeans_node.spec.wire import Text
 from skmeans_node.stats.groups import Groups
@@ -59,14 +59,14 @@ class CountsBelow(Query[tuple[Floats, Floats]]):
         )
         return [counts, Votes(_decimals(rows, self.features))] if self.asks_decimals else [counts]
 
-    def read(self, opened: Floats, known: Known) -> tuple[Floats, Floats]:
+    def read(self, opened: Floats, known: PublicState) -> tuple[Floats, Floats]:
         _, asked = self._edges()
         n_votes = len(self.features) * len(DECIMALS) * self.asks_decimals
         counts = np.zeros(asked.shape)
         counts[asked], votes = np.split(shaped(opened, int(asked.sum()) + n_votes), [len(opened) - n_votes])
         return counts, votes.reshape(-1, len(DECIMALS))
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         """For each pair of a group and a column, the thresholds and the counts before, between and after them."""
         (edges, asked), (counts, votes) = self._edges(), self.read(opened, known)
         return {

@@ -7,7 +7,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Known, Query, shaped
+from skmeans_node.rounds.query import PublicState, Query, shaped
 from skmeans_node.rounds.terms import Bounded, Term
 from skmeans_node.spec.wire import digest
 
@@ -23,6 +23,6 @@ class BlankRows(Query[int]):
         n_rows = rows.partition.n_rows
         return [Bounded([digest(n_rows)], np.array([[n_rows - rows.moments.n_rows]]), _REACH, 1)]
 
-    def read(self, opened: Floats, known: Known) -> int:
+    def read(self, opened: Floats, known: PublicState) -> int:
         count = float(shaped(opened, 1)[0])
         return round(count) if count > 3 * _REACH * known.noise else 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Known, Query, shaped
+from skmeans_node.rounds.query import PublicState, Query, shaped
 from skmeans_node.rounds.terms import Term, Votes
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.wire import Text
@@ -25,15 +25,15 @@ class FilledColumns(Query[dict[str, int]]):
         filled = [not rows.hidden[block[0]] for block in rows.layout.blocks]
         return [Votes(np.array(filled + [column_key(name) in numeric for name in self.text_elsewhere]))]
 
-    def read(self, opened: Floats, known: Known) -> dict[str, int]:
+    def read(self, opened: Floats, known: PublicState) -> dict[str, int]:
         names = self.inputs + self.text_elsewhere
         return dict(zip(names, site_counts(opened, len(names), known), strict=True))
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         return {"columns": self.inputs + self.text_elsewhere, "sites": opened.astype(int).tolist()}
 
 
-def site_counts(opened: Floats, length: int, known: Known) -> list[int]:
+def site_counts(opened: Floats, length: int, known: PublicState) -> list[int]:
     if not np.isin(shaped(opened, length), np.arange(known.n_sites + 1)).all():
         raise ProtocolError("the totals cannot be true: a count of sites is out of range")
     return list(map(int, opened))

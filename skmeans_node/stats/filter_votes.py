@@ -12,7 +12,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Known, Query
+from skmeans_node.rounds.query import PublicState, Query
 from skmeans_node.rounds.terms import Term, Votes
 from skmeans_node.spec.wire import Text
 from skmeans_node.stats.filled import site_counts
@@ -33,10 +33,10 @@ class FilterVotes(Query[FilterSides]):
         leaves = [rows.filtered_out[column_key(name)] for name in self.inputs]
         return [Votes(np.array([not rows.hidden.all(), *leaves]))]
 
-    def read(self, opened: Floats, known: Known) -> FilterSides:
+    def read(self, opened: Floats, known: PublicState) -> FilterSides:
         n_keeping, *n_leaving = site_counts(opened, 1 + len(self.inputs), known)
         return FilterSides(n_keeping, dict(zip(self.inputs, n_leaving, strict=True)))
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         n_keeping, *n_leaving = opened.astype(int).tolist()
         return {"columns": self.inputs, "sites_with_rows": n_keeping, "sites_leaving_out": n_leaving}

@@ -16,9 +16,9 @@ from skmeans_node.crypto import words
 from skmeans_node.crypto.words import Words
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.plan import Interval
-from skmeans_node.rounds.frame import Frame, checked_moments
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Known, Query
+from skmeans_node.rounds.query import PublicState, Query
+from skmeans_node.rounds.scale import PooledScale, checked_moments
 from skmeans_node.rounds.terms import COUNT_UNIT, ColumnMoments, Term, mean_and_variance
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.job import Fill
@@ -37,11 +37,11 @@ class _MomentsQuery(Query[Floats]):
         except OverflowError:
             raise ProtocolError("the totals cannot be true: a moment is out of range") from None
 
-    def read(self, opened: Floats, known: Known) -> Floats:
+    def read(self, opened: Floats, known: PublicState) -> Floats:
         checked_moments(opened, len(Layout(self.inputs).names))
         return opened
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         layout = Layout(self.inputs)
         counts, means, variances = layout.shown(opened[1:].reshape(3, -1))
         return {
@@ -74,9 +74,9 @@ class FencedMoments(_MomentsQuery):
     def measure(self, rows: OwnRows) -> Sequence[Term]:
         return [ColumnMoments(rows, rows.moments, rows.fences)]
 
-    def frame(self, opened: Floats, scale: str, fences: Interval | None = None) -> Frame:
+    def frame(self, opened: Floats, scale: str, fences: Interval | None = None) -> PooledScale:
         value_limits = Interval(*np.frombuffer(self.value_limits, "<f8").reshape(2, -1))
-        return Frame.of(Layout(self.inputs), opened, scale, self.fill, fences, value_limits)
+        return PooledScale.of(Layout(self.inputs), opened, scale, self.fill, fences, value_limits)
 
 
 class ProfileMoments(FencedMoments):
@@ -88,7 +88,7 @@ class ProfileMoments(FencedMoments):
 class PooledMoments(FencedMoments):
     name: Literal["moments"] = "moments"
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         known.frame = self.frame(opened, "none")  # the scales play no part in the data's units
         return super().line(opened, known)
 

@@ -12,7 +12,7 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.scan import Chunk
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Known, Query, packed, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, packed, shaped, unpacked
 from skmeans_node.rounds.terms import Bounded, Term
 from skmeans_node.spec.wire import Text, digest
 
@@ -38,10 +38,10 @@ class OtherValues(Query[Floats]):
         names = [digest(rows.versions[at], packed(own)) for at, own in zip(self.features, self._pairs(), strict=True)]
         return [Bounded(names, counts, reach=1.0, squared_length=counts.size, noise_share=self.noise_share)]
 
-    def read(self, opened: Floats, known: Known) -> Floats:
+    def read(self, opened: Floats, known: PublicState) -> Floats:
         return shaped(opened, *self._pairs().shape[:2])
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         return {"columns": self.columns, "pairs": self._pairs().tolist(), "others": self.read(opened, known).tolist()}
 
 

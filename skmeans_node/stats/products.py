@@ -16,9 +16,9 @@ import numpy as np
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.scan import WHOLE_RATE, Chunk, finest_steps, sampling_rates
 from skmeans_node.privacy.groups import version_numbers
-from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Known, Query, packed, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, packed, shaped, unpacked
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.rounds.terms import Keyed, Term
 from skmeans_node.spec.wire import Text
 
@@ -80,7 +80,7 @@ class Products(Query[ProductsReading]):
     rate: int = WHOLE_RATE  # this many rows in WHOLE_RATE are counted
 
     @classmethod
-    def of(cls, frame: Frame, features: Sequence[int], clamp: float | None, most_rows: float = math.inf) -> Self:
+    def of(cls, frame: PooledScale, features: Sequence[int], clamp: float | None, most_rows: float = math.inf) -> Self:
         chosen = list(features)
         std, has_gaps = frame.plan.std[chosen], frame.counts[chosen] != frame.n_rows
         steps = np.where(std > 0, std / NOISY_STEPS, 1.0) if clamp else finest_steps(std, frame.n_rows)
@@ -137,7 +137,7 @@ class Products(Query[ProductsReading]):
         return products + products.T + np.diag(squares.diagonal()), sums, squares, counts[np.ix_(masks, masks)]
 
     @np.errstate(all="ignore")
-    def read(self, opened: Floats, known: Known) -> ProductsReading:
+    def read(self, opened: Floats, known: PublicState) -> ProductsReading:
         products, sums, squares, counts = self._split(opened)
         spreads = squares - sums * sums / counts
         correlations = np.clip((products - sums * sums.T / counts) / np.sqrt(spreads * spreads.T), -1, 1)
@@ -145,7 +145,7 @@ class Products(Query[ProductsReading]):
         r = np.where((counts >= FEWEST_PAIRS) & varies & varies.T, correlations, np.nan)
         return ProductsReading(r, spreads / NOISY_STEPS**2, counts)
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         """Of the values less their origins."""
         products, sums, squares, counts = self._split(opened)
         steps = unpacked(self.steps)[:, None]

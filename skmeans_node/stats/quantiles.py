@@ -16,8 +16,8 @@ from skmeans_node.arrays import Bools, Floats, Ints, ordered_sum
 from skmeans_node.compute.scan import WHOLE_RATE, sampling_rates
 from skmeans_node.features.plan import Interval
 from skmeans_node.privacy.groups import pooled_bin_noise
-from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.query import packed
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.job import QUANTILE_ROUNDS
 from skmeans_node.stats.below import DECIMALS, CountsBelow
 from skmeans_node.stats.groups import Groups
@@ -48,7 +48,7 @@ class PublicRanges:
     limits: Interval  # next to no value lies beyond
 
     @classmethod
-    def of(cls, frame: Frame) -> Self:
+    def of(cls, frame: PooledScale) -> Self:
         plan = frame.plan
         return cls(plan.mean, plan.std, Interval(*plan.fences.clip(np.array([frame.limits.low, frame.limits.high]))))
 
@@ -107,7 +107,7 @@ async def pooled_quantiles(
     Under dp, `noise` is that of a count.
     """
     groups, chosen, n_sites = Groups.of(models), np.array(features, np.int64), rounds.party.n_sites
-    is_blurred, is_mark = noise is None and rounds.release.count_noise > 0, rounds.rows.layout.is_mark[chosen]
+    is_blurred, is_one_hot = noise is None and rounds.level.count_noise > 0, rounds.rows.layout.is_one_hot[chosen]
     rates = sampling_rates(np.zeros(groups.count) if n_values is None else n_values, SAMPLED_VALUES)
     asking, shape = _Asking(rounds, groups, chosen, rates), (groups.count, len(chosen))
     if aimed_at is None:
@@ -115,7 +115,7 @@ async def pooled_quantiles(
     else:
         mean, std = (each[..., None] for each in aimed_at)
         edges = rising(rounded(mean + std * _OCTILES, std / _AIM_STEPS))
-    edges[:, is_mark] = np.where(np.arange(edges.shape[2]), np.inf, 0.5)
+    edges[:, is_one_hot] = np.where(np.arange(edges.shape[2]), np.inf, 0.5)
     first = edges.reshape(-1, edges.shape[2])
     counts, votes = await asking.counts(np.arange(len(first)), first, asks_decimals=is_blurred)
 
@@ -127,7 +127,7 @@ async def pooled_quantiles(
     counts = np.where(_between_values(first, cell_units) & (counts < _CLEARLY * noises.reshape(-1, 1)), 0.0, counts)
     sizes = ordered_sum(counts, axis=1).reshape(shape)
 
-    sought = (sizes * ~is_mark).ravel()
+    sought = (sizes * ~is_one_hot).ravel()
     search = QuantileSearch(np.array(shares), sought, noises.ravel(), cell_units, is_aimed=aimed_at is not None)
     whole, of_cell = np.maximum(sizes, 1.0) * WHOLE_RATE / np.array(rates)[:, None], np.tile(chosen, groups.count)
     reach = ranges.std[chosen] * np.sqrt(np.maximum(whole[-1] / whole, 1.0))

@@ -21,7 +21,7 @@ from skmeans_node.features.plan import Interval
 from skmeans_node.privacy.blurred import ROWS_OF_NOISE
 from skmeans_node.privacy.draws import NORMAL_BYTES, normals
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Known, Query, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, shaped, unpacked
 from skmeans_node.rounds.terms import Bounded, Term
 from skmeans_node.spec.wire import Message, digest
 from skmeans_node.stats.validity import scaled_points
@@ -93,7 +93,7 @@ class ResampleStep(Query[list[list[ResampleSums]]]):
                 # No bound holds on an offset, and privacy dp, which alone needs one, takes no resamples.
                 yield Bounded([digest(version, number)], totals, np.tile(reach, len(counts)), squared_length=0)
 
-    def read(self, opened: Floats, known: Known) -> list[list[ResampleSums]]:
+    def read(self, opened: Floats, known: PublicState) -> list[list[ResampleSums]]:
         g, d = len(self.gapped), len(self.asked[0].spreads) // 8
         ks = [len(centers) for model in self.asked for _, centers in model.resamples]
         parts = iter(np.split(shaped(opened, sum(ks), 1 + g + d), np.cumsum(ks)))
@@ -105,7 +105,7 @@ class ResampleStep(Query[list[list[ResampleSums]]]):
 
         return [[sums(next(parts), unpacked(model.spreads)) for _ in model.numbers] for model in self.asked]
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         shown = known.settled_frame.layout.shown
         return {
             "resamples": [
@@ -139,14 +139,14 @@ class ResampleOverlaps(Query[list[list[Floats]]]):
                     terms.append(Bounded([digest(version, number)], totals.reshape(1, -1), 1.0, squared_length=3))
         return terms
 
-    def read(self, opened: Floats, known: Known) -> list[list[Floats]]:
+    def read(self, opened: Floats, known: PublicState) -> list[list[Floats]]:
         heights = [len(model.table(model.centers)) + 1 for model in self.asked]
         by_model = list(zip(heights, self.asked, strict=True))
         sizes = [height * (len(centers) + 1) for height, model in by_model for _, centers in model.resamples]
         parts = iter(np.split(shaped(opened, sum(sizes)), np.cumsum(sizes)))
         return [[next(parts).reshape(height, -1) for _ in model.numbers] for height, model in by_model]
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         return {
             "overlaps": [
                 {"k": model.k, "number": number, "rows": table.tolist()}

@@ -15,7 +15,7 @@ from skmeans_node.compute.kernels.steps import FINE_STEPS
 from skmeans_node.compute.scan import Chunk
 from skmeans_node.features.plan import Interval
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Known, Query, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, shaped, unpacked
 from skmeans_node.rounds.terms import Bounded, GroupSums, Term
 from skmeans_node.spec.wire import Text
 from skmeans_node.stats.groups import Groups
@@ -48,7 +48,7 @@ class _Sums(Query[Floats]):
     def anchor_values(self) -> Floats:
         return unpacked(self.anchors).reshape(-1, len(self.features))
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         (values, sums, squares), anchors = self.read(opened, known), self.anchor_values
         return {
             "columns": self.columns,
@@ -69,7 +69,7 @@ class ProfileSums(_Sums):
             GroupSums(rows, self.features, self.groups.parts[:-1], self.anchor_values, unpacked(self.steps), add_up)
         ]
 
-    def read(self, opened: Floats, known: Known) -> Floats:
+    def read(self, opened: Floats, known: PublicState) -> Floats:
         values, whole, fine, squares, mixed, fine_squares = shaped(opened, 6, *self.anchor_values.shape)
         steps = unpacked(self.steps)
         squares = squares + (2 * mixed + fine_squares / FINE_STEPS) / FINE_STEPS
@@ -89,7 +89,7 @@ class BoundedSums(_Sums):
         terms = zip(sums[[0, 1, 3]], (1, BOUNDED_STEPS, BOUNDED_STEPS**2), strict=True)
         return [Bounded([], totals, most, per_row * most**2) for totals, most in terms]
 
-    def read(self, opened: Floats, known: Known) -> Floats:
+    def read(self, opened: Floats, known: PublicState) -> Floats:
         steps = unpacked(self.steps)
         return shaped(opened, 3, *self.anchor_values.shape) * np.stack([np.ones_like(steps), steps, steps**2])[:, None]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Known, Query, packed, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, packed, shaped, unpacked
 from skmeans_node.rounds.terms import Bounded, Term
 from skmeans_node.spec.wire import Text, digest
 
@@ -46,12 +46,12 @@ class TailCounts(Query[tuple[Floats, Floats]]):
         names = [digest(*named) for named in zip(rows.versions, map(packed, np.hstack([below, above])), strict=True)]
         return [Bounded(names, counts, reach=1.0, squared_length=counts.size, noise_share=shared_noise(self.n_sites))]
 
-    def read(self, opened: Floats, known: Known) -> tuple[Floats, Floats]:
+    def read(self, opened: Floats, known: PublicState) -> tuple[Floats, Floats]:
         below, above = self._thresholds()
         counts = shaped(opened, len(below), below.shape[1] + above.shape[1])
         return counts[:, : below.shape[1]], counts[:, below.shape[1] :]
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         """For each column and side, pairs of a threshold and the rows beyond it."""
         line: dict[str, Any] = {"columns": self.features}
         for side, thresholds, counts in zip(

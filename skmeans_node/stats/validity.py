@@ -16,9 +16,9 @@ from skmeans_node.arrays import Bools, Floats, Ints, ordered_sum
 from skmeans_node.compute.scan import Chunk
 from skmeans_node.crypto.row_draws import DRAW_RANGE, RowDraws
 from skmeans_node.features.unrolling import periods_of, unrolled
-from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Known, Query, packed, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, packed, shaped, unpacked
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.rounds.terms import Bounded, Term
 from skmeans_node.spec.wire import Message, Text, digest
 
@@ -135,14 +135,14 @@ class ValidityTotals(Query[ValidityReading]):
         reach = float(((2 * np.abs(excess) + 1) / (n_rows * divisors)).max())
         return round(math.fsum(parts.tolist()) * UNIT), min(reach, 2 / divisors.min()) * UNIT
 
-    def read(self, opened: Floats, known: Known) -> ValidityReading:
+    def read(self, opened: Floats, known: PublicState) -> ValidityReading:
         m = len(self.checked)
         lengths = [m + 1, m, len(self.lines) * self.n_bins, len(self.features) * N_STEPS]
         silhouettes, chi_squares, along, on_steps = np.split(shaped(opened, sum(lengths)), np.cumsum(lengths[:-1]))
         counts = along.reshape(-1, self.n_bins), on_steps.reshape(-1, N_STEPS)
         return ValidityReading(silhouettes[:-1] / UNIT, float(silhouettes[-1]) / UNIT, chi_squares / UNIT, *counts)
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         """Lines are in the scaled space, with the columns in alphabetical order."""
         reading, steps = self.read(opened, known), unpacked(self.steps).reshape(-1, N_STEPS)
         return {
@@ -171,7 +171,9 @@ def scaled_points(chunk: Chunk, origin: Floats, unit: Floats, hidden: Bools) -> 
     return points
 
 
-def _add_up(query: ValidityTotals, frame: Frame, hidden: Bools, draws: RowDraws | None, chunk: Chunk) -> list[Ints]:
+def _add_up(
+    query: ValidityTotals, frame: PooledScale, hidden: Bools, draws: RowDraws | None, chunk: Chunk
+) -> list[Ints]:
     from skmeans_node.compute.kernels import validity as kernels  # reading a transcript needs no numba
 
     by_model = zip(query.checked, chunk.labels, strict=True)

@@ -4,13 +4,14 @@ import json
 import re
 from pathlib import Path
 
+from skmeans_node.tables.column import Column
 from skmeans_node.tables.distinct import first_repeat
 from skmeans_node.tables.found_levels import FEW_LEVELS, find_levels
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.names import column_key, looks_like_id, toml_key
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.suspects import as_setting
-from skmeans_node.tables.table import Column, Table
+from skmeans_node.tables.table import Table
 
 _ROWS_PER_LEVEL = 3  # with fewer, the values are more likely names or dates
 

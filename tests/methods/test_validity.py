@@ -10,11 +10,11 @@ from skmeans_node.compute import local
 from skmeans_node.crypto.row_draws import RowDraws
 from skmeans_node.lab.simulator.faults import differences
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.methods.dp.release import PrivateRelease
+from skmeans_node.methods.dp.level import DpLevel
 from skmeans_node.methods.dp.shares import CHECKS, budget_shares
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
-from skmeans_node.service.launch.options import make_spec
+from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.stats.resamples import weights_of
 from skmeans_node.stats.validity import ValidityTotals
@@ -230,14 +230,14 @@ def test_stability_is_refused_with_the_reason(k, options, message):
 
 
 def test_a_private_job_pays_for_its_checks_and_gets_them_right(monkeypatch):
-    paid, admit = [], PrivateRelease.admit
+    paid, admit = [], DpLevel.admit
 
-    def noting(release, query):
-        before = release.parts_left
-        admit(release, query)
-        paid.append((query.name, before - release.parts_left))
+    def noting(level, query):
+        before = level.parts_left
+        admit(level, query)
+        paid.append((query.name, before - level.parts_left))
 
-    monkeypatch.setattr(PrivateRelease, "admit", noting)
+    monkeypatch.setattr(DpLevel, "admit", noting)
     sites, cloud = dealt(three_groups(30_000), 3), np.random.default_rng(0).normal(0, 3, (30_000, 3))
     with Simulation(sites, settings=BOUNDED) as simulation:
         ending = simulation.run(3, privacy="dp", epsilon=3)

@@ -15,7 +15,7 @@ import pytest
 
 from skmeans_node.report.result import Result
 from skmeans_node.service.launch.follow import follow_to_end
-from skmeans_node.service.launch.options import make_spec
+from skmeans_node.service.options import make_spec
 from tests.deployment.namespaces import require
 from tests.node.proxy import Proxy
 from tests.support import Sites, blobs, dealt, soak, wait_for

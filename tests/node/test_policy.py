@@ -8,10 +8,11 @@ import pytest
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.ring import descent, race
 from skmeans_node.node import control
-from skmeans_node.node.allowance import jobs_used, renew
+from skmeans_node.node.accounts.allowance import renew
+from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.node.views import job_view
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
-from skmeans_node.service.launch.options import make_spec
+from skmeans_node.service.options import make_spec
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
 from tests.datasets import as_arrow

@@ -12,11 +12,10 @@ from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods import driver, signing
 from skmeans_node.methods.dp import fit as dp_fit
 from skmeans_node.methods.dp.heard import ScoredMerge
-from skmeans_node.methods.ring import pi_sum
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.node.messages import NODE_MESSAGE, Ended, Envelope, Invite
-from skmeans_node.privacy.exact import ExactRelease
-from skmeans_node.rounds import rounds
+from skmeans_node.privacy.exact import ExactLevel
+from skmeans_node.rounds import pi_sum, rounds
 from skmeans_node.rounds.terms import COUNT_UNIT
 from skmeans_node.spec.wire import decode, encode
 from tests.support import blobs, dealt
@@ -108,7 +107,7 @@ def test_p1_asking_a_round_differently_after_a_restart(monkeypatch):
 @pytest.mark.parametrize("privacy", ["exact", "blurred"])
 @pytest.mark.parametrize(("at", "offset"), [(0, 500 * COUNT_UNIT), (0, -500 * COUNT_UNIT), (3, -(2**120))])
 def test_totals_that_cannot_be_true(monkeypatch, privacy, at, offset):
-    released = ExactRelease.released
+    released = ExactLevel.released
 
     def inflated(self, name, terms):
         vector = released(self, name, terms)
@@ -116,7 +115,7 @@ def test_totals_that_cannot_be_true(monkeypatch, privacy, at, offset):
             return vector
         return words.add(vector, words.from_integers([offset * (i == at) for i in range(len(vector))], 128))
 
-    monkeypatch.setattr(ExactRelease, "released", inflated)
+    monkeypatch.setattr(ExactLevel, "released", inflated)
     assert_caught(simulate(SITES, 3, privacy=privacy), "the totals cannot be true")
 
 

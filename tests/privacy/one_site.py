@@ -9,9 +9,9 @@ from skmeans_node.features.columns import Layout
 from skmeans_node.lab.simulator.simulation import as_table
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.methods.ring.totals import Totals
-from skmeans_node.privacy.levels import release_at
-from skmeans_node.rounds.frame import Frame
+from skmeans_node.privacy.levels import level_at
 from skmeans_node.rounds.own_rows import OwnRows
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.wire import digest
 from skmeans_node.stats.moments import PooledMoments
@@ -21,14 +21,14 @@ class OneSite:
     def __init__(self, rows, secret=0, privacy="blurred", names=None):
         table = as_table(rows)
         self.layout = Layout([Input(name=name) for name in names or [column.name for column in table.columns]])
-        self.release = release_at(privacy, SimpleNamespace(noise_secret=digest(secret)), 1)
+        self.level = level_at(privacy, SimpleNamespace(noise_secret=digest(secret)), 1)
         partition = LocalPartition(table.values, self.layout.features_in(table.columns))
-        self.rows = OwnRows(self.layout, table.columns, partition, self.release.fewest_values, 13)
+        self.rows = OwnRows(self.layout, table.columns, partition, self.level.fewest_values, 13)
         self.opened = self.answer(PooledMoments(inputs=self.layout.inputs, fill="none", value_limits=b""))
         self.counts, self.means, self.variances = self.opened[1:].reshape(3, -1)
 
     def answer(self, query):
-        self.vector = self.release.released(query.name, query.measure(self.rows))
+        self.vector = self.level.released(query.name, query.measure(self.rows))
         return query.opened(self.vector)
 
     def ask(self, centers, frame, phase="lloyd"):
@@ -38,7 +38,7 @@ class OneSite:
 
 def frame_of(rows):
     site = OneSite(rows, privacy="exact")
-    return Frame.of(site.layout, site.opened, "standard", "none")
+    return PooledScale.of(site.layout, site.opened, "standard", "none")
 
 
 def noise_in(rows, centers, secret=0, frame=None, **options):

@@ -13,8 +13,8 @@ from skmeans_node.methods.ring import stopping
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.privacy import blurred, draws, lasting
 from skmeans_node.privacy.withholding import fewest_rows
-from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.rounds.scale import PooledScale
 from tests.datasets import as_arrow
 from tests.privacy.one_site import OneSite, frame_of, noise_in, own_scale
 from tests.support import blobs, dealt
@@ -42,7 +42,7 @@ def test_the_noise_has_the_same_bits_however_a_processor_orders_a_matrix_product
     """The same question must get the same answer at a site that has moved to another machine."""
     site = OneSite(blobs(6_000, d=5))
     site.ask(np.zeros((1, 5)), frame_of(blobs(6_000, d=5)))
-    loads, counts = site.release._prepared.lasting._row_loads, np.random.default_rng(0).integers(10**6, size=(7, 251))
+    loads, counts = site.level._prepared.lasting._row_loads, np.random.default_rng(0).integers(10**6, size=(7, 251))
     in_order = sum(counts[:, stripe, None] * loads[:, None, stripe] for stripe in range(251))
     assert np.array_equal(counts.astype(float) @ loads, in_order)
     assert np.array_equal(counts[:, ::-1].astype(float) @ loads[:, ::-1], in_order)
@@ -78,7 +78,7 @@ def test_the_first_sum_keeps_a_constant_column_constant_and_a_count_positive():
     rows = np.column_stack([ROWS[:5, 0], np.full(5, 1.7e9 + 0.1)])
     site = OneSite(rows)
     assert (site.means[1], site.variances[1]) == (1.7e9 + 0.1, 0.0)
-    assert min(OneSite(rows, secret).release.noised_count(site.rows, 1) for secret in range(30)) == 2**32
+    assert min(OneSite(rows, secret).level.noised_count(site.rows, 1) for secret in range(30)) == 2**32
 
 
 def test_every_cluster_gets_noise_of_two_rows_even_an_empty_one(fresh_only):
@@ -125,7 +125,7 @@ def test_the_same_question_gets_the_same_answer_and_no_two_share_a_draw(fresh_on
         "scale": noise_in(
             ROWS,
             CENTERS,
-            frame=Frame.of(
+            frame=PooledScale.of(
                 frame.layout, OneSite(ROWS, privacy="exact").opened * [1, 1, 1, 1, 1, 1.001, 1.001], "standard"
             ),
         ),

@@ -10,7 +10,7 @@ from skmeans_node.lab.simulator.simulation import simulate
 from skmeans_node.report.report import render_report
 from skmeans_node.report.study import Study
 from skmeans_node.service.job_request import spec_of
-from skmeans_node.service.launch.options import JobOptions, make_spec
+from skmeans_node.service.options import JobOptions, make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import OPTION_NAMES
 from tests.report.pages import text_of

@@ -16,7 +16,8 @@ from skmeans_node.lab.leaktest import attacks
 from skmeans_node.lab.leaktest.attacks import Estimate
 from skmeans_node.lab.leaktest.sightings import Sightings, Victims
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.tables.table import Column, Table, digest_of
+from skmeans_node.tables.column import Column
+from skmeans_node.tables.table import Table, digest_of
 
 PLACE = "place in the leak test"
 _FEW_ROWS = 16  # with fewer, a site may count as having none

@@ -17,7 +17,7 @@ from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.lab.leaktest.trial import FAR_DEVIATIONS, Trial, done, finding_of, holding, on_default_columns
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
-from skmeans_node.service.launch.options import JobOptions
+from skmeans_node.service.options import JobOptions
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy
 from skmeans_node.tables.table import Table
@@ -156,7 +156,7 @@ class _Truth:
         self.places, self._cells = [places[at] for at in takes_part], cells[takes_part]
         self._rows, self._scale = np.where(np.isnan(self._cells), model.mean, self._cells), np.array(model.scale)
         self._spread = np.where(np.array(model.std) > 0, model.std, 1.0)
-        self._is_numeric = ~plan.layout.shown(plan.layout.is_mark) & (np.array(model.std) > 0)
+        self._is_numeric = ~plan.layout.shown(plan.layout.is_one_hot) & (np.array(model.std) > 0)
         self.centers = np.array(model.centers)
         self.labels = nearest(self._rows, self.centers, self._scale)[0]
         # Beyond the reach of the fences and the noise, so that privacy levels can be compared.

@@ -21,7 +21,7 @@ from skmeans_node.methods.transcript import stored_queries
 from skmeans_node.rounds import rounds
 from skmeans_node.rounds.masks import masked
 from skmeans_node.rounds.party import Party
-from skmeans_node.rounds.query import Known
+from skmeans_node.rounds.query import PublicState
 
 CURIOUS = "p1"
 Tags = NDArray[np.uint64]
@@ -81,7 +81,7 @@ def own_vectors() -> Iterator[dict[str, list[Words]]]:
 def line_pairs(ending: Ending, simulation: Simulation, sent: dict[str, list[Words]]) -> list[tuple[Line, Line]]:
     """Each line of the transcript, and that line as it would be with the curious site's vector alone."""
     job = ending.records[CURIOUS].job
-    known, pairs = Known(len(simulation.names), noise=0.0), []
+    known, pairs = PublicState(len(simulation.names), noise=0.0), []
     for (query, total), vector in zip(stored_queries(ending.rounds), sent.pop(job.id), strict=True):
         own_line = query.line(query.opened(vector), replace(known))
         pairs.append(({"phase": query.name} | query.line(total, known), own_line))

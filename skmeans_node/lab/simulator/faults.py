@@ -3,7 +3,7 @@
 from typing import Unpack
 
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
-from skmeans_node.service.launch.options import JobOptions, K
+from skmeans_node.service.options import JobOptions, K
 
 _LONGEST_OUTAGE_SECONDS = 90.0
 

@@ -19,14 +19,14 @@ from skmeans_node.lab.simulator.clock import Hang, VirtualLoop
 from skmeans_node.lab.simulator.machine import DATASET, SimulatedMachine
 from skmeans_node.lab.simulator.network import Port, Wires
 from skmeans_node.methods.transcript import transcript_lines
-from skmeans_node.node.jobs import Jobs
+from skmeans_node.node.jobs.manager import Jobs
 from skmeans_node.node.messages import Failure
 from skmeans_node.node.record import JobRecord
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import Store
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
-from skmeans_node.service.launch.options import JobOptions, K, make_spec
+from skmeans_node.service.options import JobOptions, K, make_spec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.wire import digest
 from skmeans_node.tables.table import Table

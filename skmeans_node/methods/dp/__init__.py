@@ -1,1 +1,1 @@
-"""`--privacy dp`. `release` alone carries the guarantee; the rest works on what it has already released."""
+"""`--privacy dp`. `level` alone carries the guarantee; the rest works on what it has already released."""

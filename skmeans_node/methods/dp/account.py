@@ -2,7 +2,7 @@
 
 import math
 
-from skmeans_node.methods.account import Account
+from skmeans_node.methods.disclosure import Disclosure
 from skmeans_node.methods.ring.account import PI_SUM, revealed_by_totals
 from skmeans_node.spec.model import Model
 
@@ -10,7 +10,7 @@ _LIKELY, _CLEARLY = 2.0, 3.0  # standard deviations of noise
 _PROTECTION = "Each site limited what any one row could add to those, and added the full noise to them by itself."
 
 
-def account(model: Model) -> Account:
+def account(model: Model) -> Disclosure:
     guarantee = model.guarantee
     assert guarantee is not None
     budget = f"epsilon {guarantee.epsilon:g} and delta {guarantee.delta:g}"
@@ -27,7 +27,7 @@ def account(model: Model) -> Account:
         "The inertia counts far rows as nearer than they are."
     )
     bounds = ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in guarantee.bounds.items())
-    return Account(
+    return Disclosure(
         setting="privacy dp",
         procedure=(
             f"{PI_SUM} Values were clipped to declared bounds, and each site added discrete Gaussian noise to its "

@@ -13,7 +13,7 @@ from skmeans_node.features.plan import Interval
 from skmeans_node.methods.dp.declared import Domain
 from skmeans_node.methods.dp.readings import noise_in_rows
 from skmeans_node.methods.two_valued import declared_pairs
-from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.job import Fill
 from skmeans_node.stats.cluster_moments import ClusterMoments
 
@@ -38,7 +38,7 @@ class ColumnEstimates:
         self._proof = _BEYOND_CHANCE if sets_scales else _LIKELY
         self.layout = domain.layout
         self.radii = (domain.high - domain.low) / 2  # of the window in which each feature was last measured
-        self._domain, self._whole_noise, self._is_numeric = domain, whole_noise, ~domain.layout.is_mark
+        self._domain, self._whole_noise, self._is_numeric = domain, whole_noise, ~domain.layout.is_one_hot
         self._least_radii = np.zeros(len(self.radii))
         self._unseen_variance = np.square(self.radii)  # that of as many far rows as the noise would hide
         self._has_shown_spread = np.zeros(len(self.radii), bool)  # a wider, noisier window does not undo that
@@ -155,7 +155,7 @@ class ColumnEstimates:
         is_faint = self._variance.value < self._variance.noise * np.where(is_far_in, _CLEARLY, 1.0)
         return (is_faint & self._is_numeric) | self._is_pinpoint
 
-    def frame(self, scale: str, fill: Fill) -> Frame:
+    def frame(self, scale: str, fill: Fill) -> PooledScale:
         """No variance is below its own noise, or a column that reads constant would be scaled up without limit."""
         low, high, mean, noise = self._domain.low, self._domain.high, self.centers, self._mean.noise
         measured = np.maximum(self._variance.value, self._variance.noise)
@@ -167,10 +167,10 @@ class ColumnEstimates:
         share = np.clip(mean - low, np.minimum(noise, 0.5), np.maximum(1 - noise, 0.5))
         variance = np.where(self._is_numeric & np.isnan(pairs[0]), numeric, np.maximum(share * (1 - share), 1e-24))
         moments = np.concatenate([[self.n_rows], self.counts, mean, variance])
-        frame = Frame.of(self.layout, moments, scale, fill, value_limits=Interval(low, high))
+        frame = PooledScale.of(self.layout, moments, scale, fill, value_limits=Interval(low, high))
         return frame.with_pairs(pairs).rescaled(self.layout, scale, variance)
 
-    def within_bounds(self, frame: Frame) -> tuple[ClusterMoments, float]:
+    def within_bounds(self, frame: PooledScale) -> tuple[ClusterMoments, float]:
         """One line from the first round, whose windows are the bounds; and the noise in a count of missing cells."""
         centers, radii, (offsets, squares, missing), noise = self._first_reading
         anchors, units = np.where(self._is_numeric, [centers, radii], [[0.0], [1.0]])
@@ -182,7 +182,7 @@ class ColumnEstimates:
             np.where(self._is_numeric, radii * UNIT / OFFSET_WEIGHT, 1.0) * noise,
             units * units * noise * UNIT / SQUARE_WEIGHT,
         )
-        mean, is_share = self._domain.confine(found.mean[None])[0], self.layout.is_mark | frame.plan.is_two_valued
+        mean, is_share = self._domain.confine(found.mean[None])[0], self.layout.is_one_hot | frame.plan.is_two_valued
         of_shares = (mean - self._domain.low) * (self._domain.high - mean)
         variance, doubt = np.where(is_share, [of_shares, found.noise], [found.variance, found.variance_noise])
         return ClusterMoments(*(each[None] for each in (n, mean, variance, found.noise, doubt))), noise

@@ -14,27 +14,27 @@ from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.declared import agree_on, declare, prepared_domain
 from skmeans_node.methods.dp.estimates import ColumnEstimates
 from skmeans_node.methods.dp.heard import HeardSteps, ScoredMerge, ScoredMerges, check_scores, scored_ks
+from skmeans_node.methods.dp.level import DpLevel
 from skmeans_node.methods.dp.profiling import PrivateStudy, held_back
-from skmeans_node.methods.dp.prospects import Prospects
+from skmeans_node.methods.dp.prospects import NoiseFeasibility
 from skmeans_node.methods.dp.questions import BoundedRows
 from skmeans_node.methods.dp.readings import Probe, ProbeReading, Step
-from skmeans_node.methods.dp.release import PrivateRelease
 from skmeans_node.methods.dp.result import fit_of, pooled_shares
 from skmeans_node.methods.dp.scaling import Scaling
 from skmeans_node.methods.dp.search import NoisedCells, Search
 from skmeans_node.methods.dp.step import ClippedStep
 from skmeans_node.methods.fit import Fit, Fitting, Outcome
 from skmeans_node.methods.merge import merge
-from skmeans_node.methods.ring.pi_sum import pi_sum
 from skmeans_node.methods.scores import recommended_k, with_elbows
-from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.pi_sum import pi_sum
 from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.description import Description
 from skmeans_node.spec.model import Model, Score, Seconds
 
 
-class PrivateFitting(Fitting):
+class DpFitting(Fitting):
     seconds = Seconds(load=0.0, init=0.0, lloyd=0.0)  # a time grows with the rows, so none is published
 
     async def agree(self) -> None:
@@ -52,18 +52,18 @@ class PrivateFitting(Fitting):
         self.domain = domain = prepared_domain(agree_on(await party.meet(declaration), party.cohort.names), spec)
         check_size(spec, len(domain.low))
         self._given = None if spec.init is None else domain.layout.align(spec.init)
-        self.release = PrivateRelease(host, party.n_sites, domain.rho)
-        self.rounds = Rounds(party, host, self.release, pi_sum)
+        self.level = DpLevel(host, party.n_sites, domain.rho)
+        self.rounds = Rounds(party, host, self.level, pi_sum)
         self._heard = HeardSteps()
-        self._study = PrivateStudy(self.rounds, self.release, domain)
+        self._study = PrivateStudy(self.rounds, self.level, domain)
 
-    async def plan(self) -> Frame:
+    async def plan(self) -> PooledScale:
         host, domain, rounds = self.host, self.domain, self.rounds
         features = domain.layout.features_in(host.columns)
         clipped = await host.compute(lambda: host.open_clipped(features, domain.low, domain.high))
         rounds.rows = await host.compute(lambda: BoundedRows(domain.layout, host.columns, host.open(features), clipped))
-        columns = ColumnEstimates(domain, self.release.count_noise, sets_scales=self.spec.scale != "none")
-        self._prospects = Prospects(self.spec, self.party.n_sites, self.release, columns)
+        columns = ColumnEstimates(domain, self.level.count_noise, sets_scales=self.spec.scale != "none")
+        self._prospects = NoiseFeasibility(self.spec, self.party.n_sites, self.level, columns)
         await Scaling(rounds.agreed, self._prospects.require_rows, columns, self.spec.scale, self.spec.describe).run()
         rounds.known.frame = frame = columns.frame(self.spec.scale, self.spec.fill)
         self._prospects.require_spread(frame)
@@ -101,8 +101,8 @@ class PrivateFitting(Fitting):
             deviations=frame.plan.std / frame.plan.scale,
             shares=pooled_shares(frame),
             n_rows=frame.n_rows,
-            whole_noise=self.release.count_noise,
-            parts_left=self.release.parts_left - held_back(self.rounds),
+            whole_noise=self.level.count_noise,
+            parts_left=self.level.parts_left - held_back(self.rounds),
         )
 
     async def _lead(self, search: Search) -> list[ScoredMerge]:

@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from skmeans_node.methods.fit import Outcome
     from skmeans_node.rounds.host import Host
     from skmeans_node.rounds.party import Party
-    from skmeans_node.tables.table import Column
+    from skmeans_node.tables.column import Column
 
 
-class Private(Method):
+class DpMethod(Method):
     title = "privacy dp"
     needs_bounds = True
     has_price = True
@@ -34,10 +34,10 @@ class Private(Method):
     preview = staticmethod(preview)
 
     async def run(self, party: Party, host: Host) -> Outcome:
-        from skmeans_node.methods.dp.fit import PrivateFitting
+        from skmeans_node.methods.dp.fit import DpFitting
         from skmeans_node.methods.driver import run_job
 
-        return await run_job(PrivateFitting(party, host))
+        return await run_job(DpFitting(party, host))
 
     def is_allowed(self, policy: Policy) -> bool:
         return "dp" in policy.privacy

@@ -14,8 +14,8 @@ from skmeans_node.features.columns import Layout
 from skmeans_node.features.plan import Interval
 from skmeans_node.methods.dp import shares
 from skmeans_node.methods.dp.declared import Domain
+from skmeans_node.methods.dp.level import DpLevel
 from skmeans_node.methods.dp.readings import PARTS
-from skmeans_node.methods.dp.release import PrivateRelease
 from skmeans_node.methods.fit import Fit
 from skmeans_node.methods.profile.describing import HISTOGRAM_EDGES, MOST_CORRELATED, Describing, numeric_features
 from skmeans_node.methods.profile.figures import Measured, whole_counts
@@ -56,17 +56,17 @@ def held_back(rounds: Rounds) -> int:
 @dataclass(frozen=True)
 class PrivateStudy:
     rounds: Rounds
-    release: PrivateRelease
+    level: DpLevel
     domain: Domain
 
     def _pay_for(self, part: str) -> None:
-        self.release.parts_per_query = PARTS * shares.budget_shares(self.rounds.party.spec)[part] // 100
+        self.level.parts_per_query = PARTS * shares.budget_shares(self.rounds.party.spec)[part] // 100
 
     async def checked(self, fit: Fit, model: Model) -> Model:
         if len(fit.centers) < 2:
             return model
         self._pay_for(shares.CHECKS)
-        return (await with_validity(self.rounds, [fit], [model], self.release.noise_in))[0]
+        return (await with_validity(self.rounds, [fit], [model], self.level.noise_in))[0]
 
     async def description(self, overall: ClusterMoments, missing_noise: float) -> Description:
         """The histograms also get what the moments did not need."""
@@ -75,13 +75,13 @@ class PrivateStudy:
         if len(features) > 1:
             self._pay_for(shares.CORRELATIONS)
             query = Products.of(frame, features[:MOST_CORRELATED], _CLAMP)
-            noise = self.release.noise_in(query.squared_length) / NOISY_STEPS**2
+            noise = self.level.noise_in(query.squared_length) / NOISY_STEPS**2
             # The frame's variances come from windows, which may have cut off a tail.
             widest = np.maximum(overall.variance + overall.variance_noise, frame.variance)[0] / frame.variance
             is_two_valued = frame.plan.is_two_valued[query.features]
             matrix = (await self.rounds.agreed(query)).trusted(noise, is_two_valued, widest[query.features])
         if features:
-            self.release.parts_per_query = self.release.parts_left // _QUARTILE_ROUNDS
+            self.level.parts_per_query = self.level.parts_left // _QUARTILE_ROUNDS
             quantiles = await self._quantiles(PublicRanges.of(frame), features, [], HISTOGRAM_EDGES)
             notes = [] if quantiles else ["there are too many columns for histograms and quartiles"]
         if np.isnan(overall.clear_variance[0, features]).any():
@@ -94,7 +94,7 @@ class PrivateStudy:
         groups = Groups.of(models)
         if not 0 < groups.count * len(features) * (width + 1) <= _MOST_TOTALS:
             return None
-        noise = self.release.noise_in(len(features) * groups.per_row)
+        noise = self.level.noise_in(len(features) * groups.per_row)
         found = await pooled_quantiles(
             self.rounds, outline, features, models=models, width=width, noise=noise, most_rounds=_QUARTILE_ROUNDS
         )
@@ -111,8 +111,8 @@ class PrivateStudy:
             self._pay_for(shares.MEANS)
             lines, is_rough, pairs = await self._moments(layout, fit, prior)
             self._pay_for(shares.HISTOGRAMS)
-            self.release.parts_per_query //= _QUARTILE_ROUNDS
-            numeric = np.flatnonzero(~layout.is_mark).tolist()
+            self.level.parts_per_query //= _QUARTILE_ROUNDS
+            numeric = np.flatnonzero(~layout.is_one_hot).tolist()
             quantiles = await self._quantiles(prior.outline, numeric, [fit.centers], _EDGES)
         is_replaced = is_rough & ~np.isnan(prior.centers)
         measured = Measured(
@@ -145,7 +145,7 @@ class PrivateStudy:
             steps=packed(prior.reach / BOUNDED_STEPS),
             bounds=packed(np.stack([limits.low, limits.high])),
         )
-        (counts, sums, squares), noise = await self.rounds.agreed(query), self.release.noise_in(d, n_terms=3)
+        (counts, sums, squares), noise = await self.rounds.agreed(query), self.level.noise_in(d, n_terms=3)
         is_full = (ordered_sum(counts) >= sizes.sum() - _CLEARLY * noise * math.sqrt(k)) & ~(prior.counts < sizes.sum())
         n = whole_counts(layout, counts, sizes, np.where(is_full, sizes.sum(), prior.counts))
 
@@ -171,7 +171,7 @@ class PrivateStudy:
         doubt = _CLEARLY * (found.variance_noise + found.noise)[-1]
         pairs = declared_pairs(layout, limits, limits.clip(found.mean[-1]), found.variance[-1], doubt)
         pairs = np.where(np.isnan(prior.counts), pairs, prior.pairs)
-        is_share = layout.is_mark | ~np.isnan(pairs[0])
+        is_share = layout.is_one_hot | ~np.isnan(pairs[0])
         is_rough = found.noise > _USEFUL_NOISE * np.where(is_share, 0.5, prior.outline.std)
         for block in layout.blocks:
             is_rough[:, block] = is_rough[:, block].all(axis=1, keepdims=True)
@@ -195,7 +195,7 @@ class _Prior:
         frame, layout = rounds.frame, domain.layout.summarised
         limits = Interval(*np.array([domain.ranges.get(name, (0.0, 1.0)) for name in layout.names]).T)
         half, sizes = (limits.high - limits.low) / 2, np.maximum(fit.sizes or 1, 1)[:, None]
-        mean, std, reach = limits.low + half, np.where(layout.is_mark, half, half / 2), half.copy()
+        mean, std, reach = limits.low + half, np.where(layout.is_one_hot, half, half / 2), half.copy()
         counts, n_missing = np.full(len(half), np.nan), np.rint(frame.n_rows - frame.counts)
         centers, center_noise = np.full((2, len(sizes), len(half)), np.nan)
         anchors, pairs = np.tile(mean, (len(sizes), 1)), np.full((2, len(half)), np.nan)

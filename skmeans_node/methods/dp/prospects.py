@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from skmeans_node.arrays import Bools
 from skmeans_node.methods.dp.estimates import ColumnEstimates
+from skmeans_node.methods.dp.level import DpLevel
 from skmeans_node.methods.dp.readings import PARTS
-from skmeans_node.methods.dp.release import PrivateRelease
-from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import JobSpec
 
@@ -18,17 +18,17 @@ _FEWEST_ROWS = 40  # times the noise; with fewer, not even the row count can be 
 
 
 @dataclass(frozen=True)
-class Prospects:
+class NoiseFeasibility:
     """What it requires, it requires while most of the job's budget is unspent."""
 
     spec: JobSpec
     n_sites: int
-    release: PrivateRelease
+    level: DpLevel
     columns: ColumnEstimates
 
     def require_rows(self) -> None:
         spec, n_rows = self.spec, self.columns.n_rows
-        blur, scarcity = self._blur(spec.k_max), _FEWEST_ROWS * self.release.count_noise / n_rows
+        blur, scarcity = self._blur(spec.k_max), _FEWEST_ROWS * self.level.count_noise / n_rows
         if (excess := max(blur / _SWAMPS, scarcity)) <= 1:
             return
         fitting_k = int(spec.k_max * _SWAMPS / blur)
@@ -42,7 +42,7 @@ class Prospects:
             f"{'the description' if spec.describe else f'{spec.k_max} clusters'}: there are {rows}", advice
         )
 
-    def require_spread(self, frame: Frame) -> None:
+    def require_spread(self, frame: PooledScale) -> None:
         variances, lost = frame.variance / frame.plan.scale**2, self.columns.lost
         if math.fsum(variances[lost]) > _MOSTLY_LOST * math.fsum(variances):
             cause = f"the clusters: within the declared bounds, no spread shows in {self._named(lost)}"
@@ -60,12 +60,12 @@ class Prospects:
 
     def _blur(self, k: int) -> float:
         n_values = len(self.columns.layout.names) * self.spec.n_starts
-        return self.release.count_noise * math.sqrt(n_values) * k / self.columns.n_rows
+        return self.level.count_noise * math.sqrt(n_values) * k / self.columns.n_rows
 
     def _swamped(self, what: str, advice: str) -> JobError:
         return JobError(
             f"the noise of epsilon {self.spec.epsilon:g} would swamp {what}. The job stopped after "
-            f"{1 - self.release.parts_left / PARTS:.0%} of its budget, and the rest is not charged. {advice}"
+            f"{1 - self.level.parts_left / PARTS:.0%} of its budget, and the rest is not charged. {advice}"
         )
 
     def _named(self, features: Bools) -> str:

@@ -17,11 +17,11 @@ from skmeans_node.compute.partition import EXTREME_RANK, Partition
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.dp.readings import PARTS
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Known, Query, Reading, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, Reading, shaped, unpacked
 from skmeans_node.rounds.terms import Bounded, Term
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.model import Input
-from skmeans_node.tables.table import Column
+from skmeans_node.tables.column import Column
 
 if TYPE_CHECKING:  # reading a transcript needs no compiler
     from skmeans_node.compute.clipped import ClippedRows
@@ -71,7 +71,7 @@ class WindowSums(PricedQuery[tuple[float, Floats]]):
             rows.clipped.marginals(unpacked(self.centers).copy(), unpacked(self.radii).copy(), np.array(self.asked))
         ]
 
-    def read(self, opened: Floats, known: Known) -> tuple[float, Floats]:
+    def read(self, opened: Floats, known: PublicState) -> tuple[float, Floats]:
         """The rows, and (3, d): Σu or a level's count, Σu², and the missing cells of the feature's column."""
         layout, asked = Layout(self.inputs), np.array(self.asked)
         opened = plausible(opened, 1 + 3 * sum(self.asked))
@@ -83,12 +83,12 @@ class WindowSums(PricedQuery[tuple[float, Floats]]):
                 terms[2, block] = terms[2, block[0]]
         return float(opened[0]) / row_weight(layout.n_cells(asked)), terms
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         layout, (n_rows, (offsets, squares, missing)) = Layout(self.inputs), self.read(opened, known)
         centers, radii, counts = unpacked(self.centers), unpacked(self.radii), n_rows - missing
         sums = counts * centers + radii * offsets
         squares = counts * centers**2 + 2 * centers * radii * offsets + radii**2 * squares
-        windows, marks = np.column_stack([centers - radii, centers + radii]), layout.is_mark
+        windows, marks = np.column_stack([centers - radii, centers + radii]), layout.is_one_hot
         sums[marks] = squares[marks] = offsets[marks]
         windows[marks] = 0.0, 1.0
         shown = [feature for feature in layout.shown_order if self.asked[feature]]
@@ -115,12 +115,12 @@ class DistanceCounts(PricedQuery[Floats]):
     def add_up(self, rows: BoundedRows) -> list[tuple[Ints, int]]:
         return [rows.clipped.octaves(unpacked(self.centers), unpacked(self.radii), np.array(self.asked))]
 
-    def read(self, opened: Floats, known: Known) -> Floats:
+    def read(self, opened: Floats, known: PublicState) -> Floats:
         counts = np.zeros((len(self.asked), OCTAVES))
         counts[self.asked] = plausible(opened, sum(self.asked), OCTAVES)
         return counts
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         layout = Layout(self.inputs)
         shown = [feature for feature in layout.shown_order if self.asked[feature]]
         return {

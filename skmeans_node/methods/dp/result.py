@@ -10,13 +10,13 @@ from skmeans_node.methods.dp.readings import ProbeReading
 from skmeans_node.methods.fit import Fit
 from skmeans_node.methods.scores import recommended_k, score_of
 from skmeans_node.privacy.withholding import whole_sizes
-from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Guarantee, Score
 from skmeans_node.spec.transform import Transform
 
 
-def fit_of(spec: JobSpec, frame: Frame, rho: float, heard: HeardSteps, scores: Sequence[Score]) -> Fit:
+def fit_of(spec: JobSpec, frame: PooledScale, rho: float, heard: HeardSteps, scores: Sequence[Score]) -> Fit:
     """Of the start with the least inertia. With several k, `scores` are theirs before one was refined."""
     k = recommended_k(scores) if scores else spec.k_max
     key, pooled = heard.best_start(k), pooled_shares(frame)
@@ -44,19 +44,19 @@ def fit_of(spec: JobSpec, frame: Frame, rho: float, heard: HeardSteps, scores: S
     )
 
 
-def pooled_shares(frame: Frame) -> Floats:
+def pooled_shares(frame: PooledScale) -> Floats:
     """(d,): how many of the rows have a value, as the sums count them."""
     return np.ones(len(frame.counts)) if frame.grid.fill else frame.counts / frame.n_rows
 
 
-def _center_noise(frame: Frame, last_step: ProbeReading, closing: ProbeReading) -> Floats:
+def _center_noise(frame: PooledScale, last_step: ProbeReading, closing: ProbeReading) -> Floats:
     """(k, d): that of the last step's pull, over the cluster's values. No centre is further off than its radius."""
     n_rows = np.minimum(last_step.counts, closing.counts + 2 * closing.count_noise)[:, None]
     n_values = np.maximum(n_rows * last_step.shares(pooled_shares(frame))[0], last_step.noise)
     return np.asarray(last_step.probe.radii[:, None] * last_step.noise / n_values * frame.plan.scale)
 
 
-def _radii(frame: Frame, shares: Floats, closing: ProbeReading) -> Floats:
+def _radii(frame: PooledScale, shares: Floats, closing: ProbeReading) -> Floats:
     """Scaled up for the gaps, as a label's distance is. Noise never makes a cluster look tighter than it can show."""
     firsts = [block[0] for block in frame.layout.blocks]
     stretch = len(firsts) / np.maximum(ordered_sum(shares[:, firsts], axis=1), 1.0)
@@ -76,7 +76,7 @@ def _notes(spec: JobSpec, closing: ProbeReading) -> list[str]:
     return notes
 
 
-def _guarantee(spec: JobSpec, frame: Frame, rho: float, closing: ProbeReading) -> Guarantee:
+def _guarantee(spec: JobSpec, frame: PooledScale, rho: float, closing: ProbeReading) -> Guarantee:
     layout, (epsilon, delta) = frame.layout, spec.epsilon_delta
     bounds = {}
     for column, (at, *_) in zip(layout.inputs, layout.blocks, strict=True):

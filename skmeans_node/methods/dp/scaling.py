@@ -49,7 +49,7 @@ class Scaling:
         while columns.unclear.any() and self._affords(parts := self._closing_price(), rounds_after=2):
             await self._look(columns.unclear, parts)
         if (closed_in := columns.radii < _CLOSED_IN * columns.reaches).any():
-            await self._count_distances(closed_in & ~columns.layout.is_mark)
+            await self._count_distances(closed_in & ~columns.layout.is_one_hot)
         asked = every
         for _ in range(_MOST_MEASURING_ROUNDS):
             if asked.any() and self._affords(self._price, rounds_after=0):
@@ -67,7 +67,7 @@ class Scaling:
         columns = self.columns
         shrinks = columns.windows(every, self._price) < _WORTH_A_ROUND * columns.radii
         are_few = 2 * int(columns.vague.sum()) <= len(columns.layout.inputs)
-        return (shrinks & ~columns.layout.is_mark) | (columns.vague & (are_few and self._sets_scales))
+        return (shrinks & ~columns.layout.is_one_hot) | (columns.vague & (are_few and self._sets_scales))
 
     def _affords(self, parts: int, rounds_after: int) -> bool:
         return self._rounds_left > rounds_after and parts + rounds_after * self._price <= self._parts_left

@@ -13,8 +13,8 @@ from skmeans_node.arrays import Floats, Ints
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.dp.questions import BoundedRows, PricedQuery, plausible
 from skmeans_node.methods.dp.readings import PARTS, Probe, ProbeReading, Step, noise_in_rows
-from skmeans_node.rounds.frame import Frame
-from skmeans_node.rounds.query import Known, packed, unpacked
+from skmeans_node.rounds.query import PublicState, packed, unpacked
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.job import JobSpec
@@ -39,7 +39,7 @@ class ClippedStep(PricedQuery[list[ProbeReading]]):
     asked: Annotated[list[AskedProbe], Field(min_length=1, max_length=limits.MAX_MODELS)]
 
     @classmethod
-    def about(cls, frame: Frame, step: Step, probes: Sequence[Probe], parts: int) -> Self:
+    def about(cls, frame: PooledScale, step: Step, probes: Sequence[Probe], parts: int) -> Self:
         asked = [AskedProbe(centers=packed(probe.centers), radii=packed(probe.radii)) for probe in probes]
         return cls(step=step, asked=asked, parts=parts, **_described(frame))
 
@@ -55,7 +55,7 @@ class ClippedStep(PricedQuery[list[ProbeReading]]):
             probes.append(Probe(unpacked(each.centers).reshape(-1, d).copy(), unpacked(each.radii).copy()))
         return probes
 
-    def check(self, spec: JobSpec, n_asked: int, known: Known) -> None:
+    def check(self, spec: JobSpec, n_asked: int, known: PublicState) -> None:
         frame = known.settled_frame
         if any(getattr(self, name) != value for name, value in _described(frame).items()):
             raise ProtocolError("the coordinator asked in another scale than the totals give")
@@ -79,14 +79,14 @@ class ClippedStep(PricedQuery[list[ProbeReading]]):
             return [rows.clipped.spreads(grid, probe.centers, probe.radii) for probe in self._probes()]
         return [rows.clipped.pulls(grid, probe.centers, probe.radii, gapped) for probe in self._probes()]
 
-    def read(self, opened: Floats, known: Known) -> list[ProbeReading]:
+    def read(self, opened: Floats, known: PublicState) -> list[ProbeReading]:
         probes, width = self._probes(), 2 if self.step == "closing" else 2 + len(self.mean) // 8 + len(self.gapped)
         ends = np.cumsum([len(probe.radii) for probe in probes])
         by_probe = zip(probes, np.split(plausible(opened, int(ends[-1]), width), ends[:-1]), strict=True)
         noise = noise_in_rows(known.noise, self.parts / len(probes))
         return [ProbeReading.of(probe, terms, noise, self.gapped) for probe, terms in by_probe]
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         """Sums are of the rows as they were clipped."""
         mean, scale, shown = unpacked(self.mean), unpacked(self.scale), Layout(self.inputs).shown
         readings = self.read(opened, known)
@@ -108,7 +108,7 @@ class ClippedStep(PricedQuery[list[ProbeReading]]):
         return line | ({"present": shown(present).tolist()} if self.gapped and pulls else {})
 
 
-def _described(frame: Frame) -> dict[str, Any]:
+def _described(frame: PooledScale) -> dict[str, Any]:
     """A question repeats these, so that its line in the transcript needs no other."""
     plan, gapped = frame.plan, set(frame.gapped.tolist())
     blocks = [block for block in plan.layout.blocks if block[0] in gapped]

@@ -11,8 +11,8 @@ from skmeans_node.methods.profile.cells import CellTable, exact_cells, noised_ce
 from skmeans_node.methods.profile.figures import NEARLY_CONSTANT, QUARTILE_NAMES, histogram_of, noise_in_shares
 from skmeans_node.methods.profile.hints import hints_on
 from skmeans_node.methods.profile.profiling import correlations_of, overall_moments, published_correlations
-from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.description import Description, LevelSummary, NumberSummary
 from skmeans_node.spec.model import DISCLOSURE_CHECK, SMALLEST_SHOWN, Input
 from skmeans_node.stats.blank_rows import BlankRows
@@ -25,9 +25,9 @@ _MOST_NOTES = 20
 _CLEARLY = 3.0  # standard deviations of noise
 
 
-def numeric_features(frame: Frame) -> list[int]:
+def numeric_features(frame: PooledScale) -> list[int]:
     """In the order that people see."""
-    return [at for at in frame.layout.shown_order if not frame.layout.is_mark[at]]
+    return [at for at in frame.layout.shown_order if not frame.layout.is_one_hot[at]]
 
 
 async def describe(rounds: Rounds) -> Description:
@@ -37,7 +37,7 @@ async def describe(rounds: Rounds) -> Description:
     if features := numeric_features(frame):
         quantiles = await pooled_quantiles(rounds, PublicRanges.of(frame), features, width=HISTOGRAM_EDGES)
         matrix = await correlations_of(rounds, frame, features[:MOST_CORRELATED])
-    overall = overall_moments(frame, rounds.release)
+    overall = overall_moments(frame, rounds.level)
     return await rounds.host.compute(Describing(rounds, overall, quantiles, matrix, n_blank).description)
 
 
@@ -74,7 +74,7 @@ class Describing:
         notes = [*self.notes, *self._withheld(matrix), *([too_many] if len(places) > MOST_CORRELATED else [])]
         epsilon, delta = spec.epsilon_delta if spec.epsilon else (None, None)
         return Description(
-            disclosure_check=None if self.rounds.release.count_noise else DISCLOSURE_CHECK,
+            disclosure_check=None if self.rounds.level.count_noise else DISCLOSURE_CHECK,
             title=spec.title,
             purpose=spec.purpose,
             dataset=spec.dataset,
@@ -99,7 +99,7 @@ class Describing:
 
     @property
     def _fewest(self) -> int:
-        return max(SMALLEST_SHOWN, math.floor(self.rounds.release.fewest_rows))
+        return max(SMALLEST_SHOWN, math.floor(self.rounds.level.fewest_rows))
 
     def _presence(self, feature: int) -> tuple[int | None, float | None]:
         frame = self.rounds.frame
@@ -107,20 +107,20 @@ class Describing:
         return (n, 1 - n / self._n_rows) if n >= self._fewest else (None, None)
 
     def _cells(self, n: int, shares: Floats) -> CellTable:
-        if self.rounds.release.count_noise:
+        if self.rounds.level.count_noise:
             return noised_cells(shares[None], np.array([n]), shares)
         return exact_cells(np.rint(n * shares[None]).astype(np.int64))
 
     def _is_hidden(self, feature: int) -> bool:
         """Under noise, a column that reads constant may have a few other values, so its mean is not known."""
-        return bool(self.rounds.release.count_noise and self.rounds.frame.reads_constant[feature])
+        return bool(self.rounds.level.count_noise and self.rounds.frame.reads_constant[feature])
 
     def _withheld(self, matrix: Floats) -> list[str]:
         layout = self.rounds.frame.layout
         blocks = zip(layout.inputs, layout.blocks, strict=True)
         hidden = [column.name for column, block in blocks if all(map(self._is_hidden, block))]
         notes = [f"'{name}' has no mean or shares: {NEARLY_CONSTANT}" for name in hidden[:_MOST_NOTES]]
-        if self.rounds.release.count_noise and (n_withheld := int(np.triu(np.isnan(matrix), 1).sum())):
+        if self.rounds.level.count_noise and (n_withheld := int(np.triu(np.isnan(matrix), 1).sum())):
             verb = "is" if n_withheld == 1 else "are"
             notes.append(
                 f"{n_withheld:,} of the {len(matrix) * (len(matrix) - 1) // 2:,} correlations {verb} withheld, since "

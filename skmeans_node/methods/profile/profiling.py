@@ -24,10 +24,10 @@ from skmeans_node.methods.two_valued import with_counted_pairs
 from skmeans_node.privacy.groups import pooled_sum_noise
 from skmeans_node.privacy.lasting import version_rows
 from skmeans_node.privacy.withholding import whole_sizes
-from skmeans_node.rounds.frame import Frame, confined
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Release, packed
+from skmeans_node.rounds.query import PrivacyLevel, packed
 from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.rounds.scale import PooledScale, confined
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.model import SMALLEST_SHOWN, Model
 from skmeans_node.spec.profile import ClusterProfile, CorrelationMatrix
@@ -53,8 +53,8 @@ Opener = Callable[[Layout], Partition]
 class Profiling:
     rounds: Rounds
     rows: OwnRows  # the columns as the table holds them, the profile columns last
-    frame: Frame  # of those
-    fitted: Frame | None  # of the clustering, if these rounds made it
+    frame: PooledScale  # of those
+    fitted: PooledScale | None  # of the clustering, if these rounds made it
 
     @classmethod
     async def plan(cls, rounds: Rounds, open_rows: Opener) -> Self:
@@ -78,10 +78,10 @@ class Profiling:
         self.rows.clustered = GivenLabels(values, labels)
 
     async def profiled(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
-        rounds, layout, release = self.rounds, self.frame.layout, self.rounds.release
+        rounds, layout, level = self.rounds, self.frame.layout, self.rounds.level
         groups, known = Groups.of([fit.centers for fit in fits]), self._known_features(fits[0])
         summed = [at for at in range(len(layout.keys)) if at not in known]
-        asked = [at for at in range(len(layout.keys)) if at not in known or not layout.is_mark[at]]
+        asked = [at for at in range(len(layout.keys)) if at not in known or not layout.is_one_hot[at]]
         has_quartiles = sum(groups.ks) * len(asked) <= MOST_QUARTILE_CELLS
         has_histograms = len(fits[0].centers) * len(layout.keys) <= MOST_HISTOGRAMS
         correlations, quantiles, sums = await self._correlations(fits[0]), None, list[ClusterMoments]()
@@ -93,7 +93,7 @@ class Profiling:
             return ClusterMoments.joined(parts + sums[number : number + 1]).of_features(order)
 
         with asking_about(rounds, self.rows):
-            if not release.count_noise:
+            if not level.count_noise:
                 sums = await self._sums(groups, summed, None)
             if asked and has_quartiles:
                 so_far = [moments_of(number) for number in range(len(fits))] if sums or not summed else []
@@ -111,8 +111,8 @@ class Profiling:
                 quantiles=quantiles and quantiles.of_groups(groups.parts[number]),
                 pairs=self.frame.plan.pairs,
                 limits=self.frame.limits,
-                fewest=max(SMALLEST_SHOWN, math.floor(release.fewest_rows)),
-                is_exact=not release.count_noise,
+                fewest=max(SMALLEST_SHOWN, math.floor(level.fewest_rows)),
+                is_exact=not level.count_noise,
                 has_histograms=has_histograms,
             )
             profile = ClusterProfile(figures=measured.figures(), correlations=correlations)
@@ -127,7 +127,7 @@ class Profiling:
         """`known` has each model's moments, if those of all features are known by now."""
         frame, ranges = self.frame, PublicRanges.of(self.frame)
         aimed_at = n_values = None
-        if self.rounds.release.count_noise and all(fit.sizes for fit in fits):
+        if self.rounds.level.count_noise and all(fit.sizes for fit in fits):
             sizes = np.array([*(size for fit in fits for size in fit.sizes or ()), frame.n_rows])
             n_values = sizes * frame.counts[asked].min() / frame.n_rows
         if known and not has_histograms:
@@ -154,12 +154,14 @@ class Profiling:
         """For each model. A cluster's anchor is its median, which for a level's mark is 0 or 1."""
         if not features:
             return []
-        frame, rounds, is_mark = self.frame, self.rounds, self.frame.layout.is_mark[features]
+        frame, rounds, is_one_hot = self.frame, self.rounds, self.frame.layout.is_one_hot[features]
         anchors, (low, high) = np.tile(frame.plan.mean[features], (groups.count - 1, 1)), frame.plan.pairs[:, features]
-        gaps = np.fmax(is_mark, high - low)
+        gaps = np.fmax(is_one_hot, high - low)
         if quantiles is not None:
             medians, counts = quantiles.values[:-1, features, 1], quantiles.counts[:-1, features]
-            anchors = np.where(is_mark, counts[..., 1] > counts[..., 0], np.where(np.isnan(medians), anchors, medians))
+            anchors = np.where(
+                is_one_hot, counts[..., 1] > counts[..., 0], np.where(np.isnan(medians), anchors, medians)
+            )
             gaps = np.maximum(gaps, quantiles.resolution[features])
         query = ProfileSums(
             groups=groups,
@@ -171,7 +173,7 @@ class Profiling:
         totals, found = await rounds.agreed(query), []
         for part in groups.parts[:-1]:
             own, anchors = totals[:, part], query.anchor_values[part]
-            if rounds.release.count_noise:
+            if rounds.level.count_noise:
                 squares = self._at_least_the_tables(features, anchors, own)
                 noises = pooled_sum_noise(rounds.party.n_sites, own[0], squares, gaps * ~frame.constant[features])
                 found.append(ClusterMoments.around(anchors, own, *noises))
@@ -190,13 +192,13 @@ class Profiling:
     def _is_hidden(self) -> Bools:
         """Under noise, a column that reads constant may have a few other values, so its means are not known."""
         frame, is_hidden = self.frame, np.zeros(len(self.frame.counts), bool)
-        for block in frame.layout.blocks if self.rounds.release.count_noise else ():
+        for block in frame.layout.blocks if self.rounds.level.count_noise else ():
             is_hidden[block] = frame.reads_constant[block].all()
         return is_hidden
 
     def _with_sizes(self, moments: ClusterMoments, fit: Fit) -> ClusterMoments:
         frame, is_full = self.frame, self._is_full
-        if not self.rounds.release.count_noise:
+        if not self.rounds.level.count_noise:
             return replace(moments, mean=frame.limits.clip(moments.mean))  # rounding can carry one past
         sizes = np.maximum(np.rint(moments.n.max(axis=1)), 0.0)
         if fit.sizes is not None:
@@ -204,7 +206,7 @@ class Profiling:
         elif is_full.any():
             sizes = np.array(whole_sizes(ordered_sum(moments.n[:, is_full], axis=1), round(frame.n_rows)), np.float64)
         within = confined(moments.mean, frame.limits, _CLEARLY * moments.noise)
-        mean = np.where(frame.layout.is_mark | frame.plan.is_two_valued, moments.mean, within)
+        mean = np.where(frame.layout.is_one_hot | frame.plan.is_two_valued, moments.mean, within)
         # As the model counts a column's missing cells.
         totals = sizes.sum() - np.where(is_full, 0, np.maximum(1, np.rint(frame.n_rows - frame.counts)))
         if not self._has_same_rows:
@@ -223,8 +225,8 @@ class Profiling:
     def _with_overall(self, moments: ClusterMoments) -> ClusterMoments:
         """The columns' own moments have less noise than the sum of the clusters'."""
         last = moments.pooled()
-        if self.rounds.release.count_noise and self._has_same_rows:
-            last = replace(overall_moments(self.frame, self.rounds.release), n=last.n)
+        if self.rounds.level.count_noise and self._has_same_rows:
+            last = replace(overall_moments(self.frame, self.rounds.level), n=last.n)
         return moments.above(last)
 
     async def _correlations(self, fit: Fit) -> CorrelationMatrix | None:
@@ -239,7 +241,7 @@ class Profiling:
         return published_correlations([frame.layout.names[at] for at in features], matrix)
 
 
-async def _measure(rounds: Rounds, layout: Layout, open_rows: Opener) -> tuple[OwnRows, Frame]:
+async def _measure(rounds: Rounds, layout: Layout, open_rows: Opener) -> tuple[OwnRows, PooledScale]:
     rows = await open_own_rows(rounds, layout.summarised, open_rows)
     if layout.beside:
         names = [column.name for column in layout.summarised.inputs]
@@ -254,23 +256,25 @@ async def _measure(rounds: Rounds, layout: Layout, open_rows: Opener) -> tuple[O
     return rows, frame
 
 
-def overall_moments(frame: Frame, release: Release) -> ClusterMoments:
+def overall_moments(frame: PooledScale, level: PrivacyLevel) -> ClusterMoments:
     """One line, with the noise that the sites put in their tables' moments."""
-    counts, n_sites = np.maximum(frame.counts, 1.0), max(1.0, release.count_noise * release.count_noise)
-    rows = release.count_noise * version_rows(counts / n_sites) / counts
+    counts, n_sites = np.maximum(frame.counts, 1.0), max(1.0, level.count_noise * level.count_noise)
+    rows = level.count_noise * version_rows(counts / n_sites) / counts
     # One row of a rare flag moves its mean by more than a few rows of its spread.
-    gaps = np.fmax(frame.layout.is_mark, frame.plan.pairs[1] - frame.plan.pairs[0]) * ~frame.constant
-    noise = np.maximum(rows * frame.plan.std, release.count_noise * gaps / counts)
+    gaps = np.fmax(frame.layout.is_one_hot, frame.plan.pairs[1] - frame.plan.pairs[0]) * ~frame.constant
+    noise = np.maximum(rows * frame.plan.std, level.count_noise * gaps / counts)
     terms = frame.counts, frame.plan.mean, frame.variance, noise, np.minimum(rows, 0.3) * frame.variance
     return ClusterMoments(*(line[None] for line in terms))
 
 
-async def correlations_of(rounds: Rounds, frame: Frame, features: list[int], most_rows: float = math.inf) -> Floats:
+async def correlations_of(
+    rounds: Rounds, frame: PooledScale, features: list[int], most_rows: float = math.inf
+) -> Floats:
     """NaN where one is withheld. Under noise, a large table gives them from a sample of `most_rows`."""
-    if not (count_noise := rounds.release.count_noise):
+    if not (count_noise := rounds.level.count_noise):
         return (await rounds.agreed(Products.of(frame, features, None))).r
     found = await rounds.agreed(Products.of(frame, features, CLAMP_DEVIATIONS, most_rows))
-    is_two_valued = (frame.layout.is_mark | frame.plan.is_two_valued)[features]
+    is_two_valued = (frame.layout.is_one_hot | frame.plan.is_two_valued)[features]
     return found.trusted(PRODUCT_NOISE * count_noise, is_two_valued, found.widening_beyond_fences())
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from skmeans_node.methods.account import Account, site_names
+from skmeans_node.methods.disclosure import Disclosure, site_names
 from skmeans_node.spec.model import Model
 
 PI_SUM = (
@@ -21,8 +21,8 @@ _EXACT = (
 )
 
 
-def account(model: Model) -> Account:
-    exact = Account(
+def account(model: Model) -> Disclosure:
+    exact = Disclosure(
         setting=f"privacy {model.privacy}",
         procedure=f"{PI_SUM} No noise was added.",
         revealed=revealed_by_totals(model, _EXACT),

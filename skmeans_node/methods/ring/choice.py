@@ -22,7 +22,7 @@ from skmeans_node.methods.ring.totals import CLEAR_DEVIATIONS, Totals
 from skmeans_node.methods.scores import recommended_k, score_of
 from skmeans_node.privacy.lasting import VERSION_ROWS
 from skmeans_node.privacy.withholding import whole_sizes
-from skmeans_node.rounds.query import Release
+from skmeans_node.rounds.query import PrivacyLevel
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, ProtocolError
 from skmeans_node.spec.job import JobSpec
@@ -63,9 +63,9 @@ class Heard:
             self.history[key].append(totals.inertia)
 
 
-def choose(spec: JobSpec, release: Release, heard: Heard, ended: Sequence[EndedDescent]) -> list[Fit]:
+def choose(spec: JobSpec, level: PrivacyLevel, heard: Heard, ended: Sequence[EndedDescent]) -> list[Fit]:
     """For each k the best start. The recommended k comes first."""
-    _check(spec, release, heard, ended)
+    _check(spec, level, heard, ended)
     fits, notes, by_k = [], [], {}
     for k in spec.ks:
         if not (starts := [end for end in ended if end.k == k]):
@@ -77,10 +77,10 @@ def choose(spec: JobSpec, release: Release, heard: Heard, ended: Sequence[EndedD
                 end = other
         totals = heard.latest[end.key]
         n_filled = int((totals.counts > 0).sum())
-        if not release.count_noise and n_filled < k and not totals.errors.any():
+        if not level.count_noise and n_filled < k and not totals.errors.any():
             notes.append(f"the data hold only {n_filled} distinct rows, too few for k={k}; lower k")
             break
-        fits.append(_fit(spec, release, heard, end))
+        fits.append(_fit(spec, level, heard, end))
         by_k[k] = totals
     if not fits:
         raise JobError(notes[0])
@@ -90,14 +90,14 @@ def choose(spec: JobSpec, release: Release, heard: Heard, ended: Sequence[EndedD
     return sorted(fits, key=lambda fit: fit.k != best)
 
 
-def _check(spec: JobSpec, release: Release, heard: Heard, ended: Sequence[EndedDescent]) -> None:
+def _check(spec: JobSpec, level: PrivacyLevel, heard: Heard, ended: Sequence[EndedDescent]) -> None:
     for end in ended:
         totals = heard.latest.get(end.key)
         if totals is None or end.n_iter > len(heard.history[end.key]):
             raise ProtocolError("the coordinator's result is not one of the models that were measured")
         if end.k not in spec.ks or len(totals.counts) > end.k:
             raise ProtocolError("the coordinator's result is for another k than the job's")
-        if release.count_noise and totals.counts.min() < release.fewest_rows:
+        if level.count_noise and totals.counts.min() < level.fewest_rows:
             raise ProtocolError("the coordinator's result holds a cluster that is too small to publish")
 
 
@@ -132,7 +132,7 @@ def _score(k: int, totals: Totals) -> Score:
     return score.model_copy(update={"n_clusters": len(totals.counts)})
 
 
-def _fit(spec: JobSpec, release: Release, heard: Heard, end: EndedDescent) -> Fit:
+def _fit(spec: JobSpec, level: PrivacyLevel, heard: Heard, end: EndedDescent) -> Fit:
     totals, k = heard.latest[end.key], end.k
     frame, n_clusters = totals.frame, len(totals.counts)
     order = np.arange(n_clusters) if spec.init else np.lexsort((*totals.centers.T[::-1], -totals.counts))
@@ -142,12 +142,12 @@ def _fit(spec: JobSpec, release: Release, heard: Heard, end: EndedDescent) -> Fi
 
     notes = []
     if withheld:
-        notes.append(withheld_note(withheld, k, release.fewest_rows))
+        notes.append(withheld_note(withheld, k, level.fewest_rows))
     elif n_clusters < k:
         # Noise hides which of the two it is.
         notes.append(
             f"only {n_clusters} of the {k} clusters can be published: either the data hold too few distinct rows for "
-            f"more, or any more would hold too few rows to hide them (under about {math.ceil(release.fewest_rows)}); "
+            f"more, or any more would hold too few rows to hide them (under about {math.ceil(level.fewest_rows)}); "
             "lower k"
         )
     if n_empty := int((totals.counts == 0).sum()):
@@ -157,18 +157,18 @@ def _fit(spec: JobSpec, release: Release, heard: Heard, end: EndedDescent) -> Fi
 
     unknown = np.zeros(totals.centers.shape, bool)
     unknown[:, frame.gapped] = ((totals.centers == frame.grid.mean) & ~frame.constant)[:, frame.gapped]
-    unknown &= totals.present < release.fewest_rows + CLEAR_DEVIATIONS * release.count_noise
-    moments = cluster_moments(totals, order, release)
+    unknown &= totals.present < level.fewest_rows + CLEAR_DEVIATIONS * level.count_noise
+    moments = cluster_moments(totals, order, level)
     return Fit(
         k=k,
         centers=totals.centers[order],
         n_iter=end.n_iter,
         unknown=unknown[order],
-        center_noise=moments.noise if release.count_noise else None,
+        center_noise=moments.noise if level.count_noise else None,
         sizes=whole_sizes(totals.counts[order], round(frame.n_rows)),
         radii=_radii(totals)[order].tolist(),
         inertia=totals.inertia,
-        inertia_noise=_inertia_noise(totals, release) if release.count_noise else None,
+        inertia_noise=_inertia_noise(totals, level) if level.count_noise else None,
         converged=end.converged,
         history=heard.history[end.key],
         scores=[_score(k, totals)],
@@ -184,7 +184,7 @@ def _radii(totals: Totals) -> Floats:
     return np.sqrt(ordered_sum(inertias / np.maximum(totals.present, 1.0), axis=1))
 
 
-def _inertia_noise(totals: Totals, release: Release) -> float:
+def _inertia_noise(totals: Totals, level: PrivacyLevel) -> float:
     """The noise of the clusters, and at most that of each site's table."""
-    of_tables = VERSION_ROWS[1] * release.count_noise * ordered_sum(totals.inertias) / totals.frame.counts
+    of_tables = VERSION_ROWS[1] * level.count_noise * ordered_sum(totals.inertias) / totals.frame.counts
     return _length(np.concatenate([totals.column_noise, of_tables]))

@@ -14,8 +14,8 @@ from skmeans_node.methods.ring.sizes import Sizes
 from skmeans_node.methods.ring.split import split, split_gains
 from skmeans_node.methods.ring.stopping import Stopping, is_noise
 from skmeans_node.methods.ring.totals import Totals
-from skmeans_node.rounds.frame import confined
-from skmeans_node.rounds.query import Release
+from skmeans_node.rounds.query import PrivacyLevel
+from skmeans_node.rounds.scale import confined
 from skmeans_node.spec.job import CLOSING_ROUNDS, JobSpec
 
 _ROUNDING = 1e-9
@@ -27,7 +27,7 @@ _EASING = 0.4  # of the way back to its mean, for a held cluster with rows to sp
 
 
 class Descent:
-    def __init__(self, spec: JobSpec, release: Release, key: int, k: int, centers: Floats) -> None:
+    def __init__(self, spec: JobSpec, level: PrivacyLevel, key: int, k: int, centers: Floats) -> None:
         self.key = key
         self.k = k
         self.n_iter = 0
@@ -37,7 +37,7 @@ class Descent:
         self.is_publishable = False  # as last measured
         self.stopping = Stopping(spec)
         self._spec = spec
-        self._noise, self._fewest_rows = release.count_noise, release.fewest_rows
+        self._noise, self._fewest_rows = level.count_noise, level.fewest_rows
         self._rng = np.random.default_rng([spec.seed, key])
         self._refills_left = 0 if spec.init else _SPARE_REFILLS + k
         self._n_closing = 0

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from skmeans_node.rounds.party import Party
 
 
-class Ring(Method):
+class RingMethod(Method):
     title = "ring mode"
     takes_dask = True
     account = staticmethod(account)
@@ -25,9 +25,9 @@ class Ring(Method):
     async def run(self, party: Party, host: Host) -> Outcome:
         from skmeans_node.methods.driver import run_job
         from skmeans_node.methods.ring.skmeans import RingFitting
-        from skmeans_node.privacy.levels import release_at
+        from skmeans_node.privacy.levels import level_at
 
-        return await run_job(RingFitting(party, host, release_at(party.spec.privacy, host, party.n_sites)))
+        return await run_job(RingFitting(party, host, level_at(party.spec.privacy, host, party.n_sites)))
 
     def fewest_selected(self, spec: JobSpec) -> int:
         return self.min_rows if spec.privacy == "blurred" else 0  # exact totals hide no row anyway

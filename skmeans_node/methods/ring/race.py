@@ -14,8 +14,8 @@ from skmeans_node.arrays import Floats
 from skmeans_node.methods.ring.descent import Descent
 from skmeans_node.methods.ring.split import swapped
 from skmeans_node.methods.ring.totals import Totals
-from skmeans_node.rounds.frame import Frame
-from skmeans_node.rounds.query import Release
+from skmeans_node.rounds.query import PrivacyLevel
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec import limits
 from skmeans_node.spec.job import JobSpec
 
@@ -31,19 +31,19 @@ _FAR_FLUNG = 2.5  # times the mean squared distance of all rows from their centr
 _RIVAL_GAP = 0.02  # of the inertia, that such clusters must save to be worth varying
 
 
-def _work(frame: Frame, k: int) -> float:
+def _work(frame: PooledScale, k: int) -> float:
     return frame.n_rows * len(frame.counts) * (k + 20)
 
 
-def affordable_starts(spec: JobSpec, frame: Frame) -> int:
+def affordable_starts(spec: JobSpec, frame: PooledScale) -> int:
     return spec.starts or int(np.clip(_WORK_OF_ALL_STARTS / sum(_work(frame, k) for k in spec.ks), 1, spec.n_starts))
 
 
 class Race:
-    def __init__(self, spec: JobSpec, release: Release, starts: Sequence[tuple[int, Floats]]) -> None:
+    def __init__(self, spec: JobSpec, level: PrivacyLevel, starts: Sequence[tuple[int, Floats]]) -> None:
         """Each start is a k and its centres, of which there may be fewer."""
-        self._spec, self._release = spec, release
-        self.descents = [Descent(spec, release, key, *start) for key, start in enumerate(starts)]
+        self._spec, self._level = spec, level
+        self.descents = [Descent(spec, level, key, *start) for key, start in enumerate(starts)]
         self._latest: dict[int, Totals] = {}
         self._rng = np.random.default_rng([spec.seed, limits.MAX_MODELS])
 
@@ -72,8 +72,8 @@ class Race:
         if best is not None and self._is_worth_varying(self._latest[best.key], n_rounds):
             for _ in range(self._spec.n_starts - sum(descent.running for descent in of_k)):
                 if len(self.descents) < limits.MAX_MODELS:
-                    centers = swapped(self._latest[best.key], self._release.fewest_rows, self._rng)
-                    self.descents.append(Descent(self._spec, self._release, len(self.descents), best.k, centers))
+                    centers = swapped(self._latest[best.key], self._level.fewest_rows, self._rng)
+                    self.descents.append(Descent(self._spec, self._level, len(self.descents), best.k, centers))
 
     def _is_beaten(self, descent: Descent, best: Totals) -> bool:
         totals, gains = self._latest[descent.key], descent.stopping.gains
@@ -85,11 +85,11 @@ class Race:
         return totals.inertia - to_come - noise > best.inertia
 
     def _is_worth_varying(self, best: Totals, n_rounds: int) -> bool:
-        spec, release, frame = self._spec, self._release, best.frame
-        if not release.count_noise or spec.init is not None or _work(frame, len(best.counts)) > _SMALL_WORK:
+        spec, level, frame = self._spec, self._level, best.frame
+        if not level.count_noise or spec.init is not None or _work(frame, len(best.counts)) > _SMALL_WORK:
             return False
         is_far_flung = best.errors * frame.n_rows > _FAR_FLUNG * best.counts * best.inertia
-        is_fine = is_far_flung & (best.counts < _FINE_CLUSTER * release.fewest_rows)
+        is_fine = is_far_flung & (best.counts < _FINE_CLUSTER * level.fewest_rows)
         # The job's rounds must cover a variation's own iterations too.
         has_time = n_rounds < min(_VARYING_ROUNDS, spec.max_iter // 4)
         return has_time and len(is_fine) > 1 and best.errors[is_fine].sum() > _RIVAL_GAP * best.inertia

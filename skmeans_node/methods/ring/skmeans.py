@@ -16,26 +16,26 @@ from skmeans_node.methods.planning import plan_features
 from skmeans_node.methods.profile.describing import describe
 from skmeans_node.methods.profile.profiling import Profiling
 from skmeans_node.methods.ring.choice import Conclusion, EndedDescent, Heard, choose
-from skmeans_node.methods.ring.pi_sum import pi_sum
 from skmeans_node.methods.ring.race import Race, affordable_starts
 from skmeans_node.methods.ring.split import split_into_cells
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.methods.ring.totals import Totals
 from skmeans_node.methods.validity.checking import with_validity
 from skmeans_node.methods.validity.stability import with_stability
-from skmeans_node.rounds.frame import Frame
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.party import Party
-from skmeans_node.rounds.query import Release
+from skmeans_node.rounds.pi_sum import pi_sum
+from skmeans_node.rounds.query import PrivacyLevel
 from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.description import Description
 from skmeans_node.spec.model import Model, Seconds
 
 
 class RingFitting(Fitting):
-    def __init__(self, party: Party, host: Host, release: Release) -> None:
+    def __init__(self, party: Party, host: Host, level: PrivacyLevel) -> None:
         super().__init__(party, host)
-        self.rounds = Rounds(party, host, release, pi_sum)
+        self.rounds = Rounds(party, host, level, pi_sum)
         self._heard = Heard()
         self._began = host.now_seconds()
 
@@ -49,9 +49,9 @@ class RingFitting(Fitting):
         check_size(spec, len(self._layout.names))
         self._given = None if spec.init is None else self._layout.align(spec.init)
 
-    async def plan(self) -> Frame:
+    async def plan(self) -> PooledScale:
         frame = await plan_features(self.rounds, self._layout, self._open)
-        check_k(self.spec, frame.n_rows, self.rounds.release.fewest_rows)
+        check_k(self.spec, frame.n_rows, self.rounds.level.fewest_rows)
         self._profiling = await Profiling.plan(self.rounds, self._open)
         return frame
 
@@ -66,7 +66,7 @@ class RingFitting(Fitting):
     async def fit(self) -> Sequence[Fit]:
         conclusion = await (self._sk_means() if self.party.is_p1 else self._follow())
         self.seconds, self.n_rounds = conclusion.seconds, self.rounds.count
-        return await self.host.compute(lambda: choose(self.spec, self.rounds.release, self._heard, conclusion.ended))
+        return await self.host.compute(lambda: choose(self.spec, self.rounds.level, self._heard, conclusion.ended))
 
     async def study(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
         models = await with_validity(self.rounds, fits, models)
@@ -83,7 +83,7 @@ class RingFitting(Fitting):
         """Algorithm 2, at P1."""
         starts = await self._start() if self._given is None else [(len(self._given), self._given)]  # line 1
         started = self.host.now_seconds()
-        race = Race(self.spec, self.rounds.release, starts)
+        race = Race(self.spec, self.rounds.level, starts)
         await race.run(self._step)  # lines 2 to 10
         ended = [
             EndedDescent(key=each.key, k=each.k, n_iter=each.n_iter, converged=each.converged)
@@ -121,7 +121,7 @@ class RingFitting(Fitting):
             self._heard.cells = (await rounds.ask(LloydStep.about("init", {0: cells})))[0]
             return self._heard.cells
 
-        cells, weights = await split_into_cells(measure, rounds.frame, spec.k_max, rounds.release.fewest_rows, rng)
+        cells, weights = await split_into_cells(measure, rounds.frame, spec.k_max, rounds.level.fewest_rows, rng)
         self._cells = plan.scaled(cells), weights
 
         def merge_for_every_k() -> list[tuple[int, Floats]]:

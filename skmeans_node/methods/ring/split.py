@@ -11,7 +11,7 @@ import numpy as np
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.methods.ring.step import CELLS_PER_CLUSTER, MOST_SCOUTS
 from skmeans_node.methods.ring.totals import Totals
-from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec import limits
 from skmeans_node.spec.job import START_ROUNDS
 
@@ -79,7 +79,7 @@ def split(totals: Totals, centers: Floats, kept: Bools, parents: Ints, rng: np.r
     return np.concatenate([centers[kept], middles + offsets])
 
 
-def _axes(frame: Frame) -> tuple[Ints, Floats]:
+def _axes(frame: PooledScale) -> tuple[Ints, Floats]:
     """Each feature's axis, and its part in it. A column of two values is one axis, which points to the rarer value.
 
     So the start is the same whether that column is written in words or in numbers, and whichever value is higher.
@@ -92,7 +92,7 @@ def _axes(frame: Frame) -> tuple[Ints, Floats]:
     return np.unique(firsts, return_inverse=True)[1], parts
 
 
-def scouts(frame: Frame) -> Floats:
+def scouts(frame: PooledScale) -> Floats:
     """Cells for rare values. A flag's rows may be too few for a cell in any one group, and enough in all."""
     mean, std, found = frame.plan.mean, frame.plan.std, []
     for limit in (frame.limits.low, frame.limits.high):
@@ -105,7 +105,7 @@ def scouts(frame: Frame) -> Floats:
 
 
 async def split_into_cells(
-    ask: Callable[[Floats], Awaitable[Totals]], frame: Frame, k: int, fewest_rows: float, rng: np.random.Generator
+    ask: Callable[[Floats], Awaitable[Totals]], frame: PooledScale, k: int, fewest_rows: float, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """The cells' means (m, d), and the number of values in each of them (m, d)."""
     affordable = min(frame.n_rows / max(_ROWS_PER_CELL, 2 * fewest_rows), limits.MAX_ROUND_VALUES / len(frame.counts))

@@ -11,7 +11,7 @@ from skmeans_node.crypto import words
 from skmeans_node.crypto.words import Words
 from skmeans_node.methods.ring.totals import Totals
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import Known, Query, packed
+from skmeans_node.rounds.query import PublicState, Query, packed
 from skmeans_node.rounds.terms import ClusterSums, Term
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ProtocolError
@@ -50,7 +50,7 @@ class LloydStep(Query[dict[int, Totals]]):
             models[model.key] = np.frombuffer(model.centers, "<f8").reshape(-1, n_features).copy()
         return models
 
-    def check(self, spec: JobSpec, n_asked: int, known: Known) -> None:
+    def check(self, spec: JobSpec, n_asked: int, known: PublicState) -> None:
         models = self.models(len(known.settled_frame.counts))
         if self.name == "init" and spec.init is None:
             most_models, most_centers = 1, CELLS_PER_CLUSTER * spec.k_max + MOST_SCOUTS
@@ -72,17 +72,17 @@ class LloydStep(Query[dict[int, Totals]]):
     def opened(self, total: Words) -> Floats:
         return words.to_floats(total)
 
-    def read(self, opened: Floats, known: Known) -> dict[int, Totals]:
+    def read(self, opened: Floats, known: PublicState) -> dict[int, Totals]:
         by_model = self._split(opened, known)
         for totals in by_model.values():
             totals.check(known.noise)
         return by_model
 
-    def _split(self, opened: Floats, known: Known) -> dict[int, Totals]:
+    def _split(self, opened: Floats, known: PublicState) -> dict[int, Totals]:
         frame = known.settled_frame
         return Totals.split(frame, self.models(len(frame.counts)), opened)
 
-    def line(self, opened: Floats, known: Known) -> dict[str, Any]:
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         """The clusters of all models are listed one after another; `models` says whose they are."""
         frame, by_model = known.settled_frame, self._split(opened, known)
         every, shown = by_model.values(), frame.layout.shown

@@ -5,22 +5,22 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints, ordered_sum
 from skmeans_node.methods.ring.totals import Totals
 from skmeans_node.privacy.lasting import ORDINARY_DEVIATIONS, OUTLIER_NOISE, row_noise, version_rows
-from skmeans_node.rounds.query import Release
+from skmeans_node.rounds.query import PrivacyLevel
 from skmeans_node.stats.cluster_moments import ClusterMoments
 
 _ORDINARY_VARIANCE = 1.2  # of the pooled variance; a cluster has no more without far rows
 
 
-def cluster_moments(totals: Totals, order: Ints, release: Release) -> ClusterMoments:
+def cluster_moments(totals: Totals, order: Ints, level: PrivacyLevel) -> ClusterMoments:
     """The means are those of the rows as they are labelled, which the centres have only nearly reached."""
     frame, grid, n = totals.frame, totals.frame.grid, np.maximum(totals.present, 1.0)
     mean = grid.origin + grid.step * (grid.anchors(totals.centers) + totals.sums / n)
     variance = totals.variances * np.square(grid.scale)
     noise = variance_noise = np.zeros_like(mean)
-    if release.count_noise:
+    if level.count_noise:
         variance_noise = totals.error_noise * np.square(grid.scale) / n
         at_most = np.maximum(variance, variance_noise)
-        n_sites, pooled = np.square(release.count_noise), ordered_sum(n)
+        n_sites, pooled = np.square(level.count_noise), ordered_sum(n)
         within = ordered_sum(n * at_most) / pooled
         of_rows = np.square(row_noise(frame.n_rows, len(n))) * n * np.maximum(at_most, within) * (1 - n / pooled)
         of_tables = n_sites * np.square(version_rows(pooled / n_sites) * n / pooled) * within

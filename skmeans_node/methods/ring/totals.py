@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from skmeans_node.arrays import Floats, ordered_sum
-from skmeans_node.rounds.frame import Frame, confined
+from skmeans_node.rounds.scale import PooledScale, confined
 from skmeans_node.rounds.terms import COUNT_UNIT, SQUARE_NOISE_UNIT
 from skmeans_node.spec.errors import ProtocolError
 
@@ -26,7 +26,7 @@ _LOUD_SHARE = 0.02  # of a cluster's variance; noise this large in one coordinat
 class Totals:
     """Sums and squares are in steps of the grid, taken from each centre's anchor."""
 
-    frame: Frame
+    frame: PooledScale
     centers: Floats  # (k, d) as broadcast
     counts: Floats  # (k,)
     present: Floats  # (k, d) the values in each sum
@@ -36,7 +36,7 @@ class Totals:
     error_noise: Floats  # (d,) the standard deviation of the noise in a cluster's error, in the scaled space
 
     @classmethod
-    def split(cls, frame: Frame, models: Mapping[int, Floats], opened: Floats) -> dict[int, "Totals"]:
+    def split(cls, frame: PooledScale, models: Mapping[int, Floats], opened: Floats) -> dict[int, "Totals"]:
         d, g = len(frame.counts), len(frame.gapped)
         if len(opened) != sum(len(centers) * (1 + 2 * d + g) + 2 * d for centers in models.values()):
             raise ProtocolError("the totals cannot be true: they do not fit the centres")

@@ -1,6 +1,6 @@
 """What a sealed job revealed, and to whom, for people who read no protocol."""
 
-from skmeans_node.methods.account import Account, site_names
+from skmeans_node.methods.disclosure import Disclosure, site_names
 from skmeans_node.spec.model import Model, Sealing
 
 _BLURRED = (
@@ -15,12 +15,12 @@ _MATCHED = {
 _EXACT = "No noise was added, and every steward allowed that, so comparing two such jobs can give a row away."
 
 
-def account(model: Model) -> Account:
+def account(model: Model) -> Disclosure:
     sealed, is_blurred = model.sealed, model.privacy == "blurred"
     assert sealed is not None
     holders, result = " and ".join(sealed.holders), _result(model)
     tails = ", and how many rows lie far out in it," * (is_blurred and model.converged is not None)
-    return Account(
+    return Disclosure(
         setting=f"sealed, privacy {model.privacy}",
         procedure=(
             f"{_origin(sealed)} It was clustered on additive secret shares "

@@ -18,8 +18,9 @@ from skmeans_node.methods.sealed.matching import UNMATCHED
 from skmeans_node.methods.sealed.offers import part_of
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.spec.model import Input
+from skmeans_node.tables.column import Column
 from skmeans_node.tables.names import column_key
-from skmeans_node.tables.table import Column, Table
+from skmeans_node.tables.table import Table
 
 
 @dataclass(frozen=True, repr=False)

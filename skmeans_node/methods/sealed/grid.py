@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skmeans_node.arrays import Floats, Ints
-from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.errors import JobError, SkmeansError
 
 MOST_VALUE_BITS = 28
@@ -20,13 +20,13 @@ COARSE_STEPS = 1_000  # a column with fewer steps to its standard deviation is w
 
 @dataclass(frozen=True)
 class FixedPoint:
-    frame: Frame
+    frame: PooledScale
     value_bits: int
     range_bits: int
     step: float  # a power of two, in the scaled space
 
     @classmethod
-    def of(cls, frame: Frame, init: Floats | None) -> "FixedPoint":
+    def of(cls, frame: PooledScale, init: Floats | None) -> "FixedPoint":
         value_bits = min(MOST_VALUE_BITS, (60 - (len(frame.counts) - 1).bit_length()) // 2)
         widest = float(np.max(np.sqrt(frame.variance) / frame.grid.scale)) or 1.0
         unit_bits = _bits_for(widest)

@@ -18,7 +18,6 @@ from skmeans_node.methods.checks import check_k
 from skmeans_node.methods.fit import Fit, Fitting, Outcome
 from skmeans_node.methods.planning import plan_features
 from skmeans_node.methods.profile.profiling import Profiling
-from skmeans_node.methods.ring.pi_sum import pi_sum
 from skmeans_node.methods.sealed.cells import OwnCells, PaddedTable
 from skmeans_node.methods.sealed.clustering import Clustering, SealedClusters, label_shares
 from skmeans_node.methods.sealed.contributed import with_contributions
@@ -35,10 +34,11 @@ from skmeans_node.mpc.shares import Shares
 from skmeans_node.mpc.sharing import Sharing
 from skmeans_node.mpc.sources import start_engine
 from skmeans_node.mpc.streams import Streams, together
-from skmeans_node.privacy.levels import release_at
-from skmeans_node.rounds.frame import Frame
+from skmeans_node.privacy.levels import level_at
 from skmeans_node.rounds.party import Party
+from skmeans_node.rounds.pi_sum import pi_sum
 from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.model import Model, Seconds
 from skmeans_node.spec.wire import digest
 
@@ -51,7 +51,7 @@ class SealedFitting(Fitting):
 
     def __init__(self, party: Party, host: SealedHost) -> None:
         super().__init__(party, host)
-        self._rounds = Rounds(party, host, release_at(party.spec.privacy, host, party.n_sites), pi_sum)
+        self._rounds = Rounds(party, host, level_at(party.spec.privacy, host, party.n_sites), pi_sum)
         self._streams = Streams(party, self._step)
         self._phases: list[tuple[str, int]] = []
         self._began = host.now_seconds()
@@ -88,7 +88,7 @@ class SealedFitting(Fitting):
         if self.spec.split != "rows":
             await streams.run(partial(self._joint.require_single_claims, terms.layout.summarised, party.cohort.names))
 
-    async def plan(self) -> Frame:
+    async def plan(self) -> PooledScale:
         rounds, joint = self._rounds, self._joint
         self._table = joint.cells.table if joint.cells else PaddedTable.blank(self._terms.layout)
         rounds.columns = self._table.columns
@@ -103,7 +103,7 @@ class SealedFitting(Fitting):
         self._gaps, self._flags = await self._streams.run(partial(joint.gaps, rounds.rows))
         accept_traffic(self.spec, self.host, joint, frame.layout, self._gaps.n_flagged)
         self._publisher = Publisher.of(self.party, self._terms, self._grid, self._gaps, joint.contributors)
-        check_k(self.spec, self._gaps.n_rows, rounds.release.fewest_rows)
+        check_k(self.spec, self._gaps.n_rows, rounds.level.fewest_rows)
         self._profiling = await self._plan_profile(frame.layout) if self.spec.profile else None
         return self._publisher.frame
 

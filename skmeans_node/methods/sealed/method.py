@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from skmeans_node.methods.sealed.host import SealedHost
     from skmeans_node.rounds.host import Host
     from skmeans_node.rounds.party import Party
-    from skmeans_node.tables.table import Column
+    from skmeans_node.tables.column import Column
 
 
-class Sealed(Method):
+class SealedMethod(Method):
     title = "sealed mode"
     takes_dealer = True
     stores_rounds = False  # it enters what it opened in the audit log as it goes

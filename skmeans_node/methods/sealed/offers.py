@@ -10,8 +10,8 @@ from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.wire import Digest, Message
+from skmeans_node.tables.column import Column
 from skmeans_node.tables.names import column_key
-from skmeans_node.tables.table import Column
 
 
 class Statement(Message):

@@ -15,8 +15,8 @@ from skmeans_node.methods.sealed.noise import FEWEST_ROWS, POOLED_NOISE, relativ
 from skmeans_node.methods.sealed.opening import Terms
 from skmeans_node.mpc.sharing import Sharing
 from skmeans_node.privacy.withholding import whole_sizes
-from skmeans_node.rounds.frame import Frame, confined
 from skmeans_node.rounds.party import Party
+from skmeans_node.rounds.scale import PooledScale, confined
 from skmeans_node.spec.errors import JobError, ProtocolError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Contributors, Score, Sealing, Seconds, withheld_note
@@ -39,7 +39,7 @@ class Opened:
     scores: list[Score]  # if the job asks for the inertia, or has a range of k
 
 
-def counted(frame: Frame, n_rows: int, has_gaps: Bools, *, is_sure: bool = True) -> Frame:
+def counted(frame: PooledScale, n_rows: int, has_gaps: Bools, *, is_sure: bool = True) -> PooledScale:
     """The number of rows is exact, and so is whether a column has a gap. The noised counts are made to agree."""
     is_gapped = has_gaps[frame.plan.column_numbers]
     counts = np.where(is_gapped, np.minimum(np.maximum(frame.counts, 1), n_rows - is_sure), n_rows)
@@ -52,7 +52,7 @@ class Publisher:
     names: list[str]
     terms: Terms
     grid: FixedPoint
-    frame: Frame  # with the rows that take part
+    frame: PooledScale  # with the rows that take part
     counted_by: Ints
     contributors: Contributors | None
 
@@ -129,7 +129,7 @@ class Publisher:
         """On the high side, since the spread within the clusters, which sets it, is not opened."""
         frame = self.frame
         n_values = np.maximum(np.array(sizes)[:, None] * frame.counts / frame.n_rows, 1.0)
-        gaps = np.fmax(frame.layout.is_mark, frame.plan.pairs[1] - frame.plan.pairs[0])
+        gaps = np.fmax(frame.layout.is_one_hot, frame.plan.pairs[1] - frame.plan.pairs[0])
         return np.asarray(POOLED_NOISE * np.maximum(frame.plan.std, gaps / 2) * ~frame.constant / n_values)
 
     def audited(self, fit: Fit) -> dict[str, object]:

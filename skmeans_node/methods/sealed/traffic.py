@@ -8,8 +8,8 @@ from skmeans_node.features.beside import only_profiled
 from skmeans_node.methods.sealed import start
 from skmeans_node.mpc.division import MOST_LOOKED_UP
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.tables.column import Column
 from skmeans_node.tables.names import column_key
-from skmeans_node.tables.table import Column
 
 _TRANSFER = 4
 _COMPARISON = 450

@@ -49,7 +49,7 @@ def clusters_of(fit: Fit, rounds: Rounds) -> Clusters:
     if fit.moments is None:  # only each cluster's spread over all columns is known
         d = fit.centers.shape[1]
         return Clusters(sizes, plan.scaled(fit.centers), np.square(fit.radii or [])[:, None].repeat(d, axis=1) / d)
-    means = fit.centers if rounds.release.count_noise else fit.moments.mean  # the centres have less noise
+    means = fit.centers if rounds.level.count_noise else fit.moments.mean  # the centres have less noise
     return Clusters(sizes, plan.scaled(means), fit.moments.variance / np.square(plan.scale))
 
 
@@ -57,7 +57,7 @@ class _Checks:
     def __init__(self, rounds: Rounds, fits: Sequence[Fit], priced_noise: PricedNoise | None) -> None:
         frame, self._n_sites = rounds.frame, rounds.party.n_sites
         self._n_rows, self._rounding = frame.n_rows, Rounding(frame.plan)
-        self._count_noise, self._priced_noise = rounds.release.count_noise, priced_noise
+        self._count_noise, self._priced_noise = rounds.level.count_noise, priced_noise
         by_k = {fit.k: clusters_of(fit, rounds) for fit in fits}
         searched = [by_k[k] for k in dict.fromkeys([fits[0].k, max(by_k)])]  # the verdict is on the data, not on one k
         most = (_MOST_PRICED_LINES if priced_noise else _MOST_LINES) // len(searched)

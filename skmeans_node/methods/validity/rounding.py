@@ -43,7 +43,7 @@ class Rounding:
     def found(self, multiples: Floats, noise: float) -> Floats:
         """(d,) in the data's units. It is zero where no step shows, and 1 for the mark of a category."""
         is_on = multiples[:, 1:] > _ON_STEP * multiples[:, :1] + 2 * noise
-        steps = self.plan.layout.is_mark.astype(np.float64)
+        steps = self.plan.layout.is_one_hot.astype(np.float64)
         steps[self.features] = (self.steps[:, 1:] * is_on).max(axis=1)
         return np.where(self.plan.is_two_valued, self.plan.pairs[1] - self.plan.pairs[0], steps)
 

@@ -55,7 +55,7 @@ async def with_stability(rounds: Rounds, fits: Sequence[Fit], models: list[Model
     numbers = range(spec.stability)
     starts = zip(fits, await _starts(rounds, fits, numbers, restart), strict=True)
     every = [_Refits(fit, _spreads(rounds, fit), centers, list(numbers)) for fit, centers in starts]
-    gapped, is_jittered = rounds.frame.gapped.tolist(), bool(rounds.release.count_noise)
+    gapped, is_jittered = rounds.frame.gapped.tolist(), bool(rounds.level.count_noise)
     for _ in range(spec.resample_steps):
         if moving := [refits for refits in every if refits.moving]:
             step = ResampleStep(
@@ -110,11 +110,11 @@ def _spreads(rounds: Rounds, fit: Fit) -> Floats:
 
 def _move(rounds: Rounds, refits: _Refits, number: int, sums: ResampleSums) -> bool:
     """Returns whether the centres are still on their way. As in the job, a mean of too few values is not taken."""
-    frame, release, present = rounds.frame, rounds.release, np.maximum(sums.present, 1.0)
-    is_free = (np.minimum(sums.present, sums.counts[:, None]) >= release.fewest_rows) & ~frame.constant
+    frame, level, present = rounds.frame, rounds.level, np.maximum(sums.present, 1.0)
+    is_free = (np.minimum(sums.present, sums.counts[:, None]) >= level.fewest_rows) & ~frame.constant
     shifts = sums.offsets / present * is_free
     refits.centers[number] = refits.centers[number] + shifts
-    noise = ROWS_OF_NOISE * release.count_noise * refits.spreads / present * is_free
+    noise = ROWS_OF_NOISE * level.count_noise * refits.spreads / present * is_free
     moved, by_noise = (math.fsum(np.square(each / frame.plan.scale).ravel().tolist()) for each in (shifts, noise))
     return moved > max(rounds.party.spec.tol, 1e-6) * frame.mean_variance + _NOISE_MULTIPLE * by_noise
 

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 
-from skmeans_node.service.desk import Desk
+from skmeans_node.service.desk import NodeService
 from skmeans_node.service.errors import OptionError, RequestError
 from skmeans_node.service.http import collections, jobs, monitoring, results, site
 from skmeans_node.service.http.console import pages, sign_in, study
@@ -41,7 +41,7 @@ class _App(FastAPI):
         return described | {"security": [{"token": []}]}
 
 
-def make_app(desk: Desk, hosts: Collection[str]) -> FastAPI:
+def make_app(desk: NodeService, hosts: Collection[str]) -> FastAPI:
     error = {"application/json": {"schema": {"$ref": _SCHEMAS.format(model="Error")}}}
     app = _App(
         title="skmeans node",

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from skmeans_node.node.control import UnknownJob
 from skmeans_node.node.failures import explain
-from skmeans_node.service.desk import Desk
+from skmeans_node.service.desk import NodeService
 from skmeans_node.service.errors import Forbidden, OptionError, RequestError, Unauthenticated
 from skmeans_node.service.http.address import LOOPBACK_NAMES
 from skmeans_node.service.http.sessions import Passes, cookie_name
@@ -36,7 +36,7 @@ _HEADERS = {
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, desk: Desk, hosts: Collection[str], sessions: Passes) -> None:
+    def __init__(self, app: ASGIApp, desk: NodeService, hosts: Collection[str], sessions: Passes) -> None:
         self._sessions = sessions
         self._app = app
         self._desk = desk
@@ -131,8 +131,8 @@ def _status(error: Exception) -> int:
 
 
 # The dependencies are coroutines, since FastAPI would run plain functions on a thread, away from the node's loop.
-async def _desk(request: Request) -> Desk:
-    desk: Desk = request.app.state.desk
+async def _desk(request: Request) -> NodeService:
+    desk: NodeService = request.app.state.desk
     return desk
 
 
@@ -160,7 +160,7 @@ def require_labels(user: User) -> None:
         )
 
 
-TheDesk = Annotated[Desk, Depends(_desk)]
+TheDesk = Annotated[NodeService, Depends(_desk)]
 Anyone = Annotated[User, Depends(_user)]
 Steward = Annotated[User, Depends(_steward)]
 LabelHolder = Annotated[User, Depends(_label_holder)]

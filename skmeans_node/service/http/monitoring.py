@@ -9,7 +9,7 @@ from importlib.metadata import version
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, Info, generate_latest
 
-from skmeans_node.service.desk import Desk
+from skmeans_node.service.desk import NodeService
 from skmeans_node.service.http.gate import TheDesk
 from skmeans_node.spec.views import OPEN_STATES, awaits_approval_at
 
@@ -28,7 +28,7 @@ async def metrics(desk: TheDesk) -> Response:
     return Response(generate_latest(_measure(desk)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-def _measure(desk: Desk) -> CollectorRegistry:
+def _measure(desk: NodeService) -> CollectorRegistry:
     registry, status = CollectorRegistry(), desk.status()
 
     def gauge(name: str, meaning: str, label: str, values: dict[str, float]) -> None:

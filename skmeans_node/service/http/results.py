@@ -16,7 +16,7 @@ from starlette.responses import StreamingResponse
 from skmeans_node.report.output import Writer, result_files
 from skmeans_node.report.result import Result
 from skmeans_node.report.site_reading import dataset_of, for_other_rows
-from skmeans_node.service.desk import Desk
+from skmeans_node.service.desk import NodeService
 from skmeans_node.service.desk_holder import DeskHolder, open_labels
 from skmeans_node.service.errors import NotFound
 from skmeans_node.service.http.gate import Anyone, LabelHolder, TheDesk, require_labels
@@ -108,7 +108,7 @@ async def labels(job_id: str, desk: TheDesk, user: LabelHolder, k: int | None = 
     return StreamingResponse(_chunks(stored), media_type="application/vnd.apache.arrow.stream")
 
 
-async def _files(desk: Desk, job_id: str, user: User, *, with_rows: bool) -> dict[str, Writer]:
+async def _files(desk: NodeService, job_id: str, user: User, *, with_rows: bool) -> dict[str, Writer]:
     """The writers block, so they run on a thread, and ask the node's loop for what they need."""
 
     async def ask(method: str, *arguments: object) -> Any:

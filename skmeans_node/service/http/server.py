@@ -21,7 +21,7 @@ from skmeans_node import files
 from skmeans_node.net.listener import Listener
 from skmeans_node.node.settings.config import read_config
 from skmeans_node.node.store import StoreError
-from skmeans_node.service.desk import Desk
+from skmeans_node.service.desk import NodeService
 from skmeans_node.service.http import address
 from skmeans_node.service.http.app import make_app
 from skmeans_node.service.users import read_users
@@ -68,7 +68,7 @@ async def serving(app: ASGIApp, sock: socket.socket, context: ssl.SSLContext) ->
 
 
 @asynccontextmanager
-async def serving_api(desk: Desk) -> AsyncIterator[None]:
+async def serving_api(desk: NodeService) -> AsyncIterator[None]:
     folder, config = desk.folder, read_config(desk.folder)
     with address.listening_socket(folder, config) as sock:
         certificate_file, key_file = address.certificate_files(folder, config)
@@ -88,7 +88,7 @@ async def serving_api(desk: Desk) -> AsyncIterator[None]:
                 folder.endpoint.unlink(missing_ok=True)
 
 
-async def _note_users(desk: Desk) -> None:
+async def _note_users(desk: NodeService) -> None:
     """`skmeans user` changes a file, also while the node is stopped. The audit log learns of it here."""
     noted = None
     while True:

@@ -21,7 +21,7 @@ from skmeans_node.node.collections import current_record, require_unused
 from skmeans_node.node.failures import explain
 from skmeans_node.node.intake import Intake, UploadRefused
 from skmeans_node.node.settings.config import SiteConfig, read_config
-from skmeans_node.service.desk import Desk
+from skmeans_node.service.desk import NodeService
 from skmeans_node.service.http.address import EVERY_INTERFACE
 from skmeans_node.service.http.server import serving, serving_api, tls_context
 from skmeans_node.spec import limits
@@ -33,7 +33,7 @@ _ROUTE = re.compile(rf"/uploads/(?P<rows>[0-9]{{1,9}})/(?P<tag>[0-9a-f]{{{2 * TA
 
 
 class UploadPort:
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, desk: NodeService) -> None:
         self._desk = desk
         self._intake = Intake(desk.collections.site)
         self._stack = AsyncExitStack()
@@ -127,7 +127,7 @@ class UploadPort:
 
 
 @asynccontextmanager
-async def serving_api_and_uploads(desk: Desk) -> AsyncIterator[None]:
+async def serving_api_and_uploads(desk: NodeService) -> AsyncIterator[None]:
     port = UploadPort(desk)
 
     async def follow_settings() -> None:

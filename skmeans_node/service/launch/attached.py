@@ -19,7 +19,7 @@ from skmeans_node.methods.merge import merge
 from skmeans_node.node.failures import explain
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.service.daemon import Daemon
-from skmeans_node.service.desk import Desk
+from skmeans_node.service.desk import NodeService
 from skmeans_node.service.process import run_nodes
 from skmeans_node.spec.errors import SkmeansError
 
@@ -32,10 +32,10 @@ class _Pipe:
     def __init__(self, descriptor: int, n_sites: int) -> None:
         self._connection = Connection(descriptor)
         self._n_sites = n_sites
-        self._desks: dict[str, Desk] = {}
+        self._desks: dict[str, NodeService] = {}
 
     @asynccontextmanager
-    async def serving(self, desk: Desk) -> AsyncIterator[None]:
+    async def serving(self, desk: NodeService) -> AsyncIterator[None]:
         self._desks[desk.site] = desk
         if len(self._desks) == self._n_sites:
             asyncio.get_running_loop().add_reader(self._connection, self._read)

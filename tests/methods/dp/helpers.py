@@ -8,12 +8,12 @@ from skmeans_node.compute.clipped import ClippedRows
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import Feature
+from skmeans_node.methods.dp.level import released
 from skmeans_node.methods.dp.questions import BoundedRows
 from skmeans_node.methods.dp.readings import PARTS
-from skmeans_node.methods.dp.release import released
 from skmeans_node.methods.dp.step import ClippedStep
 from skmeans_node.node.views import status
-from skmeans_node.rounds.frame import Frame
+from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.spec.model import Input
 
@@ -50,7 +50,7 @@ def one_site(rows, low, high, mean=0, gaps=0):
     clipped = ClippedRows(rows, features, np.full(d, float(low)), np.full(d, float(high)))
     site = BoundedRows(layout, [], LocalPartition(rows, features), clipped)
     counts = [90] * gaps + [100] * (d - gaps)
-    site.prepare(Frame.of(layout, np.array([100.0, *counts, *[mean] * d, *[1] * d]), "none", fill="none"))
+    site.prepare(PooledScale.of(layout, np.array([100.0, *counts, *[mean] * d, *[1] * d]), "none", fill="none"))
     return site
 
 

@@ -11,11 +11,12 @@ import pytest
 from skmeans_node.lab.simulator.faults import run_with_faults
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.dp import accounting
-from skmeans_node.methods.dp.fit import PrivateFitting
+from skmeans_node.methods.dp.fit import DpFitting
+from skmeans_node.methods.dp.level import DpLevel
 from skmeans_node.methods.dp.readings import PARTS
-from skmeans_node.methods.dp.release import PrivateRelease
-from skmeans_node.node.allowance import jobs_used, renew
-from skmeans_node.node.budget import StoredLedger
+from skmeans_node.node.accounts.allowance import renew
+from skmeans_node.node.accounts.budget import StoredLedger
+from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.rounds.query import Query
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.rounds.terms import Bounded
@@ -86,15 +87,15 @@ class RowsInManyPlaces(Query):
 
 
 def test_any_query_with_a_stated_bound_gets_its_noise_and_its_charge(monkeypatch):
-    plan, found = PrivateFitting.plan, []
+    plan, found = DpFitting.plan, []
 
     async def planning(self):
         frame = await plan(self)
-        self.release.parts_per_query = PARTS // 4
-        found.append((await self.rounds.agreed(RowsInManyPlaces()), self.release.noise_in(2_500)))
+        self.level.parts_per_query = PARTS // 4
+        found.append((await self.rounds.agreed(RowsInManyPlaces()), self.level.noise_in(2_500)))
         return frame
 
-    monkeypatch.setattr(PrivateFitting, "plan", planning)
+    monkeypatch.setattr(DpFitting, "plan", planning)
     with Simulation(SITES, settings=SETTINGS) as simulation:
         ending = simulation.run(3, **DP)
         entries = [json.loads(entry) for (entry,) in query(simulation, "p2", "SELECT entry FROM audit")]
@@ -109,7 +110,7 @@ def test_any_query_with_a_stated_bound_gets_its_noise_and_its_charge(monkeypatch
 
 @pytest.mark.parametrize("seed", range(5))
 def test_after_crashes_a_site_sends_the_stored_vector_and_pays_once(seed, monkeypatch):
-    sent, vector_of, charge, charged = {}, PrivateRelease.vector, StoredLedger.charge, []
+    sent, vector_of, charge, charged = {}, DpLevel.vector, StoredLedger.charge, []
 
     async def watched(self, round_index, *given):
         vector = await vector_of(self, round_index, *given)
@@ -124,7 +125,7 @@ def test_after_crashes_a_site_sends_the_stored_vector_and_pays_once(seed, monkey
             name = next(name for name, jobs in simulation.nodes.items() if jobs.site.store is self._store)
             simulation.loop.call_soon(lambda: (simulation.kill(name), simulation.start(name)))
 
-    monkeypatch.setattr(PrivateRelease, "vector", watched)
+    monkeypatch.setattr(DpLevel, "vector", watched)
     monkeypatch.setattr(StoredLedger, "charge", crashing)
     with Simulation(SITES, settings=SETTINGS, seed=seed) as simulation:
         ending = run_with_faults(simulation, 4, 3, **DP)
@@ -137,14 +138,14 @@ def test_after_crashes_a_site_sends_the_stored_vector_and_pays_once(seed, monkey
 
 def deviating(monkeypatch, change):
     """P1 changes its probes or else their price, and lets itself get away with it."""
-    ask, permit = PrivateFitting._ask, Rounds._permit
+    ask, permit = DpFitting._ask, Rounds._permit
 
     async def asking(self, step, probes, parts):
-        self.release.parts_left = 10 * PARTS
+        self.level.parts_left = 10 * PARTS
         changed = change(step, probes)
         return await ask(self, step, changed or probes, parts if changed else PARTS // 2)
 
-    monkeypatch.setattr(PrivateFitting, "_ask", asking)
+    monkeypatch.setattr(DpFitting, "_ask", asking)
     monkeypatch.setattr(Rounds, "_permit", lambda self, asked: self.party.is_p1 or permit(self, asked))
     charge = StoredLedger.charge
     monkeypatch.setattr(
@@ -174,7 +175,7 @@ def test_a_site_stops_a_p1_that_asks_beyond_the_job(change, cause, monkeypatch):
 
 
 def test_a_p1_that_starts_over_cannot_put_a_new_question_in_a_paid_round(monkeypatch):
-    probe, asked = PrivateFitting._ask, []
+    probe, asked = DpFitting._ask, []
 
     async def probing(self, step, probes, parts):
         asked.append(self.rounds.count)
@@ -187,7 +188,7 @@ def test_a_p1_that_starts_over_cannot_put_a_new_question_in_a_paid_round(monkeyp
             await simulation.loop.create_future()
         return await probe(self, step, [replace(probes[0], radii=probes[0].radii / len(asked))], parts)
 
-    monkeypatch.setattr(PrivateFitting, "_ask", probing)
+    monkeypatch.setattr(DpFitting, "_ask", probing)
     with Simulation(SITES, settings=SETTINGS) as simulation:
         job = simulation.submit(3, **DP)
         ending = simulation.finish(job, until=lambda: len(asked) > 3)

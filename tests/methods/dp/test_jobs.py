@@ -11,11 +11,11 @@ from skmeans_node.compute.predictor import Predictor
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.shares import CLUSTERS, budget_shares
-from skmeans_node.methods.registry import account_of
+from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.report.profile import Profile
 from skmeans_node.report.report import render_report
-from skmeans_node.service.launch.options import make_spec
+from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
@@ -195,7 +195,7 @@ def test_pendigits_is_within_a_tenth_of_scikit_learn_at_epsilon_one():
 def test_the_report_claims_no_more_than_the_noise_lets_it_know():
     model = run().model
     misread = model.model_copy(update={"mean": [19.0, 19.0]})
-    assert [float(trait.overall) for trait in Profile(misread, account_of(misread)).traits] == pytest.approx(
+    assert [float(trait.overall) for trait in Profile(misread, disclosure_of(misread)).traits] == pytest.approx(
         CENTERS.mean(axis=0), abs=1
     )
     assert "None that show through the noise" in render_report(model.model_copy(update={"imputed": [0, 0]}))

@@ -14,8 +14,8 @@ from skmeans_node.compute.clipped import ClippedRows
 from skmeans_node.compute.partition import Grid
 from skmeans_node.features.feature import Feature
 from skmeans_node.methods.dp import accounting
+from skmeans_node.methods.dp.level import DpLevel, released
 from skmeans_node.methods.dp.readings import PARTS, Probe
-from skmeans_node.methods.dp.release import PrivateRelease, released
 from skmeans_node.rounds.terms import Votes
 from skmeans_node.spec.errors import ProtocolError
 from tests.methods.dp.auditor import TARGETS, audit
@@ -87,10 +87,10 @@ def test_noise_is_fresh_and_the_shares_of_a_job_cannot_pass_the_whole():
     site = one_site(np.zeros((5, 1)), 0, 1)
     whole = step_at(site, "lloyd", [Probe(np.zeros((1, 1)), np.ones(1))] * 2)
     assert not np.array_equal(*np.split(answer(site, whole, rho=0.02), 2))
-    release = PrivateRelease(None, n_sites=3, rho=0.02)
-    release.admit(whole)
+    level = DpLevel(None, n_sites=3, rho=0.02)
+    level.admit(whole)
     with pytest.raises(ProtocolError, match="more than the job's privacy budget"):
-        release.admit(whole.model_copy(update={"parts": 1}))
+        level.admit(whole.model_copy(update={"parts": 1}))
 
 
 def test_totals_with_no_stated_bound_are_not_released():

@@ -11,8 +11,8 @@ from skmeans_node.compute.scan import GivenLabels
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.inputs import input_of
 from skmeans_node.lab.simulator.simulation import Simulation
+from skmeans_node.methods.dp.level import DpLevel
 from skmeans_node.methods.dp.readings import PARTS
-from skmeans_node.methods.dp.release import PrivateRelease
 from skmeans_node.methods.dp.shares import CORRELATIONS, HISTOGRAMS, MEANS, budget_shares
 from skmeans_node.methods.transcript import stored_queries
 from skmeans_node.report.report import render_report
@@ -33,14 +33,14 @@ def private(rows=ROWS, bounds=BOUNDS, epsilon=2.0, **options):
 @pytest.fixture
 def spent(monkeypatch):
     """By query, the share of the budget that one site paid."""
-    shares, admit = {}, PrivateRelease.admit
+    shares, admit = {}, DpLevel.admit
 
     def noting(self, query):
         before = self.parts_left
         admit(self, query)
         shares[query.name] = shares.get(query.name, 0) + (before - self.parts_left) / PARTS / 3
 
-    monkeypatch.setattr(PrivateRelease, "admit", noting)
+    monkeypatch.setattr(DpLevel, "admit", noting)
     return shares
 
 

@@ -10,7 +10,7 @@ import pytest
 import tomli_w
 
 from skmeans_node.service.launch.loopback import with_dealer
-from skmeans_node.service.launch.options import make_spec
+from skmeans_node.service.options import make_spec
 from tests.support import (
     SHARED_DATA,
     Sites,

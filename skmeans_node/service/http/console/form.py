@@ -9,7 +9,7 @@ from typing import Any
 
 from skmeans_node.service.errors import OptionError
 from skmeans_node.service.http.console.options import CHOSEN_FIRST, OPTIONS, Option
-from skmeans_node.service.launch.options import option_named_in
+from skmeans_node.service.options import option_named_in
 
 Texts = Mapping[str, Sequence[str]]  # by field; only a set of check boxes has more than one
 

@@ -6,7 +6,8 @@ from typing import Any
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from skmeans_node.service.desk import Desk
+from skmeans_node.service.centers import as_earlier
+from skmeans_node.service.desk import NodeService
 from skmeans_node.service.errors import OptionError
 from skmeans_node.service.http.console import form
 from skmeans_node.service.http.console.offered import column_choices, data_offers, refusing_sites
@@ -14,7 +15,6 @@ from skmeans_node.service.http.console.options import CHOSEN_FIRST, GROUPS, OPTI
 from skmeans_node.service.http.console.rendering import page, see
 from skmeans_node.service.http.gate import Anyone, TheDesk
 from skmeans_node.service.job_request import spec_of
-from skmeans_node.service.launch.centers import as_earlier
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
@@ -49,7 +49,7 @@ async def submit(request: Request, desk: TheDesk, user: Anyone) -> Response:
     return see(f"/jobs/{job_id}?submitted=1")
 
 
-def _with_earlier_model(desk: Desk, request: dict[str, Any]) -> dict[str, Any]:
+def _with_earlier_model(desk: NodeService, request: dict[str, Any]) -> dict[str, Any]:
     """The form names a job of this site, where the command would name a model's file."""
     if "like" not in request:
         return request
@@ -66,7 +66,7 @@ def _preset(option: Option) -> list[str]:
 
 
 async def _form(
-    request: Request, desk: Desk, texts: form.Texts, faults: Mapping[str, str], status_code: int = 200
+    request: Request, desk: NodeService, texts: form.Texts, faults: Mapping[str, str], status_code: int = 200
 ) -> Response:
     offered = {each["name"]: each for each in (await desk.datasets())["datasets"]}
     status = desk.status()

@@ -7,7 +7,7 @@ from skmeans_node.spec.model import Model
 
 
 @dataclass(frozen=True, kw_only=True)
-class Account:
+class Disclosure:
     setting: str  # the method and its privacy level, in a few words
     procedure: str  # how the sites computed and what protected the rows, in sentences for a paper
     revealed: dict[str, str]  # who: what they learned

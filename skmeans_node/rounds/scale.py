@@ -23,7 +23,7 @@ _REACH_BITS = 62  # N squares of 2^62 / √N steps leave room in 128 bits
 
 
 @dataclass(frozen=True)
-class Frame:
+class PooledScale:
     plan: FeaturePlan
     n_rows: float
     counts: Floats  # (d,) values present
@@ -57,10 +57,10 @@ class Frame:
         grid = Grid(mean, scales, origin, step, int(2**_REACH_BITS / math.sqrt(n_rows)), fill == "mean")
         return cls(plan, n_rows, counts, variance, grid, value_limits)
 
-    def with_pairs(self, pairs: Floats) -> "Frame":
+    def with_pairs(self, pairs: Floats) -> "PooledScale":
         return replace(self, plan=replace(self.plan, pairs=pairs))
 
-    def rescaled(self, layout: Layout, scale: str, variance: Floats) -> "Frame":
+    def rescaled(self, layout: Layout, scale: str, variance: Floats) -> "PooledScale":
         scales = scales_of(layout, variance, scale, self.plan.is_two_valued)
         return replace(
             self, plan=replace(self.plan, layout=layout, scale=scales), grid=replace(self.grid, scale=scales)

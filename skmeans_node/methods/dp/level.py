@@ -24,7 +24,7 @@ from skmeans_node.rounds.terms import Bounded, Term
 from skmeans_node.spec.errors import ProtocolError
 
 
-class PrivateRelease:
+class DpLevel:
     """One attempt at one job."""
 
     fewest_rows = 0.0  # the noise protects a row however few stand beside it

@@ -10,8 +10,8 @@ from fractions import Fraction
 
 from skmeans_node.crypto.signed import JobBody
 from skmeans_node.methods.dp import accounting
+from skmeans_node.methods.dp.level import overdrawn
 from skmeans_node.methods.dp.readings import PARTS
-from skmeans_node.methods.dp.release import overdrawn
 from skmeans_node.methods.registry import method_of, methods_allowed
 from skmeans_node.node.audit import AuditLog
 from skmeans_node.node.store import Store, accounts

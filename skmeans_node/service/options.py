@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from skmeans_node import files
 from skmeans_node.report.study import read_study
+from skmeans_node.service.centers import earlier_model, starting_options
 from skmeans_node.service.errors import OptionError
-from skmeans_node.service.launch.centers import earlier_model, starting_options
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import (
     CLUSTERING_OPTIONS,

@@ -11,10 +11,10 @@ from skmeans_node.methods import signing
 from skmeans_node.methods.numbering import as_asked
 from skmeans_node.methods.registry import method_of
 from skmeans_node.node.host import SiteHost
+from skmeans_node.node.jobs.preparation import ReadyDataset
 from skmeans_node.node.labels import checksum_labels, write_joint_labels, write_labels
 from skmeans_node.node.messages import Begin
 from skmeans_node.node.post import AttemptPost
-from skmeans_node.node.preparation import ReadyDataset
 from skmeans_node.node.progress import Progress
 from skmeans_node.node.site import Site
 from skmeans_node.rounds.cohort import Cohort

@@ -11,8 +11,8 @@ from functools import partial
 from skmeans_node.contributions.terms import FrozenSet
 from skmeans_node.log import log
 from skmeans_node.methods.registry import method_of
-from skmeans_node.node.allowance import Claim, check_allowance
-from skmeans_node.node.budget import StoredLedger, prices
+from skmeans_node.node.accounts.allowance import Claim, check_allowance
+from skmeans_node.node.accounts.budget import StoredLedger, prices
 from skmeans_node.node.collections import frozen_set
 from skmeans_node.node.machine import Worker
 from skmeans_node.node.progress import Progress

@@ -153,9 +153,9 @@ class Jobs:
                 self.inquiries.hear(peer, message)
             case messages.Letter():
                 self.collections.letters.hear(peer, message)
-            case messages.Keep():
+            case messages.StoreCheckpoint():
                 self.site.checkpoints.keep(peer, message)
-            case messages.Kept():
+            case messages.StoredCheckpoint():
                 if self.site.checkpoints.compare(peer, message):
                     self._fail_after_restore()
             case messages.Invite() | messages.Report():

@@ -1,0 +1,1 @@
+"""A job at one site, from its arrival to its end."""
