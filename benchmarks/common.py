@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from skmeans_node.node.settings.threads import usable_cores
 from skmeans_node.report.result import Result
 from skmeans_node.service.launch.loopback import DATASET, Consortium, consortium
 from skmeans_node.service.launch.processes import MOST_PROCESSES
-from skmeans_node.service.options import JobOptions, K, make_spec
+from skmeans_node.service.options import K, make_spec
 from skmeans_node.spec.model import Model
 from tests.datasets import as_arrow
 
@@ -40,7 +40,7 @@ def print_machine() -> None:
     print(f"{usable_cores()} cores of {name}, Python {platform.python_version()}", flush=True)
 
 
-def timed_job(sites: Consortium, k: K = None, **options: Unpack[JobOptions]) -> tuple[float, Model]:
+def timed_job(sites: Consortium, k: K = None, **options: Any) -> tuple[float, Model]:
     """From the submission until every site has stored the signed model and its labels."""
     spec = make_spec(DATASET, k, options)
     began = time.perf_counter()

@@ -16,9 +16,8 @@ from benchmarks.common import gaussians, print_machine, print_table, real_nodes,
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto import words
 from skmeans_node.node.settings.threads import usable_cores
-from skmeans_node.rounds.masks import masked
 from skmeans_node.rounds.party import Party
-from skmeans_node.rounds.pi_sum import pi_sum
+from skmeans_node.rounds.pi_sum import masked, pi_sum
 from skmeans_node.spec.job import JobSpec
 from tests.datasets import as_arrow
 from tests.parties import new_roster, parties_in_memory

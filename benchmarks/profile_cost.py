@@ -15,34 +15,36 @@ import numpy as np
 
 from benchmarks.common import gaussians, print_machine, print_table
 from benchmarks.whole_job import CASES
+from skmeans_node.analyses.context import JobContext
+from skmeans_node.analyses.profile.analysis import Profiling
+from skmeans_node.analyses.profile.csv_file import write_profile_csv
 from skmeans_node.lab.simulator.simulation import as_table, simulate
-from skmeans_node.methods.profile.profiling import Profiling
-from skmeans_node.report.profile_csv import write_profile_csv
+from skmeans_node.methods.registry import view_of
 from skmeans_node.spec.model import Model
 
 
 def costs(names: Sequence[str]) -> Iterator[list[object]]:
     marks: list[tuple[float, int]] = []
-    profiled = Profiling.profiled
+    run = Profiling.run
 
-    async def timed(self: Profiling, *arguments: Any) -> list[Model]:
-        marks.append((time.process_time(), self.rounds.count))
-        models = await profiled(self, *arguments)
-        marks.append((time.process_time(), self.rounds.count))
+    async def timed(self: Profiling, job: JobContext, *arguments: Any) -> list[Model]:
+        marks.append((time.process_time(), job.rounds.count))
+        models = await run(self, job, *arguments)
+        marks.append((time.process_time(), job.rounds.count))
         return models
 
     write_profile_csv(
-        simulate(np.array_split(gaussians(900, 2, 2, 5.0), 3), 2).model, io.BytesIO()
+        view_of(simulate(np.array_split(gaussians(900, 2, 2, 5.0), 3), 2).model), io.BytesIO()
     )  # loads the kernels
     for name in names:
         n_rows, d, k, spread = CASES[name]
         tables = list(map(as_table, np.array_split(gaussians(n_rows, d, k, spread), 3)))
         marks.clear()
         began = time.process_time()
-        with patch.object(Profiling, "profiled", timed):
+        with patch.object(Profiling, "run", timed):
             model = simulate(tables, k).model
         ended = time.process_time()
-        write_profile_csv(model, io.BytesIO())
+        write_profile_csv(view_of(model), io.BytesIO())
         writing = time.process_time() - ended
         own, whole = marks[-1][0] - marks[0][0] + writing, ended - began + writing
         rounds = f"{marks[-1][1] - marks[0][1]} of {model.n_rounds}"

@@ -8,11 +8,11 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.common import gaussians, print_machine, print_table
+from skmeans_node.analyses.validity.analysis import _Checks
+from skmeans_node.analyses.validity.query import ValidityTotals
 from skmeans_node.compute.local import warm_up
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.methods.validity.checking import _Checks
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.stats.validity import ValidityTotals
 
 SHAPES = [(1_000_000, 20, 10), (1_000_000, 2, 100), (200_000, 128, 100)]
 

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from skmeans_node.analyses.profile.csv_file import profile_table
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.report.profile_csv import profile_table
+from skmeans_node.methods.registry import view_of
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from tests.groups import as_sites
 
@@ -61,7 +62,7 @@ def null_study(n_rows, n_sites, clusters, privacy, seed, *, n_each, epsilon=None
         ending = simulation.run(3, columns=["x", "y"], profile=list(rows), privacy=privacy, epsilon=epsilon, starts=1)
     if ending.failure and "would swamp" in ending.failure.message:
         return None
-    lines = profile_table(ending.model).to_pandas().query("column not in ('x', 'y')")
+    lines = profile_table(view_of(ending.model)).to_pandas().query("column not in ('x', 'y')")
     lines["kind"] = lines.column.map(kind_of)
     of_levels = lines.level.map(dict(zip(LEVELS, LEVEL_SHARES, strict=True)))
     lines["truth"] = of_levels.fillna(lines.kind.map({name: kind.mean for name, kind in KINDS.items()})).astype(float)

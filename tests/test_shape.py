@@ -8,10 +8,10 @@ from typing import get_args
 
 import pytest
 
-from skmeans_node.spec.job import Mode, Privacy, Split
+from skmeans_node.spec.fields import Mode, Privacy, Split
 from tests.support import ROOT
 
-MAY_TELL_METHODS_APART = ("skmeans_node.spec.", "skmeans_node.methods.", "skmeans_node.privacy.")
+MAY_TELL_METHODS_APART = tuple(f"skmeans_node.{name}." for name in ("spec", "methods", "privacy", "analyses"))
 CHOICES = {"privacy": get_args(Privacy), "mode": get_args(Mode), "split": get_args(Split)}
 OWN_PARTS = ("sealed", "guarantee")  # of a model; each is there under one method only
 

@@ -1,9 +1,7 @@
 """skmeans from Python. Every call blocks and runs no event loop, so it works inside a notebook's."""
 
-from skmeans_node.api.contributor import contribute
-from skmeans_node.api.described import Described
-from skmeans_node.api.fitted import FittedModel, load_model
-from skmeans_node.api.jobs import Job, Node, connect
+from skmeans_node.api.fitted import Described, FittedModel, load_model
+from skmeans_node.api.jobs import Job, Node, connect, contribute
 from skmeans_node.api.loopback import describe, local
 from skmeans_node.service.launch.follow import JobFailed
 from skmeans_node.spec.errors import SkmeansError

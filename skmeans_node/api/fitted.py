@@ -1,8 +1,9 @@
-"""A job's model under scikit-learn's names."""
+"""A job's result in Python: a model under scikit-learn's names, or a description."""
 
 import warnings
 from collections.abc import Mapping
 from functools import cached_property
+from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,29 +12,31 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from skmeans_node.api.described import framed
-from skmeans_node.api.rows import table_for
+from skmeans_node.analyses.describe.display import described_headline, described_setting
+from skmeans_node.analyses.profile.csv_file import profile_table
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.labels import TableRows, label_rows
 from skmeans_node.compute.predictor import Predictor
-from skmeans_node.methods.registry import disclosure_of
+from skmeans_node.content.view import ModelView, headline
+from skmeans_node.methods.registry import disclosure_of, view_of
 from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.report.html import render_report
 from skmeans_node.report.output import read_model, report_of, write_model, write_result
-from skmeans_node.report.profile import Profile, headline
-from skmeans_node.report.profile_csv import profile_table
-from skmeans_node.report.report import render_report
 from skmeans_node.report.result import STALE_LABELS, Result
 from skmeans_node.report.site_fit import SiteFit
 from skmeans_node.report.site_reading import (
+    HasInputs,
     common_reading,
     dataset_of,
     doubt_about_codes,
     for_other_rows,
     kept_sources,
     overridden,
+    source_for,
 )
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
+from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.table import Table
 
 
@@ -51,7 +54,7 @@ class FittedModel:
         self.feature_names_in_: NDArray[np.object_] = np.array([column.name for column in model.inputs], object)
         self.n_features_in_ = len(model.inputs)
         self.center_columns_ = list(model.columns)
-        self.reading_ = reading  # the `missing` and `rename` that the job read your rows with; None if unknown
+        self.reading_ = reading  # the codes, names and factors that the job read your rows with; None if unknown
         self._whole = result
         self._result = result and result.at_k(model.k)
         self._predictor = Predictor(model)
@@ -89,7 +92,7 @@ class FittedModel:
     @cached_property
     def profile_(self) -> pa.Table:
         """The lines of profile.csv, with a null for what is withheld."""
-        return profile_table(self.details)
+        return profile_table(view_of(self.details))
 
     @property
     def warnings_(self) -> dict[str, list[str]]:
@@ -98,7 +101,7 @@ class FittedModel:
     def predict(self, rows: Any, *, reading: Mapping[str, Any] | None = None) -> Labels:
         """`rows` is a data frame, matched by column name, or an array in the order of `feature_names_in_`.
 
-        `reading` holds `missing` and `rename` as in site.toml. They override `reading_`, column by column.
+        `reading` holds settings such as `missing`, as in site.toml. They override `reading_`, column by column.
         """
         chunks = [labels for labels, _ in self._predictor.label(self._table(rows, reading))]
         return np.concatenate([np.empty(0, np.int32), *chunks])
@@ -128,10 +131,10 @@ class FittedModel:
 
     def __repr__(self) -> str:
         account = disclosure_of(self.details)
-        return f"<FittedModel: {headline(Profile(self.details, account))} ({account.setting})>"
+        return f"<FittedModel: {headline(ModelView(self.details, account))} ({account.setting})>"
 
     def _repr_html_(self) -> str:
-        return framed(report_of(self._result) if self._result else render_report(self.details))
+        return _framed(report_of(self._result) if self._result else render_report(self.details))
 
 
 def _clusters(batch: Any) -> Labels:
@@ -146,3 +149,60 @@ def load_model(path: str | PathLike[str], site: str | PathLike[str] | None = Non
     if site is None:
         return FittedModel(model, reading=common_reading(model, kept_sources(model, Path(path)).values()))
     return FittedModel(model, reading=for_other_rows(model, dataset_of(model, SiteFolder(Path(site).absolute()))))
+
+
+def table_for(model: HasInputs, rows: Any, reading: Mapping[str, Any]) -> Table:
+    settings = {**reading, "keep_all_rows": True}
+    if hasattr(rows, "columns") or isinstance(rows, Mapping):
+        return table_from_frame(rows, source_for(model, settings))
+
+    # An array has no names of its own to map.
+    source, names = source_for(model, settings | {"rename": {}}), [column.name for column in model.inputs]
+    try:
+        masked = np.ma.asarray(rows)
+    except (TypeError, ValueError):
+        raise SkmeansError(f"expected rows of {len(names)} columns, and got rows of different lengths") from None
+    if masked.ndim != 2 or masked.shape[1] != len(names):
+        raise SkmeansError(f"expected rows of {len(names)} columns, and got the shape {masked.shape}")
+    cells, gaps = np.asarray(masked.data), np.ma.getmaskarray(masked)
+    if cells.dtype.kind in "fiub" and not source.categories:
+        numbers = np.where(gaps, np.nan, cells)
+        if not (source.missing or source.multiply):
+            return Table.from_array(numbers, names)
+        return table_from_frame(dict(zip(names, numbers.T, strict=True)), source)
+    texts = {
+        name: [None if gap or cell is None else str(cell) for cell, gap in zip(column, column_gaps, strict=True)]
+        for name, column, column_gaps in zip(names, cells.T, gaps.T, strict=True)
+    }
+    return table_from_frame(texts, source)
+
+
+class Described:
+    """`columns`, `correlations` and `hints` are plain data, as in describe.json."""
+
+    def __init__(self, result: Result) -> None:
+        if result.description is None:
+            raise SkmeansError(f"job {result.job} found clusters, and has no description; use result()")
+        self.details = result.description
+        plain = self.details.model_dump()
+        self.n_rows = self.details.n_rows
+        self.columns: dict[str, dict[str, Any]] = plain["columns"]
+        self.correlations: dict[str, Any] = plain["correlations"]
+        self.hints: list[dict[str, Any]] = plain["hints"]
+        self.warnings_ = result.warnings
+        self._result = result
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write what `--out` would."""
+        write_result(self._result, Path(folder))
+
+    def __repr__(self) -> str:
+        return f"<Described: {described_headline(self.details)} ({described_setting(self.details)})>"
+
+    def _repr_html_(self) -> str:
+        return _framed(report_of(self._result))
+
+
+def _framed(page: str) -> str:
+    """For a notebook."""
+    return f'<iframe sandbox srcdoc="{escape(page)}" style="width:100%;height:40rem;border:0"></iframe>'

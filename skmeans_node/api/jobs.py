@@ -1,19 +1,43 @@
-"""Submitting jobs from Python to a site's node."""
+"""Submitting jobs to a site's node, and rows to a collection, from Python."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Any
 
-from skmeans_node.api.described import Described
-from skmeans_node.api.fitted import FittedModel
+from skmeans_node.api.fitted import Described, FittedModel, table_for
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.result import Result
 from skmeans_node.service.client import Client
 from skmeans_node.service.launch.follow import follow_to_end
-from skmeans_node.service.options import JobOptions, K, make_spec
+from skmeans_node.service.options import K, make_spec
 from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.job import job_options
+from skmeans_node.spec.option import Option, reworded
 from skmeans_node.spec.views import Catalogue, JobView, Status
+from skmeans_node.tables.load import load_table
+
+if TYPE_CHECKING:
+    from skmeans_node.service.contributing import Receipt
+
+
+@contextmanager
+def in_pythons_words() -> Iterator[None]:
+    """An error then names a job's options as Python takes them, and not by their flags."""
+    try:
+        yield
+    except SkmeansError as error:
+        if error.option is not None:
+            error.args = (reworded(str(error), job_options(), _keyword),)
+        raise
+
+
+def _keyword(option: Option, value: str | None) -> str:
+    if value is None:
+        return f"`{option.name}`"
+    return f"`{option.name}={value}`" if value.replace(".", "", 1).isdigit() else f'`{option.name}="{value}"`'
+
 
 OnProgress = Callable[[JobView], None]
 
@@ -50,6 +74,7 @@ class Job:
         """As `result`, for a job that was submitted with `describe=True`."""
         return Described(self._fetch(on_progress))
 
+    @in_pythons_words()
     def _fetch(self, on_progress: OnProgress) -> Result:
         follow_to_end(self._client, self.id, on_progress)
         return Result.fetch(self.id, [self._client]).in_memory()
@@ -69,11 +94,12 @@ class Node:
         """What each site offers, and what a job could use. It costs no allowance."""
         return self._client.datasets()
 
-    def submit(self, dataset: str | None = None, k: K = None, **options: Unpack[JobOptions]) -> Job:
+    @in_pythons_words()
+    def submit(self, dataset: str | None = None, k: K = None, **options: Any) -> Job:
         """`k` is a number, or several such as `range(2, 11)`. The options are those of `skmeans run`."""
         return self.job(self._client.submit(make_spec(dataset, k, options)))
 
-    def describe(self, dataset: str | None = None, **options: Unpack[JobOptions]) -> Described:
+    def describe(self, dataset: str | None = None, **options: Any) -> Described:
         """Summarise the pooled columns, and wait for the end. The options are those of `skmeans describe`."""
         options["describe"] = True
         return self.submit(dataset, None, **options).description()
@@ -89,3 +115,19 @@ def connect(site: str | PathLike[str] = ".", credential: str | PathLike[str] | N
     node = Node(Client(folder, None if credential is None else Path(credential).absolute(), url))
     node.status()
     return node
+
+
+def contribute(rows: Any, invitation: str | PathLike[str] | Mapping[str, Any], **reading: Any) -> "Receipt":
+    """Upload one share of the rows to each of a collection's two holders.
+
+    `rows` is a file, a data frame, a dict of columns, or an array with the collection's columns in their order.
+    `invitation` is the file from `skmeans invite`, or its JSON. `reading` takes settings such as `missing`.
+    """
+    from skmeans_node.service import contributing
+
+    invited = contributing.read_invitation(invitation if isinstance(invitation, Mapping) else Path(invitation))
+    if isinstance(rows, str | PathLike):
+        table = load_table(contributing.source_under(invited, reading | {"path": str(Path(rows))}), Path())
+    else:
+        table = table_for(invited.terms, rows, reading)
+    return contributing.send(invited, contributing.words_for(invited, table))

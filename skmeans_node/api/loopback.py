@@ -5,13 +5,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import pyarrow as pa
 
-from skmeans_node.api.described import Described
-from skmeans_node.api.fitted import FittedModel
-from skmeans_node.api.jobs import OnProgress, ignore_progress
+from skmeans_node.api.fitted import Described, FittedModel
+from skmeans_node.api.jobs import OnProgress, ignore_progress, in_pythons_words
 from skmeans_node.compute.labels import TableRows, label_rows
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.report.result import Result
@@ -38,13 +37,14 @@ from skmeans_node.tables.names import column_key
 Reading = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 
+@in_pythons_words()
 def local(
     tables: Sequence[Any] | Mapping[str, Any] = (),
     k: K = None,
     *,
     reading: Reading = None,
     on_progress: OnProgress = ignore_progress,
-    **options: Unpack[JobOptions],
+    **options: Any,
 ) -> FittedModel:
     """Cluster files or data frames through one node process each. A dict names the sites.
 
@@ -56,12 +56,13 @@ def local(
     return _fitted(*_run(tables, k, reading, on_progress, options))
 
 
+@in_pythons_words()
 def describe(
     tables: Sequence[Any] | Mapping[str, Any] = (),
     *,
     reading: Reading = None,
     on_progress: OnProgress = ignore_progress,
-    **options: Unpack[JobOptions],
+    **options: Any,
 ) -> Described:
     """Summarise the pooled columns of files or data frames. It takes them as `local` does."""
     options["describe"] = True

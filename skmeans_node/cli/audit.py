@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from skmeans_node.cli import terminal
 from skmeans_node.cli.options import FILE, FILE_OR_FOLDER, site_option
 from skmeans_node.crypto.roster import Roster
 from skmeans_node.crypto.signed import verify_attestation
 from skmeans_node.node.settings.config import read_config
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.rosters import known_rosters
+from skmeans_node.report import terminal
 from skmeans_node.spec.errors import ProtocolError, SkmeansError
 
 _CHAIN_FIELDS = ("number", "time", "event", "job", "previous", "hash", "certificate")

@@ -8,7 +8,6 @@ from rich.console import Console
 from rich.text import Text
 
 from skmeans_node import files
-from skmeans_node.cli import terminal
 from skmeans_node.cli.options import FILE_OR_FOLDER, site_option
 from skmeans_node.cli.peers import check_peers
 from skmeans_node.cli.reading import reading_options, take_settings
@@ -16,6 +15,7 @@ from skmeans_node.methods.registry import methods_allowed
 from skmeans_node.node.settings.config import Dataset, SiteConfig, read_config, read_roster
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.offer import offer_of
+from skmeans_node.report import terminal
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.tables.column import Column

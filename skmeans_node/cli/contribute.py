@@ -37,9 +37,9 @@ def command(path: Path, invitation_file: Path, dry_run: bool, **options: Any) ->
 
 
 def _show(invitation: "Invitation", table: "Table", n_rows: int) -> None:
-    from skmeans_node.cli import terminal
     from skmeans_node.contributions.invitation import certificate_fingerprint
     from skmeans_node.features.columns import Layout
+    from skmeans_node.report import terminal
 
     console, terms, layout = terminal.console(), invitation.terms, Layout(invitation.terms.inputs)
     console.print(

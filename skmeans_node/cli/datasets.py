@@ -3,9 +3,9 @@ import json
 import click
 from rich.console import Console
 
-from skmeans_node.cli import terminal
 from skmeans_node.cli.options import with_client
-from skmeans_node.report.offers import offered_columns
+from skmeans_node.report import terminal
+from skmeans_node.report.views import offered_columns
 from skmeans_node.service.client import Client
 from skmeans_node.spec.views import OfferedDataset, UsableView
 

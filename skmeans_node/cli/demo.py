@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 from skmeans_node import files
-from skmeans_node.cli import terminal
-from skmeans_node.cli.progress import showing_progress
+from skmeans_node.cli.summary import showing_progress
+from skmeans_node.report import terminal
 from skmeans_node.service.launch.loopback import DATASET, consortium
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import Privacy
+from skmeans_node.spec.fields import Privacy
 
 _SITES = ("p1", "p2", "p3")
 _K = 2

@@ -1,25 +1,25 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 from rich.text import Text
 
-from skmeans_node.cli import terminal
 from skmeans_node.cli.bounds import bounds_option
-from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list
+from skmeans_node.cli.options import FILE_OR_FOLDER, click_options
 from skmeans_node.cli.reading import reading_options, take_settings
+from skmeans_node.report import terminal
 from skmeans_node.service.launch.loopback import local_dataset, require_distinct
 from skmeans_node.service.launch.names import filled_up
 from skmeans_node.service.options import JobOptions, make_spec
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import Scale
 from skmeans_node.spec.policy import Policy
 
 if TYPE_CHECKING:
     from skmeans_node.lab.leaktest.trial import Finding, Trial
 
+_JOB_OPTIONS = ("columns", "profile", "scale", "transform", "weight", "stability")
 _MOST_CELLS = 5_000_000
 _TRIED = {
     "between rounds": "Compare one round with the next",
@@ -54,12 +54,7 @@ In telling whether a row is present, p1 knew every other row. Tossing a coin wou
 @click.command("leak-test")
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=FILE_OR_FOLDER)
 @click.option("-k", "k", type=click.IntRange(min=1), default=4, show_default=True, help="The number of clusters.")
-@click.option("--columns", metavar="A,B", help="The columns to cluster on.  [default: all numeric ones]")
-@click.option("--profile", metavar="A,B", help="As for `run`.")
-@click.option("--scale", type=click.Choice(get_args(Scale)), default="balanced", show_default=True)
-@click.option("--transform", multiple=True, metavar="COL=HOW", help="As for `run`.")
-@click.option("--weight", multiple=True, metavar="COL=W", help="As for `run`.")
-@click.option("--stability", type=int, metavar="N", help="Attack the rounds of N resamples too.")
+@click_options(lambda option: option.name in _JOB_OPTIONS)
 @click.option(
     "--jobs",
     "n_jobs",
@@ -82,12 +77,6 @@ In telling whether a row is present, p1 knew every other row. Tossing a coin wou
 def command(
     paths: tuple[Path, ...],
     k: int,
-    columns: str | None,
-    profile: str | None,
-    scale: Any,
-    transform: tuple[str, ...],
-    weight: tuple[str, ...],
-    stability: int | None,
     n_jobs: int,
     is_sealed: bool,
     seed: int,
@@ -104,6 +93,7 @@ def command(
     from skmeans_node.lab.leaktest.trial import as_sites, count_jobs, own_ranges, run_trial
     from skmeans_node.tables.load import load_table
 
+    shared = {name: options.pop(name) for name in _JOB_OPTIONS}
     settings = [
         own | {"path": path} for own, path in zip(take_settings(options, filled_up((), len(paths))), paths, strict=True)
     ]
@@ -111,15 +101,12 @@ def command(
     tables = [load_table(local_dataset(own).source, Path()) for own in settings]
     if sum(table.values.size for table in tables) > _MOST_CELLS:
         raise SkmeansError(f"the leak test takes up to {_MOST_CELLS:,} cells; give it a sample of the rows")
-    shared = JobOptions(columns=None if columns is None else comma_list(columns), scale=scale)
-    shared |= {"transform": list(transform), "weight": list(weight), "stability": stability}
-    shared["profile"] = None if profile is None else comma_list(profile)
     levels: dict[str, JobOptions] = {
         "exact": {"privacy": "exact"},
         "blurred (default)": {"privacy": "blurred"},
         f"dp, ε={epsilon:g} a job": {"privacy": "dp", "epsilon": epsilon},
     }
-    for checked in (shared, JobOptions(privacy="dp", epsilon=epsilon)):  # a mistake shows before minutes are spent
+    for checked in (shared, {"privacy": "dp", "epsilon": epsilon}):  # a mistake shows before minutes are spent
         make_spec("data", k, checked)
     local_dataset({"path": "", "bounds": bounds})
 

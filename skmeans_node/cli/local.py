@@ -1,18 +1,17 @@
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import click
 
 from skmeans_node.cli.bounds import bounds_option
-from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list, job_options
-from skmeans_node.cli.progress import announce, showing_progress
+from skmeans_node.cli.options import FILE_OR_FOLDER, click_options, comma_list, out_option, study_option
 from skmeans_node.cli.reading import reading_options, take_settings
-from skmeans_node.cli.summary import deliver
+from skmeans_node.cli.summary import announce, deliver, showing_progress
 from skmeans_node.files import require_writable
 from skmeans_node.methods.registry import method_of
 from skmeans_node.methods.transcript import query_kinds
+from skmeans_node.report.html import compile_templates
 from skmeans_node.report.output import require_room
-from skmeans_node.report.report import compile_templates
 from skmeans_node.report.result import Result
 from skmeans_node.report.study import read_study
 from skmeans_node.service.launch.loopback import (
@@ -27,7 +26,7 @@ from skmeans_node.service.launch.loopback import (
 )
 from skmeans_node.service.launch.names import checked_names, names_after
 from skmeans_node.service.launch.sites import site_names, site_settings
-from skmeans_node.service.options import JobOptions, make_spec
+from skmeans_node.service.options import make_spec
 from skmeans_node.spec.wire import printable
 
 
@@ -46,7 +45,9 @@ class _Local(click.Command):
 
 @click.command("local", cls=_Local)
 @click.argument("paths", metavar="FILE...", nargs=-1, type=FILE_OR_FOLDER)
-@job_options
+@click_options(lambda option: option.name not in ("cohort", "sites"))
+@study_option
+@out_option
 @click.option("--names", metavar="[A,B]", help="Name the sites after their files, or as listed.  [default: p1,p2,...]")
 @bounds_option
 @reading_options()
@@ -58,7 +59,7 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, names: str
     """
     bounds = options.pop("bounds")
     tables = _tables(paths, names, {"bounds": bounds} if bounds else {}, options)
-    spec = make_spec(DATASET, k, cast(JobOptions, options))
+    spec = make_spec(DATASET, k, options)
     if bounds and not method_of(spec).needs_bounds:
         raise click.UsageError("--bounds goes with --privacy dp")
     require_writable(out or Path())

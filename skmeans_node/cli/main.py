@@ -20,6 +20,7 @@ _COMMANDS = (
     *("invite", "contribute", "close"),
     *("predict", "plot", "leak-test"),
 )
+_MODULES = dict.fromkeys(("run", "describe", "result"), "jobs") | dict.fromkeys(("predict", "plot"), "models")
 _YOUNG_OBJECTS = 50_000  # imports make many, and no garbage among them
 
 
@@ -30,8 +31,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = import_module(f"skmeans_node.cli.{cmd_name.replace('-', '_')}").command
-        return command
+        defined = vars(import_module(f"skmeans_node.cli.{_MODULES.get(cmd_name, cmd_name.replace('-', '_'))}")).values()
+        return next(each for each in defined if isinstance(each, click.Command) and each.name == cmd_name)
 
     def invoke(self, ctx: click.Context) -> object:
         try:

@@ -11,8 +11,16 @@ import click
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.service.client import Client
 from skmeans_node.service.credential import CREDENTIAL_VARIABLE
+from skmeans_node.spec.job import job_options
+from skmeans_node.spec.option import Option
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+_HOW_TO_GIVE = {
+    "pairs": "Repeat it for more columns.",
+    "centers": "Name a model, or a table with a row for each centre.",
+    "job": "Name its model.json, or its folder.",
+}
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
@@ -67,71 +75,46 @@ def comma_list(text: str) -> list[str]:
     return [item.strip() for item in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), [])]
 
 
-job_options = together(
-    click.option("-k", "k", metavar="K", help="The number of clusters, or several to choose from: 2..10 or 4,6,8."),
-    click.option(
-        "--columns",
-        metavar="A,B",
-        callback=lambda _context, _option, text: None if text is None else comma_list(text),
-        help="The columns to cluster on.  [default: all that are offered]",
-    ),
-    click.option(
-        "--profile",
-        metavar="A,B",
-        callback=lambda _context, _option, text: None if text is None else comma_list(text),
-        help="Columns to summarise and test by cluster, without clustering on them.",
-    ),
-    click.option("--describe", is_flag=True, default=None, help="Summarise the pooled columns, and find no clusters."),
-    click.option("--where", metavar="FILTER", help='The rows to use, such as "age >= 18 and sex == female".'),
-    click.option(
-        "--transform",
-        multiple=True,
-        metavar="COL=HOW",
-        help="log, log1p, sqrt, clip:1,99 (percentiles) or cycle:360 (a full turn). Repeat it for more columns.",
-    ),
-    click.option("--weight", multiple=True, metavar="COL=W", help="Count a column as W columns. Repeat it for more."),
-    click.option(
-        "--scale",
-        type=click.Choice(["balanced", "standard", "robust", "none"]),
-        help="`standard` divides a column by its standard deviation, and `balanced` also counts flags and categories "
-        "as a third. `robust` goes by the quartiles.  [default: balanced]",
-    ),
-    click.option(
-        "--fill",
-        type=click.Choice(["none", "mean"]),
-        help="`mean` fills a missing cell with its column's pooled mean; `none` leaves it out.  [default: none]",
-    ),
-    click.option("--privacy", type=click.Choice(["blurred", "exact", "dp"]), help="[default: blurred]"),
-    click.option("--epsilon", type=float, help="What a job with --privacy dp may reveal of a row, such as 1."),
-    click.option("--delta", type=float, help="For --privacy dp.  [default: 1e-6]"),
-    click.option(
-        "--mode", type=click.Choice(["ring", "sealed"]), help="`sealed` opens only the result.  [default: ring]"
-    ),
-    click.option(
-        "--split",
-        type=click.Choice(["rows", "columns", "cells"]),
-        help="How the table is spread over the sites. The last two match ids, and imply sealed mode.  [default: rows]",
-    ),
-    click.option(
-        "--roles",
-        metavar="A,B[,C]",
-        callback=lambda _context, _option, text: None if text is None else comma_list(text),
-        help="Sealed: two share-holders, then any dealer.  [default: the first sites; a node with no data deals]",
-    ),
-    click.option("--sizes", is_flag=True, default=None, help="Sealed: open the clusters' sizes too."),
-    click.option("--inertia", is_flag=True, default=None, help="Sealed: open the inertia too."),
-    click.option("--init", type=FILE_OR_FOLDER, help="Starting centres: a model, or a table in the data's units."),
-    click.option("--like", type=FILE_OR_FOLDER, metavar="MODEL", help="Number the clusters after an earlier model's."),
-    click.option("--starts", type=int, help="Starts for each k.  [default: 8 in all, and at least 2 for each k]"),
-    click.option("--seed", type=int, help="Seeds the start.  [default: 0]"),
-    click.option(
-        "--max-iter", type=int, help="A sealed job runs them all.  [default: 300; sealed: 10, or 30 from --init]"
-    ),
-    click.option("--tol", type=float, help="As in scikit-learn.  [default: 1e-4]"),
-    click.option("--stability", type=int, metavar="N", help="Check each cluster in N resamples, such as 20."),
-    click.option("--wait", type=float, metavar="SECONDS", help="How long a site may be gone.  [default: 600]"),
-    click.option("--title", help="A name for the job, for the stewards, the audit log and the report."),
-    click.option("--purpose", help="Why the job is run, for the same readers."),
-    click.option("--study", type=FILE_OR_FOLDER, help="Take the options from a study.toml. Others override them."),
-    out_option,
+def click_options(is_offered: Callable[[Option], bool] = lambda option: True) -> Callable[[Command], Command]:
+    """Those of a job, from their declarations. One that is not given is None, or () if it may be repeated."""
+    return together(*(_click_option(option) for option in job_options().values() if is_offered(option)))
+
+
+def _click_option(option: Option) -> Callable[[Any], Any]:
+    settings: dict[str, Any] = {}
+    match option.kind:
+        case "flag":
+            settings = {"is_flag": True, "default": None}
+        case "choice":
+            settings = {"type": click.Choice(list(option.choices))}
+        case "integer" | "number":
+            settings = {"type": int if option.kind == "integer" else float}
+        case "columns" | "names":
+            settings = {
+                "metavar": "A,B",
+                "callback": lambda _context, _option, text: None if text is None else comma_list(text),
+            }
+        case "pairs":
+            settings = {"multiple": True}
+        case "centers" | "job":
+            settings = {"type": FILE_OR_FOLDER}
+    default = f"  [default: {option.default_text}]" if option.default_text else ""
+    settings = {"help": command_help(option) + default} | settings
+    return click.option(
+        option.flag, option.name, **(settings | {"metavar": option.metavar} if option.metavar else settings)
+    )
+
+
+def command_help(option: Option) -> str:
+    sentences = [
+        f"{option.label}, with --{option.needs[0]} {option.needs[1]}." if option.needs else f"{option.label}.",
+        option.help,
+        *(f"`{value}`: {meaning}" for value, (_, meaning) in option.choices.items()),
+        _HOW_TO_GIVE.get(option.kind, ""),
+    ]
+    return " ".join(filter(None, sentences))
+
+
+study_option = click.option(
+    "--study", type=FILE_OR_FOLDER, help="Take the options from a study.toml. Others override them."
 )

@@ -4,9 +4,9 @@ import time
 import click
 from rich.console import Console
 
-from skmeans_node.cli import terminal
 from skmeans_node.cli.options import with_client
-from skmeans_node.report.progress import describe
+from skmeans_node.report import terminal
+from skmeans_node.report.views import describe
 from skmeans_node.service.client import Client
 from skmeans_node.spec.views import OPEN_STATES, ColumnsView, JobView, SiteView, Status
 

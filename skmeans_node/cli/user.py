@@ -4,10 +4,10 @@ from typing import get_args
 import click
 
 from skmeans_node import files
-from skmeans_node.cli import terminal
 from skmeans_node.cli.options import site_option
 from skmeans_node.node.settings.config import read_config
 from skmeans_node.node.settings.folder import ROLES, SiteFolder
+from skmeans_node.report import terminal
 from skmeans_node.service import users
 from skmeans_node.service.credential import Credential
 from skmeans_node.service.http import address

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from skmeans_node.contributions.terms import CollectionTerms
 from skmeans_node.spec import limits
-from skmeans_node.spec.bounds import EVERY_COLUMN, Bounds
 from skmeans_node.spec.model import Input
+from skmeans_node.spec.policy import EVERY_COLUMN, Bounds
 from skmeans_node.tables.names import column_key, toml_key
 from skmeans_node.tables.source import TableSource
 

@@ -19,7 +19,7 @@ from skmeans_node.privacy.withholding import FEWEST_VALUES
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError
-from skmeans_node.spec.job import Fill
+from skmeans_node.spec.fields import Fill
 from skmeans_node.spec.wire import Message
 from skmeans_node.tables.names import column_key
 

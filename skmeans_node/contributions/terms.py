@@ -14,8 +14,8 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from skmeans_node.spec import limits
-from skmeans_node.spec.bounds import check_range
 from skmeans_node.spec.model import Input
+from skmeans_node.spec.policy import check_range
 from skmeans_node.spec.wire import Digest, Message, Name, digest, encode
 
 VALUE_BITS = 28

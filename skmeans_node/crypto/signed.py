@@ -10,7 +10,8 @@ from pydantic import ConfigDict, model_validator
 from skmeans_node.crypto.identity import Identity, is_signed
 from skmeans_node.crypto.roster import Card, Outline, Roster
 from skmeans_node.spec.errors import ProtocolError, Refusal
-from skmeans_node.spec.job import JobId, JobSpec
+from skmeans_node.spec.fields import JobId
+from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Attestation
 from skmeans_node.spec.release import FIRST_RELEASE, PROTOCOL, RELEASE
 from skmeans_node.spec.wire import Message, Name, Text, decode, pack

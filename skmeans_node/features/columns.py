@@ -19,7 +19,8 @@ from skmeans_node.features.inputs import input_of, require_usable, with_agreed_u
 from skmeans_node.features.transforms import in_data_units, point_features
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, Refusal, SkmeansError
-from skmeans_node.spec.job import Centers, JobSpec
+from skmeans_node.spec.fields import Centers
+from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.transform import Transform
 from skmeans_node.spec.where import parse_where

@@ -16,7 +16,7 @@ from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import features_of
 from skmeans_node.features.preparing import require_defined
-from skmeans_node.spec.job import Fill
+from skmeans_node.spec.fields import Fill
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.column import Column
 from skmeans_node.tables.table import Table, row_slices

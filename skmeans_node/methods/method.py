@@ -9,9 +9,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
+from skmeans_node.content.view import Disclosure
 from skmeans_node.crypto.signed import JobBody
-from skmeans_node.methods.disclosure import Disclosure
-from skmeans_node.methods.offers import Aspect, Offers, default_columns, differences, key_of, may_filter
+from skmeans_node.features.beside import key_of
+from skmeans_node.methods.offers import Aspect, Offers, default_columns, differences, may_filter
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import JobSpec
@@ -21,7 +22,7 @@ from skmeans_node.spec.transform import parse_transform
 from skmeans_node.spec.where import parse_where
 
 if TYPE_CHECKING:
-    from skmeans_node.methods.fit import Outcome
+    from skmeans_node.methods.driver import Outcome
     from skmeans_node.rounds.host import Host
     from skmeans_node.rounds.party import Party
     from skmeans_node.tables.column import Column
@@ -46,15 +47,14 @@ class Method(ABC):
     def is_allowed(self, policy: Policy) -> bool:
         """For some job."""
 
-    @staticmethod
     @abstractmethod
-    def account(model: Model) -> Disclosure:
-        """What summaries and reports say of a model that it made."""
+    def reveals(
+        self, spec: JobSpec, sites: Sequence[str], of_analyses: Sequence[str], model: Model | None
+    ) -> dict[str, str]:
+        """What a job reveals, under a few headings. Once it has run, its model may tell who did what."""
 
-    @staticmethod
     @abstractmethod
-    def preview(spec: JobSpec, sites: Sequence[str]) -> dict[str, str]:
-        """What the job would reveal, under a few headings, for a steward who has yet to decide."""
+    def disclosure(self, model: Model) -> Disclosure: ...
 
     def check(self, job: JobBody, policy: Policy) -> None:
         """Raises unless the steward has given every consent that the job needs."""
@@ -99,7 +99,7 @@ class Method(ABC):
         for difference in differences(offers, [*self._columns_of(spec, offers), *(spec.profile or ())], aspects):
             raise JobError(f"{difference}; mend that in site.toml, or leave the column out with --columns")
         if spec.where or spec.transform or spec.weight:
-            from skmeans_node.methods.offered_preparing import check_preparing
+            from skmeans_node.methods.offers import check_preparing
 
             check_preparing(spec, offers)
 

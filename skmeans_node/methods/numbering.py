@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from skmeans_node.analyses.registry import analyses_in
 from skmeans_node.arrays import Floats
 from skmeans_node.features.columns import Layout
-from skmeans_node.spec.earlier import EarlierModel
+from skmeans_node.spec.fields import EarlierModel
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.names import column_key
 
 if TYPE_CHECKING:
-    from skmeans_node.methods.fit import Outcome
+    from skmeans_node.methods.driver import Outcome
 
 _BY_CLUSTER = ("centers", "transformed_centers", "center_noise", "unknown", "sizes", "radii")
 _FURTHEST = 1e9  # scales; the squares of such steps add up without overflow
@@ -51,10 +52,9 @@ def numbered_like(model: Model, like: EarlierModel) -> tuple[Model, list[int]]:
     numbers = [was[at] if was.get(at, math.inf) < len(numbers) else next(free) for at in numbers]
     order = np.argsort(numbers).tolist()
     moved = {name: [values[at] for at in order] for name in _BY_CLUSTER if (values := getattr(model, name))}
-    parts = {"profile": model.profile, "validity": model.validity}
-    reordered = {name: part and part.reordered(order) for name, part in parts.items()}
-    earlier_numbers = [was.get(at) for at in order]
-    return model.model_copy(update=moved | reordered | {"like": like, "earlier_numbers": earlier_numbers}), numbers
+    for analysis in analyses_in(model):
+        model = analysis.renumbered(model, order)
+    return model.model_copy(update=moved | {"like": like, "earlier_numbers": [was.get(at) for at in order]}), numbers
 
 
 def earlier_centers(model: Model, like: EarlierModel) -> Floats:

@@ -10,19 +10,23 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from skmeans_node.spec.bounds import EVERY_COLUMN
-from skmeans_node.spec.job import Mode, Privacy
+from skmeans_node.features.beside import key_of
+from skmeans_node.features.columns import Layout
+from skmeans_node.features.preparing import prepared
+from skmeans_node.features.where import condition_test
+from skmeans_node.spec.errors import JobError
+from skmeans_node.spec.fields import Mode, Privacy
+from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.model import Input
+from skmeans_node.spec.policy import EVERY_COLUMN
+from skmeans_node.spec.transform import parse_transform, parse_weight
+from skmeans_node.spec.where import parse_where
 from skmeans_node.spec.wire import Message, Name, Text
-from skmeans_node.tables.names import column_key, level_key
-from skmeans_node.tables.units import stem_of, unit_in_header, unit_key
+from skmeans_node.tables.names import level_key
+from skmeans_node.tables.units import unit_key
 
 Aspect = Literal["offered", "levels", "unit", "bounds"]
 Range = Annotated[list[float], Field(min_length=2, max_length=2)]
-
-
-def key_of(name: str) -> str:
-    """A column may be named with or without the unit in its header."""
-    return column_key(stem_of(name) if unit_in_header(name) else name)
 
 
 def may_filter(filters: Iterable[str], name: str) -> bool:
@@ -138,3 +142,23 @@ _SIDES: dict[Aspect, Callable[[OfferedColumn | None], _Side]] = {
     "unit": _unit,
     "bounds": _bounds,
 }
+
+
+def check_preparing(spec: JobSpec, offers: Offers) -> None:
+    """What only an unread table can tell is taken to be in order."""
+    for condition in parse_where(spec.where):
+        for site, offer in offers.items():
+            if (column := offer.column(condition.column)) is None:
+                raise JobError(f"--where names '{condition.column}', which {site} does not offer")
+            if column.levels is not None:
+                condition_test(condition, Input(name=column.name, levels=column.levels))
+
+    named = [name for name, _ in (*map(parse_transform, spec.transform), *map(parse_weight, spec.weight))]
+    may_have_more = not (spec.columns or all(offer.is_complete for offer in offers.values()))
+    clustered = set(map(key_of, spec.columns or default_columns(offers)))
+    inputs = []
+    for name in named:
+        columns = list(filter(None, (offer.column(name) for offer in offers.values())))
+        if columns and (may_have_more or key_of(name) in clustered):
+            inputs.append(Input(name=name, levels=next((each.levels for each in columns if each.levels), [])))
+    prepared(Layout(inputs), spec)

@@ -1,13 +1,16 @@
 """Which method a job or a model belongs to. Outside `spec`, only this file tells them apart."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
-from skmeans_node.methods.disclosure import Disclosure
+from skmeans_node.analyses.registry import analyses_in, analyses_of
+from skmeans_node.content.view import Disclosure, ModelView, shareable
 from skmeans_node.methods.dp.method import DpMethod
 from skmeans_node.methods.method import Method
 from skmeans_node.methods.ring.method import RingMethod
 from skmeans_node.methods.sealed.method import SealedMethod
-from skmeans_node.spec.job import Mode, Privacy
+from skmeans_node.spec.fields import Mode, Privacy
+from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy
 
@@ -29,7 +32,39 @@ def method_of(job: SpecOrModel) -> Method:
 
 
 def disclosure_of(model: Model) -> Disclosure:
-    return method_of(model).account(model)
+    return method_of(model).disclosure(model)
+
+
+def view_of(model: Model) -> ModelView:
+    """As a file may show it."""
+    return shareable(model, disclosure_of(model))
+
+
+def would_reveal(spec: JobSpec, sites: Sequence[str]) -> dict[str, str]:
+    """For a steward who has yet to decide."""
+    method = method_of(spec)
+    spending = {"What it spends": split} if (split := method.announcement(spec)) else {}
+    return spending | method.reveals(spec, sites, [each.reveals() for each in analyses_of(spec)], None)
+
+
+def revealed_by(model: Model) -> dict[str, str]:
+    """In the same words, for the job's report."""
+    spec = _job_of(model)
+    return method_of(spec).reveals(spec, model.sites, [kind(spec).reveals() for kind in analyses_in(model)], model)
+
+
+def _job_of(model: Model) -> JobSpec:
+    """As far as its model shows what it asked."""
+    options = model.preparing_options | {name: getattr(model, name) for name in ("dataset", "privacy", "mode", "where")}
+    ks = [each.k for each in model.scores] or [model.k]
+    options |= {"k_min": min(ks), "k_max": max(ks), "sizes": model.sizes is not None, "inertia": bool(model.scores)}
+    if budget := model.guarantee or model.description:
+        options |= {"epsilon": budget.epsilon, "delta": budget.delta}
+    if model.sealed is not None:
+        options["split"] = model.sealed.split
+    for analysis in analyses_in(model):
+        options |= analysis.options_in(model) or {}
+    return JobSpec.model_construct(**options)
 
 
 def methods_allowed(policy: Policy) -> list[Method]:

@@ -1,7 +1,7 @@
 """The end of a job: every site signs the same models and transcript hash, and P1 collects the signatures."""
 
 from skmeans_node.crypto.signed import verify_attestation
-from skmeans_node.methods.fit import Outcome
+from skmeans_node.methods.driver import Outcome
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.model import Attestation, model_digest
 from skmeans_node.spec.wire import Message

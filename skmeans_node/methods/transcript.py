@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import pkgutil
 from collections.abc import Iterable, Iterator
 from importlib import import_module
 from typing import Any, get_args
@@ -10,10 +9,8 @@ from typing import Any, get_args
 import numpy as np
 import orjson
 
-from skmeans_node import stats
 from skmeans_node.arrays import Floats
-from skmeans_node.methods.dp import format_1 as dp_format_1
-from skmeans_node.methods.ring import format_1
+from skmeans_node.methods.format_1 import upgraded_dp, upgraded_ring
 from skmeans_node.rounds.query import PublicState, Query, unpacked
 from skmeans_node.spec.wire import Message, decode
 
@@ -40,6 +37,7 @@ def _lines(records: Records) -> Iterator[dict[str, Any]]:
     for round_index, (query, opened) in enumerate(stored_queries(records)):
         line = {"round": round_index, "phase": query.name, "centers": [], "counts": [], "sums": [], "squares": []}
         yield line | query.line(opened, known)
+        known = query.makes_known(opened, known)
 
 
 def stored_queries(records: Records) -> Iterator[tuple[Query[Any], Floats]]:
@@ -47,7 +45,7 @@ def stored_queries(records: Records) -> Iterator[tuple[Query[Any], Floats]]:
     for question, heard in records:
         head = decode(question, _Named)
         if head.name is None:
-            upgraded = dp_format_1.upgraded if head.phase is None else format_1.upgraded
+            upgraded = upgraded_dp if head.phase is None else upgraded_ring
             yield from upgraded(itertools.chain([(question, heard)], records))
         else:
             yield decode(question, query_kinds()[head.name]), unpacked(heard)
@@ -56,8 +54,7 @@ def stored_queries(records: Records) -> Iterator[tuple[Query[Any], Floats]]:
 @functools.cache
 def query_kinds() -> dict[str, type[Query[Any]]]:
     """Every query by its name, so that a new statistic need not be listed anywhere."""
-    for module in pkgutil.iter_modules(stats.__path__, f"{stats.__name__}."):
-        import_module(module.name)
+    import_module("skmeans_node.analyses.registry")  # the methods' own queries are loaded by `format_1`
     kinds: list[type[Query[Any]]] = [Query]
     found: dict[str, type[Query[Any]]] = {}
     for kind in kinds:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from skmeans_node.crypto.roster import Roster
 from skmeans_node.methods.offers import Aspect, DatasetOffer, Offers, default_columns, differences, may_filter
-from skmeans_node.spec.job import Privacy
+from skmeans_node.spec.fields import Privacy
 from skmeans_node.spec.views import Catalogue, DifferenceView, OfferedDataset, SiteOffer, UsableView
 
 _ALWAYS: tuple[Aspect, ...] = ("offered", "levels", "unit")

@@ -19,11 +19,11 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from skmeans_node.crypto.randomness import derive_key
 from skmeans_node.crypto.roster import Roster
 from skmeans_node.log import log
-from skmeans_node.methods.dp.readings import PARTS
 from skmeans_node.node.audit import AuditLog, entry_hash
 from skmeans_node.node.machine import Machine
 from skmeans_node.node.messages import StoreCheckpoint, StoredCheckpoint
 from skmeans_node.node.store import Store, StoreError, accounts, entries
+from skmeans_node.privacy.dp import PARTS
 from skmeans_node.spec.wire import Message, pack
 
 _MOST_JOBS = 20_000  # the newest that were charged, and as many that spent

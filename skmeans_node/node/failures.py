@@ -35,5 +35,7 @@ def failure_from(error: Exception, site: str) -> tuple[Failure, str | None]:
         state="refused" if isinstance(known, Refusal) else "failed",
         site=site,
         message=(opening + known.public)[:_MAX_MESSAGE],
+        rule=known.rule,
+        option=known.option,
     )
     return failure, None if str(known) == known.public else str(known)

@@ -17,8 +17,8 @@ from skmeans_node.node.rows import LocalRows, Rows
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import accounts, uploads
-from skmeans_node.spec.bounds import EVERY_COLUMN
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.policy import EVERY_COLUMN
 from skmeans_node.spec.views import unit_warning
 from skmeans_node.tables.column import Column, named_as
 from skmeans_node.tables.names import column_key

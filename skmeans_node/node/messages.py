@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, TypeAdapter
 from skmeans_node.crypto.signed import SignedJob
 from skmeans_node.methods.offers import DatasetOffer
 from skmeans_node.spec import limits
-from skmeans_node.spec.job import JobId
+from skmeans_node.spec.fields import JobId
 from skmeans_node.spec.model import Attestation
 from skmeans_node.spec.wire import Message, Name, Text
 
@@ -21,6 +21,8 @@ class Failure(Message):
     state: Literal["failed", "refused", "cancelled"]
     site: Name  # where it arose
     message: Text
+    rule: Name | None = Field(default=None, exclude_if=lambda rule: rule is None)
+    option: Name | None = Field(default=None, exclude_if=lambda option: option is None)
 
 
 class Report(Message):

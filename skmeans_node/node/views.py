@@ -152,6 +152,8 @@ def job_view(jobs: Jobs, record: JobRecord) -> JobView:
         doubted_columns=record.doubted if open_job and open_job.awaits_steward else [],
         message=outcome.message if isinstance(outcome, Failure) else None,
         site=outcome.site if isinstance(outcome, Failure) else None,
+        rule=outcome.rule if isinstance(outcome, Failure) else None,
+        option=outcome.option if isinstance(outcome, Failure) else None,
         detail=record.detail,
         warnings=record.warnings,
         n_models=len(outcome.models) if isinstance(outcome, Attestation) else 0,

@@ -35,6 +35,7 @@ from skmeans_node.rounds.terms import (
     Votes,
     mean_and_variance,
 )
+from skmeans_node.spec.fields import Privacy
 from skmeans_node.spec.wire import digest
 
 ROWS_OF_NOISE = 2
@@ -46,6 +47,7 @@ _LARGEST_W = 2.0**62  # in steps; its square must fit 128 bits
 
 
 class BlurredLevel(ExactLevel):
+    is_exact = False
     fewest_values = FEWEST_VALUES
 
     def __init__(self, host: Host, n_sites: int) -> None:
@@ -181,3 +183,8 @@ class _Prepared:
         # The clusters' counts add up to the noised ones of the moments, however many rounds are averaged.
         self.row_factor = level.noised_count(rows, n_rows) / COUNT_UNIT / max(n_rows, 1)
         self.value_factors = level.value_factors(rows)
+
+
+def level_at(level: Privacy, host: Host, n_sites: int) -> ExactLevel:
+    """One of the levels that need no budget. `n_sites` is how many add their noise to a sum."""
+    return {"blurred": BlurredLevel, "exact": ExactLevel}[level](host, n_sites)

@@ -24,6 +24,7 @@ from skmeans_node.rounds.terms import (
 
 
 class ExactLevel:
+    is_exact = True
     count_noise = 0.0
     fewest_rows = 1.0
     fewest_values = 1

@@ -27,7 +27,7 @@ class FenceSearch:
         """The rough moments have each site's few extremes clamped. A sparse column has no spread left then."""
         self._center = center
         self._fewest_rows = fewest_rows
-        self._is_mark = is_one_hot
+        self._is_one_hot = is_one_hot
         self._is_sparse = np.tile(variance == 0, (2, 1))
         self._offsets = np.tile(FIRST_DEVIATIONS * np.sqrt(variance), (2, 1))
         self._passed = np.zeros_like(self._offsets)  # the furthest offset that had enough rows beyond it
@@ -58,7 +58,7 @@ class FenceSearch:
         self.asked = opening | inward | outward
 
     def fences(self) -> Interval:
-        ends = np.where(self._is_mark, _SIDES * np.inf, self._center + _SIDES * STEP * self._offsets)
+        ends = np.where(self._is_one_hot, _SIDES * np.inf, self._center + _SIDES * STEP * self._offsets)
         return Interval(*ends)
 
     def value_limits(self, counts_beyond: tuple[Floats, Floats]) -> Interval:
@@ -69,5 +69,5 @@ class FenceSearch:
             for limit, counts in zip(LIMITS[side], counts_beyond[side].T, strict=True):
                 ends[side, (counts < self._fewest_rows) & (sign * reached < sign * limit)] = limit
         ends[:, ends[0] > ends[1]] = _SIDES * np.inf
-        ends[:, self._is_mark] = [[0.0], [1.0]]
+        ends[:, self._is_one_hot] = [[0.0], [1.0]]
         return Interval(*ends)

@@ -46,7 +46,8 @@ def merged_bins(counts: Sequence[float], fewest: float, noise: float) -> list[tu
             bins.append((start, total))
             start = None
         elif start is None or total <= _FAINT_DEVIATIONS * doubt:
-            bins += [(at if start is None else start, 0.0)] * follows_rows
+            if follows_rows:
+                bins.append((at if start is None else start, 0.0))
             start = None
     if start is not None and not noise and bins:  # the last few rows join the last bin that has any
         del bins[len(bins) - (not bins[-1][1]) :]

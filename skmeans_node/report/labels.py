@@ -6,11 +6,9 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
-_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-_NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
+from skmeans_node.content.numbers import FORMULA, inert
 
 
 def write_labels_csv(file: IO[bytes], batches: Iterable[pa.RecordBatch]) -> None:
@@ -34,18 +32,12 @@ def write_labels_csv(file: IO[bytes], batches: Iterable[pa.RecordBatch]) -> None
 
 def _header(schema: pa.Schema, n_ids: int) -> str:
     """Names from the table are quoted, the first only where it must be. That tells them from columns added later."""
-    own = ["row"] * (not n_ids) + [field.name for field in schema if field.type != pa.string()]
+    own = ([] if n_ids else ["row"]) + [field.name for field in schema if field.type != pa.string()]
 
     def title(name: str, suffix: str, is_first: bool = False) -> str:
-        name = name + suffix if name in own else f"'{name}" if re.search(_FORMULA, name) else name
+        name = name + suffix if name in own else f"'{name}" if re.search(FORMULA, name) else name
         return name if is_first and not re.search(r'[",\r\n]', name) else '"' + name.replace('"', '""') + '"'
 
     texts = [field.name for field in schema if field.type == pa.string()]
     ids = [title(name, "_id", at == 0) for at, name in enumerate(texts[:n_ids])]
     return ",".join([*ids, *own, *(title(name, "_kept") for name in texts[n_ids:])]) + "\n"
-
-
-def inert(ids: pa.Array) -> pa.Array:
-    """A leading apostrophe is how a spreadsheet is told that a cell is text."""
-    is_formula = pc.and_not(pc.match_substring_regex(ids, _FORMULA), pc.match_substring_regex(ids, _NUMBER))
-    return pc.if_else(is_formula, pc.binary_join_element_wise("'", ids, ""), ids)

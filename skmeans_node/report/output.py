@@ -1,5 +1,9 @@
-"""The folder that `--out` names. Each file is whole or absent, and model.json comes last."""
+"""The folder that `--out` names. Each file is whole or absent, and model.json comes last.
 
+Only a file that skmeans wrote is ever replaced. Any other is the user's.
+"""
+
+import re
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -9,21 +13,28 @@ from typing import IO
 from pydantic import ValidationError
 
 from skmeans_node import files
-from skmeans_node.methods.registry import method_of
+from skmeans_node.analyses.analysis import OutputFile
+from skmeans_node.analyses.registry import ANALYSES
+from skmeans_node.content.view import private_because
+from skmeans_node.methods.registry import method_of, view_of
 from skmeans_node.methods.transcript import transcript_text
+from skmeans_node.report.html import render_report
 from skmeans_node.report.labels import write_labels_csv
-from skmeans_node.report.ownership import is_ours, require_replaceable
-from skmeans_node.report.profile_csv import write_profile_csv
-from skmeans_node.report.report import render_description, render_report
 from skmeans_node.report.result import Batches, Result
-from skmeans_node.report.withholding import private_because
-from skmeans_node.spec.description import Description
+from skmeans_node.report.study import FIRST_LINE
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
+from skmeans_node.spec.profile import Description
 
 PRIVATE_REPORT = "report.private.html"
 DESCRIPTION = "describe.json"
+_WRITING_THREADS = 4
+_FIRST_LINE_BYTES = 2**16
+_REPORT = b"<footer>Made by skmeans"
+_TRANSCRIPT = re.compile(rb'\{"round": ?0, ?"phase":')
+_QUOTED = rb'"([^"\n]|"")*"'
+_LABELS = re.compile(rb"(%s|[^,\n]*)(,%s)*,cluster(,distance(,missing,outlier)?)?(,%s)*\n" % ((_QUOTED,) * 3))
 
 Writer = Callable[[IO[bytes]], object]
 
@@ -38,8 +49,7 @@ def _possible_names(ks: Sequence[int], sites: Iterable[str]) -> list[str]:
     return [
         *(labels_name(site, is_stale) for site in sites for is_stale in (False, True)),
         *(f"models/k{k}.json" for k in ks if len(ks) > 1),
-        *(f"profiles/k{k}.csv" for k in ks if len(ks) > 1),
-        "profile.csv",
+        *_files_of_analyses(ks),
         DESCRIPTION,
         "transcript.jsonl",
         "study.toml",
@@ -49,11 +59,14 @@ def _possible_names(ks: Sequence[int], sites: Iterable[str]) -> list[str]:
     ]
 
 
-_WRITING_THREADS = 4
+def _files_of_analyses(ks: Sequence[int]) -> dict[str, OutputFile]:
+    files = [file for analysis in ANALYSES for file in analysis.files]
+    by_k = {file.name_by_k.format(k): file for file in files if file.name_by_k and len(ks) > 1 for k in ks}
+    return by_k | {file.name: file for file in files}
 
 
 def labels_name(site: str, is_stale: bool) -> str:
-    return f"labels/{site}{'.stale' * is_stale}.csv"
+    return f"labels/{site}{'.stale' if is_stale else ''}.csv"
 
 
 def result_files(result: Result) -> dict[str, Writer]:
@@ -69,23 +82,22 @@ def result_files(result: Result) -> dict[str, Writer]:
         writers["transcript.jsonl"] = partial(_write_transcript, result.rounds)
     if len(result.models) > 1:
         writers |= {f"models/k{each.k}.json": _text(each.to_json) for each in result.models}
-        writers |= {f"profiles/k{each.k}.csv": partial(write_profile_csv, each) for each in result.models}
+    for each in result.models:
+        view = view_of(each)
+        for file in (file for analysis in ANALYSES for file in analysis.files_of(each)):
+            if each is model:
+                writers[file.name] = partial(file.write, view)
+            if file.name_by_k and len(result.models) > 1:
+                writers[file.name_by_k.format(each.k)] = partial(file.write, view)
     if result.study.options:
         writers["study.toml"] = _text(result.study.to_toml)
     if result.description:
         return writers | {DESCRIPTION: _text(result.description.to_json)}
-    return writers | {"profile.csv": partial(write_profile_csv, model), "model.json": _text(model.to_json)}
+    return writers | {"model.json": _text(model.to_json)}
 
 
 def report_of(result: Result, own_counts: Sequence[str] = ()) -> str:
-    if result.description:
-        return render_description(result.description, result.doubts, result.file_names)
-    return render_report(
-        result.shown,
-        doubts=result.doubts,
-        file_names=result.file_names,
-        own_counts=own_counts,
-    )
+    return render_report(result.shown, doubts=result.doubts, file_names=result.file_names, own_counts=own_counts)
 
 
 def _text(content: Callable[[], str]) -> Writer:
@@ -172,3 +184,43 @@ def read_model(path: Path) -> Model:
         if any(problem["loc"] == ("format",) for problem in error.errors()):
             raise SkmeansError(f"{path} has a format that this release does not know; upgrade skmeans") from None
         raise SkmeansError(f"{path} is not a skmeans model: {files.explain(error)}") from None
+
+
+def require_replaceable(folder: Path, names: Iterable[str], advice: str = "name another folder with --out") -> None:
+    for name in names:
+        path = folder / name
+        if path.parent.exists() and not path.parent.is_dir():
+            raise SkmeansError(f"{path.parent} is not a folder, so it is left alone; move it, or {advice}")
+        files.require_writable(files.target_of(path).parent if path.is_symlink() else path.parent)
+        if files.target_of(path).exists() and path.stat().st_size and not is_ours(folder, name):
+            raise SkmeansError(f"{path} is not a file that skmeans wrote, so it is left alone; move it, or {advice}")
+
+
+def is_ours(folder: Path, name: str) -> bool:
+    """By its content. `name` is one that a job writes."""
+    path = folder / name
+    if not path.is_file():
+        return False
+    own = (file for analysis in ANALYSES for file in analysis.files)
+    if file := next((each for each in own if each.is_named(name)), None):
+        return _first_line(path) in file.headers
+    if path.suffix == ".json":
+        try:
+            (Description if name == "describe.json" else Model).model_validate_json(path.read_bytes())
+        except ValidationError:
+            return False
+        return True
+    if path.suffix == ".html":
+        return _REPORT in path.read_bytes()
+    first_line = _first_line(path)
+    if path.suffix == ".toml":
+        return first_line == FIRST_LINE.encode()
+    if path.suffix == ".jsonl":
+        return bool(_TRANSCRIPT.match(first_line))
+    # Other tools write such a header too, so labels count only beside a report or a model of ours.
+    return bool(_LABELS.fullmatch(first_line)) and (is_ours(folder, "report.html") or is_ours(folder, "model.json"))
+
+
+def _first_line(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.readline(_FIRST_LINE_BYTES)

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report.study import Study
-from skmeans_node.spec.description import Description
 from skmeans_node.spec.model import Attestation, Model, model_for
+from skmeans_node.spec.profile import Description
 from skmeans_node.spec.views import Holding, is_unit_warning
 from skmeans_node.tables.column import AS_LIMIT
 

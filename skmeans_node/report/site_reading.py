@@ -9,9 +9,10 @@ from typing import Any, Protocol
 from pydantic import ValidationError
 
 from skmeans_node import files
+from skmeans_node.content.numbers import listed
 from skmeans_node.node.settings.config import read_config
 from skmeans_node.node.settings.folder import SiteFolder
-from skmeans_node.report.ownership import is_ours
+from skmeans_node.report.output import is_ours
 from skmeans_node.report.study import read_study
 from skmeans_node.spec.errors import ConfigError, SkmeansError
 from skmeans_node.spec.model import Input, Model
@@ -151,5 +152,5 @@ def doubt_about_codes(model: Model) -> str | None:
     gaps = [column.name for column, n_cells in zip(model.inputs, model.imputed, strict=True) if n_cells]
     if not (gaps or model.has_noise):
         return None
-    had = f" The job had missing cells in {', '.join(gaps[:10])}{', ...' * (len(gaps) > 10)}." if gaps else ""
+    had = f" The job had missing cells in {listed(gaps, 10)}." if gaps else ""
     return f"No code, such as 0 or -999, is read as missing here.{had} If the job read one so, the labels will differ"

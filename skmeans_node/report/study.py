@@ -13,7 +13,7 @@ import tomli_w
 
 from skmeans_node import files
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import FILE_OPTIONS, OPTION_NAMES, chosen_options
+from skmeans_node.spec.job import chosen_options, job_options
 
 FIRST_LINE = "# A study that skmeans ran. Give this file to --study to run it again.\n"
 
@@ -43,11 +43,12 @@ def read_study(place: str | PathLike[str] | None) -> Study:
     options = {name.replace("-", "_"): value for name, value in files.read_toml(path).items()}
     sites = options.pop("sites", {}) if isinstance(options.get("sites"), dict) else {}  # a list is --sites
     filled_in = _filled_in(path, options.pop("filled_in", None))
-    if unknown := [name.replace("_", "-") for name in options if name not in OPTION_NAMES]:
+    if unknown := [name.replace("_", "-") for name in options if name not in {"dataset", *job_options()}]:
         raise SkmeansError(f"{path}: there is no job option named {', '.join(unknown)}; `skmeans run -h` lists them")
     if not all(isinstance(settings, dict) for settings in sites.values()):
         raise SkmeansError(f"{path}: write each site's settings under a heading of its own, such as [sites.p1]")
-    for settings, names in ((options, FILE_OPTIONS), *((settings, ["path"]) for settings in sites.values())):
+    file_options = [name for name, option in job_options().items() if option.names_file]
+    for settings, names in ((options, file_options), *((settings, ["path"]) for settings in sites.values())):
         for name in names:
             if isinstance(settings.get(name), str):
                 settings[name] = str(path.parent / Path(settings[name]).expanduser())

@@ -1,7 +1,7 @@
 """A question that all sites answer with totals, and the privacy level that stands between those and the ring.
 
-To add a pooled statistic, write one `Query` in `stats/`. The round gives it noise, replay, an audit entry, its
-limits and a line in the transcript.
+A pooled statistic is one `Query`, in `stats/` or in the analysis that alone needs it. The round gives it noise,
+replay, an audit entry, its limits and a line in the transcript.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from skmeans_node.spec.wire import Message
 Reading = TypeVar("Reading")
 
 
-@dataclass
+@dataclass(frozen=True)
 class PublicState:
     """What earlier rounds have made public, as far as reading a later one needs it."""
 
@@ -60,9 +60,18 @@ class Query(Message, Generic[Reading]):
         """What transcript.jsonl shows of the round. Arrays may stand for lists."""
         return {"totals": opened.tolist()}
 
+    def makes_known(self, opened: Floats, known: PublicState) -> PublicState:
+        """What the later lines of a transcript are read with."""
+        return known
+
     def check(self, spec: JobSpec, n_asked: int, known: PublicState) -> None:
         """Raise unless the signed job lets P1 choose this question, after `n_asked` others of its choosing."""
         raise ProtocolError("the coordinator asked a question that the job does not allow")
+
+    @property
+    def price(self) -> int | None:
+        """Its parts of a private job's budget, if it names them itself."""
+        return None
 
     @property
     def progress(self) -> str:
@@ -72,17 +81,10 @@ class Query(Message, Generic[Reading]):
 class PrivacyLevel(Protocol):
     """A privacy level: how one site turns true totals into the vector that it adds, and what may be published."""
 
-    @property
-    def count_noise(self) -> float:
-        """The standard deviation in a pooled count. It is zero if totals are exact."""
-
-    @property
-    def fewest_rows(self) -> float:
-        """That a cluster or a tail needs to be published."""
-
-    @property
-    def fewest_values(self) -> int:
-        """That a site needs in a column for them to count."""
+    is_exact: bool
+    count_noise: float  # the standard deviation in a pooled count
+    fewest_rows: float  # that a cluster or a tail needs to be published
+    fewest_values: int  # that a site needs in a column for them to count
 
     def admit(self, query: Query[Any]) -> None:
         """Before every round, replayed ones too. Raises if the job cannot pay for it."""

@@ -5,21 +5,20 @@ only on its rows and the question, so after a crash P1 replays the totals that i
 if nothing had happened.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Any, TypeVar
 
-from skmeans_node.crypto.words import Words
 from skmeans_node.rounds.host import Host
-from skmeans_node.rounds.masks import masked
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.party import Party
+from skmeans_node.rounds.pi_sum import masked, pi_sum
 from skmeans_node.rounds.query import PrivacyLevel, PublicState, Query, Reading, packed, unpacked
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, ProtocolError
 from skmeans_node.spec.wire import Message, decode, digest, encode
 
-Summation = Callable[[Party, Words, bytes], Awaitable[Words | None]]
 Asked = TypeVar("Asked", bound=Query[Any])
 
 _MOST_VECTOR_BYTES = limits.MAX_FRAME_BYTES - 2**16  # the rest of a frame is its envelope
@@ -36,17 +35,16 @@ class CaughtUp(Message):
 
 
 class Rounds:
-    rows: OwnRows  # set before the first query
+    rows: OwnRows  # as they are clustered, once `settle` has run
 
-    def __init__(self, party: Party, host: Host, level: PrivacyLevel, add: Summation) -> None:
+    def __init__(self, party: Party, host: Host, level: PrivacyLevel) -> None:
         self.party = party
         self.host = host
         self.level = level
-        self.columns = host.columns  # of the table that `rows` are opened from
+        self.columns = host.columns  # of the table that rows are opened from
         self.known = PublicState(party.n_sites, level.count_noise)
         self.count = 0
         self.transcript_digest = digest("transcript")
-        self._add = add
         self._n_asked = 0
         self._audited: set[str] = set()
 
@@ -54,19 +52,27 @@ class Rounds:
     def frame(self) -> PooledScale:
         return self.known.settled_frame
 
-    async def agreed(self, query: Query[Reading]) -> Reading:
-        """At every site, for a query that each has worked out for itself from the job and earlier totals."""
+    async def settle(self, rows: OwnRows, frame: PooledScale) -> None:
+        """Once in a job: these are the rows that are clustered, and this is their scale."""
+        self.rows, self.known = rows, replace(self.known, frame=frame)
+        await self.host.compute(lambda: rows.prepare(frame))
+
+    async def agreed(self, query: Query[Reading], rows: OwnRows | None = None) -> Reading:
+        """At every site, for a query that each has worked out for itself from the job and earlier totals.
+
+        It is about the clustered rows, unless others are given.
+        """
         question = encode(query)
         announced = self._announce(question) if self.party.is_p1 else await self._hear()
         if announced.question != question:
             raise ProtocolError("the coordinator asked about other columns or thresholds than were agreed")
-        return await self._answer(query, question, announced.replayed)
+        return await self._answer(query, rows or self.rows, question, announced.replayed)
 
     async def ask(self, query: Query[Reading]) -> Reading:
         """At P1, for a query of its choosing. The other sites `follow`."""
         self._permit(query)
         question = encode(query)
-        return await self._answer(query, question, self._announce(question).replayed)
+        return await self._answer(query, self.rows, question, self._announce(question).replayed)
 
     def end(self) -> None:
         """At P1: the other sites stop following."""
@@ -77,7 +83,7 @@ class Rounds:
         while (announced := await self._hear()).question is not None:
             query = decode(announced.question, kind)
             self._permit(query)
-            yield query, await self._answer(query, announced.question, announced.replayed)
+            yield query, await self._answer(query, self.rows, announced.question, announced.replayed)
 
     def _permit(self, query: Query[Any]) -> None:
         """A site consented to the job as signed, so it answers nothing beyond it, whatever P1 says."""
@@ -93,7 +99,7 @@ class Rounds:
         self.party.broadcast(announced)
         return announced
 
-    async def _answer(self, query: Query[Reading], question: bytes, replayed: bytes | None) -> Reading:
+    async def _answer(self, query: Query[Reading], rows: OwnRows, question: bytes, replayed: bytes | None) -> Reading:
         host, context = self.host, digest(self.transcript_digest, self.count, question)
         host.report(query.progress, self.count)
         self.level.admit(query)
@@ -101,7 +107,7 @@ class Rounds:
         if replayed is None:
             if query.name not in self._audited:
                 host.audit("summed", query=query.name)
-            opened = await self._sum(query, context)
+            opened = await self._sum(query, rows, context)
         else:
             opened = replayed
             await self._catch_up()
@@ -112,16 +118,19 @@ class Rounds:
         self.count += 1
         return reading
 
-    async def _sum(self, query: Query[Any], context: bytes) -> bytes:
-        party, self.rows.secret = self.party, self.host.noise_secret
-        vector = await self.level.vector(self.count, query, self.rows)
+    async def _sum(self, query: Query[Any], rows: OwnRows, context: bytes) -> bytes:
+        party, rows.secret = self.party, self.host.noise_secret
+        vector = await self.level.vector(self.count, query, rows)
         if vector.nbytes > _MOST_VECTOR_BYTES:
-            raise JobError(f"the totals of '{query.name}' are too many for one round; use fewer columns or a lower k")
+            raise JobError(
+                f"the totals of '{query.name}' are too many for one round; use fewer columns or a lower k",
+                option="columns",
+            )
         if vector.nbytes * party.n_sites < _MASKED_AT_ONCE_BYTES:
             own = masked(party, vector, context)
         else:
             own = await self.host.compute(lambda: masked(party, vector, context))
-        if (total := await self._add(party, own, context)) is None:
+        if (total := await pi_sum(party, own, context)) is None:
             return await party.receive_bytes(party.cohort.coordinator)
         opened = packed(query.opened(total))
         for site in party.others:  # line 10 of Algorithm 3

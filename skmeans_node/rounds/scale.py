@@ -16,7 +16,7 @@ from skmeans_node.features.columns import Layout
 from skmeans_node.features.plan import FeaturePlan, Interval, scales_of
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ProtocolError
-from skmeans_node.spec.job import Fill
+from skmeans_node.spec.fields import Fill
 
 _VALUE_BITS = 52  # no value lies further than σ√N from the mean, and that many steps fit a float64
 _REACH_BITS = 62  # N squares of 2^62 / √N steps leave room in 128 bits

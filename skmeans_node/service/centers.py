@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from skmeans_node.service.errors import OptionError
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import Centers
+from skmeans_node.spec.fields import Centers
 from skmeans_node.spec.model import SMALLEST_SHOWN, Model
 
 
@@ -37,15 +37,7 @@ def starting_options(given: Any) -> dict[str, Any]:
     """`init` from a model, a table or plain centres. A model also brings its columns, and how it prepared them."""
     if model := _model_in(given):
         centers = packed_centers("init", {"columns": model.columns, "centers": model.centers})
-        transformed = [(column.name, column.transform) for column in model.inputs if column.transform]
-        return {
-            "init": centers,
-            "columns": [column.name for column in model.inputs],
-            "transform": [f"{name}={how}" for name, transform in transformed for how in transform.spellings],
-            "weight": [f"{column.name}={column.weight!r}" for column in model.inputs if column.weight != 1],
-            "scale": model.scaled_as,
-            "fill": model.fill,
-        }
+        return {"init": centers, **model.preparing_options}
     if isinstance(given, Mapping) and given.keys() == PlainCenters.model_fields.keys():
         return {"init": packed_centers("init", given)}
     return {"init": _table_of_centers(given)}
@@ -56,7 +48,7 @@ def earlier_model(given: Any) -> Mapping[str, Any]:
     if isinstance(given, Mapping):
         return given
     if (model := _model_in(given)) is None:
-        raise SkmeansError("--like takes an earlier job's model.json, or its folder")
+        raise SkmeansError("--like takes an earlier job's model.json, or its folder", option="like")
     return as_earlier(model)
 
 
@@ -94,11 +86,15 @@ def _table_of_centers(given: Any) -> Centers:
     else:
         table = table_from_frame(given, TableSource(keep_all_rows=True))
     if not (table.columns and table.n_rows):
-        raise SkmeansError("--init holds no centre; give a table with a header, and a row for each centre")
+        raise SkmeansError(
+            "--init holds no centre; give a table with a header, and a row for each centre", option="init"
+        )
     for column in table.columns:
         if column.problem is not None:
             raise column.problem
         if column.n_missing:
-            raise SkmeansError(f"--init has an empty cell in the column '{column.name}'; every centre needs a value")
+            raise SkmeansError(
+                f"--init has an empty cell in the column '{column.name}'; every centre needs a value", option="init"
+            )
     values = np.ascontiguousarray(table.values[:, [column.index for column in table.columns]], "<f8")
     return Centers(columns=[column.name for column in table.columns], values=values.tobytes())

@@ -27,5 +27,5 @@ class OptionError(RequestError):
     status = 422
 
     def __init__(self, message: str, fields: Mapping[str, str]) -> None:
-        super().__init__(message)
+        super().__init__(message, option=next(iter(fields)))
         self.fields = dict(fields)

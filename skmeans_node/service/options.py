@@ -1,66 +1,37 @@
-"""Job options, as the command line and the Python API take them, to a checked `JobSpec`."""
+"""Job options, as the command line, Python and the HTTP API take them, to a checked `JobSpec`.
+
+Only `make_spec` opens files. Over HTTP no value is taken for a path, since it would be one on the node's machine.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from os import PathLike
-from typing import Any, TypedDict
+from typing import Any
 
 from pydantic import ValidationError
 
 from skmeans_node import files
+from skmeans_node.analyses.registry import ANALYSES
 from skmeans_node.report.study import read_study
-from skmeans_node.service.centers import earlier_model, starting_options
+from skmeans_node.service.centers import PlainCenters, earlier_model, packed_centers, starting_options
 from skmeans_node.service.errors import OptionError
-from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.errors import OptionConflict, SkmeansError
 from skmeans_node.spec.job import (
-    CLUSTERING_OPTIONS,
-    Fill,
+    K_FIELDS,
     JobSpec,
-    Mode,
-    Privacy,
-    Scale,
-    Split,
     implied_options,
-    inapplicable_options,
+    job_options,
 )
 from skmeans_node.spec.limits import MAX_K
+from skmeans_node.spec.option import Entry
 from skmeans_node.spec.transform import as_assignments
+from skmeans_node.spec.wire import Message
 from skmeans_node.tables.names import column_key
 
 K = int | Iterable[int] | str | None
 
 
-class JobOptions(TypedDict, total=False):
-    cohort: str | None
-    sites: Sequence[str] | None
-    columns: Sequence[str] | None
-    profile: Sequence[str] | None
-    describe: bool
-    where: str | None
-    transform: Mapping[str, str | Sequence[str]] | Sequence[str] | None
-    weight: Mapping[str, float] | Sequence[str] | None
-    scale: Scale
-    fill: Fill
-    privacy: Privacy
-    epsilon: float | None
-    delta: float | None
-    mode: Mode
-    split: Split
-    roles: Sequence[str] | None
-    sizes: bool
-    inertia: bool
-    init: Any  # centres, as a file or a data frame, or a model
-    starts: int | None
-    seed: int
-    max_iter: int
-    tol: float
-    stability: int | None
-    wait: float
-    like: Any  # a model, its file or its folder
-    title: str | None
-    purpose: str | None
-    study: str | PathLike[str] | None
+JobOptions = dict[str, Any]  # by the names that `job_options` gives, and `study`
 
 
 def make_spec(dataset: str | None, k: K, options: JobOptions) -> JobSpec:
@@ -74,16 +45,16 @@ def make_spec(dataset: str | None, k: K, options: JobOptions) -> JobSpec:
         saved = _with_start(saved)
     from_study, given = saved.keys() - given.keys(), saved | given
     if "dataset" not in given:
-        raise SkmeansError("name the dataset to cluster, or a study that does with --study")
-    for name in given.keys() & {"columns", "profile"}:
+        raise SkmeansError("name the dataset to cluster, or a study that does with --study", option="dataset")
+    for name in given.keys() & _named("columns"):
         try:
             given[name] = [given[name]] if isinstance(given[name], str) else list(given[name])
         except TypeError:
-            raise SkmeansError(f"{name}: give a list of the columns' names") from None
+            raise SkmeansError(f"{name}: give a list of the columns' names", option=name) from None
     if "like" in given:
         given["like"] = earlier_model(given["like"])
     try:
-        return checked_spec(given.pop("k", None), given)
+        return _checked_spec(given.pop("k", None), given)
     except OptionError as error:
         if at_fault := sorted(from_study & error.fields.keys()):
             raise OptionError(f"{error} (the study sets {at_fault[0]})", error.fields) from None
@@ -95,10 +66,11 @@ def _still_applying(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[
 
     What decides the rows, the clusters or their protection is never dropped, so a conflict there is an error.
     """
-    dropped: set[str] = set()
-    if given.get("describe"):
-        dropped |= {"k", *CLUSTERING_OPTIONS}
-    elif given.keys() & {"k", "init"}:
+    deciding = {**implied_options(given), **given}
+    dropped = {
+        name for name, option in job_options().items() if option.is_ruled_out(deciding) and not option.is_binding
+    }
+    if not given.get("describe") and given.keys() & {"k", "init"}:
         dropped.add("describe")
     if "init" in given:
         dropped |= {"k", "starts"}
@@ -106,7 +78,7 @@ def _still_applying(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[
         dropped |= {"cohort", "sites"}
     if "mode" in implied_options(given):
         dropped.add("mode")
-    return {name: value for name, value in saved.items() if name not in dropped | inapplicable_options(given)}
+    return {name: value for name, value in saved.items() if name not in dropped}
 
 
 def _with_start(options: dict[str, Any]) -> dict[str, Any]:
@@ -115,7 +87,9 @@ def _with_start(options: dict[str, Any]) -> dict[str, Any]:
     if isinstance(options.get("columns"), list | tuple):
         wanted = {column_key(str(name)) for name in options["columns"]}
         if unnamed := [name for name in start.get("columns", ()) if column_key(name) not in wanted]:
-            raise SkmeansError(f"the model of --init has the column '{unnamed[0]}', which --columns leaves out")
+            raise SkmeansError(
+                f"the model of --init has the column '{unnamed[0]}', which --columns leaves out", option="columns"
+            )
     merged = start | options | {"init": start["init"]}
     for name in start.keys() & options.keys() & {"transform", "weight"}:
         if isinstance(named := as_assignments(options[name]), Sequence):
@@ -133,8 +107,42 @@ def _is_unset(value: object) -> bool:
     return value is None or (isinstance(value, tuple) and not value)
 
 
-def checked_spec(k: K, given: dict[str, Any]) -> JobSpec:
-    """From values that name no file. The HTTP API starts here, so nothing below may open one."""
+def spec_of(request: Mapping[str, Any]) -> JobSpec:
+    """From the JSON of the HTTP API, which has `k` for its range and plain starting centres."""
+    given = {name: value for name, value in request.items() if value is not None}
+    for name in given.keys() - {"dataset", *job_options()}:
+        raise OptionError(f"{name}: there is no such option", {name: "there is no such option"})
+    for name in given.keys() & _named("centers"):
+        given[name] = packed_centers(name, given[name])
+    return _checked_spec(given.pop("k", None), given)
+
+
+def request_schema(reference: str) -> dict[str, Any]:
+    """That JSON as JSON Schema, with what it refers to under `$defs`. `reference` is the template of a reference."""
+    models: list[type[Message]] = [JobSpec, *(each.Options for each in ANALYSES)]
+    schemas = [model.model_json_schema(ref_template=reference) for model in models]
+    types = {name: each for schema in schemas for name, each in schema["properties"].items()}
+    types["k"] = {"type": ["integer", "string"]}
+    options = {
+        name: types[name] | {"title": each.label, "description": each.help} for name, each in job_options().items()
+    }
+    definitions = {name: each for schema in schemas for name, each in schema.get("$defs", {}).items()}
+    return {
+        "title": "JobRequest",
+        "type": "object",
+        "properties": {"dataset": types["dataset"], **options},
+        "required": ["dataset"],
+        "additionalProperties": False,
+        "$defs": definitions | {"Centers": PlainCenters.model_json_schema()},
+    }
+
+
+def _named(kind: Entry) -> set[str]:
+    return {name for name, option in job_options().items() if option.kind == kind}
+
+
+def _checked_spec(k: K, given: dict[str, Any]) -> JobSpec:
+    """From values that name no file."""
     implied = implied_options(given)
     if k is None and given.get("describe"):
         k = 1
@@ -151,15 +159,9 @@ def checked_spec(k: K, given: dict[str, Any]) -> JobSpec:
 
 def _faults(error: ValidationError) -> Iterator[tuple[str, str]]:
     for problem in error.errors(include_input=False):
-        cause = problem["msg"].removeprefix("Value error, ")
-        field = str(problem["loc"][0]) if problem["loc"] else option_named_in(cause) or "k"
-        yield "k" if field.startswith("k_") else field, cause
-
-
-def option_named_in(message: str) -> str | None:
-    """The one that the message says is needed, or else the first."""
-    named = re.findall(r"needs? --([a-z-]+)", message) + re.findall(r"--([a-z-]+)", message)
-    return next((name for each in named if (name := each.replace("-", "_")) in JobSpec.model_fields), None)
+        raised = problem.get("ctx", {}).get("error")
+        field = raised.option if isinstance(raised, OptionConflict) else str(problem["loc"][0])
+        yield "k" if field in K_FIELDS else field, problem["msg"] if raised is None else str(raised)
 
 
 def _k_fields(k: K) -> dict[str, Any]:

@@ -7,11 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from skmeans_node.spec.description import Description
-from skmeans_node.spec.earlier import EarlierModel
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import Fill, Mode, Privacy, Scale, Split
-from skmeans_node.spec.profile import ClusterProfile
+from skmeans_node.spec.fields import EarlierModel, Fill, Mode, Privacy, Scale, Split
+from skmeans_node.spec.profile import ClusterProfile, Description
 from skmeans_node.spec.transform import Transform
 from skmeans_node.spec.wire import Message, Name, Text, digest
 
@@ -70,9 +68,6 @@ class Validity(Message):
     stability: list[float] | None  # each cluster's mean Jaccard similarity ...
     resamples: int | None  # ... over so many
     site_association: float | None  # Cramér's V
-
-    def reordered(self, order: Sequence[int]) -> Self:
-        return self.model_copy(update={"stability": self.stability and [self.stability[at] for at in order]})
 
 
 class Guarantee(Message):
@@ -164,6 +159,8 @@ class Model(Message):
     earlier_numbers: list[int | None] | None = None  # for each cluster, its match in `like`
     profile: ClusterProfile | None = None
     description: Description | None = None  # of a job that only describes; its one centre is the pooled mean
+    # By name, the results of the analyses that have no field of their own.
+    analyses: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda analyses: not analyses)
     seconds: Seconds
     sealed: Sealing | None = None
     attestation: Attestation | None = None
@@ -193,6 +190,10 @@ class Model(Message):
         return self.privacy != "exact"
 
     @property
+    def finds_no_clusters(self) -> bool:
+        return self.validity is not None and self.validity.clustered is False
+
+    @property
     def scaled_as(self) -> Scale:
         """A model of the first release does not say, but its scales show it."""
         if self.scaling is not None:
@@ -200,6 +201,18 @@ class Model(Message):
         is_number = [not column.levels for column in self.inputs for _ in column.feature_names]
         is_scaled = any(number and scale != 1 for number, scale in zip(is_number, self.scale, strict=True))
         return "standard" if is_scaled else "none"
+
+    @property
+    def preparing_options(self) -> dict[str, Any]:
+        """Those under which a job would prepare its columns as this one did."""
+        transformed = [(column.name, column.transform) for column in self.inputs if column.transform]
+        return {
+            "columns": [column.name for column in self.inputs],
+            "transform": [f"{name}={how}" for name, transform in transformed for how in transform.spellings],
+            "weight": [f"{column.name}={column.weight!r}" for column in self.inputs if column.weight != 1],
+            "scale": self.scaled_as,
+            "fill": self.fill,
+        }
 
     @property
     def data_sites(self) -> list[str]:
@@ -228,14 +241,14 @@ def model_for(models: Sequence[Model], k: int) -> Model:
         if model.k == k:
             return model
     ks = ", ".join(map(str, sorted(model.k for model in models)))
-    raise SkmeansError(f"this job has a model for k = {ks} only; run a job with -k {k} for that one")
+    raise SkmeansError(f"this job has a model for k = {ks} only; run a job with -k {k} for that one", option="k")
 
 
 def withheld_note(withheld: Sequence[int], k: int, smallest: float) -> str:
-    named = ", ".join(map(str, withheld[:50])) + ", ..." * (len(withheld) > 50)
+    named = ", ".join(map(str, withheld[:50])) + (", ..." if withheld[50:] else "")
     return (
         f"only {k - len(withheld)} of the {k} clusters can be published. Withheld for too few rows to hide them "
-        f"(under about {math.ceil(smallest)}): starting centre{'s' * (len(withheld) > 1)} {named} of --init, counted "
+        f"(under about {math.ceil(smallest)}): starting centre{'s' if withheld[1:] else ''} {named} of --init, counted "
         "from 0. The others keep their order, and are numbered from 0 with no gaps"
     )
 

@@ -1,14 +1,24 @@
 """What a steward allows with a dataset. The site applies it to the signed job, whatever P1 says."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from skmeans_node.spec import limits
-from skmeans_node.spec.bounds import check_range
 from skmeans_node.spec.errors import Refusal
-from skmeans_node.spec.job import DEFAULT_DELTA, Delta, Mode, Privacy, Split
+from skmeans_node.spec.fields import Delta, Mode, Privacy, Split
+from skmeans_node.spec.job import DEFAULT_DELTA
+
+Bounds = Mapping[str, tuple[float, float]]
+EVERY_COLUMN = "*"
+
+
+def check_range(low: float, high: float) -> None:
+    if not -limits.MAX_MAGNITUDE <= low < high <= limits.MAX_MAGNITUDE:
+        raise ValueError(f"bounds go from a low to a higher number, within ±{limits.MAX_MAGNITUDE:g}")
+    if high - low < max(limits.MIN_SPREAD, 1e-12 * abs(high)):
+        raise ValueError("bounds are too close together to tell values apart")
 
 
 class Policy(BaseModel):
@@ -66,4 +76,4 @@ class Policy(BaseModel):
 
 
 def refusal(rule: str, cause: str) -> Refusal:
-    return Refusal(f"{cause} (rule: {rule})")
+    return Refusal(cause, rule=rule)

@@ -1,12 +1,14 @@
-"""A model's columns by cluster, as the sites signed them. A figure that rests on too few rows is left out.
+"""A model's columns by cluster, and a description of the pooled columns, as the sites signed them.
 
-Intervals and p-values need functions whose last bits differ between machines, so they are worked out when read.
+A figure that rests on too few rows is left out. Intervals and p-values need functions whose last bits differ between
+machines, so they are worked out when read.
 """
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Literal, Self
 
-from skmeans_node.spec.wire import Message, Text
+from skmeans_node.spec.fields import Privacy
+from skmeans_node.spec.wire import Message, Name, Text
 
 FAINT_DEVIATIONS = 2.0  # a share that lies within so much of its noise from 0 or 1 cannot be told from that
 _BY_CLUSTER = ("n", "mean", "noise", "error", "sd", "q1", "median", "q3", "histograms")
@@ -89,5 +91,60 @@ class ClusterProfile(Message):
     correlations: CorrelationMatrix | None = None  # of the features that were clustered, for the map
     hides_small_cells: bool = True  # from the report's other tables too; under dp the noise alone protects them
 
-    def reordered(self, order: Sequence[int]) -> Self:
-        return self.model_copy(update={"figures": [each.reordered(order) for each in self.figures]})
+
+class _ColumnSummary(Message):
+    n: int | None  # rows that have a value. None, here and below, is withheld.
+    missing_share: float | None
+    unit: Text | None = None
+    noise: float | None = None  # the standard deviation in its mean, or in the share of its commonest level
+
+
+class NumberSummary(_ColumnSummary):
+    mean: float | None
+    sd: float | None
+    q1: float | None
+    median: float | None
+    q3: float | None
+    histogram: Histogram | None
+
+
+class LevelSummary(_ColumnSummary):
+    levels: dict[str, float | None]  # each one's share
+
+
+class Hint(Message):
+    kind: Literal["spike", "skewed", "heavy tails", "nearly duplicate"]
+    columns: list[Text]
+    finding: Text
+    option: Text  # that deals with it
+
+
+class Description(Message):
+    """The result of `skmeans describe`: the content of describe.json."""
+
+    format: Literal[1] = 1
+    disclosure_check: Text | None = None  # why the file needs one
+    job: str | None = None
+    title: Text | None = None
+    purpose: Text | None = None
+    dataset: Name
+    sites: list[Name]
+    privacy: Privacy
+    epsilon: float | None = None
+    delta: float | None = None
+    where: Text | None = None
+    n_sites_with_rows: int | None = None  # with a filter, where the job could count them
+    missing_noise: float | None = None  # under dp, the standard deviation in each `missing_share`
+    n_rows: int
+    columns: dict[str, NumberSummary | LevelSummary]
+    correlations: CorrelationMatrix
+    hints: list[Hint]
+    left_out: dict[str, Text]
+    notes: list[Text]
+
+    @property
+    def has_noise(self) -> bool:
+        return self.privacy != "exact"
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=1) + "\n"

@@ -55,6 +55,8 @@ class JobView(TypedDict):
     doubted_columns: list[str]  # at this site, while it holds the job because they may be in another unit
     message: str | None  # why it gave no model, as every site heard it
     site: str | None  # where that arose
+    rule: str | None  # of that site's policy, if one stood in the way
+    option: str | None  # of the job, if one is at fault
     detail: str | None  # the cause in full, if it arose here
     warnings: list[str]  # for this site alone
     n_models: int  # one for each k that gave one

@@ -1,1 +1,1 @@
-"""One file for each pooled statistic. Each is a `rounds.query.Query`."""
+"""The pooled statistics that several methods or analyses share. Each is a `rounds.query.Query`."""

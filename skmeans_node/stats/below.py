@@ -8,11 +8,11 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.scan import WHOLE_RATE, Chunk
+from skmeans_node.rounds.groups import Groups
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import PublicState, Query, shaped, unpacked
 from skmeans_node.rounds.terms import BinCounts, Term, Votes
 from skmeans_node.spec.wire import Text
-from skmeans_node.stats.groups import Groups
 
 DECIMALS = (0, 1, 2)
 _SAMPLED_ROWS = 500

@@ -21,7 +21,7 @@ from skmeans_node.rounds.query import PublicState, Query
 from skmeans_node.rounds.scale import PooledScale, checked_moments
 from skmeans_node.rounds.terms import COUNT_UNIT, ColumnMoments, Term, mean_and_variance
 from skmeans_node.spec.errors import ProtocolError
-from skmeans_node.spec.job import Fill
+from skmeans_node.spec.fields import Fill
 from skmeans_node.spec.model import Input
 
 
@@ -88,9 +88,8 @@ class ProfileMoments(FencedMoments):
 class PooledMoments(FencedMoments):
     name: Literal["moments"] = "moments"
 
-    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
-        known.frame = self.frame(opened, "none")  # the scales play no part in the data's units
-        return super().line(opened, known)
+    def makes_known(self, opened: Floats, known: PublicState) -> PublicState:
+        return replace(known, frame=self.frame(opened, "none"))  # the scales play no part in the data's units
 
 
 def _clamped(rows: OwnRows, ordinary: Interval) -> Moments:

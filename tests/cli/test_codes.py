@@ -12,7 +12,7 @@ import pytest
 
 from skmeans_node.cli.reading import reading_options, take_settings
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.report.report import render_description
+from skmeans_node.report.html import render_report
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.names import reading_option_text
 from skmeans_node.tables.source import TableSource
@@ -107,9 +107,10 @@ def test_the_other_public_samples_give_the_clean_result(tmp_path):
 def test_describe_calls_a_spike_of_zeros_by_its_name_and_draws_it_off_the_axis(privacy):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"weight": rng.normal(78, 12, 900) * (rng.random(900) > 0.06), "plain": rng.normal(9, 1, 900)})
-    found = simulate(as_sites(rows), describe=True, privacy=privacy).model.description
+    model = simulate(as_sites(rows), describe=True, privacy=privacy).model
+    found = model.description
     assert [(hint.kind, hint.option) for hint in found.hints] == [("spike", "--missing weight=0")]
-    edge, page = found.columns["weight"].histogram.edges[1], render_description(found, [], {})
+    edge, page = found.columns["weight"].histogram.edges[1], render_report(model)
     assert f">&lt;{edge:g}</text>" in page and 'class="open"' in page
 
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from skmeans_node.cli import progress
+from skmeans_node.cli import summary as progress
 
 
 @pytest.fixture

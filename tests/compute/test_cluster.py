@@ -20,9 +20,9 @@ from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Fence
 from skmeans_node.compute.scan import WHOLE_RATE
 from skmeans_node.features.feature import Feature
+from skmeans_node.rounds.groups import Groups
 from skmeans_node.spec.errors import SkmeansError, TableError
 from skmeans_node.stats.below import count_chunk
-from skmeans_node.stats.groups import Groups
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
 from tests.compute import plain

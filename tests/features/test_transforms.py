@@ -9,7 +9,7 @@ from skmeans_node.api.fitted import FittedModel
 from skmeans_node.features import portable
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.node.store.accounts import jobs_used
-from skmeans_node.report.report import render_report
+from skmeans_node.report.html import render_report
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError

@@ -5,7 +5,7 @@ import pytest
 
 from skmeans_node.api import FittedModel, SkmeansError
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.report.report import render_report
+from skmeans_node.report.html import render_report
 from skmeans_node.service.options import make_spec
 from skmeans_node.tables.table import Table
 from tests.report.pages import number, section_of, summary_of, table_of, text_of

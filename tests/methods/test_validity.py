@@ -6,18 +6,18 @@ from scipy.stats.contingency import association, crosstab
 from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 
+from skmeans_node.analyses.registry import budget_shares
+from skmeans_node.analyses.stability.queries import weights_of
+from skmeans_node.analyses.validity.query import ValidityTotals
 from skmeans_node.compute import local
 from skmeans_node.crypto.row_draws import RowDraws
 from skmeans_node.lab.simulator.faults import differences
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.methods.dp.level import DpLevel
-from skmeans_node.methods.dp.shares import CHECKS, budget_shares
 from skmeans_node.node.store.accounts import jobs_used
+from skmeans_node.privacy.dp import DpLevel
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.stats.resamples import weights_of
-from skmeans_node.stats.validity import ValidityTotals
 from skmeans_node.tables import table
 from tests.datasets import as_arrow, benchmark_set, penguins
 from tests.support import blobs, dealt, needs_shared_data
@@ -242,7 +242,9 @@ def test_a_private_job_pays_for_its_checks_and_gets_them_right(monkeypatch):
     with Simulation(sites, settings=BOUNDED) as simulation:
         ending = simulation.run(3, privacy="dp", epsilon=3)
     share = sum(parts for name, parts in paid if name == "validity") / sum(parts for _, parts in paid)
-    assert share == pytest.approx(budget_shares(ending.records["p1"].job.spec)[CHECKS] / 100, abs=0.002)
+    assert share == pytest.approx(
+        budget_shares(ending.records["p1"].job.spec)["checking that they are real"] / 100, abs=0.002
+    )
     validity, exact = ending.model.validity, simulate(sites, 3, privacy="exact").model.validity
     assert validity.clustered
     assert validity.silhouette == pytest.approx(exact.silhouette, abs=0.03)

@@ -11,7 +11,7 @@ from skmeans_node.lab.simulator.faults import differences
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods import driver, signing
 from skmeans_node.methods.dp import fit as dp_fit
-from skmeans_node.methods.dp.heard import ScoredMerge
+from skmeans_node.methods.dp.result import ScoredMerge
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.node.messages import NODE_MESSAGE, Ended, Envelope, Invite
 from skmeans_node.privacy.exact import ExactLevel

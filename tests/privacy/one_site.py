@@ -9,7 +9,7 @@ from skmeans_node.features.columns import Layout
 from skmeans_node.lab.simulator.simulation import as_table
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.methods.ring.totals import Totals
-from skmeans_node.privacy.levels import level_at
+from skmeans_node.privacy.blurred import level_at
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.model import Input

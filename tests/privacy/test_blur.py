@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 from skmeans_node.crypto import words
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.methods.ring import stopping
+from skmeans_node.methods.ring import descent as stopping
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.privacy import blurred, draws, lasting
 from skmeans_node.privacy.withholding import fewest_rows

@@ -1,8 +1,10 @@
+import re
+
 import numpy as np
 import pytest
 
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.report.report import render_report
+from skmeans_node.report.html import render_report
 from skmeans_node.tables.table import Table
 from tests.report.pages import number, section_of, summary_of, table_of, text_of
 from tests.support import dealt
@@ -26,7 +28,9 @@ def test_each_cluster_is_described_by_its_strongest_traits(model):
         "very high crp, much older, very low albumin",
     ]
     assert [cells[-1] for cells in table_of(render_report(model), "sizes").values()] == lines
-    assert all(f"Cluster {at}: {line}\n" in summary_of(model) for at, line in enumerate(lines))
+    assert all(
+        re.search(rf"Cluster {at} .*%   {re.escape(line)}\n", summary_of(model)) for at, line in enumerate(lines)
+    )
 
 
 def test_contributions_are_shares_of_the_sum_of_squares_between_clusters(model):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.report.report import render_report
+from skmeans_node.report.html import render_report
 from tests.report.pages import summary_of, text_of
 from tests.support import dealt
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from skmeans_node.api import FittedModel, SkmeansError
+from skmeans_node.content.numbers import figure
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.report.figures import figure
-from skmeans_node.report.report import render_report
+from skmeans_node.report.html import render_report
 from skmeans_node.tables.table import Table
 from tests.methods.ring.test_clusters import with_levels
 from tests.report.pages import number, summary_of, table_of, text_of

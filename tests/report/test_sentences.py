@@ -1,13 +1,15 @@
 """What a report, a summary and a steward's preview say follows from what the job did."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
+from skmeans_node.analyses.describe.display import described_headline
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.methods.registry import method_of
-from skmeans_node.report.described import described_headline
-from skmeans_node.report.report import render_report
+from skmeans_node.methods.registry import would_reveal
+from skmeans_node.report.html import render_report
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.service.options import make_spec
 from skmeans_node.tables.load import table_from_frame
@@ -56,7 +58,7 @@ def test_a_private_jobs_methods_claim_only_the_figures_that_it_has():
 )
 def test_a_steward_is_told_of_correlations_only_if_they_are_opened(k, options, opens):
     spec = make_spec("data", k, options)
-    assert ("correlations" in " ".join(method_of(spec).preview(spec, "abc").values())) == opens
+    assert ("correlations" in " ".join(would_reveal(spec, "abc").values())) == opens
 
 
 def test_a_split_jobs_methods_say_that_ids_were_matched():
@@ -81,7 +83,7 @@ def test_a_large_cluster_is_told_from_a_small_one_that_differs():
         {"age": np.where(is_old, 72, 60) + rng.normal(0, 2, 900), "x": 3 * is_old + rng.normal(size=900)}
     )
     summary = summary_of(simulate(as_sites(rows), 2).model)
-    assert "Cluster 0: younger, low x (compared with all other rows)" in summary
+    assert re.search(r"Cluster 0 .*%   younger, low x \(compared with all other rows\)", summary)
 
 
 def test_under_dp_each_cluster_is_judged_against_its_own_noise():

@@ -5,23 +5,22 @@ import tomllib
 import numpy as np
 import pytest
 
-from skmeans_node.cli import run
+from skmeans_node.cli import jobs as run
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.report.report import render_report
+from skmeans_node.report.html import render_report
 from skmeans_node.report.study import Study
-from skmeans_node.service.job_request import spec_of
-from skmeans_node.service.options import JobOptions, make_spec
+from skmeans_node.service.options import make_spec, spec_of
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import OPTION_NAMES
+from skmeans_node.spec.job import K_FIELDS, JobSpec
 from tests.report.pages import text_of
 from tests.support import ROOT, blobs, dealt
 
 LIKE = {"columns": ["a"], "clusters": [{"number": 1, "center": [0.1]}]}
 
 
-def test_every_option_has_one_name_in_the_job_the_command_and_python():
-    assert {option.name for option in run.command.params} >= OPTION_NAMES
-    assert JobOptions.__optional_keys__ - {"study"} == OPTION_NAMES - {"dataset", "k"}
+def test_every_option_has_one_name_in_the_job_and_the_command():
+    names = {option.name for option in run.run.params} - {"study", "out", "detach", "folder", "credential", "url"}
+    assert names == {"k", "stability", *JobSpec.model_fields} - set(K_FIELDS)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +103,7 @@ def saved(folder, k=3, *, says_what_was_filled_in=True, **options):
 )
 def test_a_study_carries_only_what_was_chosen_and_still_applies(tmp_path, is_new, chosen, changed, expected):
     spec = make_spec(None, None, {"study": saved(tmp_path, says_what_was_filled_in=is_new, **chosen), **changed})
-    assert {name: getattr(spec, name) for name in expected} == expected
+    assert {name: spec.in_brief()[name] for name in expected} == expected
 
 
 def test_a_default_that_a_person_chose_or_edited_stays(tmp_path):

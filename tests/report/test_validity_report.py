@@ -1,8 +1,10 @@
+import re
+
 import numpy as np
 import pytest
 
 from skmeans_node.lab.simulator.simulation import as_table, simulate
-from skmeans_node.report.report import render_report
+from skmeans_node.report.html import render_report
 from skmeans_node.report.site_fit import SiteFit
 from tests.report.pages import number, section_of, summary_of, table_of, text_of
 from tests.support import blobs, dealt
@@ -22,7 +24,7 @@ def test_groups_get_their_figures_and_a_warning_if_they_are_the_sites():
     summary, page = summary_of(model), render_report(model)
     assert "No clusters" not in summary + page
     assert "the clusters largely follow the sites" in summary
-    assert f"Stability over 5 resamples: cluster 0 {model.validity.stability[0]:.2f}" in summary
+    assert re.search(rf"Stability over 5 resamples\n─+\nCluster 0 +{model.validity.stability[0]:.2f} ", summary)
     shown = [number(table_of(page, "validity")[f"Cluster {at}"][0]) for at in range(3)]
     assert shown == pytest.approx(model.validity.stability, abs=0.005)
     silhouettes = [number(table_of(page, "choice")[str(score.k)][3]) for score in model.scores]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from skmeans_node.lab.simulator.simulation import simulate
+from skmeans_node.report.html import render_report
 from skmeans_node.report.output import write_result
-from skmeans_node.report.report import render_report
 from skmeans_node.report.result import Result
 from tests.report.pages import number, summary_of, table_of
 from tests.support import blobs, dealt

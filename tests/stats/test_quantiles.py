@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from skmeans_node.analyses.profile.analysis import Profiling
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.methods.ring.skmeans import RingFitting
-from skmeans_node.stats.quantiles import QUARTILES, PublicRanges, pooled_quantiles
+from skmeans_node.planning.quantiles import QUARTILES, PublicRanges, pooled_quantiles
 
 
 def awkward_rows(n, seed=0):
@@ -28,12 +28,12 @@ def awkward_rows(n, seed=0):
 def quantiles_of(monkeypatch, rows, privacy, shares=QUARTILES):
     found = {}
 
-    async def study(self, fits, models):
-        features, outline = range(rows.shape[1]), PublicRanges.of(self.rounds.frame)
-        found["all"] = await pooled_quantiles(self.rounds, outline, features, shares, [fits[0].centers])
+    async def run(self, job, fits, models):
+        features, outline = range(rows.shape[1]), PublicRanges.of(job.rounds.frame)
+        found["all"] = await pooled_quantiles(job.rounds, job.rounds.rows, outline, features, shares, [fits[0].centers])
         return models
 
-    monkeypatch.setattr(RingFitting, "study", study)
+    monkeypatch.setattr(Profiling, "run", run)
     ending = simulate(np.split(rows, [len(rows) // 10, len(rows) // 2]), 2, privacy=privacy, starts=1)
     return found["all"].values, ending
 

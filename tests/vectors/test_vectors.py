@@ -17,9 +17,8 @@ from skmeans_node.crypto.signed import SignedJob
 from skmeans_node.net.frames import FrameReader, framed
 from skmeans_node.node.messages import NODE_MESSAGE
 from skmeans_node.rounds.cohort import Cohort
-from skmeans_node.rounds.masks import masked
 from skmeans_node.rounds.party import Party
-from skmeans_node.rounds.pi_sum import pi_sum
+from skmeans_node.rounds.pi_sum import masked, pi_sum
 from skmeans_node.spec.wire import Message, decode, digest, encode
 from tests.parties import QueuePost
 from tests.vectors import make

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from skmeans_node.analyses.stability.queries import weights_of
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.reference import nearest
 from skmeans_node.crypto.row_draws import RowDraws
@@ -18,7 +19,6 @@ from skmeans_node.lab.leaktest.attacks import Estimate
 from skmeans_node.lab.leaktest.sightings import Line, Victims
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.spec.model import Model
-from skmeans_node.stats.resamples import weights_of
 
 Drawn = dict[bytes, tuple[RowDraws, int]]  # by a site's noise secret: its latest draws, and its number of rows
 

@@ -7,7 +7,7 @@ where a further centre takes exactly one row out of its cluster. It spends a who
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Unpack
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +50,7 @@ def run_sealed_trial(
     told: list[bool] = []
     with Simulation([*tables, *[None] * (len(tables) == 2)], noise_seed=seed, settings=settings) as simulation:
 
-        def run(k: int | None = None, **asked: Unpack[JobOptions]) -> Model:
+        def run(k: int | None = None, **asked: Any) -> Model:
             ending = simulation.run(k, **asked)
             on_job(next(counter))
             return done(ending).model
@@ -62,13 +62,13 @@ def run_sealed_trial(
 
         def run_jobs(centers: Floats, count: int) -> list[Model]:
             """Another seed makes another question, which gets noise of its own."""
-            asked = options | {
+            asked: JobOptions = options | {
                 "init": dict(zip(first.columns, centers.T, strict=True)),
                 "max_iter": 1,
                 "columns": inputs,
                 "profile": inputs,
             }
-            return [run(**asked | {"seed": at}) for at in range(count)]
+            return [run(**asked, seed=at) for at in range(count)]
 
         def on_version(row: int, changed: Floats, centers: Floats, count: int) -> list[Model]:
             site, at = truth.places[row]

@@ -19,8 +19,8 @@ from skmeans_node.crypto.words import Words
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
 from skmeans_node.methods.transcript import stored_queries
 from skmeans_node.rounds import rounds
-from skmeans_node.rounds.masks import masked
 from skmeans_node.rounds.party import Party
+from skmeans_node.rounds.pi_sum import masked
 from skmeans_node.rounds.query import PublicState
 
 CURIOUS = "p1"

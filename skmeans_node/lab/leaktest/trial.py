@@ -135,7 +135,8 @@ def run_trial(
 
         def run_filtered(where: str, picked: Victims) -> Sightings | None:
             """One cluster, since its total has the least noise."""
-            ending = simulation.run(1, **options | {"where": where, "columns": names, "stability": None})
+            filtered: JobOptions = {**options, "where": where, "columns": names, "stability": None}
+            ending = simulation.run(1, **filtered)
             on_job(next(counter))
             return None if ending.failure else sight(ending, line_pairs(ending, simulation, sent), picked)
 

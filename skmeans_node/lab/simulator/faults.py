@@ -1,14 +1,14 @@
 """Seeded crashes and cut links during a job, and the check that none of them changed its result."""
 
-from typing import Unpack
+from typing import Any
 
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
-from skmeans_node.service.options import JobOptions, K
+from skmeans_node.service.options import K
 
 _LONGEST_OUTAGE_SECONDS = 90.0
 
 
-def run_with_faults(simulation: Simulation, n_faults: int, k: K, **options: Unpack[JobOptions]) -> Ending:
+def run_with_faults(simulation: Simulation, n_faults: int, k: K, **options: Any) -> Ending:
     """Faults strike after seeded numbers of frames, so they land in every step of the job, replays included."""
     rng, wires, loop = simulation.rng, simulation.wires, simulation.loop
     next_at, pass_on = wires.n_frames + rng.randrange(150), wires.tamper

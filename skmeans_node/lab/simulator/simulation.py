@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import Store
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
-from skmeans_node.service.options import JobOptions, K, make_spec
+from skmeans_node.service.options import K, make_spec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.wire import digest
 from skmeans_node.tables.table import Table
@@ -166,12 +166,12 @@ class Simulation:
         jobs.stop()
         jobs.site.store.close()
 
-    def submit(self, k: K = None, *, at: str = "p1", **options: Unpack[JobOptions]) -> str:
+    def submit(self, k: K = None, *, at: str = "p1", **options: Any) -> str:
         spec = make_spec(DATASET, k, options)
         job_id: str = self.do(lambda: self.nodes[at].submit(spec))
         return job_id
 
-    def run(self, k: K = None, *, at: str = "p1", **options: Unpack[JobOptions]) -> Ending:
+    def run(self, k: K = None, *, at: str = "p1", **options: Any) -> Ending:
         return self.finish(self.submit(k, at=at, **options))
 
     def finish(self, job_id: str, *, until: Callable[[], bool] = lambda: True) -> Ending:
@@ -208,9 +208,7 @@ def as_table(table: Table | Floats | None) -> Table:
     return Table.from_array(table, [f"c{number}" for number in range(1, table.shape[1] + 1)])
 
 
-def simulate(
-    tables: Sequence[Table | Floats | None], k: K = None, *, noise_seed: int = 0, **options: Unpack[JobOptions]
-) -> Ending:
+def simulate(tables: Sequence[Table | Floats | None], k: K = None, *, noise_seed: int = 0, **options: Any) -> Ending:
     """One undisturbed job, with every consent."""
     with Simulation(tables, noise_seed=noise_seed) as simulation:
         return simulation.run(k, **options)

@@ -1,1 +1,1 @@
-"""`--privacy dp`. `level` alone carries the guarantee; the rest works on what it has already released."""
+"""`--privacy dp`. `privacy/dp.py` alone carries the guarantee; all here works on what that has already released."""

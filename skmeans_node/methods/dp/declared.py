@@ -16,9 +16,9 @@ from skmeans_node.features.beside import offer_beside
 from skmeans_node.features.columns import Layout, Offer, agree, make_offer
 from skmeans_node.features.preparing import prepared
 from skmeans_node.features.transforms import forward, takes, why_not
-from skmeans_node.spec.bounds import EVERY_COLUMN, Bounds, check_range
 from skmeans_node.spec.errors import JobError, Refusal, TableError
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.policy import EVERY_COLUMN, Bounds, check_range
 from skmeans_node.spec.transform import Transform
 from skmeans_node.spec.wire import Message, Text
 from skmeans_node.tables.column import Column
@@ -67,7 +67,7 @@ class Domain:
 
 def require_takes_bounds(transform: Transform, name: str, low: float) -> None:
     if not takes(transform, low):
-        raise JobError(f"the bounds of '{name}' start at {low:g}: {why_not(transform, name, low)}")
+        raise JobError(f"the bounds of '{name}' start at {low:g}: {why_not(transform, name, low)}", option="transform")
 
 
 def prepared_domain(declared: Domain, spec: JobSpec) -> Domain:
@@ -101,7 +101,7 @@ def declare(
     by_key = {column_key(name): pair for name, pair in bounds.items()}
     present = {column_key(column.name) for column in columns}
     if unknown := [name for name in bounds if name != EVERY_COLUMN and column_key(name) not in present]:
-        raise Refusal(f"it declares bounds for '{unknown[0]}', which is not one of its columns (rule: bounds)")
+        raise Refusal(f"it declares bounds for '{unknown[0]}', which is not one of its columns", rule="bounds")
     wanted = present if asked is None else set(map(column_key, [*asked, *beside]))
     usable, ranges, unbounded = [], [], []
     for column in (column for column in columns if column_key(column.name) in wanted):
@@ -115,9 +115,9 @@ def declare(
         else:
             unbounded.append(column.name)
     if named := [name for name in unbounded if column_key(name) in map(column_key, beside)]:
-        raise Refusal(f"privacy dp needs declared bounds, and '{named[0]}' has none; {_HOW} (rule: bounds)")
+        raise Refusal(f"privacy dp needs declared bounds, and '{named[0]}' has none; {_HOW}", rule="bounds")
     if unbounded and (are_listed or asked is not None or not usable):
-        raise Refusal(f"privacy dp needs declared bounds, and '{unbounded[0]}' has none; {_HOW} (rule: bounds)")
+        raise Refusal(f"privacy dp needs declared bounds, and '{unbounded[0]}' has none; {_HOW}", rule="bounds")
     try:
         offer = offer_beside(usable, beside, lambda rest: make_offer(rest, True, asked, repeated_ids=repeated_ids))
         for column in usable:
@@ -136,7 +136,9 @@ def agree_on(declarations: Sequence[Declaration], sites: Sequence[str]) -> Domai
     for site, declared in zip(sites, declarations, strict=True):
         for name in declared.unbounded:
             if any(column_key(name) in of_site for of_site in ranges):
-                raise JobError(f"{site} declares no bounds for '{name}', and another site does; {_HOW}")
+                raise JobError(
+                    f"{site} declares no bounds for '{name}', and another site does; {_HOW}", option="columns"
+                )
     layout = agree([declared.offer for declared in declarations], sites)
     unbounded = {column_key(name): name for declared in reversed(declarations) for name in declared.unbounded}
     layout = layout.without(unbounded.values(), "no bounds or categories are declared for it")
@@ -148,7 +150,7 @@ def agree_on(declarations: Sequence[Declaration], sites: Sequence[str]) -> Domai
         found = [of_site.get(column_key(column.name)) for of_site in ranges]
         for site, each in zip(sites, found, strict=True):
             if each is None or found[0] is None or (each.low, each.high) != (found[0].low, found[0].high):
-                raise JobError(f"{site} and {sites[0]} declare different bounds for '{column.name}'")
+                raise JobError(f"{site} and {sites[0]} declare different bounds for '{column.name}'", option="columns")
             agreed[column.name] = each.low, each.high
     low, high = np.ascontiguousarray(np.array([agreed.get(name, (0.0, 1.0)) for name in layout.names]).T)
     return Domain(layout, low, high, min(declared.rho for declared in declarations), agreed)

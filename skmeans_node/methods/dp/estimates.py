@@ -11,11 +11,11 @@ from skmeans_node.arrays import Bools, Floats, ordered_sum
 from skmeans_node.compute.clip_weights import OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, octave_edges, row_weight
 from skmeans_node.features.plan import Interval
 from skmeans_node.methods.dp.declared import Domain
-from skmeans_node.methods.dp.readings import noise_in_rows
-from skmeans_node.methods.two_valued import declared_pairs
+from skmeans_node.planning.two_valued import declared_pairs
+from skmeans_node.privacy.dp import noise_in_rows
 from skmeans_node.rounds.scale import PooledScale
-from skmeans_node.spec.job import Fill
-from skmeans_node.stats.cluster_moments import ClusterMoments
+from skmeans_node.spec.fields import Fill
+from skmeans_node.stats.sums import ClusterMoments
 
 _FEWEST_DEVIATIONS = 2.5  # that a window reaches to each side
 _DEVIATIONS_IN_DOUBT = 1.5  # while the spread is lost in the noise, closing in matters more than the tails

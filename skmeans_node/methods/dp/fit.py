@@ -5,37 +5,41 @@ After the declarations, everything that any site sends, decides or publishes fol
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from skmeans_node.analyses.context import Budget, Fit
+from skmeans_node.analyses.registry import budget_shares
 from skmeans_node.features.beside import only_profiled
-from skmeans_node.methods.checks import check_size
-from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.declared import agree_on, declare, prepared_domain
 from skmeans_node.methods.dp.estimates import ColumnEstimates
-from skmeans_node.methods.dp.heard import HeardSteps, ScoredMerge, ScoredMerges, check_scores, scored_ks
-from skmeans_node.methods.dp.level import DpLevel
-from skmeans_node.methods.dp.profiling import PrivateStudy, held_back
-from skmeans_node.methods.dp.prospects import NoiseFeasibility
 from skmeans_node.methods.dp.questions import BoundedRows
-from skmeans_node.methods.dp.readings import Probe, ProbeReading, Step
-from skmeans_node.methods.dp.result import fit_of, pooled_shares
-from skmeans_node.methods.dp.scaling import Scaling
+from skmeans_node.methods.dp.result import (
+    HeardSteps,
+    ScoredMerge,
+    ScoredMerges,
+    check_scores,
+    fit_of,
+    pooled_shares,
+    scored_ks,
+)
+from skmeans_node.methods.dp.scaling import NoiseFeasibility, Scaling
 from skmeans_node.methods.dp.search import NoisedCells, Search
-from skmeans_node.methods.dp.step import ClippedStep
-from skmeans_node.methods.fit import Fit, Fitting, Outcome
+from skmeans_node.methods.dp.step import ClippedStep, Probe, ProbeReading, Step
+from skmeans_node.methods.driver import Fitting, check_size
 from skmeans_node.methods.merge import merge
 from skmeans_node.methods.scores import recommended_k, with_elbows
-from skmeans_node.rounds.pi_sum import pi_sum
+from skmeans_node.privacy import accounting
+from skmeans_node.privacy.dp import PARTS, DpLevel
 from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.rounds.scale import PooledScale
-from skmeans_node.spec.description import Description
-from skmeans_node.spec.model import Model, Score, Seconds
+from skmeans_node.spec.model import Score
 
 
 class DpFitting(Fitting):
-    seconds = Seconds(load=0.0, init=0.0, lloyd=0.0)  # a time grows with the rows, so none is published
+    """It publishes no time, since a time grows with the rows."""
 
     async def agree(self) -> None:
         party, host, spec = self.party, self.host, self.spec
@@ -53,45 +57,38 @@ class DpFitting(Fitting):
         check_size(spec, len(domain.low))
         self._given = None if spec.init is None else domain.layout.align(spec.init)
         self.level = DpLevel(host, party.n_sites, domain.rho)
-        self.rounds = Rounds(party, host, self.level, pi_sum)
+        self.rounds = Rounds(party, host, self.level)
         self._heard = HeardSteps()
-        self._study = PrivateStudy(self.rounds, self.level, domain)
 
     async def plan(self) -> PooledScale:
         host, domain, rounds = self.host, self.domain, self.rounds
         features = domain.layout.features_in(host.columns)
         clipped = await host.compute(lambda: host.open_clipped(features, domain.low, domain.high))
-        rounds.rows = await host.compute(lambda: BoundedRows(domain.layout, host.columns, host.open(features), clipped))
+        rows = await host.compute(lambda: BoundedRows(domain.layout, host.columns, host.open(features), clipped))
         columns = ColumnEstimates(domain, self.level.count_noise, sets_scales=self.spec.scale != "none")
-        self._prospects = NoiseFeasibility(self.spec, self.party.n_sites, self.level, columns)
-        await Scaling(rounds.agreed, self._prospects.require_rows, columns, self.spec.scale, self.spec.describe).run()
-        rounds.known.frame = frame = columns.frame(self.spec.scale, self.spec.fill)
-        self._prospects.require_spread(frame)
-        await host.compute(lambda: rounds.rows.prepare(frame))
+        self._feasibility = NoiseFeasibility(self.spec, self.party.n_sites, self.level, columns)
+        await Scaling(
+            partial(rounds.agreed, rows=rows),
+            self._feasibility.require_rows,
+            columns,
+            self.spec.scale,
+            self.spec.describe,
+        ).run()
+        frame = columns.frame(self.spec.scale, self.spec.fill)
+        self._feasibility.require_spread(frame)
+        await rounds.settle(rows, frame)
+        self.budget = Budget(self.level, budget_shares(self.spec), domain.ranges, *columns.within_bounds(frame))
         return frame
 
     async def fit(self) -> Sequence[Fit]:
         merges = await (self._lead if self.party.is_p1 else self._follow)(self._new_search())
-        self.n_rounds, scores = self.rounds.count, self._scores(merges)
+        scores = self._scores(merges)
         fit = fit_of(self.spec, self.rounds.frame, self.domain.rho, self._heard, scores)
-        return [replace(fit, notes=[*self._prospects.cautions(), *fit.notes])]
-
-    async def study(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
-        models = [await self._study.profiled(fits[0], await self._study.checked(fits[0], models[0]))]
-        self.n_rounds = self.rounds.count
-        return models
-
-    async def describe(self) -> Description:
-        description = await self._study.description(*self._prospects.columns.within_bounds(self.rounds.frame))
-        self.n_rounds = self.rounds.count
-        return description
-
-    async def label(self, models: list[Model]) -> Outcome:
-        centers = self.domain.layout.computed(np.array(models[0].fitted_centers))
-        return Outcome(models, self.rounds.transcript_digest, lambda: self.rounds.rows.partition.label(centers))
+        return [replace(fit, notes=[*self._feasibility.cautions(), *fit.notes])]
 
     def _new_search(self) -> Search:
         spec, frame, domain = self.spec, self.rounds.frame, self.domain
+        held_back = PARTS * sum(list(budget_shares(spec).values())[1:]) // 100  # for the analyses
         return Search(
             ask=self._ask,
             confine=lambda points: frame.scaled(domain.confine(frame.plan.unscaled(points))),
@@ -102,7 +99,7 @@ class DpFitting(Fitting):
             shares=pooled_shares(frame),
             n_rows=frame.n_rows,
             whole_noise=self.level.count_noise,
-            parts_left=self.level.parts_left - held_back(self.rounds),
+            parts_left=self.level.parts_left - held_back,
         )
 
     async def _lead(self, search: Search) -> list[ScoredMerge]:

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from skmeans_node.methods.dp.account import account
-from skmeans_node.methods.dp.preview import preview
-from skmeans_node.methods.dp.shares import split_in_words
+from skmeans_node.analyses.registry import budget_shares
+from skmeans_node.content.view import Disclosure
+from skmeans_node.methods.disclosure import PI_SUM, revealed_by_totals
 from skmeans_node.methods.method import Method
 from skmeans_node.methods.offers import Offers, differences
 from skmeans_node.spec.errors import JobError, Refusal
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy, refusal
 from skmeans_node.spec.transform import parse_transform
 from skmeans_node.tables.names import looks_like_id
 
 if TYPE_CHECKING:
-    from skmeans_node.methods.fit import Outcome
+    from skmeans_node.methods.driver import Outcome
     from skmeans_node.rounds.host import Host
     from skmeans_node.rounds.party import Party
     from skmeans_node.tables.column import Column
+
+
+_LIKELY, _CLEARLY = 2.0, 3.0  # standard deviations of noise
+_PROTECTION = "Each site limits what any one row can add to the totals, and adds the full noise to them by itself."
 
 
 class DpMethod(Method):
@@ -30,8 +36,6 @@ class DpMethod(Method):
     hides_each_site = True
     repeats_are_free = False  # its noise is fresh, and a free job would show that the rows are unchanged
     min_rows = 0  # refusing would itself tell of the rows
-    account = staticmethod(account)
-    preview = staticmethod(preview)
 
     async def run(self, party: Party, host: Host) -> Outcome:
         from skmeans_node.methods.dp.fit import DpFitting
@@ -75,16 +79,17 @@ class DpMethod(Method):
         """Values are cut to their bounds before any transform, and refusing one would tell of a row."""
 
     def announcement(self, spec: JobSpec) -> str | None:
-        return split_in_words(spec)
+        *firsts, last = (f"{percent}% for {part}" for part, percent in budget_shares(spec).items())
+        return f"The budget of epsilon {spec.epsilon:g} is split: {', '.join(firsts)}, and {last}."
 
     def price(self, spec: JobSpec) -> float:
-        from skmeans_node.methods.dp.accounting import rho_of
+        from skmeans_node.privacy.accounting import rho_of
 
         return rho_of(*spec.epsilon_delta)
 
     def problems(self, name: str, policy: Policy, columns: Sequence[Column], are_listed: bool) -> list[str]:
-        from skmeans_node.methods.dp.accounting import rho_of
         from skmeans_node.methods.dp.declared import declare
+        from skmeans_node.privacy.accounting import rho_of
 
         found = [] if policy.epsilon_budget else [f"{name} allows privacy dp, so it needs an epsilon_budget"]
         try:
@@ -92,3 +97,45 @@ class DpMethod(Method):
         except Refusal as error:
             found.append(f"this site would refuse privacy dp on {name}: {error}")
         return found
+
+    def reveals(
+        self, spec: JobSpec, sites: Sequence[str], of_analyses: Sequence[str], model: Model | None
+    ) -> dict[str, str]:
+        epsilon, delta = spec.epsilon_delta
+        guarantee = (
+            f"{_promise(epsilon, delta)} Whatever anyone knows already, and whatever the other sites do, all that this "
+            f"job releases would be nearly as likely with any one row left out: within a factor of "
+            f"{math.exp(epsilon):,.3g}, give or take a chance of {delta:g}. It covers this job alone, and one row: "
+            "further jobs, or several rows of one person, add to it. It does not cover how long the job takes."
+        )
+        return {"The guarantee": guarantee} | revealed_by_totals(spec, sites, of_analyses, _PROTECTION)
+
+    def disclosure(self, model: Model) -> Disclosure:
+        if (guarantee := model.guarantee) is None:  # it only describes
+            return Disclosure(setting="privacy dp", procedure=PI_SUM, counts_rows_exactly=False)
+        noise = (
+            f"The noise is about ±{guarantee.size_noise:,.0f} rows in each size, and a group of under about "
+            f"{_CLEARLY * guarantee.size_noise:,.0f} rows can be missed. "
+            "The inertia counts far rows as nearer than they are."
+        )
+        bounds = ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in guarantee.bounds.items())
+        return Disclosure(
+            setting="privacy dp",
+            procedure=(
+                f"{PI_SUM} Values were clipped to declared bounds, and each site added discrete Gaussian noise to its "
+                f"totals, which makes the analysis differentially private for each row with epsilon "
+                f"{guarantee.epsilon:g} and delta {guarantee.delta:g}."
+            ),
+            counts_rows_exactly=False,
+            remarks=[f"{_promise(guarantee.epsilon, guarantee.delta)} {noise}"],
+            size_noise=noise,
+            faint_size=_LIKELY * guarantee.size_noise,
+            less_noise="Raise --epsilon, or lower k.",
+            has_fixed_iterations=True,
+            column_terms={"Declared bounds": bounds} if bounds else {},
+            has_rough_means=True,  # they get far less of the budget than the centres, and can lie outside them all
+        )
+
+
+def _promise(epsilon: float, delta: float) -> str:
+    return f"Differential privacy for every row, with epsilon {epsilon:g} and delta {delta:g}."

@@ -15,7 +15,7 @@ from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.clip_weights import OCTAVES, OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, octave_edges, row_weight
 from skmeans_node.compute.partition import EXTREME_RANK, Partition
 from skmeans_node.features.columns import Layout
-from skmeans_node.methods.dp.readings import PARTS
+from skmeans_node.privacy.dp import PARTS
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import PublicState, Query, Reading, shaped, unpacked
 from skmeans_node.rounds.terms import Bounded, Term
@@ -42,6 +42,10 @@ class PricedQuery(Query[Reading]):
 
     inputs: list[Input]
     parts: Annotated[int, Field(ge=1, le=PARTS)]
+
+    @property
+    def price(self) -> int:
+        return self.parts
 
     def add_up(self, rows: BoundedRows) -> list[tuple[Ints, int]]:
         """For each term: its totals, and the square of the most that one row can add to them."""

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
-from skmeans_node.methods.dp.readings import PULL_LENGTH, Probe, ProbeReading, Step, noise_in_rows
-from skmeans_node.methods.dp.step import CELLS_PER_CLUSTER, MOST_SCOUTS
+from skmeans_node.methods.dp.step import CELLS_PER_CLUSTER, MOST_SCOUTS, PULL_LENGTH, Probe, ProbeReading, Step
 from skmeans_node.methods.scores import score_of
+from skmeans_node.privacy.dp import noise_in_rows
 from skmeans_node.spec import limits
 from skmeans_node.spec.model import Score
 

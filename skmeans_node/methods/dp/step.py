@@ -1,24 +1,107 @@
 """Lloyd's step in a private job: P1 names centres and radii, and gets each cluster's count and clipped pull.
 
-Every check here reads only the job, the declared bounds and noised totals. Centres are in the scaled space.
+Every check here reads only the job, the declared bounds and noised totals. Everything is in the scaled space.
+Shapes: k clusters, d features.
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
-from skmeans_node.arrays import Floats, Ints
+from skmeans_node.arrays import Bools, Floats, Ints
+from skmeans_node.compute.clip_weights import COUNT_WEIGHT, UNIT, presence_weight, squared_pull_length
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.dp.questions import BoundedRows, PricedQuery, plausible
-from skmeans_node.methods.dp.readings import PARTS, Probe, ProbeReading, Step, noise_in_rows
+from skmeans_node.privacy.dp import PARTS, noise_in_rows
 from skmeans_node.rounds.query import PublicState, packed, unpacked
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.wire import Message
+
+PULL_LENGTH = math.sqrt(squared_pull_length(0)) / UNIT
+_CLEARLY = 3.0  # standard deviations of noise
+_FEW = 0.25  # of a cluster's rows
+_SETTLED = 0.003  # of the inertia
+
+Step = Literal["init", "lloyd", "closing"]
+
+
+@dataclass(frozen=True)
+class Probe:
+    centers: Floats  # (k, d)
+    radii: Floats  # (k,) no row pulls further than this
+
+
+@dataclass(frozen=True)
+class ProbeReading:
+    probe: Probe
+    counts: Floats  # (k,)
+    squares: Floats  # (k,) Σ|u|², where u is a row's offset in radii, cut to length 1
+    pulls: Floats | None  # (k, d) Σu; the closing round has none
+    present: Floats  # (k, d) the values in each pull
+    noise: float  # in a term of `pulls`, or else of `squares`
+    count_noise: float
+    share_noise: float = 0.0  # in `present`, were the count known
+
+    @classmethod
+    def of(cls, probe: Probe, terms: Floats, noise: float, gapped: list[list[int]]) -> "ProbeReading":
+        d = probe.centers.shape[1]
+        if terms.shape[1] == 2:
+            counts = (terms[:, 0] + terms[:, 1]) / UNIT
+            return cls(
+                probe, counts, terms[:, 0] / UNIT, None, counts[:, None].repeat(d, 1), noise, noise * math.sqrt(2)
+            )
+        counts, noise = terms[:, 0] / COUNT_WEIGHT, noise * math.sqrt(squared_pull_length(len(gapped)))
+        present, weight = counts[:, None].repeat(d, 1), presence_weight(len(gapped))
+        for block, surplus in zip(gapped, terms[:, 2 + d :].T, strict=True):
+            present[:, block] = (counts + surplus / weight)[:, None] / 2
+        squares, pulls = counts - terms[:, 1] / UNIT, terms[:, 2 : 2 + d] / UNIT
+        share_noise = noise / weight / 2 if gapped else 0.0
+        return cls(probe, counts, squares, pulls, present, noise / UNIT, noise / COUNT_WEIGHT, share_noise)
+
+    def shares(self, pooled: Floats) -> tuple[Floats, Floats]:
+        """(k, d): how many of a cluster's rows have a value, and the doubt in that. Noise draws it to `pooled` (d,)."""
+        counts = np.maximum(self.counts, 2 * self.count_noise)[:, None]
+        noise = np.square(self.share_noise / counts) + np.square(self.count_noise / counts / 2)
+        gains = pooled * (1 - pooled) / (pooled * (1 - pooled) + noise)
+        seen = 1 - (self.counts[:, None] - self.present) / counts
+        return np.clip(pooled + gains * (seen - pooled), 0.0, 1.0), np.sqrt(gains * noise)
+
+    def unknown(self, pooled: Floats) -> Bools:
+        """(k, d): where a cluster has too few values to tell from none."""
+        noise = math.sqrt(self.share_noise * self.share_noise + self.count_noise * self.count_noise / 4)
+        return (self.present < _CLEARLY * noise) & (self.shares(pooled)[0] < _FEW)
+
+    @property
+    def inertias(self) -> Floats:
+        """(k,) with each row's distance cut to the radius."""
+        return self.squares * self.probe.radii * self.probe.radii
+
+    @property
+    def inertia(self) -> float:
+        return max(0.0, math.fsum(self.inertias.tolist()))
+
+    @property
+    def inertia_noise(self) -> float:
+        """Of the closing round."""
+        widest = float(self.probe.radii.max())
+        relative = np.square(np.square(self.probe.radii / widest))
+        return self.noise * widest * widest * math.sqrt(math.fsum(relative.tolist()))
+
+    @property
+    def has_settled(self) -> bool:
+        """Whether a further step would gain little, or only follow the noise."""
+        assert self.pulls is not None
+        weights = self.probe.radii**2 / np.maximum(self.counts, self.count_noise)
+        beyond_noise = np.square(self.pulls).sum(axis=1) - 2.5 * self.pulls.shape[1] * self.noise**2
+        return bool((weights * beyond_noise).sum() <= _SETTLED * self.inertia)
+
 
 CELLS_PER_CLUSTER = 6
 MOST_SCOUTS = 64

@@ -14,12 +14,12 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from skmeans_node.analyses.context import Fit
+from skmeans_node.analyses.validity.query import Clusters
+from skmeans_node.analyses.validity.valleys import halves
 from skmeans_node.arrays import Floats, ordered_sum
-from skmeans_node.methods.fit import Fit
-from skmeans_node.methods.ring.elbows import elbows_of
-from skmeans_node.methods.ring.summary import cluster_moments
-from skmeans_node.methods.ring.totals import CLEAR_DEVIATIONS, Totals
-from skmeans_node.methods.scores import recommended_k, score_of
+from skmeans_node.methods.ring.totals import CLEAR_DEVIATIONS, Totals, cluster_moments
+from skmeans_node.methods.scores import recommended_k, score_of, with_elbows
 from skmeans_node.privacy.lasting import VERSION_ROWS
 from skmeans_node.privacy.withholding import whole_sizes
 from skmeans_node.rounds.query import PrivacyLevel
@@ -77,13 +77,13 @@ def choose(spec: JobSpec, level: PrivacyLevel, heard: Heard, ended: Sequence[End
                 end = other
         totals = heard.latest[end.key]
         n_filled = int((totals.counts > 0).sum())
-        if not level.count_noise and n_filled < k and not totals.errors.any():
+        if level.is_exact and n_filled < k and not totals.errors.any():
             notes.append(f"the data hold only {n_filled} distinct rows, too few for k={k}; lower k")
             break
         fits.append(_fit(spec, level, heard, end))
         by_k[k] = totals
     if not fits:
-        raise JobError(notes[0])
+        raise JobError(notes[0], option="k")
     scores = elbows_of([fit.scores[0] for fit in fits], by_k, heard.cells)
     best = recommended_k(scores)
     fits = [replace(fit, scores=scores, notes=[*notes, *fit.notes], n_models=len(heard.latest)) for fit in fits]
@@ -97,7 +97,7 @@ def _check(spec: JobSpec, level: PrivacyLevel, heard: Heard, ended: Sequence[End
             raise ProtocolError("the coordinator's result is not one of the models that were measured")
         if end.k not in spec.ks or len(totals.counts) > end.k:
             raise ProtocolError("the coordinator's result is for another k than the job's")
-        if level.count_noise and totals.counts.min() < level.fewest_rows:
+        if not level.is_exact and totals.counts.min() < level.fewest_rows:
             raise ProtocolError("the coordinator's result holds a cluster that is too small to publish")
 
 
@@ -164,11 +164,11 @@ def _fit(spec: JobSpec, level: PrivacyLevel, heard: Heard, end: EndedDescent) ->
         centers=totals.centers[order],
         n_iter=end.n_iter,
         unknown=unknown[order],
-        center_noise=moments.noise if level.count_noise else None,
+        center_noise=None if level.is_exact else moments.noise,
         sizes=whole_sizes(totals.counts[order], round(frame.n_rows)),
         radii=_radii(totals)[order].tolist(),
         inertia=totals.inertia,
-        inertia_noise=_inertia_noise(totals, level) if level.count_noise else None,
+        inertia_noise=None if level.is_exact else _inertia_noise(totals, level),
         converged=end.converged,
         history=heard.history[end.key],
         scores=[_score(k, totals)],
@@ -188,3 +188,55 @@ def _inertia_noise(totals: Totals, level: PrivacyLevel) -> float:
     """The noise of the clusters, and at most that of each site's table."""
     of_tables = VERSION_ROWS[1] * level.count_noise * ordered_sum(totals.inertias) / totals.frame.counts
     return _length(np.concatenate([totals.column_noise, of_tables]))
+
+
+def elbows_of(scores: Sequence[Score], by_k: Mapping[int, Totals], cells: Totals | None) -> list[Score]:
+    """The neighbours of a k that were not fitted are estimated from open totals. `cells` are those of the start."""
+    if len(scores) < 2:
+        return list(scores)
+    frame = by_k[scores[0].k].frame
+    inertias = {k: ordered_sum(totals.measured_inertias) for k, totals in by_k.items()}
+    doubts = {k: totals.column_noise for k, totals in by_k.items()}
+    inertias[1] = frame.variance * frame.counts / np.square(frame.plan.scale)
+    for k, totals in by_k.items():
+        if k - 1 not in inertias and k > 1:
+            inertias[k - 1], doubts[k - 1] = inertias[k] + _merging_loss(totals), doubts[k]
+        if k + 1 not in inertias and cells is not None:
+            inertias[k + 1], doubts[k + 1] = inertias[k] - _splitting_gain(totals, cells), doubts[k]
+
+    def by_column(values: Floats) -> Floats:
+        return np.array([ordered_sum(values[block]) for block in frame.layout.blocks])
+
+    inertias = {k: by_column(own) for k, own in inertias.items()}
+    doubts = {k: np.sqrt(by_column(own * own)) for k, own in doubts.items()}
+    return with_elbows(scores, inertias, frame.n_effective_columns, doubts)
+
+
+def _between(n_one: Floats, n_other: Floats, offsets: Floats) -> Floats:
+    """What each feature's inertia grows by when two groups of so many values are joined."""
+    return np.asarray(n_one * n_other / np.maximum(n_one + n_other, 1.0) * offsets * offsets)
+
+
+def _merging_loss(totals: Totals) -> Floats:
+    """(d,): of the two clusters that cost least to join."""
+    centers, present = totals.frame.scaled(totals.centers), np.maximum(totals.present, 0.0)
+    least = []
+    for at in range(1, len(centers)):
+        losses = _between(present[at], present[:at], centers[:at] - centers[at])
+        least.append(losses[ordered_sum(losses, axis=1).argmin()])
+    return min(least, key=ordered_sum, default=np.zeros(centers.shape[1]))
+
+
+def _splitting_gain(totals: Totals, cells: Totals) -> Floats:
+    """(d,): of the cluster whose cells fall into two halves best."""
+    frame, filled = totals.frame, cells.counts > 0
+    means, present = frame.scaled(cells.means[filled]), np.maximum(cells.present[filled], 0.0)
+    pieces = Clusters(cells.counts[filled], means, 0 * means)
+    squares = [ordered_sum(present * np.square(means - center), axis=1) for center in frame.scaled(totals.centers)]
+    owners, gains = np.argmin(squares, axis=0), [np.zeros(means.shape[1])]
+    for owner in np.flatnonzero(np.bincount(owners) > 1):
+        own, own_present = pieces.only(owners == owner), present[owners == owner]
+        side = halves(own)
+        offsets = own.only(side).pooled().means[0] - own.only(~side).pooled().means[0]
+        gains.append(_between(ordered_sum(own_present[side]), ordered_sum(own_present[~side]), offsets))
+    return max(gains, key=ordered_sum)

@@ -2,35 +2,69 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from skmeans_node.content.view import Disclosure
+from skmeans_node.methods.disclosure import PI_SUM, revealed_by_totals
 from skmeans_node.methods.method import Method
-from skmeans_node.methods.ring.account import account
-from skmeans_node.methods.ring.preview import preview
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy
 
 if TYPE_CHECKING:
-    from skmeans_node.methods.fit import Outcome
+    from skmeans_node.methods.driver import Outcome
     from skmeans_node.rounds.host import Host
     from skmeans_node.rounds.party import Party
+
+
+_PROTECTION = {
+    "blurred": (
+        "Each site adds noise to its sums, as large as two of its rows or, for a large cluster, about its sampling "
+        "error, so that comparing rounds or jobs does not give a row away. The sites also count, with noise, the rows "
+        "far out in each column, so that a value beyond nearly all of them can be capped. This is a safeguard, not a "
+        "formal guarantee: it does not stand up to someone who already knows almost every row."
+    ),
+    "exact": (
+        "None: no noise is added, which every site's steward must allow. When a single row changes cluster between "
+        "two rounds, any site can work that row out from the totals, though not whose it is. A tiny cluster's centre "
+        "shows its rows, and all results need a disclosure check before they leave a site."
+    ),
+}
 
 
 class RingMethod(Method):
     title = "ring mode"
     takes_dask = True
-    account = staticmethod(account)
-    preview = staticmethod(preview)
 
     async def run(self, party: Party, host: Host) -> Outcome:
         from skmeans_node.methods.driver import run_job
         from skmeans_node.methods.ring.skmeans import RingFitting
-        from skmeans_node.privacy.levels import level_at
 
-        return await run_job(RingFitting(party, host, level_at(party.spec.privacy, host, party.n_sites)))
+        return await run_job(RingFitting(party, host))
 
     def fewest_selected(self, spec: JobSpec) -> int:
         return self.min_rows if spec.privacy == "blurred" else 0  # exact totals hide no row anyway
 
     def is_allowed(self, policy: Policy) -> bool:
         return "ring" in policy.modes and not {"blurred", "exact"}.isdisjoint(policy.privacy)
+
+    def reveals(
+        self, spec: JobSpec, sites: Sequence[str], of_analyses: Sequence[str], model: Model | None
+    ) -> dict[str, str]:
+        return revealed_by_totals(spec, sites, of_analyses, _PROTECTION[spec.privacy])
+
+    def disclosure(self, model: Model) -> Disclosure:
+        if not model.has_noise:
+            return Disclosure(
+                setting="privacy exact", procedure=f"{PI_SUM} No noise was added.", counts_rows_exactly=True
+            )
+        return Disclosure(
+            setting="privacy blurred",
+            procedure=(
+                f"{PI_SUM} Each site added a little noise to its totals, isolated extreme values could be capped, and "
+                "very small clusters were not allowed. These are safeguards, not a formal guarantee of privacy."
+            ),
+            counts_rows_exactly=False,
+            size_noise="Counts include a little noise.",
+        )

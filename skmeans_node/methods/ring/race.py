@@ -86,7 +86,7 @@ class Race:
 
     def _is_worth_varying(self, best: Totals, n_rounds: int) -> bool:
         spec, level, frame = self._spec, self._level, best.frame
-        if not level.count_noise or spec.init is not None or _work(frame, len(best.counts)) > _SMALL_WORK:
+        if level.is_exact or spec.init is not None or _work(frame, len(best.counts)) > _SMALL_WORK:
             return False
         is_far_flung = best.errors * frame.n_rows > _FAR_FLUNG * best.counts * best.inertia
         is_fine = is_far_flung & (best.counts < _FINE_CLUSTER * level.fewest_rows)

@@ -4,38 +4,31 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from skmeans_node.analyses.context import Fit
 from skmeans_node.arrays import Floats
-from skmeans_node.compute.partition import Partition
 from skmeans_node.features.beside import offer_beside, only_profiled
-from skmeans_node.features.columns import Layout, agree, make_offer
+from skmeans_node.features.columns import agree, make_offer
 from skmeans_node.features.preparing import prepared
-from skmeans_node.methods.checks import check_k, check_size
-from skmeans_node.methods.fit import Fit, Fitting, Outcome
+from skmeans_node.methods.driver import Fitting, check_k, check_size
 from skmeans_node.methods.merge import merge
-from skmeans_node.methods.planning import plan_features
-from skmeans_node.methods.profile.describing import describe
-from skmeans_node.methods.profile.profiling import Profiling
 from skmeans_node.methods.ring.choice import Conclusion, EndedDescent, Heard, choose
 from skmeans_node.methods.ring.race import Race, affordable_starts
 from skmeans_node.methods.ring.split import split_into_cells
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.methods.ring.totals import Totals
-from skmeans_node.methods.validity.checking import with_validity
-from skmeans_node.methods.validity.stability import with_stability
+from skmeans_node.planning.plan import plan_features
+from skmeans_node.privacy.blurred import level_at
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.party import Party
-from skmeans_node.rounds.pi_sum import pi_sum
-from skmeans_node.rounds.query import PrivacyLevel
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.rounds.scale import PooledScale
-from skmeans_node.spec.description import Description
-from skmeans_node.spec.model import Model, Seconds
+from skmeans_node.spec.model import Seconds
 
 
 class RingFitting(Fitting):
-    def __init__(self, party: Party, host: Host, level: PrivacyLevel) -> None:
+    def __init__(self, party: Party, host: Host) -> None:
         super().__init__(party, host)
-        self.rounds = Rounds(party, host, level, pi_sum)
+        self.rounds = Rounds(party, host, level_at(self.spec.privacy, host, party.n_sites))
         self._heard = Heard()
         self._began = host.now_seconds()
 
@@ -50,34 +43,14 @@ class RingFitting(Fitting):
         self._given = None if spec.init is None else self._layout.align(spec.init)
 
     async def plan(self) -> PooledScale:
-        frame = await plan_features(self.rounds, self._layout, self._open)
+        frame = await plan_features(self.rounds, self._layout, self.open_rows)
         check_k(self.spec, frame.n_rows, self.rounds.level.fewest_rows)
-        self._profiling = await Profiling.plan(self.rounds, self._open)
         return frame
-
-    def _open(self, layout: Layout) -> Partition:
-        return self.host.open(layout.features_in(self.host.columns))
-
-    async def describe(self) -> Description:
-        description = await describe(self.rounds)
-        self.seconds, self.n_rounds = Seconds(load=0.0, init=0.0, lloyd=0.0), self.rounds.count
-        return description
 
     async def fit(self) -> Sequence[Fit]:
         conclusion = await (self._sk_means() if self.party.is_p1 else self._follow())
-        self.seconds, self.n_rounds = conclusion.seconds, self.rounds.count
+        self.seconds = conclusion.seconds
         return await self.host.compute(lambda: choose(self.spec, self.rounds.level, self._heard, conclusion.ended))
-
-    async def study(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
-        models = await with_validity(self.rounds, fits, models)
-        models = await self._profiling.profiled(fits, models)
-        models = await with_stability(self.rounds, fits, models, self._restart)
-        self.n_rounds = self.rounds.count
-        return models
-
-    async def label(self, models: list[Model]) -> Outcome:
-        centers = self.rounds.frame.layout.computed(np.array(models[0].fitted_centers))
-        return Outcome(models, self.rounds.transcript_digest, lambda: self.rounds.rows.partition.label(centers))
 
     async def _sk_means(self) -> Conclusion:
         """Algorithm 2, at P1."""
@@ -130,8 +103,8 @@ class RingFitting(Fitting):
 
         return await self.host.compute(merge_for_every_k)
 
-    def _restart(self, k: int, rng: np.random.Generator) -> Floats:
-        """A start for a resample, at P1. It merges the same cells, with their sizes varied as resampling would."""
+    def restart(self, k: int, rng: np.random.Generator) -> Floats:
+        """It merges the same cells, with their sizes varied as resampling would."""
         if self._given is not None:
             return self._given
         cells, weights = self._cells

@@ -1,48 +1,70 @@
-"""What a sealed job revealed, and to whom, for people who read no protocol."""
+"""What a sealed job reveals, and to whom, for people who read no protocol."""
 
-from skmeans_node.methods.disclosure import Disclosure, site_names
+from collections.abc import Sequence
+
+from skmeans_node.content.numbers import in_words
+from skmeans_node.content.view import Disclosure
+from skmeans_node.methods.disclosure import every_site, revealed_by_preparing
+from skmeans_node.spec.fields import Split
+from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model, Sealing
 
-_BLURRED = (
-    "Means, spreads and centres carry noise about as large as two rows, and very small clusters are withheld. "
-    "This is a safeguard, not a formal guarantee."
-)
+_PROTECTION = {
+    "blurred": (
+        "Means, spreads and centres carry noise about as large as two rows, and very small clusters are withheld. "
+        "This is a safeguard, not a formal guarantee."
+    ),
+    "exact": "None: no noise is added, which every steward must allow, so comparing two such jobs can give a row away.",
+}
 _MATCHED = {
     "rows": "",
     "columns": " Records were matched by blinded ids, and only those that every site held were used.",
     "cells": " Records were matched by blinded ids, and those that any site held were used.",
 }
-_EXACT = "No noise was added, and every steward allowed that, so comparing two such jobs can give a row away."
 
 
-def account(model: Model) -> Disclosure:
-    sealed, is_blurred = model.sealed, model.privacy == "blurred"
+def sealed_reveals(
+    spec: JobSpec, sites: Sequence[str], of_analyses: Sequence[str], sealed: Sealing | None
+) -> dict[str, str]:
+    """Before the job, `sealed` is None, since the roles are not settled."""
+    tails = ", and how many rows lie far out in it," if spec.privacy == "blurred" else ""
+    result = _result(spec.opens_sizes, len(spec.ks) if spec.inertia or spec.ks[1:] else 0, False, True)
+    opened = (
+        f"The names of each site's columns and its number of rows; each column's count, mean and spread{tails} over "
+        f"all sites together, and whether it holds just two values; and {result}."
+    )
+    hidden = "No distance, no earlier centre, and not when the centres settled."
+    told = {every_site(sites): " ".join([opened, *of_analyses, hidden])} | revealed_by_preparing(spec)
+    told |= _role_holders(spec, sealed)
+    if spec.split != "rows":
+        told["From matching the ids"] = _matching(spec.split, sealed)
+    if sealed is not None and sealed.contributors is not None:
+        told["About the contributors"] = (
+            "Every site learns how many there are, and each column's count, mean and spread over their rows alone. The "
+            "holders also know which invitations were used, when and for how many rows, and which of those rows failed "
+            "the check. A holder that invented contributors would hide the real ones less."
+        )
+    return told | {"What protects single rows": _PROTECTION[spec.privacy], "Each site alone": _own(spec.split, sealed)}
+
+
+def sealed_disclosure(model: Model) -> Disclosure:
+    sealed = model.sealed
     assert sealed is not None
-    holders, result = " and ".join(sealed.holders), _result(model)
-    tails = ", and how many rows lie far out in it," * (is_blurred and model.converged is not None)
+    transfer = ", with oblivious transfer in place of a third party" if sealed.dealer is None else ""
+    noise, capping = (
+        (", with a little noise", " Isolated extreme values could be capped.") if model.has_noise else ("", "")
+    )
+    result = _result(model.sizes is not None, len(model.scores), model.profile is not None, model.converged is not None)
+    split = "" if sealed.contributors else f"Split by {sealed.split}. "
     return Disclosure(
         setting=f"sealed, privacy {model.privacy}",
         procedure=(
-            f"{_origin(sealed)} It was clustered on additive secret shares "
-            f"that two sites held{', with oblivious transfer in place of a third party' * (sealed.dealer is None)}, "
-            f"and only the following were opened{', with a little noise' * is_blurred}: the columns' pooled "
-            f"statistics, {result}.{' Isolated extreme values could be capped.' * is_blurred}"
+            f"{_origin(sealed)} It was clustered on additive secret shares that two sites held{transfer}, and only the "
+            f"following were opened{noise}: the columns' pooled statistics, {result}.{capping}"
         ),
-        revealed={
-            f"Every site ({site_names(model)})": (
-                f"The names of each site's columns and its number of rows; each column's count, mean and spread{tails} "
-                f"over all sites together, and whether it holds just two values; and {result}. No distance, no "
-                f"earlier centre, and not when the centres settled. {_BLURRED if is_blurred else _EXACT}"
-            ),
-            **_role_holders(sealed),
-            **_of_contributors(sealed),
-            "Each site alone": _own(sealed),
-        },
         counts_rows_exactly=True,
-        remarks=[
-            f"Split by {sealed.split}. " * (not sealed.contributors) + f"{holders} held the shares; {_source(sealed)}."
-        ],
-        size_noise="Counts include a little noise." if is_blurred else "",
+        remarks=[f"{split}{' and '.join(sealed.holders)} held the shares; {_source(sealed)}."],
+        size_noise="Counts include a little noise." if model.has_noise else "",
         has_fixed_iterations=True,
         has_whole_rows=sealed.split == "rows",
         n_contributors=sealed.contributors.count if sealed.contributors else 0,
@@ -56,25 +78,15 @@ def _origin(sealed: Sealing) -> str:
     return f"{share} were sent as shares by contributors, and checked against public bounds."
 
 
-def _of_contributors(sealed: Sealing) -> dict[str, str]:
-    if sealed.contributors is None:
-        return {}
-    return {
-        "About the contributors": "Every site learned how many there are, and each column's count, mean and spread "
-        "over their rows alone. The holders also know which invitations were used, when and for how many rows, and "
-        "which of those rows failed the check. A holder that invented contributors would hide the real ones less."
+def _result(has_sizes: bool, n_inertias: int, has_profile: bool, tells_settling: bool) -> str:
+    parts = {
+        "the final centres": True,
+        "their sizes": has_sizes,
+        "the inertia of each k" if n_inertias > 1 else "the inertia": n_inertias > 0,
+        "a profile of each cluster's columns": has_profile,
+        "whether the centres had settled": tells_settling,
     }
-
-
-def _result(model: Model) -> str:
-    parts = ["the final centres", *["their sizes"] * (model.sizes is not None)]
-    if model.scores:
-        parts.append("the inertia of each k" if len(model.scores) > 1 else "the inertia")
-    if model.profile is not None:
-        parts.append("a profile of each cluster's columns")
-    if model.converged is not None:
-        parts.append("whether the centres had settled")
-    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+    return in_words([part for part, is_opened in parts.items() if is_opened])
 
 
 def _source(sealed: Sealing) -> str:
@@ -83,40 +95,45 @@ def _source(sealed: Sealing) -> str:
     return f"{sealed.dealer}{'' if sealed.dealer in sealed.data_sites else ', which has no data,'} dealt"
 
 
-def _role_holders(sealed: Sealing) -> dict[str, str]:
-    holders = f"The share-holders ({' and '.join(sealed.holders)})"
-    if sealed.dealer is None:
-        first = sealed.holders[0]
-        matched = f" {first} compared the ids in blinded form, and learned {_overlaps(sealed, first)}."
+def _role_holders(spec: JobSpec, sealed: Sealing | None) -> dict[str, str]:
+    roles = [*sealed.holders, *filter(None, [sealed.dealer])] if sealed else spec.roles
+    sees = "Each sees only random-looking numbers"
+    if roles is None:
+        who = "These are the first sites, if every steward accepts them."
+        return {"The sites with a role": f"{who} {sees}, but any two of them together could recover every row."}
+    holders = f"The share-holders ({roles[0]} and {roles[1]})"
+    if len(roles) == 2:
         return {
-            holders: "Each saw only random-looking numbers, and no dealer took part. The two could together recover "
-            f"every row. Each steward accepted them.{matched * (sealed.split != 'rows')}"
+            holders: f"{sees}, and no dealer takes part. The two could together recover every row. "
+            "Every steward must accept them."
         }
-    supplied = "It supplied random numbers, and saw nothing that the holders exchanged."
-    matched = f"It compared the ids in blinded form, and learned {_overlaps(sealed, sealed.dealer)}."
     return {
-        holders: "Nothing more: each saw only random-looking numbers. But any two of the holders and the dealer could "
-        "together recover every row. Each steward accepted these three.",
-        f"The dealer ({sealed.dealer})": f"{'Nothing more.' if sealed.split == 'rows' else matched} {supplied}",
+        holders: f"{sees}. But any two of the holders and the dealer could together recover every row. "
+        "Every steward must accept these three.",
+        f"The dealer ({roles[2]})": "It supplies random numbers, and sees nothing that the holders exchange.",
     }
 
 
-def _overlaps(sealed: Sealing, matcher: str) -> str:
-    own = ", and which other sites hold each of its own ids" if matcher in sealed.data_sites else ""
-    return f"how many ids each group of sites has in common{own}"
-
-
-def _own(sealed: Sealing) -> str:
-    if not sealed.data_sites:
-        return "Nothing. A contributor labels its own rows with the published model."
-    if sealed.split == "rows":
-        return "Which cluster each of its own rows is in."
-    overlap = "Which of its own ids all sites hold" if sealed.split == "columns" else "How many ids there are in all"
-    labels = (
-        "With every steward's consent, also the cluster of each of its rows, which says something of the other "
-        "sites' columns."
-        if sealed.labels
-        else "No labels were made."
+def _matching(split: Split, sealed: Sealing | None) -> str:
+    matcher = (sealed.dealer or sealed.holders[0]) if sealed else "The dealer, or with none the first holder,"
+    own = ", and which other sites hold each of its own ids" if sealed is None or matcher in sealed.data_sites else ""
+    overlap = "which of its own ids all sites hold" if split == "columns" else "how many ids there are in all"
+    return (
+        f"{matcher} compares the ids in blinded form, and learns how many ids each group of sites has in common{own}. "
+        f"Each site learns {overlap}, but no id that it does not hold. The means and spreads of a column that only "
+        "one site holds are that site's own."
     )
-    sizes = " Counting them gives the clusters' sizes." * (sealed.labels and sealed.split == "columns")
-    return f"{overlap}, but no id that it does not hold. {labels}{sizes}"
+
+
+def _own(split: Split, sealed: Sealing | None) -> str:
+    if sealed is not None and not sealed.data_sites:
+        return "Nothing. A contributor labels its own rows with the published model."
+    if split == "rows":
+        return "Which cluster each of its own rows is in."
+    if sealed is not None and not sealed.labels:
+        return "No labels were made."
+    sizes = " Counting them gives the clusters' sizes." if split == "columns" else ""
+    return (
+        "With every steward's consent, the cluster of each of its rows, which says something of the other sites' "
+        f"columns.{sizes}"
+    )

@@ -16,7 +16,6 @@ from skmeans_node.contributions.fences import Extent, clamped
 from skmeans_node.contributions.summary import Contributed, summarise
 from skmeans_node.contributions.terms import FrozenSet
 from skmeans_node.features.columns import Layout
-from skmeans_node.methods.planning import OtherRows
 from skmeans_node.methods.sealed.grid import MOST_RANGE_BITS, FixedPoint
 from skmeans_node.methods.sealed.host import SealedHost
 from skmeans_node.methods.sealed.joint import Gaps, Joint
@@ -25,6 +24,7 @@ from skmeans_node.methods.sealed.traffic import Shapes, in_words
 from skmeans_node.mpc.engine import Holdings
 from skmeans_node.mpc.shares import Shares
 from skmeans_node.mpc.streams import Streams
+from skmeans_node.planning.plan import OtherRows
 from skmeans_node.privacy.draws import Draws
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.party import Party

@@ -5,19 +5,19 @@ stored, so an interrupted job clusters again with fresh ones. Noise and shuffles
 neither a restart nor a repeat shows a second answer to it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from skmeans_node.analyses.context import Fit
 from skmeans_node.arrays import Floats, Ints, Labels
+from skmeans_node.compute.partition import Partition
+from skmeans_node.compute.scan import GivenLabels, Scanner
 from skmeans_node.features.columns import Layout
-from skmeans_node.methods.checks import check_k
-from skmeans_node.methods.fit import Fit, Fitting, Outcome
-from skmeans_node.methods.planning import plan_features
-from skmeans_node.methods.profile.profiling import Profiling
+from skmeans_node.methods.driver import Fitting, Outcome, check_k
 from skmeans_node.methods.sealed.cells import OwnCells, PaddedTable
 from skmeans_node.methods.sealed.clustering import Clustering, SealedClusters, label_shares
 from skmeans_node.methods.sealed.contributed import with_contributions
@@ -34,9 +34,10 @@ from skmeans_node.mpc.shares import Shares
 from skmeans_node.mpc.sharing import Sharing
 from skmeans_node.mpc.sources import start_engine
 from skmeans_node.mpc.streams import Streams, together
-from skmeans_node.privacy.levels import level_at
+from skmeans_node.planning.plan import plan_features
+from skmeans_node.privacy.blurred import level_at
+from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.party import Party
-from skmeans_node.rounds.pi_sum import pi_sum
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.model import Model, Seconds
@@ -48,10 +49,11 @@ _Started = tuple[Clustering, list[Shares]]
 
 class SealedFitting(Fitting):
     host: SealedHost
+    fits_in_rounds = False
 
     def __init__(self, party: Party, host: SealedHost) -> None:
         super().__init__(party, host)
-        self._rounds = Rounds(party, host, level_at(party.spec.privacy, host, party.n_sites), pi_sum)
+        self.rounds = Rounds(party, host, level_at(party.spec.privacy, host, party.n_sites))
         self._streams = Streams(party, self._step)
         self._phases: list[tuple[str, int]] = []
         self._began = host.now_seconds()
@@ -69,12 +71,12 @@ class SealedFitting(Fitting):
         self._phases.append((phase, round_index))
 
     def _own_key(self, purpose: str) -> bytes:
-        return digest("sealed", purpose, self.host.noise_secret, self._rounds.transcript_digest)
+        return digest("sealed", purpose, self.host.noise_secret, self.rounds.transcript_digest)
 
     async def agree(self) -> None:
         party, host, streams = self.party, self.host, self._streams
         self._terms = terms = await agree_terms(party, host)
-        self._rounds.transcript_digest, roles = terms.question, terms.roles
+        self.rounds.transcript_digest, roles = terms.question, terms.roles
         n_rows, blocks, self._places = await place_rows(party, host, terms, streams, self._own_key("shuffles"))
         cells = None
         if (table := host.table) is not None:
@@ -89,11 +91,11 @@ class SealedFitting(Fitting):
             await streams.run(partial(self._joint.require_single_claims, terms.layout.summarised, party.cohort.names))
 
     async def plan(self) -> PooledScale:
-        rounds, joint = self._rounds, self._joint
+        rounds, joint = self.rounds, self._joint
         self._table = joint.cells.table if joint.cells else PaddedTable.blank(self._terms.layout)
         rounds.columns = self._table.columns
         layout = self._terms.layout
-        frame = await plan_features(rounds, layout, self._table.partition, joint.other_rows(layout))
+        frame = await plan_features(rounds, layout, self.open_rows, joint.other_rows(layout))
         # Other totals mean other data, whatever the sites stated: that takes new noise, and is charged.
         rounds.transcript_digest = digest(rounds.transcript_digest, joint.n_rows)
         self.host.journal.admit(_AFTER_THE_MOMENTS, rounds.transcript_digest)
@@ -104,17 +106,15 @@ class SealedFitting(Fitting):
         accept_traffic(self.spec, self.host, joint, frame.layout, self._gaps.n_flagged)
         self._publisher = Publisher.of(self.party, self._terms, self._grid, self._gaps, joint.contributors)
         check_k(self.spec, self._gaps.n_rows, rounds.level.fewest_rows)
-        self._profiling = await self._plan_profile(frame.layout) if self.spec.profile else None
         return self._publisher.frame
 
-    async def _plan_profile(self, layout: Layout) -> Profiling:
-        """Before the clustering, so that a column that cannot be used ends the job early."""
-        profiling = await Profiling.unlabelled(self._rounds, layout, self._table.partition)
+    def open_rows(self, layout: Layout) -> Partition:
+        return self._table.partition(layout)
+
+    async def recounted(self, rows: OwnRows, frame: PooledScale) -> PooledScale:
         if self.spec.split == "rows":
-            return profiling
-        # The sums have counted a row once for each site that holds a part of it.
-        is_gapped = await self._streams.run(partial(self._joint.has_gaps, profiling.rows))
-        return replace(profiling, frame=counted(profiling.frame, self._joint.n_rows, is_gapped))
+            return frame
+        return counted(frame, self._joint.n_rows, await self._streams.run(partial(self._joint.has_gaps, rows)))
 
     async def fit(self) -> list[Fit]:
         roles, host = self._terms.roles, self.host
@@ -125,19 +125,21 @@ class SealedFitting(Fitting):
         self.host.audit("opened", **self._publisher.audited(fit))
 
         seconds = Seconds(load=host.load_seconds, init=started_at - self._began, lloyd=host.now_seconds() - started_at)
-        effort = Effort(seconds=seconds, n_rounds=self._rounds.count + self._streams.n_exchanges)
+        effort = Effort(seconds=seconds, n_rounds=self.rounds.count + self._streams.n_exchanges)
         if roles.is_first:
             self.party.broadcast(effort)
         else:
             effort = await self.party.receive(roles.holders[0], Effort)
-        self.seconds, self.n_rounds = effort.seconds, effort.n_rounds
+        self.seconds, self.n_other_rounds = effort.seconds, effort.n_rounds - self.rounds.count
+        host.report("labels", 0)
+        self._matched_labels = await self._label_matched_rows(fit.k)
         return [fit]
 
     async def _start(self) -> _Started | None:
         """Shares the rows, and finds the starting centres of each k. A site with no role only gives its cells."""
         spec, joint, grid = self.spec, self._joint, self._grid
         given = None if self._terms.init is None else grid.centers_to_steps(self._terms.init)
-        share = partial(joint.shared_rows, self._rounds.rows, grid, self._gaps, self._flags)
+        share = partial(joint.shared_rows, self.rounds.rows, grid, self._gaps, self._flags)
         table, sample, dice = await share(), None, np.random.default_rng(spec.seed)
         if given is None:
             sample = await share(dice.choice(joint.n_rows, sample_size(joint.n_rows, spec.k_max), replace=False))
@@ -167,33 +169,25 @@ class SealedFitting(Fitting):
         grid, frame, secret = self._grid, self._publisher.frame, self.host.noise_secret
         versions = [digest(*map(float.hex, pair)) for pair in zip(frame.grid.mean, frame.variance, strict=True)]
         # The moments of a transformed column would not do: each slightly different clip would draw the noise again.
-        if frame.layout.has_transforms and (plain := await self._joint.versions(self._rounds.rows, secret)) is not None:
+        if frame.layout.has_transforms and (plain := await self._joint.versions(self.rounds.rows, secret)) is not None:
             for column, block in zip(frame.layout.inputs, frame.layout.blocks, strict=True):
                 for feature in block if column.transform else ():
                     versions[feature] = plain[feature].tobytes()
         lasting = [digest("sealed", "lasting", secret, *pair) for pair in zip(frame.layout.keys, versions, strict=True)]
-        half_gaps = await self._joint.half_gaps(self._rounds.rows, grid)
+        half_gaps = await self._joint.half_gaps(self.rounds.rows, grid)
         return Noise(self._joint.engine, self._own_key("noise"), lasting, grid.std, frame.counts, half_gaps)
 
-    async def study(self, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
-        """The sites learn their rows' labels here. With those, a profile is a sum over the sites like the ring's."""
-        self.host.report("labels", 0)
-        self._matched_labels = await self._label_matched_rows(fits[0].k)
-        if self._profiling is None:
-            return models
-        n_before = self._rounds.count
-        self._profiling.take_labels(self._table.values, await self.host.compute(self._labels_of_table))
-        models = await self._profiling.profiled(fits, models)
-        self.n_rounds += self._rounds.count - n_before
-        return models
+    async def labeller(self) -> Scanner:
+        """With its rows' labels, a site answers an analysis as it would on the ring."""
+        return GivenLabels(self._table.values, await self.host.compute(self._labels_of_table))
 
     async def label(self, models: list[Model]) -> Outcome:
         has_whole_rows = self.spec.split == "rows" and self._joint.cells is not None
         labels = self._label_whole_rows if has_whole_rows else None
-        return Outcome(models, self._rounds.transcript_digest, labels, joint_labels=self._matched_labels)
+        return Outcome(models, self.rounds.transcript_digest, labels, joint_labels=self._matched_labels)
 
     def _label_whole_rows(self) -> Iterator[tuple[Labels, Floats]]:
-        return self._rounds.rows.partition.label(self._centers)
+        return self.rounds.rows.partition.label(self._centers)
 
     def _labels_of_table(self) -> Labels:
         if self._matched_labels is not None:

@@ -14,7 +14,6 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Ints
 from skmeans_node.features.columns import Layout, Offer
-from skmeans_node.methods.planning import OtherRows
 from skmeans_node.methods.sealed.cells import OwnCells
 from skmeans_node.methods.sealed.grid import FixedPoint
 from skmeans_node.methods.sealed.offers import part_of, places_in
@@ -25,6 +24,7 @@ from skmeans_node.mpc.engine import Engine, Holdings
 from skmeans_node.mpc.roles import Roles
 from skmeans_node.mpc.shares import Shape, Shares, low_bits
 from skmeans_node.mpc.sharing import Sharing
+from skmeans_node.planning.plan import OtherRows
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.model import Contributors, Input

@@ -18,7 +18,7 @@ from skmeans_node.mpc.shares import KeyStream, Shares, as_words
 from skmeans_node.mpc.streams import Streams
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, ProtocolError, Refusal, TableError
-from skmeans_node.spec.job import Split
+from skmeans_node.spec.fields import Split
 from skmeans_node.tables.table import Table
 
 BATCH_IDS = 8_192

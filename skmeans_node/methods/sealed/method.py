@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, cast
 
+from skmeans_node.content.view import Disclosure
 from skmeans_node.methods.method import Method
-from skmeans_node.methods.sealed.account import account
-from skmeans_node.methods.sealed.preview import preview
+from skmeans_node.methods.sealed.account import sealed_disclosure, sealed_reveals
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy, refusal
 
 if TYPE_CHECKING:
-    from skmeans_node.methods.fit import Outcome
+    from skmeans_node.methods.driver import Outcome
     from skmeans_node.methods.sealed.host import SealedHost
     from skmeans_node.rounds.host import Host
     from skmeans_node.rounds.party import Party
@@ -24,8 +25,6 @@ class SealedMethod(Method):
     title = "sealed mode"
     takes_dealer = True
     stores_rounds = False  # it enters what it opened in the audit log as it goes
-    account = staticmethod(account)
-    preview = staticmethod(preview)
 
     async def run(self, party: Party, host: Host) -> Outcome:
         from skmeans_node.methods.driver import run_job
@@ -79,3 +78,11 @@ class SealedMethod(Method):
 
         n_bytes = Shapes.guessed(spec, [(n_rows, columns)] * n_sites).expected_bytes(spec)
         return f"With no dealer, and if the other sites' tables are like this one, it sends {in_words(n_bytes)}."
+
+    def reveals(
+        self, spec: JobSpec, sites: Sequence[str], of_analyses: Sequence[str], model: Model | None
+    ) -> dict[str, str]:
+        return sealed_reveals(spec, sites, of_analyses, model.sealed if model else None)
+
+    def disclosure(self, model: Model) -> Disclosure:
+        return sealed_disclosure(model)

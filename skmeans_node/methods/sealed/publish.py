@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from skmeans_node.analyses.context import Fit
 from skmeans_node.arrays import Bools, Floats, Ints
-from skmeans_node.methods.fit import Fit
 from skmeans_node.methods.scores import recommended_k, with_elbows
 from skmeans_node.methods.sealed.clustering import SealedClusters
 from skmeans_node.methods.sealed.grid import FixedPoint

@@ -13,7 +13,7 @@ from skmeans_node.crypto.roster import Address, Roster
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ConfigError
-from skmeans_node.spec.job import Mode
+from skmeans_node.spec.fields import Mode
 from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.urls import split_url
 from skmeans_node.spec.wire import Name, digest

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from skmeans_node.methods.offers import DatasetOffer, OfferedColumn, key_of
+from skmeans_node.features.beside import key_of
+from skmeans_node.methods.offers import DatasetOffer, OfferedColumn
 from skmeans_node.methods.registry import methods_allowed
 from skmeans_node.node.settings.config import Dataset
-from skmeans_node.spec.bounds import EVERY_COLUMN
+from skmeans_node.spec.policy import EVERY_COLUMN
 from skmeans_node.tables.names import looks_like_id
 from skmeans_node.tables.units import unit_in_header
 

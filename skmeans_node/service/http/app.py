@@ -18,7 +18,7 @@ from skmeans_node.service.http.console import pages, sign_in, study
 from skmeans_node.service.http.console.rendering import error_page
 from skmeans_node.service.http.gate import Gate, error_response
 from skmeans_node.service.http.sessions import SESSION_SECONDS, TICKET_SECONDS, Passes
-from skmeans_node.service.job_request import request_schema
+from skmeans_node.service.options import request_schema
 from skmeans_node.spec import limits
 
 _SCHEMAS = "#/components/schemas/{model}"

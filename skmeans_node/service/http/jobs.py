@@ -8,7 +8,7 @@ from fastapi import APIRouter, Body, Query, Response
 from starlette.responses import StreamingResponse
 
 from skmeans_node.service.http.gate import Anyone, Steward, TheDesk
-from skmeans_node.service.job_request import spec_of
+from skmeans_node.service.options import spec_of
 from skmeans_node.service.users import holder_of
 from skmeans_node.spec.views import OPEN_STATES, JobView
 from skmeans_node.spec.wire import Text

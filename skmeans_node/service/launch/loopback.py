@@ -27,7 +27,8 @@ from skmeans_node.service.launch.names import filled_up
 from skmeans_node.service.launch.processes import MOST_PROCESSES, NodeProcesses, node_processes
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import JobSpec, Mode, Privacy, Split
+from skmeans_node.spec.fields import Mode, Privacy, Split
+from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.views import OPEN_STATES, JobView, Status
 from skmeans_node.spec.where import parse_where

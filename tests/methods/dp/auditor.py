@@ -14,9 +14,9 @@ import numpy as np
 from scipy import optimize, stats
 
 from skmeans_node.arrays import Floats, Ints
-from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.questions import BoundedRows, DistanceCounts, WindowSums
-from skmeans_node.methods.dp.readings import Probe
+from skmeans_node.methods.dp.step import Probe
+from skmeans_node.privacy import accounting
 from skmeans_node.rounds.query import packed
 from tests.methods.dp.helpers import answer, one_site, step_at
 

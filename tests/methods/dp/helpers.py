@@ -8,11 +8,10 @@ from skmeans_node.compute.clipped import ClippedRows
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import Feature
-from skmeans_node.methods.dp.level import released
 from skmeans_node.methods.dp.questions import BoundedRows
-from skmeans_node.methods.dp.readings import PARTS
 from skmeans_node.methods.dp.step import ClippedStep
 from skmeans_node.node.views import status
+from skmeans_node.privacy.dp import PARTS, released
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.spec.model import Input

@@ -10,13 +10,12 @@ import pytest
 
 from skmeans_node.lab.simulator.faults import run_with_faults
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
-from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.fit import DpFitting
-from skmeans_node.methods.dp.level import DpLevel
-from skmeans_node.methods.dp.readings import PARTS
 from skmeans_node.node.accounts.allowance import renew
 from skmeans_node.node.accounts.budget import StoredLedger
 from skmeans_node.node.store.accounts import jobs_used
+from skmeans_node.privacy import accounting
+from skmeans_node.privacy.dp import PARTS, DpLevel
 from skmeans_node.rounds.query import Query
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.rounds.terms import Bounded

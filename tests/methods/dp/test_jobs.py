@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from skmeans_node.analyses.registry import budget_shares
 from skmeans_node.compute.predictor import Predictor
+from skmeans_node.content.view import ModelView
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
-from skmeans_node.methods.dp import accounting
-from skmeans_node.methods.dp.shares import CLUSTERS, budget_shares
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.node.settings.config import Dataset
-from skmeans_node.report.profile import Profile
-from skmeans_node.report.report import render_report
+from skmeans_node.privacy import accounting
+from skmeans_node.report.html import render_report
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.tables.load import table_from_frame
@@ -44,7 +44,7 @@ def test_every_site_gets_the_same_model_near_the_truth_and_its_own_labels(scale,
 
     lines = json.loads(json.dumps(ending.transcript, allow_nan=False))
     lines = [line for line in lines if line["phase"] in ("moments", "distances", "init", "lloyd")]
-    for_clusters = budget_shares(make_spec("data", 3, DP))[CLUSTERS] / 100
+    for_clusters = budget_shares(make_spec("data", 3, DP))["the scales and the clusters"] / 100
     assert sum(line["budget_share"] for line in lines) == pytest.approx(for_clusters)
     assert sorted(lines[-1]["centers"]) == sorted(model.centers)
     assert furthest_miss(np.array(lines[-2]["sums"]) / np.array(lines[-2]["counts"])[:, None]) < 0.5
@@ -195,7 +195,7 @@ def test_pendigits_is_within_a_tenth_of_scikit_learn_at_epsilon_one():
 def test_the_report_claims_no_more_than_the_noise_lets_it_know():
     model = run().model
     misread = model.model_copy(update={"mean": [19.0, 19.0]})
-    assert [float(trait.overall) for trait in Profile(misread, disclosure_of(misread)).traits] == pytest.approx(
+    assert [float(trait.overall) for trait in ModelView(misread, disclosure_of(misread)).traits] == pytest.approx(
         CENTERS.mean(axis=0), abs=1
     )
     assert "None that show through the noise" in render_report(model.model_copy(update={"imputed": [0, 0]}))

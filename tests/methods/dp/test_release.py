@@ -13,9 +13,9 @@ from skmeans_node.compute.clip_weights import COUNT_WEIGHT, UNIT, presence_weigh
 from skmeans_node.compute.clipped import ClippedRows
 from skmeans_node.compute.partition import Grid
 from skmeans_node.features.feature import Feature
-from skmeans_node.methods.dp import accounting
-from skmeans_node.methods.dp.level import DpLevel, released
-from skmeans_node.methods.dp.readings import PARTS, Probe
+from skmeans_node.methods.dp.step import Probe
+from skmeans_node.privacy import accounting
+from skmeans_node.privacy.dp import PARTS, DpLevel, released
 from skmeans_node.rounds.terms import Votes
 from skmeans_node.spec.errors import ProtocolError
 from tests.methods.dp.auditor import TARGETS, audit

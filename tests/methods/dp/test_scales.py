@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.methods.dp.accounting import rho_of
 from skmeans_node.methods.dp.declared import Domain
 from skmeans_node.methods.dp.estimates import ColumnEstimates
-from skmeans_node.methods.dp.readings import noise_in_rows
 from skmeans_node.methods.dp.scaling import Scaling
+from skmeans_node.privacy.accounting import rho_of
+from skmeans_node.privacy.dp import noise_in_rows
 from tests.methods.dp.helpers import DP, SETTINGS, clustered, furthest_miss, one_site
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,8 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from skmeans_node.report.profile_csv import write_profile_csv
+from skmeans_node.analyses.profile.csv_file import write_profile_csv
+from skmeans_node.methods.registry import view_of
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
 
@@ -49,7 +50,7 @@ def read_profile(file):
 
 def profile_of(model):
     file = io.BytesIO()
-    write_profile_csv(model, file)
+    write_profile_csv(view_of(model), file)
     return read_profile(io.BytesIO(file.getvalue()))
 
 

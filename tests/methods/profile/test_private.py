@@ -6,16 +6,17 @@ from itertools import product
 import numpy as np
 import pytest
 
+from skmeans_node.analyses.describe.analysis import CORRELATIONS
+from skmeans_node.analyses.profile.bounded import HISTOGRAMS, MEANS
+from skmeans_node.analyses.registry import budget_shares
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.scan import GivenLabels
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.inputs import input_of
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.methods.dp.level import DpLevel
-from skmeans_node.methods.dp.readings import PARTS
-from skmeans_node.methods.dp.shares import CORRELATIONS, HISTOGRAMS, MEANS, budget_shares
 from skmeans_node.methods.transcript import stored_queries
-from skmeans_node.report.report import render_report
+from skmeans_node.privacy.dp import PARTS, DpLevel
+from skmeans_node.report.html import render_report
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from tests.methods.profile.helpers import PROFILED, assert_quartiles, groups_of, patients, profile_of, sites_of

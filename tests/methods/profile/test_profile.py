@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from skmeans_node.compute.scan import GivenLabels
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.methods.profile.profiling import Profiling
 from skmeans_node.methods.ring.skmeans import RingFitting
 from skmeans_node.report.output import write_model
 from tests.methods.profile.helpers import (
@@ -76,14 +76,12 @@ def test_a_row_in_no_cluster_is_in_no_figure():
 
 
 def test_rows_can_be_profiled_by_given_labels(monkeypatch):
-    async def study(self, fits, models):
+    async def labeller(self):
         values = self.host.table.values
-        labels = np.digitize(values[:, 0], [47, 72]).astype(np.int32)
-        profiling = await Profiling.unlabelled(self.rounds, self.rounds.frame.layout, self._open)
-        profiling.take_labels(values, labels)
-        return await profiling.profiled(fits, models)
+        return GivenLabels(values, np.digitize(values[:, 0], [47, 72]).astype(np.int32))
 
-    monkeypatch.setattr(RingFitting, "study", study)
+    monkeypatch.setattr(RingFitting, "fits_in_rounds", False)
+    monkeypatch.setattr(RingFitting, "labeller", labeller)
     ending = simulate(sites_of(ROWS), 3, privacy="exact", **ASKED)
     assert_equals_pandas(ending.model, ROWS, np.digitize(ROWS.age, [47, 72]))
 

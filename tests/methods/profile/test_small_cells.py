@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from skmeans_node.analyses.profile.cells import noised_cells
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.methods.profile.cells import noised_cells
-from skmeans_node.report.report import render_report
+from skmeans_node.report.html import render_report
 from tests.methods.profile.helpers import profile_of, sites_of
 from tests.report.pages import section_of, text_of
 

@@ -7,8 +7,7 @@ import pytest
 
 from skmeans_node.crypto import words
 from skmeans_node.crypto.roster import Roster
-from skmeans_node.rounds.masks import masked
-from skmeans_node.rounds.pi_sum import PartialState, pi_sum
+from skmeans_node.rounds.pi_sum import PartialState, masked, pi_sum
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.job import JobSpec
 from tests.parties import new_roster, parties_in_memory

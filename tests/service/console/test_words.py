@@ -2,11 +2,10 @@
 
 import pytest
 
-from skmeans_node.methods.registry import method_of
+from skmeans_node.methods.registry import would_reveal
 from skmeans_node.service.http.console import form
-from skmeans_node.service.http.console.asks import asks
-from skmeans_node.service.http.console.options import CHOSEN_FIRST, OPTIONS
-from skmeans_node.service.job_request import spec_of
+from skmeans_node.service.http.console.form import asks
+from skmeans_node.service.options import spec_of
 from skmeans_node.spec.job import JobSpec
 
 REQUESTS = [
@@ -31,7 +30,7 @@ REQUESTS = [
 
 
 def test_every_option_has_a_field():
-    fields = {*CHOSEN_FIRST, *(option.name for option in OPTIONS)}
+    fields = {*form.CHOSEN_FIRST, *(option.name for option in form.form_options())}
     assert fields >= {name for name in JobSpec.model_fields if not name.startswith("k_")}
 
 
@@ -40,8 +39,8 @@ def test_a_job_survives_the_form_and_a_steward_sees_all_that_it_sets(request_):
     spec = spec_of({"dataset": "data"} | request_)
     texts = form.texts_from(spec.as_options(only_given=True))
     assert spec_of(form.request_from(texts)) == spec
-    labels = {option.name: option.label for option in OPTIONS}
-    assert {ask.label for ask in asks(spec)} >= {labels[name] for name in request_.keys() - set(CHOSEN_FIRST)}
+    labels = {option.name: option.label for option in form.form_options()}
+    assert {ask.label for ask in asks(spec)} >= {labels[name] for name in request_.keys() - set(form.CHOSEN_FIRST)}
 
 
 @pytest.mark.parametrize(
@@ -60,19 +59,11 @@ def test_a_job_survives_the_form_and_a_steward_sees_all_that_it_sets(request_):
 )
 def test_a_steward_is_told_each_methods_risk(options, n_sites, told):
     spec = spec_of({"dataset": "data", "k": 2} | options)
-    assert told in " ".join(method_of(spec).preview(spec, list("abc"[:n_sites])).values())
+    assert told in " ".join(would_reveal(spec, list("abc"[:n_sites])).values())
 
 
-@pytest.mark.parametrize(
-    ("message", "field"),
-    [
-        ("b refused the job: the job may take 999 rounds; --max-iter 3 would fit (rule: max_rounds)", "max_iter"),
-        ("b refused the job: --where names 'x', and it does not offer that column (rule: columns)", "where"),
-        ("--weight names 'c2', which is not among the columns that are clustered", "weight"),
-        ("the column 'y' is missing at p2", "columns"),
-        ("b refused the job: its steward denied it: --seed and that column (rule: approval)", None),
-        ("b stayed away for 600 s", None),
-    ],
-)
-def test_a_refusal_is_traced_to_its_field(message, field):
-    assert form.field_at_fault(message) == field
+def test_the_form_names_its_own_fields_and_no_flags():
+    message = "--privacy dp needs --epsilon, such as --epsilon 1; `skmeans user add --labels` stays"
+    assert form.in_forms_words(message) == (
+        "“Privacy level: Differential privacy” needs “Epsilon”, such as “Epsilon: 1”; `skmeans user add --labels` stays"
+    )

@@ -1,51 +1,57 @@
-"""The study form's texts to a job's request and back, and which field a refusal belongs to."""
+"""A job's options as the texts of the study form and back, and as lines for the steward who decides."""
 
 import csv
 import io
-import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from skmeans_node.service.errors import OptionError
-from skmeans_node.service.http.console.options import CHOSEN_FIRST, OPTIONS, Option
-from skmeans_node.service.options import option_named_in
+from skmeans_node.spec.job import JobSpec, job_options
+from skmeans_node.spec.option import MORE, Option, reworded
 
 Texts = Mapping[str, Sequence[str]]  # by field; only a set of check boxes has more than one
 
 TYPED = "-typed"  # after an option's name, the field for columns that have no check box
-_FIELD_OF_RULE = {
-    "allow_init": "init",
-    "bounds": "columns",
-    "columns": "columns",
-    "dask": "privacy",
-    "datasets": "dataset",
-    "dealer": "mode",
-    "epsilon_budget": "epsilon",
-    "filters": "where",
-    "max_jobs": "dataset",
-    "max_k": "k",
-    "max_rounds": "max_iter",
-    "max_traffic_gb": "mode",
-    "min_sites": "cohort",
-    "modes": "mode",
-    "privacy": "privacy",
-    "role_holders": "roles",
-    "splits": "split",
-    "submitters": "dataset",
+CHOSEN_FIRST = ("dataset", "cohort")  # they decide which columns the form offers
+HOW_TO_ENTER = {
+    "pairs": "One a line.",
+    "names": "Put commas between them.",
+    "centers": "Give a line of column names, then a line for each centre, with commas between.",
 }
+
+
+@dataclass(frozen=True)
+class Ask:
+    label: str
+    value: str
+    meaning: str = ""
+    caution: str = ""
+
+
+def form_options() -> list[Option]:
+    return [option for option in job_options().values() if option.name not in CHOSEN_FIRST]
+
+
+def in_forms_words(message: str) -> str:
+    def term(option: Option, value: str | None) -> str:
+        if value is None:
+            return f"“{option.label}”"
+        return f"“{option.label}: {option.choices.get(value, [value])[0]}”"
+
+    return reworded(message, job_options(), term)
 
 
 def request_from(texts: Texts) -> dict[str, Any]:
     request: dict[str, Any] = {name: texts[name][0] for name in CHOSEN_FIRST if any(texts.get(name, ()))}
-    faults = {}
-    for option in OPTIONS:
-        applies = option.needs is None or option.needs[1] in texts.get(option.needs[0], ())
-        applies = applies and not (texts.get("describe") and option.is_for_clustering)
+    faults, chosen = {}, {option.name: option.default for option in form_options()}
+    chosen |= {name: given[0] for name, given in texts.items() if given}
+    for option in form_options():
         try:
             given = [text.strip() for text in texts.get(option.name, ()) if text.strip()]
             given += _names("".join(texts.get(f"{option.name}{TYPED}", ())))
-            if applies and given:
+            if given and _applies(option, chosen):
                 request[option.name] = _value(option, given)
         except (ValueError, csv.Error) as error:
             faults[option.name] = str(error)
@@ -58,7 +64,7 @@ def request_from(texts: Texts) -> dict[str, Any]:
 
 def texts_from(request: Mapping[str, Any]) -> dict[str, list[str]]:
     texts = {name: [request[name]] for name in CHOSEN_FIRST if request.get(name)}
-    for option in OPTIONS:
+    for option in form_options():
         if (value := request.get(option.name)) is not None and value is not False:
             texts[option.name] = list(value) if option.kind == "columns" else [as_text(option, value)]
     return texts
@@ -74,8 +80,6 @@ def as_text(option: Option, value: Any) -> str:
             return "\n".join(map(comma_separated, [value["columns"], *value["centers"]]))
         case "job":
             return str(value.get("job") or "")
-        case "json":
-            return json.dumps(value, ensure_ascii=False)
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
@@ -85,16 +89,37 @@ def comma_separated(cells: Sequence[object]) -> str:
     )
 
 
-def field_at_fault(message: str) -> str | None:
-    """Of a job that a site refused, or that failed."""
-    if (named := message.partition(":")[0]) in ("cohort", "sites"):
-        return named
-    if rule := re.search(r"\(rule: (\w+)\)$", message):
-        if rule[1] == "approval":
-            return None  # the rest is the steward's own words
-        if rule[1] in _FIELD_OF_RULE and not re.search(r"--\w+ names", message):
-            return _FIELD_OF_RULE[rule[1]]
-    return option_named_in(message) or ("columns" if re.search(r"\bcolumns?\b", message) else None)
+def asks(spec: JobSpec) -> Iterator[Ask]:
+    """Every option that the job sets, and the main ones that it leaves at their default."""
+    request = {option.name: option.default for option in form_options()} | spec.as_options()
+    for option in form_options():
+        value = request[option.name]
+        if value != option.default:
+            yield _ask(option, value, option.caution)
+        elif _applies(option, request) and option.group != MORE and option.default_text:
+            yield _ask(option, value, "")
+
+
+def _applies(option: Option, chosen: Mapping[str, Any]) -> bool:
+    """The form hides any other. One that is never possible with a choice stays, so that its refusal can say why."""
+    return not replace(option, never_with=()).is_ruled_out(chosen)
+
+
+def _ask(option: Option, value: Any, caution: str) -> Ask:
+    if value is None or value == []:
+        return Ask(option.label, option.when_unset)
+    match option.kind:
+        case "flag":
+            return Ask(option.label, "yes" if value else "no", option.help, caution)
+        case "choice":
+            return Ask(option.label, *option.choices[value], caution)
+        case "job":
+            return Ask(
+                option.label, f"job {value['job']}" if value.get("job") else "an earlier model", option.help, caution
+            )
+        case "columns":
+            return Ask(option.label, ", ".join(value), "", caution)
+    return Ask(option.label, as_text(option, value), "", caution)
 
 
 def _value(option: Option, given: list[str]) -> object:
@@ -114,11 +139,6 @@ def _value(option: Option, given: list[str]) -> object:
             if any(len(center) != len(columns) or not all(map(_is_number, center)) for center in centers):
                 raise ValueError("below the names, each line needs one number for each column")
             return {"columns": columns, "centers": centers}
-        case "json":
-            try:
-                return json.loads(given[0])
-            except (ValueError, RecursionError):
-                return given[0]
     return given[0]
 
 

@@ -6,12 +6,11 @@ from anyio import to_thread
 from fastapi import APIRouter, Form, Request
 from starlette.responses import Response
 
-from skmeans_node.methods.registry import method_of
-from skmeans_node.report.offers import offered_columns
+from skmeans_node.methods.registry import would_reveal
+from skmeans_node.report.views import offered_columns
 from skmeans_node.service.audit_page import audit_page
-from skmeans_node.service.http.console.asks import asks
 from skmeans_node.service.http.console.entries import facts, summary
-from skmeans_node.service.http.console.form import field_at_fault
+from skmeans_node.service.http.console.form import asks
 from skmeans_node.service.http.console.rendering import page, see
 from skmeans_node.service.http.console.ring import link_state, ring_picture
 from skmeans_node.service.http.gate import Anyone, Steward, TheDesk
@@ -50,14 +49,14 @@ async def jobs(request: Request, desk: TheDesk) -> Response:
 async def job(request: Request, job_id: str, desk: TheDesk, user: Anyone, submitted: bool = False) -> Response:
     """Sites refuse a moment after the form has gone. Whoever has just `submitted` it is then led back to it."""
     view, spec, status = desk.job(job_id), desk.spec(job_id), desk.status()
-    if submitted and view["state"] in ("refused", "failed") and field_at_fault(view["message"] or ""):
+    if submitted and view["state"] in ("refused", "failed") and view["option"]:
         return see(f"/new?again={view['id']}")
     return page(
         request,
         "job.html",
         job=view,
         asks=list(asks(spec)),
-        reveals=method_of(spec).preview(spec, view["sites"]),
+        reveals=would_reveal(spec, view["sites"]),
         dataset=next((each for each in status["datasets"] if each["name"] == spec.dataset), None),
         files=await file_names(job_id, desk, user) if view["state"] == "done" else [],
     )

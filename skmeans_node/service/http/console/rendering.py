@@ -6,7 +6,7 @@ from fastapi import Request
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from skmeans_node.report.progress import describe
+from skmeans_node.report.views import describe
 from skmeans_node.spec.views import OPEN_STATES, awaits_approval_at
 
 _POLICY = (

@@ -1,0 +1,129 @@
+"""The type of an analysis. To add one, subclass it in a module of this package, and name it in `registry.py`.
+
+An analysis needs `name`, `Options`, `reveals`, `run` and `sections`. All else has a default. Its queries pass through
+the job's rounds, which give them noise, replay, a charge, an audit entry and a line in the transcript.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from typing import IO, Any, ClassVar
+
+from skmeans_node.analyses.context import Fit, JobContext
+from skmeans_node.content.blocks import Section
+from skmeans_node.content.view import ModelView
+from skmeans_node.spec.errors import OptionConflict
+from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.model import Model
+from skmeans_node.spec.wire import Message
+
+
+@dataclass(frozen=True)
+class OutputFile:
+    name: str
+    write: Callable[[ModelView, IO[bytes]], object]
+    headers: tuple[bytes, ...]  # its first line, now and in earlier releases; only such a file is ever replaced
+    name_by_k: str | None = None  # such as "profiles/k{}.csv", for a job with several k
+
+    def is_named(self, name: str) -> bool:
+        return name == self.name or (self.name_by_k is not None and fnmatch(name, self.name_by_k.format("*")))
+
+
+class Analysis(ABC):
+    name: ClassVar[str]  # in messages, and in the `analyses` of model.json
+    Options: ClassVar[type[Message]] = Message  # its fields are declared like those of `JobSpec`
+    files: ClassVar[Sequence[OutputFile]] = ()
+
+    def __init__(self, spec: JobSpec) -> None:
+        self.spec = spec
+        given = {name: value for name, value in spec if name in self.Options.model_fields}
+        self.options: Any = self.Options.model_construct(**given)
+
+    # Before the job.
+
+    def is_asked(self) -> bool:
+        return bool(self.options.model_fields_set)
+
+    def check(self) -> None:
+        """Raises OptionConflict if the job cannot have it."""
+        option = min(self.options.model_fields_set, default="privacy")
+        if self.spec.mode == "sealed":
+            raise OptionConflict(option, f"{self.name} does not work in sealed mode, which opens no such totals")
+        if self.spec.is_paid_from_budget and not self.budget_shares():
+            raise OptionConflict(
+                option, f"{self.name} does not work under --privacy dp, whose budget has no share for it"
+            )
+
+    def columns(self) -> Sequence[str]:
+        """Those that it reads. The ones that are not clustered are in the layout's `beside`."""
+        return ()
+
+    def cost(self) -> int:
+        """What it adds to the job's cost, in jobs of a dataset's allowance."""
+        return 0
+
+    def max_rounds(self) -> int:
+        return 1
+
+    def budget_shares(self) -> dict[str, int]:
+        """Under dp, the percentages of the budget that it takes, by what they pay for."""
+        return {}
+
+    @abstractmethod
+    def reveals(self) -> str:
+        """What every site learns from it. A steward reads this before the job, and the report repeats it."""
+
+    # In the job, at every site.
+
+    def check_size(self, n_features: int) -> None:
+        """Raises JobError if its rounds would be too large. No round has been asked yet."""
+        return
+
+    async def prepare(self, job: JobContext) -> None:
+        """Before the clustering, so that what cannot be done ends the job early."""
+        return
+
+    @abstractmethod
+    async def run(self, job: JobContext, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
+        """Asks about all models in shared rounds, and adds its result to each. Under dp, its first share is open."""
+
+    def with_result(self, model: Model, result: Message) -> Model:
+        stored = {"options": self.options.model_dump(exclude_unset=True), "result": result.model_dump()}
+        return model.model_copy(update={"analyses": model.analyses | {self.name: stored}})
+
+    # After the job, when there is only its model.
+
+    @classmethod
+    def result_in(cls, model: Model) -> Any:
+        """As plain data, or None if the job did not have this analysis."""
+        return model.analyses.get(cls.name, {}).get("result")
+
+    @classmethod
+    def files_of(cls, model: Model) -> Sequence[OutputFile]:
+        return () if cls.options_in(model) is None else cls.files
+
+    @classmethod
+    def options_in(cls, model: Model) -> Mapping[str, Any] | None:
+        """Those that it ran with, or None if it did not."""
+        options: Mapping[str, Any] | None = model.analyses.get(cls.name, {}).get("options")
+        return options
+
+    @classmethod
+    def renumbered(cls, model: Model, order: Sequence[int]) -> Model:
+        """With the clusters in that order. By default, each list at the top of a result has one entry for each."""
+        stored = model.analyses[cls.name]
+        lists = {name: [each[at] for at in order] for name, each in stored["result"].items() if isinstance(each, list)}
+        return model.model_copy(
+            update={"analyses": model.analyses | {cls.name: stored | {"result": stored["result"] | lists}}}
+        )
+
+    @classmethod
+    @abstractmethod
+    def sections(cls, view: ModelView) -> Iterator[Section]:
+        """For the terminal, the report, the console and notebooks. One with an earlier one's id continues it."""
+
+    @classmethod
+    def methods_text(cls, model: Model) -> Iterator[str]:
+        """Its sentences in the methods paragraph of a paper."""
+        yield from ()

@@ -1,0 +1,1 @@
+"""`skmeans describe`: the pooled columns, before anything is clustered."""

@@ -1,0 +1,220 @@
+"""Every resample is clustered afresh, all in the same rounds. P1 chooses only the starts.
+
+A cluster's stability is the mean, over the resamples, of its Jaccard similarity to the most similar cluster there.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from skmeans_node.analyses.analysis import Analysis
+from skmeans_node.analyses.context import Fit, JobContext
+from skmeans_node.analyses.stability.queries import Resampled, ResampleOverlaps, ResampleStep, ResampleSums
+from skmeans_node.analyses.validity.analysis import clusters_of
+from skmeans_node.arrays import Floats, ordered_sum
+from skmeans_node.content.blocks import Section, TableBlock, TableCell, TableLine, explanation
+from skmeans_node.content.view import ModelView
+from skmeans_node.privacy.blurred import ROWS_OF_NOISE
+from skmeans_node.rounds.query import packed, unpacked
+from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import JobError, OptionConflict, ProtocolError
+from skmeans_node.spec.model import Model
+from skmeans_node.spec.option import CLUSTERS, DP, SEALED, option
+from skmeans_node.spec.wire import Message
+
+_RESAMPLES_PER_JOB = 200  # so many, over all values of k, count as one job against an allowance
+_MOST_STEPS = 30  # in a resample
+# Hennig's own guide: at 0.5 or below a cluster has dissolved, 0.75 is stable, and 0.85 highly so.
+_ENDS, _WORDS = (0.6, 0.75, 0.85), ("unstable", "doubtful", "stable", "highly stable")
+_FINEST_SPREAD = 1e-3  # of a column's own
+_NOISE_MULTIPLE = 3.0  # a step is the difference of two noisy centres, so it has twice the variance of one
+_HIGHEST_READING = 1.5  # noise can take one resample's similarity past 1; cutting it there would bias the mean
+
+
+class ResampleStarts(Message):
+    centers: list[list[bytes]]  # by model and resample
+
+
+@dataclass
+class _Refits:
+    """The resamples of one model."""
+
+    fit: Fit
+    spreads: Floats
+    centers: list[Floats]
+    moving: list[int]
+
+    def asked(self, numbers: Sequence[int]) -> Resampled:
+        own = [packed(self.centers[number]) for number in numbers]
+        centers, spreads = packed(self.fit.centers), packed(self.spreads)
+        return Resampled(k=self.fit.k, centers=centers, spreads=spreads, numbers=list(numbers), own_centers=own)
+
+
+class Stability(Analysis):
+    name = "stability"
+
+    class Options(Message):
+        stability: Annotated[int, Field(ge=2, le=limits.MAX_RESAMPLES)] | None = option(
+            None,
+            "Resamples, to check stability",
+            CLUSTERS,
+            "integer",
+            "The rows are clustered again so many times, such as 20. It uses one more job of the allowance.",
+            "N",
+            never_with=(DP, SEALED),
+        )
+
+    @property
+    def _n_resamples(self) -> int:
+        return int(self.options.stability) * len(self.spec.ks)
+
+    def check(self) -> None:
+        if self.spec.privacy == "dp":
+            cause = (
+                "--stability does not work under --privacy dp: each resample is a whole further clustering, and with "
+                "the budget split among them it would measure the noise and not the clusters"
+            )
+        elif self.spec.mode == "sealed":
+            cause = "--stability does not work in sealed mode, which opens no totals to compare resamples by"
+        elif self.spec.k_max < 2:
+            cause = "--stability needs a k of 2 or more"
+        elif self._n_resamples > limits.MAX_RESAMPLES:
+            cause = (
+                f"that is {self._n_resamples:,} resamples over all values of k, and the limit is "
+                f"{limits.MAX_RESAMPLES:,}; narrow the range of k or lower --stability"
+            )
+        else:
+            return
+        raise OptionConflict("stability", cause)
+
+    def cost(self) -> int:
+        return math.ceil(self._n_resamples / _RESAMPLES_PER_JOB)
+
+    def max_rounds(self) -> int:
+        return _MOST_STEPS + 1
+
+    def reveals(self) -> str:
+        n_resamples = self.options.stability
+        return f"The clusters' counts and sums in {n_resamples} resamples, whose rows each site draws in secret."
+
+    def check_size(self, n_features: int) -> None:
+        """A round of resamples holds their sums, and the last one their tables against the clusters."""
+        n_values = self.options.stability * sum(k * (max(k, 2 * n_features) + 2) for k in self.spec.ks)
+        if n_values > 2 * limits.MAX_ROUND_VALUES:
+            cause = "the resamples are too many for one round; lower --stability or k, or choose fewer columns"
+            raise JobError(cause, option="stability")
+
+    async def run(self, job: JobContext, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
+        rounds, numbers = job.rounds, range(self.options.stability)
+        if not (fits := [fit for fit in fits if len(fit.centers) > 1]):
+            return models
+        starts = zip(fits, await _starts(job, fits, numbers), strict=True)
+        every = [_Refits(fit, _spreads(rounds, fit), centers, list(numbers)) for fit, centers in starts]
+        gapped, is_jittered = rounds.frame.gapped.tolist(), not rounds.level.is_exact
+        for _ in range(min(self.spec.max_iter, _MOST_STEPS)):
+            if moving := [refits for refits in every if refits.moving]:
+                asked = [each.asked(each.moving) for each in moving]
+                step = ResampleStep(asked=asked, gapped=gapped, is_jittered=is_jittered)
+                for refits, found in zip(moving, await rounds.agreed(step), strict=True):
+                    by_number = zip(refits.moving, found, strict=True)
+                    refits.moving = [number for number, sums in by_number if _move(rounds, refits, number, sums)]
+
+        overlaps = await rounds.agreed(ResampleOverlaps(asked=[refits.asked(numbers) for refits in every]))
+        by_k = {fit.k: _mean_jaccard(tables) for fit, tables in zip(fits, overlaps, strict=True)}
+        return [_with_stability(model, by_k[model.k], len(numbers)) if model.k in by_k else model for model in models]
+
+    @classmethod
+    def options_in(cls, model: Model) -> Mapping[str, Any] | None:
+        return {"stability": model.validity.resamples} if model.validity and model.validity.resamples else None
+
+    @classmethod
+    def renumbered(cls, model: Model, order: Sequence[int]) -> Model:
+        assert model.validity and model.validity.stability
+        return _with_stability(model, [model.validity.stability[at] for at in order], model.validity.resamples)
+
+    @classmethod
+    def sections(cls, view: ModelView) -> Iterator[Section]:
+        assert view.model.validity and view.model.validity.stability
+        validity, lines = view.model.validity, []
+        for at, value in enumerate(view.model.validity.stability):
+            if at not in view.blank:
+                word = _WORDS[bisect_right(_ENDS, round(value, 2))]
+                lines.append(TableLine(f"Cluster {at}", [TableCell(f"{value:.2f}", bar=value, cluster=at), word]))
+        about = explanation(
+            f"The rows were resampled {validity.resamples} times, and clustered afresh each time. A cluster's "
+            "stability is its mean Jaccard similarity to the best match there; at 1, the same rows came together "
+            "every time."
+        )
+        table = TableBlock([f"Stability over {validity.resamples} resamples", ""], lines, ends_in_text=True)
+        yield Section("validity", "", [about, table])
+
+    @classmethod
+    def methods_text(cls, model: Model) -> Iterator[str]:
+        assert model.validity
+        yield (
+            f"Stability was assessed by each cluster's mean Jaccard similarity over {model.validity.resamples} Poisson "
+            "bootstrap resamples (Hennig, 2007)."
+        )
+
+
+def _with_stability(model: Model, similarities: list[float], resamples: int | None) -> Model:
+    """model.json has them among the other checks."""
+    assert model.validity
+    validity = model.validity.model_copy(update={"stability": similarities, "resamples": resamples})
+    return model.model_copy(update={"validity": validity})
+
+
+async def _starts(job: JobContext, fits: Sequence[Fit], numbers: range) -> list[list[Floats]]:
+    party = job.party
+
+    def drawn() -> list[list[bytes]]:
+        rng = np.random.default_rng([party.spec.seed, limits.MAX_MODELS + 1])
+        return [[packed(job.restart(len(fit.centers), rng)) for _ in numbers] for fit in fits]
+
+    if party.is_p1:
+        party.broadcast(starts := ResampleStarts(centers=await job.host.compute(drawn)))
+    else:
+        starts = await party.receive(party.cohort.coordinator, ResampleStarts)
+    if list(map(len, starts.centers)) != [len(numbers)] * len(fits):
+        raise ProtocolError("the coordinator asked about other resamples than the job's")
+    return [[_checked(each, fit) for each in of_fit] for fit, of_fit in zip(fits, starts.centers, strict=True)]
+
+
+def _checked(start: bytes, fit: Fit) -> Floats:
+    values, d = unpacked(start), fit.centers.shape[1]
+    if len(values) % d or not 0 < len(values) <= fit.k * d or not (np.abs(values) <= 1e6 * limits.MAX_MAGNITUDE).all():
+        raise ProtocolError("the start of a resample does not fit the job")
+    return values.reshape(-1, d)
+
+
+def _spreads(rounds: Rounds, fit: Fit) -> Floats:
+    clusters, plan = clusters_of(fit, rounds), rounds.frame.plan
+    within = ordered_sum(clusters.sizes[:, None] * clusters.variances) / ordered_sum(clusters.sizes)
+    # Noise may have hidden a column's spread within the clusters.
+    spreads = np.where(within > 0, np.maximum(np.sqrt(within) * plan.scale, _FINEST_SPREAD * plan.std), plan.std)
+    return np.where(spreads > 0, spreads, 1.0)
+
+
+def _move(rounds: Rounds, refits: _Refits, number: int, sums: ResampleSums) -> bool:
+    """Returns whether the centres are still on their way. As in the job, a mean of too few values is not taken."""
+    frame, level, present = rounds.frame, rounds.level, np.maximum(sums.present, 1.0)
+    is_free = (np.minimum(sums.present, sums.counts[:, None]) >= level.fewest_rows) & ~frame.constant
+    shifts = sums.offsets / present * is_free
+    refits.centers[number] = refits.centers[number] + shifts
+    noise = ROWS_OF_NOISE * level.count_noise * refits.spreads / present * is_free
+    moved, by_noise = (math.fsum(np.square(each / frame.plan.scale).ravel().tolist()) for each in (shifts, noise))
+    return moved > max(rounds.party.spec.tol, 1e-6) * frame.mean_variance + _NOISE_MULTIPLE * by_noise
+
+
+def _mean_jaccard(tables: Sequence[Floats]) -> list[float]:
+    best = []
+    for table in tables:
+        both, own, other = table[:-1, :-1], table[:-1, -1:], table[-1:, :-1]
+        best.append(np.clip((both / np.maximum(own + other - both, 1.0)).max(axis=1), 0.0, _HIGHEST_READING))
+    return np.minimum(ordered_sum(np.array(best)) / len(best), 1.0).tolist()  # type: ignore[no-any-return]

@@ -1,0 +1,124 @@
+"""The blocks that a result is made of. `report/html.py` and `report/terminal.py` render the same ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Headline:
+    title: str | None  # the analyst's own
+    headline: str
+    setting: str
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    tone: Literal["plain", "quiet", "note", "advice", "doubt", "private", "paper"] = "plain"
+    is_detail: bool = False  # the terminal leaves it out
+    code: str = ""  # what to type
+
+
+@dataclass(frozen=True)
+class Facts:
+    pairs: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class TableCell:
+    """A plain text serves as a cell too."""
+
+    text: str
+    heat: float | None = None  # its distance from the overall mean, in standard deviations
+    bar: float | None = None  # the length of a bar beside it, from 0 to 1
+    cluster: int | None = None  # whose colour the bar has
+
+
+@dataclass(frozen=True)
+class TableLine:
+    title: str
+    cells: Sequence[str | TableCell] = ()
+    role: Literal["", "chosen", "aside", "doubt"] = ""  # an aside qualifies the line above
+    mark: str = ""  # a word that singles it out
+    is_whole_title: bool = False  # it names its group too
+
+    def each_cell(self) -> list[TableCell]:
+        return [TableCell(cell) if isinstance(cell, str) else cell for cell in self.cells]
+
+
+@dataclass(frozen=True)
+class LineGroup:
+    """Lines about one subject, or with no title simply some lines."""
+
+    lines: Sequence[TableLine]
+    title: str = ""
+    finding: str = ""
+    remarks: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class TableBlock:
+    titles: Sequence[str]  # of the cells
+    rows: Sequence[TableLine | LineGroup]
+    corner: str = ""  # the title of the lines' own titles
+    look: Literal["", "heat", "compared", "matrix"] = ""
+    ends_in_text: bool = False  # the last cell of a line is no number
+    n_leading: int | None = None  # if it may be cut into parts: the cells that each part repeats
+
+    @property
+    def groups(self) -> list[LineGroup]:
+        return [LineGroup([row]) if isinstance(row, TableLine) else row for row in self.rows]
+
+    @property
+    def barred_places(self) -> set[int]:
+        cells = (line.each_cell() for group in self.groups for line in group.lines)
+        return {at for own in cells for at, cell in enumerate(own) if cell.bar is not None}
+
+    def parts(self, across: int) -> list["TableBlock"]:
+        """With at most so many cells each, beside the leading ones."""
+        if self.n_leading is None:
+            return [self]
+        others = range(self.n_leading, len(self.titles))
+        starts = range(0, len(others) or 1, across)
+        return [self._only([*range(self.n_leading), *others[start : start + across]]) for start in starts]
+
+    def _only(self, places: list[int]) -> "TableBlock":
+        groups = [
+            replace(group, lines=[replace(line, cells=[line.cells[at] for at in places]) for line in group.lines])
+            for group in self.groups
+        ]
+        return replace(self, titles=[self.titles[at] for at in places], rows=groups)
+
+
+@dataclass(frozen=True)
+class Chart:
+    """The terminal leaves it out. `kind` names the macro of `report/templates/charts.html` that draws `shape`."""
+
+    kind: Literal["line", "strips", "shares", "map", "scatter"]
+    shape: object
+    label: str  # for a reader who cannot see it
+    caption: str = ""
+    keys: Sequence[str] = ()  # the levels that its colours stand for
+
+    @property
+    def is_wide(self) -> bool:
+        return self.kind in ("map", "scatter")
+
+
+AnyBlock = Headline | Note | Facts | TableBlock | Chart
+
+
+@dataclass(frozen=True)
+class Section:
+    id: str
+    title: str
+    blocks: Sequence[AnyBlock | None]  # None, and a note with no text, stand for nothing
+
+
+def explanation(*sentences: str) -> Note:
+    return Note(" ".join(filter(None, sentences)), is_detail=True)
+
+
+def footnote(*sentences: str, is_detail: bool = True) -> Note:
+    return Note(" ".join(filter(None, sentences)), "quiet", is_detail)

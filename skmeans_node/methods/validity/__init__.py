@@ -1,1 +1,0 @@
-"""Whether a job's clusters are real: their silhouette, valleys between them, their stability and their sites."""

@@ -1,0 +1,1 @@
+"""Measuring the pooled columns: their fences, moments, quantiles and scales."""

@@ -1,0 +1,71 @@
+"""Whether a site's column is in another unit than the others'. Each site checks its own, and tells no other."""
+
+import math
+from typing import NamedTuple
+
+from skmeans_node.privacy.withholding import FEWEST_VALUES
+from skmeans_node.rounds.own_rows import OwnRows
+from skmeans_node.rounds.rounds import Rounds
+from skmeans_node.rounds.scale import PooledScale
+from skmeans_node.stats.moments import PooledMoments
+from skmeans_node.tables.names import column_key
+
+_FAR_DEVIATIONS = 2.5
+_FAR_RATIO = 1.5
+_OTHER_SIZE_RATIO = 8
+_ALIKE_RATIO = 3
+_MIXED_RATIO = 1.5
+_FEWEST_OTHER_SHARE = 0.02  # of the values
+
+
+class _Values(NamedTuple):
+    n: float
+    mean: float
+    variance: float
+
+    def without(self, part: "_Values") -> "_Values":
+        n, offset = self.n - part.n, part.mean - self.mean
+        shift = -part.n * offset / n
+        squares = self.n * self.variance - part.n * (part.variance + offset * offset)
+        return _Values(n, self.mean + shift, max(0.0, squares / n - shift * shift))
+
+
+async def columns_in_doubt(rounds: Rounds, rows: OwnRows, frame: PooledScale) -> list[str]:
+    """The site takes its moments out of the pooled ones as it sent them, since its noise could drown the others."""
+    layout = frame.layout
+    query = PooledMoments(inputs=layout.inputs, fill=frame.plan.fill, value_limits=b"")
+    sent = query.opened(await rounds.level.vector(rounds.count, query, rows))[1:].reshape(3, -1).T.tolist()
+    doubted = []
+    for column, (at, *_) in zip(layout.inputs, layout.blocks, strict=True):
+        own = _Values(*sent[at])
+        pooled = _Values(float(frame.counts[at]), float(frame.grid.mean[at]), float(frame.variance[at]))
+        has_enough = min(rows.moments.counts[at], pooled.n - own.n) >= FEWEST_VALUES
+        is_comparable = has_enough and pooled.n - own.n >= _FEWEST_OTHER_SHARE * pooled.n and not column.levels
+        if is_comparable and not frame.plan.is_two_valued[at] and _seems_other_unit(own, pooled.without(own)):
+            doubted.append(column.name)
+    for stored in rounds.host.columns:
+        if column_key(stored.name) in map(column_key, doubted):
+            stored.require_more_than_zeros()
+    return doubted
+
+
+def _seems_other_unit(own: _Values, others: _Values) -> bool:
+    narrow, wide = sorted(map(math.sqrt, (own.variance, others.variance)))
+    small, large = sorted(map(abs, (own.mean, others.mean)))
+    apart = abs(own.mean - others.mean) > _FAR_DEVIATIONS * wide
+    shifted = apart and (large > _FAR_RATIO * small or own.mean * others.mean < 0)
+    rescaled = large > _OTHER_SIZE_RATIO * small and wide > _OTHER_SIZE_RATIO * narrow > 0
+    # Another unit changes the mean and the spread alike. One wild value changes the spread far more.
+    return shifted or (rescaled and wide * small < _ALIKE_RATIO * narrow * large and not _are_mixed(own, others))
+
+
+def _are_mixed(own: _Values, others: _Values) -> bool:
+    """Whether only some of the others have the larger values, so that it is for those sites to answer.
+
+    If a share q of the values is large, their mean square over their squared mean is 1/q times this site's. A
+    skewed column measures that ratio poorly, and so needs more to be excused.
+    """
+    if not 0 < abs(own.mean) < abs(others.mean):
+        return False
+    own_spread, others_spread = (each.variance / each.mean / each.mean for each in (own, others))
+    return (1 + others_spread) / (1 + own_spread) > _MIXED_RATIO + own_spread

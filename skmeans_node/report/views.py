@@ -1,0 +1,60 @@
+"""What a node shows of a job's progress and of a site's offer, in words for the terminal and the console."""
+
+from skmeans_node.spec.views import OPEN_STATES, AwaitedView, ColumnOffer, JobView, SiteOffer
+
+_PHASES = {
+    "keys": "agreeing keys",
+    "matching": "matching ids",
+    "checking": "checking the contributions",
+    "sharing": "sharing the cells",
+    "sealed": "the share-holders are clustering",
+    "moments": "pooling means and scales",
+    "profile": "summarising the columns",
+    "init": "finding a start",
+    "lloyd": "clustering",
+    "validity": "checking the clusters",
+    "stability": "clustering resamples",
+    "labels": "labelling and signing",
+}
+_DOING = {
+    "gone": "is not connected",
+    "silent": "is connected but silent",
+    "checking": "is checking the job",
+    "checked": "will ask its steward once all sites have checked the job",
+    "approval": "needs its steward's approval",
+    "loading": "is loading its table",
+    "computing": "is still computing",
+}
+
+
+def describe(view: JobView) -> str:
+    if view["state"] not in OPEN_STATES:
+        return view["message"] or ""
+    parts = []
+    if view["state"] == "running" and view["phase"]:
+        parts.append(_PHASES.get(view["phase"], view["phase"]) + (f", round {view['round']}" if view["round"] else ""))
+    awaited = view["awaited"]
+    parts += [_awaited(each) for each in awaited[:4]] + ([f"and {len(awaited) - 4} more"] if awaited[4:] else [])
+    parts += view["link_problems"][:4]
+    if view["rows_read"] and view["state"] == "waiting":
+        parts.append(f"{view['rows_read']:,} rows read here")
+    return "; ".join(parts) or ("behind other jobs" if view["state"] == "queued" else "starting")
+
+
+def _awaited(awaited: AwaitedView) -> str:
+    left = "" if awaited["seconds_left"] is None else f" (the job fails in {awaited['seconds_left']:.0f} s)"
+    return f"{awaited['site']} {_DOING.get(awaited['doing'], 'is ready')}{left}"
+
+
+def offered_columns(offer: SiteOffer) -> str:
+    if offer["dealer"]:
+        return "none; it only deals"
+    named = list(map(_column, offer["columns"]))
+    if not offer["is_complete"]:
+        named.append("others that its steward does not list" if named else "not listed")
+    return ", ".join(named)
+
+
+def _column(column: ColumnOffer) -> str:
+    detail = " / ".join(column["levels"] or ()) or column["unit"]
+    return f"{column['name']} ({detail})" if detail and detail not in column["name"] else column["name"]
