@@ -1,4 +1,4 @@
-# A demo consortium of three sites. docs/compose.md says how to use it.
+# A demo consortium of three sites. docs/start/compose.md says how to use it.
 name: skmeans-demo
 
 x-container: &container

@@ -1,4 +1,4 @@
-"""The HTTP API of real nodes, as a program that knows only docs/http.md would use it."""
+"""The HTTP API of real nodes, as a program that knows only docs/reference/http.md would use it."""
 
 import csv
 import json
@@ -29,7 +29,7 @@ def finished(http, **request):
 
 
 def test_the_manuals_job_from_curl(sites, tmp_path):
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/http.md").read_text(), re.DOTALL))
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/reference/http.md").read_text(), re.DOTALL))
     (tmp_path / "alice.json").write_bytes(sites.alice.read_bytes())
     environment = {"PATH": f"{Path(SKMEANS).parent}:{os.environ['PATH']}"}
     command = ["bash", "-e", "-o", "pipefail", "-c", script.replace('"heart"', '"data"')]
@@ -168,7 +168,7 @@ def test_metrics_do_not_depend_on_the_rows(sites):
     assert after["skmeans_allowance_used_jobs", "data"] == before["skmeans_allowance_used_jobs", "data"] + 1
     changed = {key[0] for key in after if after[key] != before[key]}
     assert changed <= {"skmeans_allowance_used_jobs", "skmeans_recent_jobs", "skmeans_open_jobs"}
-    documented = set(re.findall(r"`(skmeans_\w+)", (ROOT / "docs/http.md").read_text()))
+    documented = set(re.findall(r"`(skmeans_\w+)", (ROOT / "docs/reference/http.md").read_text()))
     assert {key[0] for key in after} <= documented
 
 

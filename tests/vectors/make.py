@@ -1,4 +1,4 @@
-"""A second implementation, written from docs/wire.md with none of our code: python -m tests.vectors.make
+"""A second implementation, written from docs/internals/wire.md with none of our code: python -m tests.vectors.make
 
 It writes the vectors that test_vectors.py holds the product to. They change only with the protocol's number.
 """

@@ -1,4 +1,4 @@
-"""A site written from docs/wire.md with none of our code. It submits an exact job, and clusters with the others.
+"""A site written from docs/internals/wire.md with none of our code. It submits an exact job and takes part in it.
 
 It is the last of three sites on the ring, has numeric columns with no gaps, and reaches the others through P1.
 """

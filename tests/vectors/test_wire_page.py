@@ -1,4 +1,4 @@
-"""docs/wire.md is enough to write a peer from, and leaves out no message, question or key."""
+"""docs/internals/wire.md is enough to write a peer from, and leaves out no message, question or key."""
 
 import re
 from typing import get_args
@@ -18,7 +18,7 @@ from skmeans_node.node.messages import NodeMessage
 from tests.support import ROOT, Sites, blobs, dealt
 from tests.vectors.peer import Peer
 
-LINES = (ROOT / "docs/wire.md").read_text().splitlines()
+LINES = (ROOT / "docs/internals/wire.md").read_text().splitlines()
 OWN_QUESTIONS = {name: kind for name, kind in query_kinds().items() if kind.__module__.startswith("skmeans_node.")}
 
 
