@@ -34,3 +34,9 @@ def test_cited_tests_and_source_files_exist():
     assert set(re.findall(r"`(test_\w+)`", text)) - tests == set()
     files = re.findall(r"`(\w+/[\w/]+\.py)`", text)
     assert [name for name in files if not ((ROOT / name).exists() or (ROOT / "skmeans_node" / name).exists())] == []
+
+
+def test_the_index_lists_every_page():
+    docs = ROOT / "docs"
+    listed = set(re.findall(r"\]\(([^)#]+)", (docs / "README.md").read_text()))
+    assert {str(page.relative_to(docs)) for page in docs.glob("*/**/*.md")} - listed == set()
