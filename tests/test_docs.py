@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def prose(page):
@@ -18,7 +18,7 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     broken = []
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
@@ -34,3 +34,9 @@ def test_cited_tests_and_source_files_exist():
     assert set(re.findall(r"`(test_\w+)`", text)) - tests == set()
     files = re.findall(r"`(\w+/[\w/]+\.py)`", text)
     assert [name for name in files if not ((ROOT / name).exists() or (ROOT / "skmeans_node" / name).exists())] == []
+
+
+def test_the_index_lists_every_page():
+    docs = ROOT / "docs"
+    listed = set(re.findall(r"\]\(([^)#]+)", (docs / "README.md").read_text()))
+    assert {str(page.relative_to(docs)) for page in docs.glob("*/**/*.md")} - listed == set()
