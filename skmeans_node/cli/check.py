@@ -18,9 +18,8 @@ from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.offer import offer_of
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.tables.column import Column
+from skmeans_node.tables.column import Column, suspects_error
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.suspects import suspects_error
 
 
 @click.command("check")

@@ -25,14 +25,12 @@ from skmeans_node.compute.spread import add_ends, spread_of
 from skmeans_node.features.feature import Feature
 from skmeans_node.features.where import RowFilter
 from skmeans_node.spec.errors import TableError
+from skmeans_node.tables.cells.extremes import Extremes
+from skmeans_node.tables.cells.meanings import added_counts, no_quantity
 from skmeans_node.tables.column import Column
-from skmeans_node.tables.distinct import find_repeats
-from skmeans_node.tables.extremes import Extremes
-from skmeans_node.tables.ids import joined, refuse_repeats
-from skmeans_node.tables.meanings import added_counts, no_quantity
-from skmeans_node.tables.names import column_key
+from skmeans_node.tables.names import column_key, unit_key
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.units import unit_key
+from skmeans_node.tables.store.repeats import find_repeats, joined_ids, refuse_repeats
 
 T = TypeVar("T")
 
@@ -140,7 +138,7 @@ class ClusterTable:
     def id_chunks(self) -> Iterator[Any]:
         """PyArrow arrays in the table's order; nothing if there is no id column."""
         for rows in self.carried_chunks() if self.n_id_columns else ():
-            yield joined(rows.columns[: self.n_id_columns])
+            yield joined_ids(rows.columns[: self.n_id_columns])
 
     def close(self) -> None:
         self._scheduler.close()

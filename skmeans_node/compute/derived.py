@@ -42,7 +42,6 @@ def recounted(columns: Sequence[Column], values: Floats) -> tuple[Column, ...]:
 def _written(slices: Iterable[Floats], n_rows: int, n_columns: int, workspace: Workspace) -> Floats:
     table, at = workspace.zeros(n_rows * n_columns, np.float64).reshape(n_rows, n_columns), 0
     for rows in slices:
-        make_canonical(rows)
-        table[at : at + len(rows)] = rows
+        make_canonical(rows, out=table[at : at + len(rows)])
         at += len(rows)
     return table

@@ -24,10 +24,10 @@ from skmeans_node.features.feature import Feature, features_of
 from skmeans_node.features.where import RowFilter
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.column import Column
-from skmeans_node.tables.distinct import Keys, number_keys
-from skmeans_node.tables.files import parquet_files
 from skmeans_node.tables.load import load_table
+from skmeans_node.tables.readers.files import parquet_files
 from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.store.repeats import Keys, number_keys
 from skmeans_node.tables.table import digest_of, row_slices
 
 

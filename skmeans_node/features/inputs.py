@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from skmeans_node.spec.errors import JobError, SkmeansError
 from skmeans_node.spec.model import Input
 from skmeans_node.tables.column import Column
-from skmeans_node.tables.names import reading_option_text, toml_key
-from skmeans_node.tables.units import unit_key
+from skmeans_node.tables.names import reading_option_text, toml_key, unit_key
 
 
 def input_of(column: Column) -> Input:

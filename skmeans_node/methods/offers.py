@@ -13,8 +13,7 @@ from pydantic import Field
 from skmeans_node.spec.bounds import EVERY_COLUMN
 from skmeans_node.spec.job import Mode, Privacy
 from skmeans_node.spec.wire import Message, Name, Text
-from skmeans_node.tables.names import column_key, level_key
-from skmeans_node.tables.units import stem_of, unit_in_header, unit_key
+from skmeans_node.tables.names import column_key, level_key, stem_of, unit_in_header, unit_key
 
 Aspect = Literal["offered", "levels", "unit", "bounds"]
 Range = Annotated[list[float], Field(min_length=2, max_length=2)]

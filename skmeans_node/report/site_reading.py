@@ -15,9 +15,8 @@ from skmeans_node.report.ownership import is_ours
 from skmeans_node.report.study import read_study
 from skmeans_node.spec.errors import ConfigError, SkmeansError
 from skmeans_node.spec.model import Input, Model
-from skmeans_node.tables.names import column_key, level_key
+from skmeans_node.tables.names import column_key, level_key, stem_of, unit_in_header
 from skmeans_node.tables.source import TableSource, codes_by_level
-from skmeans_node.tables.units import stem_of, unit_in_header
 
 
 class HasInputs(Protocol):

@@ -1,18 +1,24 @@
-"""What a site knows about one column of its table. Only the name, the levels, the unit and the label leave it."""
+"""What a site knows about one column of its table. Only the name, the levels, the unit and the label leave it.
 
-from collections.abc import Iterable, Iterator, Sequence
+All of a table's undeclared codes for missing values are asked about at once, with the settings that would answer.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from skmeans_node.spec.errors import TableError
 from skmeans_node.spec.limits import MAX_MAGNITUDE, MIN_SPREAD
-from skmeans_node.tables.codes import spell_code, suspected_codes
-from skmeans_node.tables.extremes import Extremes
-from skmeans_node.tables.meanings import OLDEST, NoQuantity, are_years, has_real_zeros
-from skmeans_node.tables.names import column_key, level_key
-from skmeans_node.tables.ranges import ranges_among, within
-from skmeans_node.tables.suspects import NOT_BORN, TOO_OLD, Suspect, suspects_error
+from skmeans_node.tables.cells.codes import ranges_among, spell_code, suspected_codes, within
+from skmeans_node.tables.cells.extremes import Extremes
+from skmeans_node.tables.cells.meanings import OLDEST, NoQuantity, are_years, has_real_zeros
+from skmeans_node.tables.names import column_key, first_few, level_key, reading_option_text, toml_key
+
+QUESTION = "some values may be codes for missing ones"
+TOO_OLD, NOT_BORN = f">{OLDEST}", "<0"
+_MOST_NAMED = 20  # to other sites
 
 _FEW_VALUES = 12
 AS_LIMIT = "written with < or >, and counted as that limit"
@@ -20,6 +26,33 @@ OUT_OF_RANGE = (
     f"the number is infinite or beyond ±{MAX_MAGNITUDE:g}; correct it, or leave the cell empty",
     "holds a number that is infinite or too large",
 )
+
+
+@dataclass(frozen=True)
+class Suspect:
+    column: str
+    codes: Sequence[str]  # as `missing` takes them
+    declared: Sequence[str] = ()  # under `missing` already
+    has_other_entries: bool = False  # under `missing`, which a whole new line would drop
+    site: str | None = None  # under `local`, if another file lacks the column or has other codes in it
+
+    @property
+    def finding(self) -> str:
+        values, findings = [code for code in self.codes if code not in (TOO_OLD, NOT_BORN)], []
+        if len(values) == 1:
+            findings.append(f"{values[0]} is repeated and lies apart from the other values")
+        elif values:
+            *others, last = values
+            findings.append(f"{', '.join(others)} and {last} are repeated and lie apart from the other values")
+        if TOO_OLD in self.codes:
+            findings.append(f"it has ages over {OLDEST}")
+        if NOT_BORN in self.codes:
+            findings.append("it has ages below 0")
+        return f"column {self.column!r}{f' at {self.site}' if self.site else ''}: {'; '.join(findings)}"
+
+    def option(self, setting: str, codes: Iterable[str]) -> str:
+        quoted = (f'"{code}"' if "," in code else code for code in codes)
+        return reading_option_text(setting, self.column, ",".join(quoted) or "[]", self.site)
 
 
 @dataclass(frozen=True)
@@ -59,7 +92,8 @@ class Column:
                 "small to measure; write them in a smaller unit or as logarithms, or leave the column out (--columns)",
                 public=f"its column {self.name!r} holds numbers that are too small",
             )
-        return self.problem or _question([self.suspect(for_labels=False)])
+        suspect = self.suspect(for_labels=False)
+        return suspects_error([suspect]) if suspect else self.problem
 
     def cautions(self) -> Iterator[str]:
         """For the site's own eyes, when a job uses the column."""
@@ -86,7 +120,8 @@ class Column:
                 codes, impossible = [code for code in codes if code >= 0], [NOT_BORN]
             if sum(n for value, n in others if value > OLDEST) > for_labels:
                 codes, impossible = [code for code in codes if code <= OLDEST], [*impossible, TOO_OLD]
-        return self._suspecting([*map(spell_code, codes), *impossible])
+        found = [*map(spell_code, codes), *impossible]
+        return Suspect(self.name, found, self.declared_codes, self.has_other_entries) if found else None
 
     def require_more_than_zeros(self) -> None:
         """For a column in which the other sites' values keep well away from zero."""
@@ -97,24 +132,15 @@ class Column:
         is_in_range = within(np.array([value]), ranges_among(self.real_values))[0]
         return bool(is_in_range) or value in map(level_key, self.real_values)
 
-    def _suspecting(self, codes: list[str]) -> Suspect | None:
-        return Suspect(self.name, codes, self.declared_codes, self.has_other_entries) if codes else None
-
     def with_repeats(self, n_repeats: int, n_rows: int) -> "Column":
         """A few people who appear twice do not turn their ids into a measurement."""
         n_filled = n_rows - self.n_missing
         return replace(self, is_identifier=self.may_identify and n_filled > 1 and 2 * n_repeats <= n_filled)
 
 
-def _question(suspects: Iterable[Suspect | None]) -> TableError | None:
-    found = list(filter(None, suspects))
-    return suspects_error(found) if found else None
-
-
 def require_no_suspects(columns: Iterable[Column], *, for_labels: bool = False) -> None:
-    """It asks about all of them at once."""
-    if question := _question(column.suspect(for_labels=for_labels) for column in columns):
-        raise question
+    if suspects := [suspect for column in columns if (suspect := column.suspect(for_labels=for_labels))]:
+        raise suspects_error(suspects)
 
 
 def named_as(columns: Sequence[Column], names: Iterable[str]) -> tuple[Column, ...]:
@@ -129,3 +155,42 @@ def named_as(columns: Sequence[Column], names: Iterable[str]) -> tuple[Column, .
 def cell_error(place: str, name: str, message: str, kind: str) -> TableError:
     """Only the column's name and the kind of fault leave the site."""
     return TableError(f"{place}, column {name!r}: {message}", public=f"its column {name!r} {kind}")
+
+
+def suspects_error(suspects: Sequence[Suspect]) -> TableError:
+    """Other sites hear only the columns' names."""
+    every = {each.column: [*each.declared, *each.codes] for each in suspects}
+    if any(each.has_other_entries for each in suspects):
+        in_toml = (
+            "At a site, put this inside the braces of the dataset's missing in site.toml, beside its other columns:"
+        )
+        entries = _entries(every)
+    else:
+        in_toml, entries = "At a site, give the dataset this line in site.toml:", f"missing = {{ {_entries(every)} }}"
+    lines = [
+        f"{QUESTION}.",
+        *(f"  {each.finding}" for each in suspects),
+        "If they are, add this to a command that takes files, such as local or predict:",
+        "  " + " ".join(each.option("missing", [*each.declared, *each.codes]) for each in suspects),
+        in_toml,
+        f"  {entries}",
+        "In Python, the same goes under reading. Values that are real go under real instead, in the same form:",
+        "  " + " ".join(each.option("real", each.codes) for each in suspects),
+    ]
+    names = first_few(list(map(repr, every)), _MOST_NAMED)
+    held = f"column {names} may hold a code" if len(every) == 1 else f"columns {names} may each hold a code"
+    return TableError("\n".join(lines), public=f"its {held} for missing values that is not declared")
+
+
+def as_setting(code: str) -> str | float:
+    """A number, or else the text of a range or a word."""
+    try:
+        value = json.loads(code)
+    except ValueError:
+        return code
+    return value if type(value) in (int, float) and code.lstrip("-")[:1].isdigit() else code
+
+
+def _entries(codes: Mapping[str, Sequence[str]]) -> str:
+    lists = (json.dumps(list(map(as_setting, own)), ensure_ascii=False) for own in codes.values())
+    return ", ".join(f"{toml_key(name)} = {own}" for name, own in zip(codes, lists, strict=True))

@@ -9,17 +9,17 @@ from dataclasses import replace
 import numpy as np
 
 from skmeans_node.arrays import Floats
-from skmeans_node.tables.categorical import CategoryReader
+from skmeans_node.tables.cells.categorical import CategoryReader
+from skmeans_node.tables.cells.numeric import NumericReader
 from skmeans_node.tables.column import Column
-from skmeans_node.tables.grid import CellGrid, matches, text_of
-from skmeans_node.tables.ids import REDCAP_INSTANCE, as_written, redcap_repeats, refuse_repeats
 from skmeans_node.tables.names import column_key
-from skmeans_node.tables.numeric import NumericReader
+from skmeans_node.tables.readers.grid import CellGrid, as_written, matches, text_of
+from skmeans_node.tables.readers.strays import refuse_unlabelled_totals
 from skmeans_node.tables.selection import Offered, Selection, select
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.store import TableWriter
-from skmeans_node.tables.strays import refuse_unlabelled_totals
-from skmeans_node.tables.table import Table, copy_canonical, digest_of, examined, row_slices
+from skmeans_node.tables.store.repeats import REDCAP_INSTANCE, redcap_repeats, refuse_repeats
+from skmeans_node.tables.store.writer import TableWriter
+from skmeans_node.tables.table import Table, digest_of, examined, make_canonical, row_slices
 
 Progress = Callable[[int], None]
 Reader = NumericReader | CategoryReader
@@ -90,7 +90,7 @@ def _fill(
                     raise redcap_repeats(grid.place(int(batch.lines[repeats.argmax()])))
             by_column = np.empty((len(readers), len(batch)))
             for at, (reader, position) in enumerate(zip(readers, positions, strict=True)):
-                copy_canonical(reader.read(batch.columns[position], batch.lines), out=by_column[at])
+                make_canonical(reader.read(batch.columns[position], batch.lines), out=by_column[at])
             carried = [as_written(batch.columns[position]) for position in selection.carried.values()]
             store.append(np.ascontiguousarray(by_column.T), carried)
             last_line = int(batch.lines[-1])

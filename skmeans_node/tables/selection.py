@@ -6,21 +6,31 @@ code through as a number. A column with no name, such as an exported index, is o
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import CellGrid, Variable
-from skmeans_node.tables.levels import Levels, levels_of, missing_codes
-from skmeans_node.tables.names import column_key, reading_option_text
-from skmeans_node.tables.source import Code, TableSource
-from skmeans_node.tables.units import stem_of, unit_in_header, unit_key
+from skmeans_node.tables.cells.spelling import ANSWERS, TRUTH, is_missing
+from skmeans_node.tables.names import column_key, level_key, reading_option_text, stem_of, unit_in_header, unit_key
+from skmeans_node.tables.readers.grid import CellGrid, Variable
+from skmeans_node.tables.source import Code, DeclaredLevels, TableSource, codes_by_level
+
+_MEANINGS = TRUTH | ANSWERS
 
 Setting = TypeVar("Setting")
 
 # What pandas, readr and PostgreSQL call a column that has no name.
 _NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__|\.\.\.\d+|\?column\?")
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A column's levels and the codes that stand for each, from the settings or from a file's value labels."""
+
+    codes: dict[str, list[str]] = field(default_factory=dict)  # by level; empty for a column of numbers
+    are_labels: bool = False
+    are_answers: bool = False  # the levels are 0 and 1, and the column is one of numbers
 
 
 @dataclass(frozen=True)
@@ -123,7 +133,7 @@ class _ColumnSettings:
     def applied(self, grid: CellGrid, key: str, column: Offered) -> Offered:
         name, header = column.name, grid.names[column.position]
         variable = grid.variables.get(column.position, Variable())
-        missing = missing_codes([*self._missing.get("*", []), *self._missing.get(key, [])], variable.value_labels)
+        missing = _missing_codes([*self._missing.get("*", []), *self._missing.get(key, [])], variable.value_labels)
         is_measured = key in self._units or key in self._factors
         column = replace(
             column,
@@ -133,7 +143,7 @@ class _ColumnSettings:
             declared_codes=tuple(map(str, self._missing.get(key, []))),
             has_other_entries=len(self._missing) > (key in self._missing),
             real_values=tuple(map(str, [*self._real.get("*", []), *self._real.get(key, [])])),
-            levels=levels_of(self._categories.get(key, [] if is_measured else None), variable.value_labels, missing),
+            levels=_levels_of(self._categories.get(key, [] if is_measured else None), variable.value_labels, missing),
             written_unit=variable.unit or unit_in_header(header),
             declared_unit=self._units.get(key),
             factor=self._factors.get(key),
@@ -173,7 +183,9 @@ def _shortened(names: list[str]) -> list[str]:
 
 
 def _lacks(grid: CellGrid, name: str, setting: str) -> TableError:
-    shown = ", ".join(repr(found) for found in grid.names[:30] if found) + ", ..." * (len(grid.names) > 30)
+    shown = ", ".join(repr(found) for found in grid.names[:30] if found)
+    if len(grid.names) > 30:
+        shown += ", ..."
     return TableError(
         f"{grid.label} has no column {name!r}, which {setting} (--{setting}) names; correct that, or map the "
         f"file's name to it under rename (--rename OLD=NEW). Its columns are {shown}. "
@@ -188,3 +200,45 @@ def _repeated(grid: CellGrid, name: str, positions: list[int]) -> TableError:
         f"{grid.label}: columns {which} are all called {name!r}; give each a name of its own",
         public=f"its table has more than one column {name!r}",
     )
+
+
+def _missing_codes(declared: Sequence[Code], labels: Mapping[str, str]) -> list[Code]:
+    """A code may be declared missing by its label. Beside yes and no, `unknown` is missing as it is in a text file."""
+    keys = {level_key(str(code)) for code in declared}
+    are_answers = _are_answers([label for label in labels.values() if level_key(label) not in keys])
+    by_label = [
+        code for code, label in labels.items() if level_key(label) in keys or (are_answers and is_missing(label))
+    ]
+    return [*declared, *by_label]
+
+
+def _levels_of(declared: DeclaredLevels | None, labels: Mapping[str, str], missing: Sequence[Code]) -> Levels:
+    """`labels` maps codes to value labels. No row is looked at, so the rows cannot tip the choice."""
+    left_out = {level_key(str(code)) for code in missing}
+    labels = {code: label for code, label in labels.items() if level_key(code) not in left_out}
+    if declared is not None:
+        return Levels(_with_labelled_codes(codes_by_level(declared), labels))
+    if _are_answers(list(labels.values())):
+        codes = {str(n): [code for code, label in labels.items() if _MEANINGS[column_key(label)] == n] for n in (0, 1)}
+        return Levels(codes, are_labels=True, are_answers=True)
+    # Labels on the two ends of a scale, or on 998 and 999 in a column of ages, do not make a category.
+    keys = set(map(level_key, labels))
+    if {0, 1} <= keys or {1, 2} <= keys or (len(keys) > 1 and all(isinstance(key, str) for key in keys)):
+        names = {level_key(label): label for label in labels.values()}
+        codes = {name: [code for code in labels if level_key(labels[code]) == key] for key, name in names.items()}
+        return Levels(codes, are_labels=True)
+    return Levels()
+
+
+def _are_answers(labels: Sequence[str]) -> bool:
+    return {_MEANINGS.get(column_key(label)) for label in labels if not is_missing(label)} == {0, 1}
+
+
+def _with_labelled_codes(levels: dict[str, list[str]], labels: Mapping[str, str]) -> dict[str, list[str]]:
+    """A code that is not declared itself belongs to the level that its label names."""
+    level_for = {level_key(name): level for level, codes in levels.items() for name in (level, *codes)}
+    unclaimed = {code: level_key(label) for code, label in labels.items() if level_key(code) not in level_for}
+    return {
+        level: [*codes, *(code for code, key in unclaimed.items() if level_for.get(key) == level)]
+        for level, codes in levels.items()
+    }

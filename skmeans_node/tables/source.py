@@ -10,8 +10,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from skmeans_node.tables.names import column_key, level_key
-from skmeans_node.tables.units import MAX_UNIT_LENGTH
+from skmeans_node.tables.names import MAX_UNIT_LENGTH, column_key, level_key
 
 Code = str | int | float
 DeclaredLevels = list[str] | dict[str, list[str]]  # the second gives this site's codes for each level

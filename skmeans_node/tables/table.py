@@ -16,12 +16,12 @@ from numpy.typing import ArrayLike
 from skmeans_node.arrays import Floats
 from skmeans_node.spec.errors import TableError
 from skmeans_node.spec.limits import MAX_MAGNITUDE
+from skmeans_node.tables.cells.extremes import Extremes, ExtremesTally
+from skmeans_node.tables.cells.meanings import added_counts, count_ages, is_age, no_quantity
 from skmeans_node.tables.column import OUT_OF_RANGE, cell_error
 from skmeans_node.tables.column import Column as Column
-from skmeans_node.tables.distinct import find_repeats, number_keys, string_parts
-from skmeans_node.tables.extremes import Extremes, ExtremesTally
-from skmeans_node.tables.meanings import added_counts, count_ages, is_age, no_quantity
 from skmeans_node.tables.names import looks_like_id
+from skmeans_node.tables.store.repeats import find_repeats, joined_ids, number_keys, string_parts
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -60,9 +60,7 @@ class Table:
         """One text for each row, however many columns the id has."""
         if self.read_carried is None or not self.id_columns:
             return None
-        from skmeans_node.tables.ids import joined
-
-        return joined(self.read_carried().columns[: self.n_id_columns])
+        return joined_ids(self.read_carried().columns[: self.n_id_columns])
 
     @classmethod
     def from_array(cls, values: ArrayLike, names: Sequence[str], ids: Sequence[str] | None = None) -> Table:
@@ -79,7 +77,7 @@ class Table:
             problem = cell_error(f"row {rows[0] + 1}", name, *OUT_OF_RANGE) if len(rows) else None
             columns.append(Column(name, index, n_missing=int(n_missing[index]), problem=problem))
         array[unusable] = np.nan
-        make_canonical(array)
+        make_canonical(array, out=array)
         columns = [examined(replace(c, extremes=_extremes_of(array[:, c.index])), array) for c in columns]
         array.flags.writeable = False
         if ids is None:
@@ -98,7 +96,7 @@ def _extremes_of(cells: Floats) -> Extremes:
 
 
 def examined(column: Column, values: Floats) -> Column:
-    """With what its numbers mean. Only a column that is named like an age or an id costs a pass over them."""
+    """Add what its numbers mean. Only a column that is named like an age or an id costs a pass over them."""
     if column.is_text or column.levels:
         return column
     column = replace(column, no_quantity=no_quantity(column.name, column.extremes.values))
@@ -112,11 +110,7 @@ def examined(column: Column, values: Floats) -> Column:
     return replace(column, may_identify=True).with_repeats(n_repeats, len(values))
 
 
-def make_canonical(values: Floats) -> None:
-    copy_canonical(values, out=values)
-
-
-def copy_canonical(values: Floats, out: Floats) -> None:
+def make_canonical(values: Floats, out: Floats) -> None:
     np.add(values, 0.0, out=out)  # turns -0.0 into 0.0
     if (gaps := np.isnan(out)).any():
         out[gaps] = np.nan

@@ -13,10 +13,10 @@ import pytest
 from skmeans_node.cli.reading import reading_options, take_settings
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.report.report import render_description
+from skmeans_node.tables.column import Suspect
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.names import reading_option_text
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.suspects import Suspect
 from tests.groups import as_sites
 from tests.support import SHARED_DATA, SKMEANS, needs_shared_data, read_model, skmeans
 

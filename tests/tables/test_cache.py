@@ -11,9 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from skmeans_node.tables import cache, delimited, splitter
 from skmeans_node.tables.load import load_table
+from skmeans_node.tables.readers import delimited, splitter
 from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.store import cache
 from tests.tables.helpers import cells, problem, refusal
 
 CONTENT = "id,note,x,sex\n007,a,1,f\nNA,b,2,m\n"

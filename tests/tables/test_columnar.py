@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from skmeans_node.tables import frames
 from skmeans_node.tables.load import table_from_frame
+from skmeans_node.tables.readers import arrow
 from skmeans_node.tables.source import TableSource
 from tests.tables.helpers import SECRET, cells, column, load, problem, read, refusal, unprivileged
 
@@ -180,7 +180,7 @@ def test_a_folder_that_also_holds_deleted_rows_is_refused(tmp_path, log, name, g
 def test_a_named_range_index_is_found_as_the_id(tmp_path, monkeypatch, save):
     frame = pd.DataFrame({"x": range(3_000)}, index=pd.RangeIndex(100, 6_100, 2, name="patient"))
     save(frame, tmp_path / "t")
-    monkeypatch.setattr(frames, "BATCH_CELLS", 1)
+    monkeypatch.setattr(arrow, "BATCH_CELLS", 1)
     assert load(tmp_path / "t", id="Patient").ids().to_pylist() == list(map(str, frame.index))
     assert [c.name for c in load(tmp_path / "t").columns] == ["x"]
 

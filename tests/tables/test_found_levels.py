@@ -3,8 +3,8 @@
 import pytest
 
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.tables import splitter
-from skmeans_node.tables.found_levels import with_found_levels
+from skmeans_node.tables.readers import splitter
+from skmeans_node.tables.suggestion import with_found_levels
 from tests.tables.helpers import one_column
 
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables import distinct, splitter
+from skmeans_node.tables.readers import splitter
+from skmeans_node.tables.store import repeats
 from tests.tables.helpers import SECRET, cells, read, refusal
 
 VISITS = f"ward,bed,note,x\na,{SECRET},new,1\na,2,,2.50\nb,{SECRET},old,3\n"
@@ -54,10 +55,10 @@ def test_repeats_are_found_across_chunks_and_equal_keys_alone_prove_nothing(text
     chunks = [pa.array(texts, pa.string()).slice(start, step) for start in range(0, len(texts), step)]
     filled = list(filter(None, texts))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(distinct, "_SLICE_KEYS", step)
+        patch.setattr(repeats, "_SLICE_KEYS", step)
         if collide:
-            patch.setattr(distinct, "text_keys", lambda chunk: np.array(list(map(len, chunk.to_pylist())), np.uint64))
-        found = distinct.first_repeat(lambda: chunks)
+            patch.setattr(repeats, "text_keys", lambda chunk: np.array(list(map(len, chunk.to_pylist())), np.uint64))
+        found = repeats.first_repeat(lambda: chunks)
     assert (found is None) == (len(set(filled)) == len(filled))
     if found:
         assert found[1] < found[2] and texts[found[1]] == texts[found[2]]

@@ -11,9 +11,9 @@ import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
-from skmeans_node.tables.found_levels import with_few_levels, with_found_levels
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.suggestion import with_few_levels, with_found_levels
 from tests.groups import as_sites
 from tests.tables.helpers import cells, column, load
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from skmeans_node.tables import splitter
 from skmeans_node.tables.column import named_as
-from skmeans_node.tables.units import unit_in_header, unit_key
+from skmeans_node.tables.names import unit_in_header, unit_key
+from skmeans_node.tables.readers import splitter
 from tests.tables.helpers import SECRET, cells, column, one_column, problem, read, refusal
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from skmeans_node.tables import splitter
-from skmeans_node.tables.decimal_marks import DecimalMarks
-from skmeans_node.tables.spelling import is_number, read_cells
+from skmeans_node.tables.cells.spelling import is_number, read_cells
+from skmeans_node.tables.cells.tallies import DecimalMarks
+from skmeans_node.tables.readers import splitter
 from tests.tables.helpers import SECRET, cells, column, one_column, problem, read
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from skmeans_node.tables import splitter
+from skmeans_node.tables.readers import splitter
 from tests.tables.helpers import SECRET, cells, read, refusal
 
 HEADER = "id,x,y\n"

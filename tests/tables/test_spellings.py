@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skmeans_node.tables import delimited, splitter
+from skmeans_node.tables.readers import delimited, splitter
 from skmeans_node.tables.table import Table
 from tests.tables.helpers import cells, column, read, refusal
 

@@ -11,8 +11,8 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from skmeans_node.tables import sql
 from skmeans_node.tables.load import load_table
+from skmeans_node.tables.readers import sql
 from skmeans_node.tables.source import TableSource
 from tests.tables.helpers import SECRET, cells, column, problem, read, refusal, unprivileged
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from skmeans_node.tables import statistical
+from skmeans_node.tables.readers import statistical
 from tests.tables.helpers import cells, column, load, problem, read, refusal
 
 FRAME = pd.DataFrame({"id": ["007", "b", "c", "d", "e"], "age": [30, None, 51.5, 62, 47]})

@@ -6,11 +6,11 @@ import pytest
 from skmeans_node.features.columns import agree, make_offer
 from skmeans_node.methods.dp.declared import agree_on, declare
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables import distinct
-from skmeans_node.tables.extremes import KEPT, Extremes, ExtremesTally
+from skmeans_node.tables.cells.extremes import KEPT, Extremes, ExtremesTally
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.names import looks_like_id
 from skmeans_node.tables.source import TableSource
+from skmeans_node.tables.store import repeats
 from skmeans_node.tables.table import Table
 from tests.tables.helpers import read
 
@@ -44,7 +44,7 @@ def test_names_of_ids_are_told_from_measurements():
 @pytest.mark.parametrize("listed", [False, True])
 @pytest.mark.parametrize("ids", [IDS, np.arange(60), np.r_[IDS[:57], IDS[:2], np.nan]])
 def test_ids_are_left_out_unless_the_job_names_them(table_of, monkeypatch, listed, ids):
-    monkeypatch.setattr(distinct, "_SLICE_KEYS", 16)
+    monkeypatch.setattr(repeats, "_SLICE_KEYS", 16)
     table = table_of(patient_id=ids, ward_id=IDS % 5, sample_id=X, lipid=IDS)
     layout = layout_of(table, listed)
     assert layout.names == ["lipid", "sample_id", "ward_id"]

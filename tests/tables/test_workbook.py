@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables import workbook
+from skmeans_node.tables.readers import workbook
 from tests.tables.helpers import SECRET, cells, column, load, problem, read, refusal
 from tests.tables.workbooks import write_ods, write_xls, write_xlsb
 

@@ -21,8 +21,8 @@ from skmeans_node.spec.errors import JobError, Refusal, TableError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.transform import Transform
 from skmeans_node.spec.wire import Message, Text
+from skmeans_node.tables.cells.meanings import looks_like_code
 from skmeans_node.tables.column import Column
-from skmeans_node.tables.meanings import looks_like_code
 from skmeans_node.tables.names import column_key, looks_like_id
 
 _HOW = "set bounds in site.toml, or --bounds COLUMN=LOW:HIGH"

@@ -9,8 +9,7 @@ from skmeans_node.methods.offers import DatasetOffer, OfferedColumn, key_of
 from skmeans_node.methods.registry import methods_allowed
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.spec.bounds import EVERY_COLUMN
-from skmeans_node.tables.names import looks_like_id
-from skmeans_node.tables.units import unit_in_header
+from skmeans_node.tables.names import looks_like_id, unit_in_header
 
 if TYPE_CHECKING:
     from skmeans_node.tables.column import Column

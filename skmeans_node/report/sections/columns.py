@@ -2,7 +2,7 @@ from skmeans_node.report.page import Context, Page
 from skmeans_node.report.preparing import preparation
 from skmeans_node.report.profile import gap_treatment, gaps
 from skmeans_node.spec.model import Input
-from skmeans_node.tables.units import unit_in_header
+from skmeans_node.tables.names import unit_in_header
 
 
 def context(page: Page) -> Context:

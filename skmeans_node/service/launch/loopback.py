@@ -31,8 +31,8 @@ from skmeans_node.spec.job import JobSpec, Mode, Privacy, Split
 from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.views import OPEN_STATES, JobView, Status
 from skmeans_node.spec.where import parse_where
+from skmeans_node.tables.column import QUESTION, Suspect, suspects_error
 from skmeans_node.tables.names import column_key
-from skmeans_node.tables.suspects import QUESTION, Suspect, suspects_error
 
 DATASET = "local"
 _AFFORDABLE_BYTES = 3e9  # about half a minute on one machine
@@ -191,7 +191,7 @@ def with_levels(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[dict
     names = [*(spec.columns or ()), *(spec.profile or ()), *(condition.column for condition in parse_where(spec.where))]
     if not names or method_of(spec).has_price:
         return list(map(dict, tables))
-    from skmeans_node.tables.found_levels import with_found_levels  # slow to import
+    from skmeans_node.tables.suggestion import with_found_levels
 
     return with_found_levels(tables, names)
 
@@ -200,7 +200,7 @@ def with_levels_to_describe(tables: Sequence[Mapping[str, Any]], spec: JobSpec) 
     """A description of all columns also shows text with few levels. A study that goes on from it does not keep them."""
     if not spec.describe or spec.columns or method_of(spec).has_price:
         return list(map(dict, tables))
-    from skmeans_node.tables.found_levels import with_few_levels  # slow to import
+    from skmeans_node.tables.suggestion import with_few_levels
 
     return with_few_levels(tables)
 

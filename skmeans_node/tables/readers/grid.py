@@ -115,6 +115,16 @@ def text_of(cells: pa.Array) -> pa.Array:
     return cells.fill_null("") if cells.null_count else cells
 
 
+def as_written(cells: pa.Array) -> pa.Array:
+    """Ids as text, without the padding of a type: a decimal id is 7, not 7.00, and a char(8) loses its spaces."""
+    cells = plain(cells)
+    if pa.types.is_decimal(cells.type):
+        return pa.array(map(spell, cells.to_pylist()), pa.string())
+    if pa.types.is_float32(cells.type):
+        cells = cells.cast(pa.string()).cast(pa.float64())
+    return pc.utf8_trim(text_of(cells), " \0\ufeff")  # joined files leave byte-order marks
+
+
 def _spelled(cells: pa.Array) -> pa.Array:
     if pa.types.is_nested(cells.type):
         return pc.if_else(cells.is_valid(), _OPAQUE, "")

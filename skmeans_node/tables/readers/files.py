@@ -16,7 +16,7 @@ _LOGGED_FORMATS = {
 
 
 def parquet_files(folder: Path) -> list[Path]:
-    """In row order. Any file may hold rows, but for documents and writers' `_` and `.` bookkeeping."""
+    """The files, in row order. Any file may hold rows, but for documents and writers' `_` and `.` bookkeeping."""
     try:
         for parent in folder.resolve().parents:
             _refuse_logged_formats(parent)

@@ -11,12 +11,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import Variable
-from skmeans_node.tables.names import column_key
-from skmeans_node.tables.notation import unit_of
+from skmeans_node.tables.cells.spelling import ANSWERS, DASHES, TRUTH, is_missing, is_number, trim, unit_of
+from skmeans_node.tables.names import MAX_UNIT_LENGTH, column_key, numbered_names, with_noun
+from skmeans_node.tables.readers.grid import Variable
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.spelling import ANSWERS, DASHES, TRUTH, is_missing, is_number, trim
-from skmeans_node.tables.units import MAX_UNIT_LENGTH
 
 SAMPLE_ROWS = 200
 _MOST_HEADINGS = 10
@@ -65,9 +63,9 @@ def find_layout(sample: list[Record], source: TableSource, label: str, place: Ca
         raise _further_headings(below, n_under, source, codes, place)
     names = list(header.cells)
     names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes a header
-    notes = [f"skipped {at} title row{'s' * (at > 1)} above the header"] if at else []
+    notes = [f"skipped {with_noun(at, 'title row')} above the header"] if at else []
     if n_under:
-        notes.append(f"skipped {n_under} row{'s' if n_under > 1 else ''} under the header")
+        notes.append(f"skipped {with_noun(n_under, 'row')} under the header")
     if not source.units_row:
         return HeaderLayout(names, header, below[0].line, notes)
     units = {at: Variable(unit=_unit(cell)) for at, cell in enumerate(sample[at + 1].cells)}
@@ -124,7 +122,7 @@ def _without_header(
             f"(--skip-rows {first.line}); if it is data, set keep_all_rows = true (--keep-all-rows)",
             public="its table starts with a row that is not data",
         )
-    return HeaderLayout([f"c{position + 1}" for position in range(len(first.cells))], None, first.line, [])
+    return HeaderLayout(numbered_names(len(first.cells)), None, first.line, [])
 
 
 def _skip_titles(sample: list[Record]) -> int:

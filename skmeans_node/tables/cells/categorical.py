@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from skmeans_node.arrays import Floats, Ints
+from skmeans_node.tables.cells.codes import ranges_among, within
+from skmeans_node.tables.cells.spelling import is_missing
+from skmeans_node.tables.cells.tallies import CellCount
 from skmeans_node.tables.column import Column, cell_error
-from skmeans_node.tables.counts import CellCount
-from skmeans_node.tables.grid import plain, text_of
 from skmeans_node.tables.names import level_key, reading_option_text, toml_key
-from skmeans_node.tables.ranges import ranges_among, within
+from skmeans_node.tables.readers.grid import plain, text_of
 from skmeans_node.tables.selection import Offered
-from skmeans_node.tables.spelling import is_missing
 
 _UNDECLARED = -1.0
 

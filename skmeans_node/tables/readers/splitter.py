@@ -17,10 +17,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import CellBatch
-from skmeans_node.tables.layout import Record
-from skmeans_node.tables.spelling import trim, trim_all
-from skmeans_node.tables.strays import RawBatch
+from skmeans_node.tables.cells.spelling import trim, trim_all
+from skmeans_node.tables.readers.grid import CellBatch
+from skmeans_node.tables.readers.layout import Record
+from skmeans_node.tables.readers.strays import RawBatch
 
 BLOCK_CHARS = 2**22
 
@@ -130,13 +130,14 @@ class Splitter:
 
     def _misfit(self, line: int, n_fields: int) -> TableError:
         expected = self.n_columns if n_fields == self.width else self.width
+        fields = "field" if n_fields == 1 else "fields"
         fix = (
             "Quote any cell that holds the separator, and give every column a name"
             if n_fields > expected
             else "Give a missing cell its separator"
         )
         return TableError(
-            f"{self.place(line)} has {n_fields} field{'s' * (n_fields != 1)} where {expected} are expected. "
+            f"{self.place(line)} has {n_fields} {fields} where {expected} are expected. "
             f"{fix}; if the line is a footer, set skip_last_rows (--skip-last-rows 1); if the columns are "
             "split wrongly, set separator (--separator)",
             public="its table has a row with too few or too many cells",

@@ -17,9 +17,9 @@ from typing import Any, BinaryIO
 from filelock import FileLock, Timeout
 
 from skmeans_node.spec.errors import TableError
+from skmeans_node.tables.cells.extremes import Extremes
 from skmeans_node.tables.column import Column
-from skmeans_node.tables.extremes import Extremes
-from skmeans_node.tables.store import TableWriter, view_carried, view_values
+from skmeans_node.tables.store.writer import TableWriter, view_carried, view_values
 from skmeans_node.tables.table import Table
 
 FORMAT = 5  # raise it whenever the same source could be read differently
@@ -41,8 +41,11 @@ def cached_table(
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.chmod(0o700)
         lock = FileLock(folder / "lock", mode=0o600)
-        while not _acquire(lock):
-            waiting()
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=_LOCK_POLL_SECONDS)
+            except Timeout:
+                waiting()
         try:
             known = identity()
             key = None if known is None else hashlib.sha256(json.dumps([FORMAT, known]).encode()).hexdigest()
@@ -65,14 +68,6 @@ def cached_table(
             "with 8 bytes free for every cell",
             public="it cannot store its converted table",
         ) from None
-
-
-def _acquire(lock: FileLock) -> bool:
-    try:
-        lock.acquire(timeout=_LOCK_POLL_SECONDS)
-    except Timeout:
-        return False
-    return True
 
 
 def _create(path: Path) -> BinaryIO:

@@ -1,21 +1,25 @@
-"""Which values of a long column occur more than once, in bounded memory.
+"""Which ids or values of a long column occur more than once, in bounded memory.
 
-Each value has a 64-bit key. The keys are sorted in a temporary file, where equal ones come to lie together.
+One person must be one row, since that is what the noise hides. Each value has a 64-bit key. The keys are sorted in a
+temporary file, where equal ones come to lie together.
 """
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skmeans_node.arrays import Floats
+from skmeans_node.spec.errors import TableError
+from skmeans_node.tables.names import column_key
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
 
 Keys = NDArray[np.uint64]
 
@@ -24,9 +28,46 @@ _SUSPECTS = 1_000
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)
 _LOW_BYTES = np.array([256**n - 1 for n in range(9)], np.uint64)
 
+REDCAP_INSTANCE = "redcap repeat instance"
+
+_BETWEEN_PARTS = "\x1f"
+_ACCEPT = "if every row should count, set repeated_ids = true (--repeated-ids), and privacy then holds for each row"
+_CAUSES = {
+    REDCAP_INSTANCE: "This is a REDCap export with repeating instruments, which add a row for each repeat; export it "
+    "without them",
+    "redcap event name": "This is a longitudinal REDCap export, with a row for each event; export one event",
+}
+
+
+def joined_ids(parts: Sequence[pa.Array]) -> pa.Array:
+    """One text for each row, empty if all its parts are."""
+    if len(parts) == 1:
+        return parts[0]
+    import pyarrow.compute as pc
+
+    return pc.utf8_rtrim(pc.binary_join_element_wise(*parts, _BETWEEN_PARTS), _BETWEEN_PARTS)
+
+
+def refuse_repeats(ids: Callable[[], Iterable[pa.Array]], id_name: str, label: str, names: Iterable[str]) -> None:
+    """Other sites hear only that the table cannot be read: under dp, more would tell of the rows."""
+    if found := first_repeat(ids):
+        n_repeats, first, second = found
+        keys = set(map(column_key, names))
+        cause = next((cause for key, cause in _CAUSES.items() if key in keys), "Keep one row for each person")
+        raise TableError(
+            f"{label}: data rows {first + 1:,} and {second + 1:,} have the same id in {id_name!r}, and {n_repeats:,} "
+            f"row{' repeats' if n_repeats == 1 else 's repeat'} an earlier id in all, so some people would count "
+            f"more than once. {cause}; {_ACCEPT}"
+        )
+
+
+def redcap_repeats(where: str) -> TableError:
+    """Where a table names no id, only its column of instances shows the repeats."""
+    return TableError(f"{where}: some people would count more than once. {_CAUSES[REDCAP_INSTANCE]}; {_ACCEPT}")
+
 
 def number_keys(cells: Floats) -> Keys:
-    """Of the cells that are not missing. Different numbers have different keys."""
+    """Missing cells have no key. Different numbers have different keys."""
     keys: Keys = cells[cells == cells].view(np.uint64)
     return keys
 

@@ -16,8 +16,8 @@ from sqlalchemy import URL, Engine, NullPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.files import changed_while_read, fingerprint, unreadable
-from skmeans_node.tables.grid import CellBatch, CellGrid, array_of
+from skmeans_node.tables.readers.files import changed_while_read, fingerprint, unreadable
+from skmeans_node.tables.readers.grid import CellBatch, CellGrid, array_of
 from skmeans_node.tables.source import TableSource
 
 BATCH_CELLS = 2**18

@@ -7,6 +7,7 @@ not a number, may come after a million that look fine.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,19 +15,16 @@ import pyarrow.compute as pc
 
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.spec.limits import MAX_MAGNITUDE
-from skmeans_node.tables.cell_units import CellUnits
+from skmeans_node.tables.cells.codes import is_mistyped_range, lowest_meant, ranges_among, within
+from skmeans_node.tables.cells.extremes import ExtremesTally
+from skmeans_node.tables.cells.meanings import are_written_dates
+from skmeans_node.tables.cells.spelling import MARKS, MISSING, OTHER_MARK, Notation, read_cells, trim
+from skmeans_node.tables.cells.tallies import NOT_A_NUMBER, CellCount, CellUnits, DecimalMarks, Fault
 from skmeans_node.tables.column import OUT_OF_RANGE, Column, cell_error
-from skmeans_node.tables.counts import NOT_A_NUMBER, CellCount, Fault
-from skmeans_node.tables.decimal_marks import DecimalMarks
-from skmeans_node.tables.distinct import string_parts
-from skmeans_node.tables.extremes import ExtremesTally
-from skmeans_node.tables.grid import MIXED, flags, is_number_type, matches, plain, text_of
-from skmeans_node.tables.meanings import are_written_dates
 from skmeans_node.tables.names import level_key, reading_option_text
-from skmeans_node.tables.notation import Notation
-from skmeans_node.tables.ranges import is_mistyped_range, lowest_meant, ranges_among, within
+from skmeans_node.tables.readers.grid import MIXED, flags, is_number_type, matches, plain, text_of
 from skmeans_node.tables.selection import Offered
-from skmeans_node.tables.spelling import MARKS, MISSING, OTHER_MARK, read_cells, trim
+from skmeans_node.tables.store.repeats import string_parts
 
 _COMMON_MISSING = ("", "NA", "?", "N/A", "NULL", "null", "None", "\\N")
 _SAMPLED_WORDS = 20
@@ -166,10 +164,12 @@ class NumericReader:
         return n_words * 2 > self._n_filled
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> Literal["dates", "text", "empty", "answers", "numbers"]:
         if self.is_text:
             return "dates" if are_written_dates(self._first_words) else "text"
-        return "empty" if not self._n_filled else "answers" if self._answers or self._truths else "numbers"
+        if not self._n_filled:
+            return "empty"
+        return "answers" if self._answers or self._truths else "numbers"
 
     @property
     def testimony(self) -> set[str]:

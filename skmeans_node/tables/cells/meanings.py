@@ -7,8 +7,7 @@ from typing import Literal
 import numpy as np
 
 from skmeans_node.arrays import Floats
-from skmeans_node.tables.names import words_of
-from skmeans_node.tables.units import stem_of, unit_key
+from skmeans_node.tables.names import stem_of, unit_key, words_of
 
 NoQuantity = Literal["dates", "codes"]
 
@@ -34,11 +33,8 @@ _NUMBER = r"( ?(code|number|num|no|nr))?( ?\d+| home| work)?$"
 _CODE = re.compile(rf"\b(zip|post ?code|postal|plz|postleitzahl|fips|ssn|npi){_NUMBER}|(?<!\bof )\bcode$")
 _PHONE = re.compile(rf"\b((tele|cell)?phone|tel|telefon|mobile|fax|msisdn|imei|imsi|contact){_NUMBER}")
 _DATE = re.compile(r"(?<!\bto )\b(date|datum|fecha|dob)\b")
-_LEAST_CODE, _LEAST_DATE, _LEAST_PHONE = (
-    100,
-    10_000,
-    100_000,
-)  # with smaller values, such a column is a flag, a level or a count
+# With smaller values, such a column is a flag, a level or a count.
+_LEAST_CODE, _LEAST_DATE, _LEAST_PHONE = 100, 10_000, 100_000
 
 _YEAR, _MONTH, _DAY = r"(19|20)\d\d", r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
 _COMPACT_DATES = {  # each with the distinct values that rule out chance
@@ -60,7 +56,7 @@ def no_quantity(name: str, outermost: Sequence[float]) -> NoQuantity | None:
     digits = [text for value in outermost if not _NO_DATE.fullmatch(text := str(int(value)))]
     for pattern, fewest in _COMPACT_DATES.items():
         # A number has lost the zero that stood before a single-digit day or month.
-        n_dates = sum(bool(re.fullmatch(pattern, "0" * (len(text) == 7) + text)) for text in digits)
+        n_dates = sum(bool(re.fullmatch(pattern, "0" + text if len(text) == 7 else text)) for text in digits)
         if n_dates >= max(fewest, _MOSTLY * len(digits)):
             return "dates"
     typical, words = outermost[len(outermost) // 2], words_of(name)
@@ -90,7 +86,7 @@ def are_written_dates(cells: Sequence[str]) -> bool:
 
 
 def is_age(name: str, unit: str | None) -> bool:
-    """Of people, in years."""
+    """Whether the column is named like people's ages, in years."""
     return bool(_AGE.fullmatch(words_of(stem_of(name)))) and (unit is None or unit_key(unit) == unit_key("years"))
 
 

@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.grid import CellBatch, flags, matches, text_of
-from skmeans_node.tables.layout import HeaderLayout, no_rows
-from skmeans_node.tables.names import column_key
+from skmeans_node.tables.cells.spelling import is_missing, is_number, trim, trim_all
+from skmeans_node.tables.names import column_key, with_noun
+from skmeans_node.tables.readers.grid import CellBatch, flags, matches, text_of
+from skmeans_node.tables.readers.layout import HeaderLayout, no_rows
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.spelling import is_missing, is_number, trim, trim_all
 from skmeans_node.tables.table import row_slices
 
 _TOTAL = r"(grand |sub[ -]?)?totals?|totale|totaal|total général|gesamt(summe|ergebnis)?|(zwischen)?summe"
@@ -76,13 +76,8 @@ def data_rows(
         raise no_rows(label)
     if not source.keep_all_rows:
         _refuse_edge_row(last, source, place, is_last=True)
-    for count, what in (
-        (n_empty, "empty row"),
-        (n_headers, "repeated header"),
-        (source.skip_last_rows, "last row"),
-    ):
-        if count:
-            notes.append(f"skipped {count:,} {what}{'s' * (count > 1)}")
+    skipped = {"empty row": n_empty, "repeated header": n_headers, "last row": source.skip_last_rows}
+    notes.extend(f"skipped {with_noun(count, what)}" for what, count in skipped.items() if count)
 
 
 def _without_last(items: Iterable[RawBatch], n_last: int) -> Iterator[RawBatch]:

@@ -1,16 +1,20 @@
-"""Values such as 999 and −9 that stand for "missing", though nobody has declared them.
+"""Values such as 999 and −9 that stand for "missing", and ranges of them, such as ">120" or "300..320".
 
-A code is a repeated value, or a few, set apart at one end of its column. How far apart it must be depends on how
-much it looks like a code. A zero must be well apart, since columns in which it is real are common.
+A code that nobody has declared is a repeated value, or a few, set apart at one end of its column. How far apart it must
+be depends on how much it looks like a code. A zero must be well apart, since columns in which it is real are common.
 """
 
+import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 
-from skmeans_node.tables.extremes import KEPT, Extremes
-from skmeans_node.tables.meanings import has_real_zeros
+import numpy as np
+
+from skmeans_node.arrays import Bools, Floats
+from skmeans_node.tables.cells.extremes import KEPT, Extremes
+from skmeans_node.tables.cells.meanings import has_real_zeros
 
 _MOST_CODES = 9  # at one end; some panels use all of −1 to −9
 _NEIGHBOURS = 8  # distinct values that show the usual step at an end
@@ -26,6 +30,40 @@ _ZERO_GAP = 0.16  # the low values, as a share of the high ones; cholesterol has
 _CHANCE_VALUES = 4
 
 Counts = Sequence[tuple[float, int]]
+ValueRange = tuple[float, float]  # both ends are included
+
+_NUMBER = r"\s*([+-]?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)\s*"
+
+
+def ranges_among(entries: Iterable[object]) -> list[ValueRange]:
+    found = []
+    for text in (entry for entry in entries if isinstance(entry, str)):
+        if span := re.fullmatch(rf"{_NUMBER}\.\.{_NUMBER}", text):
+            low, high = sorted(map(float, span.groups()))
+            found.append((low, high))
+        elif side := re.fullmatch(rf"\s*([<>])(=?){_NUMBER}", text):
+            outward = math.inf if side[1] == ">" else -math.inf
+            end = float(side[3]) if side[2] else math.nextafter(float(side[3]), outward)
+            found.append((min(end, outward), max(end, outward)))
+    return found
+
+
+def within(values: Floats, ranges: Iterable[ValueRange]) -> Bools:
+    inside = np.zeros(len(values), np.bool_)
+    for low, high in ranges:
+        inside |= (values >= low) & (values <= high)
+    return inside
+
+
+def is_mistyped_range(entry: str) -> bool:
+    """Whether it is written like 300-320, ≥120 or 120+."""
+    form = rf"(?:[≥≤]|=[<>]){_NUMBER}|{_NUMBER}(?:\+|\.\.+|(?:-|–|to|:|\.\.\.){_NUMBER})"
+    return bool(re.fullmatch(form, entry.strip()))
+
+
+def lowest_meant(entry: str) -> float:
+    """The lowest value that a mistyped range was meant to cover."""
+    return -math.inf if entry.lstrip().startswith(("≤", "=<")) else float(re.findall(_NUMBER, entry)[0])
 
 
 def suspected_codes(name: str, extremes: Extremes, n_values: int, factor: float, *, has_codes: bool) -> list[float]:

@@ -1,7 +1,13 @@
-"""SPSS, Stata and SAS files, a chunk at a time. Values that the file declares missing come as empty cells."""
+"""SPSS, Stata and SAS files, a chunk at a time. Values that the file declares missing come as empty cells.
 
+A date or a duration is stored as a plain number, and only its display format says what it is.
+"""
+
+import mmap
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +15,10 @@ import numpy as np
 import pyarrow as pa
 import pyreadstat
 
+from skmeans_node.arrays import Floats
 from skmeans_node.spec.errors import TableError
-from skmeans_node.tables.display_formats import Calendar, calendar_of, is_in_seconds
-from skmeans_node.tables.grid import CellBatch, CellGrid, Variable, array_of, spell
+from skmeans_node.tables.readers.grid import CellBatch, CellGrid, Variable, array_of, spell
 from skmeans_node.tables.source import TableSource
-from skmeans_node.tables.transport import require_one_whole_table
 
 CHUNK_CELLS = 2**21  # the library skips to each chunk from the start of the file, so chunks are large
 # The library hands an encoding's name to iconv, which has hyphens for Python's underscores, and its own for these.
@@ -25,6 +30,56 @@ _READERS: dict[str, Callable[..., tuple[Any, Any]]] = {
     "SAS": pyreadstat.read_sas7bdat,
     "SAS transport": pyreadstat.read_xport,
 }
+_FURTHEST = 2.0**50  # units from the epoch; a code can lie anywhere
+_RECORD_BYTES = 80  # in a SAS transport file
+_TRANSPORT_HEADER = re.compile(
+    rb"HEADER RECORD\*{7}(MEMBER |MEMBV8 |OBS    |OBSV8  ) HEADER RECORD!{7}(.{15})", re.DOTALL
+)
+
+
+@dataclass(frozen=True)
+class Calendar:
+    epoch: str
+    unit: str  # numpy's
+    per_step: float = 1.0  # units in one step of the stored number
+    has_time: bool = False
+
+    def spelled(self, numbers: Floats) -> pa.Array:
+        """As ISO 8601 writes them. A month, a quarter or a year is given by its first day."""
+        steps = np.floor(np.nan_to_num(numbers * self.per_step).clip(-_FURTHEST, _FURTHEST)).astype(np.int64)
+        moments = np.datetime64(self.epoch).astype(f"datetime64[{self.unit}]") + steps
+        texts = np.datetime_as_string(moments, "s" if self.has_time else "D")
+        return pa.array(np.char.replace(texts, "T", " "), pa.string(), mask=np.isnan(numbers))
+
+
+_SAS_DAYS, _SAS_SECONDS = Calendar("1960", "D"), Calendar("1960", "s", has_time=True)
+_SAS = {
+    r"DATETIME|DATEAMPM|MDYAMPM|DT(DATE|MONYY|WKDATX|YEAR|YYQC)|NLDATM\w*|[A-Z]{3}DFDT|(B|E|IS)8601(D[NTXZ]|LX)": (
+        _SAS_SECONDS
+    ),
+    r"DATE|DAY|DOWNAME|JUL(DAY|IAN)|PDJUL[GI]|MON(NAME|TH|YY)|QTRR?|YEAR|YYMON|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)"
+    r"[BCDNPS]?|(WEEK|WORD)DAT[EX]|WEEKDAY|(YY)?WEEK[UVW]|NLDATE\w*|[A-Z]{3}DF(D[DEN]|DWN|M[NY]|W[DK]X)|(B|E|IS)8601DA"
+    r"|MINGUO|NENGO|H(EB)?DATE": _SAS_DAYS,
+}
+_CALENDARS = {
+    "SPSS": {
+        r"DATETIME|YMDHMS": Calendar("1582-10-14", "s", has_time=True),
+        r"[AEJS]?DATE|QYR|MOYR|WKYR": Calendar("1582-10-14", "s"),
+    },
+    "Stata": {
+        r"%-?t[cC].*": Calendar("1960", "s", 1e-3, has_time=True),
+        r"%-?(t[db]|d).*": Calendar("1960", "D"),
+        r"%-?tw.*": Calendar("1960", "D", 365.25 / 52),  # Stata's year has 52 weeks, so this can be a few days off
+        r"%-?tm.*": Calendar("1960", "M"),
+        r"%-?tq.*": Calendar("1960", "M", 3),
+        r"%-?th.*": Calendar("1960", "M", 6),
+        r"%-?ty.*": Calendar("0000", "Y"),
+    },
+    "SAS": _SAS,
+    "SAS transport": _SAS,
+}
+# A duration, or a time of day.
+_SECONDS = re.compile(r"[DM]?TIME|TIMEAMPM|TOD|HHMM|MMSS|HOUR|NLTIM(E|AP)|(B|E|IS)8601(T[MZX]|LZ)")
 
 
 def open_statistical(path: Path, kind: str, source: TableSource) -> CellGrid:
@@ -39,7 +94,7 @@ def open_statistical(path: Path, kind: str, source: TableSource) -> CellGrid:
     _, meta = read(metadataonly=True, **{"user_missing": True} if kind == "SPSS" else {})
     names: list[str] = meta.column_names
     if kind == "SAS transport":
-        require_one_whole_table(path, sum(meta.variable_storage_width.values()))
+        _require_one_whole_table(path, sum(meta.variable_storage_width.values()))
 
     def batches(positions: Sequence[int]) -> Iterator[CellBatch]:
         wanted = {at: names[at] for at in positions or [0]}
@@ -64,9 +119,17 @@ def _for_iconv(encoding: str | None) -> str | None:
     return encoding and _ICONV_NAMES.get(encoding, encoding.replace("_", "-").replace("iso2022", "iso-2022"))
 
 
+def _display_format(meta: Any, name: str) -> str:
+    """The variable's format, without its width."""
+    written = (meta.original_variable_types[name] or "").strip()
+    return written if written.startswith("%") else written.upper().rstrip("0123456789.")
+
+
 def _calendar(kind: str, meta: Any, name: str) -> Calendar | None:
-    is_text = meta.readstat_variable_types[name] == "string"
-    return None if is_text else calendar_of(kind, meta.original_variable_types[name])
+    if meta.readstat_variable_types[name] == "string":
+        return None
+    shown_as = _display_format(meta, name)
+    return next((calendar for pattern, calendar in _CALENDARS[kind].items() if re.fullmatch(pattern, shown_as)), None)
 
 
 def _array(cells: list[object], kind: str, meta: Any, name: str) -> pa.Array:
@@ -87,7 +150,7 @@ def _variable(kind: str, meta: Any, name: str) -> Variable:
         if isinstance(code, str) == is_text and _one_line(label)  # Stata labels .a under the key "a"
         if not (_calendar(kind, meta, name) or any(each["lo"] <= code <= each["hi"] for each in ranges))
     }
-    unit = "s" if is_in_seconds(meta.original_variable_types[name]) and not is_text else None
+    unit = "s" if _SECONDS.fullmatch(_display_format(meta, name)) and not is_text else None
     return Variable(_one_line(meta.column_names_to_labels.get(name) or "") or None, unit, labels)
 
 
@@ -112,3 +175,22 @@ def _readable(path: Path, kind: str, encoding: str | None) -> Iterator[None]:
 
 def _damaged(path: Path, kind: str) -> TableError:
     return TableError(f"cannot read the {kind} file {path}: it is damaged or cut short; copy or export it again")
+
+
+def _require_one_whole_table(path: Path, row_bytes: int) -> None:
+    """The library checks neither that a SAS transport file holds one table, nor that it holds the whole of it.
+
+    Version 5 does not count its rows, so a cut between two rows that also ends a record cannot be told.
+    """
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        headers = [(each[1].strip(), each[2], each.start()) for each in _TRANSPORT_HEADER.finditer(content)]
+        size, last_record = len(content), content[-_RECORD_BYTES:]
+    headers = [header for header in headers if header[2] % _RECORD_BYTES == 0]
+    if (n_tables := sum(kind.startswith(b"MEMB") for kind, _, _ in headers)) > 1:
+        raise TableError(f"{path} holds {n_tables} tables; export the one that you want to a file of its own")
+    kind, count, start = headers[-1] if headers else (b"", b"", 0)
+    n_rows, n_spare = divmod(size - start - _RECORD_BYTES, max(row_bytes, 1))
+    is_padded = n_spare < _RECORD_BYTES and not last_record[_RECORD_BYTES - n_spare :].strip(b" \0")
+    lacks_rows = kind == b"OBSV8" and count.strip().isdigit() and n_rows < int(count)
+    if size % _RECORD_BYTES or not kind.startswith(b"OBS") or not is_padded or lacks_rows:
+        raise TableError(f"the SAS transport file {path} is damaged or cut short; copy or export it again")

@@ -1,0 +1,1 @@
+"""Converted rows in memory or on disk, and the search for repeats among them. Importing it needs no PyArrow."""
