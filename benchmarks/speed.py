@@ -17,8 +17,7 @@ from sklearn.cluster import KMeans
 
 from benchmarks.common import gaussians, print_machine, print_table, real_nodes, round_seconds, timed_job
 from skmeans_node.arrays import Floats
-from skmeans_node.compute.local import LocalPartition
-from skmeans_node.compute.shard import Work
+from skmeans_node.compute.local import LocalPartition, Work
 from skmeans_node.crypto import words
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import Feature

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from skmeans_node.api.described import framed
 from skmeans_node.api.rows import table_for
 from skmeans_node.arrays import Floats, Ints, Labels
-from skmeans_node.compute.labels import TableRows, label_rows
-from skmeans_node.compute.predictor import Predictor
+from skmeans_node.compute.labels import Predictor, TableRows, label_rows
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.output import read_model, report_of, write_model, write_result

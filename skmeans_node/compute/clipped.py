@@ -11,7 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
-from skmeans_node.compute.clip_weights import (
+from skmeans_node.compute.jit import kernel
+from skmeans_node.compute.kernels.grids import (
     COUNT_WEIGHT,
     OCTAVES,
     OFFSET_WEIGHT,
@@ -21,7 +22,6 @@ from skmeans_node.compute.clip_weights import (
     row_weight,
     squared_pull_length,
 )
-from skmeans_node.compute.jit import kernel
 from skmeans_node.compute.partition import Grid
 from skmeans_node.features.feature import Feature
 

@@ -9,6 +9,7 @@ import copy
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,8 +18,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute import remote
-from skmeans_node.compute.combine import add_moments, add_tallies
-from skmeans_node.compute.partition import Fence, Grid, Moments, Partition, Spread, Tally
+from skmeans_node.compute.partition import Fence, Grid, Moments, Partition, Spread, Tally, add_moments, add_tallies
 from skmeans_node.compute.scan import ChunkWork, add_scans
 from skmeans_node.compute.scheduler import Future, Scheduler
 from skmeans_node.compute.spread import add_ends, spread_of
@@ -39,9 +39,25 @@ FAN_IN = 16  # answers added by one task, and the most that come back to the nod
 
 @dataclass(frozen=True)
 class _File:
+    scheduler: Scheduler
     rows: Future
     summary: remote.Summary
-    columns: dict[str, Column]  # by key: files may hold their columns in different orders
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        """They go by key, since files may hold their columns in different orders."""
+        return {column_key(column.name): column for column in self.summary.columns}
+
+    def submit(self, task: Callable[..., Any], *rest: Any) -> Future:
+        return self.scheduler.submit(task, self.rows, self.summary.digest, *rest)
+
+    def fetch(self, task: Callable[..., Any], *rest: Any) -> Any:
+        return self.scheduler.fetch(self.submit(task, *rest))
+
+
+def _summarised(scheduler: Scheduler, loaded: list[Future]) -> list[_File]:
+    summaries = scheduler.gather([scheduler.submit(remote.summarise, rows) for rows in loaded])
+    return [_File(scheduler, rows, summary) for rows, summary in zip(loaded, summaries, strict=True)]
 
 
 def open_cluster_table(source: TableSource, base: Path, address: str) -> "ClusterTable":
@@ -52,14 +68,9 @@ def open_cluster_table(source: TableSource, base: Path, address: str) -> "Cluste
     folder = Path(source.path) if source.path.startswith("~") else base.absolute() / source.path
     scheduler = Scheduler(address)
     try:
-        [paths] = scheduler.gather([scheduler.submit(remote.list_files, folder)])
+        paths = scheduler.fetch(scheduler.submit(remote.list_files, folder))
         loaded = [scheduler.submit(remote.load, TableSource(**settings | {"path": path}), base) for path in paths]
-        summaries = scheduler.gather([scheduler.submit(remote.summarise, rows) for rows in loaded])
-        files = [
-            _File(rows, summary, {column_key(column.name): column for column in summary.columns})
-            for rows, summary in zip(loaded, summaries, strict=True)
-            if summary.n_rows
-        ]
+        files = [file for file in _summarised(scheduler, loaded) if file.summary.n_rows]
         if not files:
             raise TableError(f"the files of {folder} hold no rows", public="its table has no rows")
         table = ClusterTable(scheduler, files, source)
@@ -81,37 +92,34 @@ class ClusterTable:
         self.id_name = source.id_name
         self.n_id_columns = len(source.id_columns)
         self.cautions = ()
-        self.n_rows = sum(file.summary.n_rows for file in files)
         self.columns = tuple(
             column.with_repeats(self._count_repeats(column), self.n_rows) if column.may_identify else column
             for column in _merged_columns(files)
         )
-        self.digest = hashlib.sha256(b"".join(file.summary.digest for file in files)).digest()
         notes = dict.fromkeys(note for file in files for note in file.summary.notes)
         self.notes = (f"{len(files):,} files on a Dask cluster", *notes)
 
+    @property
+    def n_rows(self) -> int:
+        return sum(file.summary.n_rows for file in self._files)
+
+    @property
+    def digest(self) -> bytes:
+        return hashlib.sha256(b"".join(file.summary.digest for file in self._files)).digest()
+
     def _count_repeats(self, column: Column) -> int:
         key = column_key(column.name)
-        return find_repeats(self._fetch(remote.keys, file, file.columns[key].index) for file in self._files)[0]
-
-    def _fetch(self, task: Callable[..., Any], file: _File, *rest: Any) -> Any:
-        return self._scheduler.gather([self._scheduler.submit(task, file.rows, file.summary.digest, *rest)])[0]
+        return find_repeats(file.fetch(remote.keys, file.columns[key].index) for file in self._files)[0]
 
     def partition(self, features: Sequence[Feature]) -> Partition:
         return _ClusterPartition(self._scheduler, self._files, features, self._by_file)
 
     def selected(self, row_filter: RowFilter) -> "ClusterTable":
         """It lasts until this table is closed."""
-        submit, by_file = self._scheduler.submit, zip(self._files, self._by_file(row_filter.features), strict=True)
-        kept = [submit(remote.select, file.rows, file.summary.digest, own, row_filter) for file, own in by_file]
-        summaries = self._scheduler.gather([submit(remote.summarise, rows) for rows in kept])
-        files = [
-            _File(rows, summary, {column_key(column.name): column for column in summary.columns})
-            for rows, summary in zip(kept, summaries, strict=True)
-        ]
+        by_file = zip(self._files, self._by_file(row_filter.features), strict=True)
+        files = _summarised(self._scheduler, [file.submit(remote.select, own, row_filter) for file, own in by_file])
         part = copy.copy(self)
-        part._files, part.n_rows = files, sum(summary.n_rows for summary in summaries)
-        part.digest = hashlib.sha256(b"".join(summary.digest for summary in summaries)).digest()
+        part._files = files
         part.columns = tuple(
             replace(column, n_missing=sum(file.columns[column_key(column.name)].n_missing for file in files))
             for column in self.columns
@@ -120,8 +128,7 @@ class ClusterTable:
 
     def map_chunks(self, work: Callable[[Floats, Sequence[Feature]], T], features: Sequence[Feature]) -> Iterator[T]:
         for file, own in zip(self._files, self._by_file(features), strict=True):
-            answer = self._scheduler.submit(remote.map_chunks, file.rows, file.summary.digest, own, work)
-            yield from self._scheduler.gather([answer])[0]
+            yield from file.fetch(remote.map_chunks, own, work)
 
     def _by_file(self, features: Sequence[Feature]) -> list[list[Feature]]:
         keys = {column.index: column_key(column.name) for column in self.columns}
@@ -133,7 +140,7 @@ class ClusterTable:
     def carried_chunks(self) -> Iterator[Any]:
         """`Table.carried` as PyArrow record batches in the table's order, fetched a file at a time."""
         for file in self._files if self._carries else ():
-            yield from self._fetch(remote.carried, file).to_batches()
+            yield from file.fetch(remote.carried).to_batches()
 
     def id_chunks(self) -> Iterator[Any]:
         """PyArrow arrays in the table's order; nothing if there is no id column."""
@@ -205,16 +212,12 @@ class _ClusterPartition:
         self._files = files
         self._by_file = by_file
         self._features = by_file(features)
-        self._firsts = list(accumulate((file.summary.n_rows for file in files[:-1]), initial=0))
+        *self._firsts, self.n_rows = accumulate((file.summary.n_rows for file in files), initial=0)
         self._prepared: list[Future] = []
-
-    @property
-    def n_rows(self) -> int:
-        return sum(file.summary.n_rows for file in self._files)
 
     def spread(self, rank: int) -> Spread:
         parts = self._reduced(add_ends, self._on_each_file(remote.ends, rank), rank)
-        spread: Spread = self._scheduler.gather([self._scheduler.submit(spread_of, parts, rank)])[0]
+        spread: Spread = self._scheduler.fetch(self._scheduler.submit(spread_of, parts, rank))
         return spread
 
     def positions_beyond(self, low: Floats, high: Floats) -> Ints:
@@ -226,53 +229,50 @@ class _ClusterPartition:
         for file, features, first in zip(self._files, self._features, self._firsts, strict=True):
             own = positions[(first <= positions) & (positions < first + file.summary.n_rows)] - first
             if len(own):
-                answers.append(self._scheduler.submit(remote.rows_at, file.rows, file.summary.digest, features, own))
+                answers.append(file.submit(remote.rows_at, features, own))
         return np.concatenate([np.empty((0, len(self._features[0]))), *self._scheduler.gather(answers)])
 
     def moments(self, fence: Fence | None) -> Moments:
-        return add_moments(self._gather_few(add_moments, self._on_each_file(remote.moments, fence)))
+        return self._total(add_moments, self._on_each_file(remote.moments, fence))
 
     def prepare(self, grid: Grid, fence: Fence | None) -> None:
         self._prepared = [
-            self._scheduler.submit(remote.prepare, file.rows, file.summary.digest, features, grid, fence, first)
+            file.submit(remote.prepare, features, grid, fence, first)
             for file, features, first in zip(self._files, self._features, self._firsts, strict=True)
         ]
 
     def tally(self, models: Mapping[int, Floats]) -> dict[int, Tally]:
         answers = [self._scheduler.submit(remote.tally, file, dict(models)) for file in self._prepared]
-        return add_tallies(self._gather_few(add_tallies, answers))
+        return self._total(add_tallies, answers)
 
     def label(self, centers: Floats) -> Iterator[tuple[Labels, Floats]]:
         for answer in [self._scheduler.submit(remote.label, file, centers) for file in self._prepared]:
-            yield from self._scheduler.gather([answer])
+            yield self._scheduler.fetch(answer)
 
     def scan(
         self, work: ChunkWork, models: Sequence[Floats] = (), features: Sequence[Feature] | None = None
     ) -> list[Ints]:
-        submit, by_file = self._scheduler.submit, self._features if features is None else self._by_file(features)
+        by_file = self._features if features is None else self._by_file(features)
         if models:
             answers = [
-                submit(remote.scan_labelled, file, own, work, list(models))
+                self._scheduler.submit(remote.scan_labelled, file, own, work, list(models))
                 for file, own in zip(self._prepared, by_file, strict=True)
             ]
         else:
             answers = [
-                submit(remote.scan, file.rows, file.summary.digest, own, work, first)
+                file.submit(remote.scan, own, work, first)
                 for file, own, first in zip(self._files, by_file, self._firsts, strict=True)
             ]
-        return add_scans(self._gather_few(add_scans, answers))
+        return self._total(add_scans, answers)
 
     def close(self) -> None:
         self._prepared = []  # the workers drop what no future refers to
 
     def _on_each_file(self, task: Callable[..., Any], *rest: Any) -> list[Future]:
-        return [
-            self._scheduler.submit(task, file.rows, file.summary.digest, features, *rest)
-            for file, features in zip(self._files, self._features, strict=True)
-        ]
+        return [file.submit(task, features, *rest) for file, features in zip(self._files, self._features, strict=True)]
 
-    def _gather_few(self, add: Callable[..., Any], answers: list[Future]) -> list[Any]:
-        return self._scheduler.gather(self._reduced(add, answers))
+    def _total(self, add: Callable[[list[T]], T], answers: list[Future]) -> T:
+        return add(self._scheduler.gather(self._reduced(add, answers)))
 
     def _reduced(self, add: Callable[..., Any], answers: list[Future], *rest: Any) -> list[Future]:
         while len(answers) > FAN_IN:

@@ -1,4 +1,7 @@
-"""A table's labels: each row's id, cluster and distance, and what makes its label doubtful."""
+"""A table's labels: each row's id, cluster and distance, and what makes its label doubtful.
+
+New rows are labelled by the same arithmetic as the job's own.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
@@ -8,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from skmeans_node.arrays import Floats, Labels
-from skmeans_node.compute.predictor import Predictor
-from skmeans_node.features.feature import Feature
+from skmeans_node.compute.reference import nearest
+from skmeans_node.features.feature import Feature, features_of
+from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.features.where import RowFilter
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.column import Column
@@ -22,6 +26,27 @@ T = TypeVar("T")
 OUTLYING_RADII = 2.6
 _ROUNDING = 1e-9  # of the table's own radius; it keeps a cluster of identical rows from being all outliers
 _FIELDS = [("cluster", pa.int32()), ("distance", pa.float64()), ("missing", pa.int32()), ("outlier", pa.bool_())]
+
+
+class Predictor:
+    def __init__(self, model: Model) -> None:
+        self.plan = FeaturePlan.of(model)
+        self.centers = self.plan.layout.computed(np.array(model.fitted_centers))
+
+    def nearest(self, cells: Floats, among: slice = slice(None)) -> tuple[Labels, Floats]:
+        plan = self.plan
+        return nearest(cells, self.centers[among], plan.scale, fill=plan.gap_values, columns=plan.cell_numbers)
+
+    def label(self, table: Table) -> Iterator[tuple[Labels, Floats]]:
+        return map(self.nearest, self.plan.cells(table))
+
+    def label_stored(self, rows: Floats, features: Sequence[Feature]) -> tuple[Labels, Floats]:
+        return self.nearest(features_of(rows, features))
+
+    def distances(self, table: Table) -> Iterator[Floats]:
+        """Each row's distance from every centre, in the scaled space, in chunks (n, k)."""
+        for cells in self.plan.cells(table):
+            yield np.stack([self.nearest(cells, slice(at, at + 1))[1] for at in range(len(self.centers))], axis=1)
 
 
 class Labellable(Protocol):

@@ -1,12 +1,13 @@
 """A partition whose rows are on this machine, in memory or in a mapped file.
 
-The rows are cut into one shard per thread, and the shards' integers are added. No BLAS or OpenMP
-is used, so a node keeps exactly as many cores busy as it was given threads.
+The rows are cut into one shard per thread, and the shards' integers are added. No BLAS or OpenMP is used, so a node
+keeps exactly as many cores busy as it was given threads. What a shard remembers between rounds only saves work: any
+question gets the same answer from a fresh one.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import TypeVar
@@ -14,18 +15,19 @@ from typing import TypeVar
 import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, Labels
-from skmeans_node.compute.combine import add_moments, add_tallies
-from skmeans_node.compute.derived import transformed
 from skmeans_node.compute.kernels import validity
-from skmeans_node.compute.kernels.below import count_below
 from skmeans_node.compute.kernels.moments import moments_of
-from skmeans_node.compute.kernels.rows import rows_of
-from skmeans_node.compute.kernels.summaries import count_steps
-from skmeans_node.compute.partition import Fence, Grid, Moments, Spread, Tally
+from skmeans_node.compute.kernels.rows import SCALE, SIDE_BY_SIDE, StoredRows, frame_of, measure, rows_of
+from skmeans_node.compute.kernels.sketch import move_centers
+from skmeans_node.compute.kernels.summaries import count_below, count_steps
+from skmeans_node.compute.kernels.sweep import Assignment, new_assignment, sweep
+from skmeans_node.compute.kernels.totals import report
+from skmeans_node.compute.kernels.vector import LANES, aligned_zeros
+from skmeans_node.compute.partition import Fence, Grid, Moments, Spread, Tally, add_moments, add_tallies
+from skmeans_node.compute.reference import nearest
 from skmeans_node.compute.scan import Chunk, ChunkWork, add_scans, chunks_of
-from skmeans_node.compute.shard import Shard, Work
 from skmeans_node.compute.spread import ends_of, spread_of
-from skmeans_node.compute.workspace import Workspace
+from skmeans_node.compute.workspace import Workspace, transformed
 from skmeans_node.features.feature import Feature, features_of
 from skmeans_node.tables.table import row_slices
 
@@ -33,6 +35,123 @@ Part = TypeVar("Part")
 Answer = TypeVar("Answer")
 
 MIN_SHARD_CELLS = 2**16  # below this, waking a thread costs more than it saves
+LABEL_CHUNK_ROWS = 2**16
+MATCHING_COST_ROWS = 200  # looking for a centre among a model's takes as long as scoring this many rows
+
+
+@dataclass
+class Work:
+    """What the passes have cost so far, summed over models. For benchmarks: it never leaves the site."""
+
+    rows_seen: int = 0
+    rows_scored: int = 0  # in float32, against every centre
+    rows_settled: int = 0  # in float64
+    rows_moved: int = 0
+    distances: int = 0  # in float32, d multiply-adds each
+
+
+class Shard:
+    """A run of rows that one thread works on, and what it remembers of each model."""
+
+    def __init__(self, rows: StoredRows, first_row: int, grid: Grid, fence: Fence | None, workspace: Workspace) -> None:
+        self.work = Work()
+        self._rows = rows
+        self._first_row = first_row
+        self._grid = grid
+        self._frame = frame_of(rows, fence, grid)
+        self._workspace = workspace
+        self._sketches = workspace.zeros(rows.n_rows * len(rows.slots) + 2 * LANES, np.float32)
+        self._is_sketched = False
+        self._has_gaps = False  # in the sketches
+        self._models: dict[int, Assignment] = {}
+        self._labels: dict[bytes, Labels] = {}  # by the centres of the last scan
+
+    def tally(self, models: Mapping[int, Floats]) -> dict[int, Tally]:
+        self._models = {key: model for key, model in self._models.items() if key in models}
+        tallies = {}
+        for key, centers in models.items():
+            moved = self._by_slot(centers)
+            self._models[key] = model = self._assign(self._models.pop(key, None), moved, totalling=True)
+            with np.errstate(all="ignore"):  # a far centre may overflow on its way to being clipped
+                anchors = np.ascontiguousarray(self._grid.anchors(centers))
+            sums, squares = np.zeros((2, *centers.shape, 2), np.uint64)
+            totals = model.totals
+            present = totals.counts[:, None] - totals.absent.take(self._rows.slots, axis=1)
+            report(totals, self._rows.slots, present, anchors, sums, squares)
+            stripes = np.roll(totals.stripes, self._first_row, axis=1)
+            tallies[key] = Tally(totals.counts.copy(), present, sums, squares, stripes)
+        return tallies
+
+    def label(self, centers: Floats) -> Iterator[tuple[Labels, Floats]]:
+        """The rows are assigned in this call, and measured as the chunks are taken."""
+        return self._measure(self._by_slot(centers), self._labelled(centers))
+
+    def labels(self, models: Sequence[Floats]) -> list[Labels]:
+        named = {centers.tobytes() for centers in models}
+        self._labels = {name: labels for name, labels in self._labels.items() if name in named}
+        for centers in models:
+            self._labels[centers.tobytes()] = self._labelled(centers)
+        return [self._labels[centers.tobytes()] for centers in models]
+
+    def _labelled(self, centers: Floats) -> Labels:
+        if (known := self._labels.get(centers.tobytes())) is not None:
+            return known
+        moved = self._by_slot(centers)
+        kept, places = self._take_similar(moved)
+        if kept is not None:
+            kept.centers.precedence[:] = places
+        numbers = np.argsort(places).astype(np.int32)
+        labels = self._assign(kept, moved[numbers], totalling=False).labels[: self._rows.n_rows]
+        numbers = np.append(numbers, np.int32(-1))  # so that −1 stays −1
+        for start in range(0, len(labels), LABEL_CHUNK_ROWS):
+            labels[start : start + LABEL_CHUNK_ROWS] = numbers.take(labels[start : start + LABEL_CHUNK_ROWS])
+        return labels
+
+    def _measure(self, centers: Floats, labels: Labels) -> Iterator[tuple[Labels, Floats]]:
+        terms = aligned_zeros((SIDE_BY_SIDE, len(self._rows.columns)), np.float64)
+        for start in range(0, len(labels), LABEL_CHUNK_ROWS):
+            chunk = labels[start : start + LABEL_CHUNK_ROWS].copy()
+            squares = np.zeros(len(chunk) + SIDE_BY_SIDE)
+            measure(self._rows, self._frame, centers, start, chunk, terms, squares)
+            yield chunk, np.sqrt(squares[: len(chunk)], out=squares[: len(chunk)])
+
+    def _take_similar(self, centers: Floats) -> tuple[Assignment | None, Ints]:
+        """The model that is nearest to these centres in some order, and each centre's place in it."""
+        k, models = len(centers), self._models
+        self._models = {key: model for key, model in models.items() if len(model.centers.exact) != k}
+        alike = [model for model in models.values() if len(model.centers.exact) == k]
+        found, found_places, least = None, np.arange(k), np.inf
+        if len(alike) * k * MATCHING_COST_ROWS <= self._rows.n_rows:
+            for model in alike:
+                places, gaps = nearest(centers, model.centers.exact, self._frame[SCALE])
+                if gaps.max() < least and len(set(places)) == k:
+                    found, found_places, least = model, places.astype(np.int64), gaps.max()
+        return found, found_places
+
+    def _by_slot(self, centers: Floats) -> Floats:
+        if centers.shape[1:] != self._rows.slots.shape or not len(centers):
+            raise ValueError("centres must have the shape (k, d)")
+        padded = aligned_zeros((len(centers), len(self._rows.columns)), np.float64)
+        padded[:, self._rows.slots] = centers
+        return padded
+
+    def _assign(self, kept: Assignment | None, centers: Floats, *, totalling: bool) -> Assignment:
+        rows, k = self._rows, len(centers)
+        if kept is not None and len(kept.centers.exact) > k:
+            kept = None
+        model = kept if kept and len(kept.centers.exact) == k else new_assignment(rows, k, self._workspace, kept)
+        has_leads = model is kept
+        move_centers(model.centers, self._frame, len(rows.slots), centers, np.empty(k), not has_leads)
+        scored, settled, moved, distances, self._has_gaps = sweep(
+            rows, self._frame, self._sketches, model, self._is_sketched, self._has_gaps, has_leads, totalling
+        )
+        self._is_sketched = True
+        self.work.rows_seen += rows.n_rows
+        self.work.rows_scored += scored
+        self.work.rows_settled += settled
+        self.work.rows_moved += moved
+        self.work.distances += distances
+        return model
 
 
 class LocalPartition:
@@ -57,7 +176,7 @@ class LocalPartition:
 
     @property
     def work(self) -> Work:
-        """Since `prepare`."""
+        """What the passes have cost since `prepare`."""
         return Work(*map(sum, zip(*(astuple(shard.work) for shard in self._shards), strict=True)))
 
     def spread(self, rank: int) -> Spread:

@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, Labels
-from skmeans_node.compute.derived import recounted, selected, transformed
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Fence, Grid, Moments, Tally
 from skmeans_node.compute.scan import ChunkWork, add_scans, chunks_of
 from skmeans_node.compute.spread import Ends, ends_of
-from skmeans_node.compute.workspace import Workspace
+from skmeans_node.compute.workspace import Workspace, recounted, selected, transformed
 from skmeans_node.features.feature import Feature, features_of
 from skmeans_node.features.where import RowFilter
 from skmeans_node.spec.errors import TableError

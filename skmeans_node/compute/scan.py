@@ -44,7 +44,7 @@ class Chunk:
 
     def sample(self, groups: Labels, rates: Ints) -> tuple[Ints, Ints]:
         """Some rows of each group, chosen by their place in the table, and a name for each group's choice."""
-        from skmeans_node.compute.kernels.below import take_rows  # reading a transcript needs no numba
+        from skmeans_node.compute.kernels.summaries import take_rows  # reading a transcript needs no numba
 
         names, rows = np.zeros(len(rates), np.int64), np.empty(len(groups), np.int64)
         return rows[: take_rows(self.first_row, groups, rates, WHOLE_RATE, names, rows)], names

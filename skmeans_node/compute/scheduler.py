@@ -34,7 +34,7 @@ class Scheduler:
 
     def gather(self, futures: Sequence[Future]) -> list[Any]:
         with self._explained("failed"):
-            fetch = asyncio.run_coroutine_threadsafe(self._fetch(futures), self._client.loop.asyncio_loop)
+            fetch = asyncio.run_coroutine_threadsafe(self._results(futures), self._client.loop.asyncio_loop)
             last_staffed = time.monotonic()
             while not concurrent.futures.wait([fetch], _POLL_SECONDS).done:
                 if self._client.nthreads(callback_timeout=PATIENCE_SECONDS):
@@ -47,11 +47,14 @@ class Scheduler:
                     )
             return list(fetch.result())
 
+    def fetch(self, future: Future) -> Any:
+        return self.gather([future])[0]
+
     def close(self) -> None:
         with suppress(TimeoutError):  # a scheduler that does not answer cannot be said goodbye to
             self._client.close(timeout=PATIENCE_SECONDS)
 
-    async def _fetch(self, futures: Sequence[Future]) -> Any:
+    async def _results(self, futures: Sequence[Future]) -> Any:
         """Dask's `gather` logs a traceback for each future that it still waited for when it was given up on."""
         for future in futures:
             await future.exception()  # which waits for it

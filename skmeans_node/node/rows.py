@@ -8,11 +8,10 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.cluster import open_cluster_table
-from skmeans_node.compute.derived import recounted, selected, transformed
 from skmeans_node.compute.labels import Labellable, TableRows
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Partition
-from skmeans_node.compute.workspace import Workspace
+from skmeans_node.compute.workspace import Workspace, recounted, selected, transformed
 from skmeans_node.features.feature import Feature
 from skmeans_node.features.where import RowFilter
 from skmeans_node.node.settings.config import Dataset

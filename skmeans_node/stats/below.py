@@ -83,7 +83,7 @@ def count_chunk(
     groups: Groups, owners: Ints, places: Ints, thresholds: Floats, rates: Ints, chunk: Chunk
 ) -> list[Ints]:
     """For each question, which `owners` and `places` give its group and its feature. Then each group's name."""
-    from skmeans_node.compute.kernels.below import count_below  # reading a transcript needs no numba
+    from skmeans_node.compute.kernels.summaries import count_below  # reading a transcript needs no numba
     from skmeans_node.compute.kernels.vector import LANES, aligned_zeros
 
     (cells, columns), width = chunk.in_place(), thresholds.shape[1]

@@ -48,7 +48,7 @@ class Groups(Message):
 
     def set_names(self, chunk: Chunk) -> Ints:
         """Added up over the chunks, they name each group's set of rows."""
-        from skmeans_node.compute.kernels.below import name_sets  # reading a transcript needs no numba
+        from skmeans_node.compute.kernels.summaries import name_sets  # reading a transcript needs no numba
 
         names = np.zeros(self.count, np.int64)
         for part, labels in self.in_chunk(chunk):

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from skmeans_node.arrays import Floats, Ints
-from skmeans_node.compute.kernels.steps import FINE_STEPS
+from skmeans_node.compute.kernels.grids import FINE_STEPS
 from skmeans_node.compute.scan import Chunk
 from skmeans_node.features.plan import Interval
 from skmeans_node.rounds.own_rows import OwnRows

@@ -67,3 +67,12 @@ def test_with_nowhere_else_to_write_the_named_folder_is_used(install):
     assert "set NUMBA_CACHE_DIR" in output(start(install, XDG_CACHE_HOME=str(blocked)))
     variables = {"XDG_CACHE_HOME": str(blocked), "NUMBA_CACHE_DIR": str(install / "cache")}
     assert [output(start(install, **variables)) for _ in range(2)] == ["1 compiled", "1 loaded"]
+
+
+def test_a_changed_constant_of_the_private_kernels_is_noticed(install):
+    caller = CALLER.replace("callee import answer", "grids import OCTAVES").replace("answer()", "OCTAVES")
+    (install / "caller.py").write_text(caller)
+    assert output(start(install)) == "20 compiled"
+    with (install / "skmeans_node/compute/kernels/grids.py").open("a") as grids:
+        grids.write("OCTAVES = 21\n")
+    assert output(start(install)) == "21 compiled"

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skmeans_node.compute import local, shard, spread, workspace
+from skmeans_node.compute import local, spread, workspace
 from skmeans_node.compute.kernels import bands
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Fence, Grid
@@ -138,7 +138,7 @@ def check_rounds(partition, table, grid, fence, changes, rng):
 def small_limits():
     with (
         mock.patch.object(local, "MIN_SHARD_CELLS", 1),
-        mock.patch.multiple(shard, LABEL_CHUNK_ROWS=50, MATCHING_COST_ROWS=0),
+        mock.patch.multiple(local, LABEL_CHUNK_ROWS=50, MATCHING_COST_ROWS=0),
         mock.patch.multiple(bands, MIN_CENTERS=6, MIN_PRODUCTS=0),
         mock.patch.object(workspace, "MEMORY_BUDGET_BYTES", 500),
     ):

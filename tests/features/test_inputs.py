@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from skmeans_node.compute.predictor import Predictor
+from skmeans_node.compute.labels import Predictor
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.tables.load import table_from_frame

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from skmeans_node.compute import shard
+from skmeans_node.compute import local
 from skmeans_node.features.where import RowFilter
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.node.rows import LocalRows
@@ -83,7 +83,7 @@ def test_a_table_of_many_chunks_keeps_each_label_with_its_row(monkeypatch):
     rows, options = people(), {"privacy": "exact", "where": "age >= 30", "transform": {"age": "log"}}
     whole = simulate(sites(rows), 3, **options)
     monkeypatch.setattr(table, "_SLICE_CELLS", 60)
-    monkeypatch.setattr(shard, "LABEL_CHUNK_ROWS", 17)
+    monkeypatch.setattr(local, "LABEL_CHUNK_ROWS", 17)
     chunked = simulate(sites(rows), 3, **options)
     assert (chunked.model.centers, chunked.site_labels) == (whole.model.centers, whole.site_labels)
 

@@ -1,1 +1,1 @@
-"""The compiled loops. They check no bounds: `compute.shard` sizes every array that they get."""
+"""The compiled loops. They check no bounds: `compute.local` sizes every array that they get."""

@@ -14,17 +14,21 @@ import numpy as np
 from skmeans_node.arrays import Ints, Labels
 from skmeans_node.compute.jit import inlined
 from skmeans_node.compute.kernels.score import BASE, RADIUS, Tile, add_if_present, prefetch_sketch
-from skmeans_node.compute.kernels.shuffles import fold_to_four, lane_numbers, least, load_four, repeat_four
 from skmeans_node.compute.kernels.simd import (
     count_bits,
     fill,
+    fold_to_four,
     item,
     lane_bits,
+    lane_numbers,
     lane_of,
+    least,
     load,
+    load_four,
     lowest_bit,
     multiply_add,
     prefetch,
+    repeat_four,
     sqrt,
     store,
     take,

@@ -10,9 +10,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.jit import inlined
-from skmeans_node.compute.kernels.exact import SIDE_BY_SIDE, squared_distance
-from skmeans_node.compute.kernels.rows import StoredRows
-from skmeans_node.compute.kernels.shuffles import transpose_four
+from skmeans_node.compute.kernels.rows import SIDE_BY_SIDE, StoredRows, squared_distance
 from skmeans_node.compute.kernels.simd import (
     fill,
     item,
@@ -23,6 +21,7 @@ from skmeans_node.compute.kernels.simd import (
     sqrt,
     store,
     take,
+    transpose_four,
     where,
 )
 from skmeans_node.compute.kernels.sketch import (

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, ordered_sum
-from skmeans_node.compute.clip_weights import OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, octave_edges, row_weight
+from skmeans_node.compute.kernels.grids import OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, octave_edges, row_weight
 from skmeans_node.features.plan import Interval
 from skmeans_node.methods.dp.declared import Domain
 from skmeans_node.methods.dp.readings import noise_in_rows

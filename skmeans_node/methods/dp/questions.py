@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from skmeans_node.arrays import Floats, Ints
-from skmeans_node.compute.clip_weights import OCTAVES, OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, octave_edges, row_weight
+from skmeans_node.compute.kernels.grids import OCTAVES, OFFSET_WEIGHT, SQUARE_WEIGHT, UNIT, octave_edges, row_weight
 from skmeans_node.compute.partition import EXTREME_RANK, Partition
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.dp.readings import PARTS

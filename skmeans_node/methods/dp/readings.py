@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats
-from skmeans_node.compute.clip_weights import COUNT_WEIGHT, UNIT, presence_weight, squared_pull_length
+from skmeans_node.compute.kernels.grids import COUNT_WEIGHT, UNIT, presence_weight, squared_pull_length
 
 PARTS = 1_000_000  # a job's budget is dealt out in whole parts, so that the shares add up exactly
 PULL_LENGTH = math.sqrt(squared_pull_length(0)) / UNIT

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from skmeans_node.compute.predictor import Predictor
+from skmeans_node.compute.labels import Predictor
 from skmeans_node.report.charts import axis
 from skmeans_node.report.page import Context, Page
 

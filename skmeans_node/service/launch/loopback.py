@@ -191,7 +191,7 @@ def with_levels(tables: Sequence[Mapping[str, Any]], spec: JobSpec) -> list[dict
     names = [*(spec.columns or ()), *(spec.profile or ()), *(condition.column for condition in parse_where(spec.where))]
     if not names or method_of(spec).has_price:
         return list(map(dict, tables))
-    from skmeans_node.tables.suggestion import with_found_levels
+    from skmeans_node.tables.suggestion import with_found_levels  # slow to import
 
     return with_found_levels(tables, names)
 
@@ -200,7 +200,7 @@ def with_levels_to_describe(tables: Sequence[Mapping[str, Any]], spec: JobSpec) 
     """A description of all columns also shows text with few levels. A study that goes on from it does not keep them."""
     if not spec.describe or spec.columns or method_of(spec).has_price:
         return list(map(dict, tables))
-    from skmeans_node.tables.suggestion import with_few_levels
+    from skmeans_node.tables.suggestion import with_few_levels  # slow to import
 
     return with_few_levels(tables)
 

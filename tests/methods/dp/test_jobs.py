@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from skmeans_node.compute.predictor import Predictor
+from skmeans_node.compute.labels import Predictor
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.shares import CLUSTERS, budget_shares

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from skmeans_node.compute.clip_weights import COUNT_WEIGHT, UNIT, presence_weight
 from skmeans_node.compute.clipped import ClippedRows
+from skmeans_node.compute.kernels.grids import COUNT_WEIGHT, UNIT, presence_weight
 from skmeans_node.compute.partition import Grid
 from skmeans_node.features.feature import Feature
 from skmeans_node.methods.dp import accounting

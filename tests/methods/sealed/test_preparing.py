@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from skmeans_node.compute.predictor import Predictor
+from skmeans_node.compute.labels import Predictor
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods.sealed.noise import Noise
 from skmeans_node.tables.table import Table

@@ -10,7 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_wine
 from sklearn.metrics import calinski_harabasz_score
 
-from skmeans_node.compute.predictor import Predictor
+from skmeans_node.compute.labels import Predictor
 from skmeans_node.lab.simulator.faults import differences, run_with_faults
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods.sealed import matching

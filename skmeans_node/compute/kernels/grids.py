@@ -1,10 +1,15 @@
-"""The integer grid of `clipped`, and what each term weighs on it. Reading totals needs these, but no compiler."""
+"""The integer grids that kernels count on, and what each term of `compute.clipped` weighs on its grid.
+
+Reading totals needs these, but no compiler. They stand in this folder so that a change makes the kernels compile anew.
+"""
 
 import math
 
 import numpy as np
 
 from skmeans_node.arrays import Floats
+
+FINE_STEPS = 2**16  # in a step, where a sum keeps the remainders too
 
 UNIT = 5 * 2**18  # a pull as long as its radius is this many steps
 OFFSET_WEIGHT, SQUARE_WEIGHT = 3 * UNIT // 5, 4 * UNIT // 5  # 3² + 4² = 5²
