@@ -22,8 +22,7 @@ import psutil
 from benchmarks.common import print_machine, print_table, real_nodes
 from benchmarks.sealed import N_COLUMNS, blobs, run
 from skmeans_node.arrays import Ints
-from skmeans_node.contributions.invitation import Invitation, Ticket
-from skmeans_node.contributions.upload import split, words_of
+from skmeans_node.contributions.invitation import Invitation, Ticket, split, words_of
 from skmeans_node.service import contributing
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec import limits

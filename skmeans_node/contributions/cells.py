@@ -48,7 +48,7 @@ class SharedCells:
         return map(self.of_rows, spans(self.n_rows, len(self.rulers), CHUNK_CELLS))
 
     def sample(self) -> "SharedCells":
-        """Evenly spaced. Contributions are in the order of their invitations' ids, which are random."""
+        """Evenly spaced rows will do. Contributions are in the order of their invitations' ids, which are random."""
         return self.of_rows(slice(0, None, -(-self.n_rows // SAMPLE_ROWS)))
 
     def less(self, offsets: Sequence[int] | Ints) -> Shares:

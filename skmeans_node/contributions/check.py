@@ -13,8 +13,8 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Ints
 from skmeans_node.contributions.cells import CHUNK_CELLS, SharedCells
+from skmeans_node.contributions.invitation import HeldShares
 from skmeans_node.contributions.terms import MARK_BITS, CollectionTerms, FrozenSet
-from skmeans_node.contributions.upload import HeldShares
 from skmeans_node.mpc.arithmetic import is_negative
 from skmeans_node.mpc.engine import Engine
 from skmeans_node.mpc.roles import Roles
@@ -35,7 +35,7 @@ class Checked:
 async def checked(
     roles: Roles, engine: Engine, sharing: Sharing, frozen: FrozenSet, held: HeldShares | None
 ) -> Checked:
-    """At every site with a role. A contribution with one bad row is left out whole."""
+    """Every site with a role calls it. A contribution with one bad row is left out whole."""
     terms, n_rows = frozen.terms, frozen.n_rows
     words = np.zeros((n_rows, terms.n_words), np.uint64) if held is None else held.words
     parts = [await _read(engine, terms, words[cut].T) for cut in spans(n_rows, terms.n_words, 2 * CHUNK_CELLS)]
@@ -67,7 +67,9 @@ async def _read(engine: Engine, terms: CollectionTerms, words: Shares) -> tuple[
     """From words (words, n): the features' values, the inputs' masks, and whether each row is valid."""
     is_numeric = np.array([not column.levels for column in terms.inputs])
     n_bits = np.array([len(column.levels) or 1 for column in terms.inputs])
-    is_value = np.concatenate([[False] * len(column.levels) or [True, False] for column in terms.inputs])
+    is_value = np.concatenate(
+        [[False] * len(column.levels) if column.levels else [True, False] for column in terms.inputs]
+    )
     bits, values = await engine.numbers(low_bits(words[~is_value])), words[is_value]
     present = np.add.reduceat(bits, np.cumsum(n_bits) - n_bits)
 
@@ -76,7 +78,8 @@ async def _read(engine: Engine, terms: CollectionTerms, words: Shares) -> tuple[
     wide = np.concatenate([values, present[is_numeric] * tops - values])
     one = engine.constant([1])
     narrow = np.concatenate([one - present[~is_numeric], present.sum(axis=0, keepdims=True) - one])
-    tests = [(wide, 63)] * bool(len(wide)) + [(narrow, len(bits).bit_length())]
+    tests = [(wide, 63)] if len(wide) else []
+    tests.append((narrow, len(bits).bit_length()))
     faults = await together(*(is_negative(engine, *test) for test in tests))
 
     features = bits << np.uint64(MARK_BITS)

@@ -29,7 +29,7 @@ _SIDES = np.array([[-1], [1]])
 
 @dataclass(frozen=True)
 class Extent:
-    """Public, on the features' rulers."""
+    """Where the values lie, on the features' rulers. It is public."""
 
     fences: Ints  # (2, d)
     center: Ints  # (d,)
@@ -50,8 +50,8 @@ class Extent:
 async def find_fences(
     cells: SharedCells, is_numeric: Bools, fewest: Shares, reveal: Reveal
 ) -> tuple[SharedCells, Extent]:
-    """With the cells clamped to them. `fewest` (2, d) is how many values make a group."""
-    bounds = Extent.of_bounds(cells).fences
+    """The cells clamped to the fences, and those fences. `fewest` (2, d) is how many values make a group."""
+    engine, bounds = cells.engine, Extent.of_bounds(cells).fences
     bulk = await _bulk(cells.sample(), bounds.copy(), is_numeric.copy(), fewest, reveal)
     width, cells = bulk[1] - bulk[0], replace(cells, values=cells.values.copy())
     margins, passed = np.tile(_STEP * width, (2, 1)), np.zeros_like(bounds)
@@ -62,11 +62,11 @@ async def find_fences(
             return cells, Extent(fences, bulk.sum(axis=0) // 2, np.maximum(width, passed.max(axis=0)))
         for side, feature in np.argwhere(is_open).tolist():
             excess, is_beyond = await _beyond(cells, feature, side, fences[side, feature])
-            count = (await cells.engine.numbers(is_beyond)).sum(keepdims=True)
-            if await _is_short(
-                cells, count - fewest[side, feature : feature + 1], cells.n_rows.bit_length() + 6, reveal
-            ):
-                cells.values[feature] -= await cells.engine.keep(is_beyond, excess)
+            count = (await engine.numbers(is_beyond)).sum(keepdims=True)
+            margin = count - fewest[side, feature : feature + 1]
+            is_short = await is_negative(engine, margin, cells.n_rows.bit_length() + 6)
+            if (await reveal(await engine.numbers(is_short)))[0]:
+                cells.values[feature] -= await engine.keep(is_beyond, excess)
                 is_open[side, feature] = False
             else:
                 passed[side, feature] = margins[side, feature]
@@ -109,7 +109,3 @@ async def _beyond(cells: SharedCells, feature: int, side: int, fence: int) -> tu
     """Each value less the fence, and whether it lies beyond."""
     excess = cells.values[feature] - cells.present[feature] * np.uint64(fence)
     return excess, await is_negative(cells.engine, -excess if side else excess, VALUE_BITS + 1)
-
-
-async def _is_short(cells: SharedCells, margin: Shares, n_bits: int, reveal: Reveal) -> bool:
-    return bool((await reveal(await cells.engine.numbers(await is_negative(cells.engine, margin, n_bits))))[0])

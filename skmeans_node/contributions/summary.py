@@ -1,4 +1,8 @@
-"""All that a job opens about a collection before it clusters, and how that joins the sites' own moments."""
+"""All that a job opens about a collection before it clusters, and how that joins the sites' own moments.
+
+Under noise, each holder adds its own before the totals are opened. A collection never changes, so a draw is keyed by
+the collection and the feature alone, and any number of jobs see the same figures.
+"""
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -6,15 +10,15 @@ from fractions import Fraction
 import numpy as np
 
 from skmeans_node.arrays import Floats
-from skmeans_node.contributions.cells import SharedCells
+from skmeans_node.contributions.cells import SharedCells, column, squares_of
 from skmeans_node.contributions.check import Checked, count_fillers
 from skmeans_node.contributions.fences import Extent, Reveal, find_fences
-from skmeans_node.contributions.moments import measure
-from skmeans_node.contributions.terms import CollectionTerms
+from skmeans_node.contributions.terms import VALUE_BITS, CollectionTerms
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.plan import Interval
-from skmeans_node.mpc.arithmetic import is_negative
+from skmeans_node.mpc.arithmetic import is_negative, shift_right
 from skmeans_node.mpc.shares import as_words
+from skmeans_node.privacy.blurred import ROWS_OF_NOISE, TABLE_COUNT_NOISE
 from skmeans_node.privacy.withholding import FEWEST_VALUES
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec import limits
@@ -24,6 +28,11 @@ from skmeans_node.spec.wire import Message
 from skmeans_node.tables.names import column_key
 
 FEWEST_FILLERS = 10  # contributors with a value in a column, or it counts as empty
+
+_LOW_BITS = 32  # a sum of squares takes two words
+_SQUARES_IN_A_WORD = 2 ** (61 - 2 * VALUE_BITS)
+_COUNT_UNIT = 2**16
+_ROWS_ACROSS = 3  # an ordinary row lies about a third of the span from the centre
 
 
 class ContributedFeature(Message):
@@ -71,7 +80,7 @@ def _pooled(*groups: Sequence[float]) -> list[float]:
 async def summarise(
     terms: CollectionTerms, passed: Checked, layout: Layout, draw: Callable[[str], Floats] | None, reveal: Reveal
 ) -> tuple[Contributed, SharedCells, Extent]:
-    """With the cells and the extent of its features. `draw` gives this holder's five normals for a feature's key."""
+    """The summary, and the cells and extent of its features. `draw` gives this holder's five normals for a key."""
     engine, n_rows = passed.cells.engine, passed.cells.n_rows
     if passed.n_contributors < terms.min_contributors or n_rows < limits.MIN_ROWS:
         raise JobError(
@@ -97,7 +106,7 @@ async def summarise(
         normals, secret = np.split(np.column_stack(list(map(draw, keys))), [3])
         fewest = engine.constant([FEWEST_VALUES]) + as_words(np.abs(secret))
         cells, extent = await find_fences(cells, ~layout.is_one_hot[used], fewest, reveal)
-    found = await measure(cells, extent, normals, reveal)
+    found = await _measure(cells, extent, normals, reveal)
     features = [
         ContributedFeature(
             key=key,
@@ -111,3 +120,37 @@ async def summarise(
         )
     ]
     return Contributed(n_contributors=passed.n_contributors, n_rows=n_rows, features=features), cells, extent
+
+
+async def _measure(cells: SharedCells, extent: Extent, normals: Floats | None, reveal: Reveal) -> list[list[float]]:
+    """Each feature's count, mean and variance in the data's units, from exact totals on shares.
+
+    `normals` (3, d) are this holder's own draws, for the counts, the sums and the squares.
+    """
+    engine, offsets, d = cells.engine, cells.less(extent.center), len(cells.rulers)
+    row = extent.span / _ROWS_ACROSS
+    sizes = np.stack([np.full(d, TABLE_COUNT_NOISE * _COUNT_UNIT), ROWS_OF_NOISE * row, ROWS_OF_NOISE * row * row])
+    on_counts, on_sums, on_squares = (
+        list(map(round, z)) for z in (sizes * (0 if normals is None else normals)).tolist()
+    )
+
+    groups = np.add.reduceat(await squares_of(engine, offsets), np.arange(0, cells.n_rows, _SQUARES_IN_A_WORD), axis=1)
+    upper = await shift_right(engine, groups, _LOW_BITS)
+    high, low = (part.sum(axis=1, keepdims=True) for part in (upper, groups - (upper << np.uint64(_LOW_BITS))))
+    high += column([noise >> _LOW_BITS for noise in on_squares])
+    low += column([noise % 2**_LOW_BITS for noise in on_squares])
+    carry = await shift_right(engine, low, _LOW_BITS)  # or the two words would say more than their total
+    counts = cells.present.sum(axis=1, keepdims=True) * np.uint64(_COUNT_UNIT) + column(on_counts)
+    sums = offsets.sum(axis=1, keepdims=True) + column(on_sums)
+    totals = await reveal(np.hstack([counts, sums, high + carry, low - (carry << np.uint64(_LOW_BITS))]))
+
+    figures = []
+    for at, (ruler, (count, total, *squares)) in enumerate(zip(cells.rulers, totals.tolist(), strict=True)):
+        n = min(max(Fraction(count, _COUNT_UNIT), Fraction(1)), Fraction(cells.n_rows))
+        variance = ((squares[0] << _LOW_BITS) + squares[1]) / n - (total / n) ** 2
+        if normals is not None:  # what is smaller than the noise cannot be told from it
+            variance = max(variance, Fraction(sizes[2, at]) / n)
+        lowest, highest = extent.fences[:, at].tolist()
+        mean = min(max(int(extent.center[at]) + total / n, lowest), highest)
+        figures.append([float(n), float(ruler.value(mean)), float(variance * ruler.unit**2)])
+    return figures

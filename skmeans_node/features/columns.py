@@ -1,49 +1,27 @@
-"""Which columns a job uses. Every site works it out from the same signed offers.
+"""The columns of a job, and where a table holds their features.
 
-An offer holds names and declared levels, never a value, nor which columns are blank. Columns match by name, and are
-computed on in an order of their own, so neither a file's column order nor its spelling changes a result.
+Columns match by name, and are computed on in an order of their own, so neither a file's column order nor its spelling
+changes a result.
 """
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from skmeans_node.arrays import Bools, Floats
-from skmeans_node.features.feature import Feature
-from skmeans_node.features.inputs import input_of, require_usable, with_agreed_unit
-from skmeans_node.features.transforms import in_data_units, point_features
-from skmeans_node.spec import limits
-from skmeans_node.spec.errors import JobError, Refusal, SkmeansError
-from skmeans_node.spec.job import Centers, JobSpec
+from skmeans_node.features.feature import Feature, in_data_units, point_features
+from skmeans_node.spec.errors import JobError, SkmeansError
+from skmeans_node.spec.job import Centers
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.transform import Transform
-from skmeans_node.spec.where import parse_where
-from skmeans_node.spec.wire import Message, Text
 from skmeans_node.tables.column import Column, named_as, require_no_suspects
-from skmeans_node.tables.names import column_key, level_key
+from skmeans_node.tables.names import column_key, first_few, level_key, reading_option_text, unit_key
 
 Value = TypeVar("Value", bound=np.generic)
-
-_LIKE_AN_ID = "it looks like an id; name it in --id to label the rows with it, or in --columns to cluster on it"
-
-_LIKE_CODES = "it looks like a code, such as a postcode; name it in --columns to cluster on it"
-
-
-class Offer(Message):
-    usable: Annotated[list[Input], Field(max_length=limits.MAX_FEATURES)]
-    text: list[Text] = Field(default_factory=list)
-    row_numbers: list[Text] = Field(default_factory=list)
-    identifiers: list[Text] = Field(default_factory=list)
-    dates: list[Text] = Field(default_factory=list)
-    codes: list[Text] = Field(default_factory=list)
-    beside: Annotated[list[Input], Field(max_length=limits.MAX_FEATURES)] = Field(default_factory=list)
-    min_sites: int = 1  # that must have values in a column before this site lets its totals be opened
-    repeated_ids: bool = False  # the steward accepts several rows for one person
 
 
 @dataclass(frozen=True)
@@ -67,7 +45,7 @@ class Layout:
 
     @cached_property
     def names(self) -> list[str]:
-        """Of the features, in the order of computation, like every array in the protocol."""
+        """The features' names, in the order of computation, like every array in the protocol."""
         return [self._shown[at][1] for at in self._computed]
 
     @cached_property
@@ -80,11 +58,11 @@ class Layout:
         return np.argsort(self._computed).tolist()  # type: ignore[no-any-return]
 
     def shown(self, values: NDArray[Value]) -> NDArray[Value]:
-        """From the order of computation, along the last axis."""
+        """Reorder the last axis from the order of computation to the one that people see."""
         return values[..., self.shown_order]
 
     def computed(self, values: NDArray[Value]) -> NDArray[Value]:
-        """From the order that people see, along the last axis."""
+        """The way back from `shown`."""
         return np.ascontiguousarray(values[..., self._computed])
 
     @cached_property
@@ -125,7 +103,7 @@ class Layout:
         return any(column.transform for column in self.inputs)
 
     def in_data_units(self, points: Floats) -> Floats:
-        """From means of the features (..., d)."""
+        """Means of the features (..., d), with their transforms undone."""
         return self._converted(in_data_units, points)
 
     def as_features(self, points: Floats) -> Floats:
@@ -153,7 +131,7 @@ class Layout:
             column = by_key.get(column_key(wanted.name))
             if column is None or set(map(level_key, column.levels)) != set(map(level_key, wanted.levels)):
                 raise SkmeansError(f"the table lacks the column '{wanted.name}', or has other categories for it")
-            require_usable(column, wanted)
+            _require_usable(column, wanted)
             levels = [level_key(level) for level in column.levels]
             marks = [Feature(column.index, levels.index(level_key(level))) for level in wanted.levels]
             parts = range(len(wanted.feature_names))
@@ -161,7 +139,7 @@ class Layout:
         return [shown[at] for at in self._computed]
 
     def align(self, centers: Centers) -> Floats:
-        """As features. A cycle's centre may lack its concentration, and then lies on the circle."""
+        """The centres as features. A cycle's centre may lack its concentration, and then lies on the circle."""
         given = [column_key(name) for name in centers.columns]
         values = np.frombuffer(centers.values, "<f8").reshape(-1, len(given))
         for key in (column_key(column.feature_names[1]) for column in self.inputs if column.period):
@@ -170,7 +148,11 @@ class Layout:
         if sorted(given) != self.keys:
             lacking = [name for name in self.names if column_key(name) not in given]
             extra = [name for name in centers.columns if column_key(name) not in self.keys]
-            cause = f"lacks {_listed(lacking)}" if lacking else f"also has {_listed(extra or centers.columns)}"
+            cause = (
+                f"lacks {listed_columns(lacking)}"
+                if lacking
+                else f"also has {listed_columns(extra or centers.columns)}"
+            )
             raise JobError(f"--init must have the job's columns, once each, but {cause}; see --columns")
         position = {key: at for at, key in enumerate(given)}
         features = self.as_features(values[:, [position[key] for key in self.keys]])
@@ -179,88 +161,16 @@ class Layout:
         return np.ascontiguousarray(features)
 
 
-def make_offer(
-    columns: Sequence[Column],
-    declared: bool,
-    asked: Sequence[str] | None,
-    min_sites: int = 1,
-    *,
-    repeated_ids: bool = False,
-) -> Offer:
-    if asked is not None:
-        by_key = {column_key(column.name): column for column in columns}
-        if lacking := [name for name in asked if column_key(name) not in by_key]:
-            raise Refusal(f"it does not offer {_listed(lacking)} (rule: columns)")
-        columns = [by_key[key] for key in dict.fromkeys(map(column_key, asked))]
-    chosen = declared or asked is not None
-    usable = [column for column in columns if chosen or not (column.is_text or column.is_row_number)]
-    usable = [column for column in usable if asked is not None or column.is_measurement]
-    if sum(len(column.levels) or 1 for column in usable) > limits.MAX_FEATURES:
-        raise Refusal(f"it has more than {limits.MAX_FEATURES:,} columns and levels; choose some with --columns")
-    require_no_suspects(usable)
-    for column in usable:
-        if problem := column.job_problem:
-            raise problem
-    return Offer(
-        usable=list(map(input_of, usable)),
-        text=[column.name for column in columns if column.is_text and not chosen],
-        row_numbers=[column.name for column in columns if column.is_row_number and not chosen],
-        identifiers=[column.name for column in columns if column.is_identifier and asked is None],
-        dates=[column.name for column in columns if column.no_quantity == "dates" and asked is None],
-        codes=[column.name for column in columns if column.no_quantity == "codes" and asked is None],
-        min_sites=min_sites,
-        repeated_ids=repeated_ids,
-    )
-
-
-def columns_read(spec: JobSpec, columns: Sequence[Column]) -> list[Column]:
-    """Those of a table whose values a job would use: to cluster, to profile or to filter."""
-    names = [*(spec.columns or ()), *(spec.profile or ()), *(each.column for each in parse_where(spec.where))]
-    keys = set(map(column_key, names))
-    return [
-        column
-        for column in named_as(columns, names)
-        if column_key(column.name) in keys or (spec.columns is None and column.is_measurement)
-    ]
-
-
-def agree(offers: Sequence[Offer], sites: Sequence[str]) -> Layout:
-    """The columns that all sites offer. A difference ends the job rather than quietly changing it."""
-    text = {column_key(name): name for offer in reversed(offers) for name in offer.text}
-    left_out = dict.fromkeys(text.values(), "it holds text, and no categories are declared for it")
-    numbering = {column_key(name): name for offer in reversed(offers) for name in offer.row_numbers}
-    left_out |= dict.fromkeys(numbering.values(), "it numbers the rows; name it in --columns to use it")
-    ids = {column_key(name): name for offer in reversed(offers) for name in offer.identifiers}
-    left_out |= dict.fromkeys((numbering.get(key, name) for key, name in ids.items()), _LIKE_AN_ID)
-
-    for offer in offers:
-        left_out |= dict.fromkeys(offer.codes, _LIKE_CODES) | dict.fromkeys(offer.dates, "it holds dates")
-    left_out = dict({column_key(name): (name, reason) for name, reason in left_out.items()}.values())
-    unused = set(map(column_key, left_out))
-    offered = [{column_key(column.name): column for column in offer.usable} for offer in offers]
-    inputs = []
-    for key in dict.fromkeys(key for columns in offered for key in columns):
-        if key in unused:
-            continue
-        first = next(columns[key] for columns in offered if key in columns)
-        if lacking := [site for site, columns in zip(sites, offered, strict=True) if key not in columns]:
-            raise JobError(
-                f"the column '{first.name}' is missing at {', '.join(lacking)}; "
-                "rename it there, or name the columns to use with --columns"
-            )
-        levels = set(map(level_key, first.levels))
-        for site, columns in zip(sites, offered, strict=True):
-            if set(map(level_key, columns[key].levels)) != levels:
-                raise JobError(f"{site} and {sites[0]} declare different categories for '{first.name}'")
-        inputs.append(with_agreed_unit([columns[key] for columns in offered], sites))
-    if not inputs:
-        raise JobError("there is no numeric column to cluster; declare the categories of the text columns")
-    text_elsewhere = [name for key, name in text.items() if any(key in columns for columns in offered)]
-    min_sites, repeated_ids = max(offer.min_sites for offer in offers), any(offer.repeated_ids for offer in offers)
-    beside = agree([Offer(usable=offer.beside) for offer in offers], sites).inputs if offers[0].beside else []
-    return Layout(inputs, left_out, min_sites, text_elsewhere, repeated_ids, beside)
-
-
-def _listed(names: Sequence[str]) -> str:
-    quoted = ", ".join(f"'{name}'" for name in names[:10]) + (", ..." if len(names) > 10 else "")
+def listed_columns(names: Sequence[str]) -> str:
+    quoted = first_few([f"'{name}'" for name in names], 10)
     return f"the column {quoted}" if len(names) == 1 else f"the columns {quoted}"
+
+
+def _require_usable(column: Column, wanted: Input) -> None:
+    if problem := column.problem:
+        raise problem
+    if column.unit and wanted.unit and unit_key(column.unit) != unit_key(wanted.unit):
+        raise SkmeansError(
+            f"the column '{wanted.name}' is in {column.unit}, but the model's is in {wanted.unit}; convert it under "
+            f"multiply ({reading_option_text('multiply', wanted.name, 'FACTOR')})"
+        )

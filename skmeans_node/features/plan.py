@@ -5,7 +5,7 @@ order of computation unless a name says that they are shown. Shapes: n rows, d f
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -14,11 +14,16 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.features.columns import Layout
-from skmeans_node.features.feature import features_of
-from skmeans_node.features.preparing import require_defined
+from skmeans_node.features.feature import features_of, takes, why_not
+from skmeans_node.features.portable import turns_and_length
+from skmeans_node.features.where import lowest_allowed
+from skmeans_node.spec.errors import TableError
 from skmeans_node.spec.job import Fill
 from skmeans_node.spec.model import Model
+from skmeans_node.spec.transform import Transform
+from skmeans_node.spec.where import parse_where
 from skmeans_node.tables.column import Column
+from skmeans_node.tables.names import column_key
 from skmeans_node.tables.table import Table, row_slices
 
 # Splitting a flag removes all of its variance, and splitting a normal column 64%. So at equal weight, k-means prefers
@@ -138,3 +143,62 @@ def scales_of(layout: Layout, variance: Floats, scale: str, is_two_valued: Bools
             weight *= CATEGORY_WEIGHT
         scales[block] = (math.sqrt(total / wanted) if is_scaled else unit) / math.sqrt(weight)
     return scales
+
+
+def require_defined(transforms: Iterable[tuple[str, Transform]], columns: Sequence[Column], where: str | None) -> None:
+    """`columns` are the whole table's. If the rows that a filter picks could decide it, an error would show them.
+
+    So a filter excuses a value only by a condition on that column itself, such as `crp > 0`.
+    """
+    lowest = {column_key(column.name): column.extremes.values[0] for column in columns if column.extremes.values}
+    for name, transform in transforms:
+        if (own := lowest.get(column_key(name))) is None or takes(transform, own):
+            continue
+        allowed, is_excluded = lowest_allowed(parse_where(where), name, own)
+        if not takes(transform, allowed, or_only_above=is_excluded):
+            cause = why_not(transform, name, own)
+            raise TableError(
+                f"column {name!r} holds a value that its transform does not take: {cause}",
+                public=f"its column {name!r} holds a value that its transform does not take: {cause}",
+            )
+
+
+def periods_of(plan: FeaturePlan) -> Floats:
+    """(d,): the circumference in the scaled space for a cycle's first feature, and zero for all others."""
+    periods = np.zeros(len(plan.scale))
+    for first, _ in _cycles(plan):
+        periods[first] = math.tau / plan.scale[first]
+    return periods
+
+
+def unrolled(plan: FeaturePlan, points: Floats) -> Floats:
+    """Scaled points (n, d), with each cycle's way round its circle in its first feature, and zero in its second.
+
+    Along any straight line a circle has two peaks, however evenly the rows lie round it. As an angle it has none.
+    """
+    cycles = _cycles(plan)
+    found = points.copy() if cycles else points
+    for block in cycles:
+        turns = _polar(plan, points, block)[0]
+        found[:, block] = np.column_stack([turns * math.tau / plan.scale[block[0]], 0 * turns])
+    return found
+
+
+def unrolled_line(plan: FeaturePlan, start: Floats, end: Floats) -> tuple[Floats, Floats]:
+    """A line's start and its way, the shorter one round. Where no direction prevails at its ends, it keeps level."""
+    ends = np.stack([start, end])
+    start, end = unrolled(plan, ends)
+    way, periods = end - start, periods_of(plan)
+    for block in _cycles(plan):
+        at, concentration = block[0], min(1.0, float(_polar(plan, ends, block)[1].max()))
+        shorter = way[at] - np.rint(way[at] / periods[at]) * periods[at]
+        start[at], way[at] = start[at] + shorter * (1 - concentration) / 2, shorter * concentration
+    return start, way
+
+
+def _cycles(plan: FeaturePlan) -> list[list[int]]:
+    return [block for column, block in zip(plan.layout.inputs, plan.layout.blocks, strict=True) if column.period]
+
+
+def _polar(plan: FeaturePlan, points: Floats, block: list[int]) -> tuple[Floats, Floats]:
+    return turns_and_length(*(plan.mean[block] + points[:, block] * plan.scale[block]).T)

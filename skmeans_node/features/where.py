@@ -15,7 +15,7 @@ from skmeans_node.spec.errors import JobError, Refusal, TableError
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.where import Condition, parse_where
 from skmeans_node.tables.column import Column
-from skmeans_node.tables.names import column_key, level_key
+from skmeans_node.tables.names import column_key, first_few, level_key
 
 _COMPARE: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
@@ -89,7 +89,7 @@ def _on_levels(condition: Condition, column: Column | Input) -> _Test:
     keys, wanted = [level_key(level) for level in column.levels], level_key(condition.value)
     if condition.operator in ("==", "!="):
         if wanted not in keys:
-            levels = ", ".join(column.levels[:_MOST_LEVELS_NAMED]) + ", ..." * (len(keys) > _MOST_LEVELS_NAMED)
+            levels = first_few(column.levels, _MOST_LEVELS_NAMED)
             raise JobError(f"--where: '{column.name}' has no level '{condition.value}'; it has {levels}")
     elif any(isinstance(key, str) for key in (wanted, *keys)):
         raise JobError(f"--where: the levels of '{column.name}' are not numbers, so compare them with == or !=")

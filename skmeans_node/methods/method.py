@@ -134,8 +134,8 @@ class Method(ABC):
 
     def check_values(self, spec: JobSpec, columns: Sequence[Column]) -> None:
         """Raises if the site's whole table holds a value that the job cannot take."""
-        from skmeans_node.features.columns import columns_read
-        from skmeans_node.features.preparing import require_defined
+        from skmeans_node.features.agreement import columns_read
+        from skmeans_node.features.plan import require_defined
         from skmeans_node.tables.column import require_no_suspects
 
         require_no_suspects(columns_read(spec, columns))

@@ -1,7 +1,7 @@
 """A job's --where, --transform and --weight, tried on the sites' offers by the code that will apply them."""
 
+from skmeans_node.features.agreement import prepared
 from skmeans_node.features.columns import Layout
-from skmeans_node.features.preparing import prepared
 from skmeans_node.features.where import condition_test
 from skmeans_node.methods.offers import Offers, default_columns, key_of
 from skmeans_node.spec.errors import JobError

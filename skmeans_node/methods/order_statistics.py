@@ -10,7 +10,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.features.columns import Layout
-from skmeans_node.features.transforms import forward
+from skmeans_node.features.feature import forward
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.errors import JobError

@@ -1,6 +1,6 @@
 """The operations on shares that use up correlated randomness. All else is built from them, or is local.
 
-There are two sources of that randomness, and an engine for each: `dealer/` and `transfer/`. Both give shares
+There are two sources of that randomness, and an engine for each: `dealer.py` and `transfer/`. Both give shares
 of the same numbers. Adding shares, and multiplying them by public numbers, is plain numpy.
 
 Every site with a role makes the same calls in the same order. No branch or shape depends on a value.
@@ -59,7 +59,7 @@ class Engine(ABC):
 
     @abstractmethod
     async def top_bit(self, values: Shares, n_bits: int) -> Bits:
-        """Of each value modulo 2^n_bits, for n_bits from 2 to 64."""
+        """The top bit of each value modulo 2^n_bits, for n_bits from 2 to 64."""
 
     @abstractmethod
     async def all_of(self, bits: Bits) -> Bits:
@@ -75,7 +75,7 @@ class Engine(ABC):
 
     @abstractmethod
     async def multiply(self, x: Shares, y: Shares) -> Shares:
-        """The shapes broadcast."""
+        """The products, entry by entry. The shapes broadcast."""
 
     @abstractmethod
     async def look_up(self, table: Shares, places: Shares) -> Shares:

@@ -56,7 +56,7 @@ def spans(count: int, cost_of_each: int, most: int) -> list[slice]:
 
 
 def pack(bits: Bits) -> Packed:
-    """Along the last axis."""
+    """Pack the bits along the last axis."""
     *others, count = bits.shape
     words = np.zeros((*others, -(-count // 64)), "<u8")
     words.view(np.uint8)[..., : -(-count // 8)] = np.packbits(bits, axis=-1, bitorder="little")

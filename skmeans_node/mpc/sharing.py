@@ -1,4 +1,4 @@
-"""The way in and the way out: a site's numbers to shares, and shares to the sites that may see them.
+"""The way in and out: starting an engine, a site's numbers to shares, and shares to the sites that may see them.
 
 A holder's own input is simply its share, since all that it sends later is masked. Shares leave under a
 mask that only the holders know: the dealer could read much from a share that is made of its own randomness.
@@ -9,9 +9,26 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from skmeans_node.arrays import Ints
+from skmeans_node.mpc.dealer import Correlations, DealerEngine
+from skmeans_node.mpc.engine import Engine
 from skmeans_node.mpc.roles import Roles
 from skmeans_node.mpc.shares import KeyStream, Shape, Shares, as_words
 from skmeans_node.mpc.streams import Streams
+from skmeans_node.mpc.transfer.engine import TransferEngine
+from skmeans_node.mpc.transfer.extension import Transfers, plant_seeds
+
+
+async def start_engine(roles: Roles, streams: Streams, key_with: Callable[[int, str], bytes], secret: bytes) -> Engine:
+    """The one place that chooses where correlated randomness comes from.
+
+    `secret` and the keys must be fresh for every attempt. A site with no role gets an engine for constants only.
+    """
+    if roles.dealer is not None or not roles.holds:
+        return DealerEngine(roles, streams, Correlations(roles, streams, key_with))
+    private, other = KeyStream(secret), roles.other_holder
+    seeds = await plant_seeds(streams, other, private)
+    transfers = Transfers(roles, streams, seeds, key_with(other, "transfer hash")[:16])
+    return TransferEngine(roles, streams, transfers, private)
 
 
 class Sharing:

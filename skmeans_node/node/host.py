@@ -24,7 +24,7 @@ from skmeans_node.tables.column import Column, named_as
 from skmeans_node.tables.names import column_key
 
 if TYPE_CHECKING:
-    from skmeans_node.contributions.upload import HeldShares
+    from skmeans_node.contributions.invitation import HeldShares
 
 T = TypeVar("T")
 
@@ -91,7 +91,7 @@ class SiteHost:
                 self._progress.now_doing("ready")
 
     def read_contributions(self) -> "HeldShares":
-        from skmeans_node.contributions.upload import HeldShares
+        from skmeans_node.contributions.invitation import HeldShares
 
         assert self.collection is not None
         return HeldShares.of(self.collection.terms, self._site.name, uploads.shares(self._site.store, self.collection))

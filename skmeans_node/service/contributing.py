@@ -12,9 +12,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from skmeans_node.arrays import Ints
-from skmeans_node.contributions.invitation import Invitation, receipt_of
+from skmeans_node.contributions.invitation import Invitation, receipt_of, split, words_of
 from skmeans_node.contributions.terms import SEED_BYTES, TAG_BYTES, CollectionTerms
-from skmeans_node.contributions.upload import split, words_of
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import features_of
 from skmeans_node.log import timestamp

@@ -10,8 +10,7 @@ import numpy as np
 import tomli_w
 
 from skmeans_node import files
-from skmeans_node.contributions.invitation import Ticket
-from skmeans_node.contributions.upload import split
+from skmeans_node.contributions.invitation import Ticket, split
 from skmeans_node.lab.simulator.machine import DATASET
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.node.intake import Intake

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skmeans_node.contributions.check import checked
+from skmeans_node.contributions.invitation import HeldShares, split
 from skmeans_node.contributions.terms import MARK_BITS, VALUE_BITS, CollectionTerms, FrozenSet, Ruler
-from skmeans_node.contributions.upload import HeldShares, split
 from skmeans_node.mpc.sharing import Sharing
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.wire import digest

@@ -8,7 +8,7 @@ from scipy import stats
 
 from skmeans_node.mpc.roles import Roles
 from skmeans_node.mpc.shares import KeyStream, as_words
-from skmeans_node.mpc.sources import start_engine
+from skmeans_node.mpc.sharing import start_engine
 from skmeans_node.mpc.streams import Streams
 from skmeans_node.spec.wire import digest
 

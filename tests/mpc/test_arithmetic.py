@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skmeans_node.mpc import arithmetic, division
-from skmeans_node.mpc.arithmetic import first_least, is_negative, rearranged, shift_right, sorting
-from skmeans_node.mpc.division import means
+from skmeans_node.mpc import arithmetic
+from skmeans_node.mpc.arithmetic import first_least, is_negative, means, rearranged, shift_right, sorting
 from skmeans_node.mpc.engine import Holdings
 from skmeans_node.mpc.shares import as_words
 from skmeans_node.mpc.transfer import engine as transfer_engine
@@ -67,8 +66,8 @@ def test_products_broadcast(source, monkeypatch, shapes):
 @pytest.mark.parametrize("most_looked_up", [0, 2**30], ids=["long division", "reciprocals"])
 @pytest.mark.parametrize("most", [1, 3, 920, 2**16 - 1, 10**7])
 def test_means_round_to_the_nearest(source, monkeypatch, most, most_looked_up):
-    monkeypatch.setattr(division, "MOST_LOOKED_UP", most_looked_up)
-    rng, edge = np.random.default_rng(most), 2**division.MEAN_BITS - 1
+    monkeypatch.setattr(arithmetic, "MOST_LOOKED_UP", most_looked_up)
+    rng, edge = np.random.default_rng(most), 2**arithmetic.MEAN_BITS - 1
     counts = np.array([[1], [most], [max(1, most - 1)], [rng.integers(1, most + 1)]])
     halves = np.array([0, 0, 0, 1, -1, 1]) * (counts // 2) + np.array([0, 0, 0, 0, 0, -1])
     sums = np.hstack(

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from skmeans_node.mpc.shares import KeyStream, unpack
-from skmeans_node.mpc.transfer import extension, reference
-from skmeans_node.mpc.transfer.extension import Transfers
-from skmeans_node.mpc.transfer.seeds import _grow, plant_seeds
+from skmeans_node.mpc.transfer import extension
+from skmeans_node.mpc.transfer.extension import Transfers, _grow, plant_seeds
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.wire import digest
+from tests.mpc import plain_transfer as reference
 from tests.mpc.helpers import at_sites, looks_uniform
 
 HASH_KEY = bytes(range(16))

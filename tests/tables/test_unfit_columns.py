@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from skmeans_node.features.columns import agree, make_offer
+from skmeans_node.features.agreement import agree, make_offer
 from skmeans_node.methods.dp.declared import agree_on, declare
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.cells.extremes import KEPT, Extremes, ExtremesTally

@@ -8,7 +8,7 @@ import pytest
 
 from skmeans_node.crypto.roster import Outline
 from skmeans_node.crypto.signed import JobBody
-from skmeans_node.features.columns import Offer
+from skmeans_node.features.agreement import Offer
 from skmeans_node.methods.dp.declared import Declaration
 from skmeans_node.methods.offers import DatasetOffer
 from skmeans_node.methods.sealed.offers import Statement

@@ -11,9 +11,9 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.compute.reference import nearest
+from skmeans_node.features.agreement import input_of
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import features_of
-from skmeans_node.features.inputs import input_of
 from skmeans_node.lab.leaktest.attacks import Estimate
 from skmeans_node.lab.leaktest.sightings import Line, Victims
 from skmeans_node.spec.model import Model

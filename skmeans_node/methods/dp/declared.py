@@ -12,10 +12,9 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from skmeans_node.arrays import Floats
-from skmeans_node.features.beside import offer_beside
-from skmeans_node.features.columns import Layout, Offer, agree, make_offer
-from skmeans_node.features.preparing import prepared
-from skmeans_node.features.transforms import forward, takes, why_not
+from skmeans_node.features.agreement import Offer, agree, make_offer, offer_beside, prepared
+from skmeans_node.features.columns import Layout
+from skmeans_node.features.feature import forward, takes, why_not
 from skmeans_node.spec.bounds import EVERY_COLUMN, Bounds, check_range
 from skmeans_node.spec.errors import JobError, Refusal, TableError
 from skmeans_node.spec.job import JobSpec

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from skmeans_node.features.beside import only_profiled
+from skmeans_node.features.agreement import only_profiled
 from skmeans_node.methods.checks import check_size
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.declared import agree_on, declare, prepared_domain

@@ -6,9 +6,8 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.partition import Partition
-from skmeans_node.features.beside import offer_beside, only_profiled
-from skmeans_node.features.columns import Layout, agree, make_offer
-from skmeans_node.features.preparing import prepared
+from skmeans_node.features.agreement import agree, make_offer, offer_beside, only_profiled, prepared
+from skmeans_node.features.columns import Layout
 from skmeans_node.methods.checks import check_k, check_size
 from skmeans_node.methods.fit import Fit, Fitting, Outcome
 from skmeans_node.methods.merge import merge

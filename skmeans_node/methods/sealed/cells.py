@@ -11,7 +11,8 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.local import LocalPartition
-from skmeans_node.features.columns import Layout, Offer
+from skmeans_node.features.agreement import Offer
+from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import features_of
 from skmeans_node.methods.sealed.grid import FixedPoint
 from skmeans_node.methods.sealed.matching import UNMATCHED

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from skmeans_node.contributions.invitation import HeldShares
 from skmeans_node.contributions.terms import FrozenSet
-from skmeans_node.contributions.upload import HeldShares
 from skmeans_node.rounds.host import Host
 from skmeans_node.tables.table import Table
 

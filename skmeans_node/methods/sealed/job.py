@@ -31,8 +31,7 @@ from skmeans_node.methods.sealed.publish import Effort, Opened, Publisher, count
 from skmeans_node.methods.sealed.rows import LoadedRows
 from skmeans_node.methods.sealed.start import sample_size
 from skmeans_node.mpc.shares import Shares
-from skmeans_node.mpc.sharing import Sharing
-from skmeans_node.mpc.sources import start_engine
+from skmeans_node.mpc.sharing import Sharing, start_engine
 from skmeans_node.mpc.streams import Streams, together
 from skmeans_node.privacy.levels import level_at
 from skmeans_node.rounds.party import Party

@@ -13,7 +13,8 @@ from functools import partial
 import numpy as np
 
 from skmeans_node.arrays import Bools, Ints
-from skmeans_node.features.columns import Layout, Offer
+from skmeans_node.features.agreement import Offer
+from skmeans_node.features.columns import Layout
 from skmeans_node.methods.planning import OtherRows
 from skmeans_node.methods.sealed.cells import OwnCells
 from skmeans_node.methods.sealed.grid import FixedPoint

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skmeans_node.methods.sealed.rows import LoadedRows
-from skmeans_node.mpc.arithmetic import is_negative
-from skmeans_node.mpc.division import means
+from skmeans_node.mpc.arithmetic import is_negative, means
 from skmeans_node.mpc.shares import Bits, Shares
 
 Report = Callable[[int], None]

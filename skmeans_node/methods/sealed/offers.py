@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from skmeans_node.contributions.terms import FrozenSet
-from skmeans_node.features.beside import offer_beside, only_profiled
-from skmeans_node.features.columns import Layout, Offer, agree, make_offer
+from skmeans_node.features.agreement import Offer, agree, make_offer, offer_beside, only_profiled
+from skmeans_node.features.columns import Layout
 from skmeans_node.rounds.host import Host
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import JobSpec

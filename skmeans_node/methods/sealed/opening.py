@@ -14,8 +14,8 @@ from pydantic import Field
 
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.contributions.terms import FrozenSet
-from skmeans_node.features.columns import Layout, Offer
-from skmeans_node.features.preparing import prepared
+from skmeans_node.features.agreement import Offer, prepared
+from skmeans_node.features.columns import Layout
 from skmeans_node.methods.checks import check_size
 from skmeans_node.methods.sealed.host import SealedHost
 from skmeans_node.methods.sealed.joint import Block, Joint

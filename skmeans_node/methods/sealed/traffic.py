@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from skmeans_node.features.beside import only_profiled
+from skmeans_node.features.agreement import only_profiled
 from skmeans_node.methods.sealed import start
-from skmeans_node.mpc.division import MOST_LOOKED_UP
+from skmeans_node.mpc.arithmetic import MOST_LOOKED_UP
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.tables.column import Column
 from skmeans_node.tables.names import column_key

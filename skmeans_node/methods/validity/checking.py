@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from skmeans_node.arrays import Floats, ordered_sum
-from skmeans_node.features.plan import FeaturePlan
-from skmeans_node.features.unrolling import unrolled_line
+from skmeans_node.features.plan import FeaturePlan, unrolled_line
 from skmeans_node.methods.fit import Fit
 from skmeans_node.methods.validity.lines import Line, lines_between
 from skmeans_node.methods.validity.rounding import Rounding

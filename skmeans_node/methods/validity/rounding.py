@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from skmeans_node.arrays import Floats
+from skmeans_node.features.feature import forward
 from skmeans_node.features.plan import FeaturePlan
-from skmeans_node.features.transforms import forward
 from skmeans_node.spec.transform import Transform
 from skmeans_node.stats.validity import N_STEPS
 

@@ -43,11 +43,8 @@ class TransferEngine(Engine):
 
     async def _cross(self, choices: Bits, values: Shares) -> Shares:
         """Shares of each holder's choices (n,) times the other's values (n, words), added up."""
-        batch, every, n_words = (
-            await self._transfers.extend(choices, len(choices)),
-            slice(0, len(choices)),
-            values.shape[1],
-        )
+        batch = await self._transfers.extend(choices, len(choices))
+        every, n_words = slice(0, len(choices)), values.shape[1]
         unchosen, offer = (pads.read(every, n_words) for pads in batch.offered)
         result: Shares = await self._swap(unchosen - offer + values)
         result *= choices[:, None]

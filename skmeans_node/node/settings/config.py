@@ -86,7 +86,7 @@ class CollectionSettings(Dataset):
         return self
 
     def terms(self, name: str) -> "CollectionTerms":
-        from skmeans_node.contributions.declaring import declared_terms
+        from skmeans_node.contributions.terms import declared_terms
 
         return declared_terms(name, self, self.bounds, self.holders, self.min_contributors, self.max_rows)
 

@@ -110,7 +110,7 @@ class Consortium:
 
     def _suspects(self, spec: JobSpec) -> list[Suspect]:
         """In all the tables. The first site to find any has ended the job, and the others may have more."""
-        from skmeans_node.features.columns import columns_read  # these are slow to import
+        from skmeans_node.features.agreement import columns_read  # these are slow to import
         from skmeans_node.tables.load import load_table
 
         by_site = {}

@@ -8,8 +8,8 @@ import pytest
 
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.scan import GivenLabels
+from skmeans_node.features.agreement import input_of
 from skmeans_node.features.columns import Layout
-from skmeans_node.features.inputs import input_of
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.methods.dp.level import DpLevel
 from skmeans_node.methods.dp.readings import PARTS

@@ -10,8 +10,7 @@ from skmeans_node.crypto import curve
 from skmeans_node.lab.simulator.simulation import Simulation, as_table, simulate
 from skmeans_node.methods.sealed import joint, matching, opening
 from skmeans_node.methods.sealed.publish import Publisher
-from skmeans_node.mpc.dealer.correlations import Correlations
-from skmeans_node.mpc.dealer.engine import DealerEngine
+from skmeans_node.mpc.dealer import Correlations, DealerEngine
 from skmeans_node.mpc.sharing import Sharing
 from skmeans_node.mpc.streams import Streams
 from skmeans_node.rounds.party import Party

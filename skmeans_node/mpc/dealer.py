@@ -1,5 +1,6 @@
-"""Beaver's method: open a value under a dealt mask, and correct with dealt functions of that mask.
+"""The engine whose correlated randomness comes from a third site. That is cheap, so it is spent to save exchanges.
 
+It uses Beaver's method: open a value under a dealt mask, and correct with dealt functions of that mask.
 `_open` is the only place where the holders talk to each other, and all that passes it is under a fresh
 uniform mask. The dealer runs the same calls for their shapes alone: what they return to it means nothing.
 """
@@ -11,14 +12,60 @@ from functools import partial
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from skmeans_node.mpc.dealer.correlations import Correlations
 from skmeans_node.mpc.engine import Engine, Holdings, Matrix
 from skmeans_node.mpc.roles import Roles
-from skmeans_node.mpc.shares import Bits, Packed, Shape, Shares, bit_planes, low_bits, pack, unpack
+from skmeans_node.mpc.shares import Bits, KeyStream, Packed, Shape, Shares, bit_planes, low_bits, pack, unpack
 from skmeans_node.mpc.streams import Streams, turn
 
 _ONES = ~np.uint64(0)
 _WIDEST_AND = 7  # its table doubles with each input
+
+
+class Correlations:
+    """Random masks, and shares of functions of them.
+
+    Each holder expands its masks from a key that it shares with the dealer. Where a value must fit those
+    masks, the first holder still expands its share, and the dealer sends the second holder the rest.
+    The dealer makes the same calls, and gets whole values where the holders get shares. It receives nothing.
+    """
+
+    def __init__(self, roles: Roles, streams: Streams, key_with: Callable[[int, str], bytes]) -> None:
+        self._roles = roles
+        self._streams = streams
+        self._dealer = roles.role_holders[-1]
+        peers = roles.holders if roles.deals else [self._dealer] if roles.holds else []
+        self._keys = [KeyStream(key_with(site, "correlations")) for site in peers]
+
+    def numbers(self, shape: Shape) -> Shares:
+        """Shares of uniform numbers."""
+        return self._joined(shape, np.add)
+
+    def bits(self, shape: Shape) -> Packed:
+        """Shares of uniform bits."""
+        return self._joined(shape, np.bitwise_xor)
+
+    async def deal_numbers(self, whole: Callable[[], Shares], shape: Shape) -> Shares:
+        """Shares of what `whole`, which only the dealer calls, makes of masks that came from here."""
+        return await self._deal(whole, shape, np.subtract)
+
+    async def deal_bits(self, whole: Callable[[], Packed], shape: Shape) -> Packed:
+        return await self._deal(whole, shape, np.bitwise_xor)
+
+    def _joined(self, shape: Shape, join: np.ufunc) -> Shares:
+        words = self._keys[0].draw(shape)
+        if self._roles.deals:
+            join(words, self._keys[1].draw(shape), out=words)
+        return words
+
+    async def _deal(self, whole: Callable[[], Shares], shape: Shape, take_away: np.ufunc) -> Shares:
+        roles = self._roles
+        if roles.is_first:
+            return self._keys[0].draw(shape)
+        if roles.holds:
+            return await self._streams.receive(self._dealer, shape)
+        value, rest = whole(), self._keys[0].draw(shape)
+        await self._streams.send(roles.holders[1], take_away(value, rest, out=rest))
+        return value
 
 
 @dataclass(frozen=True)
