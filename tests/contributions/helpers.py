@@ -11,8 +11,7 @@ import tomli_w
 
 from skmeans_node import files
 from skmeans_node.contributions.invitation import Ticket, split
-from skmeans_node.lab.simulator.machine import DATASET
-from skmeans_node.lab.simulator.simulation import Simulation
+from skmeans_node.lab.simulator.simulation import DATASET, Simulation
 from skmeans_node.node.intake import Intake
 from skmeans_node.node.settings.config import CollectionSettings
 from skmeans_node.service.contributing import words_of_table

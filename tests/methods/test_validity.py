@@ -8,7 +8,6 @@ from sklearn.metrics import silhouette_score
 
 from skmeans_node.compute import local
 from skmeans_node.crypto.row_draws import RowDraws
-from skmeans_node.lab.simulator.faults import differences
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods.dp.level import DpLevel
 from skmeans_node.methods.dp.shares import CHECKS, budget_shares
@@ -20,6 +19,7 @@ from skmeans_node.stats.resamples import weights_of
 from skmeans_node.stats.validity import ValidityTotals
 from skmeans_node.tables import table
 from tests.datasets import as_arrow, benchmark_set, penguins
+from tests.faults import differences
 from tests.support import blobs, dealt, needs_shared_data
 
 BOUNDED = EVERY_CONSENT | {"bounds": {"*": [-20, 20]}}

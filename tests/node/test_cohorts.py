@@ -6,7 +6,6 @@ import msgpack
 import pytest
 
 from skmeans_node.crypto.signed import JobBody, SignedJob
-from skmeans_node.lab.simulator.faults import differences, run_with_faults
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.node.views import status
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
@@ -14,6 +13,7 @@ from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import ProtocolError, SkmeansError
 from skmeans_node.spec.release import PROTOCOL
 from skmeans_node.spec.wire import pack
+from tests.faults import differences, run_with_faults
 from tests.node.test_policy import used, view
 from tests.support import blobs, dealt, soak
 

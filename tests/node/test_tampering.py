@@ -7,7 +7,6 @@ import pytest
 
 from skmeans_node.crypto import words
 from skmeans_node.crypto.signed import SignedJob
-from skmeans_node.lab.simulator.faults import differences
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods import driver, signing
 from skmeans_node.methods.dp import fit as dp_fit
@@ -18,6 +17,7 @@ from skmeans_node.privacy.exact import ExactLevel
 from skmeans_node.rounds import pi_sum, rounds
 from skmeans_node.rounds.terms import COUNT_UNIT
 from skmeans_node.spec.wire import decode, encode
+from tests.faults import differences
 from tests.support import blobs, dealt
 
 SITES = dealt(blobs(200), 4)

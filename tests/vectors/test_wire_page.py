@@ -11,7 +11,7 @@ from skmeans_node.crypto.signed import JobBody
 from skmeans_node.features.agreement import Offer
 from skmeans_node.methods.dp.declared import Declaration
 from skmeans_node.methods.offers import DatasetOffer
-from skmeans_node.methods.sealed.offers import Statement
+from skmeans_node.methods.sealed.opening import Statement
 from skmeans_node.methods.transcript import query_kinds
 from skmeans_node.net.dial import Hello
 from skmeans_node.node.messages import NodeMessage

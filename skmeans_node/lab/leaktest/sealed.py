@@ -14,7 +14,14 @@ import numpy as np
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.reference import nearest
 from skmeans_node.features.plan import FeaturePlan
-from skmeans_node.lab.leaktest.trial import FAR_DEVIATIONS, Trial, done, finding_of, holding, on_default_columns
+from skmeans_node.lab.leaktest.trial import (
+    FAR_DEVIATIONS,
+    Trial,
+    done,
+    finding_of,
+    on_default_columns,
+    with_row_changed,
+)
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
 from skmeans_node.service.options import JobOptions
@@ -44,11 +51,10 @@ def run_sealed_trial(
     """Gaps are filled, so that a centre times its cluster's size is a sum of rows."""
     settings = EVERY_CONSENT | {"min_sites": min(len(tables), Policy().min_sites)}
     options, counter = options | {"mode": "sealed", "fill": "mean"}, itertools.count(1)
-    errors: dict[str, list[float]] = {
-        name: [] for name in ("between jobs", "between versions", "lone rows", "far values")
-    }
+    errors: dict[str, list[float]] = {"between jobs": [], "between versions": [], "lone rows": [], "far values": []}
     told: list[bool] = []
-    with Simulation([*tables, *[None] * (len(tables) == 2)], noise_seed=seed, settings=settings) as simulation:
+    sites = [*tables, None] if len(tables) == 2 else tables  # None is a dealer with no data
+    with Simulation(sites, noise_seed=seed, settings=settings) as simulation:
 
         def run(k: int | None = None, **asked: Unpack[JobOptions]) -> Model:
             ending = simulation.run(k, **asked)
@@ -72,11 +78,8 @@ def run_sealed_trial(
 
         def on_version(row: int, changed: Floats, centers: Floats, count: int) -> list[Model]:
             site, at = truth.places[row]
-            machine, values = simulation.machines[simulation.names[site]], tables[site].values
-            machine.table = holding(tables[site], np.concatenate([values[:at], changed, values[at + 1 :]]))
-            models = run_jobs(centers, count)
-            machine.table = tables[site]
-            return models
+            with simulation.holding({site: with_row_changed(tables[site], at, changed)}):
+                return run_jobs(centers, count)
 
         for row in truth.targets(n_targets):
             cluster, (site, at) = int(truth.labels[row]), truth.places[row]
@@ -119,10 +122,8 @@ def _centers_of(models: Sequence[Model], start: int) -> Floats:
 def _both_answers(model: Model, cluster: int) -> list[list[float]]:
     """A profile leaves gaps out where the centre fills them. There, and where it withholds, the centre stands in."""
     assert model.profile is not None
-    center, gapped = (
-        model.centers[cluster],
-        {each.name for each, n in zip(model.inputs, model.imputed, strict=True) if n},
-    )
+    center = model.centers[cluster]
+    gapped = {each.name for each, n in zip(model.inputs, model.imputed, strict=True) if n}
     means = [None if each.column in gapped else each.mean[cluster] for each in model.profile.figures]
     return [center, [own if mean is None else mean for own, mean in zip(center, means, strict=True)]]
 
@@ -191,7 +192,7 @@ class _Truth:
         return float(np.linalg.norm((guess - self._rows[row]) / self._spread) / np.linalg.norm(self._offsets[row]))
 
     def seems_present(self, row: int, center: Floats) -> bool:
-        """To someone who knows every other row."""
+        """As judged by someone who knows every other row."""
         members = self._rows[self.labels == self.labels[row]]
         means = np.stack([(members.sum(axis=0) - self._rows[row]) / max(1, len(members) - 1), members.mean(axis=0)])
         return bool(nearest(center[None], means, self._spread)[0][0])

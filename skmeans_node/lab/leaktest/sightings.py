@@ -5,7 +5,7 @@ table, with NaN for a column that a job left out.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,6 +22,7 @@ from skmeans_node.rounds import rounds
 from skmeans_node.rounds.masks import masked
 from skmeans_node.rounds.party import Party
 from skmeans_node.rounds.query import PublicState
+from skmeans_node.spec.model import Model
 
 CURIOUS = "p1"
 Tags = NDArray[np.uint64]
@@ -35,6 +36,16 @@ class Victims:
     columns: list[str]
     rows: Floats  # (n, d), NaN where a cell is missing
     tags: Tags  # (n,)
+
+    def places_of(self, model: Model) -> list[int]:
+        return [self.columns.index(name) for name in model.columns]
+
+    def one_row_apart(self, tags: Iterable[int]) -> Iterator[tuple[int, int, int]]:
+        """Each pair of these sets that differ by one row: that row, and the places of the larger and the smaller."""
+        rows, sets = {tag: row for row, tag in enumerate(self.tags.tolist())}, np.fromiter(tags, np.uint64)
+        differences = sets[:, None] - sets
+        for larger, smaller in zip(*np.nonzero(np.isin(differences, self.tags)), strict=True):
+            yield rows[int(differences[larger, smaller])], larger, smaller
 
     def without(self, row: int) -> "Victims":
         return Victims(self.columns, np.delete(self.rows, row, axis=0), np.delete(self.tags, row))
@@ -90,7 +101,7 @@ def line_pairs(ending: Ending, simulation: Simulation, sent: dict[str, list[Word
 
 def sight(ending: Ending, pairs: list[tuple[Line, Line]], victims: Victims) -> Sightings:
     model = ending.model
-    used = [victims.columns.index(name) for name in model.columns]
+    used = victims.places_of(model)
     mean, scale, rows = np.array(model.fitted_mean), np.array(model.scale), victims.rows[:, used]
     is_present, points = np.isfinite(rows), np.nan_to_num((rows - mean) / scale)
     is_summed = (is_present | (model.fill == "mean")) & is_present.any(axis=1, keepdims=True)

@@ -12,10 +12,8 @@ from skmeans_node.arrays import Floats
 from skmeans_node.compute.reference import nearest
 from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.lab.leaktest import attacks
-from skmeans_node.lab.leaktest.attacks import Estimate
-from skmeans_node.lab.leaktest.filters import between_filters
-from skmeans_node.lab.leaktest.profiles import ProfileAttack
-from skmeans_node.lab.leaktest.resamples import ResampleAttack, secret_draws
+from skmeans_node.lab.leaktest.analyses import ProfileAttack, ResampleAttack, secret_draws
+from skmeans_node.lab.leaktest.attacks import Estimate, between_filters
 from skmeans_node.lab.leaktest.sightings import Sightings, Victims, line_pairs, own_vectors, sight
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
 from skmeans_node.service.launch.loopback import EVERY_CONSENT
@@ -57,7 +55,9 @@ class Trial:
 
 def as_sites(tables: Sequence[Table]) -> Sequence[Table]:
     """A single table is cut into three."""
-    return tables if len(tables) > 1 else [holding(tables[0], part) for part in np.array_split(tables[0].values, 3)]
+    return (
+        tables if len(tables) > 1 else [_with_values(tables[0], part) for part in np.array_split(tables[0].values, 3)]
+    )
 
 
 def own_ranges(tables: Sequence[Table]) -> dict[str, list[float]]:
@@ -140,13 +140,9 @@ def run_trial(
             return None if ending.failure else sight(ending, line_pairs(ending, simulation, sent), picked)
 
         def run_on_version(row: int, changed: Floats, count: int, present: Victims) -> list[Sightings]:
-            """`changed` takes the place of the row, and holds one row or none."""
             site, at = _locate(tables, row)
-            machine, values = simulation.machines[simulation.names[site]], tables[site].values
-            machine.table = holding(tables[site], np.concatenate([values[:at], changed, values[at + 1 :]]))
-            seen = run_jobs(count, present, is_planted=bool(len(changed)))
-            machine.table = tables[site]
-            return seen
+            with simulation.holding({site: with_row_changed(tables[site], at, changed)}):
+                return run_jobs(count, present, is_planted=bool(len(changed)))
 
         jobs = run_jobs(n_jobs, victims)
         half, far_errors = jobs[: max(1, n_jobs // 2)], []
@@ -191,7 +187,7 @@ def run_trial(
 
 
 def _on_columns(options: JobOptions, columns: list[str]) -> JobOptions:
-    """Without the transforms and weights of the other columns."""
+    """The options for these columns, without the transforms and weights of the others."""
     spec, keys = make_spec("data", 2, options), set(map(column_key, columns))
     transform = [text for text in spec.transform if column_key(parse_transform(text)[0]) in keys]
     weight = [text for text in spec.weight if column_key(parse_weight(text)[0]) in keys]
@@ -241,7 +237,7 @@ class _Scoring:
         return self._judge(list(estimates), self.victims.rows, self._centers, self.scale)
 
     def judge_gaps(self, estimates: Iterable[Estimate]) -> Finding:
-        """Of rows that have gaps: which cells those are, against the usual pattern of the row's cluster."""
+        """Whether it found which of a row's cells are gaps, against the usual pattern of the row's cluster."""
         patterns = self.victims.patterns().rows
         usual = np.empty_like(patterns)
         for cluster in np.unique(self._labels):
@@ -250,7 +246,7 @@ class _Scoring:
         return self._judge(made, patterns, usual, np.ones_like(self.scale))
 
     def judge_profiles(self, attack: ProfileAttack) -> tuple[Finding, list[bool]]:
-        """And for each try, whether it told on which side of its cluster's mean a row lies in a profile column."""
+        """The finding, and whether each try told on which side of its cluster's mean a profiled value lies."""
         made, truth, usual = list(attack.estimates()), attack.rows, np.empty_like(attack.rows)
         for own in (self._labels == cluster for cluster in np.unique(self._labels)):
             usual[own] = np.nansum(truth[own], axis=0) / np.maximum(np.isfinite(truth[own]).sum(axis=0), 1)
@@ -291,9 +287,8 @@ def _best_errors(rows: np.ndarray, guesses: Floats, offsets: Floats) -> Floats:
 
 def done(ending: Ending) -> Ending:
     if ending.failure is not None:
-        raise SkmeansError(
-            "\n".join(filter(None, (ending.failure.message, ending.records[ending.failure.site].detail)))
-        )
+        detail = ending.records[ending.failure.site].detail
+        raise SkmeansError("\n".join(filter(None, (ending.failure.message, detail))))
     return ending
 
 
@@ -303,5 +298,10 @@ def _locate(tables: Sequence[Table], victim_row: int) -> tuple[int, int]:
     return site, victim_row - int(starts[site - 1])
 
 
-def holding(table: Table, values: Floats) -> Table:
+def _with_values(table: Table, values: Floats) -> Table:
     return replace(table, values=values, digest=digest_of(values, None), id_columns=(), read_carried=None)
+
+
+def with_row_changed(table: Table, at: int, changed: Floats) -> Table:
+    """`changed` takes the place of the row, and holds one row or none."""
+    return _with_values(table, np.concatenate([table.values[:at], changed, table.values[at + 1 :]]))

@@ -1,10 +1,11 @@
-"""Links as the real mesh makes them, with delays and cuts. It carries the real encoded bytes.
+"""Simulated time, and links as the real mesh makes them, with delays and cuts. They carry the real encoded bytes.
 
 When a connection breaks, what is in flight is lost, and each end notices in its own time.
 """
 
 import asyncio
 import random
+import selectors
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,31 @@ from skmeans_node.net.mesh import Receiver
 
 Tamper = Callable[[str, str, bytes], Sequence[bytes]]  # sender, receiver, frame: the frames to deliver
 _REDIAL_SECONDS = 1.0
+
+
+class Hang(AssertionError):
+    """Every task waits, and nothing is left that could wake one."""
+
+
+class _Skipping(selectors.SelectSelector):
+    now_seconds = 0.0
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if timeout is None:
+            raise Hang(f"nothing can happen after {self.now_seconds:.3f} s")
+        self.now_seconds += timeout
+        return []
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    """Its time jumps to the next timer, so that an hour's wait takes no time."""
+
+    def __init__(self) -> None:
+        self._skipping = _Skipping()
+        super().__init__(self._skipping)
+
+    def time(self) -> float:
+        return self._skipping.now_seconds
 
 
 @dataclass(eq=False)

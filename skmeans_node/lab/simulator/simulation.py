@@ -3,11 +3,13 @@
 import asyncio
 import random
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +17,12 @@ import pyarrow as pa
 from skmeans_node.arrays import Floats, Labels
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Card, Roster, Route
-from skmeans_node.lab.simulator.clock import Hang, VirtualLoop
-from skmeans_node.lab.simulator.machine import DATASET, SimulatedMachine
-from skmeans_node.lab.simulator.network import Port, Wires
+from skmeans_node.lab.simulator.network import Hang, Port, VirtualLoop, Wires
 from skmeans_node.methods.transcript import transcript_lines
 from skmeans_node.node.jobs.manager import Jobs
 from skmeans_node.node.messages import Failure
 from skmeans_node.node.record import JobRecord
+from skmeans_node.node.rows import LocalRows, Rows
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import Store
@@ -31,8 +32,57 @@ from skmeans_node.spec.model import Model
 from skmeans_node.spec.wire import digest
 from skmeans_node.tables.table import Table
 
+T = TypeVar("T")
+DATASET = "data"
+
 _POLL_SECONDS = 0.25
 _LONGEST_JOB_SECONDS = 7_200.0
+
+
+@dataclass
+class SimulatedMachine:
+    """A site's `Machine`, and its own `Worker`: a table in memory, work that takes a seeded time, and seeded keys.
+
+    A test may change the table or the dataset between jobs, or during one.
+    """
+
+    table: Table
+    dataset: Dataset
+    noise_secret: bytes
+    rng: random.Random
+    most_work_seconds: float
+    checkpoint: bytes = b""
+
+    def datasets(self) -> dict[str, Dataset]:
+        return {DATASET: self.dataset}
+
+    def load(self, name: str, dataset: Dataset, progress: Callable[[int], None]) -> Rows:
+        return LocalRows(self.table)
+
+    def random_bytes(self, count: int) -> bytes:
+        return self.rng.randbytes(count)
+
+    def read_checkpoint(self) -> bytes:
+        return self.checkpoint
+
+    def write_checkpoint(self, checkpoint: bytes) -> None:
+        self.checkpoint = checkpoint
+
+    def compile_kernels(self) -> None:
+        """Simulated time stands still for a compiler."""
+
+    def worker(self) -> "SimulatedMachine":
+        return self
+
+    async def run(self, work: Callable[[], T]) -> T:
+        await asyncio.sleep(self.rng.uniform(0, self.most_work_seconds))
+        return work()
+
+    def later(self, work: Callable[[], None]) -> None:
+        work()
+
+    def close(self) -> None:
+        """There is no thread to end."""
 
 
 @dataclass
@@ -101,6 +151,7 @@ class Simulation:
         ]
         self.roster = Roster(route=route, cohorts=dict(cohorts or {}), exposed=list(exposed), sites=cards)
         self.wires = Wires(self.rng, most_delay_seconds, record)
+        by_site = settings if isinstance(settings, Sequence) else [settings] * len(tables)
         self.machines = {
             name: SimulatedMachine(
                 as_table(table),
@@ -109,12 +160,7 @@ class Simulation:
                 self.rng,
                 most_delay_seconds,
             )
-            for name, table, own in zip(
-                self.names,
-                tables,
-                settings if isinstance(settings, Sequence) else [settings] * len(tables),
-                strict=True,
-            )
+            for name, table, own in zip(self.names, tables, by_site, strict=True)
         }
         self.nodes: dict[str, Jobs] = {}
         self._disk = tempfile.TemporaryDirectory(prefix="skmeans-")
@@ -165,6 +211,14 @@ class Simulation:
         jobs = self.nodes.pop(name)
         jobs.stop()
         jobs.site.store.close()
+
+    @contextmanager
+    def holding(self, tables: Mapping[int, Table]) -> Iterator[None]:
+        """Meanwhile, the sites at these positions have other tables."""
+        with ExitStack() as stack:
+            for site, table in tables.items():
+                stack.enter_context(patch.object(self.machines[self.names[site]], "table", table))
+            yield
 
     def submit(self, k: K = None, *, at: str = "p1", **options: Unpack[JobOptions]) -> str:
         spec = make_spec(DATASET, k, options)

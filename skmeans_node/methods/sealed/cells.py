@@ -16,7 +16,6 @@ from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import features_of
 from skmeans_node.methods.sealed.grid import FixedPoint
 from skmeans_node.methods.sealed.matching import UNMATCHED
-from skmeans_node.methods.sealed.offers import part_of
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.spec.model import Input
 from skmeans_node.tables.column import Column
@@ -42,7 +41,7 @@ class PaddedTable:
 
     @classmethod
     def blank(cls, layout: Layout) -> Self:
-        """Of a node with no data."""
+        """What a node with no data brings."""
         return cls.of(np.empty((1, 0)), (), layout.summarised.inputs)
 
     def partition(self, layout: Layout) -> LocalPartition:
@@ -89,3 +88,8 @@ class OwnCells:
 def _column_of(planned: OwnRows, feature: int) -> Input:
     plan = planned.frame.plan
     return plan.layout.inputs[int(plan.column_numbers[feature])]
+
+
+def part_of(layout: Layout, offer: Offer) -> Layout:
+    held = {column_key(column.name) for column in (*offer.usable, *offer.beside)}
+    return Layout([column for column in layout.inputs if column_key(column.name) in held])

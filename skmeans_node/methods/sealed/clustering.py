@@ -12,9 +12,8 @@ from functools import partial
 import numpy as np
 
 from skmeans_node.arrays import Ints
-from skmeans_node.methods.sealed.lloyd import Grouping, has_settled, lloyd
+from skmeans_node.methods.sealed.lloyd import Grouping, has_settled, lloyd, lloyd_with_rescue
 from skmeans_node.methods.sealed.noise import FEWEST_ROWS, Noise
-from skmeans_node.methods.sealed.rescue import lloyd_with_rescue
 from skmeans_node.methods.sealed.rows import LoadedRows, SharedRows
 from skmeans_node.methods.sealed.start import Care, coarser_bits, find_start
 from skmeans_node.mpc.arithmetic import is_negative, rearranged, sorting
@@ -32,7 +31,7 @@ class SealedClusters:
 
     @classmethod
     def blank(cls, k: int, d: int, g: int) -> "SealedClusters":
-        """For a site with no role, which needs only the shapes."""
+        """A site with no role needs only the shapes."""
         return cls(*(np.zeros(shape, np.uint64) for shape in ((k, d + g + 2), 1, 2)))
 
 
@@ -46,7 +45,7 @@ class Clustering:
     report: Callable[[str, int], None]
 
     async def secret_starts(self, sample: SharedRows, dice: np.random.Generator) -> list[Shares]:
-        """For each k, from a sample that is on a grid coarser by `coarser_bits`."""
+        """The starting centres for each k, from a sample that is on a grid coarser by `coarser_bits`."""
         spec, engine = self.spec, self.rows.engine
         loaded = await LoadedRows.of(engine, sample, spec.n_starts * sum(spec.ks))
         coarser = coarser_bits(loaded.n_rows)
@@ -73,7 +72,6 @@ class Clustering:
         else:
             fewest, dice = noise.fewest(len(start)), np.random.default_rng([spec.seed, len(start)])
             last, centers = await lloyd_with_rescue(rows, start, spec.max_iter, report, fewest, dice)
-
         return await self._released(last, centers)
 
     async def _released(self, last: Grouping, centers: Shares) -> SealedClusters:

@@ -18,10 +18,10 @@ from skmeans_node.contributions.terms import FrozenSet
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.planning import OtherRows
 from skmeans_node.methods.sealed.grid import MOST_RANGE_BITS, FixedPoint
-from skmeans_node.methods.sealed.host import SealedHost
 from skmeans_node.methods.sealed.joint import Gaps, Joint
+from skmeans_node.methods.sealed.opening import SealedHost
 from skmeans_node.methods.sealed.rows import SharedRows
-from skmeans_node.methods.sealed.traffic import Shapes, in_words
+from skmeans_node.methods.sealed.traffic import Shapes, forecast_text
 from skmeans_node.mpc.engine import Holdings
 from skmeans_node.mpc.shares import Shares
 from skmeans_node.mpc.streams import Streams
@@ -39,7 +39,7 @@ async def with_contributions(
     roles, spec, terms = joint.roles, party.spec, frozen.terms
     if roles.holds and roles.dealer is None:  # the check is costly too, so this cannot wait until the gaps are known
         n_bytes = Shapes.of_collection(frozen.n_rows, len(layout.keys), joint.n_rows).expected_bytes(spec)
-        host.accept_traffic(n_bytes, f"With no dealer, this job sends {in_words(n_bytes)}.")
+        host.accept_traffic(n_bytes, forecast_text(n_bytes))
     host.report("checking", 0)
     held = await host.compute(host.read_contributions) if roles.holds else None
 
@@ -100,7 +100,7 @@ class JointWithContributions(Joint):
         return holdings
 
     def _places(self, layout: Layout, features: Ints | None = None) -> tuple[Ints, Ints]:
-        """Of the layout's features, or some of them: which are contributed, and where the summary has those."""
+        """Which of the layout's features, or of `features`, are contributed, and where the summary has those."""
         known = {each.key: at for at, each in enumerate(self.summary.features)}
         keys = layout.keys if features is None else [layout.keys[feature] for feature in features]
         lines = [line for line, key in enumerate(keys) if key in known]

@@ -22,11 +22,10 @@ from skmeans_node.methods.sealed.cells import OwnCells, PaddedTable
 from skmeans_node.methods.sealed.clustering import Clustering, SealedClusters, label_shares
 from skmeans_node.methods.sealed.contributed import with_contributions
 from skmeans_node.methods.sealed.grid import FixedPoint
-from skmeans_node.methods.sealed.host import SealedHost
 from skmeans_node.methods.sealed.joint import Joint
 from skmeans_node.methods.sealed.matching import UNMATCHED
 from skmeans_node.methods.sealed.noise import Noise
-from skmeans_node.methods.sealed.opening import accept_traffic, agree_terms, place_rows
+from skmeans_node.methods.sealed.opening import SealedHost, accept_traffic, agree_terms, place_rows
 from skmeans_node.methods.sealed.publish import Effort, Opened, Publisher, counted
 from skmeans_node.methods.sealed.rows import LoadedRows
 from skmeans_node.methods.sealed.start import sample_size

@@ -12,13 +12,12 @@ from functools import partial
 
 import numpy as np
 
-from skmeans_node.arrays import Bools, Ints
+from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.features.agreement import Offer
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.planning import OtherRows
-from skmeans_node.methods.sealed.cells import OwnCells
+from skmeans_node.methods.sealed.cells import OwnCells, part_of
 from skmeans_node.methods.sealed.grid import FixedPoint
-from skmeans_node.methods.sealed.offers import part_of, places_in
 from skmeans_node.methods.sealed.rows import SharedRows
 from skmeans_node.methods.sealed.start import coarser_bits
 from skmeans_node.mpc.arithmetic import is_negative
@@ -38,7 +37,8 @@ class Block:
     offer: Offer
 
     def features(self, layout: Layout) -> list[int]:
-        return places_in(layout, part_of(layout, self.offer))
+        place = {key: at for at, key in enumerate(layout.keys)}
+        return [place[key] for key in part_of(layout, self.offer).keys]
 
 
 @dataclass(frozen=True)
@@ -49,15 +49,6 @@ class Gaps:
     counted_by: Ints  # as in SharedRows
     n_flagged: int  # the columns that have a line of flags
     n_rows: int  # that have a cell, and so take part
-
-
-def holdings_of(roles: Roles, blocks: Mapping[int, Block], layout: Layout, n_rows: int) -> Holdings:
-    """A holder's share has its own block, and those of all sites that hold no share."""
-    lines, items = np.zeros((2, len(layout.keys)), bool), np.zeros((2, n_rows), bool)
-    for side, other in enumerate(reversed(roles.holders)):
-        for block in (block for site, block in blocks.items() if site != other):
-            lines[side, block.features(layout)] = items[side, block.rows] = True
-    return Holdings(lines, items)
 
 
 @dataclass(frozen=True)
@@ -84,7 +75,12 @@ class Joint:
         return None
 
     def holdings(self, layout: Layout) -> Holdings:
-        return holdings_of(self.roles, self.blocks, layout, self.n_rows)
+        """A holder's share has its own block, and those of all sites that hold no share."""
+        lines, items = np.zeros((2, len(layout.keys)), bool), np.zeros((2, self.n_rows), bool)
+        for side, other in enumerate(reversed(self.roles.holders)):
+            for block in (block for site, block in self.blocks.items() if site != other):
+                lines[side, block.features(layout)] = items[side, block.rows] = True
+        return Holdings(lines, items)
 
     async def _opened_signs(self, values: Shares, n_bits: int) -> Bools:
         """At every site: which of the values are negative."""
@@ -122,7 +118,7 @@ class Joint:
         return await self._opened_signs(counts - self.engine.constant([self.n_rows]), self.n_rows.bit_length())
 
     async def gaps(self, planned: OwnRows) -> tuple[Gaps, Shares]:
-        """With the table's flags. It opens whether each column has a gap and, if all have, how many rows are blank."""
+        """The gaps and the flags. It opens whether each column has a gap and, if all have, how many rows are blank."""
         firsts, engine = np.array([block[0] for block in planned.layout.blocks]), self.engine
         is_gapped = await self.has_gaps(planned)
         plan = planned.frame.plan
@@ -161,7 +157,7 @@ class Joint:
     async def shared_rows(
         self, planned: OwnRows, grid: FixedPoint, gaps: Gaps, flags: Shares, rows: Ints | None = None
     ) -> SharedRows:
-        """All of them, or else a sample, which is on a coarser grid."""
+        """All the rows, or else the sample `rows`, which is on a coarser grid."""
         coarser = 0 if rows is None else coarser_bits(len(rows))
         d, n_rows = len(grid.sizes), self.n_rows if rows is None else len(rows)
         table, squares = np.zeros((d + 1, n_rows), np.uint64), np.zeros(d, np.uint64)
@@ -195,10 +191,8 @@ class Joint:
         """(sites, d) in steps."""
 
         def own() -> Ints:
-            steps: Ints = (
-                np.ceil(planned.half_gaps(planned.fences) / grid.sizes).clip(0, 2**grid.value_bits).astype(np.int64)
-            )
-            return steps
+            steps: Floats = np.ceil(planned.half_gaps(planned.fences) / grid.sizes)
+            return steps.clip(0, 2**grid.value_bits).astype(np.int64)
 
         gaps = np.zeros((len(self.blocks), len(grid.sizes)), np.uint64)
         for site, line in zip(self.blocks, gaps, strict=True):

@@ -14,7 +14,7 @@ from skmeans_node.spec.policy import Policy, refusal
 
 if TYPE_CHECKING:
     from skmeans_node.methods.fit import Outcome
-    from skmeans_node.methods.sealed.host import SealedHost
+    from skmeans_node.methods.sealed.opening import SealedHost
     from skmeans_node.rounds.host import Host
     from skmeans_node.rounds.party import Party
     from skmeans_node.tables.column import Column

@@ -34,7 +34,7 @@ _RUNGS = 2.0 ** (np.arange(-40, 1) / 4)  # w is rounded up to one of these, in s
 
 
 def relative_inertia_noise(n_rows: float) -> float:
-    """Of both holders together."""
+    """The noise of both holders together, as a share of the inertia."""
     return math.sqrt(2) * ROWS_OF_NOISE / n_rows
 
 
@@ -54,7 +54,7 @@ class Noise:
         return self.engine.constant([FEWEST_ROWS]) + as_words(np.abs(self._normals("fewest", k, k)))
 
     async def of_totals(self, rms: Shares, reach: Shares, ranks: Bits) -> tuple[Shares, Shares]:
-        """For the sums (k, d) and the sizes (k, 1). `ranks` is the permutation matrix (place, cluster)."""
+        """The noise for the sums (k, d) and the sizes (k, 1). `ranks` is the permutation matrix (place, cluster)."""
         engine, (k, d) = self.engine, reach.shape
         fresh = self._normals("totals", k, k * (d + 1)).reshape(k, d + 1)
         by_rank = _fixed(LASTING_NOISE * np.column_stack([_normals(key, k) for key in self.lasting_keys]))

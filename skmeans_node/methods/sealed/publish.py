@@ -26,7 +26,7 @@ _HIGHEST_SCORE = 10
 
 
 class Effort(Message):
-    """As the first holder measured it."""
+    """What the job took, as the first holder measured it."""
 
     seconds: Seconds
     n_rounds: int
@@ -133,12 +133,11 @@ class Publisher:
         return np.asarray(POOLED_NOISE * np.maximum(frame.plan.std, gaps / 2) * ~frame.constant / n_values)
 
     def audited(self, fit: Fit) -> dict[str, object]:
-        labels = not self.terms.labels_refused_by
         return {
             "centers": len(fit.centers),
             "sizes": self.spec.opens_sizes,
             "scores": len(fit.scores),
-            "labels": labels,
+            "labels": not self.terms.labels_refused_by,
         }
 
     def _sealing(self) -> Sealing:
@@ -177,6 +176,7 @@ class Publisher:
             )
         if not opened.converged:
             note = f"the centres were still moving after {spec.max_iter} iterations; raise --max-iter"
-            held = ". If that does not help, they were held where no cluster is too small to publish"
-            notes.append(note + held * (spec.privacy == "blurred" and spec.init is None))
+            if spec.privacy == "blurred" and spec.init is None:
+                note += ". If that does not help, they were held where no cluster is too small to publish"
+            notes.append(note)
         return notes

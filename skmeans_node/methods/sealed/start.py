@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skmeans_node.arrays import Ints
-from skmeans_node.methods.sealed.lloyd import Report, lloyd
-from skmeans_node.methods.sealed.rescue import lloyd_with_rescue
+from skmeans_node.methods.sealed.lloyd import Report, lloyd, lloyd_with_rescue
 from skmeans_node.methods.sealed.rows import LoadedRows, SharedRows
 from skmeans_node.mpc.arithmetic import chosen, first_least, first_set, is_negative, shift_right
 from skmeans_node.mpc.engine import Engine

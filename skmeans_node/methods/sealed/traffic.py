@@ -43,7 +43,7 @@ class Shapes:
             columns = [each for each in offered if column_key(each.name) not in beside]
             used = [each for each in columns if (column_key(each.name) in asked if asked else not each.is_text)]
             widths.append(sum(len(column.levels) or 1 for column in used))
-            gaps.append(sum(column.n_missing > 0 for column in used) * (spec.fill == "none"))
+            gaps.append(sum(column.n_missing > 0 for column in used) if spec.fill == "none" else 0)
         counts = [max(1, n_rows) for n_rows, _ in tables]
         if spec.split == "rows":
             return cls(sum(counts), max(widths), max(gaps), 2 - 2 / len(tables))
@@ -62,7 +62,9 @@ class Shapes:
                 n_points = (1 + (k - 1) * start.n_trials(k)) * spec.n_starts
                 total += n_points * n_sampled * (self._distance(_COARSE_CELL) + 2 * _COMPARISON + self._totals)
                 total += start.ITERATIONS * self._iteration(n_sampled, k, spec.n_starts, _COARSE_CELL)
-        return total + (spec.split != "rows") * self._nearest(self.n_rows, spec.k_max, spec.k_max - 1, _CELL)
+        if spec.split != "rows":  # a pass for the labels
+            total += self._nearest(self.n_rows, spec.k_max, spec.k_max - 1, _CELL)
+        return total
 
     def _distance(self, cell_bytes: int) -> float:
         return self.n_features * self.n_holders_of_a_cell * cell_bytes + 16 * self.n_gapped
@@ -79,6 +81,10 @@ class Shapes:
         division = 24 * looked_up if looked_up <= MOST_LOOKED_UP and n_rows < 2**16 else n_entries * _LONG_DIVISION
         rows = self._nearest(n_rows, k, max(1, k - 1), cell_bytes) + n_rows * k * self._totals
         return n_starts * rows + division + n_entries * 7 * _PRODUCT
+
+
+def forecast_text(n_bytes: float) -> str:
+    return f"With no dealer, this job sends {in_words(n_bytes)}."
 
 
 def in_words(n_bytes: float) -> str:

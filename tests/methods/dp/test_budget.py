@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 import pytest
 
-from skmeans_node.lab.simulator.faults import run_with_faults
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.fit import DpFitting
@@ -20,6 +19,7 @@ from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.rounds.query import Query
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.rounds.terms import Bounded
+from tests.faults import run_with_faults
 from tests.methods.dp.helpers import DP, SETTINGS, SITES, budget, furthest_miss, query
 
 

@@ -11,7 +11,6 @@ from sklearn.datasets import load_wine
 from sklearn.metrics import calinski_harabasz_score
 
 from skmeans_node.compute.labels import Predictor
-from skmeans_node.lab.simulator.faults import differences, run_with_faults
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods.sealed import matching
 from skmeans_node.methods.sealed import rows as shared_rows
@@ -20,6 +19,7 @@ from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.table import Table
 from tests.datasets import hospitals
+from tests.faults import differences, run_with_faults
 from tests.methods.sealed.helpers import as_init, cut, integer_lloyd, labels_by_id, names_of, nearest
 from tests.support import SHARED_DATA, blobs, dealt, needs_shared_data
 

@@ -5,12 +5,12 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from skmeans_node.lab.simulator.faults import differences
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.mpc.streams import Streams
 from skmeans_node.mpc.transfer import extension
 from skmeans_node.mpc.transfer.extension import Pads, Transfers
 from skmeans_node.node.host import SiteHost
+from tests.faults import differences
 from tests.methods.sealed.helpers import as_init, cut
 from tests.mpc.helpers import looks_uniform
 from tests.support import blobs

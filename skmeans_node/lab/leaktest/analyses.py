@@ -1,25 +1,31 @@
-"""The rounds of the profile: histograms by cluster, and the sums of the columns that were not clustered as they are.
+"""Attacks on the rounds that follow the clustering: those of the profile, and those of `--stability`.
 
 As elsewhere, the curious site is told which clusters, over all jobs and versions, differ by exactly one row.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from unittest.mock import patch
 
 import numpy as np
 
-from skmeans_node.arrays import Bools, Floats
+from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.reference import nearest
+from skmeans_node.crypto.row_draws import RowDraws
 from skmeans_node.features.agreement import input_of
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import features_of
 from skmeans_node.lab.leaktest.attacks import Estimate
 from skmeans_node.lab.leaktest.sightings import Line, Victims
+from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.spec.model import Model
+from skmeans_node.stats.resamples import weights_of
 from skmeans_node.tables.table import Table
 
 Bin = tuple[int, float, float]  # a column, from, and up to
+Drawn = dict[bytes, tuple[RowDraws, int]]  # by a site's noise secret: its latest draws, and its number of rows
 
 
 @dataclass
@@ -31,6 +37,8 @@ class _SeenSet:
 
 
 class ProfileAttack:
+    """It reads the histograms by cluster, and the sums of the columns that were not clustered as they are."""
+
     def __init__(self, model: Model, tables: Sequence[Table], victims: Victims) -> None:
         """`tables` are the victims'."""
         profiled = {each.column for each in model.profile.figures if not each.is_clustered} if model.profile else set()
@@ -45,9 +53,9 @@ class ProfileAttack:
         self._sets: dict[int, _SeenSet] = defaultdict(_SeenSet)
 
     def watch(self, model: Model, pairs: Sequence[tuple[Line, Line]], present: Victims) -> None:
-        """One job of one k, on the `present` rows."""
+        """Take in one job of one k, which ran on the `present` rows."""
         victims, fill = self._victims, np.array(model.fitted_mean) if model.fill == "mean" else None
-        cells = victims.rows[:, [victims.columns.index(name) for name in model.columns]]
+        cells = victims.rows[:, victims.places_of(model)]
         labels = nearest(cells, np.array(model.fitted_centers), np.array(model.scale), fill=fill)[0]
         labels = np.where(np.isin(victims.tags, present.tags), labels, -1)
         members = [*(labels == cluster for cluster in range(len(model.centers))), labels >= 0]
@@ -72,11 +80,9 @@ class ProfileAttack:
 
     def estimates(self) -> Iterator[Estimate]:
         """A column's value from its sums where it has those, and otherwise from the bins that gained a row."""
-        tags, sets = np.array(list(self._sets), np.uint64), list(self._sets.values())
-        rows, differences = {tag: row for row, tag in enumerate(self._victims.tags.tolist())}, tags[:, None] - tags
-        by_row = defaultdict(list)
-        for larger, smaller in zip(*np.nonzero(np.isin(differences, self._victims.tags)), strict=True):
-            by_row[rows[int(differences[larger, smaller])]].append((sets[larger], sets[smaller]))
+        sets, by_row = list(self._sets.values()), defaultdict(list)
+        for row, larger, smaller in self._victims.one_row_apart(self._sets):
+            by_row[row].append((sets[larger], sets[smaller]))
         for row, pairs in by_row.items():
             yield row, np.array([self._value(column, pairs) for column in range(self.rows.shape[1])])
 
@@ -113,5 +119,67 @@ def _note_bins(line: Line, counts: Floats, columns: list[int], sets: list[_SeenS
 
 
 def _gain(larger: list[float], smaller: list[float]) -> tuple[float, float]:
-    """And its weight."""
+    """The difference of the means, and its weight."""
     return sum(larger) / len(larger) - sum(smaller) / len(smaller), 1 / (1 / len(larger) + 1 / len(smaller))
+
+
+@contextmanager
+def secret_draws() -> Iterator[Drawn]:
+    drawn: Drawn = {}
+    draws = OwnRows.draws
+
+    def noting(rows: OwnRows, purpose: str) -> RowDraws:
+        if purpose == "resamples":
+            drawn[rows.secret] = draws(rows, purpose), rows.partition.n_rows
+        return draws(rows, purpose)
+
+    with patch.object(OwnRows, "draws", noting):
+        yield drawn
+
+
+@dataclass
+class _Resample:
+    """All the sightings of each set of its rows, by the set's tag."""
+
+    weights: Ints
+    sums: dict[int, list[Floats]] = field(default_factory=lambda: defaultdict(list))
+
+
+class ResampleAttack:
+    """A row with a high weight shows several times over. The curious site is even told every secret weight."""
+
+    def __init__(self, victims: Victims) -> None:
+        self._victims = victims
+        self._resamples: dict[tuple[RowDraws, int], _Resample] = {}
+
+    def watch(self, model: Model, pairs: Sequence[tuple[Line, Line]], draws: Sequence[tuple[RowDraws, int]]) -> None:
+        """Take in one job. `draws` are the victims' sites'."""
+        victims, mean, scale = self._victims, np.array(model.fitted_mean), np.array(model.scale)
+        used = victims.places_of(model)
+        rows, fill = victims.rows[:, used], mean if model.fill == "mean" else None
+        for line, own_line in pairs:
+            for seen, own in zip(line.get("resamples", ()), own_line.get("resamples", ()), strict=True):
+                if (key := (draws[0][0], seen["number"])) not in self._resamples:
+                    weights = [weights_of(of_site, seen["number"], 0, n_rows) for of_site, n_rows in draws]
+                    self._resamples[key] = _Resample(np.concatenate(weights))
+                resample, centers = self._resamples[key], np.array(seen["centers"])
+                labels = nearest(rows, centers, scale, fill=fill)[0]
+                offsets = np.subtract(seen["offsets"], own["offsets"])
+                for cluster, center in enumerate(centers):
+                    members, sums = (labels == cluster) & (resample.weights > 0), np.full(len(victims.columns), np.nan)
+                    is_present, weights = np.isfinite(rows[members]), resample.weights[members]
+                    filled = 0 if fill is None else (weights @ ~is_present) * (fill - center)
+                    sums[used] = offsets[cluster] + (weights @ is_present) * center - filled
+                    resample.sums[int(victims.tags[members].sum())].append(sums)
+
+    def estimates(self) -> Iterator[Estimate]:
+        """For each row, the mean over all pairs of sets that differ by it alone, weighted by their precision."""
+        total, precision = np.zeros((2, *self._victims.rows.shape))
+        for resample in self._resamples.values():
+            means = [np.mean(sums, axis=0) for sums in resample.sums.values()]
+            for row, larger, smaller in self._victims.one_row_apart(resample.sums):
+                difference = means[larger] - means[smaller]
+                total[row] += resample.weights[row] * np.nan_to_num(difference)
+                precision[row] += resample.weights[row] ** 2 * np.isfinite(difference)
+        for row in np.flatnonzero(precision.any(axis=1)).tolist():
+            yield row, total[row] / np.where(precision[row] > 0, precision[row], np.nan)
