@@ -70,7 +70,7 @@ class GivenLabels:
 
 
 def chunks_of(values: Floats, first_row: int, features: Sequence[Feature], labels: Sequence[Labels]) -> Iterator[Chunk]:
-    """At least one, so that a table with no rows still gives totals of the right shape."""
+    """It gives at least one, so that a table with no rows still gives totals of the right shape."""
     start = 0
     for rows in row_slices(values) if len(values) else [values]:
         yield Chunk(first_row + start, rows, features, [each[start : start + len(rows)] for each in labels])

@@ -16,7 +16,7 @@ _CHUNK_ROWS = 2**15
 
 
 class Ends(NamedTuple):
-    """Of one feature over some rows. The arrays ascend."""
+    """The outermost values of one feature over some rows. The arrays ascend."""
 
     n_present: int
     lowest: Floats  # up to `rank` values

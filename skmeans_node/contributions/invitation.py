@@ -56,7 +56,7 @@ def is_genuine(token: str, inviter: x509.Certificate) -> bool:
 
 
 def receipt_of(invitation: bytes, tag: bytes, n_rows: int) -> bytes:
-    """Equal at both holders just when they have the two halves of one upload."""
+    """It is equal at both holders just when they have the two halves of one upload."""
     return digest("receipt", invitation, tag, n_rows)[:RECEIPT_BYTES]
 
 
@@ -77,7 +77,7 @@ def _checked_certificate(pem: str) -> str:
 
 
 def certificate_fingerprint(pem: str) -> str:
-    """Short enough to compare by telephone."""
+    """It is short enough to compare by telephone."""
     text = digest("certificate", _checked_certificate(pem)).hex()[:32]
     return " ".join(text[at : at + 4] for at in range(0, len(text), 4))
 
@@ -145,7 +145,7 @@ class HeldShares:
 
     @classmethod
     def of(cls, terms: CollectionTerms, holder: str, stored: Sequence[tuple[int, bytes]]) -> "HeldShares":
-        """From each contribution's number of rows and its share."""
+        """`stored` holds each contribution's number of rows and its share."""
         if holder == terms.holders[0]:
             row_bytes = terms.row_bytes
             data = b"".join(_expanded(seed, n_rows * row_bytes) for n_rows, seed in stored)

@@ -136,7 +136,7 @@ class FrozenSet(Message):
 def declared_terms(
     name: str, source: TableSource, bounds: Bounds, holders: Sequence[str], min_contributors: int, max_rows: int
 ) -> CollectionTerms:
-    """From a collection's table in site.toml. The errors are for the steward."""
+    """The terms that a collection's table in site.toml declares. The errors are for the steward."""
     if source.columns is None:
         raise ValueError("a collection needs `columns`, since they are fixed before anyone contributes")
     keys = set(map(column_key, source.columns))

@@ -53,14 +53,14 @@ def forward(transform: Transform, values: Floats, part: int = 0) -> Floats:
 
 
 def point_features(transform: Transform, points: Floats) -> Floats:
-    """From points (..., features of the column) as `in_data_units` gives them."""
+    """The way back from `in_data_units`, for points (..., features of the column)."""
     if transform.period is None:
         return forward(transform, points)
     return np.stack([forward(transform, points[..., 0], part) for part in (0, 1)], axis=-1) * points[..., 1:]
 
 
 def in_data_units(transform: Transform, points: Floats) -> Floats:
-    """From points (..., features of the column). Under a logarithm, a mean comes back as the geometric mean."""
+    """The points are (..., features of the column). Under a logarithm, a mean comes back as the geometric mean."""
     if transform.period is not None:
         turns, length = portable.turns_and_length(points[..., 0], points[..., 1])
         return np.stack([turns * transform.period, np.minimum(length, 1.0)], axis=-1)

@@ -63,7 +63,7 @@ def sine_and_cosine(turns: Floats) -> tuple[Floats, Floats]:
 
 @np.errstate(all="ignore")
 def turns_and_length(sine: Floats, cosine: Floats) -> tuple[Floats, Floats]:
-    """Of points in the plane. The turns go from 0 up to 1, and are 0 at the origin."""
+    """The polar form of points in the plane. The turns go from 0 up to 1, and are 0 at the origin."""
     length = np.sqrt(sine * sine + cosine * cosine)
     turns = np.where(np.abs(sine) > np.abs(cosine), np.sign(sine) / 4, (cosine < 0) / 2)
     for _ in range(_ANGLE_STEPS):

@@ -96,7 +96,7 @@ class Column:
         return suspects_error([suspect]) if suspect else self.problem
 
     def cautions(self) -> Iterator[str]:
-        """For the site's own eyes, when a job uses the column."""
+        """Only the site itself sees these, when a job uses the column."""
         if self.n_limits:
             cells = "1 cell is" if self.n_limits == 1 else f"{self.n_limits:,} cells are"
             yield f"in '{self.name}', {cells} a detection limit, {AS_LIMIT}"
@@ -124,7 +124,7 @@ class Column:
         return Suspect(self.name, found, self.declared_codes, self.has_other_entries) if found else None
 
     def require_more_than_zeros(self) -> None:
-        """For a column in which the other sites' values keep well away from zero."""
+        """Call it where the other sites' values in this column keep well away from zero."""
         if self.seeks_codes and self.extremes.values == [0] and not (self._is_real(0) or has_real_zeros(self.name)):
             raise suspects_error([Suspect(self.name, ["0"], self.declared_codes, self.has_other_entries)])
 

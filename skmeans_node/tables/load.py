@@ -137,7 +137,7 @@ def _open_file(path: Path, source: TableSource) -> "CellGrid":
 
 
 def _with_own_names(grid: "CellGrid", source: TableSource) -> "CellGrid":
-    """For sources whose names are not a row. Ignoring `skip_last_rows` there would keep the rows."""
+    """This source's names are not a row. Ignoring `skip_last_rows` there would keep the rows."""
     for setting in _LAYOUT_SETTINGS:
         if getattr(source, setting):
             raise TableError(f"{grid.label}: {setting} applies only to text files and workbooks; remove it")
@@ -145,7 +145,7 @@ def _with_own_names(grid: "CellGrid", source: TableSource) -> "CellGrid":
 
 
 def _outwait_last_change(path: Path) -> None:
-    """Or a write within the same tick of the clock would never be noticed."""
+    """Otherwise a write within the same tick of the clock would never be noticed."""
     changed_at = max(ctime_ns for *_, ctime_ns in fingerprint(path)) / 1e9
     if abs(time.time() - changed_at) < _CLOCK_TICK_SECONDS:
         time.sleep(_CLOCK_TICK_SECONDS)

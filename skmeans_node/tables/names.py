@@ -50,12 +50,12 @@ _SAME = {
 
 
 def looks_like_id(name: str) -> bool:
-    """By whole words, so that `lipid` and `paid` do not."""
+    """It goes by whole words, so that `lipid` and `paid` do not."""
     return bool(_ID.search(words_of(name)))
 
 
 def words_of(name: str) -> str:
-    """In lower case, and parted by single spaces, also where the name is written in camel case."""
+    """The name's words in lower case, parted by single spaces, also where it is written in camel case."""
     return column_key(_WORD_BREAK.sub(" ", name))
 
 

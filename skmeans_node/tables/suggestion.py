@@ -75,7 +75,7 @@ def with_few_levels(tables: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]
 
 
 def _count_levels(source: TableSource, keys: Collection[str]) -> dict[str, Counter[str]]:
-    """By the column's key. Counting stops once there are more than MAX_LEVELS."""
+    """The counts go by the column's key. Counting stops once there are more than MAX_LEVELS."""
     with open_grid(source, Path()) as grid:
         columns = _columns(grid, source, keys)
         counts = {key: Counter[str]() for key in columns}
@@ -120,7 +120,7 @@ def _kinds(source: TableSource, keys: Collection[str]) -> dict[str, str]:
 
 
 def _distinct(levels: Iterable[str]) -> list[str]:
-    """In order, and each in the first of its spellings, so that the order of the rows does not matter."""
+    """The levels sorted, each in the first of its spellings, so that the order of the rows does not matter."""
     return sorted({level_key(level): level for level in sorted(levels, reverse=True)}.values(), key=column_key)
 
 

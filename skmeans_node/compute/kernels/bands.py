@@ -114,7 +114,7 @@ def _renew(bands: Bands, centers: SketchedCenters, expiries: Singles, row: int, 
 
 @inlined
 def _score_row(sketches: Singles, d: int, has_gaps: bool, centers: SketchedCenters, row: int, group: int) -> Vector:
-    """Against one group. This reads on into the next row, whose cells meet weights of zero."""
+    """Score a row against one group. This reads on into the next row, whose cells meet weights of zero."""
     weights = centers.weights_by_four
     products = others = fill(np.float32(0))  # two sums, so that neither waits for its last result
     for slot in range(0, d, 2 * _STEP):

@@ -18,12 +18,12 @@ OCTAVES = 20
 
 
 def row_weight(n_columns: int) -> int:
-    """Of the row count among the marginals: squared, an eighth of what the columns weigh together."""
+    """Squared, the row count among the marginals weighs an eighth of what the columns weigh together."""
     return math.isqrt(n_columns * UNIT**2 // 8)
 
 
 def presence_weight(n_gapped: int) -> int:
-    """Of each column's ±1 for a present or missing cell: squared, together half of what the count weighs."""
+    """Squared, the columns' ±1 for a present or missing cell together weigh half of what the count weighs."""
     return math.isqrt(COUNT_WEIGHT**2 // (2 * n_gapped)) if n_gapped else 0
 
 

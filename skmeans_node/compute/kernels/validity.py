@@ -18,7 +18,7 @@ _OFF_STEP = 1e-4  # of a step; a value that was stored as float32 is still on it
 def sum_of_silhouettes(
     points: Floats, labels: Labels, means: Floats, variances: Floats, sizes: Floats, unit: int
 ) -> int:
-    """With squared distances, in units. A row that is alone in its cluster adds nothing, as in scikit-learn."""
+    """It goes by squared distances, in units. A row alone in its cluster adds nothing, as in scikit-learn."""
     variances = _by_lane(np.where(sizes[:, None] > 0, variances, np.inf), np.inf)
     squares = aligned_zeros(variances.shape[1:], np.float64)
     return _add_silhouettes(points, labels, _by_lane(means), variances, sizes, float(unit), squares)

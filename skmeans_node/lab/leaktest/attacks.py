@@ -83,7 +83,7 @@ def lone_rows(jobs: Sequence[Sightings], victims: Victims) -> Iterator[Estimate]
 def between_versions(
     with_row: Sequence[Sightings], without: Sequence[Sightings], victims: Victims, row: int
 ) -> Iterator[Estimate]:
-    """From the moments, from the sum over all clusters, and from clusters that differ by that row."""
+    """Estimate it from the moments, from the sum over all clusters, and from clusters that differ by that row."""
     yield row, with_row[0].first_sums - without[0].first_sums
     yield row, _sum_over_clusters(with_row) - _sum_over_clusters(without)
     pairs = _from_pairs(_Sets.among(with_row), _Sets.among(without), victims)
@@ -163,7 +163,7 @@ def _spelled(run: Run, first: int, last: int, count: int, picked: Victims) -> It
 
 
 def _told(with_row: Sequence[Sightings], without: Sequence[Sightings]) -> float | None:
-    """From one job of each, by the better of two signs: that the totals differ at all, or that the count has fallen."""
+    """How often one job of each tells, by the better of two signs: the totals differ, or the count has fallen."""
     same, other = list(pairwise(with_row)), list(zip(with_row, without, strict=False))
     if not same:
         return None

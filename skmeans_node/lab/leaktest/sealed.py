@@ -129,7 +129,7 @@ def _both_answers(model: Model, cluster: int) -> list[list[float]]:
 
 
 def _far_guesses(before: Model, after: Model, column: int) -> Iterator[float]:
-    """From the mean, from the spread, from the fence, and from a centre that the value has to itself."""
+    """Guess from the mean, from the spread, from the fence, and from a centre that the value has to itself."""
     n, mean = after.n_rows - after.imputed[_input_of(after, column)], before.mean[column]
     yield n * after.mean[column] - (n - 1) * mean
     yield mean + math.sqrt(max(0.0, n * after.std[column] ** 2 - (n - 1) * before.std[column] ** 2))
@@ -188,11 +188,11 @@ class _Truth:
         return np.vstack([self.centers, center + 2 * (1 + by) * (self._rows[row] - center)])
 
     def error(self, row: int, guess: Floats) -> float:
-        """As a share of the row's distance from its centre."""
+        """It is given as a share of the row's distance from its centre."""
         return float(np.linalg.norm((guess - self._rows[row]) / self._spread) / np.linalg.norm(self._offsets[row]))
 
     def seems_present(self, row: int, center: Floats) -> bool:
-        """As judged by someone who knows every other row."""
+        """The judge is someone who knows every other row."""
         members = self._rows[self.labels == self.labels[row]]
         means = np.stack([(members.sum(axis=0) - self._rows[row]) / max(1, len(members) - 1), members.mean(axis=0)])
         return bool(nearest(center[None], means, self._spread)[0][0])

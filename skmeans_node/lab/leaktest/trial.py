@@ -220,7 +220,7 @@ class _Scoring:
         return float(np.nansum(np.square((rows - centers[nearest(rows, centers, self.scale)[0]]) / self.scale)))
 
     def rows_to_remove(self, count: int) -> list[int]:
-        """From a very unusual row, which is the easiest to see, to a typical one."""
+        """They range from a very unusual row, which is the easiest to see, to a typical one."""
         return [int(self._ranked[round(share * (len(self._ranked) - 1))]) for share in np.linspace(*_RANKS, count)]
 
     def far_value(self, table: Table, stored: Floats) -> tuple[int, Floats, float] | None:

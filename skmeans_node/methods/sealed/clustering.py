@@ -65,7 +65,7 @@ class Clustering:
         return [centers << np.uint64(coarser) for centers in starts]
 
     async def finish(self, start: Shares) -> SealedClusters:
-        """From centres (k, 1, d). Those of --init keep their places, so they are not moved to rescue a cluster."""
+        """Iterate from centres (k, 1, d). Those of --init keep their places, so none is moved to rescue a cluster."""
         spec, rows, noise, report = self.spec, self.rows, self.noise, partial(self.report, "lloyd")
         if noise is None or spec.init is not None:
             last, centers = await lloyd(rows, start, spec.max_iter, report)

@@ -56,7 +56,7 @@ class FixedPoint:
 
     @property
     def variance(self) -> float:
-        """Of an average feature with its gaps as zeros, in squared steps."""
+        """That of an average feature with its gaps as zeros, in squared steps."""
         return self.total_squares / self.frame.n_rows / len(self.std)
 
     def most_inertia(self, given: Ints | None) -> float:
@@ -84,7 +84,7 @@ class FixedPoint:
             raise JobError(f"in --init, {error}") from None
 
     def nearest_steps(self, centers: Floats) -> Ints:
-        """For published centres, which noise may have carried off the grid's edge."""
+        """It takes published centres, which noise may have carried off the grid's edge."""
         steps = np.rint((centers - self.frame.grid.mean) / self.sizes)
         whole: Ints = steps.clip(-(2**self.value_bits), 2**self.value_bits).astype(np.int64)
         return whole

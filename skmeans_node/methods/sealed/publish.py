@@ -126,7 +126,7 @@ class Publisher:
         )
 
     def _center_noise(self, sizes: Sequence[int]) -> Floats:
-        """On the high side, since the spread within the clusters, which sets it, is not opened."""
+        """It errs on the high side, since the spread within the clusters, which sets it, is not opened."""
         frame = self.frame
         n_values = np.maximum(np.array(sizes)[:, None] * frame.counts / frame.n_rows, 1.0)
         gaps = np.fmax(frame.layout.is_one_hot, frame.plan.pairs[1] - frame.plan.pairs[0])

@@ -29,7 +29,7 @@ class SharedRows:
 
 @dataclass(frozen=True)
 class LoadedRows:
-    """In chunks, so that the memory for distances is bounded."""
+    """The rows are in chunks, so that the memory for distances is bounded."""
 
     engine: Engine
     chunks: list[Matrix]

@@ -36,7 +36,7 @@ class Shapes:
 
     @classmethod
     def guessed(cls, spec: JobSpec, tables: Sequence[tuple[int, Sequence[Column]]]) -> "Shapes":
-        """Before the sites have met, from each table's number of rows and its columns. All ids are taken to match."""
+        """Guess from each table's rows and columns, before the sites have met. All ids are taken to match."""
         asked, widths, gaps = set(map(column_key, spec.columns or ())), [], []
         beside = set(map(column_key, only_profiled(spec)))
         for _, offered in tables:

@@ -104,5 +104,5 @@ def _pieces(bit: int, some: slice, m: int, n_lines: int, n_items: int) -> Iterat
 
 
 def _n_high(bit: int) -> int:
-    """Of a message's upper four bytes. It is shifted left by its bit's place, so the top ones need not be sent."""
+    """How many of a message's upper four bytes are sent. The shift by its bit's place drops the others."""
     return max(0, 4 - bit // 8)

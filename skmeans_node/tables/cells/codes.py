@@ -67,7 +67,7 @@ def lowest_meant(entry: str) -> float:
 
 
 def suspected_codes(name: str, extremes: Extremes, n_values: int, factor: float, *, has_codes: bool) -> list[float]:
-    """As the source writes them, before the column was multiplied by `factor`. It `has_codes` if 7, 8 or 9 is one."""
+    """The codes as written, before the column was multiplied by `factor`. It `has_codes` if 7, 8 or 9 is one."""
     if all(count == 1 for _, count in extremes.counts):
         return []
     written = Counter[float]()
@@ -100,7 +100,7 @@ def _as_written(value: float) -> float:
 
 
 def _steps_between(value: float, values: Sequence[float]) -> float:
-    """From it to the first of the values, in the usual step between those."""
+    """The distance from it to the first of the values, in the usual step between those."""
     near = values[:_NEIGHBOURS]
     return abs(value - near[0]) * (len(near) - 1) / abs(near[-1] - near[0])
 
@@ -146,7 +146,7 @@ def _are_codes(outer: Counts, rest: Counts, has_codes: bool) -> bool:
 
 
 def _is_a_run(counts: Counts) -> bool:
-    """Of whole numbers, with none skipped."""
+    """Whether the values are whole numbers, with none skipped."""
     return counts[0][0].is_integer() and all(abs(one - other) == 1 for (one, _), (other, _) in pairwise(counts))
 
 

@@ -69,7 +69,7 @@ def no_quantity(name: str, outermost: Sequence[float]) -> NoQuantity | None:
 
 
 def looks_like_code(name: str) -> bool:
-    """By the name alone, where the values must have no say."""
+    """It goes by the name alone, where the values must have no say."""
     words = words_of(name)
     return bool(_CODE.search(words) or _PHONE.search(words)) and not _AMOUNT.search(words)
 

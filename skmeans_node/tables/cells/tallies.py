@@ -64,7 +64,7 @@ class DecimalMarks:
         return bool(self.doubted) and not (self.proven or self.given)
 
     def settle(self, elsewhere: set[str], writes_points: bool) -> str | None:
-        """From the column's own cells, else from the marks that other columns prove."""
+        """The decimal mark follows from the column's own cells, else from the marks that other columns prove."""
         if self.given is not None:
             return self.given
         if len(self.proven) == 1:

@@ -45,7 +45,7 @@ class Calendar:
     has_time: bool = False
 
     def spelled(self, numbers: Floats) -> pa.Array:
-        """As ISO 8601 writes them. A month, a quarter or a year is given by its first day."""
+        """The dates as ISO 8601 writes them. A month, a quarter or a year is given by its first day."""
         steps = np.floor(np.nan_to_num(numbers * self.per_step).clip(-_FURTHEST, _FURTHEST)).astype(np.int64)
         moments = np.datetime64(self.epoch).astype(f"datetime64[{self.unit}]") + steps
         texts = np.datetime_as_string(moments, "s" if self.has_time else "D")

@@ -109,7 +109,7 @@ def _row(batch: CellBatch, row: int) -> list[str]:
 
 
 def _repeats_header(batch: CellBatch, layout: HeaderLayout) -> Bools:
-    """As where exports were joined end to end. Years as names could equal a row of data."""
+    """It repeats where exports were joined end to end. Years as names could equal a row of data."""
     repeats = np.zeros(len(batch), np.bool_)
     names = layout.header.cells if layout.header else []
     worded = [at for at, name in enumerate(names) if name and not is_number(name) and at in batch.columns]
