@@ -19,8 +19,8 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute import remote
 from skmeans_node.compute.partition import Fence, Grid, Moments, Partition, Spread, Tally, add_moments, add_tallies
+from skmeans_node.compute.remote import Future, Scheduler
 from skmeans_node.compute.scan import ChunkWork, add_scans
-from skmeans_node.compute.scheduler import Future, Scheduler
 from skmeans_node.compute.spread import add_ends, spread_of
 from skmeans_node.features.feature import Feature
 from skmeans_node.features.where import RowFilter

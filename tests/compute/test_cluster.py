@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from distributed import Client
 
-from skmeans_node.compute import cluster, scheduler
+from skmeans_node.compute import cluster, remote
 from skmeans_node.compute.cluster import open_cluster_table
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.partition import Fence
@@ -182,7 +182,7 @@ def test_lost_workers_a_changed_file_and_a_lost_scheduler_are_errors(site, tmp_p
 
         site.kill("first")
         with monkeypatch.context() as patch, pytest.raises(SkmeansError) as idle:
-            patch.setattr(scheduler, "PATIENCE_SECONDS", 1.0)
+            patch.setattr(remote, "PATIENCE_SECONDS", 1.0)
             partition.tally({0: centers})
         assert idle.value.public == "its compute cluster has no workers"
 
@@ -192,7 +192,7 @@ def test_lost_workers_a_changed_file_and_a_lost_scheduler_are_errors(site, tmp_p
         assert changed.value.public == "its table changed during the job"
 
         site.kill_all()
-        monkeypatch.setattr(scheduler, "PATIENCE_SECONDS", 1.0)
+        monkeypatch.setattr(remote, "PATIENCE_SECONDS", 1.0)
         with pytest.raises(SkmeansError) as lost:
             partition.moments(None)
         assert lost.value.public in ("its compute cluster failed", "its compute cluster was lost")
@@ -202,7 +202,7 @@ def test_lost_workers_a_changed_file_and_a_lost_scheduler_are_errors(site, tmp_p
 
 
 def test_an_unreachable_scheduler_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(scheduler, "PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(remote, "PATIENCE_SECONDS", 0.5)
     with socket.socket() as deaf, pytest.raises(SkmeansError, match=r"127\.0\.0\.1") as raised:
         deaf.bind(("127.0.0.1", 0))
         open_cluster_table(SOURCE, tmp_path, f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
