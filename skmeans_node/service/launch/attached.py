@@ -23,7 +23,7 @@ from skmeans_node.service.desk import NodeService
 from skmeans_node.service.process import run_nodes
 from skmeans_node.spec.errors import SkmeansError
 
-_LOADED_LATE_BY_A_NODE = ("tables.convert", "tables.formats", "methods.ring.skmeans")
+_LOADED_LATE_BY_A_NODE = ("tables.convert", "tables.readers.arrow", "tables.readers.delimited", "methods.ring.skmeans")
 
 
 class _Pipe:
