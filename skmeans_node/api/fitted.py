@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from skmeans_node.analyses.describe.display import described_headline, described_setting
 from skmeans_node.analyses.profile.csv_file import profile_table
 from skmeans_node.arrays import Floats, Ints, Labels
-from skmeans_node.compute.labels import TableRows, label_rows
-from skmeans_node.compute.predictor import Predictor
+from skmeans_node.compute.labels import Predictor, TableRows, label_rows
 from skmeans_node.content.view import ModelView, headline
 from skmeans_node.methods.registry import disclosure_of, view_of
 from skmeans_node.node.settings.folder import SiteFolder

@@ -44,7 +44,7 @@ class Chunk:
 
     def sample(self, groups: Labels, rates: Ints) -> tuple[Ints, Ints]:
         """Some rows of each group, chosen by their place in the table, and a name for each group's choice."""
-        from skmeans_node.compute.kernels.below import take_rows  # reading a transcript needs no numba
+        from skmeans_node.compute.kernels.summaries import take_rows  # reading a transcript needs no numba
 
         names, rows = np.zeros(len(rates), np.int64), np.empty(len(groups), np.int64)
         return rows[: take_rows(self.first_row, groups, rates, WHOLE_RATE, names, rows)], names
@@ -70,7 +70,7 @@ class GivenLabels:
 
 
 def chunks_of(values: Floats, first_row: int, features: Sequence[Feature], labels: Sequence[Labels]) -> Iterator[Chunk]:
-    """At least one, so that a table with no rows still gives totals of the right shape."""
+    """It gives at least one, so that a table with no rows still gives totals of the right shape."""
     start = 0
     for rows in row_slices(values) if len(values) else [values]:
         yield Chunk(first_row + start, rows, features, [each[start : start + len(rows)] for each in labels])

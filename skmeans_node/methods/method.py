@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from skmeans_node.content.view import Disclosure
 from skmeans_node.crypto.signed import JobBody
-from skmeans_node.features.beside import key_of
 from skmeans_node.methods.offers import Aspect, Offers, default_columns, differences, may_filter
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError
@@ -20,6 +19,7 @@ from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy, refusal
 from skmeans_node.spec.transform import parse_transform
 from skmeans_node.spec.where import parse_where
+from skmeans_node.tables.names import key_of
 
 if TYPE_CHECKING:
     from skmeans_node.methods.driver import Outcome
@@ -134,8 +134,8 @@ class Method(ABC):
 
     def check_values(self, spec: JobSpec, columns: Sequence[Column]) -> None:
         """Raises if the site's whole table holds a value that the job cannot take."""
-        from skmeans_node.features.columns import columns_read
-        from skmeans_node.features.preparing import require_defined
+        from skmeans_node.features.agreement import columns_read
+        from skmeans_node.features.plan import require_defined
         from skmeans_node.tables.column import require_no_suspects
 
         require_no_suspects(columns_read(spec, columns))

@@ -10,9 +10,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from skmeans_node.features.beside import key_of
+from skmeans_node.features.agreement import prepared
 from skmeans_node.features.columns import Layout
-from skmeans_node.features.preparing import prepared
 from skmeans_node.features.where import condition_test
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.fields import Mode, Privacy
@@ -22,8 +21,7 @@ from skmeans_node.spec.policy import EVERY_COLUMN
 from skmeans_node.spec.transform import parse_transform, parse_weight
 from skmeans_node.spec.where import parse_where
 from skmeans_node.spec.wire import Message, Name, Text
-from skmeans_node.tables.names import level_key
-from skmeans_node.tables.units import unit_key
+from skmeans_node.tables.names import key_of, level_key, unit_key
 
 Aspect = Literal["offered", "levels", "unit", "bounds"]
 Range = Annotated[list[float], Field(min_length=2, max_length=2)]

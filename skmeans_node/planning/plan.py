@@ -17,8 +17,8 @@ import numpy as np
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.partition import EXTREME_RANK, Partition
 from skmeans_node.features.columns import Layout
+from skmeans_node.features.feature import forward
 from skmeans_node.features.plan import Interval
-from skmeans_node.features.transforms import forward
 from skmeans_node.planning.quantiles import PublicRanges, pooled_quantiles
 from skmeans_node.planning.two_valued import declared_pairs, with_counted_pairs
 from skmeans_node.planning.units import columns_in_doubt

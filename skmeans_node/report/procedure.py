@@ -9,8 +9,8 @@ from skmeans_node.content.numbers import counted, listed, with_noise
 from skmeans_node.content.view import ModelView, whence
 from skmeans_node.report.choice import choice_for_a_paper
 from skmeans_node.spec.model import Input, Model
+from skmeans_node.tables.names import unit_in_header
 from skmeans_node.tables.table import Table
-from skmeans_node.tables.units import unit_in_header
 
 _MOST_NAMED = 40
 _SCALINGS = {

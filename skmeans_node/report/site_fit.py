@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from skmeans_node.arrays import Floats
-from skmeans_node.compute.labels import TableRows, label_rows
-from skmeans_node.compute.predictor import Predictor
+from skmeans_node.compute.labels import Predictor, TableRows, label_rows
 from skmeans_node.content.blocks import Chart, Note, Section, TableBlock, TableLine, explanation, footnote
 from skmeans_node.content.charts import axis
 from skmeans_node.content.numbers import WITHHELD, score

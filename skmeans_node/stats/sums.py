@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, ordered_sum
-from skmeans_node.compute.kernels.steps import FINE_STEPS
+from skmeans_node.compute.kernels.grids import FINE_STEPS
 from skmeans_node.compute.scan import Chunk
 from skmeans_node.features.plan import Interval
 from skmeans_node.rounds.groups import Groups

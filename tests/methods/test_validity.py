@@ -11,7 +11,6 @@ from skmeans_node.analyses.stability.queries import weights_of
 from skmeans_node.analyses.validity.query import ValidityTotals
 from skmeans_node.compute import local
 from skmeans_node.crypto.row_draws import RowDraws
-from skmeans_node.lab.simulator.faults import differences
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.privacy.dp import DpLevel
@@ -20,6 +19,7 @@ from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.tables import table
 from tests.datasets import as_arrow, benchmark_set, penguins
+from tests.faults import differences
 from tests.support import blobs, dealt, needs_shared_data
 
 BOUNDED = EVERY_CONSENT | {"bounds": {"*": [-20, 20]}}

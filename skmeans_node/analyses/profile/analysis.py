@@ -18,10 +18,10 @@ from skmeans_node.analyses.profile.pooled import PooledTotals
 from skmeans_node.content.blocks import Section
 from skmeans_node.content.numbers import in_words
 from skmeans_node.content.view import ModelView
-from skmeans_node.features.beside import key_of
 from skmeans_node.spec.job import QUANTILE_ROUNDS
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.profile import ClusterProfile, Comparison, Figures
+from skmeans_node.tables.names import key_of
 
 
 class Profiling(Analysis):

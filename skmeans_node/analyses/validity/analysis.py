@@ -22,8 +22,7 @@ from skmeans_node.arrays import Floats, ordered_sum
 from skmeans_node.content.blocks import Facts, Section, footnote
 from skmeans_node.content.numbers import in_words
 from skmeans_node.content.view import ModelView
-from skmeans_node.features.plan import FeaturePlan
-from skmeans_node.features.unrolling import unrolled_line
+from skmeans_node.features.plan import FeaturePlan, unrolled_line
 from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.spec.model import Model, Validity

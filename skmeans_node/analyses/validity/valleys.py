@@ -19,8 +19,8 @@ import numpy as np
 from skmeans_node.analyses.validity.query import N_STEPS, Clusters
 from skmeans_node.arrays import Bools, Floats, ordered_sum
 from skmeans_node.features import portable
+from skmeans_node.features.feature import forward
 from skmeans_node.features.plan import FeaturePlan
-from skmeans_node.features.transforms import forward
 from skmeans_node.spec.transform import Transform
 
 _TUBE = 1.5  # times the clusters' mean squared distance from the line

@@ -14,17 +14,21 @@ import numpy as np
 from skmeans_node.arrays import Ints, Labels
 from skmeans_node.compute.jit import inlined
 from skmeans_node.compute.kernels.score import BASE, RADIUS, Tile, add_if_present, prefetch_sketch
-from skmeans_node.compute.kernels.shuffles import fold_to_four, lane_numbers, least, load_four, repeat_four
 from skmeans_node.compute.kernels.simd import (
     count_bits,
     fill,
+    fold_to_four,
     item,
     lane_bits,
+    lane_numbers,
     lane_of,
+    least,
     load,
+    load_four,
     lowest_bit,
     multiply_add,
     prefetch,
+    repeat_four,
     sqrt,
     store,
     take,
@@ -110,7 +114,7 @@ def _renew(bands: Bands, centers: SketchedCenters, expiries: Singles, row: int, 
 
 @inlined
 def _score_row(sketches: Singles, d: int, has_gaps: bool, centers: SketchedCenters, row: int, group: int) -> Vector:
-    """Against one group. This reads on into the next row, whose cells meet weights of zero."""
+    """Score a row against one group. This reads on into the next row, whose cells meet weights of zero."""
     weights = centers.weights_by_four
     products = others = fill(np.float32(0))  # two sums, so that neither waits for its last result
     for slot in range(0, d, 2 * _STEP):

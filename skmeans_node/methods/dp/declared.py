@@ -12,17 +12,16 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from skmeans_node.arrays import Floats
-from skmeans_node.features.beside import offer_beside
-from skmeans_node.features.columns import Layout, Offer, agree, make_offer
-from skmeans_node.features.preparing import prepared
-from skmeans_node.features.transforms import forward, takes, why_not
+from skmeans_node.features.agreement import Offer, agree, make_offer, offer_beside, prepared
+from skmeans_node.features.columns import Layout
+from skmeans_node.features.feature import forward, takes, why_not
 from skmeans_node.spec.errors import JobError, Refusal, TableError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.policy import EVERY_COLUMN, Bounds, check_range
 from skmeans_node.spec.transform import Transform
 from skmeans_node.spec.wire import Message, Text
+from skmeans_node.tables.cells.meanings import looks_like_code
 from skmeans_node.tables.column import Column
-from skmeans_node.tables.meanings import looks_like_code
 from skmeans_node.tables.names import column_key, looks_like_id
 
 _HOW = "set bounds in site.toml, or --bounds COLUMN=LOW:HIGH"

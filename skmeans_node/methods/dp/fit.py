@@ -11,7 +11,7 @@ import numpy as np
 
 from skmeans_node.analyses.context import Budget, Fit
 from skmeans_node.analyses.registry import budget_shares
-from skmeans_node.features.beside import only_profiled
+from skmeans_node.features.agreement import columns_beside
 from skmeans_node.methods.dp.declared import agree_on, declare, prepared_domain
 from skmeans_node.methods.dp.estimates import ColumnEstimates
 from skmeans_node.methods.dp.questions import BoundedRows
@@ -51,7 +51,7 @@ class DpFitting(Fitting):
             spec.columns,
             rho,
             repeated_ids=host.repeated_ids,
-            beside=only_profiled(spec),
+            beside=columns_beside(spec),
         )
         self.domain = domain = prepared_domain(agree_on(await party.meet(declaration), party.cohort.names), spec)
         check_size(spec, len(domain.low))

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from skmeans_node.arrays import Bools, Floats, Ints
-from skmeans_node.compute.clip_weights import COUNT_WEIGHT, UNIT, presence_weight, squared_pull_length
+from skmeans_node.compute.kernels.grids import COUNT_WEIGHT, UNIT, presence_weight, squared_pull_length
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.dp.questions import BoundedRows, PricedQuery, plausible
 from skmeans_node.privacy.dp import PARTS, noise_in_rows

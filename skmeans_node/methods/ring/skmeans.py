@@ -6,9 +6,7 @@ import numpy as np
 
 from skmeans_node.analyses.context import Fit
 from skmeans_node.arrays import Floats
-from skmeans_node.features.beside import offer_beside, only_profiled
-from skmeans_node.features.columns import agree, make_offer
-from skmeans_node.features.preparing import prepared
+from skmeans_node.features.agreement import agree, columns_beside, make_offer, offer_beside, prepared
 from skmeans_node.methods.driver import Fitting, check_k, check_size
 from skmeans_node.methods.merge import merge
 from skmeans_node.methods.ring.choice import Conclusion, EndedDescent, Heard, choose
@@ -36,7 +34,7 @@ class RingFitting(Fitting):
         host, spec = self.host, self.spec
         choice = host.columns_are_declared, spec.columns, host.min_sites
         offer = offer_beside(
-            host.columns, only_profiled(spec), lambda rest: make_offer(rest, *choice, repeated_ids=host.repeated_ids)
+            host.columns, columns_beside(spec), lambda rest: make_offer(rest, *choice, repeated_ids=host.repeated_ids)
         )
         self._layout = prepared(agree(await self.party.meet(offer), self.party.cohort.names), spec)
         check_size(spec, len(self._layout.names))

@@ -22,17 +22,15 @@ from skmeans_node.methods.sealed.cells import OwnCells, PaddedTable
 from skmeans_node.methods.sealed.clustering import Clustering, SealedClusters, label_shares
 from skmeans_node.methods.sealed.contributed import with_contributions
 from skmeans_node.methods.sealed.grid import FixedPoint
-from skmeans_node.methods.sealed.host import SealedHost
 from skmeans_node.methods.sealed.joint import Joint
 from skmeans_node.methods.sealed.matching import UNMATCHED
 from skmeans_node.methods.sealed.noise import Noise
-from skmeans_node.methods.sealed.opening import accept_traffic, agree_terms, place_rows
+from skmeans_node.methods.sealed.opening import SealedHost, accept_traffic, agree_terms, place_rows
 from skmeans_node.methods.sealed.publish import Effort, Opened, Publisher, counted
 from skmeans_node.methods.sealed.rows import LoadedRows
 from skmeans_node.methods.sealed.start import sample_size
 from skmeans_node.mpc.shares import Shares
-from skmeans_node.mpc.sharing import Sharing
-from skmeans_node.mpc.sources import start_engine
+from skmeans_node.mpc.sharing import Sharing, start_engine
 from skmeans_node.mpc.streams import Streams, together
 from skmeans_node.planning.plan import plan_features
 from skmeans_node.privacy.blurred import level_at

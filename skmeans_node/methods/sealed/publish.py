@@ -26,7 +26,7 @@ _HIGHEST_SCORE = 10
 
 
 class Effort(Message):
-    """As the first holder measured it."""
+    """What the job took, as the first holder measured it."""
 
     seconds: Seconds
     n_rounds: int
@@ -126,19 +126,18 @@ class Publisher:
         )
 
     def _center_noise(self, sizes: Sequence[int]) -> Floats:
-        """On the high side, since the spread within the clusters, which sets it, is not opened."""
+        """It errs on the high side, since the spread within the clusters, which sets it, is not opened."""
         frame = self.frame
         n_values = np.maximum(np.array(sizes)[:, None] * frame.counts / frame.n_rows, 1.0)
         gaps = np.fmax(frame.layout.is_one_hot, frame.plan.pairs[1] - frame.plan.pairs[0])
         return np.asarray(POOLED_NOISE * np.maximum(frame.plan.std, gaps / 2) * ~frame.constant / n_values)
 
     def audited(self, fit: Fit) -> dict[str, object]:
-        labels = not self.terms.labels_refused_by
         return {
             "centers": len(fit.centers),
             "sizes": self.spec.opens_sizes,
             "scores": len(fit.scores),
-            "labels": labels,
+            "labels": not self.terms.labels_refused_by,
         }
 
     def _sealing(self) -> Sealing:
@@ -177,6 +176,7 @@ class Publisher:
             )
         if not opened.converged:
             note = f"the centres were still moving after {spec.max_iter} iterations; raise --max-iter"
-            held = ". If that does not help, they were held where no cluster is too small to publish"
-            notes.append(note + held * (spec.privacy == "blurred" and spec.init is None))
+            if spec.privacy == "blurred" and spec.init is None:
+                note += ". If that does not help, they were held where no cluster is too small to publish"
+            notes.append(note)
         return notes

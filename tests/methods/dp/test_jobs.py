@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from skmeans_node.analyses.registry import budget_shares
-from skmeans_node.compute.predictor import Predictor
+from skmeans_node.compute.labels import Predictor
 from skmeans_node.content.view import ModelView
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.registry import disclosure_of

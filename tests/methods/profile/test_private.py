@@ -11,8 +11,8 @@ from skmeans_node.analyses.profile.bounded import HISTOGRAMS, MEANS
 from skmeans_node.analyses.registry import budget_shares
 from skmeans_node.compute.local import LocalPartition
 from skmeans_node.compute.scan import GivenLabels
+from skmeans_node.features.agreement import input_of
 from skmeans_node.features.columns import Layout
-from skmeans_node.features.inputs import input_of
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.methods.transcript import stored_queries
 from skmeans_node.privacy.dp import PARTS, DpLevel

@@ -7,7 +7,6 @@ from typing import Any
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from skmeans_node.features.beside import key_of
 from skmeans_node.service.centers import as_earlier
 from skmeans_node.service.desk import NodeService
 from skmeans_node.service.errors import OptionError
@@ -20,6 +19,7 @@ from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.option import GROUPS, Option
 from skmeans_node.spec.views import ColumnOffer, OfferedDataset, SiteOffer
+from skmeans_node.tables.names import key_of
 
 router = APIRouter()
 
