@@ -17,10 +17,11 @@ import pyarrow.parquet
 
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto.roster import Route
-from skmeans_node.node.settings.threads import usable_cores
+from skmeans_node.node.machine import usable_cores
 from skmeans_node.report.result import Result
-from skmeans_node.service.launch.loopback import DATASET, Consortium, consortium
-from skmeans_node.service.launch.processes import MOST_PROCESSES
+from skmeans_node.service.local.consortium import Consortium, consortium
+from skmeans_node.service.local.processes import MOST_PROCESSES
+from skmeans_node.service.local.sites import DATASET
 from skmeans_node.service.options import JobOptions, K, make_spec
 from skmeans_node.spec.model import Model
 from tests.datasets import as_arrow

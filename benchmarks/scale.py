@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow.parquet
 
 from benchmarks.common import print_machine, print_table, timed_job
-from skmeans_node.service.launch.loopback import consortium
+from skmeans_node.service.local.consortium import consortium
 from tests.datasets import as_arrow
 
 CAP_BYTES = 2 * 10**9

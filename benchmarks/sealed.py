@@ -25,9 +25,10 @@ from sklearn.datasets import make_blobs
 from benchmarks.common import print_machine, print_table, real_nodes
 from skmeans_node.arrays import Floats
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.node.store.entries import read_entries
+from skmeans_node.node.store.accounts import read_entries
 from skmeans_node.report.result import Result
-from skmeans_node.service.launch.loopback import DATASET, Consortium
+from skmeans_node.service.local.consortium import Consortium
+from skmeans_node.service.local.sites import DATASET
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.model import Model
 from skmeans_node.tables.load import load_table

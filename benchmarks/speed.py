@@ -22,11 +22,11 @@ from skmeans_node.compute.shard import Work
 from skmeans_node.crypto import words
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import Feature
-from skmeans_node.node.settings.threads import usable_cores
+from skmeans_node.node.machine import usable_cores
 from skmeans_node.report.result import Result
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.rounds.terms import mean_and_variance
-from skmeans_node.service.launch.loopback import Consortium
+from skmeans_node.service.local.consortium import Consortium
 from skmeans_node.service.options import JobOptions
 from skmeans_node.spec.model import Input, Model
 from tests.datasets import as_arrow

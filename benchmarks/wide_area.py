@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks.common import gaussians, print_machine, print_table, real_nodes, round_seconds, timed_job
-from skmeans_node.node.settings.threads import usable_cores
+from skmeans_node.node.machine import usable_cores
 from tests.datasets import as_arrow
 
 ROUND_TRIP_SECONDS = 0.05

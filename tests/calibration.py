@@ -12,7 +12,7 @@ from scipy import stats
 
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.report.profile_csv import profile_table
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from tests.groups import as_sites
 
 CLUSTER_SHARES = {"equal": [1 / 3] * 3, "unequal": [0.75, 0.19, 0.06]}

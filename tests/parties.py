@@ -5,10 +5,9 @@ import os
 from collections import defaultdict
 
 from skmeans_node.crypto.identity import Identity
-from skmeans_node.crypto.roster import Card, Roster
+from skmeans_node.crypto.roster import Card, Cohort, Roster
 from skmeans_node.crypto.signed import SignedJob
 from skmeans_node.features.columns import Offer
-from skmeans_node.rounds.cohort import Cohort
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec.job import JobSpec
 

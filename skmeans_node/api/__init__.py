@@ -5,7 +5,7 @@ from skmeans_node.api.described import Described
 from skmeans_node.api.fitted import FittedModel, load_model
 from skmeans_node.api.jobs import Job, Node, connect
 from skmeans_node.api.loopback import describe, local
-from skmeans_node.service.launch.follow import JobFailed
+from skmeans_node.service.holder import JobFailed
 from skmeans_node.spec.errors import SkmeansError
 
 __all__ = [

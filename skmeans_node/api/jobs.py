@@ -10,7 +10,7 @@ from skmeans_node.api.fitted import FittedModel
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report.result import Result
 from skmeans_node.service.client import Client
-from skmeans_node.service.launch.follow import follow_to_end
+from skmeans_node.service.holder import follow_to_end
 from skmeans_node.service.options import JobOptions, K, make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.views import Catalogue, JobView, Status

@@ -17,18 +17,19 @@ from skmeans_node.node.settings.config import Dataset
 from skmeans_node.report.result import Result
 from skmeans_node.report.site_reading import common_reading
 from skmeans_node.report.study import read_study
-from skmeans_node.service.launch.loopback import (
+from skmeans_node.service.local.consortium import consortium
+from skmeans_node.service.local.sites import (
     DATASET,
-    consortium,
+    checked_names,
     local_dataset,
     own_settings,
     require_distinct,
+    site_names,
+    site_settings,
     with_dealer,
     with_levels,
     with_levels_to_describe,
 )
-from skmeans_node.service.launch.names import checked_names
-from skmeans_node.service.launch.sites import site_names, site_settings
 from skmeans_node.service.options import JobOptions, K, make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model

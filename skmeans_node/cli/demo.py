@@ -9,7 +9,8 @@ import click
 from skmeans_node import files
 from skmeans_node.cli import terminal
 from skmeans_node.cli.progress import showing_progress
-from skmeans_node.service.launch.loopback import DATASET, consortium
+from skmeans_node.service.local.consortium import consortium
+from skmeans_node.service.local.sites import DATASET
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import Privacy

@@ -7,11 +7,9 @@ import click
 from rich.text import Text
 
 from skmeans_node.cli import terminal
-from skmeans_node.cli.bounds import bounds_option
 from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list
-from skmeans_node.cli.reading import reading_options, take_settings
-from skmeans_node.service.launch.loopback import local_dataset, require_distinct
-from skmeans_node.service.launch.names import filled_up
+from skmeans_node.cli.reading import bounds_option, reading_options, take_settings
+from skmeans_node.service.local.sites import filled_up, local_dataset, require_distinct
 from skmeans_node.service.options import JobOptions, make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import Scale

@@ -3,10 +3,9 @@ from typing import Any, cast
 
 import click
 
-from skmeans_node.cli.bounds import bounds_option
 from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list, job_options
 from skmeans_node.cli.progress import announce, showing_progress
-from skmeans_node.cli.reading import reading_options, take_settings
+from skmeans_node.cli.reading import bounds_option, reading_options, take_settings
 from skmeans_node.cli.summary import deliver
 from skmeans_node.files import require_writable
 from skmeans_node.methods.registry import method_of
@@ -15,18 +14,20 @@ from skmeans_node.report.output import require_room
 from skmeans_node.report.report import compile_templates
 from skmeans_node.report.result import Result
 from skmeans_node.report.study import read_study
-from skmeans_node.service.launch.loopback import (
+from skmeans_node.service.local.consortium import consortium
+from skmeans_node.service.local.sites import (
     DATASET,
-    consortium,
+    checked_names,
     local_dataset,
+    names_after,
     own_settings,
     require_distinct,
+    site_names,
+    site_settings,
     with_dealer,
     with_levels,
     with_levels_to_describe,
 )
-from skmeans_node.service.launch.names import checked_names, names_after
-from skmeans_node.service.launch.sites import site_names, site_settings
 from skmeans_node.service.options import JobOptions, make_spec
 from skmeans_node.spec.wire import printable
 

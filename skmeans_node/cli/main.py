@@ -12,14 +12,30 @@ import click
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.release import RELEASE
 
-_COMMANDS = (
-    *("demo", "local"),
-    *("init", "roster", "rekey", "check", "node", "backup"),
-    *("datasets", "describe", "run", "status", "cancel", "result", "console"),
-    *("approve", "deny", "renew", "delete", "audit", "user"),
-    *("invite", "contribute", "close"),
-    *("predict", "plot", "leak-test"),
-)
+# Each command with its module, in the order of the help.
+_COMMANDS = {
+    "demo": "demo",
+    "local": "local",
+    "init": "site",
+    "roster": "roster",
+    "rekey": "site",
+    "check": "check",
+    "node": "serve",
+    "backup": "site",
+    "datasets": "status",
+    "describe": "describe",
+    "run": "run",
+    "status": "status",
+    "cancel": "decisions",
+    "result": "result",
+    "console": "serve",
+    **dict.fromkeys(("approve", "deny", "renew", "delete"), "decisions"),
+    **dict.fromkeys(("audit", "user"), "site"),
+    **dict.fromkeys(("invite", "contribute", "close"), "collections"),
+    "predict": "predict",
+    "plot": "plot",
+    "leak-test": "leak_test",
+}
 _YOUNG_OBJECTS = 50_000  # imports make many, and no garbage among them
 
 
@@ -30,8 +46,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = import_module(f"skmeans_node.cli.{cmd_name.replace('-', '_')}").command
-        return command
+        defined = vars(import_module(f"skmeans_node.cli.{_COMMANDS[cmd_name]}")).values()
+        return next(each for each in defined if isinstance(each, click.Command) and each.name == cmd_name)
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -62,7 +78,7 @@ def main() -> None:
     try:
         with ExitStack() as stack:
             if sys.argv[1:2] == ["local"]:
-                stack.enter_context(import_module("skmeans_node.service.launch.processes").head_start())
+                stack.enter_context(import_module("skmeans_node.service.local.processes").head_start())
             skmeans(prog_name="skmeans")
     finally:
         gc.freeze()  # or the interpreter would spend a fifth of a second on taking its modules apart

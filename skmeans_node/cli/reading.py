@@ -40,6 +40,7 @@ _FLAGS = {
 }
 _QUOTED = r'"(?:[^"]|"")*"'
 _PAIR = re.compile(rf"((?:{_QUOTED})?(?:\([^()]*\)|[^=])*+)=(.*)", re.DOTALL)  # a name may be "a=b", or sex (1=male)
+_BOUND = re.compile(r"\s*([^=]+?)\s*=\s*([^:,=]+):([^:,=]+)(?:,|$)")
 
 
 def _flag(name: str) -> str:
@@ -98,3 +99,24 @@ def _set(settings: dict[str, Any], name: str, text: str) -> None:
 
 def _unquoted(column: str) -> str:
     return column[1:-1].replace('""', '"') if re.fullmatch(_QUOTED, column) else column
+
+
+def _parse_bounds(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[float]]:
+    bounds: dict[str, list[float]] = {}
+    for text in texts:
+        try:
+            if not text or _BOUND.sub("", text):
+                raise ValueError
+            bounds |= {name: [float(low), float(high)] for name, low, high in _BOUND.findall(text)}
+        except ValueError:
+            raise click.BadParameter("write it as COLUMN=LOW:HIGH, such as age=0:110") from None
+    return bounds
+
+
+bounds_option = click.option(
+    "--bounds",
+    multiple=True,
+    metavar="COLUMN=LOW:HIGH",
+    callback=_parse_bounds,
+    help="A column's public range, for --privacy dp. `*` stands for every other column.",
+)

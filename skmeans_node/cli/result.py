@@ -8,7 +8,7 @@ from skmeans_node.cli.summary import deliver
 from skmeans_node.files import require_writable
 from skmeans_node.report.result import Result
 from skmeans_node.service.client import Client
-from skmeans_node.service.launch.follow import follow_to_end
+from skmeans_node.service.holder import follow_to_end
 from skmeans_node.spec.errors import SkmeansError
 
 

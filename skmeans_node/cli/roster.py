@@ -1,3 +1,5 @@
+"""`skmeans roster`: making the roster from the sites' cards, or changing an earlier one."""
+
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,7 +34,7 @@ from skmeans_node.spec.errors import SkmeansError
     "--exposed", metavar="A,B", help="Sites that accept that the cohorts show their totals, alone or in pairs."
 )
 @click.option("--remove", "removed", metavar="SITE", multiple=True, help="Leave out this site of ROSTER.")
-def command(
+def roster_command(
     paths: Sequence[Path],
     out: Path,
     route: Route | None,

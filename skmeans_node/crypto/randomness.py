@@ -1,9 +1,16 @@
 """Masks and noise, expanded from secret keys with AES in counter mode."""
 
+from dataclasses import dataclass, field
+
+import numpy as np
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from numpy.typing import NDArray
+
+DRAW_RANGE = 2**16
+_PER_BLOCK = 8
 
 
 def derive_key(secret: bytes, *, salt: bytes, purpose: str) -> bytes:
@@ -32,3 +39,16 @@ class Scrambler:
 
     def scramble(self, blocks: bytes) -> bytes:
         return self._cipher.update(blocks)
+
+
+@dataclass(frozen=True)
+class RowDraws:
+    """A secret random number for each of a site's rows, the same however its table is cut into chunks."""
+
+    key: bytes = field(repr=False)
+
+    def of(self, first_row: int, n_rows: int, stream: int = 0) -> NDArray[np.uint16]:
+        first_block, skipped = divmod(first_row, _PER_BLOCK)
+        blocks = np.full(((skipped + n_rows) // _PER_BLOCK + 1, 2), stream, "<i8")
+        blocks[:, 0] = np.arange(first_block, first_block + len(blocks))
+        return np.frombuffer(Scrambler(self.key).scramble(blocks.tobytes()), "<u2")[skipped : skipped + n_rows]

@@ -1,11 +1,16 @@
-"""The sites in ring order. A site is known by the exact bytes of its certificate, and by nothing else."""
+"""The sites in ring order: those of the whole roster, and those of one job.
+
+A site is known by the exact bytes of its certificate, and by nothing else.
+"""
 
 import datetime
 import re
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 import tomli_w
@@ -252,3 +257,34 @@ class Roster(Message):
         plain = self.model_dump(exclude_none=True, exclude={"sites": {"__all__": {"format"}}})
         plain = {name: value for name, value in plain.items() if value}
         files.write(path, tomli_w.dumps(plain, multiline_strings=True), files.PUBLIC)
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """A site's position is its index in `sites`. The first one coordinates: the paper calls it P1."""
+
+    sites: Sequence[Card]
+    route: Route
+    coordinator: ClassVar[int] = 0
+
+    @classmethod
+    def of(cls, roster: Roster, names: Sequence[str] | None = None) -> Self:
+        return cls(roster.sites if names is None else [roster.card(name) for name in names], roster.route)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [card.name for card in self.sites]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    @property
+    def coordinator_name(self) -> str:
+        return self.names[self.coordinator]
+
+    def successor(self, position: int) -> int:
+        return (position + 1) % len(self.sites)
+
+    def predecessor(self, position: int) -> int:
+        return (position - 1) % len(self.sites)

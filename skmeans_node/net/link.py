@@ -1,23 +1,78 @@
-"""One TLS connection that carries frames.
+"""One TLS 1.3 connection that carries frames: a four-byte length, then that many bytes. An empty frame is a ping.
 
-Until it is opened it accepts one small frame, the greeting. After that, pings keep it alive through
-proxies and tell a slow peer from a gone one: they come from the event loop, which never computes.
+It trusts exactly the certificates that it is given, and no authority. Until it is opened it accepts one small frame,
+the greeting. After that, pings keep it alive through proxies and tell a slow peer from a gone one: they come from the
+event loop, which never computes.
 """
 
 import asyncio
+import ssl
+import struct
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import cast
 
-from skmeans_node.net.frames import FrameReader, framed
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ProtocolError
 
+_LENGTH = struct.Struct(">I")
 PING_SECONDS = 2.0
 SILENT_PINGS = 8  # counted, not timed, so that a pause of our own is not blamed on the peer
-
 _MAX_GREETING_BYTES = 2**18
 _MAX_UNSENT_BYTES = 4 * limits.MAX_FRAME_BYTES
+
+
+def server_context(key_file: Path, client_certificates: Iterable[str]) -> ssl.SSLContext:
+    context = _tls_context(ssl.PROTOCOL_TLS_SERVER, key_file)
+    context.num_tickets = 0  # a resumed session would skip the check against today's roster
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_verify_locations(cadata="".join(client_certificates))
+    return context
+
+
+def client_context(key_file: Path | None, server_certificate: str) -> ssl.SSLContext:
+    """One for each peer: with the whole roster trusted, any site could answer for any other."""
+    context = _tls_context(ssl.PROTOCOL_TLS_CLIENT, key_file)
+    context.check_hostname = False
+    context.load_verify_locations(cadata=server_certificate)
+    return context
+
+
+def _tls_context(side: ssl._SSLMethod, key_file: Path | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(side)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    if key_file is not None:
+        context.load_cert_chain(key_file)
+    return context
+
+
+def framed(payload: bytes) -> bytes:
+    return _LENGTH.pack(len(payload)) + payload
+
+
+class FrameReader:
+    """A frame over `max_bytes` is refused from its length, before any of it is kept."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= _LENGTH.size:
+            (length,) = _LENGTH.unpack_from(buffer)
+            if length > self.max_bytes:
+                raise ProtocolError(f"a frame of {length:,} bytes is over the limit of {self.max_bytes:,}")
+            end = _LENGTH.size + length
+            if len(buffer) < end:
+                return
+            with memoryview(buffer) as view:
+                payload = bytes(view[_LENGTH.size : end])
+            del buffer[:end]
+            if payload:
+                yield payload
 
 
 class Link(asyncio.Protocol):

@@ -14,9 +14,8 @@ from typing import Protocol
 
 from skmeans_node.crypto.roster import Card, Outline, Roster
 from skmeans_node.log import log
-from skmeans_node.net import tls
 from skmeans_node.net.dial import Hello, OtherRelease, Unreachable, dial, read_hello
-from skmeans_node.net.link import Link
+from skmeans_node.net.link import Link, client_context, server_context
 from skmeans_node.net.listener import Listener
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.wire import encode
@@ -71,7 +70,7 @@ class Mesh:
         others = [card for card in roster.sites if card.name != self._name]
         self._names = {card.der: card.name for card in others}
         if self._listening is not None:
-            context = tls.server_context(key_file, (card.certificate for card in others))
+            context = server_context(key_file, (card.certificate for card in others))
             self._listener = self._listener or Listener(self._listening, context, self._admit)
             self._listener.context = context
         self._roster, self._key_file = roster, key_file
@@ -82,7 +81,7 @@ class Mesh:
         for name in self._dialling.keys() - wanted:
             self._dialling.pop(name).cancel()
         for card in map(self._roster.card, wanted - self._dialling.keys()):
-            context = tls.client_context(self._key_file, card.certificate)
+            context = client_context(self._key_file, card.certificate)
             self._dialling[card.name] = asyncio.create_task(self._keep_linked(card, context))
 
     def disconnect(self) -> None:

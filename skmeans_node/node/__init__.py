@@ -1,1 +1,1 @@
-"""The daemon: jobs, their stored state and the audit log."""
+"""A site's node: its jobs, what they have spent, its dealings with other sites, and its stored state."""

@@ -8,11 +8,11 @@ import re
 from pathlib import Path
 
 from skmeans_node.node.accounts import allowance
-from skmeans_node.node.catalogue import catalogue
 from skmeans_node.node.jobs.manager import Jobs
-from skmeans_node.node.labels import check_labels
-from skmeans_node.node.open_job import OpenJob
-from skmeans_node.node.record import JobRecord
+from skmeans_node.node.jobs.open_job import OpenJob
+from skmeans_node.node.peers.offers import catalogue
+from skmeans_node.node.store.jobs import JobRecord
+from skmeans_node.node.store.labels import check_labels
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Attestation

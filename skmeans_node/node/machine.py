@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 
 from skmeans_node import files
 from skmeans_node.compute.local import warm_up
+from skmeans_node.crypto.roster import Card, Roster, is_loopback, split_address
 from skmeans_node.node.rows import Rows, open_rows
 from skmeans_node.node.settings.config import Dataset, read_config, read_noise_secret
 from skmeans_node.node.settings.folder import SiteFolder
@@ -91,3 +92,19 @@ class RealMachine:
 
     def random_bytes(self, count: int) -> bytes:
         return os.urandom(count)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_threads(name: str, roster: Roster) -> int:
+    """The cores, shared among the sites whose address is this site's host or a loopback one."""
+    own = _host(roster.card(name))
+    hosts = [_host(card) for card in roster.sites if card.name != name]
+    n_neighbours = sum(host is not None and (host == own or is_loopback(host)) for host in hosts)
+    return max(1, usable_cores() // (1 + n_neighbours))
+
+
+def _host(card: Card) -> str | None:
+    return split_address(card.address)[0] if card.address else None

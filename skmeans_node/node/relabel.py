@@ -12,8 +12,8 @@ from skmeans_node import files
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.node import control
 from skmeans_node.node.jobs.manager import Jobs
-from skmeans_node.node.labels import write_labels
 from skmeans_node.node.rows import Rows
+from skmeans_node.node.store.labels import write_labels
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model, model_for
 

@@ -9,9 +9,9 @@ from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Roster
 from skmeans_node.crypto.signed import JobBody
 from skmeans_node.net.mesh import Network
-from skmeans_node.node.audit import AuditLog
+from skmeans_node.node.accounts.audit import AuditLog
+from skmeans_node.node.accounts.checkpoints import Checkpoints
 from skmeans_node.node.changes import Changes
-from skmeans_node.node.checkpoints import Checkpoints
 from skmeans_node.node.machine import Machine
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.store import Store

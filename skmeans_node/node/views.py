@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Sequence
 
+from skmeans_node.crypto.roster import Cohort
 from skmeans_node.node.accounts.budget import budget_view
 from skmeans_node.node.jobs.manager import Jobs
-from skmeans_node.node.messages import Awaited, Failure, SiteNews
-from skmeans_node.node.record import JobRecord
+from skmeans_node.node.peers.messages import Awaited, Failure, SiteNews
 from skmeans_node.node.settings.config import CollectionSettings
 from skmeans_node.node.store.accounts import jobs_used
-from skmeans_node.rounds.cohort import Cohort
+from skmeans_node.node.store.jobs import JobRecord
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import K_FIELDS, JobSpec
 from skmeans_node.spec.model import Attestation

@@ -9,8 +9,7 @@ import numpy as np
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.partition import Fence, Moments, Partition, Spread
 from skmeans_node.compute.scan import ChunkWork, Scanner
-from skmeans_node.crypto.randomness import derive_key
-from skmeans_node.crypto.row_draws import RowDraws
+from skmeans_node.crypto.randomness import RowDraws, derive_key
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import Feature
 from skmeans_node.features.plan import Interval

@@ -16,8 +16,8 @@ from pydantic import Field
 
 from skmeans_node.crypto.identity import Identity, is_signed
 from skmeans_node.crypto.randomness import Expander, derive_key
+from skmeans_node.crypto.roster import Cohort
 from skmeans_node.crypto.signed import SignedJob
-from skmeans_node.rounds.cohort import Cohort
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.wire import Message, decode, digest, encode
 

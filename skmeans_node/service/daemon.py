@@ -1,29 +1,38 @@
-"""The running node: its lock, links, jobs and desk, and the roster that it keeps an eye on."""
+"""The running node: its process, lock, links and jobs, and the roster that it keeps an eye on."""
 
 import asyncio
+import logging
 import os
+import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
 from functools import partial
+from typing import NoReturn
 
+import uvloop
 from filelock import FileLock, Timeout
 
 from skmeans_node.crypto.roster import split_address
-from skmeans_node.log import log
+from skmeans_node.log import log, log_to_stderr
 from skmeans_node.net.listener import listen
 from skmeans_node.net.mesh import Mesh
 from skmeans_node.node import control
-from skmeans_node.node.failures import explain
 from skmeans_node.node.jobs.manager import Jobs
-from skmeans_node.node.machine import RealMachine
-from skmeans_node.node.settings.config import RESTART_SETTINGS, Membership, SiteConfig, read_config, read_membership
+from skmeans_node.node.machine import RealMachine, default_threads
+from skmeans_node.node.peers.messages import explain
+from skmeans_node.node.settings.config import (
+    RESTART_SETTINGS,
+    Membership,
+    SiteConfig,
+    keep_roster,
+    read_config,
+    read_membership,
+)
 from skmeans_node.node.settings.folder import SiteFolder
-from skmeans_node.node.settings.rosters import keep_roster
-from skmeans_node.node.settings.threads import default_threads
 from skmeans_node.node.site import Site
-from skmeans_node.node.state import open_state, start_over
-from skmeans_node.service.desk import NodeService
+from skmeans_node.node.store.recovery import open_state, start_over
+from skmeans_node.service.node_service import NodeService
 from skmeans_node.spec.errors import ConfigError, JobError, SkmeansError
 
 _RELOAD_SECONDS = 1.0
@@ -139,3 +148,24 @@ class Daemon:
         except (SkmeansError, OSError) as error:
             self._notices.append(str(explain(error)))
             log("settings not reloaded", level="error", cause=self._notices[0])
+
+
+def run_nodes(daemons: Sequence[Daemon], *, stop_with: int | None = None) -> NoReturn:
+    """Until SIGTERM or SIGINT, or until the descriptor `stop_with` closes."""
+
+    async def serve() -> None:
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stop.set)
+        loop.add_signal_handler(signal.SIGHUP, lambda: None)  # settings are reloaded anyway
+        if stop_with is not None:
+            loop.add_reader(stop_with, stop.set)
+        await asyncio.gather(*(daemon.serve(stop) for daemon in daemons))
+
+    log_to_stderr()
+    os.umask(0o077)
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        runner.run(serve())
+        # The state is stored and closed. A job's thread may still be computing, and cannot be interrupted.
+        logging.shutdown()
+        os._exit(0)

@@ -16,7 +16,7 @@ import numpy as np
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.partition import STRIPES
 from skmeans_node.compute.scan import Chunk
-from skmeans_node.crypto.row_draws import DRAW_RANGE, RowDraws
+from skmeans_node.crypto.randomness import DRAW_RANGE, RowDraws
 from skmeans_node.features.plan import Interval
 from skmeans_node.privacy.blurred import ROWS_OF_NOISE
 from skmeans_node.privacy.draws import NORMAL_BYTES, normals

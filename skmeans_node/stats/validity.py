@@ -14,7 +14,7 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, Ints, ordered_sum
 from skmeans_node.compute.scan import Chunk
-from skmeans_node.crypto.row_draws import DRAW_RANGE, RowDraws
+from skmeans_node.crypto.randomness import DRAW_RANGE, RowDraws
 from skmeans_node.features.unrolling import periods_of, unrolled
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import PublicState, Query, packed, shaped, unpacked

@@ -11,7 +11,7 @@ import pytest
 from skmeans_node import api
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.node import control
-from skmeans_node.service.launch.names import checked_names, filled_up, names_after
+from skmeans_node.service.local.sites import checked_names, filled_up, names_after
 from tests.report.pages import text_of
 from tests.support import Sites, blobs, dealt, read_model, skmeans, write_csv
 

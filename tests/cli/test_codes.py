@@ -139,7 +139,7 @@ def test_a_site_with_only_zeros_is_asked_and_a_name_may_hold_an_equals_sign(tmp_
 def test_a_suspected_code_stays_out_of_the_log():
     values = np.where(np.arange(300) % 20, np.random.default_rng(0).normal(50, 5, 300), -7777)
     sites = [table_from_frame({"x": part}, TableSource()) for part in np.split(values, 3)]
-    with Simulation(sites) as simulation, patch("skmeans_node.node.book.log") as log:
+    with Simulation(sites) as simulation, patch("skmeans_node.node.jobs.role.log") as log:
         ending = simulation.run(2)
     assert "-7777" in ending.records[ending.failure.site].detail
     assert "may be codes" in str(log.call_args_list) and "-7777" not in str(log.call_args_list)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import tomli_w
 
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from tests.support import Sites, blobs, dealt, skmeans
 
 KINDS = {

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from skmeans_node.service.audit_page import audit_page
+from skmeans_node.node.accounts.audit_check import audit_page
 from tests.support import SKMEANS, Sites, blobs, dealt, read_model, skmeans, skmeans_process, wait_for
 
 pytestmark = pytest.mark.slow

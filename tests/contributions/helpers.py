@@ -14,7 +14,7 @@ from skmeans_node.contributions.invitation import Ticket
 from skmeans_node.contributions.upload import split
 from skmeans_node.lab.simulator.machine import DATASET
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.node.intake import Intake
+from skmeans_node.node.collections.intake import Intake
 from skmeans_node.node.settings.config import CollectionSettings
 from skmeans_node.service.contributing import words_of_table
 from skmeans_node.tables.table import Table

@@ -6,10 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
-from skmeans_node.node.intake import MOST_TRIES, UploadRefused
-from skmeans_node.node.messages import Letter
+from skmeans_node.node.collections.intake import MOST_TRIES, UploadRefused
+from skmeans_node.node.peers.messages import Letter
 from skmeans_node.node.store import uploads
-from skmeans_node.node.store.entries import read_entries
+from skmeans_node.node.store.accounts import read_entries
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.wire import encode

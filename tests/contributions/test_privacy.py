@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.node.settings.config import SiteConfig
-from skmeans_node.node.store.entries import read_entries
+from skmeans_node.node.store.accounts import read_entries
 from skmeans_node.spec import limits
 from tests.contributions.helpers import closed, collection
 from tests.support import blobs

@@ -10,7 +10,7 @@ from skmeans_node.features import portable
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.report.report import render_report
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from tests.datasets import as_arrow

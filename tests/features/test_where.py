@@ -6,9 +6,8 @@ import pytest
 from skmeans_node.compute import shard
 from skmeans_node.features.where import RowFilter
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.node.rows import LocalRows
-from skmeans_node.node.selection import select
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.node.rows import LocalRows, select
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.limits import MIN_ROWS

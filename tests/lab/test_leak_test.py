@@ -8,7 +8,6 @@ from sklearn.datasets import load_digits
 
 from skmeans_node.lab.leaktest.trial import run_trial
 from skmeans_node.lab.simulator.simulation import as_table
-from skmeans_node.node import selection
 from skmeans_node.privacy import lasting
 from skmeans_node.spec.policy import Policy
 from tests.datasets import benchmark_set, hospitals
@@ -84,7 +83,7 @@ def test_a_whole_study_gives_no_row_away():
 
 
 def test_it_finds_the_hole_if_equal_sets_of_rows_get_equal_noise(monkeypatch):
-    monkeypatch.setattr(selection, "parse_where", lambda where: [])
+    monkeypatch.setattr("skmeans_node.node.rows.parse_where", lambda where: [])
     assert trial(dealt(blobs(300), 3), 2, "blurred", 6).filter_told == 1
 
 

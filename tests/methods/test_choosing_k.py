@@ -9,7 +9,7 @@ from sklearn.datasets import load_wine
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.report.choice import stands_out
 from skmeans_node.report.report import render_report
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from tests.datasets import benchmark_set
 from tests.groups import clear_groups, cloud
 from tests.report.pages import summary_of, text_of

@@ -7,7 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.report.report import render_report
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from tests.groups import as_sites, beside_idle_flags, in_flags_alone
 from tests.methods.profile.helpers import profile_of
 from tests.report.pages import summary_of, table_of

@@ -7,13 +7,13 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 
 from skmeans_node.compute import local
-from skmeans_node.crypto.row_draws import RowDraws
+from skmeans_node.crypto.randomness import RowDraws
 from skmeans_node.lab.simulator.faults import differences
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods.dp.level import DpLevel
 from skmeans_node.methods.dp.shares import CHECKS, budget_shares
 from skmeans_node.node.store.accounts import jobs_used
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.stats.resamples import weights_of

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Card, Roster
-from skmeans_node.net import link, listener, tls
+from skmeans_node.net import link, listener
 from skmeans_node.net.dial import Hello, Mismatch, dial, read_hello
-from skmeans_node.net.frames import framed
+from skmeans_node.net.link import client_context, framed
 from skmeans_node.net.listener import listen
 from skmeans_node.net.mesh import Mesh
 from skmeans_node.spec import limits
@@ -60,7 +60,7 @@ class Lab:
         self.mesh.start(self.inbox, self.roster, self.keys["a"])
 
     def context(self, name, expecting="a"):
-        return tls.client_context(self.keys.get(name), self.identities[expecting].certificate_pem)
+        return client_context(self.keys.get(name), self.identities[expecting].certificate_pem)
 
     async def dial_as(self, name):
         return (await dial(self.roster.card("a"), self.context(name), self.hello))[0]

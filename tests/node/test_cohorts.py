@@ -9,7 +9,7 @@ from skmeans_node.crypto.signed import JobBody, SignedJob
 from skmeans_node.lab.simulator.faults import differences, run_with_faults
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.node.views import status
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import ProtocolError, SkmeansError
 from skmeans_node.spec.release import PROTOCOL

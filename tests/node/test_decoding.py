@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.net.dial import read_hello
-from skmeans_node.net.frames import FrameReader, framed
-from skmeans_node.node.messages import NODE_MESSAGE, Failure
+from skmeans_node.net.link import FrameReader, framed
+from skmeans_node.node.peers.messages import NODE_MESSAGE, Failure
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ProtocolError

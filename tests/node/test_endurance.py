@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from skmeans_node.report.result import Result
-from skmeans_node.service.launch.follow import follow_to_end
+from skmeans_node.service.holder import follow_to_end
 from skmeans_node.service.options import make_spec
 from tests.deployment.namespaces import require
 from tests.node.proxy import Proxy

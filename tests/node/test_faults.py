@@ -12,7 +12,7 @@ from skmeans_node.lab.simulator.faults import differences, run_with_faults
 from skmeans_node.lab.simulator.simulation import Simulation, as_table, simulate
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.node.jobs import attempt
-from skmeans_node.node.messages import NODE_MESSAGE, Ended
+from skmeans_node.node.peers.messages import NODE_MESSAGE, Ended
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.rounds import rounds
 from skmeans_node.spec.wire import decode

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from tests.groups import as_sites
 
 THREE_SITES = EVERY_CONSENT | {"min_sites": 3, "bounds": {"age": [0, 100], "cost": [0, 50], "dose": [0, 50]}}

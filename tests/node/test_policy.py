@@ -11,7 +11,7 @@ from skmeans_node.node import control
 from skmeans_node.node.accounts.allowance import renew
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.node.views import job_view
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError

@@ -7,10 +7,10 @@ import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.node import control
-from skmeans_node.node.checkpoints import Checkpoint
-from skmeans_node.node.messages import Invite, Report
+from skmeans_node.node.accounts.checkpoints import Checkpoint
+from skmeans_node.node.peers.messages import Invite, Report
 from skmeans_node.node.views import status
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.spec.errors import SkmeansError
 from tests.node.test_policy import used
 from tests.node.test_units import events

@@ -13,7 +13,7 @@ from skmeans_node.methods import driver, signing
 from skmeans_node.methods.dp import fit as dp_fit
 from skmeans_node.methods.dp.heard import ScoredMerge
 from skmeans_node.methods.ring.step import LloydStep
-from skmeans_node.node.messages import NODE_MESSAGE, Ended, Envelope, Invite
+from skmeans_node.node.peers.messages import NODE_MESSAGE, Ended, Envelope, Invite
 from skmeans_node.privacy.exact import ExactLevel
 from skmeans_node.rounds import pi_sum, rounds
 from skmeans_node.rounds.terms import COUNT_UNIT

@@ -8,8 +8,8 @@ import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation, as_table, simulate
 from skmeans_node.node import control
-from skmeans_node.node.store.entries import read_entries
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.node.store.accounts import read_entries
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.spec import limits
 from skmeans_node.spec.views import is_unit_warning
 from tests.node.test_policy import used, view

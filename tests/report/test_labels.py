@@ -8,11 +8,11 @@ import pyarrow as pa
 import pytest
 
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.node.labels import write_joint_labels
 from skmeans_node.node.rows import LocalRows
+from skmeans_node.node.store.labels import write_joint_labels
 from skmeans_node.report.labels import write_labels_csv
 from skmeans_node.report.ownership import is_ours
-from skmeans_node.service.desk_holder import open_labels
+from skmeans_node.service.holder import open_labels
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
 from tests.support import blobs, dealt, skmeans

@@ -10,7 +10,7 @@ import tomli_w
 
 from skmeans_node import api
 from skmeans_node.lab.simulator.simulation import simulate
-from skmeans_node.service.launch.loopback import require_distinct
+from skmeans_node.service.local.sites import require_distinct
 from tests.support import blobs, dealt, skmeans, write_csv
 
 GAPS = np.column_stack([np.zeros(150, bool), np.arange(150) % 4 == 0])

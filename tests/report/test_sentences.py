@@ -8,7 +8,7 @@ from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods.registry import method_of
 from skmeans_node.report.described import described_headline
 from skmeans_node.report.report import render_report
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import make_spec
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource

@@ -131,7 +131,7 @@ def test_a_credential_outlasts_restarts_and_the_organisations_certificate_is_use
     [
         ("cli.status", "fastapi jinja2 numpy pydantic cryptography"),
         ("cli.local as local; local.query_kinds()", "numba scipy fastapi sklearn"),
-        ("service.launch.attached", "fastapi uvicorn starlette jinja2 sklearn"),
+        ("service.local.nodes", "fastapi uvicorn starlette jinja2 sklearn"),
     ],
 )
 def test_what_must_start_quickly_imports_little(module, unwanted):

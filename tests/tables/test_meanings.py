@@ -10,7 +10,7 @@ import pyreadstat
 import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.tables.found_levels import with_few_levels, with_found_levels
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource

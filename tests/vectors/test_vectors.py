@@ -12,11 +12,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from skmeans_node.crypto import words
 from skmeans_node.crypto.identity import Identity
-from skmeans_node.crypto.roster import Card
+from skmeans_node.crypto.roster import Card, Cohort
 from skmeans_node.crypto.signed import SignedJob
-from skmeans_node.net.frames import FrameReader, framed
-from skmeans_node.node.messages import NODE_MESSAGE
-from skmeans_node.rounds.cohort import Cohort
+from skmeans_node.net.link import FrameReader, framed
+from skmeans_node.node.peers.messages import NODE_MESSAGE
 from skmeans_node.rounds.masks import masked
 from skmeans_node.rounds.party import Party
 from skmeans_node.rounds.pi_sum import pi_sum

@@ -14,7 +14,7 @@ from skmeans_node.methods.offers import DatasetOffer
 from skmeans_node.methods.sealed.offers import Statement
 from skmeans_node.methods.transcript import query_kinds
 from skmeans_node.net.dial import Hello
-from skmeans_node.node.messages import NodeMessage
+from skmeans_node.node.peers.messages import NodeMessage
 from tests.support import ROOT, Sites, blobs, dealt
 from tests.vectors.peer import Peer
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.reference import nearest
-from skmeans_node.crypto.row_draws import RowDraws
+from skmeans_node.crypto.randomness import RowDraws
 from skmeans_node.lab.leaktest.attacks import Estimate
 from skmeans_node.lab.leaktest.sightings import Line, Victims
 from skmeans_node.rounds.own_rows import OwnRows

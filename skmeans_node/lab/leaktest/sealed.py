@@ -16,7 +16,7 @@ from skmeans_node.compute.reference import nearest
 from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.lab.leaktest.trial import FAR_DEVIATIONS, Trial, done, finding_of, holding, on_default_columns
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import JobOptions
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy

@@ -18,7 +18,7 @@ from skmeans_node.lab.leaktest.profiles import ProfileAttack
 from skmeans_node.lab.leaktest.resamples import ResampleAttack, secret_draws
 from skmeans_node.lab.leaktest.sightings import Sightings, Victims, line_pairs, own_vectors, sight
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import JobOptions, make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import FILTER_COST

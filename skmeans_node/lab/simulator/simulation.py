@@ -20,12 +20,12 @@ from skmeans_node.lab.simulator.machine import DATASET, SimulatedMachine
 from skmeans_node.lab.simulator.network import Port, Wires
 from skmeans_node.methods.transcript import transcript_lines
 from skmeans_node.node.jobs.manager import Jobs
-from skmeans_node.node.messages import Failure
-from skmeans_node.node.record import JobRecord
+from skmeans_node.node.peers.messages import Failure
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import Store
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.node.store.jobs import JobRecord
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import JobOptions, K, make_spec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.wire import digest

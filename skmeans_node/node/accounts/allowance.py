@@ -7,7 +7,7 @@ A P1 begins its jobs in one order everywhere, so two of them cannot each take th
 
 from skmeans_node.crypto.signed import JobBody
 from skmeans_node.methods.registry import method_of
-from skmeans_node.node.audit import AuditLog
+from skmeans_node.node.accounts.audit import AuditLog
 from skmeans_node.node.rows import Rows
 from skmeans_node.node.store import Store, accounts
 from skmeans_node.node.store.accounts import jobs_used

@@ -13,7 +13,7 @@ from skmeans_node.methods.dp import accounting
 from skmeans_node.methods.dp.level import overdrawn
 from skmeans_node.methods.dp.readings import PARTS
 from skmeans_node.methods.registry import method_of, methods_allowed
-from skmeans_node.node.audit import AuditLog
+from skmeans_node.node.accounts.audit import AuditLog
 from skmeans_node.node.store import Store, accounts
 from skmeans_node.spec.errors import Refusal
 from skmeans_node.spec.policy import Policy, refusal

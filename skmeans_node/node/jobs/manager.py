@@ -3,20 +3,19 @@
 import asyncio
 from contextlib import suppress
 
+from skmeans_node.crypto.roster import Roster
 from skmeans_node.crypto.signed import JobBody, SignedJob
 from skmeans_node.log import log
-from skmeans_node.node import messages
-from skmeans_node.node.absences import BEAT_SECONDS
-from skmeans_node.node.book import JobBook
-from skmeans_node.node.choice import with_sites_chosen
-from skmeans_node.node.collections import Collections
-from skmeans_node.node.coordinator import Coordinator
-from skmeans_node.node.failures import failure_from
-from skmeans_node.node.inquiries import Inquiries
-from skmeans_node.node.links import Links
-from skmeans_node.node.member import Member
-from skmeans_node.node.messages import Failure, JobNews
-from skmeans_node.node.open_job import OpenJob
+from skmeans_node.node.collections.holder import Collections
+from skmeans_node.node.jobs.coordinator import Coordinator
+from skmeans_node.node.jobs.member import Member
+from skmeans_node.node.jobs.open_job import OpenJob
+from skmeans_node.node.jobs.progress import BEAT_SECONDS
+from skmeans_node.node.jobs.role import JobBook
+from skmeans_node.node.peers import messages
+from skmeans_node.node.peers.links import Links
+from skmeans_node.node.peers.messages import Failure, JobNews, failure_from
+from skmeans_node.node.peers.questions import Inquiries
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import StoreError
 from skmeans_node.spec.errors import ProtocolError, Refusal, SkmeansError
@@ -187,3 +186,38 @@ class Jobs:
         """They were admitted against an allowance and a budget that have since turned out to be spent."""
         for job in list(self.open.values()):
             self.fail(job, SkmeansError("its stored state was restored from an older copy; run the job again"))
+
+
+def with_sites_chosen(spec: JobSpec, own: str, roster: Roster) -> JobSpec:
+    """A job that is submitted here takes a cohort of the roster, or under privacy dp any sites that it names."""
+    if spec.sites is not None:
+        return spec.model_copy(update={"sites": _coordinator_first(spec.sites, own, roster)})
+    ours = [name for name, sites in roster.cohorts.items() if own in sites]
+    if spec.cohort in ours or not (roster.cohorts or spec.cohort):
+        return spec
+    if spec.cohort is None and len(ours) == 1:
+        return spec.model_copy(update={"cohort": ours[0]})
+    choices = f"{own} is in {', '.join(ours) or 'none'}"
+    if spec.cohort is None:
+        raise SkmeansError(f"cohort: the roster names cohorts, so choose one with --cohort; {choices}")
+    if not roster.cohorts:
+        raise SkmeansError("cohort: the roster names no cohorts, so every job takes all its sites; leave --cohort out")
+    if spec.cohort not in roster.cohorts:
+        raise SkmeansError(f"cohort: the roster has no cohort named '{spec.cohort}'; {choices}")
+    raise SkmeansError(f"cohort: only a site of '{spec.cohort}' can submit to it; {choices}")
+
+
+def _coordinator_first(sites: list[str], own: str, roster: Roster) -> list[str]:
+    """The first that all the others can be linked to. A site with no address has only the links that it dials."""
+    if unknown := [name for name in sites if name not in roster.positions]:
+        raise SkmeansError(f"sites: the roster has no site named '{unknown[0]}'; `skmeans status` lists them")
+    if own not in sites:
+        raise SkmeansError(f"sites: a job is submitted by one of its sites, so name {own} too")
+    dial_out = [name for name in sites if name != own and roster.card(name).address is None]
+    for name in sites:
+        if roster.card(name).address is not None and all(name in roster.dialled_by(other) for other in dial_out):
+            return [name, *(other for other in sites if other != name)]
+    raise SkmeansError(
+        f"sites: none of them can be reached by all the others, since {', '.join(dial_out)} cannot be dialled; "
+        f"name a coordinator too ({', '.join(roster.coordinators)})"
+    )

@@ -13,11 +13,10 @@ from skmeans_node.log import log
 from skmeans_node.methods.registry import method_of
 from skmeans_node.node.accounts.allowance import Claim, check_allowance
 from skmeans_node.node.accounts.budget import StoredLedger, prices
-from skmeans_node.node.collections import frozen_set
+from skmeans_node.node.collections.holder import frozen_set
+from skmeans_node.node.jobs.progress import Progress
 from skmeans_node.node.machine import Worker
-from skmeans_node.node.progress import Progress
-from skmeans_node.node.rows import Rows
-from skmeans_node.node.selection import ChosenRows, select
+from skmeans_node.node.rows import ChosenRows, Rows, select
 from skmeans_node.node.settings.config import CollectionSettings, Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import accounts

@@ -1,4 +1,4 @@
-"""site.toml, and the roster and key that go with it."""
+"""site.toml, and the rosters and keys that go with it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ from skmeans_node.tables.source import TableSource
 
 if TYPE_CHECKING:
     from skmeans_node.contributions.terms import CollectionTerms
+
 
 RESTART_SETTINGS = ("name", "listen", "control_listen", "control_url", "control_certificate", "control_key")
 
@@ -188,3 +189,17 @@ def read_noise_secret(folder: SiteFolder) -> bytes:
     if len(secret) < 32:
         raise ConfigError(f"{folder.noise_secret} is damaged; restore it from a backup")
     return digest("noise", secret)
+
+
+def keep_roster(folder: SiteFolder, roster: Roster) -> None:
+    """Keep a copy for good, since a model verifies only against the certificates of its own time."""
+    path = folder.rosters / f"{roster.fingerprint.replace(' ', '')}.toml"
+    if not path.exists():
+        folder.rosters.mkdir(exist_ok=True)
+        folder.rosters.chmod(0o755)  # analysts verify models too
+        roster.save(path)
+
+
+def known_rosters(folder: SiteFolder, config: SiteConfig) -> list[Roster]:
+    """Today's comes first."""
+    return [read_roster(folder, config), *map(Roster.load, sorted(folder.rosters.glob("*.toml")))]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from skmeans_node import files
-from skmeans_node.node.store.schema import FORMAT, MIGRATIONS
+from skmeans_node.node.store.migrations import FORMAT, MIGRATIONS
 from skmeans_node.spec.errors import ConfigError, SkmeansError
 from skmeans_node.spec.wire import pack
 

@@ -11,14 +11,13 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 
-from skmeans_node.service.desk import NodeService
 from skmeans_node.service.errors import OptionError, RequestError
-from skmeans_node.service.http import collections, jobs, monitoring, results, site
-from skmeans_node.service.http.console import pages, sign_in, study
+from skmeans_node.service.http import monitoring, results, routes
+from skmeans_node.service.http.console import pages, study
 from skmeans_node.service.http.console.rendering import error_page
-from skmeans_node.service.http.gate import Gate, error_response
-from skmeans_node.service.http.sessions import SESSION_SECONDS, TICKET_SECONDS, Passes
+from skmeans_node.service.http.gate import SESSION_SECONDS, TICKET_SECONDS, Gate, Passes, error_response
 from skmeans_node.service.job_request import request_schema
+from skmeans_node.service.node_service import NodeService
 from skmeans_node.spec import limits
 
 _SCHEMAS = "#/components/schemas/{model}"
@@ -58,11 +57,11 @@ def make_app(desk: NodeService, hosts: Collection[str]) -> FastAPI:
     app.state.tickets, app.state.sessions = Passes(TICKET_SECONDS), Passes(SESSION_SECONDS)
     app.state.error_page = error_page
     app.add_middleware(Gate, desk=desk, hosts=hosts, sessions=app.state.sessions)
-    for routes in (site, collections, jobs, results):
-        app.include_router(routes.router, prefix="/api/v1")
+    for router in (routes.site_router, routes.collections_router, routes.jobs_router, results.router):
+        app.include_router(router, prefix="/api/v1")
     app.include_router(monitoring.router)
-    for routes in (sign_in, pages, study):
-        app.include_router(routes.router, include_in_schema=False)
+    for router in (pages.sign_in_router, pages.router, study.router):
+        app.include_router(router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[("skmeans_node.service.http.console", "static")]))
     return app
 

@@ -5,6 +5,9 @@ this host to its own, so a foreign `Origin` or `Host` is refused whatever creden
 """
 
 import json
+import secrets
+import time
+from collections import OrderedDict
 from collections.abc import Collection
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -15,14 +18,16 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from skmeans_node.node.control import UnknownJob
-from skmeans_node.node.failures import explain
-from skmeans_node.service.desk import NodeService
+from skmeans_node.node.peers.messages import explain
 from skmeans_node.service.errors import Forbidden, OptionError, RequestError, Unauthenticated
 from skmeans_node.service.http.address import LOOPBACK_NAMES
-from skmeans_node.service.http.sessions import Passes, cookie_name
+from skmeans_node.service.node_service import NodeService
 from skmeans_node.service.users import User, holder_of, token_hash
 from skmeans_node.spec.errors import SkmeansError
 
+TICKET_SECONDS = 600
+SESSION_SECONDS = 12 * 3600
+_MOST_KEPT = 1_000
 _OPEN_PATHS = ("/healthz", "/sign-in", "/sign-out", "/static/console.css", "/static/console.js", "/static/icon.svg")
 _FOR_PROGRAMS = ("/api/", "/healthz", "/metrics", "/openapi.json")
 _READING = ("GET", "HEAD")
@@ -33,6 +38,38 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+class Passes:
+    """Signs browsers in. A one-time ticket is traded for a session, so no credential is ever in a URL or a cookie.
+
+    Each stands for the hash of a person's token, and so ends when that is revoked. None outlasts the node's process.
+    """
+
+    def __init__(self, life_seconds: float) -> None:
+        self._life_seconds = life_seconds
+        self._issued: OrderedDict[str, tuple[str, float]] = OrderedDict()
+
+    def issue(self, sha256: str) -> str:
+        secret = secrets.token_urlsafe(32)
+        self._issued[token_hash(secret)] = sha256, time.time() + self._life_seconds
+        if len(self._issued) > _MOST_KEPT:
+            self._issued.popitem(last=False)
+        return secret
+
+    def look_up(self, secret: str) -> str | None:
+        sha256, expiry = self._issued.get(token_hash(secret), (None, 0.0))
+        return sha256 if time.time() < expiry else None
+
+    def redeem(self, secret: str) -> str | None:
+        sha256 = self.look_up(secret)
+        self._issued.pop(token_hash(secret), None)
+        return sha256
+
+
+def cookie_name(request: Request) -> str:
+    """A browser shares a host's cookies among its ports, and two consoles may be open on loopback."""
+    return f"skmeans-{request.url.port or 443}"
 
 
 class Gate:

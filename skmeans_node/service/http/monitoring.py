@@ -9,8 +9,8 @@ from importlib.metadata import version
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, Info, generate_latest
 
-from skmeans_node.service.desk import NodeService
 from skmeans_node.service.http.gate import TheDesk
+from skmeans_node.service.node_service import NodeService
 from skmeans_node.spec.views import OPEN_STATES, awaits_approval_at
 
 router = APIRouter(tags=["monitoring"])

@@ -16,10 +16,10 @@ from starlette.responses import StreamingResponse
 from skmeans_node.report.output import Writer, result_files
 from skmeans_node.report.result import Result
 from skmeans_node.report.site_reading import dataset_of, for_other_rows
-from skmeans_node.service.desk import NodeService
-from skmeans_node.service.desk_holder import DeskHolder, open_labels
 from skmeans_node.service.errors import NotFound
+from skmeans_node.service.holder import DeskHolder, open_labels
 from skmeans_node.service.http.gate import Anyone, LabelHolder, TheDesk, require_labels
+from skmeans_node.service.node_service import NodeService
 from skmeans_node.service.users import User
 from skmeans_node.spec.errors import ConfigError
 from skmeans_node.spec.model import Model

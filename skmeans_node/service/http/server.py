@@ -21,9 +21,9 @@ from skmeans_node import files
 from skmeans_node.net.listener import Listener
 from skmeans_node.node.settings.config import read_config
 from skmeans_node.node.store import StoreError
-from skmeans_node.service.desk import NodeService
 from skmeans_node.service.http import address
 from skmeans_node.service.http.app import make_app
+from skmeans_node.service.node_service import NodeService
 from skmeans_node.service.users import read_users
 from skmeans_node.spec.errors import ConfigError, SkmeansError
 from skmeans_node.spec.urls import join_url

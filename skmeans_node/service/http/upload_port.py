@@ -17,13 +17,13 @@ from skmeans_node.contributions.terms import TAG_BYTES
 from skmeans_node.crypto.roster import split_address
 from skmeans_node.log import log
 from skmeans_node.net.listener import listen
-from skmeans_node.node.collections import current_record, require_unused
-from skmeans_node.node.failures import explain
-from skmeans_node.node.intake import Intake, UploadRefused
+from skmeans_node.node.collections.holder import current_record, require_unused
+from skmeans_node.node.collections.intake import Intake, UploadRefused
+from skmeans_node.node.peers.messages import explain
 from skmeans_node.node.settings.config import SiteConfig, read_config
-from skmeans_node.service.desk import NodeService
 from skmeans_node.service.http.address import EVERY_INTERFACE
 from skmeans_node.service.http.server import serving, serving_api, tls_context
+from skmeans_node.service.node_service import NodeService
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import Refusal, SkmeansError
 from skmeans_node.spec.urls import join_url

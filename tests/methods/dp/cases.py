@@ -8,7 +8,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.tables.load import load_table
 from skmeans_node.tables.source import TableSource
 from tests.datasets import BENCHMARK_KS, DATA, benchmark_set, column_names, inertia

@@ -14,7 +14,7 @@ from skmeans_node.methods.dp.readings import PARTS
 from skmeans_node.methods.dp.step import ClippedStep
 from skmeans_node.node.views import status
 from skmeans_node.rounds.scale import PooledScale
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.spec.model import Input
 
 CENTERS = np.array([[-10.0, -10.0], [10.0, -10.0], [0.0, 10.0]])

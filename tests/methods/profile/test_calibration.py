@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from tests.calibration import SITE_SHARES, correlation_errors, null_study, rates
 from tests.groups import as_sites
 from tests.methods.profile.helpers import profile_of

@@ -7,7 +7,7 @@ import pytest
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.report.described import number_lines
 from skmeans_node.report.figures import faint_share
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from tests.methods.profile.helpers import groups_of, patients, profile_of, sites_of
 from tests.report.pages import summary_of
 

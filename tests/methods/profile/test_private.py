@@ -17,7 +17,7 @@ from skmeans_node.methods.dp.shares import CORRELATIONS, HISTOGRAMS, MEANS, budg
 from skmeans_node.methods.transcript import stored_queries
 from skmeans_node.report.report import render_report
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from tests.methods.profile.helpers import PROFILED, assert_quartiles, groups_of, patients, profile_of, sites_of
 
 ROWS = patients(40_000).drop(columns="group")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tomli_w
 
-from skmeans_node.service.launch.loopback import with_dealer
+from skmeans_node.service.local.sites import with_dealer
 from skmeans_node.service.options import make_spec
 from tests.support import (
     SHARED_DATA,

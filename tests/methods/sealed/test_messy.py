@@ -5,7 +5,7 @@ import pytest
 from sklearn.cluster import KMeans
 
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from tests.messy import best_publishable, true_inertia
 from tests.methods.sealed.helpers import as_init, cut, labels_by_id, nearest
 from tests.support import blobs, dealt

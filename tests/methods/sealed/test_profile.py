@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
 from tests.methods.profile.helpers import (

@@ -8,7 +8,7 @@ from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods.sealed import grid
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.store.accounts import jobs_used
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError

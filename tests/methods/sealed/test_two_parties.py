@@ -10,7 +10,7 @@ from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.mpc.streams import Streams
 from skmeans_node.mpc.transfer import extension
 from skmeans_node.mpc.transfer.extension import Pads, Transfers
-from skmeans_node.node.host import SiteHost
+from skmeans_node.node.jobs.host import SiteHost
 from tests.methods.sealed.helpers import as_init, cut
 from tests.mpc.helpers import looks_uniform
 from tests.support import blobs

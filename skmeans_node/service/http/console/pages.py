@@ -1,25 +1,30 @@
-"""The pages that show the site, its jobs and its audit log, and the buttons on them."""
+"""The pages that show the site, its jobs and its audit log, their buttons, and signing in and out."""
 
 from typing import Annotated
 
 from anyio import to_thread
-from fastapi import APIRouter, Form, Request
+from fastapi import APIRouter, Form, Request, UploadFile
 from starlette.responses import Response
 
 from skmeans_node.methods.registry import method_of
+from skmeans_node.node.accounts.audit_check import audit_page
 from skmeans_node.report.offers import offered_columns
-from skmeans_node.service.audit_page import audit_page
+from skmeans_node.service.credential import parse_credential
+from skmeans_node.service.errors import Unauthenticated
+from skmeans_node.service.http.address import LOOPBACK_NAMES
 from skmeans_node.service.http.console.asks import asks
 from skmeans_node.service.http.console.entries import facts, summary
 from skmeans_node.service.http.console.form import field_at_fault
-from skmeans_node.service.http.console.rendering import page, see
-from skmeans_node.service.http.console.ring import link_state, ring_picture
-from skmeans_node.service.http.gate import Anyone, Steward, TheDesk
-from skmeans_node.service.http.jobs import MOST_REASON_CHARACTERS
+from skmeans_node.service.http.console.rendering import link_state, page, ring_picture, see
+from skmeans_node.service.http.gate import SESSION_SECONDS, Anyone, Steward, TheDesk, cookie_name
 from skmeans_node.service.http.results import file_names
+from skmeans_node.service.http.routes import MOST_REASON_CHARACTERS
+from skmeans_node.service.users import holder_of, token_hash
+from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.wire import printable
 
 router = APIRouter()
+sign_in_router = APIRouter(max_body_size=2**16)  # anyone may post here
 
 _LISTED_JOBS = 200
 _ENTRIES_A_PAGE = 50
@@ -91,3 +96,44 @@ async def delete(job_id: str, desk: TheDesk, user: Steward) -> Response:
 async def audit(request: Request, desk: TheDesk, user: Steward, job: str = "", before: int | None = None) -> Response:
     log = await to_thread.run_sync(audit_page, desk.folder, job.strip() or None, before, _ENTRIES_A_PAGE)
     return page(request, "audit.html", log=log, job=job.strip(), before=before, facts=facts, summary=summary)
+
+
+@sign_in_router.get("/sign-in")
+async def with_ticket(request: Request, ticket: str = "") -> Response:
+    if (sha256 := request.app.state.tickets.redeem(ticket)) is not None:
+        return _signed_in(request, sha256)
+    if request.app.state.sessions.look_up(request.cookies.get(cookie_name(request), "")):
+        return see("/")
+    raise Unauthenticated("This link has been used, or is too old." if ticket else "")
+
+
+@sign_in_router.post("/sign-in")
+async def with_credential(request: Request, credential: UploadFile, desk: TheDesk) -> Response:
+    try:
+        token = parse_credential(await credential.read(), "it").token
+    except SkmeansError:
+        raise Unauthenticated("That file is not a credential.") from None
+    if (user := holder_of(desk.folder, token_hash(token))) is None or user.role == "monitor":
+        raise Unauthenticated("This node does not accept that credential. Ask the site's steward for a current one.")
+    return _signed_in(request, user.sha256)
+
+
+@sign_in_router.post("/sign-out")
+async def sign_out(request: Request) -> Response:
+    request.app.state.sessions.redeem(request.cookies.get(cookie_name(request), ""))
+    response = see("/sign-in")
+    response.delete_cookie(cookie_name(request))
+    return response
+
+
+def _signed_in(request: Request, sha256: str) -> Response:
+    response = see("/")
+    response.set_cookie(
+        cookie_name(request),
+        request.app.state.sessions.issue(sha256),
+        max_age=SESSION_SECONDS,
+        httponly=True,
+        samesite="lax",
+        secure=request.url.hostname not in LOOPBACK_NAMES,  # `skmeans console` serves plain HTTP there
+    )
+    return response

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from skmeans_node.service.centers import as_earlier
-from skmeans_node.service.desk import NodeService
 from skmeans_node.service.errors import OptionError
 from skmeans_node.service.http.console import form
 from skmeans_node.service.http.console.offered import column_choices, data_offers, refusing_sites
@@ -15,6 +14,7 @@ from skmeans_node.service.http.console.options import CHOSEN_FIRST, GROUPS, OPTI
 from skmeans_node.service.http.console.rendering import page, see
 from skmeans_node.service.http.gate import Anyone, TheDesk
 from skmeans_node.service.job_request import spec_of
+from skmeans_node.service.node_service import NodeService
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model

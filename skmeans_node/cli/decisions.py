@@ -1,0 +1,52 @@
+"""The commands that decide about a job or an allowance: approve, deny, cancel, renew and delete."""
+
+import click
+
+from skmeans_node.cli.options import with_client
+from skmeans_node.service.client import Client
+
+
+@click.command("approve")
+@click.argument("job_id", metavar="JOB")
+@with_client
+def approve_command(client: Client, job_id: str) -> None:
+    """As a steward, let a waiting job use this site's dataset."""
+    client.approve(job_id)
+    click.echo(f"Job {job_id} is approved at this site.")
+
+
+@click.command("deny")
+@click.argument("job_id", metavar="JOB")
+@click.option("--reason", help="Every site will see it.")
+@with_client
+def deny_command(client: Client, job_id: str, reason: str | None) -> None:
+    """As a steward, refuse a waiting job."""
+    client.deny(job_id, reason and reason[:500])
+    click.echo(f"Job {job_id} is denied.")
+
+
+@click.command("cancel")
+@click.argument("job_id", metavar="JOB")
+@with_client
+def cancel_command(client: Client, job_id: str) -> None:
+    """End a job at every site."""
+    client.cancel(job_id)
+    click.echo(f"Job {job_id} is cancelled.")
+
+
+@click.command("renew")
+@click.argument("dataset")
+@with_client
+def renew_command(client: Client, dataset: str) -> None:
+    """As a steward, give a dataset its full allowance of jobs again. A privacy budget stays spent."""
+    client.renew(dataset)
+    click.echo(f"The allowance of {dataset} is renewed.")
+
+
+@click.command("delete")
+@click.argument("job_id", metavar="JOB")
+@with_client
+def delete_command(client: Client, job_id: str) -> None:
+    """As a steward, delete an ended job's models, rounds and labels at this site."""
+    client.delete(job_id)
+    click.echo(f"Job {job_id} is deleted at this site. Its audit entries and what it was charged stay.")

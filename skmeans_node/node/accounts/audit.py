@@ -1,0 +1,89 @@
+"""The audit log. Each entry holds the hash of the one before, and is signed with the site's key.
+
+So the newest signature vouches for all that came before it, under earlier keys too. Entries cut from
+the end leave no trace in the log itself: only its newest hash, kept elsewhere, shows that (`checkpoints.py`).
+"""
+
+import json
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from cryptography import x509
+
+from skmeans_node.crypto.identity import Identity, is_signed
+from skmeans_node.log import log, timestamp
+from skmeans_node.node.store import Store, StoreError, accounts
+from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.wire import digest
+
+_MOST_DEFERRED = 100
+_WAY_BACK = "keep a copy of the file as evidence, and restore the site's newest backup"
+
+
+class AuditLog:
+    def __init__(self, store: Store, identity: Identity) -> None:
+        self._store = store
+        self._identity = identity
+        self._deferred: list[dict[str, Any]] = []
+
+    def announce(self, roster_fingerprint: str, sites: list[str]) -> None:
+        """Enter the key and the roster in use, if they are not the ones last entered."""
+        if self.last("key").get("certificate") != self._identity.certificate_pem:
+            self.append("key", certificate=self._identity.certificate_pem)
+        if self.last("roster").get("fingerprint") != roster_fingerprint:
+            self.append("roster", fingerprint=roster_fingerprint, sites=sites)
+
+    def append(self, event: str, **fields: object) -> None:
+        while self._deferred and not self._store.db.in_transaction:
+            self._add(**self._deferred[0])
+            del self._deferred[0]
+        self._add(event, **fields)
+
+    def append_or_defer(self, event: str, **fields: object) -> None:
+        """For what must still work when the disk is full. The node's own log has it until there is room here."""
+        try:
+            self.append(event, **fields)
+        except StoreError:
+            if len(self._deferred) >= _MOST_DEFERRED:
+                raise
+            log("audit entry deferred", level="warning", entry=event, **fields)
+            self._deferred.append({"event": event, **fields, "happened": timestamp()})
+
+    def _add(self, event: str, **fields: object) -> None:
+        with self._store.transaction():
+            last = accounts.last_entry(self._store)
+            number, previous = (last[0] + 1, entry_hash(last[1])) if last else (1, None)
+            entry = json.dumps({"number": number, "time": timestamp(), "event": event, **fields, "previous": previous})
+            signature = self._identity.sign("audit", entry.encode())
+            accounts.add_entry(self._store, number, entry, signature)
+
+    def last(self, event: str) -> dict[str, Any]:
+        return dict(json.loads(accounts.last_entry_of(self._store, event) or "{}"))
+
+
+def entry_hash(entry: str) -> str:
+    return digest(entry).hex()
+
+
+def verified(
+    stored: Iterable[tuple[str, bytes]], own_certificates: Collection[x509.Certificate], path: Path
+) -> Iterator[dict[str, Any]]:
+    """Each entry with its `hash`. Raises at the first that fails, or at the end if the last key is not ours."""
+    previous, certificate = None, None
+    for number, (text, signature) in enumerate(stored, 1):
+        try:
+            entry = json.loads(text)
+            if entry["event"] == "key":
+                certificate = x509.load_pem_x509_certificate(entry["certificate"].encode())
+            chained = entry["number"] == number and entry["previous"] == previous
+            signed = certificate is not None and is_signed(certificate, "audit", text.encode(), signature)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            chained, signed = True, False
+        if not (chained and signed):
+            cause = "an entry was removed, added or changed before it" if signed else "it was changed"
+            raise SkmeansError(f"the audit log in {path} fails at entry {number}: {cause}; {_WAY_BACK}")
+        previous = entry_hash(text)
+        yield entry | {"hash": previous}
+    if certificate not in own_certificates:
+        raise SkmeansError(f"the audit log in {path} is empty, or not signed with this site's key; {_WAY_BACK}")

@@ -1,0 +1,1 @@
+"""Holding a collection: inviting contributors, taking their uploads, and closing it."""

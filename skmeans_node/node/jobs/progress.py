@@ -1,0 +1,117 @@
+"""Where an open job stands at this site: what the site is doing for it, and which other sites it is missing."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import Literal
+
+from skmeans_node.net.mesh import Network
+from skmeans_node.node.peers.messages import Awaited, Doing
+from skmeans_node.node.site import Site
+from skmeans_node.node.store.jobs import JobRecord
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import JobError
+
+_MORE = f"there are further warnings; a job keeps the first {limits.MAX_WARNINGS}"
+BEAT_SECONDS = 10.0
+SILENT_BEATS = 4  # counted, not timed, so that a pause of our own is not blamed on the peer
+
+
+class Progress:
+    def __init__(self, site: Site, record: JobRecord, on_doing: Callable[[], None]) -> None:
+        self.record = record
+        self.doing: Doing = "checking"
+        self.rows_read = 0
+        self.forecast: str | None = None
+        self.phase = "keys"
+        self.round_index = 0
+        self.n_computed = 0
+        self.has_ended = False
+        self._site = site
+        self._on_doing = on_doing
+
+    def update(self, **changes: object) -> None:
+        record = self.record.but(**changes)
+        self._site.store.save(record)
+        self.record = record
+
+    def note(self, **changes: object) -> None:
+        """They are stored with the record's next change."""
+        self.record = self.record.but(**changes)
+
+    def now_doing(self, doing: Doing) -> None:
+        if doing != self.doing and not self.has_ended:
+            self.doing = doing
+            self._on_doing()
+            self._site.changes.note()
+
+    def report(self, phase: str, round_index: int) -> None:
+        self.phase, self.round_index = phase, round_index
+        self._site.changes.note()
+
+    def warn(self, text: str) -> None:
+        """A replay warns again, so it need not be stored at once."""
+        self._keep([*self.record.warnings, text])
+
+    def warn_first(self, texts: list[str]) -> None:
+        self._keep([*texts, *self.record.warnings])
+
+    def _keep(self, warnings: list[str]) -> None:
+        kept = [text for text in dict.fromkeys(warnings) if text != _MORE]
+        has_more = len(kept) > limits.MAX_WARNINGS or _MORE in warnings
+        self.note(warnings=kept[: limits.MAX_WARNINGS] + [_MORE] * has_more)
+
+
+class Absences:
+    """The sites that a job is missing. Each has the job's `wait` to come back, counted from when it was missed.
+
+    A site is missed when its link is down, and also when it is linked but has stopped attending to the job.
+    """
+
+    def __init__(self, network: Network, wait_seconds: float, give_up: Callable[[JobError], None]) -> None:
+        self._network = network
+        self._wait_seconds = wait_seconds
+        self._give_up = give_up
+        self._loop = asyncio.get_running_loop()
+        self._deadlines: dict[str, asyncio.TimerHandle] = {}
+        self._silent_beats: Counter[str] = Counter()
+
+    def beat(self, sites: Collection[str]) -> None:
+        self._silent_beats.update(sites)
+
+    def heard(self, site: str) -> bool:
+        """Whether it was missed."""
+        del self._silent_beats[site]
+        return site in self._deadlines
+
+    def watch(self, sites: Collection[str]) -> None:
+        missed = [site for site in sites if self._silent_beats[site] >= SILENT_BEATS or self._how(site) == "gone"]
+        for site in self._deadlines.keys() - missed:
+            self._deadlines.pop(site).cancel()
+        for site in missed:
+            if site not in self._deadlines:
+                self._deadlines[site] = self._loop.call_later(self._wait_seconds, self._expire, site)
+
+    def awaited(self) -> list[Awaited]:
+        now, problem_with = self._loop.time(), self._network.problem_with
+        return [
+            Awaited(
+                site=site, doing=self._how(site), seconds_left=max(0.0, at.when() - now), problem=problem_with(site)
+            )
+            for site, at in self._deadlines.items()
+        ]
+
+    def _how(self, site: str) -> Literal["gone", "silent"]:
+        return "gone" if self._network.roster_of(site) is None else "silent"
+
+    def _expire(self, site: str) -> None:
+        wait = f"{self._wait_seconds:g} s"
+        if self._how(site) == "silent":
+            self._give_up(JobError(f"{site} is connected, but did not move the job on for {wait}; see its node's log"))
+            return
+        late = (each for each in self.awaited() if each.doing == "gone" and (each.seconds_left or 0) < 0.1)
+        gone, problem = (
+            ", ".join(each.site for each in late) or site,
+            self._network.problem_with(site) or "no connection",
+        )
+        self._give_up(JobError(f"{gone} stayed away for {wait} ({problem}); a job cannot go on without a site"))

@@ -1,0 +1,1 @@
+"""Turning a handful of files into a consortium on this machine."""

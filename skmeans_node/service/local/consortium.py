@@ -1,0 +1,149 @@
+"""A consortium on this machine: one real node for each table, over TLS on loopback.
+
+Whoever starts it holds all the tables, so every site gives every consent. The nodes stop when this
+process ends, however it ends, because they watch a pipe that only it holds open.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from skmeans_node.crypto.roster import Roster, Route
+from skmeans_node.node.settings.config import read_config
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.node.settings.setup import create_site
+from skmeans_node.service.holder import DeskHolder, JobFailed, follow_to_end
+from skmeans_node.service.local.processes import MOST_PROCESSES, NodeProcesses, node_processes
+from skmeans_node.service.local.sites import DATASET, filled_up, local_dataset
+from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.policy import Policy
+from skmeans_node.spec.views import OPEN_STATES, JobView, Status
+from skmeans_node.tables.names import column_key
+from skmeans_node.tables.suspects import QUESTION, Suspect, suspects_error
+
+_PERSON = "steward"
+
+
+class LocalNode(DeskHolder):
+    def __init__(self, name: str, processes: NodeProcesses) -> None:
+        super().__init__(partial(processes.ask, name), _PERSON)
+        self.name = name
+        self.process = processes.of[name]
+        self.folder = SiteFolder(processes.root / name)
+
+    def status(self) -> Status:
+        status: Status = self._ask("status")
+        return status
+
+    def submit(self, spec: JobSpec) -> str:
+        return str(self._ask("submit", spec, _PERSON))
+
+    def job(self, job_id: str) -> JobView:
+        view: JobView = self._ask("job", job_id)
+        return view
+
+    def follow(self, job_id: str) -> Iterator[JobView]:
+        view = self.job(job_id)
+        while view["state"] in OPEN_STATES:
+            yield view
+            view = self._ask("next_view", job_id)
+        yield view
+
+
+class Consortium:
+    def __init__(self, processes: NodeProcesses) -> None:
+        self._processes = processes
+        self.nodes = self.clients = [LocalNode(name, processes) for name in processes.ports]
+
+    def run(self, spec: JobSpec, on_progress: Callable[[JobView], None] = lambda view: None) -> str:
+        """The id of the job, once it is done at every site."""
+
+        def watch(view: JobView) -> None:
+            self._processes.require_alive()
+            on_progress(view)
+
+        job_id = self.nodes[0].submit(spec)
+        try:
+            for node in self.nodes:
+                follow_to_end(node, job_id, watch)
+        except JobFailed as error:
+            detail = self._detail(job_id, error.view)
+            if QUESTION in (detail or "") and (suspects := self._suspects(spec)):
+                detail = str(suspects_error(suspects))
+            raise JobFailed(error.view, detail) from None
+        return job_id
+
+    def _detail(self, job_id: str, view: JobView) -> str | None:
+        """The file and line, which only the site at fault knows."""
+        at_fault = [node for node in self.nodes if node.name == view["site"]]
+        return at_fault[0].job(job_id)["detail"] if at_fault else None
+
+    def _suspects(self, spec: JobSpec) -> list[Suspect]:
+        """In all the tables. The first site to find any has ended the job, and the others may have more."""
+        from skmeans_node.features.columns import columns_read  # these are slow to import
+        from skmeans_node.tables.load import load_table
+
+        by_site = {}
+        for node in self.nodes:
+            with suppress(SkmeansError):  # the next run says what is wrong with that table
+                source = read_config(node.folder).offered[DATASET].source
+                by_site[node.name] = columns_read(spec, load_table(source, Path()).columns)
+        merged: dict[tuple[str, str | None], Suspect] = {}
+        for site, columns in by_site.items():
+            for suspect in filter(None, (column.suspect(for_labels=False) for column in columns)):
+                key = column_key(suspect.column)
+                alike = ({(column_key(each.name), each.declared_codes) for each in own} for own in by_site.values())
+                place = key, None if all((key, suspect.declared) in own for own in alike) else site
+                first = merged.get(place, suspect)
+                merged[place] = replace(first, codes=list(dict.fromkeys([*first.codes, *suspect.codes])), site=place[1])
+        return list(merged.values())
+
+    def await_links(self) -> None:
+        for node in self.nodes:
+            while not all(site["state"] == "up" for site in node.status()["sites"]):
+                self._processes.require_alive()
+                time.sleep(0.01)
+
+
+@contextmanager
+def consortium(
+    tables: Sequence[Mapping[str, Any]],
+    route: Route = "ring",
+    public_port: Callable[[int], int] = lambda port: port,
+    most_processes: int = MOST_PROCESSES,
+    names: Sequence[str] = (),
+) -> Iterator[Consortium]:
+    """Each table is a dataset's settings as site.toml has them. Sites past `names` are named by number: p1, p2, ...
+
+    `public_port` gives the port that the roster shows for a listening one, such as that of a proxy.
+    """
+    if len(tables) < 2:
+        raise SkmeansError("give at least two files, one for each site")
+    # As at real sites, a column needs three that fill it, unless there are only two.
+    enough = {"min_sites": min(Policy().min_sites, max(2, sum(not each.get("dealer") for each in tables)))}
+    tables = [{**enough, **settings} for settings in tables]
+    datasets = [local_dataset(settings).model_dump(exclude_unset=True, exclude_none=True) for settings in tables]
+    with node_processes(filled_up(names, len(tables)), most_processes) as processes:
+        folders = [SiteFolder(processes.root / name) for name in processes.ports]
+        addresses = [f"127.0.0.1:{public_port(port)}" for port in processes.ports.values()]
+        cards = [
+            create_site(folder, folder.path.name, address) for folder, address in zip(folders, addresses, strict=True)
+        ]
+        roster = Roster(route=route, sites=cards)
+        for number, (folder, dataset) in enumerate(zip(folders, datasets, strict=True), 1):
+            roster.save(folder.path / "roster.toml")
+            with folder.config.open("ab") as config:
+                tomli_w.dump({"datasets": {DATASET: dataset}}, config)
+            # The noise is keyed by the rows too. A fixed secret only makes the same command repeat its result.
+            folder.noise_secret.write_text(f"the noise secret of a local site named p{number}")
+        processes.start()
+        running = Consortium(processes)
+        running.await_links()
+        yield running

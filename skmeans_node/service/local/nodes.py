@@ -1,0 +1,80 @@
+"""A process with nodes of a loopback consortium, which answer through a pipe."""
+
+import asyncio
+import inspect
+import os
+import socket
+import sys
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from skmeans_node.compute.local import warm_up
+from skmeans_node.methods.merge import merge
+from skmeans_node.node.peers.messages import explain
+from skmeans_node.node.settings.folder import SiteFolder
+from skmeans_node.service.daemon import Daemon, run_nodes
+from skmeans_node.service.node_service import NodeService
+from skmeans_node.spec.errors import SkmeansError
+
+_LOADED_LATE_BY_A_NODE = ("tables.convert", "tables.formats", "methods.ring.skmeans")
+
+
+class _Pipe:
+    """Answers the process that started us. Only it holds the other end, so there is no port and no credential."""
+
+    def __init__(self, descriptor: int, n_sites: int) -> None:
+        self._connection = Connection(descriptor)
+        self._n_sites = n_sites
+        self._desks: dict[str, NodeService] = {}
+
+    @asynccontextmanager
+    async def serving(self, desk: NodeService) -> AsyncIterator[None]:
+        self._desks[desk.site] = desk
+        if len(self._desks) == self._n_sites:
+            asyncio.get_running_loop().add_reader(self._connection, self._read)
+            # uvloop has just turned this off, and a message larger than the pipe's buffer would be cut short.
+            os.set_blocking(self._connection.fileno(), True)
+        yield
+
+    def _read(self) -> None:
+        try:
+            self._answering = asyncio.create_task(self._answer(*self._connection.recv()))
+        except (EOFError, OSError):
+            asyncio.get_running_loop().remove_reader(self._connection)
+
+    async def _answer(self, site: str, method: str, arguments: tuple[object, ...]) -> None:
+        try:
+            value = getattr(self._desks[site], method)(*arguments)
+            reply = None, await value if inspect.isawaitable(value) else value
+        except Exception as error:
+            reply = str(explain(error)), None  # type: ignore[assignment]
+        with suppress(ConnectionError):
+            self._connection.send(reply)
+
+
+def be_nodes(root: Path, pipe_descriptor: int, listening: Mapping[str, int]) -> NoReturn:
+    with (root / next(iter(listening)) / "node.log").open("wb") as log:
+        os.dup2(log.fileno(), sys.stderr.fileno())
+    pipe = _Pipe(pipe_descriptor, len(listening))
+    daemons = [
+        Daemon(SiteFolder(root / name), pipe.serving, socket.socket(fileno=descriptor), is_throwaway=True)
+        for name, descriptor in listening.items()
+    ]
+    try:
+        run_nodes(daemons, stop_with=sys.stdin.fileno())
+    except SkmeansError as error:
+        sys.exit(str(error))
+
+
+def load_what_jobs_need() -> None:
+    for module in _LOADED_LATE_BY_A_NODE:
+        import_module(f"skmeans_node.{module}")
+    with suppress(SkmeansError):  # a node tries again, with a cache of its own, and says what is wrong
+        warm_up()
+        merge(np.eye(2), np.ones(2), 1, 1, np.random.default_rng(0))
