@@ -49,7 +49,7 @@ def measure(n_rows: int) -> list[float]:
         for path, size in zip(paths, (n_rows, 1_000, 1_001), strict=True):
             write_table(path, size)
         with consortium([{"path": path} for path in paths]) as sites:
-            pid, peak, ended = sites.nodes[0].process.pid, [0], threading.Event()
+            pid, peak, ended = sites.clients[0].process.pid, [0], threading.Event()
             resource.prlimit(pid, resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
 
             def watch() -> None:

@@ -52,13 +52,13 @@ class Cost:
 
 def run(sites: Consortium, k: int, **options: Any) -> Cost:
     def cpu_seconds() -> Floats:
-        return np.array([sum(psutil.Process(node.process.pid).cpu_times()[:2]) for node in sites.nodes])
+        return np.array([sum(psutil.Process(node.process.pid).cpu_times()[:2]) for node in sites.clients])
 
     cpu_before, began = cpu_seconds(), time.perf_counter()
     job_id = sites.run(make_spec(DATASET, k, {"mode": "sealed", **options}))
     seconds, cpu = time.perf_counter() - began, cpu_seconds() - cpu_before
     sent = []
-    for node in sites.nodes:
+    for node in sites.clients:
         database = node.folder.database
         entries = (json.loads(text) for text, _ in read_entries(database))
         sent += [entry["bytes_sent"] for entry in entries if entry.get("job") == job_id and entry["event"] == "done"]
@@ -67,7 +67,7 @@ def run(sites: Consortium, k: int, **options: Any) -> Cost:
 
 def peak_gigabytes(sites: Consortium) -> float:
     """Of the largest node, as Linux has recorded it."""
-    statuses = (Path(f"/proc/{node.process.pid}/status").read_text() for node in sites.nodes)
+    statuses = (Path(f"/proc/{node.process.pid}/status").read_text() for node in sites.clients)
     return max(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) * 1024 / 1e9
 
 

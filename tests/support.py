@@ -21,6 +21,7 @@ from skmeans_node.crypto.roster import Roster
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.setup import create_site
 from skmeans_node.service.client import Client, NodeDown
+from skmeans_node.service.node_service import NodeService
 from skmeans_node.spec.job import JobSpec
 
 ROOT = Path(__file__).parents[1]
@@ -66,6 +67,13 @@ def write_csv(path, rows, names=None):
 
 def read_model(folder):
     return json.loads((Path(folder) / "model.json").read_text())
+
+
+def service_of(jobs):
+    """What the people of a simulated site can ask of its node."""
+    service = NodeService(SiteFolder(jobs.site.store.db.path.parent))
+    service.jobs = jobs
+    return service
 
 
 def wait_for(condition, seconds=120):

@@ -1,9 +1,10 @@
 """The parts of a running node that every job shares."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Roster
@@ -13,11 +14,14 @@ from skmeans_node.node.accounts.audit import AuditLog
 from skmeans_node.node.accounts.checkpoints import Checkpoints
 from skmeans_node.node.changes import Changes
 from skmeans_node.node.machine import Machine
+from skmeans_node.node.rows import Rows
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.store import Store
 from skmeans_node.spec.wire import Message, encode
 from skmeans_node.tables.column import Column
 from skmeans_node.tables.source import TableSource
+
+T = TypeVar("T")
 
 
 class SeenTable(NamedTuple):
@@ -62,6 +66,16 @@ class Site:
 
     def note_table(self, name: str, dataset: Dataset, columns: Sequence[Column]) -> None:
         self.seen_tables[name] = SeenTable(dataset.source, columns, asyncio.get_running_loop().time())
+
+    async def with_rows(self, name: str, dataset: Dataset, work: Callable[[Rows], T]) -> T:
+        """Load the dataset's table as it is now, outside any job, and do some work on it away from the loop."""
+
+        def load_and_work() -> T:
+            with closing(self.machine.load(name, dataset, lambda _: None)) as rows:
+                return work(rows)
+
+        with closing(self.machine.worker()) as worker:
+            return await worker.run(load_and_work)
 
     def is_up(self, peer: str) -> bool:
         return self.network.roster_of(peer) is not None

@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, suppress
 from functools import partial
 from typing import NoReturn
 
@@ -17,7 +17,6 @@ from skmeans_node.crypto.roster import split_address
 from skmeans_node.log import log, log_to_stderr
 from skmeans_node.net.listener import listen
 from skmeans_node.net.mesh import Mesh
-from skmeans_node.node import control
 from skmeans_node.node.jobs.manager import Jobs
 from skmeans_node.node.machine import RealMachine, default_threads
 from skmeans_node.node.peers.messages import explain
@@ -50,13 +49,13 @@ class Daemon:
         starts_over: bool = False,
         is_throwaway: bool = False,
     ) -> None:
-        """`serving` opens the desk to the site's people. `listening` is used in place of the configured address."""
+        """`serving` opens the service to the site's people. `listening` stands in for the configured address."""
         self._folder = folder
         self._serving = serving
         self._is_throwaway = is_throwaway  # its folder is not used again after a power cut
         self._open_state = start_over if starts_over else partial(open_state, durable=not is_throwaway)
         self._listening = listening
-        self._notices: list[str] = []
+        self._service = NodeService(folder)
 
     async def serve(self, stop: asyncio.Event) -> None:
         folder = self._folder
@@ -77,8 +76,8 @@ class Daemon:
             self._mesh = Mesh(config.name, self._listening)
             stack.push_async_callback(self._mesh.close)
             self._join(config, membership)
-            stack.callback(lambda: self.jobs.stop())
-            await stack.enter_async_context(self._serving(NodeService(folder, lambda: self.jobs, self._notices)))
+            stack.callback(lambda: self._service.jobs.stop())
+            await stack.enter_async_context(self._serving(self._service))
             log("node started", site=config.name, listen=config.listen, threads=self._machine.threads)
             await self._watch(stop)
         log("node stopped", site=config.name)
@@ -89,10 +88,11 @@ class Daemon:
             log("key replaced")
         roster = membership.roster
         self._machine.threads = config.threads or default_threads(config.name, roster)
-        self.jobs = Jobs(Site(config.name, membership.identity, roster, self._mesh, self._store, self._machine))
+        site = Site(config.name, membership.identity, roster, self._mesh, self._store, self._machine)
+        jobs = self._service.jobs = Jobs(site)
         keep_roster(self._folder, roster)
-        self._mesh.start(self.jobs, roster, self._folder.key)
-        self.jobs.start()
+        self._mesh.start(jobs, roster, self._folder.key)
+        jobs.start()
         log("roster loaded", fingerprint=roster.fingerprint, sites=len(roster.sites))
 
     async def _watch(self, stop: asyncio.Event) -> None:
@@ -104,19 +104,18 @@ class Daemon:
             self._delete_old_jobs()
             if loop.time() >= next_notice:
                 next_notice = loop.time() + _NOTICE_SECONDS
-                for notice in filter(None, (card.expiry_notice() for card in self.jobs.site.roster.sites)):
+                for notice in filter(None, (card.expiry_notice() for card in self._service.jobs.site.roster.sites)):
                     log("certificate expires", level="warning", notice=notice)
-            stopping = asyncio.ensure_future(stop.wait())
-            await asyncio.wait([stopping], timeout=_RELOAD_SECONDS)
-            stopping.cancel()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), _RELOAD_SECONDS)
 
     def _delete_old_jobs(self) -> None:
         try:
             if self._config.keep_days is not None:
-                control.delete_older_than(self.jobs, self._config.keep_days, most=_DELETIONS_AT_ONCE)
+                self._service.delete_older_than(self._config.keep_days, most=_DELETIONS_AT_ONCE)
         except (SkmeansError, OSError) as error:
-            if (notice := f"old jobs cannot be deleted: {explain(error)}") not in self._notices:
-                self._notices.append(notice)
+            if (notice := f"old jobs cannot be deleted: {explain(error)}") not in self._service.notices:
+                self._service.notices.append(notice)
 
     def _stamps(self) -> list[tuple[int, int] | None]:
         stamps: list[tuple[int, int] | None] = []
@@ -130,7 +129,8 @@ class Daemon:
 
     def _reload(self) -> None:
         """A roster that cannot be used changes nothing: the node goes on with the one that it has."""
-        self._notices.clear()
+        jobs = self._service.jobs
+        self._service.notices = []
         try:
             config = read_config(self._folder)
             for setting in RESTART_SETTINGS:
@@ -139,15 +139,14 @@ class Daemon:
             self._config = config
             membership = read_membership(self._folder, config)
             self._machine.threads = config.threads or default_threads(config.name, membership.roster)
-            if membership.roster.outline != self.jobs.site.roster.outline:
-                for job in list(self.jobs.open.values()):
-                    self.jobs.fail(job, JobError(f"the roster of {config.name} changed during the job; run it again"))
+            if membership.roster.outline != jobs.site.roster.outline:
+                jobs.fail_all(JobError(f"the roster of {config.name} changed during the job; run it again"))
                 self._mesh.disconnect()
-                self.jobs.stop()
+                jobs.stop()
                 self._join(config, membership)
         except (SkmeansError, OSError) as error:
-            self._notices.append(str(explain(error)))
-            log("settings not reloaded", level="error", cause=self._notices[0])
+            self._service.notices.append(str(explain(error)))
+            log("settings not reloaded", level="error", cause=self._service.notices[0])
 
 
 def run_nodes(daemons: Sequence[Daemon], *, stop_with: int | None = None) -> NoReturn:

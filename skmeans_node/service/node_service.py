@@ -1,127 +1,226 @@
 """What a site's own people can ask of their running node. The HTTP API, the console and `local` all ask it here.
 
-Its methods run on the node's loop. Who may ask what is settled before; `by` names the person for the audit log.
+Its methods run on the node's loop. The caller has checked who asks, and that their role allows it. `by` is that
+person's name, for the audit log.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+import datetime
+import inspect
+import re
+import uuid
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from skmeans_node.node import control, relabel
-from skmeans_node.node.collections.holder import Collections
+import pyarrow as pa
+
+from skmeans_node import files
+from skmeans_node.methods.registry import disclosure_of
+from skmeans_node.node import views
+from skmeans_node.node.accounts import allowance
 from skmeans_node.node.jobs.manager import Jobs
+from skmeans_node.node.jobs.open_job import OpenJob
+from skmeans_node.node.peers.offers import catalogue
+from skmeans_node.node.rows import Rows
 from skmeans_node.node.settings.folder import SiteFolder
-from skmeans_node.node.views import job_view, status
+from skmeans_node.node.store import Store
+from skmeans_node.node.store.jobs import JobRecord
+from skmeans_node.node.store.labels import check_labels, write_labels
+from skmeans_node.service.errors import NotFound
+from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec, chosen_options
+from skmeans_node.spec.model import Attestation, Model, model_for
 from skmeans_node.spec.views import Catalogue, Holding, JobView, Status
 
+T = TypeVar("T")
+
 _PROGRESS_SECONDS = 0.2
+_MOST_NAMED = 5
 
 
 class NodeService:
-    def __init__(self, folder: SiteFolder, jobs: Callable[[], Jobs], notices: Sequence[str]) -> None:
-        """`jobs` gives the node's jobs, which a new roster replaces."""
-        self.folder = folder
-        self._current_jobs = jobs
-        self._notices = notices
+    jobs: Jobs  # the daemon sets them, at the start and for each new roster
 
-    @property
-    def _jobs(self) -> Jobs:
-        return self._current_jobs()
+    def __init__(self, folder: SiteFolder) -> None:
+        self.folder = folder
+        self.notices: list[str] = []  # the daemon's, for `status`
 
     @property
     def site(self) -> str:
-        return self._jobs.site.name
+        return self.jobs.site.name
 
     @property
-    def collections(self) -> Collections:
-        return self._jobs.collections
+    def _store(self) -> Store:
+        return self.jobs.site.store
+
+    async def answer(self, question: Callable[["NodeService"], object]) -> Any:
+        """Run a call that comes from another thread or process, whether or not its method is a coroutine."""
+        value = question(self)
+        return await value if inspect.isawaitable(value) else value
 
     def status(self) -> Status:
-        return status(self._jobs, self._notices)
+        return views.status(self.jobs, self.notices)
 
     async def datasets(self) -> Catalogue:
-        return await control.datasets(self._jobs)
+        roster = self.jobs.site.roster
+        return catalogue(self.site, roster, await self.jobs.inquiries.gather(roster.names))
+
+    def renew(self, dataset: str, by: str) -> None:
+        if dataset not in self.jobs.site.machine.datasets():
+            raise SkmeansError(f"this site offers no dataset named '{dataset}'")
+        allowance.renew(self._store, self.jobs.site.audit, dataset, by)
+        self.jobs.allowance_changed()
+
+    def record(self, job_id: str) -> JobRecord:
+        """The start of an id is enough, if no other job's starts so."""
+        if (found := self.jobs.record(job_id)) is not None:
+            return found
+        if re.fullmatch("[0-9a-f]+", job_id) and (ids := self._store.ids_starting(job_id, _MOST_NAMED)):
+            if ids[1:]:
+                raise SkmeansError(f"several jobs start with '{job_id}', such as {', '.join(ids)}; give more of the id")
+            return self.record(ids[0])
+        if self._store.deleted_outcome(job_id) is not None:
+            raise NotFound(f"job {job_id} was deleted at this site; the audit log still has its entries")
+        raise NotFound(f"this site knows no job '{job_id}'; `skmeans status` lists the latest")
 
     def job(self, job_id: str) -> JobView:
-        return job_view(self._jobs, control.record(self._jobs, job_id))
-
-    def spec(self, job_id: str) -> JobSpec:
-        return control.record(self._jobs, job_id).job.spec
+        return views.job_view(self.jobs, self.record(job_id))
 
     def chosen_options(self, job_id: str) -> dict[str, Any]:
-        job = control.record(self._jobs, job_id).job
+        job = self.record(job_id).job
         return chosen_options(job.spec.as_options(), job.filled_in)
 
     def latest_jobs(self, count: int) -> list[JobView]:
-        """The newest first."""
-        return [self.job(record.job.id) for record in reversed(self._jobs.site.store.latest_jobs(count))]
+        """The newest comes first."""
+        return [self.job(record.job.id) for record in reversed(self._store.latest_jobs(count))]
 
     async def next_view(self, job_id: str) -> JobView:
-        """A moment from now, or as soon as the job ends."""
-        if job := self._jobs.open.get(job_id):
+        """Give the job's state a moment from now, or as soon as it ends."""
+        if job := self.jobs.open.get(job_id):
             with suppress(TimeoutError):
                 await asyncio.wait_for(job.ended.wait(), _PROGRESS_SECONDS)
         return self.job(job_id)
 
-    def submit(self, spec: JobSpec, by: str) -> str:
-        return control.submit(self._jobs, spec, by)
+    def failed_with(self, job_id: str, kind: type[Exception]) -> bool:
+        """The node knows this only of the latest job that failed here."""
+        return self.jobs.book.latest_error == (job_id, kind)
 
-    def cancel(self, job_id: str, by: str) -> None:
-        control.cancel(self._jobs, job_id, by)
+    def submit(self, spec: JobSpec, by: str) -> str:
+        return self.jobs.submit(spec, by)
 
     def approve(self, job_id: str, by: str) -> None:
-        control.approve(self._jobs, job_id, by)
+        """If the job is held for its columns' units, this confirms them."""
+        self._waiting_job(job_id).accept(by)
 
     def deny(self, job_id: str, reason: str | None, by: str) -> None:
-        control.deny(self._jobs, job_id, reason, by)
+        self.jobs.deny(self._waiting_job(job_id), reason, by)
 
-    def renew(self, dataset: str, by: str) -> None:
-        control.renew(self._jobs, dataset, by)
+    def cancel(self, job_id: str, by: str) -> None:
+        self.jobs.cancel(self._open_job(job_id), by)
+
+    def _open_job(self, job_id: str) -> OpenJob:
+        record = self.record(job_id)
+        if record.job.id not in self.jobs.open:
+            raise SkmeansError(f"job {record.job.id} has ended already ({record.state})")
+        return self.jobs.open[record.job.id]
+
+    def _waiting_job(self, job_id: str) -> OpenJob:
+        job = self._open_job(job_id)
+        if not job.awaits_steward:
+            raise SkmeansError(f"job {job_id} is not waiting for this site's approval; `skmeans cancel` ends it")
+        return job
 
     def delete(self, job_id: str, by: str) -> None:
-        control.delete(self._jobs, job_id, by)
+        """Delete the job at this site only. What it was charged, and that its repeat is free, are kept."""
+        record, store = self.record(job_id), self._store
+        job_id = record.job.id
+        if record.outcome is None:
+            raise SkmeansError(f"job {job_id} has not ended; end it first with `skmeans cancel {job_id}`")
+        if store.job(job_id) != record or not record.settled:
+            raise SkmeansError(
+                f"the end of job {job_id} is not yet confirmed by its coordinator and stored; try again later"
+            )
+        with store.transaction():
+            self.jobs.site.audit.append("deleted", job=job_id, by=by)
+            store.delete(record)
+        store.db.forget()
+
+    def delete_older_than(self, days: float, most: int) -> None:
+        cutoff = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days=days)
+        for job_id in self._store.ended_before(cutoff, most):
+            self.delete(job_id, by="keep_days")
+
+    def _attestation(self, job_id: str) -> Attestation:
+        record = self.record(job_id)
+        if not isinstance(record.outcome, Attestation):
+            raise SkmeansError(f"job {job_id} has no result: it is {record.state}")
+        return record.outcome
 
     def holding(self, job_id: str, with_rows: bool) -> Holding:
-        attestation = control.attestation(self._jobs, job_id)
-        models = (control.model(self._jobs, job_id, at) for at in range(len(attestation.models)))
-        record = control.record(self._jobs, job_id)
+        attestation, record = self._attestation(job_id), self.record(job_id)
         return Holding(
             site=self.site,
             attestation=attestation.model_dump(),
             options=record.job.spec.as_options(),
             filled_in=record.job.filled_in,
-            models=list(filter(None, models)),
+            models=self._store.models(attestation.job),
             warnings=record.warnings,
             with_rows=with_rows,
         )
 
-    def check_rounds(self, job_id: str) -> None:
-        control.check_rounds(self._jobs, job_id)
-
     def round(self, job_id: str, index: int) -> tuple[bytes, bytes] | None:
-        """Its question and its totals."""
-        return control.round_of(self._jobs, job_id, index)
+        """Give the round's question and its totals."""
+        return self._store.round(self._attestation(job_id).job, index)
+
+    def checked_rounds(self, job_id: str) -> Iterator[tuple[bytes, bytes]]:
+        """All are checked before the first is given, since a stream could only break off."""
+        job_id = self._attestation(job_id).job
+        indices = range(self._store.count_rounds(job_id)[1])
+        for index in indices:
+            self._store.round(job_id, index)
+        return filter(None, (self.round(job_id, index) for index in indices))
 
     async def labels_are_stale(self, job_id: str) -> bool:
-        return await relabel.are_stale(self._jobs, job_id)
+        """They are if they go by row numbers, and the table is no longer known to be the one that they count."""
+        record = self.record(job_id)
+        try:
+            with pa.OSFile(str(self._store.labels_file(record.job.id))) as file:
+                has_ids = pa.types.is_string(pa.ipc.open_stream(file).schema.types[0])
+        except (OSError, pa.ArrowException):
+            return False  # fetching them says what is wrong
+        try:
+            return not has_ids and await self._with_rows(job_id, lambda rows: rows.digest != record.data_digest)
+        except SkmeansError:
+            return True
 
     async def labels_file(self, job_id: str, by: str, k: int | None = None) -> Path:
         """With `k`, the labels are made now, under that model. Open the file with `open_labels`."""
-        job_id = control.attestation(self._jobs, job_id).job
-        path = control.labels_file(self._jobs, job_id) if k is None else await relabel.labels_for(self._jobs, job_id, k)
+        job_id = self._attestation(job_id).job
+        path = self._stored_labels(job_id) if k is None else await self._new_labels(job_id, k)
         what = "labels" if k is None else f"labels for k={k}"
-        self._jobs.site.audit.append_or_defer("fetched", job=job_id, what=what, by=by)
+        self.jobs.site.audit.append_or_defer("fetched", job=job_id, what=what, by=by)
         return path
 
-    def expiries(self) -> dict[str, float]:
-        """When each site's certificate ends, in seconds since 1970."""
-        return {card.name: card.parsed.not_valid_after_utc.timestamp() for card in self._jobs.site.roster.sites}
+    def _stored_labels(self, job_id: str) -> Path:
+        path = self._store.labels_file(job_id)
+        if not path.exists():
+            raise SkmeansError(f"this site has no labels of job {job_id}: there is no file {path}")
+        check_labels(path, self.record(job_id).labels_checksum)
+        return path
 
-    def note_users(self, users: Sequence[dict[str, object]]) -> None:
-        """Enter who holds a credential, if that has changed."""
-        audit = self._jobs.site.audit
-        if audit.last("users").get("users", []) != users:
-            audit.append("users", users=users)
+    async def _new_labels(self, job_id: str, k: int) -> Path:
+        """No other site hears of it. After a crash, the store clears the file away."""
+        model = model_for([Model.model_validate_json(text) for text in self._store.models(job_id)], k)
+        if not (model.has_labels_for(self.site) and disclosure_of(model).has_whole_rows):
+            raise SkmeansError(f"this site holds no whole rows of job {job_id}, so it cannot label them anew")
+        path = self._store.labels_file(job_id).with_name(f".{uuid.uuid4().hex}{files.PARTIAL_SUFFIX}")
+        await self._with_rows(job_id, lambda rows: write_labels(path, rows, model))
+        return path
+
+    async def _with_rows(self, job_id: str, work: Callable[[Rows], T]) -> T:
+        site, name = self.jobs.site, self.record(job_id).job.spec.dataset
+        if (dataset := site.machine.datasets().get(name)) is None:
+            raise SkmeansError(f"this site no longer offers '{name}'; label a file with `skmeans predict`")
+        return await site.with_rows(name, dataset, work)

@@ -8,9 +8,12 @@ from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.meanings import OLDEST
 from skmeans_node.tables.names import reading_option_text, toml_key
 
-QUESTION = "some values may be codes for missing ones"
 TOO_OLD, NOT_BORN = f">{OLDEST}", "<0"
 _MOST_NAMED = 20  # to other sites
+
+
+class SuspectedCodes(TableError):
+    """A table may hold undeclared codes for missing values."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def suspects_error(suspects: Sequence[Suspect]) -> TableError:
     else:
         in_toml, entries = "At a site, give the dataset this line in site.toml:", f"missing = {{ {_entries(every)} }}"
     lines = [
-        f"{QUESTION}.",
+        "some values may be codes for missing ones.",
         *(f"  {each.finding}" for each in suspects),
         "If they are, add this to a command that takes files, such as local or predict:",
         "  " + " ".join(each.option("missing", [*each.declared, *each.codes]) for each in suspects),
@@ -62,7 +65,7 @@ def suspects_error(suspects: Sequence[Suspect]) -> TableError:
     ]
     names = ", ".join(map(repr, list(every)[:_MOST_NAMED])) + (", ..." if len(every) > _MOST_NAMED else "")
     held = f"column {names} may hold a code" if len(every) == 1 else f"columns {names} may each hold a code"
-    return TableError("\n".join(lines), public=f"its {held} for missing values that is not declared")
+    return SuspectedCodes("\n".join(lines), public=f"its {held} for missing values that is not declared")
 
 
 def as_setting(code: str) -> str | float:

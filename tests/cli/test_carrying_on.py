@@ -10,10 +10,10 @@ import pytest
 
 from skmeans_node import api
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.node import control
+from skmeans_node.service.errors import NotFound
 from skmeans_node.service.local.sites import checked_names, filled_up, names_after
 from tests.report.pages import text_of
-from tests.support import Sites, blobs, dealt, read_model, skmeans, write_csv
+from tests.support import Sites, blobs, dealt, read_model, service_of, skmeans, write_csv
 
 ROWS = blobs(300).round(4)
 PARTS = dict(zip(["bern", "genf", "chur"], dealt(ROWS, 3), strict=True))
@@ -90,11 +90,11 @@ def test_the_start_of_an_id_must_tell_the_jobs_apart():
         simulation.do(then_wait=1)
         shared = next(one[0] for one in ids if sum(other[0] == one[0] for other in ids) > 1)
         with pytest.raises(api.SkmeansError, match="several jobs start with"):
-            simulation.do(lambda: control.cancel(jobs, shared, "ada"))
+            simulation.do(lambda: service_of(jobs).cancel(shared, "ada"))
         for nothing in ("", "%", "zz"):
-            with pytest.raises(control.UnknownJob):
-                control.record(jobs, nothing)
-        simulation.do(lambda: control.cancel(jobs, ids[3][:9], "ada"), then_wait=1)
+            with pytest.raises(NotFound):
+                service_of(jobs).record(nothing)
+        simulation.do(lambda: service_of(jobs).cancel(ids[3][:9], "ada"), then_wait=1)
         assert [jobs.record(each).state == "cancelled" for each in ids] == [at == 3 for at in range(17)]
 
 

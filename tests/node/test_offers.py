@@ -6,9 +6,8 @@ from functools import partial
 import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.node import control
 from tests.node.test_policy import used, view
-from tests.support import blobs, dealt
+from tests.support import blobs, dealt, service_of
 
 SITES = dealt(blobs(300, d=3), 5)
 MANUAL = {"approval": "manual", "columns": ["c1", "c2"]}
@@ -20,7 +19,9 @@ SEALED = MANUAL | {"modes": ["sealed"], "role_holders": ["*"]}
 
 def catalogue(simulation, name):
     simulation.do(then_wait=1)
-    return simulation.do(lambda: asyncio.ensure_future(control.datasets(simulation.nodes[name])), then_wait=6).result()
+    return simulation.do(
+        lambda: asyncio.ensure_future(service_of(simulation.nodes[name]).datasets()), then_wait=6
+    ).result()
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,7 @@ def test_a_steward_is_asked_only_once_an_absent_site_has_checked_and_stays_asked
             assert {"site": "p2", "doing": "checked", "seconds_left": None} in view(simulation, "p1", job_id)["awaited"]
             simulation.do(partial(simulation.start, "p3"), then_wait=5)
             simulation.do(lambda: (simulation.kill("p1"), simulation.kill("p2"), simulation.start("p2")), then_wait=1)
-            simulation.do(partial(control.approve, simulation.nodes["p2"], job_id, "ines"))
+            simulation.do(partial(service_of(simulation.nodes["p2"]).approve, job_id, "ines"))
             simulation.do(partial(simulation.start, "p1"))
             assert simulation.finish(job_id).failure is None
 

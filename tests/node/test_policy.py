@@ -7,7 +7,6 @@ import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.ring import descent, race
-from skmeans_node.node import control
 from skmeans_node.node.accounts.allowance import renew
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.node.views import job_view
@@ -16,7 +15,7 @@ from skmeans_node.service.options import make_spec
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
 from tests.datasets import as_arrow
-from tests.support import blobs, dealt
+from tests.support import blobs, dealt, service_of
 
 SITES = dealt(blobs(240), 3)
 
@@ -129,7 +128,7 @@ def test_a_waiting_job_holds_no_allowance_and_meets_it_as_it_is_when_the_job_beg
         simulation.do(then_wait=5)
         machine.dataset = automatic
         if renewed:
-            simulation.do(lambda: control.renew(p2, "data", "steward"), then_wait=1)
+            simulation.do(lambda: service_of(p2).renew("data", "steward"), then_wait=1)
         else:
             assert simulation.run(3, seed=1).failure is None
         simulation.do(lambda: p3.open[waiting].accept(by="steward"))

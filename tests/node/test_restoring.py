@@ -6,7 +6,6 @@ from functools import partial
 import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.node import control
 from skmeans_node.node.accounts.checkpoints import Checkpoint
 from skmeans_node.node.peers.messages import Invite, Report
 from skmeans_node.node.views import status
@@ -14,7 +13,7 @@ from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.spec.errors import SkmeansError
 from tests.node.test_policy import used
 from tests.node.test_units import events
-from tests.support import blobs, dealt
+from tests.support import blobs, dealt, service_of
 
 SITES = dealt(blobs(300), 3)
 SETTINGS = EVERY_CONSENT | {"bounds": {"*": [-25, 25]}, "epsilon_budget": 50}
@@ -87,13 +86,13 @@ def test_a_deleted_job_stays_charged_its_repeat_stays_free_and_its_id_stays_take
         for name in ("p1", "p3"):
             jobs = simulation.nodes[name]
             for job_id in ids:
-                simulation.do(partial(control.delete, jobs, job_id, "ines"))
+                simulation.do(partial(service_of(jobs).delete, job_id, "ines"))
                 assert not jobs.site.store.labels_file(job_id).exists()
             assert [
                 jobs.site.store.db.value(f"SELECT count(*) FROM {of}") for of in ("rounds", "models", "noised")
             ] == [0] * 3
             with pytest.raises(SkmeansError, match="was deleted"):
-                control.record(jobs, ids[0])
+                service_of(jobs).record(ids[0])
         assert b'"centers"' not in jobs.site.store.db.path.read_bytes()
 
         signed = endings[0].records["p1"].signed
@@ -109,9 +108,9 @@ def test_a_site_that_was_down_at_the_end_still_hears_it_after_p1_has_deleted_the
         job_id, p1 = simulation.submit(2), simulation.nodes["p1"]
         simulation.do(then_wait=1)
         with pytest.raises(SkmeansError, match="has not ended"):
-            control.delete(p1, job_id, "ines")
+            service_of(p1).delete(job_id, "ines")
         simulation.do(partial(simulation.kill, "p3"))
-        simulation.do(lambda: (control.cancel(p1, job_id, "ines"), control.delete(p1, job_id, "ines")))
+        simulation.do(lambda: (service_of(p1).cancel(job_id, "ines"), service_of(p1).delete(job_id, "ines")))
         simulation.do(partial(simulation.start, "p3"))
         assert simulation.finish(job_id).records["p3"].state == "cancelled"
 
@@ -121,7 +120,7 @@ def test_keep_days_deletes_only_jobs_that_ended_long_enough_ago():
         old, new = (simulation.run(k, starts=1).records["p1"] for k in (2, 3))
         p1 = simulation.nodes["p1"]
         p1.site.store.save(old.but(ended="2020-01-01T00:00:00.000+00:00"))
-        simulation.do(partial(control.delete_older_than, p1, 30, most=10))
+        simulation.do(partial(service_of(p1).delete_older_than, 30, most=10))
         assert [record.job.id for record in p1.site.store.latest_jobs(9)] == [new.job.id]
         assert (
             events(simulation, "p1")[-1].items() >= {"event": "deleted", "job": old.job.id, "by": "keep_days"}.items()

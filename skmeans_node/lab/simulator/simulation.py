@@ -191,8 +191,7 @@ class Simulation:
                 continue
             ending.records[name], store = record, self.nodes[name].site.store
             if record.state == "done" and record.staged is not None:
-                texts = (store.model(job_id, at) or "" for at in range(len(record.staged.models)))
-                ending.site_models[name] = [Model.model_validate_json(text) for text in texts]
+                ending.site_models[name] = [Model.model_validate_json(text) for text in store.models(job_id)]
                 if ending.site_models[name][0].has_labels_for(name):
                     ending.site_labels[name] = pa.ipc.open_stream(store.labels_file(job_id).read_bytes()).read_all()
                 heard = (store.round(job_id, at) for at in range(store.count_rounds(job_id)[1]))

@@ -127,7 +127,7 @@ def declare(
         detail = str(error)
         if EVERY_COLUMN in bounds and asked is None:
             detail += f". Bounds for '{EVERY_COLUMN}' take in text columns too; name the columns to use with --columns"
-        raise TableError(detail) from None  # peers do not even hear which column, or what is wrong with it
+        raise type(error)(detail) from None  # peers do not even hear which column, or what is wrong with it
     return Declaration(offer=offer, ranges=ranges, unbounded=unbounded, rho=rho)
 
 

@@ -23,6 +23,9 @@ from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.policy import refusal
 from skmeans_node.spec.wire import decode, encode
 
+# Open jobs were admitted against an allowance and a budget that have since turned out to be spent.
+_RESTORED = "its stored state was restored from an older copy; run the job again"
+
 
 class Jobs:
     def __init__(self, site: Site) -> None:
@@ -47,7 +50,7 @@ class Jobs:
             else:
                 self._member.resume_ended(record)
         if has_caught_up:
-            self._fail_after_restore()
+            self.fail_all(SkmeansError(_RESTORED))
         self._beat()
 
     def stop(self) -> None:
@@ -93,6 +96,10 @@ class Jobs:
 
     def fail(self, job: OpenJob, error: Exception) -> None:
         self._role_in(job.record.job).fail(job, error)
+
+    def fail_all(self, error: SkmeansError) -> None:
+        for job in list(self.open.values()):
+            self.fail(job, error)
 
     def allowance_changed(self) -> None:
         for job in [job for job in self.open.values() if job.is_ready]:
@@ -156,7 +163,7 @@ class Jobs:
                 self.site.checkpoints.keep(peer, message)
             case messages.StoredCheckpoint():
                 if self.site.checkpoints.compare(peer, message):
-                    self._fail_after_restore()
+                    self.fail_all(SkmeansError(_RESTORED))
             case messages.Invite() | messages.Report():
                 self._hear_of_job(peer, message)
             case messages.Ended():
@@ -181,11 +188,6 @@ class Jobs:
             self._member.consider(message.job)
         elif isinstance(message, messages.Report) and sites[0] == site.name and peer in sites:
             self._coordinator.hear_report(peer, message)
-
-    def _fail_after_restore(self) -> None:
-        """They were admitted against an allowance and a budget that have since turned out to be spent."""
-        for job in list(self.open.values()):
-            self.fail(job, SkmeansError("its stored state was restored from an older copy; run the job again"))
 
 
 def with_sites_chosen(spec: JobSpec, own: str, roster: Roster) -> JobSpec:

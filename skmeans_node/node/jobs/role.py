@@ -28,6 +28,7 @@ class JobBook:
     def __init__(self, site: Site) -> None:
         self.open: dict[str, OpenJob] = {}
         self._site = site
+        self.latest_error: tuple[str, type[Exception]] | None = None  # of a job that failed here; it is not stored
         self._unsaved: dict[str, tuple[JobRecord, int]] = {}
 
     def record(self, job_id: str) -> JobRecord | None:
@@ -178,6 +179,7 @@ class Role(ABC):
         site.need_links(job.id, job.sites if self.coordinates else job.sites[:1])
 
     def fail(self, job: OpenJob, error: Exception) -> None:
+        self.book.latest_error = job.id, type(error)
         self.end(job, *failure_from(error, self.site.name))
 
     def end(self, job: OpenJob, failure: Failure, detail: str | None = None) -> None:

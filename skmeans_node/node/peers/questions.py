@@ -6,7 +6,6 @@ A question goes straight to a linked site, and else through a coordinator.
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
-from contextlib import closing
 from typing import Any
 
 from skmeans_node.crypto.identity import is_signed
@@ -118,18 +117,12 @@ class Inquiries:
         return True
 
     async def _read(self, name: str, dataset: Dataset) -> None:
-        machine = self._site.machine
-
-        def columns() -> Sequence[Column]:
-            with closing(machine.load(name, dataset, lambda _: None)) as rows:
-                return rows.columns
-
-        with closing(machine.worker()) as worker:
-            try:
-                self._site.note_table(name, dataset, await worker.run(columns))
-            except Exception as error:  # a job or `skmeans check` says what is wrong with the table
-                explain(error)
-                self._site.seen_tables.pop(name, None)
+        site = self._site
+        try:
+            site.note_table(name, dataset, await site.with_rows(name, dataset, lambda rows: rows.columns))
+        except Exception as error:  # a job or `skmeans check` says what is wrong with the table
+            explain(error)
+            site.seen_tables.pop(name, None)
 
     def _spawn(self, step: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(step)

@@ -143,8 +143,9 @@ class Store:
             for position, model in enumerate(models):
                 self.db.put("models", job_id, position, model.model_dump_json())
 
-    def model(self, job_id: str, position: int) -> str | None:
-        return next((row[2] for row in self.db.get("models", "WHERE job = ? AND position = ?", job_id, position)), None)
+    def models(self, job_id: str) -> list[str]:
+        """Each is JSON, and the recommended one comes first."""
+        return [row[2] for row in self.db.get("models", "WHERE job = ? ORDER BY position", job_id)]
 
     def labels_file(self, job_id: str) -> Path:
         return self._labels / f"{job_id}.arrow"

@@ -40,7 +40,7 @@ class _App(FastAPI):
         return described | {"security": [{"token": []}]}
 
 
-def make_app(desk: NodeService, hosts: Collection[str]) -> FastAPI:
+def make_app(service: NodeService, hosts: Collection[str]) -> FastAPI:
     error = {"application/json": {"schema": {"$ref": _SCHEMAS.format(model="Error")}}}
     app = _App(
         title="skmeans node",
@@ -53,10 +53,10 @@ def make_app(desk: NodeService, hosts: Collection[str]) -> FastAPI:
         responses={"4XX": {"description": "Refused", "content": error}},
         exception_handlers={HTTPException: _refused, RequestValidationError: _malformed},
     )
-    app.state.desk = desk
+    app.state.service = service
     app.state.tickets, app.state.sessions = Passes(TICKET_SECONDS), Passes(SESSION_SECONDS)
     app.state.error_page = error_page
-    app.add_middleware(Gate, desk=desk, hosts=hosts, sessions=app.state.sessions)
+    app.add_middleware(Gate, service=service, hosts=hosts, sessions=app.state.sessions)
     for router in (routes.site_router, routes.collections_router, routes.jobs_router, results.router):
         app.include_router(router, prefix="/api/v1")
     app.include_router(monitoring.router)

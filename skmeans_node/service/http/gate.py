@@ -17,7 +17,6 @@ from starlette.datastructures import MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from skmeans_node.node.control import UnknownJob
 from skmeans_node.node.peers.messages import explain
 from skmeans_node.service.errors import Forbidden, OptionError, RequestError, Unauthenticated
 from skmeans_node.service.http.address import LOOPBACK_NAMES
@@ -73,10 +72,10 @@ def cookie_name(request: Request) -> str:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, desk: NodeService, hosts: Collection[str], sessions: Passes) -> None:
+    def __init__(self, app: ASGIApp, service: NodeService, hosts: Collection[str], sessions: Passes) -> None:
         self._sessions = sessions
         self._app = app
-        self._desk = desk
+        self._service = service
         self._hosts = hosts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -126,7 +125,7 @@ class Gate:
             raise Unauthenticated("send a credential's token in the header `Authorization: Bearer TOKEN`")
         if sha256 is None:
             raise Unauthenticated("")
-        if (user := holder_of(self._desk.folder, sha256)) is None:
+        if (user := holder_of(self._service.folder, sha256)) is None:
             raise Unauthenticated("the node does not accept this credential; ask the site's steward for a current one")
         if user.role == "monitor" and request.scope["path"] != "/metrics":
             raise Forbidden("a monitor's credential opens only /metrics")
@@ -162,15 +161,13 @@ def error_response(request: Request, error: Exception) -> Response:
 def _status(error: Exception) -> int:
     if isinstance(error, RequestError):
         return error.status
-    if isinstance(error, UnknownJob):
-        return 404
     return 409 if type(error) is SkmeansError else 500  # its other kinds are faults in the site's own files
 
 
 # The dependencies are coroutines, since FastAPI would run plain functions on a thread, away from the node's loop.
-async def _desk(request: Request) -> NodeService:
-    desk: NodeService = request.app.state.desk
-    return desk
+async def _service(request: Request) -> NodeService:
+    service: NodeService = request.app.state.service
+    return service
 
 
 async def _user(request: Request) -> User:
@@ -197,7 +194,7 @@ def require_labels(user: User) -> None:
         )
 
 
-TheDesk = Annotated[NodeService, Depends(_desk)]
+Service = Annotated[NodeService, Depends(_service)]
 Anyone = Annotated[User, Depends(_user)]
 Steward = Annotated[User, Depends(_steward)]
 LabelHolder = Annotated[User, Depends(_label_holder)]

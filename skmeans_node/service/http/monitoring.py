@@ -9,7 +9,7 @@ from importlib.metadata import version
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, Info, generate_latest
 
-from skmeans_node.service.http.gate import TheDesk
+from skmeans_node.service.http.gate import Service
 from skmeans_node.service.node_service import NodeService
 from skmeans_node.spec.views import OPEN_STATES, awaits_approval_at
 
@@ -23,13 +23,13 @@ async def health() -> dict[str, str]:
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def metrics(desk: TheDesk) -> Response:
+async def metrics(service: Service) -> Response:
     """In Prometheus's text format."""
-    return Response(generate_latest(_measure(desk)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(generate_latest(_measure(service)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-def _measure(desk: NodeService) -> CollectorRegistry:
-    registry, status = CollectorRegistry(), desk.status()
+def _measure(service: NodeService) -> CollectorRegistry:
+    registry, status = CollectorRegistry(), service.status()
 
     def gauge(name: str, meaning: str, label: str, values: dict[str, float]) -> None:
         family = Gauge(f"skmeans_{name}", meaning, [label], registry=registry)
@@ -42,7 +42,8 @@ def _measure(desk: NodeService) -> CollectorRegistry:
 
     known = {site["name"]: float(site["state"] == "up") for site in status["sites"] if site["state"] != "unknown"}
     gauge("site_up", "Whether a site is linked.", "site", known)
-    gauge("certificate_expiry_timestamp_seconds", "When a site's certificate ends.", "site", desk.expiries())
+    ends = {card.name: card.parsed.not_valid_after_utc.timestamp() for card in service.jobs.site.roster.sites}
+    gauge("certificate_expiry_timestamp_seconds", "When a site's certificate ends.", "site", ends)
 
     states = Counter[str](job["state"] for job in status["jobs"])
     gauge("open_jobs", "Jobs that have not ended.", "state", {state: states[state] for state in OPEN_STATES})

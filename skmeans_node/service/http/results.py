@@ -1,9 +1,7 @@
 """The routes that give a finished job's files, and the parts from which a client writes the same files itself."""
 
-import inspect
-import itertools
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import IO, Any
@@ -17,8 +15,8 @@ from skmeans_node.report.output import Writer, result_files
 from skmeans_node.report.result import Result
 from skmeans_node.report.site_reading import dataset_of, for_other_rows
 from skmeans_node.service.errors import NotFound
-from skmeans_node.service.holder import DeskHolder, open_labels
-from skmeans_node.service.http.gate import Anyone, LabelHolder, TheDesk, require_labels
+from skmeans_node.service.holder import ServiceHolder, open_labels
+from skmeans_node.service.http.gate import Anyone, LabelHolder, Service, require_labels
 from skmeans_node.service.node_service import NodeService
 from skmeans_node.service.users import User
 from skmeans_node.spec.errors import ConfigError
@@ -42,21 +40,21 @@ _REPORT_POLICY = (
 
 
 @router.get("/files")
-async def file_names(job_id: str, desk: TheDesk, user: Anyone) -> list[str]:
+async def file_names(job_id: str, service: Service, user: Anyone) -> list[str]:
     """The names of the files that this credential may fetch."""
-    return list(await _files(desk, job_id, user, with_rows=user.labels))
+    return list(await _files(service, job_id, user, with_rows=user.labels))
 
 
 @router.get("/files/{name:path}", response_class=Response)
-async def file(job_id: str, name: str, desk: TheDesk, user: Anyone) -> Response:
+async def file(job_id: str, name: str, service: Service, user: Anyone) -> Response:
     """One of the files that `skmeans result` writes, such as `report.html` or `labels/SITE.csv`."""
-    writers = await _files(desk, job_id, user, with_rows=user.labels)
+    writers = await _files(service, job_id, user, with_rows=user.labels)
     if name not in writers:
-        if name in await _files(desk, job_id, user, with_rows=True):
+        if name in await _files(service, job_id, user, with_rows=True):
             require_labels(user)
         raise NotFound(f"job {job_id} has no file named '{name}'; it has {', '.join(writers)}")
     # Through a file, since labels can be larger than the memory, and a failure must come before the first byte.
-    written = tempfile.TemporaryFile(dir=desk.folder.private("scratch"))  # noqa: SIM115, as `_chunks` closes it
+    written = tempfile.TemporaryFile(dir=service.folder.private("scratch"))  # noqa: SIM115, as `_chunks` closes it
     await to_thread.run_sync(writers[name], written)
     written.seek(0)
     path = PurePosixPath(name)
@@ -68,54 +66,52 @@ async def file(job_id: str, name: str, desk: TheDesk, user: Anyone) -> Response:
 
 
 @router.get("/result")
-async def result(job_id: str, desk: TheDesk, user: Anyone) -> Holding:
+async def result(job_id: str, service: Service, user: Anyone) -> Holding:
     """The models as this site stored them, and every site's signature."""
-    return desk.holding(job_id, user.labels)
+    return service.holding(job_id, user.labels)
 
 
 @router.get("/reading")
-async def reading(job_id: str, desk: TheDesk) -> dict[str, Any] | None:
+async def reading(job_id: str, service: Service) -> dict[str, Any] | None:
     """The `missing` and `rename` with which this site reads the model's columns, if it still offers the dataset."""
-    model = Model.model_validate_json(desk.holding(job_id, False)["models"][0])
+    model = Model.model_validate_json(service.holding(job_id, False)["models"][0])
     with suppress(ConfigError):
-        return for_other_rows(model, dataset_of(model, desk.folder))
+        return for_other_rows(model, dataset_of(model, service.folder))
     return None
 
 
 @router.get("/rounds", response_class=Response)
-async def rounds(job_id: str, desk: TheDesk, user: LabelHolder) -> Response:
+async def rounds(job_id: str, service: Service, user: LabelHolder) -> Response:
     """The transcript as it is stored: a MessagePack pair of question and totals for each round."""
-    whole_id = desk.holding(job_id, True)["attestation"]["job"]
-    desk.check_rounds(whole_id)
+    stored = service.checked_rounds(job_id)
 
-    async def stream() -> AsyncIterator[bytes]:
-        for record in itertools.takewhile(bool, (desk.round(whole_id, at) for at in itertools.count())):
+    async def stream() -> AsyncIterator[bytes]:  # a coroutine, so that the store is read on the loop
+        for record in stored:
             yield msgpack.packb(record)
 
     return StreamingResponse(stream(), media_type="application/vnd.msgpack")
 
 
 @router.get("/stale")
-async def stale(job_id: str, desk: TheDesk, user: LabelHolder) -> bool:
+async def stale(job_id: str, service: Service, user: LabelHolder) -> bool:
     """Whether this site's labels go by the row numbers of a table that has changed since."""
-    return await desk.labels_are_stale(job_id)
+    return await service.labels_are_stale(job_id)
 
 
 @router.get("/labels", response_class=Response)
-async def labels(job_id: str, desk: TheDesk, user: LabelHolder, k: int | None = None) -> Response:
+async def labels(job_id: str, service: Service, user: LabelHolder, k: int | None = None) -> Response:
     """This site's labels with their ids, as an Arrow stream. With `k`, the table is labelled now, by that model."""
-    stored = open_labels(await desk.labels_file(job_id, user.name, k))
+    stored = open_labels(await service.labels_file(job_id, user.name, k))
     return StreamingResponse(_chunks(stored), media_type="application/vnd.apache.arrow.stream")
 
 
-async def _files(desk: NodeService, job_id: str, user: User, *, with_rows: bool) -> dict[str, Writer]:
+async def _files(service: NodeService, job_id: str, user: User, *, with_rows: bool) -> dict[str, Writer]:
     """The writers block, so they run on a thread, and ask the node's loop for what they need."""
 
-    async def ask(method: str, *arguments: object) -> Any:
-        value = getattr(desk, method)(*arguments)
-        return await value if inspect.isawaitable(value) else value
+    def ask(question: Callable[[NodeService], object]) -> Any:
+        return from_thread.run(service.answer, question)
 
-    holder = DeskHolder(lambda *question: from_thread.run(ask, *question), user.name, with_rows=with_rows)
+    holder = ServiceHolder(ask, user.name, with_rows)
     return await to_thread.run_sync(lambda: result_files(Result.fetch(job_id, [holder])))
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.responses import StreamingResponse
 
 from skmeans_node.node.accounts.audit_check import AuditPage, audit_page
-from skmeans_node.service.http.gate import Anyone, Steward, TheDesk
+from skmeans_node.service.http.gate import Anyone, Service, Steward
 from skmeans_node.service.job_request import spec_of
 from skmeans_node.service.users import holder_of
 from skmeans_node.spec import limits
@@ -25,21 +25,21 @@ _JOB_REQUEST = {"content": {"application/json": {"schema": {"$ref": "#/component
 
 
 @site_router.get("/status")
-async def status(desk: TheDesk) -> Status:
+async def status(service: Service) -> Status:
     """The sites and their links, this site's allowances and budgets, and the latest jobs."""
-    return desk.status()
+    return service.status()
 
 
 @site_router.get("/datasets")
-async def datasets(desk: TheDesk) -> Catalogue:
+async def datasets(service: Service) -> Catalogue:
     """What each site offers, where they differ, and what a job could use. It asks the sites, for up to 5 s."""
-    return await desk.datasets()
+    return await service.datasets()
 
 
 @site_router.post("/datasets/{name}/renew")
-async def renew(name: str, desk: TheDesk, user: Steward) -> dict[str, Any]:
+async def renew(name: str, service: Service, user: Steward) -> dict[str, Any]:
     """As a steward, give a dataset its full allowance of jobs again."""
-    desk.renew(name, user.name)
+    service.renew(name, user.name)
     return {}
 
 
@@ -51,77 +51,77 @@ async def console(request: Request, user: Anyone) -> dict[str, str]:
 
 @site_router.get("/audit")
 async def audit(
-    desk: TheDesk,
+    service: Service,
     user: Steward,
     job: str | None = None,
     before: int | None = None,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 1_000,
 ) -> AuditPage:
     """As a steward, verify the whole audit log, and get its last entries that are numbered below `before`."""
-    return await to_thread.run_sync(audit_page, desk.folder, job, before, limit)
+    return await to_thread.run_sync(audit_page, service.folder, job, before, limit)
 
 
 @jobs_router.get("")
-async def latest_jobs(desk: TheDesk, limit: Annotated[int, Query(ge=1, le=1_000)] = 100) -> list[JobView]:
+async def latest_jobs(service: Service, limit: Annotated[int, Query(ge=1, le=1_000)] = 100) -> list[JobView]:
     """The newest first."""
-    return desk.latest_jobs(limit)
+    return service.latest_jobs(limit)
 
 
 @jobs_router.post("", status_code=201, openapi_extra={"requestBody": _JOB_REQUEST})
-async def submit(request: dict[str, Any], response: Response, desk: TheDesk, user: Anyone) -> JobView:
+async def submit(request: dict[str, Any], response: Response, service: Service, user: Anyone) -> JobView:
     """Submit a job to the sites. A site that refuses it does so a moment later, in the job's state."""
-    job_id = desk.submit(spec_of(request), user.name)
+    job_id = service.submit(spec_of(request), user.name)
     response.headers["Location"] = f"/api/v1/jobs/{job_id}"
-    return desk.job(job_id)
+    return service.job(job_id)
 
 
 @jobs_router.get("/{job_id}")
-async def job(job_id: str, desk: TheDesk) -> JobView:
-    return desk.job(job_id)
+async def job(job_id: str, service: Service) -> JobView:
+    return service.job(job_id)
 
 
 @jobs_router.get("/{job_id}/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
-async def events(job_id: str, desk: TheDesk, user: Anyone) -> Response:
+async def events(job_id: str, service: Service, user: Anyone) -> Response:
     """Server-sent events, each with the job as JSON: `progress` five times a second, then one `end`."""
 
     async def stream(view: JobView) -> AsyncIterator[str]:
         while view["state"] in OPEN_STATES:
             yield f"event: progress\ndata: {json.dumps(view)}\n\n"
-            view = await desk.next_view(view["id"])
-            if holder_of(desk.folder, user.sha256) is None:
+            view = await service.next_view(view["id"])
+            if holder_of(service.folder, user.sha256) is None:
                 return
         yield f"event: end\ndata: {json.dumps(view)}\n\n"
 
-    return StreamingResponse(stream(desk.job(job_id)), media_type="text/event-stream")
+    return StreamingResponse(stream(service.job(job_id)), media_type="text/event-stream")
 
 
 @jobs_router.post("/{job_id}/cancel")
-async def cancel(job_id: str, desk: TheDesk, user: Anyone) -> JobView:
+async def cancel(job_id: str, service: Service, user: Anyone) -> JobView:
     """End a job at every site."""
-    desk.cancel(job_id, user.name)
-    return desk.job(job_id)
+    service.cancel(job_id, user.name)
+    return service.job(job_id)
 
 
 @jobs_router.post("/{job_id}/approve")
-async def approve(job_id: str, desk: TheDesk, user: Steward) -> JobView:
+async def approve(job_id: str, service: Service, user: Steward) -> JobView:
     """As a steward, let a waiting job use this site's dataset."""
-    desk.approve(job_id, user.name)
-    return desk.job(job_id)
+    service.approve(job_id, user.name)
+    return service.job(job_id)
 
 
 @jobs_router.post("/{job_id}/deny")
 async def deny(
-    job_id: str, desk: TheDesk, user: Steward, reason: Annotated[Text | None, Body(embed=True)] = None
+    job_id: str, service: Service, user: Steward, reason: Annotated[Text | None, Body(embed=True)] = None
 ) -> JobView:
     """As a steward, refuse a waiting job. Every site sees the reason."""
-    desk.deny(job_id, reason and reason[:MOST_REASON_CHARACTERS], user.name)
-    return desk.job(job_id)
+    service.deny(job_id, reason and reason[:MOST_REASON_CHARACTERS], user.name)
+    return service.job(job_id)
 
 
 @jobs_router.delete("/{job_id}")
-async def delete(job_id: str, desk: TheDesk, user: Steward) -> dict[str, Any]:
+async def delete(job_id: str, service: Service, user: Steward) -> dict[str, Any]:
     """As a steward, delete an ended job's models, rounds and labels at this site."""
-    desk.delete(job_id, user.name)
+    service.delete(job_id, user.name)
     return {}
 
 
@@ -134,13 +134,13 @@ class InvitationRequest(BaseModel):
 
 
 @collections_router.post("/invitations")
-async def invite(name: str, asked: InvitationRequest, desk: TheDesk, user: Steward) -> Invited:
+async def invite(name: str, asked: InvitationRequest, service: Service, user: Steward) -> Invited:
     """As a steward, sign invitations. Each one's file is `invitation` with one of `tokens` added as `token`."""
-    invitation, tokens = await desk.collections.invite(name, asked.count, asked.days, asked.max_rows, user.name)
+    invitation, tokens = await service.jobs.collections.invite(name, asked.count, asked.days, asked.max_rows, user.name)
     return Invited(invitation=invitation.model_dump(exclude={"token"}), tokens=tokens)
 
 
 @collections_router.post("/close")
-async def close(name: str, desk: TheDesk, user: Steward) -> Closed:
+async def close(name: str, service: Service, user: Steward) -> Closed:
     """As a steward, freeze a collection at both of its holders, on the contributions that both have."""
-    return await desk.collections.close(name, user.name)
+    return await service.jobs.collections.close(name, user.name)

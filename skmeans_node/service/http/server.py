@@ -20,7 +20,6 @@ from uvicorn.server import ServerState
 from skmeans_node import files
 from skmeans_node.net.listener import Listener
 from skmeans_node.node.settings.config import read_config
-from skmeans_node.node.store import StoreError
 from skmeans_node.service.http import address
 from skmeans_node.service.http.app import make_app
 from skmeans_node.service.node_service import NodeService
@@ -68,19 +67,19 @@ async def serving(app: ASGIApp, sock: socket.socket, context: ssl.SSLContext) ->
 
 
 @asynccontextmanager
-async def serving_api(desk: NodeService) -> AsyncIterator[None]:
-    folder, config = desk.folder, read_config(desk.folder)
+async def serving_api(service: NodeService) -> AsyncIterator[None]:
+    folder, config = service.folder, read_config(service.folder)
     with address.listening_socket(folder, config) as sock:
         certificate_file, key_file = address.certificate_files(folder, config)
         certificate = address.pem_of(address.read_certificate(certificate_file))
-        app = make_app(desk, address.host_names(folder, config))
+        app = make_app(service, address.host_names(folder, config))
         async with serving(app, sock, tls_context(certificate_file, key_file)):
             host, port = sock.getsockname()[:2]
             url = join_url(address.EVERY_INTERFACE.get(host, host), port)
             files.write(
                 folder.endpoint, json.dumps({"url": url, "port": port, "certificate": certificate}), files.PUBLIC
             )
-            noting = asyncio.create_task(_note_users(desk))
+            noting = asyncio.create_task(_note_users(service))
             try:
                 yield
             finally:
@@ -88,13 +87,15 @@ async def serving_api(desk: NodeService) -> AsyncIterator[None]:
                 folder.endpoint.unlink(missing_ok=True)
 
 
-async def _note_users(desk: NodeService) -> None:
+async def _note_users(service: NodeService) -> None:
     """`skmeans user` changes a file, also while the node is stopped. The audit log learns of it here."""
     noted = None
     while True:
-        with suppress(SkmeansError, StoreError):  # a request that needs the file says what is wrong with it
-            if (users := read_users(desk.folder)) != noted:
-                desk.note_users([user.model_dump(exclude={"sha256"}) for user in users])
+        with suppress(SkmeansError):  # a request that needs the file says what is wrong with it
+            if (users := read_users(service.folder)) != noted:
+                audit, listed = service.jobs.site.audit, [user.model_dump(exclude={"sha256"}) for user in users]
+                if audit.last("users").get("users", []) != listed:
+                    audit.append("users", users=listed)
                 noted = users
         await asyncio.sleep(_USERS_SECONDS)
 

@@ -33,9 +33,9 @@ _ROUTE = re.compile(rf"/uploads/(?P<rows>[0-9]{{1,9}})/(?P<tag>[0-9a-f]{{{2 * TA
 
 
 class UploadPort:
-    def __init__(self, desk: NodeService) -> None:
-        self._desk = desk
-        self._intake = Intake(desk.collections.site)
+    def __init__(self, service: NodeService) -> None:
+        self._service = service
+        self._intake = Intake(service.jobs.collections.site)
         self._stack = AsyncExitStack()
         self._address: str | None = None  # at which it listens
         self._url: str | None = None
@@ -71,13 +71,13 @@ class UploadPort:
     async def sync(self) -> str | None:
         """Open or close the port to fit the settings and the collections. It gives the URL while the port is open."""
         async with self._lock:
-            collections, problems = self._desk.collections, []
+            collections, problems = self._service.jobs.collections, []
             collections.sync_port = self.sync
             if collections.site is not self._intake.site:  # a new roster, and perhaps a new key
                 await self.close()
                 self._intake = Intake(collections.site)
             try:
-                config = read_config(self._desk.folder)
+                config = read_config(self._service.folder)
                 problems = self._find_open(config)
                 await self._listen(config)
             except SkmeansError as error:
@@ -109,7 +109,7 @@ class UploadPort:
             return
         host, port = split_address(wanted)
         if self._address is None:
-            context = tls_context(self._desk.folder.key, self._desk.folder.key)
+            context = tls_context(self._service.folder.key, self._service.folder.key)
             context.num_tickets = 0  # nobody comes back
             await self._stack.enter_async_context(serving(self, listen(host, port, "upload_listen"), context))
             self._address = wanted
@@ -127,8 +127,8 @@ class UploadPort:
 
 
 @asynccontextmanager
-async def serving_api_and_uploads(desk: NodeService) -> AsyncIterator[None]:
-    port = UploadPort(desk)
+async def serving_api_and_uploads(service: NodeService) -> AsyncIterator[None]:
+    port = UploadPort(service)
 
     async def follow_settings() -> None:
         while True:
@@ -138,7 +138,7 @@ async def serving_api_and_uploads(desk: NodeService) -> AsyncIterator[None]:
     await port.sync()
     following = asyncio.create_task(follow_settings())
     try:
-        async with serving_api(desk):
+        async with serving_api(service):
             yield
     finally:
         following.cancel()

@@ -18,7 +18,7 @@ from skmeans_node.crypto.roster import Roster, Route
 from skmeans_node.node.settings.config import read_config
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.setup import create_site
-from skmeans_node.service.holder import DeskHolder, JobFailed, follow_to_end
+from skmeans_node.service.holder import JobFailed, ServiceHolder, follow_to_end
 from skmeans_node.service.local.processes import MOST_PROCESSES, NodeProcesses, node_processes
 from skmeans_node.service.local.sites import DATASET, filled_up, local_dataset
 from skmeans_node.spec.errors import SkmeansError
@@ -26,12 +26,12 @@ from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.views import OPEN_STATES, JobView, Status
 from skmeans_node.tables.names import column_key
-from skmeans_node.tables.suspects import QUESTION, Suspect, suspects_error
+from skmeans_node.tables.suspects import Suspect, SuspectedCodes, suspects_error
 
 _PERSON = "steward"
 
 
-class LocalNode(DeskHolder):
+class LocalNode(ServiceHolder):
     def __init__(self, name: str, processes: NodeProcesses) -> None:
         super().__init__(partial(processes.ask, name), _PERSON)
         self.name = name
@@ -39,28 +39,20 @@ class LocalNode(DeskHolder):
         self.folder = SiteFolder(processes.root / name)
 
     def status(self) -> Status:
-        status: Status = self._ask("status")
-        return status
-
-    def submit(self, spec: JobSpec) -> str:
-        return str(self._ask("submit", spec, _PERSON))
-
-    def job(self, job_id: str) -> JobView:
-        view: JobView = self._ask("job", job_id)
-        return view
+        return self.ask(lambda service: service.status())
 
     def follow(self, job_id: str) -> Iterator[JobView]:
-        view = self.job(job_id)
+        view = self.ask(lambda service: service.job(job_id))
         while view["state"] in OPEN_STATES:
             yield view
-            view = self._ask("next_view", job_id)
+            view = self.ask(lambda service: service.next_view(job_id))
         yield view
 
 
 class Consortium:
     def __init__(self, processes: NodeProcesses) -> None:
         self._processes = processes
-        self.nodes = self.clients = [LocalNode(name, processes) for name in processes.ports]
+        self.clients = [LocalNode(name, processes) for name in processes.ports]
 
     def run(self, spec: JobSpec, on_progress: Callable[[JobView], None] = lambda view: None) -> str:
         """The id of the job, once it is done at every site."""
@@ -69,21 +61,21 @@ class Consortium:
             self._processes.require_alive()
             on_progress(view)
 
-        job_id = self.nodes[0].submit(spec)
+        job_id = self.clients[0].ask(lambda service: service.submit(spec, _PERSON))
         try:
-            for node in self.nodes:
+            for node in self.clients:
                 follow_to_end(node, job_id, watch)
         except JobFailed as error:
-            detail = self._detail(job_id, error.view)
-            if QUESTION in (detail or "") and (suspects := self._suspects(spec)):
-                detail = str(suspects_error(suspects))
-            raise JobFailed(error.view, detail) from None
+            raise JobFailed(error.view, self._detail(job_id, spec, error.view["site"])) from None
         return job_id
 
-    def _detail(self, job_id: str, view: JobView) -> str | None:
-        """The file and line, which only the site at fault knows."""
-        at_fault = [node for node in self.nodes if node.name == view["site"]]
-        return at_fault[0].job(job_id)["detail"] if at_fault else None
+    def _detail(self, job_id: str, spec: JobSpec, at_fault: str | None) -> str | None:
+        """Give the cause in full, such as the file and line, which only the site at fault knows."""
+        if (node := next((each for each in self.clients if each.name == at_fault), None)) is None:
+            return None
+        if node.ask(lambda service: service.failed_with(job_id, SuspectedCodes)) and (suspects := self._suspects(spec)):
+            return str(suspects_error(suspects))
+        return node.ask(lambda service: service.job(job_id))["detail"]
 
     def _suspects(self, spec: JobSpec) -> list[Suspect]:
         """In all the tables. The first site to find any has ended the job, and the others may have more."""
@@ -91,7 +83,7 @@ class Consortium:
         from skmeans_node.tables.load import load_table
 
         by_site = {}
-        for node in self.nodes:
+        for node in self.clients:
             with suppress(SkmeansError):  # the next run says what is wrong with that table
                 source = read_config(node.folder).offered[DATASET].source
                 by_site[node.name] = columns_read(spec, load_table(source, Path()).columns)
@@ -106,7 +98,7 @@ class Consortium:
         return list(merged.values())
 
     def await_links(self) -> None:
-        for node in self.nodes:
+        for node in self.clients:
             while not all(site["state"] == "up" for site in node.status()["sites"]):
                 self._processes.require_alive()
                 time.sleep(0.01)

@@ -1,11 +1,10 @@
 """A process with nodes of a loopback consortium, which answer through a pipe."""
 
 import asyncio
-import inspect
 import os
 import socket
 import sys
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -31,12 +30,12 @@ class _Pipe:
     def __init__(self, descriptor: int, n_sites: int) -> None:
         self._connection = Connection(descriptor)
         self._n_sites = n_sites
-        self._desks: dict[str, NodeService] = {}
+        self._services: dict[str, NodeService] = {}
 
     @asynccontextmanager
-    async def serving(self, desk: NodeService) -> AsyncIterator[None]:
-        self._desks[desk.site] = desk
-        if len(self._desks) == self._n_sites:
+    async def serving(self, service: NodeService) -> AsyncIterator[None]:
+        self._services[service.site] = service
+        if len(self._services) == self._n_sites:
             asyncio.get_running_loop().add_reader(self._connection, self._read)
             # uvloop has just turned this off, and a message larger than the pipe's buffer would be cut short.
             os.set_blocking(self._connection.fileno(), True)
@@ -48,14 +47,14 @@ class _Pipe:
         except (EOFError, OSError):
             asyncio.get_running_loop().remove_reader(self._connection)
 
-    async def _answer(self, site: str, method: str, arguments: tuple[object, ...]) -> None:
+    async def _answer(self, site: str, call: Callable[[NodeService], object]) -> None:
+        problem, value = None, None
         try:
-            value = getattr(self._desks[site], method)(*arguments)
-            reply = None, await value if inspect.isawaitable(value) else value
+            value = await self._services[site].answer(call)
         except Exception as error:
-            reply = str(explain(error)), None  # type: ignore[assignment]
+            problem = str(explain(error))
         with suppress(ConnectionError):
-            self._connection.send(reply)
+            self._connection.send((problem, value))
 
 
 def be_nodes(root: Path, pipe_descriptor: int, listening: Mapping[str, int]) -> NoReturn:

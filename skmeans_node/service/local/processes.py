@@ -1,6 +1,6 @@
 """Starting, asking and stopping the node processes of a loopback consortium.
 
-They serve no HTTP, which would take each longer to import than a small job takes to run. Their desks are asked
+They serve no HTTP, which would take each longer to import than a small job takes to run. Their services are asked
 through a pipe. This file imports little, so that the nodes load their libraries while the caller loads its own.
 """
 
@@ -13,11 +13,13 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import send_handle
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +90,13 @@ def head_start() -> Iterator[None]:
             _early.pop().close()
 
 
+class _CallRecorder:
+    """Stands in for a node's service. A call on it gives that same call in a form that can go through a pipe."""
+
+    def __getattr__(self, method: str) -> Callable[..., object]:
+        return partial(methodcaller, method)
+
+
 class NodeProcesses:
     def __init__(self, starter: Starter, listening: Mapping[str, socket.socket], n_processes: int) -> None:
         assert starter.process.stdout is not None
@@ -123,11 +132,11 @@ class NodeProcesses:
             process.pipe.close()
             process.far_end.close()
 
-    def ask(self, site: str, method: str, *arguments: object) -> Any:
-        pipe = self.of[site].pipe
+    def ask(self, site: str, question: Callable[[Any], object]) -> Any:
+        pipe, call = self.of[site].pipe, question(_CallRecorder())
         try:
             with self._asking:
-                pipe.send((site, method, arguments))
+                pipe.send((site, call))
                 problem, value = pipe.recv()
         except (EOFError, OSError):
             raise self._stopped(self._news.readline()) from None

@@ -16,7 +16,7 @@ from skmeans_node.service.http.console.asks import asks
 from skmeans_node.service.http.console.entries import facts, summary
 from skmeans_node.service.http.console.form import field_at_fault
 from skmeans_node.service.http.console.rendering import link_state, page, ring_picture, see
-from skmeans_node.service.http.gate import SESSION_SECONDS, Anyone, Steward, TheDesk, cookie_name
+from skmeans_node.service.http.gate import SESSION_SECONDS, Anyone, Service, Steward, cookie_name
 from skmeans_node.service.http.results import file_names
 from skmeans_node.service.http.routes import MOST_REASON_CHARACTERS
 from skmeans_node.service.users import holder_of, token_hash
@@ -31,30 +31,30 @@ _ENTRIES_A_PAGE = 50
 
 
 @router.get("/")
-async def overview(request: Request, desk: TheDesk) -> Response:
-    return page(request, "overview.html", status=desk.status(), ring_picture=ring_picture, link_state=link_state)
+async def overview(request: Request, service: Service) -> Response:
+    return page(request, "overview.html", status=service.status(), ring_picture=ring_picture, link_state=link_state)
 
 
 @router.get("/datasets")
-async def datasets(request: Request, desk: TheDesk) -> Response:
-    return page(request, "datasets.html", catalogue=await desk.datasets(), offered_columns=offered_columns)
+async def datasets(request: Request, service: Service) -> Response:
+    return page(request, "datasets.html", catalogue=await service.datasets(), offered_columns=offered_columns)
 
 
 @router.post("/datasets/{name}/renew")
-async def renew(name: str, desk: TheDesk, user: Steward) -> Response:
-    desk.renew(name, user.name)
+async def renew(name: str, service: Service, user: Steward) -> Response:
+    service.renew(name, user.name)
     return see("/")
 
 
 @router.get("/jobs")
-async def jobs(request: Request, desk: TheDesk) -> Response:
-    return page(request, "jobs.html", jobs=desk.latest_jobs(_LISTED_JOBS), most=_LISTED_JOBS)
+async def jobs(request: Request, service: Service) -> Response:
+    return page(request, "jobs.html", jobs=service.latest_jobs(_LISTED_JOBS), most=_LISTED_JOBS)
 
 
 @router.get("/jobs/{job_id}")
-async def job(request: Request, job_id: str, desk: TheDesk, user: Anyone, submitted: bool = False) -> Response:
+async def job(request: Request, job_id: str, service: Service, user: Anyone, submitted: bool = False) -> Response:
     """Sites refuse a moment after the form has gone. Whoever has just `submitted` it is then led back to it."""
-    view, spec, status = desk.job(job_id), desk.spec(job_id), desk.status()
+    view, spec, status = service.job(job_id), service.record(job_id).job.spec, service.status()
     if submitted and view["state"] in ("refused", "failed") and field_at_fault(view["message"] or ""):
         return see(f"/new?again={view['id']}")
     return page(
@@ -64,37 +64,39 @@ async def job(request: Request, job_id: str, desk: TheDesk, user: Anyone, submit
         asks=list(asks(spec)),
         reveals=method_of(spec).preview(spec, view["sites"]),
         dataset=next((each for each in status["datasets"] if each["name"] == spec.dataset), None),
-        files=await file_names(job_id, desk, user) if view["state"] == "done" else [],
+        files=await file_names(job_id, service, user) if view["state"] == "done" else [],
     )
 
 
 @router.post("/jobs/{job_id}/approve")
-async def approve(job_id: str, desk: TheDesk, user: Steward) -> Response:
-    desk.approve(job_id, user.name)
+async def approve(job_id: str, service: Service, user: Steward) -> Response:
+    service.approve(job_id, user.name)
     return see(f"/jobs/{job_id}")
 
 
 @router.post("/jobs/{job_id}/deny")
-async def deny(job_id: str, desk: TheDesk, user: Steward, reason: Annotated[str, Form()] = "") -> Response:
-    desk.deny(job_id, printable(reason.strip()[:MOST_REASON_CHARACTERS]), user.name)
+async def deny(job_id: str, service: Service, user: Steward, reason: Annotated[str, Form()] = "") -> Response:
+    service.deny(job_id, printable(reason.strip()[:MOST_REASON_CHARACTERS]), user.name)
     return see(f"/jobs/{job_id}")
 
 
 @router.post("/jobs/{job_id}/cancel")
-async def cancel(job_id: str, desk: TheDesk, user: Anyone) -> Response:
-    desk.cancel(job_id, user.name)
+async def cancel(job_id: str, service: Service, user: Anyone) -> Response:
+    service.cancel(job_id, user.name)
     return see(f"/jobs/{job_id}")
 
 
 @router.post("/jobs/{job_id}/delete")
-async def delete(job_id: str, desk: TheDesk, user: Steward) -> Response:
-    desk.delete(job_id, user.name)
+async def delete(job_id: str, service: Service, user: Steward) -> Response:
+    service.delete(job_id, user.name)
     return see("/jobs")
 
 
 @router.get("/audit")
-async def audit(request: Request, desk: TheDesk, user: Steward, job: str = "", before: int | None = None) -> Response:
-    log = await to_thread.run_sync(audit_page, desk.folder, job.strip() or None, before, _ENTRIES_A_PAGE)
+async def audit(
+    request: Request, service: Service, user: Steward, job: str = "", before: int | None = None
+) -> Response:
+    log = await to_thread.run_sync(audit_page, service.folder, job.strip() or None, before, _ENTRIES_A_PAGE)
     return page(request, "audit.html", log=log, job=job.strip(), before=before, facts=facts, summary=summary)
 
 
@@ -108,12 +110,12 @@ async def with_ticket(request: Request, ticket: str = "") -> Response:
 
 
 @sign_in_router.post("/sign-in")
-async def with_credential(request: Request, credential: UploadFile, desk: TheDesk) -> Response:
+async def with_credential(request: Request, credential: UploadFile, service: Service) -> Response:
     try:
         token = parse_credential(await credential.read(), "it").token
     except SkmeansError:
         raise Unauthenticated("That file is not a credential.") from None
-    if (user := holder_of(desk.folder, token_hash(token))) is None or user.role == "monitor":
+    if (user := holder_of(service.folder, token_hash(token))) is None or user.role == "monitor":
         raise Unauthenticated("This node does not accept that credential. Ask the site's steward for a current one.")
     return _signed_in(request, user.sha256)
 

@@ -35,7 +35,7 @@ _LONGEST_LABEL = 13
 
 def page(request: Request, template: str, status_code: int = 200, **context: Any) -> Response:
     user = getattr(request.state, "user", None)
-    site = request.app.state.desk.site if user else None
+    site = request.app.state.service.site if user else None
     text = _TEMPLATES.get_template(template).render(user=user, site=site, path=request.scope["path"], **context)
     return HTMLResponse(text.encode(errors="replace"), status_code, {"Content-Security-Policy": _POLICY})
 
