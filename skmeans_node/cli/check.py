@@ -97,8 +97,8 @@ def _check_collection(console: Console, folder: SiteFolder, name: str, config: S
         style="bold",
     )
     console.print(f"Columns: {'; '.join(terms.columns_in_words())}")
-    for holder in set(terms.holders) - set(roster.names):
-        return [f"{holder} is to hold {name}, and is not in the roster"]
+    if absent := set(terms.holders) - set(roster.names):
+        return [f"{absent.pop()} is to hold {name}, and is not in the roster"]
     for holder in terms.holders:
         console.print(
             f"Holder {holder}, with the certificate {certificate_fingerprint(roster.card(holder).certificate)}"
@@ -131,7 +131,8 @@ def _check_dataset(
         reading = column.reading
         if not (column.is_measurement or column.is_text):
             reading = f"{column.no_quantity or 'ids'}; clustered on only if a job names the column"
-        reading += f", multiplied by {column.factor:g}" * (column.factor != 1)
+        if column.factor != 1:
+            reading += f", multiplied by {column.factor:g}"
         title = f"{column.name} ({column.label})" if column.label else column.name
         table.add_row(title, reading, column.unit or "", "" if column.is_text else f"{column.n_missing:,}")
     terminal.show(console, table)
@@ -158,7 +159,7 @@ def check_peers(console: Console, folder: SiteFolder, config: SiteConfig, own: S
     roster = membership.roster
     console.print(f"Roster: {describe_roster(roster)}", style="bold")
     console.print(f"Fingerprint: {roster.fingerprint}")
-    notices = [card.expiry_notice() for card in roster.sites]
+    notices = roster.expiry_notices()
     for name, dataset in config.offered.items():
         for unknown in set(dataset.submitters or ()) - set(roster.names):
             notices.append(f"{name} lets {unknown} submit, which is not in the roster")
@@ -166,7 +167,7 @@ def check_peers(console: Console, folder: SiteFolder, config: SiteConfig, own: S
             notices.append(f"{name} accepts the role holder {unknown}, not in the roster")
         if config.name in roster.exposed and dataset.min_sites > 2 and not dataset.dealer:
             notices.append(f"the roster lists this site as exposed, so {name} needs min_sites = 2 except under dp")
-    for notice in filter(None, notices):
+    for notice in notices:
         console.print(f"Notice: {notice}", style="yellow")
 
     names = roster.names if config.name in roster.coordinators else roster.dialled_by(config.name)
@@ -177,7 +178,7 @@ def check_peers(console: Console, folder: SiteFolder, config: SiteConfig, own: S
         return await asyncio.gather(*(_probe(console, membership, card, offers) for card in cards))
 
     problems = list(filter(None, asyncio.run(probe_all())))
-    partners = {site for sites in roster.groups.values() if config.name in sites for site in sites}
+    partners = roster.partners_of(config.name)
     heard = {site: each for site, each in offers.items() if site in partners} | {config.name: list(own)}
     if unheard := [site for site in roster.names if site in partners and site not in heard]:
         console.print(f"Not compared with this site's datasets, for lack of an answer: {', '.join(unheard)}")

@@ -49,8 +49,10 @@ def invite_command(client: Client, collection: str, count: int, out: Path, days:
             # Not `files.create`: waiting for the disk after each would take minutes, and a lost one costs nothing.
             with open(out / f"{collection}-{number}.json", "x", opener=_private) as file:
                 file.write(json.dumps(invited["invitation"] | {"token": token}) + "\n")
-    names = f"{collection}-{first}.json" + f" to {collection}-{first + count - 1}.json" * (count > 1)
-    click.echo(f"Wrote {count:,} invitation{'s' * (count > 1)} to {out}: {names}")
+    if count == 1:
+        click.echo(f"Wrote 1 invitation to {out}: {collection}-{first}.json")
+    else:
+        click.echo(f"Wrote {count:,} invitations to {out}: {collection}-{first}.json to {collection}-{number}.json")
     click.echo(
         f"Each can be used once, within {days:g} days. Hand them out as you would passwords, one to a contributor."
     )
@@ -91,9 +93,8 @@ def _show(invitation: "Invitation", table: "Table", n_rows: int) -> None:
     from skmeans_node.features.columns import Layout
 
     console, terms, layout = terminal.console(), invitation.terms, Layout(invitation.terms.inputs)
-    console.print(
-        f"{n_rows:,} row{'s' * (n_rows > 1)} for the collection {terms.name}, with only these columns:\n", style="bold"
-    )
+    noun = "rows" if n_rows > 1 else "row"
+    console.print(f"{n_rows:,} {noun} for the collection {terms.name}, with only these columns:\n", style="bold")
     features, by_index = layout.features_in(table.columns), {each.index: each for each in table.columns}
     read = [by_index[features[block[0]].index] for block in layout.blocks]
     columns = terminal.table("column", "allowed", "rounded to", "values", numbers_from=2)

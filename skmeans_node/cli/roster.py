@@ -47,7 +47,8 @@ def roster_command(
     Name an earlier roster first to change it: a new card adds its site, or replaces that site's old card.
     """
     base = Roster.load(paths[0]) if _is_roster(paths[0]) else None
-    cards = _merged(base.sites if base else [], [Card.load(path) for path in paths[base is not None :]], removed)
+    added = [Card.load(path) for path in (paths[1:] if base else paths)]
+    cards = _merged(base.sites if base else [], added, removed)
     still_exposed = [name for name in base.exposed if name not in removed] if base else []
     try:
         roster = Roster(
@@ -67,8 +68,7 @@ def roster_command(
     click.echo(f"Wrote {out}: {describe_roster(roster)}.")
     click.echo(f"Fingerprint: {roster.fingerprint}")
     click.echo("Give every site a copy, and compare by phone the fingerprint that `skmeans check` shows there.")
-    notices = [card.expiry_notice() for card in roster.sites]
-    for notice in filter(None, [*notices, _overlap_notice(base or replaced, roster)]):
+    for notice in filter(None, [*roster.expiry_notices(), _overlap_notice(base or replaced, roster)]):
         click.echo(f"Notice: {notice}")
 
 
@@ -76,7 +76,8 @@ def describe_roster(roster: Roster) -> str:
     if not roster.cohorts:
         return f"{', '.join(roster.names)}; {roster.names[0]} coordinates"
     cohorts = (f"{name} ({', '.join(sites)}; {sites[0]} coordinates)" for name, sites in roster.cohorts.items())
-    return f"{', '.join(roster.names)}, in the cohort{'s' * (len(roster.cohorts) > 1)} {', '.join(cohorts)}"
+    noun = "cohorts" if len(roster.cohorts) > 1 else "cohort"
+    return f"{', '.join(roster.names)}, in the {noun} {', '.join(cohorts)}"
 
 
 def _merged(earlier: Sequence[Card], added: Sequence[Card], removed: Sequence[str]) -> list[Card]:

@@ -87,7 +87,7 @@ def add_user(name: str, role: users.UserRole, labels: bool, out: Path | None, no
     if labels and role == "monitor":
         raise click.UsageError("a monitor gets only /metrics, so it takes no --labels")
     url = address.public_url(folder, config)
-    certificate = address.pem_of(address.read_certificate(address.certificate_files(folder, config)[0]))
+    certificate = address.read_certificate(address.certificate_files(folder, config)[0])
     with users.adding_user(folder, name, role, labels=labels) as token:
         try:
             files.create(out, Credential(token, url, None if no_pin else certificate).to_json().encode())

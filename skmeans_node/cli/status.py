@@ -44,7 +44,7 @@ def status_command(client: Client, job_id: str | None, as_json: bool, watch: boo
 
 def _print_status(console: Console, status: Status) -> None:
     is_plain = status["cohorts"][0]["name"] is None
-    coordinator = f"{status['coordinator']} coordinates; " * is_plain
+    coordinator = f"{status['coordinator']} coordinates; " if is_plain else ""
     console.print(f"Site {status['site']}; {coordinator}route {status['route']}", style="bold")
     console.print(f"Roster {status['roster']}\n")
     for cohort in status["cohorts"]:
@@ -100,18 +100,19 @@ def _print_sites(console: Console, sites: list[SiteView]) -> None:
     terminal.show(console, table)
 
 
+def _quoted(names: list[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names)
+
+
 def _print_columns(console: Console, columns: ColumnsView) -> None:
     if columns["used"] is None:
         but = f" but the id '{columns['id']}'" if columns["id"] else ""
         used = f"every numeric or categorical column{but}, since neither the job nor site.toml lists any"
     else:
-        used = ", ".join(f"'{name}'" for name in columns["used"]) or "none"
+        used = _quoted(columns["used"]) or "none"
     console.print(f"Columns that it would use here: {used}")
     if columns["not_offered"]:
-        console.print(
-            "Not offered here, so another site must hold them: "
-            + ", ".join(f"'{name}'" for name in columns["not_offered"])
-        )
+        console.print(f"Not offered here, so another site must hold them: {_quoted(columns['not_offered'])}")
 
 
 def _print_job(console: Console, job: JobView) -> None:
@@ -131,10 +132,8 @@ def _print_job(console: Console, job: JobView) -> None:
     for warning in job["warnings"]:
         console.print(f"Warning: {warning}", style="yellow")
     if job["doubted_columns"]:
-        console.print(
-            "This site holds the job for its steward, since these columns may be in another unit: "
-            + ", ".join(f"'{name}'" for name in job["doubted_columns"])
-        )
+        doubted = _quoted(job["doubted_columns"])
+        console.print(f"This site holds the job for its steward, since these columns may be in another unit: {doubted}")
         console.print(f"If the values are right, `skmeans approve {job['id']}` confirms them, for later jobs too.")
         console.print(
             f"If not, correct the table, end this job with `skmeans deny {job['id']}`, and ask for a new one."
@@ -189,10 +188,11 @@ def print_differences(console: Console, dataset: OfferedDataset) -> None:
     table = terminal.table("column", "differs in", *(sites if is_wide else ["site", "has"]))
     for each in dataset["differences"]:
         what = "being offered" if each["what"] == "offered" else each["what"]
-        for cells in (
-            [[each["by_site"].get(site, "") for site in sites]] if is_wide else map(list, each["by_site"].items())
-        ):
-            table.add_row(each["column"], what, *cells)
+        if is_wide:
+            table.add_row(each["column"], what, *(each["by_site"].get(site, "") for site in sites))
+        else:
+            for site, value in each["by_site"].items():
+                table.add_row(each["column"], what, site, value)
     terminal.show(console, table)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
@@ -17,7 +18,9 @@ from skmeans_node.spec.errors import ConfigError
 from skmeans_node.spec.wire import digest
 
 LIFE_DAYS = 3_650
-_BACKDATED = datetime.timedelta(days=2)  # a peer's clock may run behind ours
+_BACKDATED = datetime.timedelta(days=2)  # another machine's clock may run behind ours
+
+PrivateKey = Ed25519PrivateKey | EllipticCurvePrivateKey  # the second is for browsers
 
 
 @dataclass(frozen=True)
@@ -28,18 +31,8 @@ class Identity:
     @classmethod
     def generate(cls, name: str, life_days: int = LIFE_DAYS) -> "Identity":
         key = Ed25519PrivateKey.generate()
-        subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
-        now = datetime.datetime.now(datetime.UTC)
         purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
-        certificate = (
-            x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
-            .not_valid_before(now - _BACKDATED)
-            .not_valid_after(now + datetime.timedelta(days=life_days))
-            .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-            .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
-            .sign(key, None)
-        )
-        return cls(key, certificate)
+        return cls(key, unsigned_certificate(name, key, purposes, life_days).sign(key, None))
 
     @classmethod
     def load(cls, path: Path) -> "Identity":
@@ -57,15 +50,11 @@ class Identity:
 
     @property
     def certificate_pem(self) -> str:
-        return self.certificate.public_bytes(serialization.Encoding.PEM).decode()
+        return pem_of(self.certificate)
 
     @property
     def pem(self) -> bytes:
-        """Key and certificate share a file, so that replacing them is one step."""
-        key = self.key.private_bytes(
-            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        )
-        return key + self.certificate_pem.encode()
+        return key_file_content(self.key, self.certificate)
 
     def sign(self, purpose: str, content: bytes) -> bytes:
         return self.key.sign(digest("skmeans", purpose, content))
@@ -80,3 +69,26 @@ def is_signed(certificate: x509.Certificate, purpose: str, content: bytes, signa
     except InvalidSignature:
         return False
     return True
+
+
+def unsigned_certificate(
+    name: str, key: PrivateKey, purposes: list[x509.ObjectIdentifier], life_days: int = LIFE_DAYS
+) -> x509.CertificateBuilder:
+    subject, now = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]), datetime.datetime.now(datetime.UTC)
+    return (
+        x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - _BACKDATED)
+        .not_valid_after(now + datetime.timedelta(days=life_days))
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
+    )
+
+
+def pem_of(certificate: x509.Certificate) -> str:
+    return certificate.public_bytes(serialization.Encoding.PEM).decode()
+
+
+def key_file_content(key: PrivateKey, certificate: x509.Certificate) -> bytes:
+    """Key and certificate share a file, so that replacing them is one step."""
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    return key.private_bytes(*form) + pem_of(certificate).encode()

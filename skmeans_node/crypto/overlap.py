@@ -68,8 +68,8 @@ def _minus(left: Weights, factor: Fraction, right: Weights) -> Weights:
 
 
 def _formula(weights: Weights) -> str:
-    terms = sorted(weights.items(), key=lambda term: term[1] < 0)
-    signed = (
-        f"{'-' if weight < 0 else '+'} {f'{abs(weight)} × ' * (abs(weight) != 1)}{name}" for name, weight in terms
-    )
-    return " ".join(signed).removeprefix("+ ")
+    terms = []
+    for name, weight in sorted(weights.items(), key=lambda term: term[1] < 0):
+        factor = "" if abs(weight) == 1 else f"{abs(weight)} × "
+        terms.append(f"{'-' if weight < 0 else '+'} {factor}{name}")
+    return " ".join(terms).removeprefix("+ ")

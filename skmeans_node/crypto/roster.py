@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 import tomli_w
@@ -151,13 +151,26 @@ class Outline(Message):
         return f"the rosters of {us} and {them} differ: {'; '.join(causes[:5]) or 'in the order of the sites'}"
 
 
-class Roster(Message):
+class _SitesInOrder:
+    """A site's position is its index in `sites`."""
+
+    if TYPE_CHECKING:  # or pydantic would make it the first of a roster's fields
+        sites: Sequence[Card]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [card.name for card in self.sites]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+
+class Roster(Message, _SitesInOrder):
     format: Literal[1] = 1
     route: Route = "ring"
     cohorts: Cohorts = Field(default_factory=dict)  # with none, every job takes all sites
-    exposed: list[Name] = Field(
-        default_factory=list
-    )  # they accept that the cohorts show their totals, alone or in pairs
+    exposed: list[Name] = Field(default_factory=list)  # they accept that cohorts show their totals, alone or in pairs
     sites: list[Card]
 
     @model_validator(mode="after")
@@ -203,14 +216,6 @@ class Roster(Message):
             raise ValueError(f"{where} names {unknown[0]}, which has no card in the roster")
 
     @cached_property
-    def names(self) -> list[str]:
-        return [card.name for card in self.sites]
-
-    @cached_property
-    def positions(self) -> dict[str, int]:
-        return {name: position for position, name in enumerate(self.names)}
-
-    @cached_property
     def groups(self) -> dict[str | None, list[str]]:
         """The sites of each cohort. A roster that names none has one, with no name."""
         return dict(self.cohorts.items()) if self.cohorts else {None: self.names}
@@ -222,8 +227,15 @@ class Roster(Message):
     def card(self, name: str) -> Card:
         return self.sites[self.positions[name]]
 
+    def groups_of(self, name: str) -> dict[str | None, list[str]]:
+        return {cohort: sites for cohort, sites in self.groups.items() if name in sites}
+
+    def partners_of(self, name: str) -> set[str]:
+        """Give the sites of all its cohorts."""
+        return {site for sites in self.groups_of(name).values() for site in sites}
+
     def successors(self, name: str) -> list[str]:
-        rings = (sites for sites in self.groups.values() if name in sites)
+        rings = self.groups_of(name).values()
         return list(dict.fromkeys(sites[(sites.index(name) + 1) % len(sites)] for sites in rings))
 
     def dialled_by(self, name: str) -> list[str]:
@@ -236,6 +248,9 @@ class Roster(Message):
         if peer == name or name in self.coordinators or peer not in self.positions or not self.card(peer).address:
             return False
         return peer not in self.dialled_by(name) and name not in self.dialled_by(peer)
+
+    def expiry_notices(self) -> list[str]:
+        return [notice for card in self.sites if (notice := card.expiry_notice())]
 
     @cached_property
     def outline(self) -> Outline:
@@ -260,8 +275,8 @@ class Roster(Message):
 
 
 @dataclass(frozen=True)
-class Cohort:
-    """A site's position is its index in `sites`. The first one coordinates: the paper calls it P1."""
+class Cohort(_SitesInOrder):
+    """The sites of one job, which never change once it has begun. The first coordinates: the paper calls it P1."""
 
     sites: Sequence[Card]
     route: Route
@@ -270,14 +285,6 @@ class Cohort:
     @classmethod
     def of(cls, roster: Roster, names: Sequence[str] | None = None) -> Self:
         return cls(roster.sites if names is None else [roster.card(name) for name in names], roster.route)
-
-    @cached_property
-    def names(self) -> list[str]:
-        return [card.name for card in self.sites]
-
-    @cached_property
-    def positions(self) -> dict[str, int]:
-        return {name: position for position, name in enumerate(self.names)}
 
     @property
     def coordinator_name(self) -> str:

@@ -69,10 +69,8 @@ async def dial(card: Card, context: ssl.SSLContext, hello: Hello) -> tuple[Link,
             try:
                 theirs = read_hello(await link.greeting())
             except ConnectionResetError:
-                raise ProtocolError(
-                    "it does not accept us: its roster may lack our entry or hold an older certificate, "
-                    f"or it may run skmeans {FIRST_RELEASE}, where we run {RELEASE}"
-                ) from None
+                cause = "it does not accept us: its roster may lack our entry or hold an older certificate"
+                raise ProtocolError(cause) from None
             answered = True
             return link, theirs
     except (OSError, ProtocolError) as error:

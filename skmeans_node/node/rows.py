@@ -115,11 +115,12 @@ def select(rows: Rows, where: str | None, secret: bytes, fewest_rows: int) -> Ch
     conditions = (part for condition in parse_where(where) for part in astuple(condition))
     secret = digest("selected rows", secret, rows.digest, *conditions)
     warning = None if kept.n_rows else "none of its rows meets --where"
-    spare = digest("fewest rows", secret)[0] % (_SPARE_ROWS + 1)
-    if fewest_rows and 0 < kept.n_rows < fewest_rows + spare:
+    if fewest_rows:
+        fewest_rows += digest("fewest rows", secret)[0] % (_SPARE_ROWS + 1)
+    if 0 < kept.n_rows < fewest_rows:
         warning = f"only {kept.n_rows} of its rows meet --where, too few to hide; they got labels, but are in no total"
         kept = rows.selected(row_filter.closed())
-    if rows.n_rows - kept.n_rows < fewest_rows + spare * bool(fewest_rows):
+    if rows.n_rows - kept.n_rows < fewest_rows:
         return ChosenRows(kept, secret, warning)  # the noise hides so few rows, wherever they are
     fewest_values = FEWEST_VALUES if fewest_rows else 1
     filtered_out = [

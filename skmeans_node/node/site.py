@@ -1,10 +1,10 @@
 """The parts of a running node that every job shares."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Roster
@@ -12,7 +12,6 @@ from skmeans_node.crypto.signed import JobBody
 from skmeans_node.net.mesh import Network
 from skmeans_node.node.accounts.audit import AuditLog
 from skmeans_node.node.accounts.checkpoints import Checkpoints
-from skmeans_node.node.changes import Changes
 from skmeans_node.node.machine import Machine
 from skmeans_node.node.rows import Rows
 from skmeans_node.node.settings.config import Dataset
@@ -22,6 +21,22 @@ from skmeans_node.tables.column import Column
 from skmeans_node.tables.source import TableSource
 
 T = TypeVar("T")
+
+NEWS_DELAY_SECONDS = 0.1
+
+
+class Tasks(set[asyncio.Task[None]]):
+    """Background tasks that are under way."""
+
+    def spawn(self, step: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(step)
+        self.add(task)
+        task.add_done_callback(self.discard)
+        return task
+
+    def cancel(self) -> None:
+        for task in self:
+            task.cancel()
 
 
 class SeenTable(NamedTuple):
@@ -40,13 +55,27 @@ class Site:
     machine: Machine
 
     def __post_init__(self) -> None:
-        self.changes = Changes()
         self.audit = AuditLog(self.store, self.identity)
         self.checkpoints = Checkpoints(self.name, self.roster, self.store, self.audit, self.machine, self.send)
         self.holds: dict[str, JobBody] = {}  # on the allowances; a resumed job takes its hold again
         self.seen_tables: dict[str, SeenTable] = {}  # by dataset, as it was last read
         self._needed: dict[str, list[str]] = {}
+        self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
         self._differences: dict[str, tuple[object, str | None]] = {}
+
+    def later(self, seconds: float, action: Callable[[], None]) -> None:
+        """Schedule the action, unless it is scheduled already. So changes that come in a burst share one message."""
+
+        def act() -> None:
+            del self._timers[action]
+            action()
+
+        if action not in self._timers:
+            self._timers[action] = asyncio.get_running_loop().call_later(seconds, act)
+
+    def cancel_timers(self) -> None:
+        for timer in self._timers.values():
+            timer.cancel()
 
     def send(self, peer: str, message: Message) -> None:
         self.network.send(peer, encode(message))

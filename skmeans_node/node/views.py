@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from skmeans_node.crypto.roster import Cohort
 from skmeans_node.node.accounts.budget import budget_view
 from skmeans_node.node.jobs.manager import Jobs
+from skmeans_node.node.jobs.open_job import OpenJob
 from skmeans_node.node.peers.messages import Awaited, Failure, SiteNews
 from skmeans_node.node.settings.config import CollectionSettings
 from skmeans_node.node.store.accounts import jobs_used
@@ -31,7 +32,7 @@ _RECENT_JOBS = 20
 
 def status(jobs: Jobs, notices: Sequence[str]) -> Status:
     site = jobs.site
-    notices = [*notices, *jobs.collections.notices, *filter(None, (card.expiry_notice() for card in site.roster.sites))]
+    notices = [*notices, *jobs.collections.notices, *site.roster.expiry_notices()]
     try:
         datasets = site.machine.datasets()
     except SkmeansError as error:
@@ -40,9 +41,7 @@ def status(jobs: Jobs, notices: Sequence[str]) -> Status:
     shown = [*(job_id for job_id in jobs.open if job_id not in recent), *recent]
     return Status(
         site=site.name,
-        coordinator=next(
-            (sites for sites in site.roster.groups.values() if site.name in sites), site.roster.coordinators
-        )[0],
+        coordinator=next(iter(site.roster.groups_of(site.name).values()), site.roster.coordinators)[0],
         roster=site.roster.fingerprint,
         route=site.roster.route,
         sites=_sites(jobs),
@@ -114,20 +113,10 @@ def _columns(jobs: Jobs, spec: JobSpec) -> ColumnsView | None:
 def job_view(jobs: Jobs, record: JobRecord) -> JobView:
     job, spec, outcome = record.job, record.job.spec, record.outcome
     open_job = jobs.open.get(job.id)
-    attempt = open_job.attempt if open_job else None
-    news = jobs.news_of(open_job) if open_job else None
-    awaited: list[Awaited] = []
-    state: JobState
-    if record.state != "open":
-        state = record.state
-    else:
-        # What this site knows of itself is newer than P1's word.
-        awaited = [each for each in (news.awaited if news else []) if each.site != jobs.site.name]
-        if open_job is not None and open_job.progress.doing != "ready":
-            awaited.append(Awaited(site=jobs.site.name, doing=open_job.progress.doing))
-        held_up = any(each.doing != "computing" for each in awaited)
-        running = attempt is not None and (news is None or news.running or not held_up)
-        state = "running" if running else "waiting" if held_up or news is None else "queued"
+    state, awaited = _standing(jobs, open_job) if record.state == "open" else (record.state, [])
+    progress = open_job.progress if open_job else None
+    running = progress if open_job and open_job.attempt else None
+    awaits_steward = open_job is not None and open_job.awaits_steward
     return JobView(
         id=job.id,
         state=state,
@@ -142,17 +131,32 @@ def job_view(jobs: Jobs, record: JobRecord) -> JobView:
         | {"starts": spec.n_starts, "counts_as_jobs": spec.cost},
         created=record.created,
         ended=record.ended,
-        phase=open_job.progress.phase if open_job and attempt else None,
-        round=open_job.progress.round_index if open_job and attempt else 0,
-        rows_read=open_job.progress.rows_read if open_job and open_job.progress.doing == "loading" else 0,
-        forecast=open_job.progress.forecast if open_job else None,
+        phase=running.phase if running else None,
+        round=running.round_index if running else 0,
+        rows_read=progress.rows_read if progress and progress.doing == "loading" else 0,
+        forecast=progress.forecast if progress else None,
         awaited=[AwaitedView(site=each.site, doing=each.doing, seconds_left=each.seconds_left) for each in awaited],
         link_problems=[f"{each.site}: {each.problem}" for each in awaited if each.problem],
-        columns=_columns(jobs, spec) if open_job and open_job.awaits_steward and not record.doubted else None,
-        doubted_columns=record.doubted if open_job and open_job.awaits_steward else [],
+        columns=_columns(jobs, spec) if awaits_steward and not record.doubted else None,
+        doubted_columns=record.doubted if awaits_steward else [],
         message=outcome.message if isinstance(outcome, Failure) else None,
         site=outcome.site if isinstance(outcome, Failure) else None,
         detail=record.detail,
         warnings=record.warnings,
         n_models=len(outcome.models) if isinstance(outcome, Attestation) else 0,
     )
+
+
+def _standing(jobs: Jobs, job: OpenJob | None) -> tuple[JobState, list[Awaited]]:
+    """Give the state of a job that has not ended, and the sites that it waits for."""
+    if job is None:
+        return "waiting", []
+    own, news = jobs.site.name, jobs.news_of(job)
+    # What this site knows of itself is newer than P1's word.
+    awaited = [each for each in (news.awaited if news else []) if each.site != own]
+    if job.progress.doing != "ready":
+        awaited.append(Awaited(site=own, doing=job.progress.doing))
+    is_held_up = any(each.doing != "computing" for each in awaited)
+    if job.attempt is not None and (news is None or news.running or not is_held_up):
+        return "running", awaited
+    return "waiting" if is_held_up or news is None else "queued", awaited

@@ -10,9 +10,9 @@ import ssl
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from http.client import HTTPException, HTTPResponse, HTTPSConnection
+from http.client import HTTPException, HTTPResponse
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
 import msgpack
@@ -46,16 +46,13 @@ class Client:
         self._url = url
 
     def status(self) -> Status:
-        status: Status = self._json("GET", "status")
-        return status
+        return cast(Status, self._json("GET", "status"))
 
     def datasets(self) -> Catalogue:
-        found: Catalogue = self._json("GET", "datasets")
-        return found
+        return cast(Catalogue, self._json("GET", "datasets"))
 
     def job(self, job_id: str) -> JobView:
-        view: JobView = self._json("GET", _job(job_id))
-        return view
+        return cast(JobView, self._json("GET", _job(job_id)))
 
     def submit(self, spec: "JobSpec") -> str:
         # Options that were not given stay out, so that a node of an earlier release knows all that it is sent.
@@ -74,35 +71,30 @@ class Client:
         self._json("DELETE", _job(job_id))
 
     def renew(self, dataset: str) -> None:
-        self._json("POST", f"datasets/{quote(dataset, safe='', errors='replace')}/renew")
+        self._json("POST", _path("datasets", dataset, "renew"))
 
     def invite(self, collection: str, count: int, days: float, max_rows: int | None) -> Invited:
         asked = {"count": count, "days": days, "max_rows": max_rows}
-        invited: Invited = self._json("POST", _collection(collection, "invitations"), asked)
-        return invited
+        return cast(Invited, self._json("POST", _path("collections", collection, "invitations"), asked))
 
     def close_collection(self, collection: str) -> Closed:
-        closed: Closed = self._json("POST", _collection(collection, "close"))
-        return closed
+        return cast(Closed, self._json("POST", _path("collections", collection, "close")))
 
     def sign_in_path(self) -> str:
         return str(self._json("POST", "console")["path"])
 
     def holding(self, job_id: str) -> Holding:
-        held: Holding = self._json("GET", _job(job_id, "result"))
-        return held
+        return cast(Holding, self._json("GET", _job(job_id, "result")))
 
     def reading(self, job_id: str) -> dict[str, Any] | None:
-        settings: dict[str, Any] | None = self._json("GET", _job(job_id, "reading"))
-        return settings
+        return cast(dict[str, Any] | None, self._json("GET", _job(job_id, "reading")))
 
     def rounds(self, job_id: str) -> Iterator[tuple[bytes, bytes]]:
         with self._open("GET", _job(job_id, "rounds")) as response:
             yield from msgpack.Unpacker(response, use_list=False, max_buffer_size=2 * limits.MAX_FRAME_BYTES)
 
     def labels_are_stale(self, job_id: str) -> bool:
-        with self._open("GET", _job(job_id, "stale"), seconds=_TABLE_SECONDS) as response:
-            return bool(json.loads(response.read()))
+        return bool(self._json("GET", _job(job_id, "stale"), seconds=_TABLE_SECONDS))
 
     def labels(self, job_id: str, k: int | None = None) -> AbstractContextManager[IO[bytes]]:
         return self._open("GET", _job(job_id, "labels" if k is None else f"labels?k={k}"), seconds=_TABLE_SECONDS)
@@ -159,8 +151,8 @@ class Client:
                 if line.startswith(b"data:") and line.endswith(b"\n"):
                     yield json.loads(line.removeprefix(b"data:"))
 
-    def _json(self, method: str, path: str, body: object = None) -> Any:
-        with self._open(method, path, body) as response:
+    def _json(self, method: str, path: str, body: object = None, seconds: float = _REPLY_SECONDS) -> Any:
+        with self._open(method, path, body, seconds) as response:
             return json.loads(response.read())
 
     @contextmanager
@@ -172,12 +164,8 @@ class Client:
         payload = None if body is None else json.dumps(body, ensure_ascii=False).encode(errors="replace")
         if payload is not None and len(payload) > limits.MAX_FRAME_BYTES:
             raise SkmeansError(f"the request is over the limit of {limits.MAX_FRAME_BYTES:,} bytes")
-        connection = HTTPSConnection(*endpoint.address, timeout=_GREETING_SECONDS, context=endpoint.tls_context())
         try:
-            with closing(connection):
-                connection.connect()
-                if not endpoint.is_shown_by(connection.sock):
-                    raise ssl.SSLCertVerificationError
+            with closing(endpoint.connect(_GREETING_SECONDS)) as connection:
                 connection.sock.settimeout(seconds)
                 connection.request(method, f"/api/v1/{path}", payload, headers)
                 with connection.getresponse() as response:
@@ -226,11 +214,11 @@ class Client:
 
 
 def _job(job_id: str, *below: str) -> str:
-    return "/".join(["jobs", quote(job_id or " ", safe="", errors="replace"), *below])
+    return _path("jobs", job_id, *below)
 
 
-def _collection(name: str, below: str) -> str:
-    return f"collections/{quote(name or ' ', safe='', errors='replace')}/{below}"
+def _path(kind: str, name: str, *below: str) -> str:
+    return "/".join([kind, quote(name or " ", safe="", errors="replace"), *below])
 
 
 def _cause(response: HTTPResponse) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -93,24 +94,18 @@ def send(invitation: Invitation, words: Ints) -> Receipt:
 
 def connect(invitation: Invitation, side: int) -> HTTPSConnection:
     holder, address = invitation.terms.holders[side], invitation.addresses[side]
-    endpoint = Endpoint(address.url, address.certificate)
-    connection = HTTPSConnection(*endpoint.address, timeout=_SECONDS, context=endpoint.tls_context())
-    connection.auto_open = False  # a connection that it opened by itself would not be checked
     try:
-        connection.connect()
+        return Endpoint(address.url, address.certificate).connect(_SECONDS)
+    except ssl.SSLCertVerificationError:
+        raise SkmeansError(
+            f"what answers at {address.url} does not show the certificate of {holder}, so nothing was sent; ask "
+            "whoever invited you for a new invitation"
+        ) from None
     except OSError:
-        connection.close()
         raise SkmeansError(
             f"cannot reach {holder} at {address.url}, so nothing was sent. The collection may be closed; if it is not, "
             "try again later with the same invitation"
         ) from None
-    if not endpoint.is_shown_by(connection.sock):
-        connection.close()
-        raise SkmeansError(
-            f"what answers at {address.url} does not show the certificate of {holder}, so nothing was sent; ask "
-            "whoever invited you for a new invitation"
-        )
-    return connection
 
 
 def put(connection: HTTPSConnection, invitation: Invitation, side: int, place: str, share: bytes) -> None:
@@ -124,4 +119,5 @@ def put(connection: HTTPSConnection, invitation: Invitation, side: int, place: s
         cause = printable(str(answer["error"]))
     except (OSError, HTTPException, ValueError, KeyError, TypeError):
         raise SkmeansError(f"the upload to {holder} broke off, so there is no receipt. {_AGAIN}") from None
-    raise SkmeansError(f"{holder} did not take the upload: {cause}" + f". {_AGAIN}" * (response.status >= 500))
+    refusal = f"{holder} did not take the upload: {cause}"
+    raise SkmeansError(f"{refusal}. {_AGAIN}" if response.status >= 500 else refusal)

@@ -7,6 +7,7 @@ import json
 import os
 import ssl
 from dataclasses import dataclass
+from http.client import HTTPSConnection
 from pathlib import Path
 
 from skmeans_node.node.settings.folder import ROLES, SiteFolder
@@ -28,6 +29,19 @@ class Endpoint:
             return split_url(self.url)
         except ValueError as error:
             raise SkmeansError(str(error)) from None
+
+    def connect(self, seconds: float) -> HTTPSConnection:
+        """Raises `ssl.SSLCertVerificationError` if something else answers there."""
+        connection = HTTPSConnection(*self.address, timeout=seconds, context=self.tls_context())
+        connection.auto_open = False  # a connection that it opened by itself would not be checked
+        try:
+            connection.connect()
+            if not self.is_shown_by(connection.sock):
+                raise ssl.SSLCertVerificationError
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     def tls_context(self) -> ssl.SSLContext:
         if self.certificate is None:

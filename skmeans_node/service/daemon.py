@@ -104,7 +104,7 @@ class Daemon:
             self._delete_old_jobs()
             if loop.time() >= next_notice:
                 next_notice = loop.time() + _NOTICE_SECONDS
-                for notice in filter(None, (card.expiry_notice() for card in self._service.jobs.site.roster.sites)):
+                for notice in self._service.jobs.site.roster.expiry_notices():
                     log("certificate expires", level="warning", notice=notice)
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), _RELOAD_SECONDS)

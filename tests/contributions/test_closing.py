@@ -173,8 +173,10 @@ def test_two_restored_holders_cannot_close_it_again_once_it_has_served(tmp_path)
 def test_a_coordinator_can_neither_forge_nor_replay_a_closing(monkeypatch):
     with collection(tables=[None] * 3, holders=("p2", "p3"), options={"dial_out": ["p2", "p3"]}) as collected:
         simulation, passed = collected.simulation, []
-        letters = simulation.nodes["p1"].collections.letters
-        monkeypatch.setattr(letters, "hear", lambda *heard, hear=letters.hear: (passed.append(heard[1]), hear(*heard)))
+        requests = simulation.nodes["p1"].collections.requests
+        monkeypatch.setattr(
+            requests, "hear", lambda *heard, hear=requests.hear: (passed.append(heard[1]), hear(*heard))
+        )
         collected.send(blobs(9))
         late = collected.token(), bytes(16), (bytes(16), bytes(32))
         collected.upload(ROW, sides=[0], token=late[0], cut=late[1:])

@@ -5,20 +5,14 @@ the end leave no trace in the log itself: only its newest hash, kept elsewhere, 
 """
 
 import json
-from collections.abc import Collection, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
-from cryptography import x509
-
-from skmeans_node.crypto.identity import Identity, is_signed
+from skmeans_node.crypto.identity import Identity
 from skmeans_node.log import log, timestamp
 from skmeans_node.node.store import Store, StoreError, accounts
-from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.wire import digest
 
 _MOST_DEFERRED = 100
-_WAY_BACK = "keep a copy of the file as evidence, and restore the site's newest backup"
 
 
 class AuditLog:
@@ -64,26 +58,3 @@ class AuditLog:
 
 def entry_hash(entry: str) -> str:
     return digest(entry).hex()
-
-
-def verified(
-    stored: Iterable[tuple[str, bytes]], own_certificates: Collection[x509.Certificate], path: Path
-) -> Iterator[dict[str, Any]]:
-    """Each entry with its `hash`. Raises at the first that fails, or at the end if the last key is not ours."""
-    previous, certificate = None, None
-    for number, (text, signature) in enumerate(stored, 1):
-        try:
-            entry = json.loads(text)
-            if entry["event"] == "key":
-                certificate = x509.load_pem_x509_certificate(entry["certificate"].encode())
-            chained = entry["number"] == number and entry["previous"] == previous
-            signed = certificate is not None and is_signed(certificate, "audit", text.encode(), signature)
-        except (ValueError, KeyError, TypeError, AttributeError):
-            chained, signed = True, False
-        if not (chained and signed):
-            cause = "an entry was removed, added or changed before it" if signed else "it was changed"
-            raise SkmeansError(f"the audit log in {path} fails at entry {number}: {cause}; {_WAY_BACK}")
-        previous = entry_hash(text)
-        yield entry | {"hash": previous}
-    if certificate not in own_certificates:
-        raise SkmeansError(f"the audit log in {path} is empty, or not signed with this site's key; {_WAY_BACK}")

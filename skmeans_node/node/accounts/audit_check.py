@@ -1,18 +1,23 @@
 """Reading a site's whole audit log, and checking it against its key and its checkpoint. The node need not run."""
 
+import json
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
+from cryptography import x509
 from typing_extensions import TypedDict
 
-from skmeans_node.crypto.identity import Identity
-from skmeans_node.node.accounts.audit import verified
+from skmeans_node.crypto.identity import Identity, is_signed
+from skmeans_node.node.accounts.audit import entry_hash
 from skmeans_node.node.accounts.checkpoints import Checkpoint
 from skmeans_node.node.settings.config import read_noise_secret
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.store.accounts import read_entries
 from skmeans_node.spec.errors import SkmeansError
+
+_WAY_BACK = "keep a copy of the file as evidence, and restore the site's newest backup"
 
 
 class LogCheck:
@@ -25,7 +30,7 @@ class LogCheck:
         folder, kept = self._folder, None
         if folder.checkpoint.exists():  # before the log, which a running node adds to
             kept = Checkpoint.opened(read_noise_secret(folder), folder.checkpoint.read_bytes())
-        for entry in verified(read_entries(folder.database), [Identity.load(folder.key).certificate], folder.database):
+        for entry in _verified(read_entries(folder.database), [Identity.load(folder.key).certificate], folder.database):
             if entry["event"] == "restored":
                 self.loss = f"entries were lost in a restore (see entry {entry['number']:,})"
             if kept is not None and kept.newest_hash in (entry["hash"], entry.get("had_hash")):
@@ -64,3 +69,26 @@ def audit_page(folder: SiteFolder, job_id: str | None, before: int | None, limit
     except SkmeansError as error:
         page["intact"], page["verifies"], page["problem"] = False, False, str(error)
     return page | {"entries": list(chosen)[-limit:], "has_earlier": len(chosen) > limit}
+
+
+def _verified(
+    stored: Iterable[tuple[str, bytes]], own_certificates: Collection[x509.Certificate], path: Path
+) -> Iterator[dict[str, Any]]:
+    """Each entry with its `hash`. Raises at the first that fails, or at the end if the last key is not ours."""
+    previous, certificate = None, None
+    for number, (text, signature) in enumerate(stored, 1):
+        try:
+            entry = json.loads(text)
+            if entry["event"] == "key":
+                certificate = x509.load_pem_x509_certificate(entry["certificate"].encode())
+            chained = entry["number"] == number and entry["previous"] == previous
+            signed = certificate is not None and is_signed(certificate, "audit", text.encode(), signature)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            chained, signed = True, False
+        if not (chained and signed):
+            cause = "an entry was removed, added or changed before it" if signed else "it was changed"
+            raise SkmeansError(f"the audit log in {path} fails at entry {number}: {cause}; {_WAY_BACK}")
+        previous = entry_hash(text)
+        yield entry | {"hash": previous}
+    if certificate not in own_certificates:
+        raise SkmeansError(f"the audit log in {path} is empty, or not signed with this site's key; {_WAY_BACK}")

@@ -10,6 +10,7 @@ it outlasts a new key.
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgpack
@@ -57,33 +58,28 @@ def _cipher(secret: bytes) -> AESGCM:
     return AESGCM(derive_key(secret, salt=b"", purpose="checkpoint"))
 
 
+@dataclass
 class Checkpoints:
-    def __init__(
-        self,
-        name: str,
-        roster: Roster,
-        store: Store,
-        audit: AuditLog,
-        machine: Machine,
-        send: Callable[[str, Message], None],
-    ) -> None:
-        self._name = name
-        self._store = store
-        self._audit = audit
-        self._machine = machine
-        self._send = send
-        self._keepers = {peer for sites in roster.groups.values() for peer in self._keepers_among(sites)}
+    name: str
+    roster: Roster
+    store: Store
+    audit: AuditLog
+    machine: Machine
+    send: Callable[[str, Message], None]
+
+    def __post_init__(self) -> None:
+        self._keepers = {peer for sites in self.roster.groups.values() for peer in self._keepers_among(sites)}
         self._compared: set[str] = set()  # no peer gets a checkpoint before we have seen the one that it would replace
         self._newest: tuple[int, StoreCheckpoint] | None = None
 
     def _keepers_among(self, sites: Sequence[str]) -> Sequence[str]:
-        if self._name not in sites:
+        if self.name not in sites:
             return []
-        return sites[1 : 1 + _N_KEEPERS] if sites[0] == self._name else sites[:1]
+        return sites[1 : 1 + _N_KEEPERS] if sites[0] == self.name else sites[:1]
 
     def start(self) -> bool:
         """Whether spending had to be taken back."""
-        return self._catch_up(self._machine.read_checkpoint(), self._name)
+        return self._catch_up(self.machine.read_checkpoint(), self.name)
 
     def publish(self, sites: Sequence[str] = ()) -> None:
         """After a commit. Only a job's own sites get it, since its arrival tells that something happened."""
@@ -93,27 +89,26 @@ class Checkpoints:
             log("cannot write the checkpoint", level="error")
             return
         for peer in self._compared.intersection(self._keepers_among(sites)):
-            self._send(peer, message)
+            self.send(peer, message)
 
     def _current(self) -> StoreCheckpoint:
-        number, entry = accounts.last_entry(self._store) or (0, "")
+        number, entry = accounts.last_entry(self.store) or (0, "")
         if self._newest is None or self._newest[0] != number:
-            spending = accounts.newest_spending(self._store, _MOST_JOBS, PARTS)
-            checkpoint = Checkpoint(
-                number, entry_hash(entry), accounts.newest_charges(self._store, _MOST_JOBS), spending
-            )
-            sealed = checkpoint.sealed(self._machine.noise_secret, self._machine.random_bytes(_NONCE_BYTES))
-            self._machine.write_checkpoint(sealed)
+            charges = accounts.newest_charges(self.store, _MOST_JOBS)
+            spending = accounts.newest_spending(self.store, _MOST_JOBS, PARTS)
+            checkpoint = Checkpoint(number, entry_hash(entry), charges, spending)
+            sealed = checkpoint.sealed(self.machine.noise_secret, self.machine.random_bytes(_NONCE_BYTES))
+            self.machine.write_checkpoint(sealed)
             self._newest = number, StoreCheckpoint(checkpoint=sealed)
         return self._newest[1]
 
     def link_up(self, peer: str) -> None:
         self._compared.discard(peer)
         with suppress(StoreError):
-            self._send(peer, StoredCheckpoint(checkpoint=accounts.checkpoint_of(self._store, peer)))
+            self.send(peer, StoredCheckpoint(checkpoint=accounts.checkpoint_of(self.store, peer)))
 
     def keep(self, peer: str, message: StoreCheckpoint) -> None:
-        accounts.keep_checkpoint(self._store, peer, message.checkpoint)
+        accounts.keep_checkpoint(self.store, peer, message.checkpoint)
 
     def compare(self, peer: str, message: StoredCheckpoint) -> bool:
         """Whether spending had to be taken back."""
@@ -121,18 +116,18 @@ class Checkpoints:
         self._compared.add(peer)
         if peer in self._keepers:
             with suppress(OSError):
-                self._send(peer, self._current())
+                self.send(peer, self._current())
         return has_caught_up
 
     def _catch_up(self, sealed: bytes, keeper: str) -> bool:
-        store, found = self._store, Checkpoint.opened(self._machine.noise_secret, sealed)
+        store, found = self.store, Checkpoint.opened(self.machine.noise_secret, sealed)
         if found is None or entry_hash(accounts.entry_numbered(store, found.n_entries)) == found.newest_hash:
             return False
         if accounts.notes_loss_of(store, found.newest_hash):
             return False
         with store.transaction():
             jobs = accounts.take_back(store, found.charges, found.spending)
-            self._audit.append(
+            self.audit.append(
                 "restored", had_entries=found.n_entries, had_hash=found.newest_hash, kept_by=keeper, charged_again=jobs
             )
         log("stored state is older than its checkpoint", level="warning", kept_by=keeper, jobs_charged_again=len(jobs))

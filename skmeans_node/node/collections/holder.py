@@ -72,16 +72,15 @@ def frozen_set(site: Site, name: str, settings: CollectionSettings) -> FrozenSet
 class Collections:
     def __init__(self, site: Site, links: Links) -> None:
         self.site = site
-        self.letters = PeerRequests(site, links, self._answer)
+        self.requests = PeerRequests(site, links, self._answer)
         self.sync_port: Callable[[], Awaitable[str | None]] = _no_port  # it gives the port's URL, if that is open
         self.notices: list[str] = []  # the port's
         self._challenges: dict[str, bytes] = {}
         self._closing = asyncio.Lock()
 
     def declared(self) -> dict[str, CollectionSettings]:
-        return {
-            name: each for name, each in self.site.machine.datasets().items() if isinstance(each, CollectionSettings)
-        }
+        offered = self.site.machine.datasets()
+        return {name: each for name, each in offered.items() if isinstance(each, CollectionSettings)}
 
     def record(self, name: str) -> CollectionRecord:
         if (settings := self.declared().get(name)) is None:
@@ -90,12 +89,11 @@ class Collections:
 
     def view(self, name: str, settings: CollectionSettings) -> CollectionView:
         record = uploads.record(self.site.store, name)
+        frozen = record.frozen if record else None
         return CollectionView(
             state=record.state if record else "open",
             holders=sorted(settings.holders),
-            contributors=record.frozen.n_contributors
-            if record and record.frozen
-            else uploads.count_invitations(self.site.store, name),
+            contributors=frozen.n_contributors if frozen else uploads.count_invitations(self.site.store, name),
             min_contributors=settings.min_contributors,
         )
 
@@ -218,7 +216,6 @@ class Collections:
             facts = {"contributors": len(common), "rows": n_rows, "dropped": len(own) - len(common)}
             self.site.audit.append("closed", dataset=name, **facts, receipts=receipts.hex(), by=by)
         store.db.forget()
-        self.site.changes.note()
         return frozen
 
     async def _url(self, name: str) -> str:
@@ -238,7 +235,7 @@ class Collections:
         return other
 
     async def _ask(self, question: _HolderQuestion, seconds: float = _ANSWER_SECONDS) -> _HolderAnswer:
-        return decode(await self.letters.ask(self._other(question.terms), question, seconds), _HolderAnswer)
+        return decode(await self.requests.ask(self._other(question.terms), question, seconds), _HolderAnswer)
 
 
 async def _no_port() -> None:

@@ -51,7 +51,7 @@ class Intake:
         if ticket.terms != terms.digest or ticket.inviter not in terms.holders:
             raise UploadRefused(403, "this invitation is for another collection of that name; ask for a new one")
         if time.time() > ticket.expires:
-            raise UploadRefused(403, f"this invitation expired on {in_words(ticket.expires)}; ask for a new one")
+            raise UploadRefused(403, f"this invitation expired on {_in_words(ticket.expires)}; ask for a new one")
         most = min(ticket.max_rows, terms.max_rows)
         if not 1 <= n_rows <= most:
             raise UploadRefused(413, f"this invitation is for 1 to {most:,} row(s)")
@@ -83,8 +83,12 @@ class Intake:
             errors, self._n_rows = dict.fromkeys(range(len(batch)), error), {}
         self._write_seconds = min(time.monotonic() - began, _MOST_GATHERING_SECONDS)
         for at, (_, _, stored) in enumerate(batch):
-            if not stored.cancelled():
-                stored.set_exception(errors[at]) if at in errors else stored.set_result(None)
+            if stored.cancelled():
+                continue
+            if at in errors:
+                stored.set_exception(errors[at])
+            else:
+                stored.set_result(None)
 
     def store(self, admitted: Admitted, share: bytes) -> None:
         """It checks again, since others may have come while the body was read. A repeat changes nothing."""
@@ -134,7 +138,7 @@ class Intake:
         return terms.holders[0] == self.site.name
 
 
-def in_words(seconds: int) -> str:
+def _in_words(seconds: int) -> str:
     return f"{datetime.datetime.fromtimestamp(seconds, datetime.UTC):%Y-%m-%d at %H:%M} UTC"
 
 
@@ -145,6 +149,6 @@ def _closed(name: str) -> UploadRefused:
 def _used(earlier: Upload) -> UploadRefused:
     return UploadRefused(
         409,
-        f"this invitation was used on {in_words(earlier.received)}, for {earlier.n_rows:,} row(s) with the receipt "
+        f"this invitation was used on {_in_words(earlier.received)}, for {earlier.n_rows:,} row(s) with the receipt "
         f"{earlier.receipt.hex()}; that contribution stands, and no other can take its place",
     )

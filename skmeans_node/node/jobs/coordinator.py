@@ -5,8 +5,6 @@ replays the stored rounds. P1 also passes on the sealed messages of sites that h
 nothing of a job to a site outside the cohort.
 """
 
-import asyncio
-
 from skmeans_node.log import timestamp
 from skmeans_node.methods.registry import method_of
 from skmeans_node.node.jobs.open_job import OpenJob
@@ -14,13 +12,11 @@ from skmeans_node.node.jobs.role import JobBook, Role
 from skmeans_node.node.peers import messages
 from skmeans_node.node.peers.messages import Activity, Awaited, Begin, Doing, Failure, JobNews
 from skmeans_node.node.peers.questions import Inquiries
-from skmeans_node.node.site import Site
+from skmeans_node.node.site import NEWS_DELAY_SECONDS, Site
 from skmeans_node.node.store.jobs import JobRecord
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, ProtocolError, Refusal
 from skmeans_node.spec.model import Attestation
-
-_NEWS_DELAY_SECONDS = 0.1  # changes that come in a burst share one message
 
 
 class SiteReadiness:
@@ -42,13 +38,10 @@ class SiteReadiness:
         earlier, self._activities[name] = self._activities.get(name), activity
         if activity.doing == "approval":
             self.unapproved_at.add(name)
-        elif activity.doing not in (
-            "checking",
-            "checked",
-        ):  # a site that has restarted checks again before it asks again
+        elif activity.doing not in ("checking", "checked"):  # after a restart, a site checks before it asks again
             self.unapproved_at.discard(name)
         was_missed = self.job.absences.heard(name)
-        return was_missed or earlier != activity.model_copy(update={"n_steps": earlier.n_steps if earlier else 0})
+        return was_missed or earlier is None or earlier != activity.model_copy(update={"n_steps": earlier.n_steps})
 
     def forget(self, name: str) -> None:
         self._activities.pop(name, None)
@@ -78,6 +71,7 @@ class SiteReadiness:
     def news(self) -> JobNews:
         job, missed = self.job, {each.site: each for each in self.job.absences.awaited()}
         busy = [name for name in job.cohort.names if name not in missed and self._doing(name) != "ready"]
+        n_steps = sum(self._activities[name].n_steps for name in self.members if name in self._activities)
         return JobNews(
             job=job.id,
             running=job.attempt is not None,
@@ -85,8 +79,7 @@ class SiteReadiness:
             dealers=self.dealers or [],
             holders=self.holders,
             awaited=[*missed.values(), *(Awaited(site=name, doing=self._doing(name)) for name in busy)],
-            n_steps=job.n_steps
-            + sum(self._activities[name].n_steps for name in self.members if name in self._activities),
+            n_steps=job.n_steps + n_steps,
         )
 
     def tell_news(self) -> None:
@@ -103,16 +96,11 @@ class Coordinator(Role):
     def __init__(self, site: Site, book: JobBook, inquiries: Inquiries) -> None:
         super().__init__(site, book)
         self._inquiries = inquiries
-        self._musters: dict[str, SiteReadiness] = {}
-        self._news: asyncio.TimerHandle | None = None
-
-    def stop(self) -> None:
-        if self._news is not None:
-            self._news.cancel()
+        self._readiness: dict[str, SiteReadiness] = {}
 
     def _open(self, record: JobRecord) -> None:
         super()._open(record)
-        self._musters[record.job.id] = SiteReadiness(self.site, self.book.open[record.job.id])
+        self._readiness[record.job.id] = SiteReadiness(self.site, self.book.open[record.job.id])
 
     def link_up(self, peer: str) -> None:
         for job in self.jobs:
@@ -124,75 +112,73 @@ class Coordinator(Role):
     def link_down(self, peer: str) -> None:
         for job in self.jobs:
             if peer in job.cohort.positions:
-                self._musters[job.id].forget(peer)
+                self._readiness[job.id].forget(peer)
                 job.drop_attempt()
         self.review()
 
     def review(self) -> None:
-        self._musters = {job_id: each for job_id, each in self._musters.items() if job_id in self.book.open}
+        self._readiness = {job_id: each for job_id, each in self._readiness.items() if job_id in self.book.open}
         for job in self.jobs:
             if job.id in self.book.open:
-                self._review(job, self._musters[job.id])
-        self.site.changes.note()
-        if self._musters and self._news is None:
-            self._news = asyncio.get_running_loop().call_later(_NEWS_DELAY_SECONDS, self._spread_news)
+                self._review(job, self._readiness[job.id])
+        if self._readiness:
+            self.site.later(NEWS_DELAY_SECONDS, self._spread_news)
 
-    def _review(self, job: OpenJob, muster: SiteReadiness) -> None:
-        if difference := next(filter(None, map(self.site.roster_difference, muster.members)), None):
+    def _review(self, job: OpenJob, readiness: SiteReadiness) -> None:
+        if difference := next(filter(None, map(self.site.roster_difference, readiness.members)), None):
             self.fail(job, JobError(difference))
             return
-        job.absences.watch(muster.members)
-        if muster.is_due_clearing():
-            muster.is_clearing = True
-            job.spawn(self._clear(job, muster))
-        if not muster.all_are_ready():
+        job.absences.watch(readiness.members)
+        if readiness.is_due_clearing():
+            readiness.is_clearing = True
+            job.spawn(self._clear(job, readiness))
+        if not readiness.all_are_ready():
             job.drop_attempt()  # a site holds it for its steward
         elif job.attempt is None and sum(each.attempt is not None for each in self.jobs) < limits.MAX_RUNNING_JOBS:
-            begin = muster.next_attempt()
-            self.site.send_all(muster.members, begin)
+            begin = readiness.next_attempt()
+            self.site.send_all(readiness.members, begin)
             job.begin(begin)
 
-    async def _clear(self, job: OpenJob, muster: SiteReadiness) -> None:
+    async def _clear(self, job: OpenJob, readiness: SiteReadiness) -> None:
         """No steward is asked about a job that the sites' settings already rule out."""
         spec = job.record.job.spec
         heard = await self._inquiries.gather(job.cohort.names, spec.dataset)
         offers = {site: offer for site, datasets in heard.items() for offer in datasets}
         if len(heard) == len(job.cohort.names):  # else the next beat asks again
             method_of(spec).check_offers(spec, {site: offer for site, offer in offers.items() if not offer.dealer})
-            muster.dealers = [site for site, offer in offers.items() if offer.dealer]
-            muster.holders = [site for site, offer in offers.items() if offer.is_collection]
-            job.clear(muster.dealers, muster.holders)
+            readiness.dealers = [site for site, offer in offers.items() if offer.dealer]
+            readiness.holders = [site for site, offer in offers.items() if offer.is_collection]
+            job.preparation.clear(readiness.dealers, readiness.holders)
             self.review()
-        muster.is_clearing = False
+        readiness.is_clearing = False
 
     def beat(self) -> None:
-        for muster in self._musters.values():
-            muster.job.absences.beat(muster.members)
-            muster.told = None
+        for readiness in self._readiness.values():
+            readiness.job.absences.beat(readiness.members)
+            readiness.told = None
         self.review()
 
     def _spread_news(self) -> None:
-        self._news = None
-        for muster in self._musters.values():
-            muster.tell_news()
+        for readiness in self._readiness.values():
+            readiness.tell_news()
 
     def news_of(self, job: OpenJob) -> JobNews:
-        return self._musters[job.id].news()
+        return self._readiness[job.id].news()
 
     def activity_changed(self, job: OpenJob) -> None:
         self._hear_activity(job, self.site.name, job.activity())
 
     def _hear_activity(self, job: OpenJob, name: str, activity: messages.Activity) -> None:
-        muster = self._musters[job.id]
-        was_unapproved, had_changed = bool(muster.unapproved_at), muster.hear(name, activity)
-        if muster.unapproved_at and not was_unapproved and self._n_unapproved() > limits.MAX_AWAITING_APPROVAL:
+        readiness = self._readiness[job.id]
+        was_unapproved, had_changed = bool(readiness.unapproved_at), readiness.hear(name, activity)
+        if readiness.unapproved_at and not was_unapproved and self._n_unapproved() > limits.MAX_AWAITING_APPROVAL:
             cause = f"{limits.MAX_AWAITING_APPROVAL} jobs wait for a steward's approval already"
             self.fail(job, Refusal(f"{cause}; try again when one has been decided or cancelled"))
         elif had_changed:
             self.review()
 
     def _n_unapproved(self) -> int:
-        return sum(bool(self._musters[job.id].unapproved_at) for job in self.jobs)
+        return sum(bool(self._readiness[job.id].unapproved_at) for job in self.jobs)
 
     def _has_room(self, coordinator: str) -> bool:
         n_open = len(self.jobs)

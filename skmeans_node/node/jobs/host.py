@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from skmeans_node.arrays import Floats
@@ -17,7 +18,7 @@ from skmeans_node.node.machine import Worker
 from skmeans_node.node.rows import LocalRows, Rows
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
-from skmeans_node.node.store import Store, accounts, uploads
+from skmeans_node.node.store import accounts, uploads
 from skmeans_node.spec.bounds import EVERY_COLUMN
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.job import JobSpec
@@ -32,6 +33,7 @@ T = TypeVar("T")
 _SLOW_SECONDS = 1.0  # past this, the others are told that this site is still computing
 
 
+@dataclass
 class StoredJournal:
     """A job's rounds at one site.
 
@@ -39,34 +41,32 @@ class StoredJournal:
     P1 that repeats a job in order to ask something new pays for it.
     """
 
-    def __init__(self, store: Store, job: JobBody, claim: Claim, on_charged: Callable[[], None]) -> None:
-        self._on_charged = on_charged
-        self._store = store
-        self._job = job
-        self._claim = claim
+    site: Site
+    job: JobBody
+    claim: Claim
 
     def admit(self, round_index: int, context: bytes) -> None:
-        store, job_id = self._store, self._job.id
+        store, job_id = self.site.store, self.job.id
         if earlier := store.context(job_id, round_index):
             if earlier != context:
                 raise ProtocolError(f"the coordinator asked round {round_index} again, with other centres or totals")
             return
-        self._claim.check_round(round_index)
-        question = digest(self._claim.request, context)
-        is_due = not (accounts.is_answered(store, question) or self._claim.is_charged)
+        self.claim.check_round(round_index)
+        question = digest(self.claim.request, context)
+        is_due = not (accounts.is_answered(store, question) or self.claim.is_charged)
         with store.transaction(flush=is_due):
             if is_due:
-                self._claim.charge()
+                self.claim.charge()
             accounts.note_answered(store, question)
             store.save_context(job_id, round_index, context)
         if is_due:
-            self._on_charged()
+            self.site.checkpoints.publish(self.job.sites)
 
     def record(self, round_index: int, question: bytes, totals: bytes) -> None:
-        self._store.save_round(self._job.id, round_index, question, totals)
+        self.site.store.save_round(self.job.id, round_index, question, totals)
 
     def recall(self, round_index: int) -> tuple[bytes, bytes] | None:
-        return self._store.round(self._job.id, round_index)
+        return self.site.store.round(self.job.id, round_index)
 
 
 class UnitsInDoubt(Exception):
@@ -94,9 +94,10 @@ class SiteHost:
         self.bounds = dataset.bounds
         self.allows_joint_labels = dataset.allow_joint_labels
         self.noise_secret = prepared.selection.noise_secret
-        self.journal = StoredJournal(site.store, job, prepared.claim, lambda: site.checkpoints.publish(job.sites))
+        self.journal = StoredJournal(site, job, prepared.claim)
         self.ledger = StoredLedger(site.store, site.audit, job)
         self._site = site
+        self._job = job
         self._progress = progress
         self._dataset = dataset
         self._rows = rows
@@ -144,14 +145,14 @@ class SiteHost:
         self._progress.forecast = forecast
 
     def audit(self, event: str, **facts: object) -> None:
-        self._site.audit.append(event, job=self._progress.record.job.id, **facts)
+        self._site.audit.append(event, job=self._job.id, **facts)
 
     def warn(self, text: str) -> None:
         self._progress.warn(text)
 
     def doubt_units(self, columns: Sequence[str]) -> None:
         listed = set(map(column_key, self._dataset.confirmed_units))
-        confirmed = listed | accounts.confirmed_columns(self._site.store, self._progress.record.job.spec.dataset)
+        confirmed = listed | accounts.confirmed_columns(self._site.store, self._job.spec.dataset)
         doubted = [name for name in columns if column_key(name) not in confirmed]
         self._progress.warn_first([unit_warning(name) for name in doubted])
         if doubted and EVERY_COLUMN not in listed:

@@ -1,6 +1,5 @@
 """A running site's jobs. It hears every link and message, and hands each to this site's role in that job."""
 
-import asyncio
 from contextlib import suppress
 
 from skmeans_node.crypto.roster import Roster
@@ -37,7 +36,6 @@ class Jobs:
         self.collections = Collections(site, self.links)
         self._coordinator = Coordinator(site, self.book, self.inquiries)
         self._member = Member(site, self.book)
-        self._beating: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
         """Resume the jobs that were under way."""
@@ -56,16 +54,13 @@ class Jobs:
     def stop(self) -> None:
         for job in list(self.open.values()):
             self.book.close(job)
-        if self._beating is not None:
-            self._beating.cancel()
-        self._coordinator.stop()
-        self.links.stop()
-        self.inquiries.stop()
-        self.collections.letters.stop()
-        self.site.changes.note()
+        self.site.cancel_timers()
+        self.inquiries.tasks.cancel()
+        self.collections.requests.tasks.cancel()
 
     def _beat(self) -> None:
-        self._beating = asyncio.get_running_loop().call_later(BEAT_SECONDS, self._beat)
+        """Show the others that this site still attends to its jobs, and count who has not done the same."""
+        self.site.later(BEAT_SECONDS, self._beat)
         self.book.store_unsaved()
         self._coordinator.beat()
         self._member.beat()
@@ -122,11 +117,9 @@ class Jobs:
     async def answer_probe(self, peer: str) -> list[bytes]:
         """For `skmeans check` at that site. A coordinator asks the others for it, since it dials few of them."""
         site = self.site
-        asked = (
-            [name for name in site.roster.names if name != peer]
-            if site.name in site.roster.coordinators
-            else [site.name]
-        )
+        asked = [site.name]
+        if site.name in site.roster.coordinators:
+            asked = [name for name in site.roster.names if name != peer]
         found = await self.inquiries.gather(asked, asker=peer)
         return [
             encode(messages.SiteOffers(number=0, site=name, to=peer, datasets=each)) for name, each in found.items()
@@ -158,7 +151,7 @@ class Jobs:
             case messages.Inquiry() | messages.SiteOffers():
                 self.inquiries.hear(peer, message)
             case messages.Letter():
-                self.collections.letters.hear(peer, message)
+                self.collections.requests.hear(peer, message)
             case messages.StoreCheckpoint():
                 self.site.checkpoints.keep(peer, message)
             case messages.StoredCheckpoint():
@@ -194,7 +187,7 @@ def with_sites_chosen(spec: JobSpec, own: str, roster: Roster) -> JobSpec:
     """A job that is submitted here takes a cohort of the roster, or under privacy dp any sites that it names."""
     if spec.sites is not None:
         return spec.model_copy(update={"sites": _coordinator_first(spec.sites, own, roster)})
-    ours = [name for name, sites in roster.cohorts.items() if own in sites]
+    ours = [name for name in roster.groups_of(own) if name is not None]
     if spec.cohort in ours or not (roster.cohorts or spec.cohort):
         return spec
     if spec.cohort is None and len(ours) == 1:

@@ -56,7 +56,6 @@ class Member(Role):
             elif job.id in self.book.open:
                 job.absences.watch([job.cohort.coordinator_name])
         self._heard = {job_id: news for job_id, news in self._heard.items() if job_id in self.book.open}
-        self.site.changes.note()
 
     def beat(self) -> None:
         for job in self.jobs:
@@ -106,7 +105,7 @@ class Member(Role):
         earlier = self._heard.get(job.id)
         self._heard[job.id] = news, asyncio.get_running_loop().time()
         if news.cleared:
-            job.clear(news.dealers, news.holders)
+            job.preparation.clear(news.dealers, news.holders)
         if not news.running:
             job.drop_attempt()
         if not news.running or news.awaited or earlier is None or earlier[0].n_steps != news.n_steps:

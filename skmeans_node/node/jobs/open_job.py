@@ -12,7 +12,7 @@ from skmeans_node.node.jobs.host import SiteHost, UnitsInDoubt
 from skmeans_node.node.jobs.preparation import Preparation
 from skmeans_node.node.jobs.progress import Absences, Progress
 from skmeans_node.node.peers.messages import Activity, Begin
-from skmeans_node.node.site import Site
+from skmeans_node.node.site import Site, Tasks
 from skmeans_node.node.store.jobs import JobRecord
 from skmeans_node.spec.model import Attestation
 
@@ -39,9 +39,9 @@ class OpenJob:
         self._worker = site.machine.worker()
         self._opened = asyncio.get_running_loop().time()
         self._load_seconds = 0.0
-        self._preparation = Preparation(site, self.progress, self._worker)
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._task = self.spawn(self._preparation.run())
+        self.preparation = Preparation(site, self.progress, self._worker)
+        self._tasks = Tasks()
+        self._task = self.spawn(self.preparation.run())
 
     @property
     def record(self) -> JobRecord:
@@ -57,16 +57,13 @@ class OpenJob:
 
     @property
     def awaits_steward(self) -> bool:
-        return self._preparation.awaits_steward
+        return self.preparation.awaits_steward
 
     def accept(self, by: str) -> None:
-        self._preparation.approve(by)
-
-    def clear(self, dealers: list[str], holders: list[str]) -> None:
-        self._preparation.clear(dealers, holders)
+        self.preparation.approve(by)
 
     def activity(self) -> Activity:
-        prepared = self._preparation.prepared
+        prepared = self.preparation.prepared
         return Activity(
             job=self.id,
             doing=self.progress.doing,
@@ -77,7 +74,7 @@ class OpenJob:
         )
 
     def begin(self, begin: Begin) -> None:
-        prepared = self._preparation.prepared
+        prepared = self.preparation.prepared
         assert prepared is not None
         self.drop_attempt()
         prepared.claim.hold()
@@ -93,8 +90,8 @@ class OpenJob:
         except UnitsInDoubt as doubt:
             self._end_attempt(attempt)
             self._site.holds.pop(self.id, None)
-            self._preparation.hold(doubt.columns)
-            await self._preparation.run()
+            self.preparation.hold(doubt.columns)
+            await self.preparation.run()
             return
         if attestation is not None:
             self._owner.signed_by_all(self, attestation)
@@ -115,21 +112,18 @@ class OpenJob:
         self.ended.set()
         self.absences.watch(())
         self._site.holds.pop(self.id, None)
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
         self.drop_attempt()
-        self._preparation.prepared = None
-        self._worker.later(self._preparation.release)
+        self.preparation.prepared = None
+        self._worker.later(self.preparation.release)
         self._worker.close()
 
     def spawn(self, step: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def finished(task: asyncio.Task[None]) -> None:
-            self._tasks.discard(task)
             error = None if task.cancelled() else task.exception()
             if isinstance(error, Exception) and not self.progress.has_ended:
                 self._owner.fail(self, error)
 
-        task = asyncio.create_task(step)
-        self._tasks.add(task)
+        task = self._tasks.spawn(step)
         task.add_done_callback(finished)
         return task

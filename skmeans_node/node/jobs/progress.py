@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import Literal
 
 from skmeans_node.net.mesh import Network
@@ -17,22 +18,22 @@ BEAT_SECONDS = 10.0
 SILENT_BEATS = 4  # counted, not timed, so that a pause of our own is not blamed on the peer
 
 
+@dataclass
 class Progress:
-    def __init__(self, site: Site, record: JobRecord, on_doing: Callable[[], None]) -> None:
-        self.record = record
-        self.doing: Doing = "checking"
-        self.rows_read = 0
-        self.forecast: str | None = None
-        self.phase = "keys"
-        self.round_index = 0
-        self.n_computed = 0
-        self.has_ended = False
-        self._site = site
-        self._on_doing = on_doing
+    site: Site
+    record: JobRecord
+    on_doing: Callable[[], None]
+    doing: Doing = "checking"
+    rows_read: int = 0
+    forecast: str | None = None
+    phase: str = "keys"
+    round_index: int = 0
+    n_computed: int = 0
+    has_ended: bool = False
 
     def update(self, **changes: object) -> None:
         record = self.record.but(**changes)
-        self._site.store.save(record)
+        self.site.store.save(record)
         self.record = record
 
     def note(self, **changes: object) -> None:
@@ -42,12 +43,10 @@ class Progress:
     def now_doing(self, doing: Doing) -> None:
         if doing != self.doing and not self.has_ended:
             self.doing = doing
-            self._on_doing()
-            self._site.changes.note()
+            self.on_doing()
 
     def report(self, phase: str, round_index: int) -> None:
         self.phase, self.round_index = phase, round_index
-        self._site.changes.note()
 
     def warn(self, text: str) -> None:
         """A replay warns again, so it need not be stored at once."""
@@ -58,8 +57,9 @@ class Progress:
 
     def _keep(self, warnings: list[str]) -> None:
         kept = [text for text in dict.fromkeys(warnings) if text != _MORE]
-        has_more = len(kept) > limits.MAX_WARNINGS or _MORE in warnings
-        self.note(warnings=kept[: limits.MAX_WARNINGS] + [_MORE] * has_more)
+        if len(kept) > limits.MAX_WARNINGS or _MORE in warnings:
+            kept = [*kept[: limits.MAX_WARNINGS], _MORE]
+        self.note(warnings=kept)
 
 
 class Absences:
@@ -93,12 +93,10 @@ class Absences:
                 self._deadlines[site] = self._loop.call_later(self._wait_seconds, self._expire, site)
 
     def awaited(self) -> list[Awaited]:
-        now, problem_with = self._loop.time(), self._network.problem_with
+        left = {site: max(0.0, deadline.when() - self._loop.time()) for site, deadline in self._deadlines.items()}
         return [
-            Awaited(
-                site=site, doing=self._how(site), seconds_left=max(0.0, at.when() - now), problem=problem_with(site)
-            )
-            for site, at in self._deadlines.items()
+            Awaited(site=site, doing=self._how(site), seconds_left=seconds, problem=self._network.problem_with(site))
+            for site, seconds in left.items()
         ]
 
     def _how(self, site: str) -> Literal["gone", "silent"]:
@@ -110,8 +108,6 @@ class Absences:
             self._give_up(JobError(f"{site} is connected, but did not move the job on for {wait}; see its node's log"))
             return
         late = (each for each in self.awaited() if each.doing == "gone" and (each.seconds_left or 0) < 0.1)
-        gone, problem = (
-            ", ".join(each.site for each in late) or site,
-            self._network.problem_with(site) or "no connection",
-        )
+        gone = ", ".join(each.site for each in late) or site
+        problem = self._network.problem_with(site) or "no connection"
         self._give_up(JobError(f"{gone} stayed away for {wait} ({problem}); a job cannot go on without a site"))

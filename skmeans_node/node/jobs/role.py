@@ -4,13 +4,13 @@ Every change is stored, with its audit entry, before it is announced. A site who
 says so. It holds that end in memory and keeps trying to store it; after a restart it hears it again from the others.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 
 from skmeans_node.crypto.signed import SignedJob
 from skmeans_node.log import log, timestamp
 from skmeans_node.methods.registry import method_of
-from skmeans_node.node.jobs.open_job import OpenJob
-from skmeans_node.node.peers.messages import Envelope, Failure, JobNews, failure_from
+from skmeans_node.node.jobs.open_job import OpenJob, Owner
+from skmeans_node.node.peers.messages import Envelope, Failure, failure_from
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import StoreError, accounts
 from skmeans_node.node.store.jobs import JobRecord
@@ -64,7 +64,6 @@ class JobBook:
             self._unsaved[record.job.id] = ended, bytes_sent
             if len(self._unsaved) > _MAX_UNSAVED:
                 del self._unsaved[next(iter(self._unsaved))]
-        self._site.changes.note()
         return ended
 
     def settle(self, record: JobRecord) -> None:
@@ -104,13 +103,14 @@ class JobBook:
             if record.settled and isinstance(outcome, Failure):
                 store.discard_results(job_id)
         self._unsaved.pop(job_id, None)
-        # Only the first line, since those after it can show suspected codes, which are cells.
-        facts |= {"detail": record.detail.partition("\n")[0]} if record.detail else {}
+        if record.detail:
+            # Only the first line, since those after it can show suspected codes, which are cells.
+            facts["detail"] = record.detail.partition("\n")[0]
         log(f"job {record.state}", level="info", **facts)
         self._site.checkpoints.publish(record.job.sites)
 
 
-class Role(ABC):
+class Role(Owner):
     """The jobs in which the site has one role. A node may coordinate one job and be a member of the next."""
 
     coordinates: bool
@@ -127,19 +127,6 @@ class Role(ABC):
     @abstractmethod
     def review(self) -> None:
         """Bring deadlines and attempts in line with the links as they are now."""
-
-    @abstractmethod
-    def beat(self) -> None:
-        """Show the others that this site still attends to its jobs, and count who has not done the same."""
-
-    @abstractmethod
-    def news_of(self, job: OpenJob) -> JobNews | None: ...
-
-    @abstractmethod
-    def activity_changed(self, job: OpenJob) -> None: ...
-
-    @abstractmethod
-    def signed_by_all(self, job: OpenJob, attestation: Attestation) -> None: ...
 
     @abstractmethod
     def announce(self, record: JobRecord) -> None:

@@ -3,12 +3,8 @@
 It is sent when a link changes, and never because of a job, so it tells nothing of jobs.
 """
 
-import asyncio
-
 from skmeans_node.node.peers.messages import Hops, Overview, SiteNews
-from skmeans_node.node.site import Site
-
-_NEWS_DELAY_SECONDS = 0.1  # changes that come in a burst share one message
+from skmeans_node.node.site import NEWS_DELAY_SECONDS, Site
 
 
 class Links:
@@ -18,11 +14,6 @@ class Links:
         self._direct: dict[str, list[str]] = {}  # by site, the successors that it has a link to
         self._overviews: dict[str, Overview] = {}  # by coordinator
         self._told: Overview | None = None
-        self._timer: asyncio.TimerHandle | None = None
-
-    def stop(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
 
     def changed(self, peer: str) -> None:
         self._direct.pop(peer, None)
@@ -42,7 +33,6 @@ class Links:
             self._tell_soon()
         elif peer in self._site.roster.coordinators and not self._site.roster_difference(peer):
             self._overviews[peer] = message
-        self._site.changes.note()
 
     def news(self, coordinator: str | None = None) -> dict[str, SiteNews]:
         """By site, as that coordinator sees it. Where it is not heard, a site is up if any coordinator says so."""
@@ -67,9 +57,9 @@ class Links:
         return Overview(sites=[self._seen(name) for name in self._site.roster.names])
 
     def _tell_soon(self) -> None:
-        if self._coordinates and self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_NEWS_DELAY_SECONDS, self._tell)
+        if self._coordinates:
+            self._site.later(NEWS_DELAY_SECONDS, self._tell)
 
     def _tell(self) -> None:
-        self._timer, self._told = None, self._overview()
+        self._told = self._overview()
         self._site.send_all(self._site.roster.names, self._told)

@@ -103,7 +103,7 @@ def catalogue(own: str, roster: Roster, by_site: Mapping[str, Sequence[DatasetOf
     for site in roster.names:
         for offer in by_site.get(site, ()):
             by_name.setdefault(offer.name, {})[site] = offer
-    ours = {name: sites for name, sites in roster.groups.items() if own in sites}
+    ours = roster.groups_of(own)
     datasets = [
         OfferedDataset(
             name=name,

@@ -5,8 +5,7 @@ A question goes straight to a linked site, and else through a coordinator.
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from skmeans_node.crypto.identity import is_signed
 from skmeans_node.methods.offers import DatasetOffer
@@ -14,7 +13,7 @@ from skmeans_node.node.peers.links import Links
 from skmeans_node.node.peers.messages import Inquiry, Letter, SiteOffers, explain
 from skmeans_node.node.peers.offers import offer_of, tells_of_table
 from skmeans_node.node.settings.config import Dataset
-from skmeans_node.node.site import Site
+from skmeans_node.node.site import Site, Tasks
 from skmeans_node.spec.errors import ProtocolError, SkmeansError
 from skmeans_node.spec.wire import Message, Text, decode, digest, encode
 from skmeans_node.tables.column import Column
@@ -22,8 +21,8 @@ from skmeans_node.tables.column import Column
 _ANSWER_SECONDS = 5.0
 _READING_SECONDS = 3.0  # after which a site answers from its settings, and goes on reading for the next time
 _FRESH_SECONDS = 30.0
-_MOST_AT_ONCE = 4_096
-_MOST_REPLIES = 16
+_MOST_INQUIRIES = 4_096  # that are answered at once
+_MOST_REQUESTS = 16  # likewise
 _LINK_SECONDS = 8.0
 _POLL_SECONDS = 0.1
 
@@ -37,11 +36,7 @@ class Inquiries:
         self._numbers = itertools.count()
         self._awaited: dict[tuple[int, str], asyncio.Future[list[DatasetOffer]]] = {}
         self._reading: dict[str, asyncio.Task[None]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
-
-    def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        self.tasks = Tasks()
 
     async def gather(
         self, sites: Collection[str], dataset: str | None = None, asker: str | None = None
@@ -52,9 +47,10 @@ class Inquiries:
         answers: dict[str, asyncio.Future[list[DatasetOffer]]] = {}
         for name in sites:
             inquiry = Inquiry(number=number, sender=site.name, site=name, asker=asker or site.name, dataset=dataset)
+            hop = name if site.is_up(name) else relay
             if name == site.name:
                 answers[name] = asyncio.ensure_future(self._own_offers(inquiry))
-            elif hop := name if site.is_up(name) else relay if name in news and news[name].up else None:
+            elif hop and (site.is_up(name) or (name in news and news[name].up)):
                 answers[name] = self._awaited[number, name] = asyncio.get_running_loop().create_future()
                 site.send(hop, inquiry)
         try:
@@ -75,8 +71,8 @@ class Inquiries:
             if site.name in site.roster.coordinators and peer == origin:
                 site.send(to, message)
         elif isinstance(message, Inquiry):
-            if len(self._tasks) < _MOST_AT_ONCE:
-                self._spawn(self._answer(peer, message))
+            if len(self.tasks) < _MOST_INQUIRIES:
+                self.tasks.spawn(self._answer(peer, message))
         elif (answer := self._awaited.get((message.number, origin))) and not answer.done():
             answer.set_result(message.datasets)
 
@@ -86,9 +82,7 @@ class Inquiries:
 
     async def _own_offers(self, inquiry: Inquiry) -> list[DatasetOffer]:
         site, asker = self._site, inquiry.asker
-        is_partner = asker == site.name or any(
-            {asker, site.name} <= set(sites) for sites in site.roster.groups.values()
-        )
+        is_partner = asker == site.name or asker in site.roster.partners_of(site.name)
         try:
             shown = {
                 name: dataset
@@ -113,7 +107,7 @@ class Inquiries:
         if is_known and asyncio.get_running_loop().time() - self._site.seen_tables[name].when < _FRESH_SECONDS:
             return False
         if name not in self._reading or self._reading[name].done():
-            self._reading[name] = self._spawn(self._read(name, dataset))
+            self._reading[name] = self.tasks.spawn(self._read(name, dataset))
         return True
 
     async def _read(self, name: str, dataset: Dataset) -> None:
@@ -123,12 +117,6 @@ class Inquiries:
         except Exception as error:  # a job or `skmeans check` says what is wrong with the table
             explain(error)
             site.seen_tables.pop(name, None)
-
-    def _spawn(self, step: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(step)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
 
 
 class _Note(Message):
@@ -150,11 +138,7 @@ class PeerRequests:
         self._links = links
         self._answer = answer
         self._awaited: dict[tuple[str, bytes], asyncio.Future[_Note]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
-
-    def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        self.tasks = Tasks()
 
     async def ask(self, to: str, question: Message, seconds: float) -> bytes:
         number = self._site.machine.random_bytes(16)
@@ -191,9 +175,8 @@ class PeerRequests:
         if note.is_answer:
             if (answer := self._awaited.get((letter.sender, note.number))) and not answer.done():
                 answer.set_result(note)
-        elif len(self._tasks) < _MOST_REPLIES:
-            self._tasks.add(task := asyncio.create_task(self._reply(letter.sender, note)))
-            task.add_done_callback(self._tasks.discard)
+        elif len(self.tasks) < _MOST_REQUESTS:
+            self.tasks.spawn(self._reply(letter.sender, note))
 
     async def _reply(self, to: str, question: _Note) -> None:
         try:

@@ -72,8 +72,9 @@ class CollectionSettings(Dataset):
     @classmethod
     def _has_own_defaults(cls, given: Any) -> Any:
         """`min_sites` guards a site's table, and `min_contributors` the contributors."""
-        has_table = isinstance(given, dict) and bool(given.keys() & {"path", "database"})
-        return {"min_sites": 2, **given} if isinstance(given, dict) and not has_table else given
+        if isinstance(given, dict) and given.keys().isdisjoint(("path", "database")):
+            return {"min_sites": 2, **given}
+        return given
 
     @model_validator(mode="after")
     def _can_be_collected(self) -> Self:
@@ -100,6 +101,9 @@ def _checked_url(url: str) -> str:
     return url.rstrip("/")
 
 
+_Url = Annotated[str, AfterValidator(_checked_url)]
+
+
 class SiteConfig(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
@@ -107,14 +111,14 @@ class SiteConfig(BaseModel):
     name: Name
     listen: Address | None = None
     control_listen: Address | None = None  # of the HTTP API; None: a port on loopback
-    control_url: Annotated[str, AfterValidator(_checked_url)] | None = None  # as people reach it, if that differs
+    control_url: _Url | None = None  # as people reach it, if that differs
     control_certificate: str | None = None
     control_key: str | None = None
     roster: str = "roster.toml"
     threads: int | None = Field(default=None, ge=1, le=1024)
     keep_days: float | None = Field(default=None, gt=0, le=36_500)  # after which a job that has ended is deleted
     upload_listen: Address | None = None  # for contributors; it is open only while a collection is
-    upload_url: Annotated[str, AfterValidator(_checked_url)] | None = None  # as they reach it, if that differs
+    upload_url: _Url | None = None  # as they reach it, if that differs
     datasets: dict[Name, Dataset] = {}
     collections: dict[Name, CollectionSettings] = {}
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from skmeans_node import files
-from skmeans_node.node.store.migrations import FORMAT, MIGRATIONS
+from skmeans_node.node.store.migrations import FIRST_FORMAT_WITH_CHECKSUMS, FORMAT, MIGRATIONS
 from skmeans_node.spec.errors import ConfigError, SkmeansError
 from skmeans_node.spec.wire import pack
 
@@ -118,7 +118,7 @@ class Database(sqlite3.Connection):
         """As it is at one moment, while others go on writing. Damaged state is not passed off as a backup."""
         with self._explained():
             self.execute("BEGIN")
-            if self.value("PRAGMA user_version") > 1:  # the first format has no checksums
+            if self.value("PRAGMA user_version") >= FIRST_FORMAT_WITH_CHECKSUMS:
                 self.check_rows()
             files.create(path, b"")
             with closing(sqlite3.connect(path)) as copy:

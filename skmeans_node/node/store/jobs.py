@@ -126,10 +126,8 @@ class Store:
 
     def count_rounds(self, job_id: str) -> tuple[int, int]:
         """How many this site was asked to answer, and of how many it heard the totals."""
-        asked, heard = (
-            self.db.value(f"SELECT count(*) FROM {of} WHERE job = ?", job_id) for of in ("contexts", "rounds")
-        )
-        return asked, heard
+        asked = self.db.value("SELECT count(*) FROM contexts WHERE job = ?", job_id)
+        return asked, self.db.value("SELECT count(*) FROM rounds WHERE job = ?", job_id)
 
     def save_noised(self, job_id: str, index: int, vector: bytes) -> None:
         self.db.put("noised", job_id, index, vector)

@@ -10,10 +10,9 @@ from skmeans_node import files
 from skmeans_node.arrays import Floats, Labels
 from skmeans_node.compute.labels import label_rows, with_carried
 from skmeans_node.node.rows import Rows
+from skmeans_node.node.store.migrations import ends_its_stream
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
-
-_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def write_labels(path: Path, rows: Rows, model: Model, found: Iterable[tuple[Labels, Floats]] | None = None) -> None:
@@ -40,12 +39,6 @@ def checksum_labels(path: Path) -> int:
 
 
 def check_labels(path: Path, checksum: int | None) -> None:
-    """The first release kept no checksum, so its files are only checked for the mark that ends a stream."""
-    if checksum is not None:
-        is_whole = checksum_labels(path) == checksum
-    else:
-        with path.open("rb") as file:
-            file.seek(max(0, path.stat().st_size - len(_END_OF_STREAM)))
-            is_whole = file.read() == _END_OF_STREAM
+    is_whole = ends_its_stream(path) if checksum is None else checksum_labels(path) == checksum
     if not is_whole:
         raise SkmeansError(f"{path} is damaged; restore it from a backup, or label the rows with `skmeans predict`")

@@ -1,4 +1,6 @@
-"""The tables of the stored state, in each of its formats."""
+"""The tables of the stored state in each of its formats, and all that is needed to read what an earlier one left."""
+
+from pathlib import Path
 
 # Step n takes the file from format n to format n + 1. A released step never changes.
 MIGRATIONS = [
@@ -39,3 +41,13 @@ MIGRATIONS = [
     """,
 ]
 FORMAT = len(MIGRATIONS)
+FIRST_FORMAT_WITH_CHECKSUMS = 2
+
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+def ends_its_stream(labels: Path) -> bool:
+    """Labels of format 1 have no checksum, so they can only be checked for the mark that ends an Arrow stream."""
+    with labels.open("rb") as file:
+        file.seek(max(0, labels.stat().st_size - len(_END_OF_STREAM)))
+        return file.read() == _END_OF_STREAM

@@ -29,9 +29,8 @@ class Upload(NamedTuple):
 
 
 def record(store: Store, name: str) -> CollectionRecord | None:
-    return next(
-        (decode(data, CollectionRecord) for _, data in store.db.get("collections", "WHERE name = ?", name)), None
-    )
+    rows = store.db.get("collections", "WHERE name = ?", name)
+    return decode(rows[0][1], CollectionRecord) if rows else None
 
 
 def save(store: Store, collection: CollectionRecord) -> None:
@@ -45,9 +44,8 @@ def add(store: Store, name: str, upload: Upload) -> None:
 
 
 def of_invitation(store: Store, name: str, invitation: bytes) -> list[Upload]:
-    return [
-        Upload(*row[1:]) for row in store.db.get("uploads", "WHERE collection = ? AND invitation = ?", name, invitation)
-    ]
+    rows = store.db.get("uploads", "WHERE collection = ? AND invitation = ?", name, invitation)
+    return [Upload(*row[1:]) for row in rows]
 
 
 def count_invitations(store: Store, name: str) -> int:

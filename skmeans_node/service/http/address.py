@@ -3,19 +3,18 @@
 Browsers take no Ed25519 certificate, so it has a P-256 one of its own. That lasts, because credentials pin it.
 """
 
-import datetime
 import ipaddress
 import socket
 from contextlib import suppress
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from skmeans_node import files
-from skmeans_node.crypto.identity import LIFE_DAYS
+from skmeans_node.crypto.identity import key_file_content, pem_of, unsigned_certificate
 from skmeans_node.crypto.roster import split_address
 from skmeans_node.net.listener import listen
 from skmeans_node.node.settings.config import SiteConfig
@@ -62,10 +61,10 @@ def certificate_files(folder: SiteFolder, config: SiteConfig) -> tuple[Path, Pat
     return folder.control_key, folder.control_key
 
 
-def read_certificate(path: Path) -> x509.Certificate:
+def read_certificate(path: Path) -> str:
     """The first in the file, which is the node's own where a chain follows."""
     try:
-        return x509.load_pem_x509_certificate(path.read_bytes())
+        return pem_of(x509.load_pem_x509_certificate(path.read_bytes()))
     except OSError as error:
         raise ConfigError(f"cannot read the HTTP API's certificate {path}: {error.strerror}") from None
     except ValueError:
@@ -73,10 +72,6 @@ def read_certificate(path: Path) -> x509.Certificate:
             f"{path} holds no certificate in PEM form; restore it, or if it is control.pem, remove it and give "
             "everyone a new credential"
         ) from None
-
-
-def pem_of(certificate: x509.Certificate) -> str:
-    return certificate.public_bytes(serialization.Encoding.PEM).decode()
 
 
 def _usual_port(folder: SiteFolder) -> int:
@@ -91,19 +86,10 @@ def _usual_port(folder: SiteFolder) -> int:
 
 
 def _self_signed(site: str, names: list[str]) -> bytes:
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, site)])
-    certificate = (
-        x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - datetime.timedelta(days=2))  # a laptop's clock may run behind ours
-        .not_valid_after(now + datetime.timedelta(days=LIFE_DAYS))
-        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-        .add_extension(x509.SubjectAlternativeName(map(_general_name, names)), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    return key.private_bytes(*form) + pem_of(certificate).encode()
+    key = ec.generate_private_key(ec.SECP256R1())
+    unsigned = unsigned_certificate(site, key, [ExtendedKeyUsageOID.SERVER_AUTH])
+    unsigned = unsigned.add_extension(x509.SubjectAlternativeName(map(_general_name, names)), critical=False)
+    return key_file_content(key, unsigned.sign(key, hashes.SHA256()))
 
 
 def _general_name(name: str) -> x509.GeneralName:

@@ -9,6 +9,7 @@ import secrets
 import time
 from collections import OrderedDict
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -71,12 +72,12 @@ def cookie_name(request: Request) -> str:
     return f"skmeans-{request.url.port or 443}"
 
 
+@dataclass
 class Gate:
-    def __init__(self, app: ASGIApp, service: NodeService, hosts: Collection[str], sessions: Passes) -> None:
-        self._sessions = sessions
-        self._app = app
-        self._service = service
-        self._hosts = hosts
+    app: ASGIApp
+    service: NodeService
+    hosts: Collection[str]
+    sessions: Passes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, has_begun = Request(scope), False
@@ -94,7 +95,7 @@ class Gate:
             if scope["path"] not in _OPEN_PATHS:
                 request.state.user = self._authenticate(request)
                 request.state.trust()
-            await self._app(scope, receive, send_guarded)
+            await self.app(scope, receive, send_guarded)
         except Exception as error:
             response = error_response(request, error)
             if not has_begun:  # else the body stays unfinished, which tells the client that it is not whole
@@ -107,9 +108,11 @@ class Gate:
             name = parts.hostname if parts.netloc == host and "@" not in host and parts.port != 0 else None
         except ValueError:
             name = None
-        if name not in (*self._hosts, request.scope["server"][0].removeprefix("::ffff:")):
+        if name not in (*self.hosts, request.scope["server"][0].removeprefix("::ffff:")):
             raise RequestError("this node does not answer to that host name; its steward can set it as `control_url`")
-        own_origins: list[str | None] = [f"https://{host}", *[f"http://{host}"] * (name in LOOPBACK_NAMES)]
+        own_origins: list[str | None] = [f"https://{host}"]
+        if name in LOOPBACK_NAMES:
+            own_origins.append(f"http://{host}")
         if request.method in _READING or _is_for_programs(request):  # a browser gives the origin of every form
             own_origins.append(None)
         is_embedded = request.headers.get("sec-fetch-dest", "document") != "document"
@@ -125,7 +128,7 @@ class Gate:
             raise Unauthenticated("send a credential's token in the header `Authorization: Bearer TOKEN`")
         if sha256 is None:
             raise Unauthenticated("")
-        if (user := holder_of(self._service.folder, sha256)) is None:
+        if (user := holder_of(self.service.folder, sha256)) is None:
             raise Unauthenticated("the node does not accept this credential; ask the site's steward for a current one")
         if user.role == "monitor" and request.scope["path"] != "/metrics":
             raise Forbidden("a monitor's credential opens only /metrics")
@@ -135,7 +138,7 @@ class Gate:
         """A browser's cookie opens the console, and of the API only what changes nothing."""
         if request.method not in _READING and _is_for_programs(request):
             return None
-        return self._sessions.look_up(request.cookies.get(cookie_name(request), ""))
+        return self.sessions.look_up(request.cookies.get(cookie_name(request), ""))
 
 
 def _is_for_programs(request: Request) -> bool:

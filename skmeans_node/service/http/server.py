@@ -71,7 +71,7 @@ async def serving_api(service: NodeService) -> AsyncIterator[None]:
     folder, config = service.folder, read_config(service.folder)
     with address.listening_socket(folder, config) as sock:
         certificate_file, key_file = address.certificate_files(folder, config)
-        certificate = address.pem_of(address.read_certificate(certificate_file))
+        certificate = address.read_certificate(certificate_file)
         app = make_app(service, address.host_names(folder, config))
         async with serving(app, sock, tls_context(certificate_file, key_file)):
             host, port = sock.getsockname()[:2]

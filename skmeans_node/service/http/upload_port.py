@@ -52,9 +52,8 @@ class UploadPort:
         except Exception as error:
             status = error.status if isinstance(error, UploadRefused) else 503
             response = JSONResponse({"error": explain(error).public}, status)
-        if (
-            n_bytes > limits.MAX_UPLOAD_BYTES
-        ):  # a smaller body is let in and dropped, or its sender would miss the answer
+        # A smaller body is let in and dropped, or its sender would miss the answer.
+        if n_bytes > limits.MAX_UPLOAD_BYTES:
             response.headers["connection"] = "close"
         await response(scope, receive, send)
 

@@ -58,14 +58,18 @@ def summary(entry: Mapping[str, Any]) -> str:
     """Empty for an entry of a kind that has no sentence; its fields still show."""
     told = facts(entry)
     if entry["event"] == "users":
-        people = (f"{user['name']} ({user['role']}{', with labels' * user['labels']})" for user in entry["users"])
-        told["users"] = ", ".join(people) or "none"
+        told["users"] = ", ".join(map(_person, entry["users"])) or "none"
     if "query" in told:
         told["query"] = _SUMMED.get(told["query"], f"totals of “{told['query']}”")
     try:
         return _SENTENCES[entry["event"]].format_map(told)
     except KeyError:
         return ""
+
+
+def _person(user: Mapping[str, Any]) -> str:
+    rights = f"{user['role']}, with labels" if user["labels"] else user["role"]
+    return f"{user['name']} ({rights})"
 
 
 def _text(value: object) -> str:

@@ -90,6 +90,6 @@ def ring_picture(sites: Sequence[SiteView]) -> RingPicture | None:
     for site in sites:
         if way := (end := dots[site["successor"]].at) - (start := dots[site["name"]].at):
             step = _CLEARANCE * way / abs(way)
-            aside = -0.3j * step * (len(sites) == 2)  # or the two hops would lie on each other
+            aside = -0.3j * step if len(sites) == 2 else 0  # or the two hops would lie on each other
             arrows.append(Arrow(link_state(site, sites), start + step + aside, end - step + aside))
     return RingPicture(list(dots.values()), arrows)
