@@ -32,7 +32,7 @@ def hash_to_points(texts: Iterable[str]) -> bytes:
 
 
 def scalar_from(random_bytes: bytes) -> bytes:
-    """From 64 uniform bytes."""
+    """It takes 64 uniform bytes."""
     scalar: bytes = _sodium().crypto_core_ristretto255_scalar_reduce(random_bytes)
     return scalar
 

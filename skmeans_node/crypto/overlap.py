@@ -28,7 +28,7 @@ class Combination:
 
 
 def exposure(cohorts: Mapping[str, Sequence[str]], accepted: Collection[str] = ()) -> Combination | None:
-    """A combination of the cohorts that leaves one or two sites, not all of which have accepted that."""
+    """Find a combination of the cohorts that leaves one or two sites, not all of which have accepted that."""
     return next((each for each in _short_combinations(cohorts) if not set(each.sites) <= set(accepted)), None)
 
 
@@ -45,7 +45,7 @@ def _short_combinations(cohorts: Mapping[str, Sequence[str]]) -> Iterator[Combin
 
 
 def _reduced(cohorts: Mapping[str, Sequence[str]]) -> dict[str, Combination]:
-    """By the site that only that row has."""
+    """Return the rows of the echelon form, each under the site that only it has."""
     rows: dict[str, Combination] = {}
     for name, sites in cohorts.items():
         row = Combination({name: Fraction(1)}, dict.fromkeys(sites, Fraction(1)))

@@ -217,7 +217,7 @@ class Roster(Message, _SitesInOrder):
 
     @cached_property
     def groups(self) -> dict[str | None, list[str]]:
-        """The sites of each cohort. A roster that names none has one, with no name."""
+        """Give the sites of each cohort. A roster that names none has one, with no name."""
         return dict(self.cohorts.items()) if self.cohorts else {None: self.names}
 
     @cached_property
@@ -259,7 +259,7 @@ class Roster(Message, _SitesInOrder):
 
     @cached_property
     def fingerprint(self) -> str:
-        """160 bits, in groups that can be read out."""
+        """It has 160 bits, in groups that can be read out."""
         cohorts = [digest(name, *self.cohorts[name]) for name in sorted(self.cohorts)]
         return digest(self.route, *self.outline.digests, *cohorts, *self.exposed)[:20].hex(" ", 2)
 

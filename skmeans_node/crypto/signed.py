@@ -37,7 +37,7 @@ class JobBody(Message):
 
     @property
     def sites(self) -> list[str]:
-        """In ring order. The first coordinates."""
+        """They are in ring order, and the first coordinates."""
         return self.spec.sites or (self.roster.cohorts[self.spec.cohort] if self.spec.cohort else self.roster.names)
 
 
@@ -79,7 +79,7 @@ class SignedJob(Message):
         return decode(self.body, JobHeading)
 
     def readable_job(self) -> JobBody:
-        """Of a job that a peer has sent. One from another release may hold an option that this one lacks."""
+        """Read a job that a peer has sent. One from another release may hold an option that this one lacks."""
         heading = self.heading
         with suppress(ProtocolError):
             if heading.protocol == PROTOCOL:

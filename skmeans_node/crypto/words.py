@@ -52,7 +52,7 @@ def from_int128s(integers: Int128s) -> Words:
 
 
 def from_floats(values: Floats) -> Words:
-    """The nearest 128-bit integers."""
+    """Round to the nearest 128-bit integers."""
     values = np.clip(values.ravel(), -(2.0**126), 2.0**126)
     high = np.rint(values / _HALF)
     low = np.minimum(np.rint(values - high * _HALF), 2.0**63 - 1024)
@@ -64,7 +64,7 @@ def from_floats(values: Floats) -> Words:
 
 
 def to_floats(words: Words) -> Floats:
-    """Of 128-bit integers. The low half is read as signed, or small negative numbers would cancel away."""
+    """Convert 128-bit integers. The low half is read as signed, or small negative numbers would cancel away."""
     halves = words.view("<i8")
     low = halves[:, 0]
     values: Floats = (halves[:, 1] - (low >> 63)) * _HALF + low

@@ -32,7 +32,7 @@ def server_context(key_file: Path, client_certificates: Iterable[str]) -> ssl.SS
 
 
 def client_context(key_file: Path | None, server_certificate: str) -> ssl.SSLContext:
-    """One for each peer: with the whole roster trusted, any site could answer for any other."""
+    """Make one for each peer: with the whole roster trusted, any site could answer for any other."""
     context = _tls_context(ssl.PROTOCOL_TLS_CLIENT, key_file)
     context.check_hostname = False
     context.load_verify_locations(cadata=server_certificate)

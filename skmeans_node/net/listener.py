@@ -74,7 +74,7 @@ class Listener:
         self._socket.close()
 
     def recent_mismatches(self) -> list[str]:
-        """Of certificates. Who called is not known, since no such caller has proved a name."""
+        """List the recent problems with certificates. No such caller has proved a name, so none is known."""
         now = asyncio.get_running_loop().time()
         return [cause for cause, when in self._mismatches.items() if now - when < _RECENT_SECONDS]
 

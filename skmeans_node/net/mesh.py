@@ -40,12 +40,12 @@ class Network(Protocol):
     def send(self, peer: str, data: bytes) -> None: ...
 
     def roster_of(self, peer: str) -> Outline | None:
-        """The peer's roster, or None while there is no link."""
+        """Return the peer's roster, or None while there is no link."""
 
     def problem_with(self, peer: str) -> str | None: ...
 
     def also_dial(self, peers: Collection[str]) -> None:
-        """Beside the roster's own links, and in place of those given before. A link that is up stays up."""
+        """Dial these beside the roster's own, in place of those given before. A link that is up stays up."""
 
 
 @dataclass(frozen=True)

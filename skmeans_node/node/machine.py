@@ -22,7 +22,7 @@ class Worker(Protocol):
     async def run(self, work: Callable[[], T]) -> T: ...
 
     def later(self, work: Callable[[], None]) -> None:
-        """After whatever is under way, which cannot be interrupted."""
+        """Do the work after whatever is under way, which cannot be interrupted."""
 
     def close(self) -> None: ...
 
@@ -32,7 +32,7 @@ class Machine(Protocol):
     def noise_secret(self) -> bytes: ...
 
     def datasets(self) -> dict[str, Dataset]:
-        """As the steward has them now."""
+        """Read them as the steward has them now."""
 
     def load(self, name: str, dataset: Dataset, progress: Callable[[int], None]) -> Rows:
         """It blocks."""
@@ -43,7 +43,7 @@ class Machine(Protocol):
     def worker(self) -> Worker: ...
 
     def read_checkpoint(self) -> bytes:
-        """Empty if there is none."""
+        """It is empty if there is none."""
 
     def write_checkpoint(self, checkpoint: bytes) -> None: ...
 
@@ -99,7 +99,7 @@ def usable_cores() -> int:
 
 
 def default_threads(name: str, roster: Roster) -> int:
-    """The cores, shared among the sites whose address is this site's host or a loopback one."""
+    """Share the cores among the sites whose address is this site's host or a loopback one."""
     own = _host(roster.card(name))
     hosts = [_host(card) for card in roster.sites if card.name != name]
     n_neighbours = sum(host is not None and (host == own or is_loopback(host)) for host in hosts)

@@ -48,7 +48,7 @@ class Rows(Labellable, Protocol):
     def partition(self, features: Sequence[Feature]) -> Partition: ...
 
     def selected(self, row_filter: RowFilter) -> "Rows":
-        """Only the rows that pass, for totals. Their digest is that of their cells, and they have no ids."""
+        """Keep the rows that pass, for totals. Their digest is that of their cells, and they have no ids."""
 
     def close(self) -> None: ...
 

@@ -89,7 +89,7 @@ def _sites(jobs: Jobs) -> list[SiteView]:
 
 
 def _columns(jobs: Jobs, spec: JobSpec) -> ColumnsView | None:
-    """From the settings as they are now, which are the ones that an approval would apply. The table stays unread."""
+    """It goes by the settings as they are now, which an approval would apply. The table stays unread."""
     try:
         dataset = jobs.site.machine.datasets().get(spec.dataset)
     except SkmeansError:  # `status` has a notice for that

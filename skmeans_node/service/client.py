@@ -100,7 +100,7 @@ class Client:
         return self._open("GET", _job(job_id, "labels" if k is None else f"labels?k={k}"), seconds=_TABLE_SECONDS)
 
     def follow(self, job_id: str) -> Iterator[JobView]:
-        """The job's state several times a second, the last one its end. It outlasts a restart of the node."""
+        """Give the job's state several times a second, up to its end. It outlasts a restart of the node."""
         view, heard = self.job(job_id), time.monotonic()
         while view["state"] in OPEN_STATES:
             try:
@@ -132,7 +132,7 @@ class Client:
                 time.sleep(_POLL_SECONDS)
 
     def endpoint(self) -> Endpoint:
-        """The site's running node, unless `url` or the credential means another."""
+        """Find the site's running node, unless `url` or the credential means another."""
         credential, running = find_credential(self.folder, self._credential), running_endpoint(self.folder)
         if credential is not None and credential.url is not None:
             if self._url is None and running is not None and running.certificate == credential.certificate:

@@ -59,7 +59,7 @@ def read_invitation(given: Path | Mapping[str, Any]) -> Invitation:
 
 
 def source_under(invitation: Invitation, settings: Mapping[str, Any]) -> TableSource:
-    """How to read a table so that it has the collection's columns, levels and units."""
+    """Say how to read a table so that it has the collection's columns, levels and units."""
     repeated_ids = bool(settings.get("repeated_ids"))
     return source_for(invitation.terms, settings).model_copy(update={"repeated_ids": repeated_ids})
 

@@ -68,7 +68,7 @@ class Credential:
 
 
 def find_credential(folder: SiteFolder, named: Path | None) -> Credential | None:
-    """The one that is named, else the environment's, else the best of the site's own that can be read."""
+    """Take the one that is named, else the environment's, else the best of the site's own that can be read."""
     own = (path for path in map(folder.credential, ROLES) if os.access(path, os.R_OK))
     path = named or os.environ.get(CREDENTIAL_VARIABLE) or next(own, None)
     if path is None:
@@ -96,7 +96,7 @@ def parse_credential(content: bytes, name: str) -> Credential:
 
 
 def running_endpoint(folder: SiteFolder) -> Endpoint | None:
-    """As the node wrote it when it started."""
+    """Read what the node wrote when it started."""
     try:
         written = json.loads(folder.endpoint.read_bytes())
         ssl.PEM_cert_to_DER_cert(written["certificate"])

@@ -150,7 +150,7 @@ class Daemon:
 
 
 def run_nodes(daemons: Sequence[Daemon], *, stop_with: int | None = None) -> NoReturn:
-    """Until SIGTERM or SIGINT, or until the descriptor `stop_with` closes."""
+    """Serve until SIGTERM or SIGINT, or until the descriptor `stop_with` closes."""
 
     async def serve() -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()

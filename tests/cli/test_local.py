@@ -5,7 +5,9 @@ import gzip
 import json
 import os
 import re
+import signal
 import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,9 @@ import pytest
 from sklearn.cluster import KMeans
 
 from skmeans_node import api
+from skmeans_node.service.local.consortium import consortium
+from skmeans_node.service.local.sites import DATASET
+from skmeans_node.service.options import make_spec
 from tests.support import (
     SHARED_DATA,
     SKMEANS,
@@ -39,6 +44,13 @@ def paths(tmp_path):
 
 def labels_in(folder):
     return pd.concat(pd.read_csv(path) for path in sorted((folder / "labels").iterdir()))
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def test_the_demo_matches_pooled_k_means():
@@ -156,13 +168,7 @@ def test_no_node_outlives_a_killed_local(tmp_path, paths):
         nodes = wait_for(lambda: (children := psutil.Process(local.pid).children(recursive=True))[3:] and children)
         local.kill()
 
-    def has_ended(node):
-        try:
-            return node.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    wait_for(lambda: all(map(has_ended, nodes)))
+    wait_for(lambda: all(has_ended(node.pid) for node in nodes))
     assert list(tmp_path.glob("skmeans-*")) == []
 
 
@@ -188,3 +194,26 @@ def test_a_question_and_a_model_of_over_a_megabyte_pass_between_the_command_and_
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1_500, 400))).add_prefix("x")
     fitted = api.local([frame[site::3] for site in range(3)], 150, init=frame[:150], max_iter=1, privacy="exact")
     assert fitted.cluster_centers_.shape == (150, 400)
+
+
+def test_a_node_that_dies_is_named_and_the_others_are_stopped(paths):
+    with consortium([{"path": path} for path in paths]) as sites:
+        pids = [node.process.pid for node in sites.clients]
+        os.kill(pids[1], signal.SIGKILL)
+        with pytest.raises(api.SkmeansError, match="the node of p2 stopped with status -9"):
+            sites.run(make_spec(DATASET, 2, {}))
+    assert not sites.clients[0].folder.path.exists()
+    wait_for(lambda: all(map(has_ended, pids)))
+
+
+def test_python_needs_no_main_guard_and_may_call_from_a_running_loop_as_a_notebook_does(tmp_path, paths):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import asyncio, psutil\n"
+        "from skmeans_node import api\n"
+        "async def cell():\n"
+        "    return api.local(['a.csv', 'b.csv', 'c.csv'], 3)\n"
+        "print(len(asyncio.run(cell()).labels_), psutil.Process().children())\n"
+    )
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=240)
+    assert done.stdout == "300 []\n", done.stderr

@@ -35,7 +35,7 @@ class AuditLog:
         self._add(event, **fields)
 
     def append_or_defer(self, event: str, **fields: object) -> None:
-        """For what must still work when the disk is full. The node's own log has it until there is room here."""
+        """Use it for what must work on a full disk. The node's own log has the entry until there is room here."""
         try:
             self.append(event, **fields)
         except StoreError:

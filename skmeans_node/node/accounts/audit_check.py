@@ -26,7 +26,7 @@ class LogCheck:
         self._folder = folder
 
     def entries(self) -> Iterator[dict[str, Any]]:
-        """Each with its `hash`. Raises at the first that fails, or at the end if later ones are missing."""
+        """Give each entry with its `hash`. Raise at the first that fails, or at the end if later ones are missing."""
         folder, kept = self._folder, None
         if folder.checkpoint.exists():  # before the log, which a running node adds to
             kept = Checkpoint.opened(read_noise_secret(folder), folder.checkpoint.read_bytes())
@@ -54,7 +54,7 @@ class AuditPage(TypedDict):
 
 
 def audit_page(folder: SiteFolder, job_id: str | None, before: int | None, limit: int) -> AuditPage:
-    """It blocks, and reads through a connection of its own."""
+    """Give a part of the log, with the verdict on all of it. It blocks, and has a connection of its own."""
     page = AuditPage(
         intact=True, verifies=True, problem=None, n_entries=0, newest_hash=None, entries=[], has_earlier=False
     )
@@ -74,7 +74,7 @@ def audit_page(folder: SiteFolder, job_id: str | None, before: int | None, limit
 def _verified(
     stored: Iterable[tuple[str, bytes]], own_certificates: Collection[x509.Certificate], path: Path
 ) -> Iterator[dict[str, Any]]:
-    """Each entry with its `hash`. Raises at the first that fails, or at the end if the last key is not ours."""
+    """Give each entry with its `hash`. Raise at the first that fails, or at the end if the last key is not ours."""
     previous, certificate = None, None
     for number, (text, signature) in enumerate(stored, 1):
         try:

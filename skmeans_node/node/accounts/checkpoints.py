@@ -78,11 +78,11 @@ class Checkpoints:
         return sites[1 : 1 + _N_KEEPERS] if sites[0] == self.name else sites[:1]
 
     def start(self) -> bool:
-        """Whether spending had to be taken back."""
+        """Return whether spending had to be taken back."""
         return self._catch_up(self.machine.read_checkpoint(), self.name)
 
     def publish(self, sites: Sequence[str] = ()) -> None:
-        """After a commit. Only a job's own sites get it, since its arrival tells that something happened."""
+        """Call it after a commit. Only a job's own sites get it, since its arrival tells that something happened."""
         try:
             message = self._current()
         except (StoreError, OSError):
@@ -111,7 +111,7 @@ class Checkpoints:
         accounts.keep_checkpoint(self.store, peer, message.checkpoint)
 
     def compare(self, peer: str, message: StoredCheckpoint) -> bool:
-        """Whether spending had to be taken back."""
+        """Return whether spending had to be taken back."""
         has_caught_up = self._catch_up(message.checkpoint, peer)
         self._compared.add(peer)
         if peer in self._keepers:

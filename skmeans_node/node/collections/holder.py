@@ -54,7 +54,7 @@ def current_record(site: Site, name: str, settings: CollectionSettings) -> Colle
 
 
 def require_unused(site: Site, name: str) -> None:
-    """Of a collection that is not closed. A restored backup can make it seem so, but what it has served is kept."""
+    """A restored backup can make a closed collection seem open, but the count of the jobs that it served is kept."""
     if accounts.jobs_used(site.store, name):
         raise Refusal(
             f"'{name}' has served jobs, so it takes no more contributions and cannot be closed anew. After a restore, "
@@ -100,7 +100,7 @@ class Collections:
     async def invite(
         self, name: str, count: int, days: float, max_rows: int | None, by: str
     ) -> tuple[Invitation, list[str]]:
-        """One invitation, and the tokens of all. They differ in nothing else."""
+        """Return one invitation and the tokens of all, since they differ in nothing else."""
         site, terms = self.site, self.record(name).terms
         if max_rows is not None and max_rows > terms.max_rows:
             raise SkmeansError(f"the collection takes up to {terms.max_rows:,} rows from a contributor (max_rows)")
@@ -186,7 +186,7 @@ class Collections:
         return encode(_HolderAnswer(receipts=b"".join(uploads.receipts(self.site.store, name))))
 
     def _freeze(self, name: str, listed: bytes, *, are_final: bool, by: str) -> FrozenSet | int:
-        """On what both holders have, or else it says how few that is. It never yields, so no upload comes between."""
+        """Freeze what both holders have, or return how few that is. It never yields, so no upload comes between."""
         store, record = self.site.store, self.record(name)
         theirs = {listed[at : at + RECEIPT_BYTES] for at in range(0, len(listed), RECEIPT_BYTES)}
         own = uploads.receipts(store, name)

@@ -44,7 +44,7 @@ class Intake:
     _write_seconds: float = 0.0
 
     def admit(self, token: str, tag: bytes, n_rows: int, n_bytes: int) -> Admitted:
-        """On the request's head alone, before its body is read."""
+        """Decide on the request's head alone, before its body is read."""
         ticket = self._genuine_ticket(token)
         if (terms := self.open_terms.get(ticket.collection)) is None:
             raise _closed(ticket.collection)
@@ -122,7 +122,7 @@ class Intake:
         raise UploadRefused(401, "this is not an invitation that a holder has signed; ask for a new one")
 
     def _earlier(self, admitted: Admitted) -> Upload | None:
-        """The same upload, if it has come before. Raises if the invitation has no room for another."""
+        """Find the same upload, if it has come before. Raise if the invitation has no room for another."""
         earlier = uploads.of_invitation(self.site.store, admitted.terms.name, admitted.invitation)
         if same := [each for each in earlier if each.receipt == admitted.receipt]:
             return same[0]

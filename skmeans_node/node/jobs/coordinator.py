@@ -34,7 +34,7 @@ class SiteReadiness:
         self._activities: dict[str, Activity] = {}  # of the sites that are linked
 
     def hear(self, name: str, activity: Activity) -> bool:
-        """Whether it is more than a sign of life from a site that was not missed."""
+        """Return whether it is more than a sign of life from a site that was not missed."""
         earlier, self._activities[name] = self._activities.get(name), activity
         if activity.doing == "approval":
             self.unapproved_at.add(name)
@@ -200,7 +200,7 @@ class Coordinator(Role):
             self.site.send_all(record.job.sites, messages.Ended(job=record.job.id, outcome=record.outcome))
 
     def handle(self, peer: str, job: OpenJob, message: messages.NodeMessage, data: bytes) -> None:
-        """From a site of the job's cohort."""
+        """Handle a message from a site of the job's cohort."""
         match message:
             case messages.Envelope():
                 if message.sender != job.cohort.positions[peer] or message.to >= len(job.cohort.names):

@@ -115,7 +115,7 @@ class Jobs:
         self._member.link_down(peer)
 
     async def answer_probe(self, peer: str) -> list[bytes]:
-        """For `skmeans check` at that site. A coordinator asks the others for it, since it dials few of them."""
+        """Answer `skmeans check` at that site. A coordinator asks the others for it, since it dials few of them."""
         site = self.site
         asked = [site.name]
         if site.name in site.roster.coordinators:
@@ -136,7 +136,7 @@ class Jobs:
             log("cannot use the stored state", level="error", cause=str(error))
 
     def _stalled_by(self, peer: str, data: bytes) -> list[OpenJob]:
-        """The jobs that may wait in vain for what this bad message was meant to be."""
+        """Find the jobs that may wait in vain for what this bad message was meant to be."""
         shared = [job for job in self.open.values() if peer in job.cohort.positions]
         try:
             heading = decode(data, messages.Heading)
@@ -203,7 +203,7 @@ def with_sites_chosen(spec: JobSpec, own: str, roster: Roster) -> JobSpec:
 
 
 def _coordinator_first(sites: list[str], own: str, roster: Roster) -> list[str]:
-    """The first that all the others can be linked to. A site with no address has only the links that it dials."""
+    """The first that all others can be linked to coordinates. A site with no address has only links that it dials."""
     if unknown := [name for name in sites if name not in roster.positions]:
         raise SkmeansError(f"sites: the roster has no site named '{unknown[0]}'; `skmeans status` lists them")
     if own not in sites:

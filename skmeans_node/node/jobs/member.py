@@ -78,7 +78,7 @@ class Member(Role):
         return sum(job.cohort.coordinator_name == coordinator for job in self.jobs) < limits.MAX_OPEN_JOBS
 
     def handle(self, peer: str, job: OpenJob, message: messages.NodeMessage, data: bytes) -> None:
-        """From a site of the job's cohort."""
+        """Handle a message from a site of the job's cohort."""
         positions, is_p1 = job.cohort.positions, peer == job.cohort.coordinator_name
         match message:
             case messages.Envelope():
@@ -121,7 +121,7 @@ class Member(Role):
         return news.aged(asyncio.get_running_loop().time() - when)
 
     def consider(self, signed: SignedJob) -> None:
-        """An invitation from the job's P1."""
+        """Answer an invitation from the job's P1."""
         job, record = signed.job, self.book.record(signed.job.id)
         if record is None and not self.book.is_used_up(job.id):
             record = self.take_in(signed)

@@ -37,7 +37,7 @@ class Progress:
         self.record = record
 
     def note(self, **changes: object) -> None:
-        """They are stored with the record's next change."""
+        """These changes are stored with the record's next change."""
         self.record = self.record.but(**changes)
 
     def now_doing(self, doing: Doing) -> None:
@@ -80,7 +80,7 @@ class Absences:
         self._silent_beats.update(sites)
 
     def heard(self, site: str) -> bool:
-        """Whether it was missed."""
+        """Note a sign of life, and return whether the site was missed."""
         del self._silent_beats[site]
         return site in self._deadlines
 

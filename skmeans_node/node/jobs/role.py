@@ -37,7 +37,7 @@ class JobBook:
         return self._unsaved[job_id][0] if job_id in self._unsaved else self._site.store.job(job_id)
 
     def is_used_up(self, job_id: str) -> bool:
-        """Of an id with no record: the job was deleted, or lost in a restore. Run again, it would not be charged."""
+        """An id with no record is if its job was deleted, or lost in a restore. Run again, it would not be charged."""
         store = self._site.store
         is_paid = accounts.is_charged(store, job_id) or bool(accounts.spending_of(store, job_id))
         return is_paid or store.deleted_outcome(job_id) is not None

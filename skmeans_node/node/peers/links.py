@@ -35,7 +35,7 @@ class Links:
             self._overviews[peer] = message
 
     def news(self, coordinator: str | None = None) -> dict[str, SiteNews]:
-        """By site, as that coordinator sees it. Where it is not heard, a site is up if any coordinator says so."""
+        """Show each site as that coordinator sees it. Without its word, a site is up if any coordinator says so."""
         overviews = self._overviews | ({self._site.name: self._overview()} if self._coordinates else {})
         if coordinator in overviews:
             return {each.name: each for each in overviews[coordinator].sites}

@@ -45,7 +45,7 @@ class Invite(Message):
 
 
 class Activity(Message):
-    """To P1, at each change and each beat."""
+    """A site sends it to P1 at each change and each beat."""
 
     kind: Literal["activity"] = "activity"
     job: JobId
@@ -57,7 +57,7 @@ class Activity(Message):
 
 
 class Begin(Message):
-    """With what a site must know of the others to refuse now, before any of them is charged."""
+    """It holds what a site must know of the others to refuse now, before any of them is charged."""
 
     kind: Literal["begin"] = "begin"
     job: JobId
@@ -98,7 +98,7 @@ class Awaited(Message):
 
 
 class JobNews(Message):
-    """From P1 to the job's sites, at each change and each beat, so that `status` shows the same at all of them."""
+    """P1 sends it to the job's sites at each change and each beat, so that `status` shows the same at all of them."""
 
     kind: Literal["news"] = "news"
     job: JobId
@@ -132,7 +132,7 @@ class SiteNews(Message):
 
 
 class Overview(Message):
-    """From a coordinator, which has a link to every site."""
+    """A coordinator sends it, since it has a link to every site."""
 
     kind: Literal["overview"] = "overview"
     sites: list[SiteNews]
@@ -170,7 +170,7 @@ class SiteOffers(Message):
 
 
 class Letter(Message):
-    """Between the two holders of a collection. It is signed, since a coordinator may pass it on."""
+    """It goes between the two holders of a collection. It is signed, since a coordinator may pass it on."""
 
     kind: Literal["letter"] = "letter"
     sender: Name
@@ -209,7 +209,7 @@ def explain(error: Exception) -> SkmeansError:
 
 
 def failure_from(error: Exception, site: str) -> tuple[Failure, str | None]:
-    """What all sites hear, and the fuller cause, if there is one, that stays here."""
+    """Return what all sites hear, and the fuller cause, if there is one, that stays here."""
     known = explain(error)
     if isinstance(known, JobError):
         opening = ""

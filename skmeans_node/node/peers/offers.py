@@ -38,7 +38,7 @@ _BOUNDED: Privacy = "dp"
 
 
 def tells_of_table(dataset: Dataset) -> bool:
-    """Whether a job would learn its columns with no steward asked. Under dp, one row could tip which they are."""
+    """An offer does if a job would learn the columns with no steward asked. Under dp, one row could tip them."""
     return (
         dataset.has_table
         and dataset.approval == "automatic"
@@ -140,7 +140,7 @@ def _differences(offers: Offers) -> list[DifferenceView]:
 
 
 def _usable(cohort: str | None, own: str, sites: list[str], of_all: Offers, heard: Mapping[str, object]) -> UsableView:
-    """For a job on rows. A sealed job that is split by columns can use every site's."""
+    """Say what a job on rows can use. A sealed job that is split by columns can use every site's columns."""
     problems = [f"{site} did not answer" for site in sites if site not in heard]
     problems += [f"{site} does not offer it" for site in sites if site in heard and site not in of_all]
     problems += [

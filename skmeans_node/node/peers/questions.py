@@ -41,7 +41,7 @@ class Inquiries:
     async def gather(
         self, sites: Collection[str], dataset: str | None = None, asker: str | None = None
     ) -> dict[str, list[DatasetOffer]]:
-        """By site, of those that answer in time."""
+        """Return the offers of the sites that answer in time."""
         site, number, news = self._site, next(self._numbers), self._links.news()
         relay = next(filter(site.is_up, site.roster.coordinators), None)
         answers: dict[str, asyncio.Future[list[DatasetOffer]]] = {}
@@ -100,7 +100,7 @@ class Inquiries:
         return seen.columns if seen is not None and seen.source == dataset.source and tells_of_table(dataset) else None
 
     def _starts_reading(self, name: str, dataset: Dataset) -> bool:
-        """Only a file, which is converted once. A question from outside never runs a database's query."""
+        """Only a file is read, and it is converted once. A question from outside never runs a database's query."""
         if dataset.path is None or dataset.dask is not None or not tells_of_table(dataset):
             return False
         is_known = self._columns(name, dataset) is not None

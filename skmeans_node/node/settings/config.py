@@ -53,7 +53,7 @@ class Dataset(TableSource, Policy):
 
     @property
     def source(self) -> TableSource:
-        """Without the policy, so that a change of policy does not convert the table again."""
+        """It leaves out the policy, so that a change of policy does not convert the table again."""
         return TableSource(**self.model_dump(include=set(TableSource.model_fields)))
 
 
@@ -124,7 +124,7 @@ class SiteConfig(BaseModel):
 
     @property
     def offered(self) -> dict[str, Dataset]:
-        """All that a job can name."""
+        """A job can name any of these."""
         return {**self.datasets, **self.collections}
 
     @model_validator(mode="after")

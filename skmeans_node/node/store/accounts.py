@@ -36,7 +36,7 @@ def note_answered(store: Store, question: bytes) -> None:
 
 
 def spending_on(store: Store, dataset: str) -> list[tuple[float, int, bool]]:
-    """For each job: its price, the parts of that which it has spent, and whether it has ended."""
+    """Give each job's price, the parts of that which it has spent, and whether it has ended."""
     under_way = _under_way(store)
     rows = store.db.get("spending", "WHERE dataset = ?", dataset)
     return [(rho, parts, job_id not in under_way) for job_id, _, rho, parts in rows]
@@ -120,7 +120,7 @@ def last_entry_of(store: Store, event: str) -> str | None:
 
 
 def read_entries(path: Path) -> Iterator[tuple[str, bytes]]:
-    """Each entry and its signature, whether or not the node is running."""
+    """Read each entry and its signature, whether or not the node is running."""
     if not path.exists():
         raise ConfigError(f"there is no audit log in {path}; has the node ever run?")
     query, number = "SELECT number, entry, signature FROM audit WHERE number > ? ORDER BY number LIMIT ?", -(2**63)

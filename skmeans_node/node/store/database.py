@@ -96,18 +96,18 @@ class Database(sqlite3.Connection):
             return self.execute(statement, parameters).fetchall()
 
     def put(self, table: str, *values: object) -> None:
-        """A row with its checksum, in place of any with the same key."""
+        """Store a row with its checksum, in place of any with the same key."""
         self.run(f"INSERT OR REPLACE INTO {table} VALUES ({'?, ' * len(values)}?)", *values, checksum_of(*values))
 
     def get(self, table: str, clause: str, *parameters: object) -> list[Any]:
-        """Whole rows, checked and then without their checksums."""
+        """Check whole rows, and return them without their checksums."""
         rows = self.run(f"SELECT * FROM {table} {clause}", *parameters)
         if any(checksum_of(*row[:-1]) != row[-1] for row in rows):
             raise self.damaged(f"one of its {table} has changed")
         return [row[:-1] for row in rows]
 
     def check_rows(self) -> None:
-        """Every one that has a checksum. It takes as long as reading the file."""
+        """Check every row that has a checksum. It takes as long as reading the file."""
         for table in ("jobs", "rounds", "models", "noised", "spending", "deleted", "collections", "uploads"):
             for (row,) in self.run(f"SELECT rowid FROM {table}"):
                 self.get(table, "WHERE rowid = ?", row)
@@ -115,7 +115,7 @@ class Database(sqlite3.Connection):
             raise self.damaged("an entry of its audit log cannot be read")
 
     def copy_to(self, path: Path) -> None:
-        """As it is at one moment, while others go on writing. Damaged state is not passed off as a backup."""
+        """Copy the state of one moment, while others go on writing. Damaged state is not passed off as a backup."""
         with self._explained():
             self.execute("BEGIN")
             if self.value("PRAGMA user_version") >= FIRST_FORMAT_WITH_CHECKSUMS:
@@ -130,7 +130,7 @@ class Database(sqlite3.Connection):
         self.run("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def value(self, query: str, *parameters: object) -> Any:
-        """The first column of the first row, or None."""
+        """Return the first column of the first row, or None."""
         rows = self.run(query, *parameters)
         return rows[0][0] if rows else None
 

@@ -85,7 +85,7 @@ class Store:
         return self._jobs("ORDER BY rowid DESC LIMIT ?", count)[::-1]
 
     def ended_before(self, cutoff: datetime.datetime, most: int) -> list[str]:
-        """Of the oldest jobs. A long job that came early holds back none for more than its own length."""
+        """It looks at the oldest jobs. A long one that came early holds back none for more than its own length."""
         oldest = self._jobs("WHERE settled ORDER BY rowid LIMIT ?", most)
         return [each.job.id for each in oldest if datetime.datetime.fromisoformat(each.ended or each.created) < cutoff]
 
@@ -93,7 +93,7 @@ class Store:
         return [decode(record, JobRecord) for _, _, record in self.db.get("jobs", clause, *parameters)]
 
     def keep_room(self, job_id: str, n_bytes: int) -> None:
-        """So that the job's end still fits if the disk fills before it."""
+        """Reserve space, so that the job's end still fits if the disk fills before it."""
         self.db.run("INSERT OR REPLACE INTO room VALUES (?, zeroblob(?))", job_id, n_bytes)
 
     def free_room(self, job_id: str) -> None:
@@ -114,7 +114,7 @@ class Store:
         self.db.run("INSERT INTO contexts VALUES (?, ?, ?)", job_id, index, context)
 
     def context(self, job_id: str, index: int) -> bytes:
-        """Empty if the round was never asked."""
+        """It is empty if the round was never asked."""
         return self.db.value("SELECT context FROM contexts WHERE job = ? AND round = ?", job_id, index) or b""
 
     def save_round(self, job_id: str, index: int, question: bytes, totals: bytes) -> None:
@@ -125,7 +125,7 @@ class Store:
         return next((row[2:] for row in self.db.get("rounds", _ROUND, job_id, index)), None)
 
     def count_rounds(self, job_id: str) -> tuple[int, int]:
-        """How many this site was asked to answer, and of how many it heard the totals."""
+        """Count the rounds that this site was asked to answer, and those whose totals it heard."""
         asked = self.db.value("SELECT count(*) FROM contexts WHERE job = ?", job_id)
         return asked, self.db.value("SELECT count(*) FROM rounds WHERE job = ?", job_id)
 

@@ -20,7 +20,7 @@ def write_labels(path: Path, rows: Rows, model: Model, found: Iterable[tuple[Lab
 
 
 def write_joint_labels(path: Path, rows: Rows, labels: Labels) -> None:
-    """The clusters alone, since the rest would show other sites' columns. A row that took no part has a null."""
+    """Write only clusters, since the rest would show other sites' columns. A row that took no part has a null."""
     _write(path, with_carried(rows, [("cluster", pa.int32())], [[pa.array(labels, pa.int32(), mask=labels < 0)]]))
 
 

@@ -31,7 +31,7 @@ def open_state(folder: SiteFolder, *, durable: bool = True) -> Store:
 
 
 def start_over(folder: SiteFolder) -> Store:
-    """In place of state that is damaged or missing. The checkpoints then bring back what was spent."""
+    """Replace state that is damaged or missing. The checkpoints then bring back what was spent."""
     try:
         with closing(open_state(folder)) as store:
             store.db.check_rows()

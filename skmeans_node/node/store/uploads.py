@@ -57,7 +57,7 @@ def count_rows(store: Store, name: str) -> int:
 
 
 def receipts(store: Store, name: str) -> dict[bytes, bytes]:
-    """Each with its invitation, in the order of those."""
+    """Map each receipt to its invitation, in the order of the invitations."""
     return dict(store.db.run(f"SELECT receipt, invitation FROM uploads {_IN_ORDER}", name))
 
 
@@ -73,7 +73,7 @@ def digest_of_receipts(in_order: Sequence[bytes]) -> bytes:
 
 
 def shares(store: Store, frozen: FrozenSet) -> list[tuple[int, bytes]]:
-    """Each contribution's number of rows and its share. It blocks, and has a connection of its own."""
+    """Read each contribution's number of rows and its share. It blocks, and has a connection of its own."""
     with closing(Database(store.db.path, read_only=True)) as db:
         rows = db.get("uploads", _IN_ORDER, frozen.terms.name)
         if digest_of_receipts([row[2] for row in rows]) != frozen.receipts:

@@ -36,7 +36,7 @@ def listening_socket(folder: SiteFolder, config: SiteConfig) -> socket.socket:
 
 
 def public_url(folder: SiteFolder, config: SiteConfig) -> str:
-    """The one that goes into people's credentials."""
+    """This URL goes into people's credentials."""
     if config.control_url is not None:
         return config.control_url
     if config.control_listen is None:
@@ -52,7 +52,7 @@ def host_names(folder: SiteFolder, config: SiteConfig) -> list[str]:
 
 
 def certificate_files(folder: SiteFolder, config: SiteConfig) -> tuple[Path, Path]:
-    """The certificate, then its key. The node's own are made if need be."""
+    """Give the certificate, then its key. The node's own are made if need be."""
     if config.control_certificate is not None and config.control_key is not None:
         return folder.path / config.control_certificate, folder.path / config.control_key
     if not folder.control_key.exists():
@@ -62,7 +62,7 @@ def certificate_files(folder: SiteFolder, config: SiteConfig) -> tuple[Path, Pat
 
 
 def read_certificate(path: Path) -> str:
-    """The first in the file, which is the node's own where a chain follows."""
+    """Give the first in the file as PEM, which is the node's own where a chain follows."""
     try:
         return pem_of(x509.load_pem_x509_certificate(path.read_bytes()))
     except OSError as error:
@@ -75,7 +75,7 @@ def read_certificate(path: Path) -> str:
 
 
 def _usual_port(folder: SiteFolder) -> int:
-    """Any free one, and then the same at every start, so that the URL in a credential stays right."""
+    """Take any free port, and then the same at every start, so that the URL in a credential stays right."""
     with suppress(OSError, ValueError):
         if 0 < (port := int(folder.control_port.read_text())) < 2**16:
             return port

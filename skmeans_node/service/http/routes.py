@@ -1,25 +1,30 @@
-"""The routes that show the site, that submit, follow and decide jobs, and that manage collections."""
+"""The routes that show the site, that submit, follow and decide jobs, that manage collections, and for monitors."""
 
 import json
+from collections import Counter
 from collections.abc import AsyncIterator
+from importlib.metadata import version
 from typing import Annotated, Any
 
 from anyio import to_thread
 from fastapi import APIRouter, Body, Query, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, Info, generate_latest
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.responses import StreamingResponse
 
 from skmeans_node.node.accounts.audit_check import AuditPage, audit_page
 from skmeans_node.service.http.gate import Anyone, Service, Steward
 from skmeans_node.service.job_request import spec_of
+from skmeans_node.service.node_service import NodeService
 from skmeans_node.service.users import holder_of
 from skmeans_node.spec import limits
-from skmeans_node.spec.views import OPEN_STATES, Catalogue, Closed, Invited, JobView, Status
+from skmeans_node.spec.views import OPEN_STATES, Catalogue, Closed, Invited, JobView, Status, awaits_approval_at
 from skmeans_node.spec.wire import Text
 
 site_router = APIRouter(tags=["site"])
 jobs_router = APIRouter(prefix="/jobs", tags=["jobs"])
 collections_router = APIRouter(prefix="/collections/{name}", tags=["collections"])
+monitoring_router = APIRouter(tags=["monitoring"])
 MOST_REASON_CHARACTERS = 500
 _JOB_REQUEST = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/JobRequest"}}}}
 
@@ -144,3 +149,51 @@ async def invite(name: str, asked: InvitationRequest, service: Service, user: St
 async def close(name: str, service: Service, user: Steward) -> Closed:
     """As a steward, freeze a collection at both of its holders, on the contributions that both have."""
     return await service.jobs.collections.close(name, user.name)
+
+
+@monitoring_router.get("/healthz", openapi_extra={"security": []})
+async def health() -> dict[str, str]:
+    """It answers while the node's loop runs, whatever the state of the other sites."""
+    return {"status": "ok"}
+
+
+@monitoring_router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def metrics(service: Service) -> Response:
+    """In Prometheus's text format."""
+    return Response(generate_latest(_measure(service)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _measure(service: NodeService) -> CollectorRegistry:
+    """No metric comes from the data. That rules out memory, processor time and bytes sent, which grow with it."""
+    registry, status = CollectorRegistry(), service.status()
+
+    def gauge(name: str, meaning: str, label: str, values: dict[str, float]) -> None:
+        family = Gauge(f"skmeans_{name}", meaning, [label], registry=registry)
+        for key, value in values.items():
+            family.labels(key).set(value)
+
+    about = {"site": status["site"], "version": version("skmeans-node"), "roster": status["roster"]}
+    Info("skmeans_node", "The site, its release and its roster.", registry=registry).info(about)
+    Gauge("skmeans_notices", "Notices that `skmeans status` shows.", registry=registry).set(len(status["notices"]))
+
+    known = {site["name"]: float(site["state"] == "up") for site in status["sites"] if site["state"] != "unknown"}
+    gauge("site_up", "Whether a site is linked.", "site", known)
+    ends = {card.name: card.parsed.not_valid_after_utc.timestamp() for card in service.jobs.site.roster.sites}
+    gauge("certificate_expiry_timestamp_seconds", "When a site's certificate ends.", "site", ends)
+
+    states = Counter[str](job["state"] for job in status["jobs"])
+    gauge("open_jobs", "Jobs that have not ended.", "state", {state: states[state] for state in OPEN_STATES})
+    ended = {state: float(states[state]) for state in ("done", "failed", "refused", "cancelled")}
+    gauge("recent_jobs", "How the latest 20 jobs ended.", "state", ended)
+    undecided = Gauge("skmeans_jobs_awaiting_approval", "Jobs that wait for this site's steward.", registry=registry)
+    undecided.set(sum(awaits_approval_at(job, status["site"]) for job in status["jobs"]))
+
+    datasets = {each["name"]: each for each in status["datasets"]}
+    budgets = {name: each["budget"] for name, each in datasets.items() if each["budget"]}
+    used = {name: float(each["jobs_used"]) for name, each in datasets.items()}
+    spent = {name: each["spent"] for name, each in budgets.items() if each["spent"] is not None}
+    gauge("allowance_jobs", "A dataset's allowance.", "dataset", {n: each["max_jobs"] for n, each in datasets.items()})
+    gauge("allowance_used_jobs", "How much of it is used.", "dataset", used)
+    gauge("budget_epsilon", "A dataset's privacy budget.", "dataset", {n: b["epsilon"] for n, b in budgets.items()})
+    gauge("budget_spent_epsilon", "How much of it is spent.", "dataset", spent)
+    return registry

@@ -1,4 +1,4 @@
-"""Serving HTTP on the node's loop.
+"""Serving HTTP on the node's loop: the application, with its routes behind the gate, and its connections.
 
 uvicorn speaks the protocol. Connections come through the node's own listener, so those that show no credential are
 bounded in number and in time, as on the port for other sites.
@@ -8,10 +8,18 @@ import asyncio
 import json
 import socket
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.utils import get_openapi
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 from uvicorn import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
@@ -20,14 +28,76 @@ from uvicorn.server import ServerState
 from skmeans_node import files
 from skmeans_node.net.listener import Listener
 from skmeans_node.node.settings.config import read_config
-from skmeans_node.service.http import address
-from skmeans_node.service.http.app import make_app
+from skmeans_node.service.errors import OptionError, RequestError
+from skmeans_node.service.http import address, results, routes
+from skmeans_node.service.http.console import pages, study
+from skmeans_node.service.http.console.rendering import error_page
+from skmeans_node.service.http.gate import SESSION_SECONDS, TICKET_SECONDS, Gate, Passes, error_response
+from skmeans_node.service.job_request import request_schema
 from skmeans_node.service.node_service import NodeService
 from skmeans_node.service.users import read_users
+from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ConfigError, SkmeansError
 from skmeans_node.spec.urls import join_url
 
+_SCHEMAS = "#/components/schemas/{model}"
+_ERROR = {
+    "type": "object",
+    "required": ["error"],
+    "properties": {
+        "error": {"type": "string", "description": "The cause, then the likely fix."},
+        "fields": {"type": "object", "additionalProperties": {"type": "string"}},
+    },
+}
 _USERS_SECONDS = 1.0
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        described = get_openapi(title=self.title, version=self.version, routes=self.routes)
+        job_request, components = request_schema(_SCHEMAS), described["components"]
+        components["schemas"] |= job_request.pop("$defs") | {"JobRequest": job_request, "Error": _ERROR}
+        components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        return described | {"security": [{"token": []}]}
+
+
+def _make_app(service: NodeService, hosts: Collection[str]) -> FastAPI:
+    error = {"application/json": {"schema": {"$ref": _SCHEMAS.format(model="Error")}}}
+    app = _App(
+        title="skmeans node",
+        version=version("skmeans-node"),
+        docs_url=None,  # both pages load their scripts from elsewhere
+        redoc_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        max_body_size=limits.MAX_FRAME_BYTES,
+        responses={"4XX": {"description": "Refused", "content": error}},
+        exception_handlers={HTTPException: _refused, RequestValidationError: _malformed},
+    )
+    app.state.service = service
+    app.state.tickets, app.state.sessions = Passes(TICKET_SECONDS), Passes(SESSION_SECONDS)
+    app.state.error_page = error_page
+    app.add_middleware(Gate, service=service, hosts=hosts, sessions=app.state.sessions)
+    for router in (routes.site_router, routes.collections_router, routes.jobs_router, results.router):
+        app.include_router(router, prefix="/api/v1")
+    app.include_router(routes.monitoring_router)
+    for router in (pages.sign_in_router, pages.router, study.router):
+        app.include_router(router, include_in_schema=False)
+    app.mount("/static", StaticFiles(packages=[("skmeans_node.service.http.console", "static")]))
+    return app
+
+
+async def _refused(request: Request, error: HTTPException) -> Response:
+    refusal = RequestError(error.detail.lower())
+    refusal.status = error.status_code
+    return error_response(request, refusal)
+
+
+async def _malformed(request: Request, error: RequestValidationError) -> Response:
+    fields = {".".join(map(str, each["loc"][1:])) or "body": each["msg"] for each in error.errors()[:5]}
+    if isinstance(error.body, bytes):
+        fields = {"body": "send a JSON object, with the header `Content-Type: application/json`"}
+    return error_response(request, OptionError("; ".join(map(": ".join, fields.items())), fields))
 
 
 class _AdmittedHttp(H11Protocol):
@@ -72,7 +142,7 @@ async def serving_api(service: NodeService) -> AsyncIterator[None]:
     with address.listening_socket(folder, config) as sock:
         certificate_file, key_file = address.certificate_files(folder, config)
         certificate = address.read_certificate(certificate_file)
-        app = make_app(service, address.host_names(folder, config))
+        app = _make_app(service, address.host_names(folder, config))
         async with serving(app, sock, tls_context(certificate_file, key_file)):
             host, port = sock.getsockname()[:2]
             url = join_url(address.EVERY_INTERFACE.get(host, host), port)

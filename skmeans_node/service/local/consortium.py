@@ -55,7 +55,7 @@ class Consortium:
         self.clients = [LocalNode(name, processes) for name in processes.ports]
 
     def run(self, spec: JobSpec, on_progress: Callable[[JobView], None] = lambda view: None) -> str:
-        """The id of the job, once it is done at every site."""
+        """Return the id of the job, once it is done at every site."""
 
         def watch(view: JobView) -> None:
             self._processes.require_alive()
@@ -78,7 +78,7 @@ class Consortium:
         return node.ask(lambda service: service.job(job_id))["detail"]
 
     def _suspects(self, spec: JobSpec) -> list[Suspect]:
-        """In all the tables. The first site to find any has ended the job, and the others may have more."""
+        """Look in all the tables. The first site to find any has ended the job, and the others may have more."""
         from skmeans_node.features.columns import columns_read  # these are slow to import
         from skmeans_node.tables.load import load_table
 

@@ -1,12 +1,19 @@
 """Starting, asking and stopping the node processes of a loopback consortium.
 
-They serve no HTTP, which would take each longer to import than a small job takes to run. Their services are asked
-through a pipe. This file imports little, so that the nodes load their libraries while the caller loads its own.
+Run as a program, this file is the starter. It loads the libraries and the kernels once, and then forks a process for
+each group of sites. The file imports little, so that the starter loads its libraries while the caller loads its own.
+
+The nodes serve no HTTP, which would take longer to import than a small job takes to run. They are asked through a
+pipe. They stop when the starter's standard input closes, and it then removes their folder, which holds copies of the
+tables. So nothing is left even if the caller is killed.
+
+`multiprocessing`'s fork server is about as fast, but it belongs to the whole program: it runs a script's `__main__`
+again, cannot be used from a pool's worker, and would pass on our imports to the caller's own processes.
 """
 
-import json
+import gc
 import os
-import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -18,10 +25,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
-from multiprocessing.reduction import send_handle
+from multiprocessing.reduction import recv_handle, send_handle
 from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from skmeans_node.spec.errors import SkmeansError
 
@@ -31,7 +38,6 @@ MOST_PROCESSES = 16  # further sites share them
 @dataclass
 class NodeProcess:
     sites: list[str]
-    log: Path
     pipe: Connection
     far_end: Connection
     pid: int = 0  # until it has started
@@ -46,8 +52,7 @@ class Starter:
         self.orders, theirs = Pipe()
         with theirs, (self.root / "start.log").open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "skmeans_node.service.local.starter", self.root, str(theirs.fileno())],
-                bufsize=0,
+                [sys.executable, "-P", "-m", __name__, self.root, str(theirs.fileno())],
                 env={"OPENBLAS_NUM_THREADS": "1"} | dict(os.environ),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -73,16 +78,16 @@ class _NoPandas:
             raise ModuleNotFoundError(name=name)
 
 
-def do_without_pandas() -> None:
-    """PyArrow imports it wherever it is installed, which takes longer than a small job. Only for our own processes."""
+def _do_without_pandas() -> None:
+    """PyArrow imports it if it is installed, which takes longer than a small job. Do this only in our own processes."""
     sys.meta_path.insert(0, _NoPandas())
 
 
 @contextmanager
 def head_start() -> Iterator[None]:
-    """Around a command: the nodes of its consortium load their libraries while it still loads its own."""
+    """Put it around a command, and the starter loads its libraries while the command still loads its own."""
     _early.append(Starter())
-    do_without_pandas()
+    _do_without_pandas()
     try:
         yield
     finally:
@@ -99,29 +104,26 @@ class _CallRecorder:
 
 class NodeProcesses:
     def __init__(self, starter: Starter, listening: Mapping[str, socket.socket], n_processes: int) -> None:
-        assert starter.process.stdout is not None
         self.root = starter.root
         self.ports = {site: sock.getsockname()[1] for site, sock in listening.items()}
-        self._each = []
-        for first in range(n_processes):
-            sites = list(listening)[first::n_processes]
-            self._each.append(NodeProcess(sites, self.root / sites[0] / "node.log", *Pipe()))
+        self._each = [NodeProcess(list(listening)[first::n_processes], *Pipe()) for first in range(n_processes)]
         self.of = {site: process for process in self._each for site in process.sites}
         self._listening = listening
         self._starter = starter
         self._asking = threading.Lock()
-        self._news = starter.process.stdout
 
     def start(self) -> None:
-        """Once each site's folder is ready, in `root`."""
-        with suppress(ConnectionError):
-            self._starter.orders.send([process.sites for process in self._each])
+        """Call it once each site's folder is ready, in `root`."""
+        orders = self._starter.orders
+        try:
+            orders.send([process.sites for process in self._each])
             for process in self._each:
                 for descriptor in (process.far_end.fileno(), *(self._listening[s].fileno() for s in process.sites)):
-                    send_handle(self._starter.orders, descriptor, self._starter.process.pid)
-        if not (line := self._news.readline()):
-            raise self._stopped(b"")
-        for process, pid in zip(self._each, json.loads(line), strict=True):
+                    send_handle(orders, descriptor, self._starter.process.pid)
+            pids = orders.recv()
+        except (EOFError, ConnectionError):
+            raise self._stopped() from None
+        for process, pid in zip(self._each, pids, strict=True):
             process.pid = pid
             process.far_end.close()
         for sock in self._listening.values():
@@ -139,28 +141,23 @@ class NodeProcesses:
                 pipe.send((site, call))
                 problem, value = pipe.recv()
         except (EOFError, OSError):
-            raise self._stopped(self._news.readline()) from None
+            raise self._stopped() from None
         if problem is not None:
             raise SkmeansError(problem)
         return value
 
     def require_alive(self) -> None:
-        news = select.poll()
-        news.register(self._news, select.POLLIN)
-        if news.poll(0):
-            raise self._stopped(self._news.readline())
+        if self._starter.orders.poll():
+            raise self._stopped()
 
-    def _stopped(self, news: bytes) -> SkmeansError:
-        if news:
-            pid, status = json.loads(news)
-            process = next(each for each in self._each if each.pid == pid)
-            who, log = f"the node of {process.sites[0]}", process.log
-        else:
-            who, log, status = (
-                "the process that starts the nodes",
-                self.root / "start.log",
-                self._starter.process.wait(),
-            )
+    def _stopped(self) -> SkmeansError:
+        try:
+            pid, status = self._starter.orders.recv()
+            site = next(each.sites[0] for each in self._each if each.pid == pid)
+            who, log = f"the node of {site}", self.root / site / "node.log"
+        except (EOFError, ConnectionError):
+            status = self._starter.process.wait()
+            who, log = "the process that starts the nodes", self.root / "start.log"
         last_line = ""
         with suppress(OSError):
             last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
@@ -174,3 +171,39 @@ def node_processes(sites: Sequence[str], most_processes: int = MOST_PROCESSES) -
         starter = stack.enter_context(closing(_early.pop() if _early else Starter()))
         listening = {site: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for site in sites}
         yield stack.enter_context(closing(NodeProcesses(starter, listening, min(len(sites), most_processes))))
+
+
+def _be_starter(root: Path, orders: Connection) -> NoReturn:
+    """It answers its orders with the processes' ids, and then with each one's id and status when it ends."""
+
+    def tell(numbers: list[int]) -> None:
+        with suppress(ConnectionError):
+            orders.send(numbers)
+
+    gc.disable()  # imports make many objects and no garbage
+    _do_without_pandas()
+    from skmeans_node.service.local.nodes import be_nodes, load_what_jobs_need
+
+    load_what_jobs_need()
+    gc.freeze()  # a collection in a node would copy every page that they now share
+    gc.enable()
+    children = []
+    with suppress(EOFError):
+        for sites in orders.recv():
+            pipe, listening = recv_handle(orders), {site: recv_handle(orders) for site in sites}
+            if (pid := os.fork()) == 0:
+                orders.close()
+                be_nodes(root, pipe, listening)
+            for descriptor in (pipe, *listening.values()):
+                os.close(descriptor)
+            children.append(pid)
+        tell(children)
+    for _ in children:
+        pid, status = os.wait()
+        tell([pid, os.waitstatus_to_exitcode(status)])
+    shutil.rmtree(root, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _be_starter(Path(sys.argv[1]), Connection(int(sys.argv[2])))

@@ -51,7 +51,7 @@ def filled_up(names: Sequence[str], n_sites: int) -> list[str]:
 
 
 def names_after(paths: Sequence[Path]) -> list[str]:
-    """The files' names, or their folders' where the files are named alike."""
+    """Name the sites after their files, or after their folders where the files are named alike."""
     own = [_ENDING.sub("", path.absolute().name, count=1) for path in paths]
     for texts in (own, [path.absolute().parent.name for path in paths]):
         names = list(map(_as_name, texts))
@@ -80,12 +80,12 @@ def _as_name(text: str) -> str:
 
 
 def _are_distinct(names: Sequence[str]) -> bool:
-    """Also as the names of files, on a disk that ignores case."""
+    """They must also differ as the names of files, on a disk that ignores case."""
     return len({name.casefold() for name in names}) == len(names)
 
 
 def site_names(study: Study, n_tables: int) -> list[str]:
-    """Where the user lists none. With no tables, those of the study's own."""
+    """Name the sites where the user does not. With no tables, they are the study's own sites."""
     if not (n_tables or study.sites):
         raise SkmeansError("give at least two files, one for each site, or a study of `local` with --study")
     if n_tables in (0, len(study.sites)):
@@ -94,7 +94,7 @@ def site_names(study: Study, n_tables: int) -> list[str]:
 
 
 def site_settings(study: Study, given: Sequence[Settings]) -> list[dict[str, Any]]:
-    """The study's settings for the site in that place or, for another number of sites, those that all of its share."""
+    """Start from the study's site in the same place or, with another number of sites, from what all its sites share."""
     earlier = list(study.sites.values())
     if len(earlier) != len(given):
         first = earlier[0] if earlier else {}
@@ -159,7 +159,7 @@ def _bytes_without_dealer(tables: Sequence[Settings], spec: JobSpec) -> float:
 
 
 def own_settings(dataset: Dataset, without: Collection[str] = ()) -> dict[str, Any]:
-    """As plain data for a study, without the consents that every local site gives."""
+    """Give them as plain data for a study, without the consents that every local site gives."""
     settings = dataset.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude=set(without))
     return {name: value for name, value in settings.items() if EVERY_CONSENT.get(name) != value}
 

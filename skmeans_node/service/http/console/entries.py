@@ -55,7 +55,7 @@ def facts(entry: Mapping[str, Any]) -> dict[str, str]:
 
 
 def summary(entry: Mapping[str, Any]) -> str:
-    """Empty for an entry of a kind that has no sentence; its fields still show."""
+    """It is empty for an entry of a kind that has no sentence; its fields still show."""
     told = facts(entry)
     if entry["event"] == "users":
         told["users"] = ", ".join(map(_person, entry["users"])) or "none"

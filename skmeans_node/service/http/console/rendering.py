@@ -71,7 +71,7 @@ class RingPicture:
 
 
 def link_state(site: SiteView, sites: Sequence[SiteView]) -> str:
-    """Of the hop from a site to its successor."""
+    """Give the state of the hop from a site to its successor."""
     ends = {each["state"] for each in sites if each["name"] in (site["name"], site["successor"])}
     return site["hop"] or ("down" if "down" in ends else "unknown")
 
