@@ -2,19 +2,23 @@
 
 import io
 import json
+import re
 import shutil
 import sqlite3
 import subprocess
 import sys
+import tomllib
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from skmeans_node.crypto.roster import Card
 from skmeans_node.node.store import FORMAT
 from skmeans_node.spec.release import RELEASE
-from tests.support import read_model, skmeans, skmeans_process, wait_for
+from tests.formats.make_holders import CONTRIBUTED, MEAN
+from tests.support import Sites, blobs, free_ports, read_model, skmeans, skmeans_process, wait_for
 
 
 def copy_of(sample, folder):
@@ -101,6 +105,48 @@ def test_a_site_of_the_second_release_opens_whole(tmp_path):
         assert "epsilon 20" in skmeans("result", private["id"], "--out", "private", cwd=site).stdout
     assert skmeans("audit", "--json", cwd=site).stdout.startswith(log)
     assert "intact" in skmeans("audit", cwd=site).stdout
+
+
+@contextmanager
+def running_together(sample, root):
+    """Its sites get ports that are ours now, and a roster with those."""
+    with Sites(root, {"one": blobs(10), "two": blobs(10)}) as sites:
+        for name, upload_port in zip(sites.names, free_ports(2), strict=True):
+            folder, address = sites.folder(name), sites.cards[name].address
+            shutil.rmtree(folder.path)
+            shutil.copytree(Path(__file__).with_name(sample) / name, folder.path)
+            settings = re.sub(r'(?m)^listen = ".*"', f'listen = "{address}"', folder.config.read_text())
+            folder.config.write_text(re.sub(r"(?m)^(upload_listen = .*:)\d+", rf"\g<1>{upload_port}", settings))
+            sites.cards[name] = Card(name=name, address=address, certificate=Card.load(folder.card(name)).certificate)
+        sites.share_roster()
+        yield sites.start().await_links()
+
+
+@pytest.mark.slow
+def test_the_user_the_private_study_and_the_collections_of_the_second_release_still_serve(tmp_path):
+    with running_together("format-2-holders", tmp_path) as sites:
+        site, as_lena = sites.root / "one", ("--credential", "lena.json")
+        assert re.search(r"lena +analyst +yes", sites.run("one", "user", "list").stdout)
+        status = json.loads(sites.run("one", "status", "--json", *as_lena).stdout)
+        (collected, private), (data, *collections) = status["jobs"], status["datasets"]
+        assert (data["jobs_used"], data["budget"]["spent"]) == (1, pytest.approx(20, abs=0.01))
+        held = [(each["name"], each["collection"]["state"], each["collection"]["contributors"]) for each in collections]
+        assert held == [("closed", "closed", 3), ("open", "open", 3)]
+
+        assert_same_result(site, private, site / "dp", tmp_path / "dp")
+        sites.run("one", "run", "--study", "dp/study.toml", "--out", "again", *as_lena)
+        assert (site / "again/labels/one.csv").exists()
+        assert tomllib.loads((site / "again/study.toml").read_text())["title"] == "A study"
+        assert sites.status("one")["datasets"][0]["budget"]["spent"] > 25
+
+        sites.run("one", "result", collected["id"], "--out", "fetched")
+        assert read_model(site / "collected").items() <= read_model(site / "fetched").items()
+        assert "signed by every site" in sites.run("one", "audit", "fetched").stdout
+        assert "15 rows from 3 contributors" in sites.run("two", "close", "open").stdout
+        for name, rows in CONTRIBUTED.items():
+            sites.run("one", "run", name, *MEAN, "--out", name)
+            assert read_model(site / name)["mean"] == pytest.approx(rows.mean(axis=0), abs=1e-9)
+        assert all("is intact" in sites.run(name, "audit").stdout for name in sites.names)
 
 
 def test_state_of_a_later_format_is_left_alone(tmp_path):
