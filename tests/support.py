@@ -1,14 +1,13 @@
 """The command, real sites that run as processes, and the data that several tests share."""
 
-import itertools
 import json
 import os
-import random
 import socket
 import subprocess
 import sys
 import time
-from contextlib import chdir, suppress
+from collections import deque
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -85,26 +84,24 @@ def wait_for(condition, seconds=120):
     return value
 
 
-def _own_ports():
-    """Each of pytest's workers has a range, below the one that outgoing connections use, and goes round it in order."""
-    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-    width = 20_000 // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
-    first, start = 12_000 + worker * width, random.randrange(width)  # two runs side by side start apart
-    return (first + at % width for at in itertools.count(start))
-
-
-_PORTS = _own_ports()
+_held_ports = deque()
+_MOST_HELD_PORTS = 200  # far more than the tests that are under way have
 
 
 def free_ports(count):
-    """No other test can take one of them before its node binds it, or while that node is stopped."""
+    """Each stays bound here, so the system gives it to no one else before its node starts, or while that is stopped.
+
+    Linux lets a node listen on a port beside a socket that is only bound. Other systems need it released.
+    """
     ports = []
-    for port in itertools.islice(_PORTS, 50 * count):
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            ports.append(port)
-        if len(ports) == count:
-            return ports
-    raise OSError("no free port")
+    for _ in range(count):
+        _held_ports.append(held := socket.socket())
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        ports.append(held.getsockname()[1])
+    while len(_held_ports) > (_MOST_HELD_PORTS if sys.platform == "linux" else 0):
+        _held_ports.popleft().close()
+    return ports
 
 
 class Sites:

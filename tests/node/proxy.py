@@ -1,5 +1,6 @@
 """A loopback proxy that can swallow traffic, as a cut cable does, and drops idle links, as gateways do."""
 
+import math
 import select
 import socket
 import threading
@@ -10,13 +11,18 @@ from contextlib import suppress
 class Proxy:
     def __init__(self, idle_seconds=None):
         self.target_port = None
-        self.cut_until = 0.0
+        self.n_bytes = 0  # that it has carried
+        self.cut_at_bytes = math.inf  # from there on it carries nothing, until this is raised
         self.n_dropped_idle = 0
         self._idle_seconds = idle_seconds
         self._server = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._server.getsockname()[1]}"
         self._closing = threading.Event()
         threading.Thread(target=self._accept, daemon=True).start()
+
+    @property
+    def is_cut(self):
+        return self.n_bytes >= self.cut_at_bytes
 
     def __enter__(self):
         return self
@@ -39,9 +45,10 @@ class Proxy:
                 if not ready:
                     self.n_dropped_idle += 1
                     return
-                while time.monotonic() < self.cut_until and not self._closing.is_set():
+                while self.is_cut and not self._closing.is_set():
                     time.sleep(0.05)
                 for end in ready:
                     if not (data := end.recv(2**16)):
                         return
+                    self.n_bytes += len(data)
                     (far if end is near else near).sendall(data)

@@ -1,5 +1,6 @@
 """Real node processes under kills, cuts, crowds and long use. `scripts/soak` runs these at full size."""
 
+import math
 import os
 import random
 import resource
@@ -150,13 +151,16 @@ def test_a_link_cut_mid_round_costs_only_the_wait(tmp_path):
         proxy.target_port = sites.ports["a"]
         sites.start().await_links()
         undisturbed = outcome(sites, submit(sites, "a", 8, tol=0))
+        proxy.cut_at_bytes = 1.5 * proxy.n_bytes  # halfway through the same job again
         job_id = submit(sites, "a", 8, tol=0)
-        await_round(sites, job_id, 5)
-        proxy.cut_until = time.monotonic() + soak(quick=2, full=60)
-        time.sleep(1)
-        assert sites.call("a", "job", job=job_id)["state"] == "running"
+        wait_for(lambda: proxy.is_cut)
+        stalled = sites.call("a", "job", job=job_id)
+        assert (stalled["state"], stalled["round"] >= 5) == ("running", True)
+        if soak(quick=False, full=True):  # until the links are given up, and a new one fails too
+            wait_for(lambda: all("no answer" in sites.log(name) for name in "bc"))
+        proxy.cut_at_bytes, mended = math.inf, time.monotonic()
         assert outcome(sites, job_id) == undisturbed
-        print(f"done {time.monotonic() - proxy.cut_until:.1f} s after the link came back")
+        print(f"done {time.monotonic() - mended:.1f} s after the link came back")
 
 
 SLOW_SITE = """

@@ -22,8 +22,8 @@ def edited(credential, path, **changes):
     return path
 
 
-def test_only_healthz_needs_no_credential(sites):
-    with sites.http(sites.alice) as http:
+def test_only_healthz_needs_no_credential(genf):
+    with genf.http(genf.alice) as http:
         paths = http.get("/openapi.json").json()["paths"] | {"/openapi.json": ["get"]}
         for wrong in ("", "Bearer", "Bearer " + "0" * 64, "Basic abc"):
             for path, methods in paths.items():
@@ -43,8 +43,8 @@ def test_an_analyst_reaches_nothing_of_a_stewards(sites):
         assert http.post(f"/api/v1/jobs/{job_id}/cancel").json()["state"] == "cancelled"
 
 
-def test_a_foreign_host_or_origin_is_refused(sites):
-    with sites.http(sites.stefan) as http:
+def test_a_foreign_host_or_origin_is_refused(genf):
+    with genf.http(genf.stefan) as http:
         for host in ("other.example", "localhost.other.example", "other.example@localhost", "[", ""):
             assert http.get("/api/v1/status", headers={"Host": host}).status_code == 400
         for origin in ("https://other.example", "null", "http://127.0.0.1:1"):
@@ -77,10 +77,17 @@ def test_a_credential_is_stored_hashed_and_revoked_at_once(sites, tmp_path):
         ("remove nobody", "no user named"),
     ],
 )
-def test_a_mistake_with_users_changes_nothing(sites, arguments, cause):
-    before = sites.folder("genf").users.read_bytes()
-    assert cause in sites.run("genf", "user", *arguments.split(), ok=False).stderr
-    assert sites.folder("genf").users.read_bytes() == before
+def test_a_mistake_with_users_changes_nothing(stopped, arguments, cause):
+    before = stopped.folder("genf").users.read_bytes()
+    assert cause in stopped.run("genf", "user", *arguments.split(), ok=False).stderr
+    assert stopped.folder("genf").users.read_bytes() == before
+
+
+def test_a_port_is_chosen_once_for_all_credentials(stopped):
+    chosen = stopped.folder("bern").control_port
+    chosen.unlink()
+    urls = {json.loads(stopped.add_user("bern", name, "analyst").read_text())["url"] for name in ("ada", "bob")}
+    assert urls == {f"https://127.0.0.1:{int(chosen.read_text())}"}
 
 
 def test_a_node_with_another_certificate_is_sent_nothing(sites, tmp_path):

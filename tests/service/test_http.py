@@ -12,8 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from skmeans_node import api
 from skmeans_node.spec.job import JobSpec
-from skmeans_node.spec.views import OPEN_STATES
-from tests.support import ROOT, SKMEANS, read_model, skmeans, wait_for, write_csv
+from tests.support import ROOT, SKMEANS, read_model, skmeans, write_csv
 
 pytestmark = pytest.mark.slow
 
@@ -97,8 +96,8 @@ def test_python_connects_by_url_and_sends_starting_centres(sites, tmp_path, monk
         ({"init": {"columns": [], "centers": []}}, "init"),
     ],
 )
-def test_a_bad_job_is_refused_with_its_field(sites, request_, field):
-    with sites.http(sites.alice) as http:
+def test_a_bad_job_is_refused_with_its_field(genf, request_, field):
+    with genf.http(genf.alice) as http:
         refused = http.post("/api/v1/jobs", json={"dataset": "data"} | request_)
     assert (refused.status_code, list(refused.json()["fields"])) == (422, [field])
 
@@ -134,7 +133,7 @@ def test_the_audit_log_names_the_person(sites):
             assert http.post(f"/api/v1/jobs/{job_id}/{action}").status_code == 200
         stefan.post("/api/v1/datasets/data/renew")
         log = stefan.get("/api/v1/audit").json()
-        named = [(entry["event"], entry["by"]) for entry in log["entries"] if entry.get("by")][-7:]
+        named = [(entry["event"], entry["by"]) for entry in log["entries"] if entry.get("by")]
         decisions = [("accepted", "stefan"), ("refused", "stefan"), ("cancelled", "alice"), ("renewed", "stefan")]
         assert (log["intact"], named) == (True, [("asked", "alice")] * 3 + decisions)
         page = stefan.get("/api/v1/audit", params={"before": 4, "limit": 2}).json()
@@ -142,8 +141,8 @@ def test_the_audit_log_names_the_person(sites):
     assert not re.search("alice|stefan", str(sites.audit("bern")) + sites.log("bern"))
 
 
-def test_the_description_covers_the_routes_and_every_job_option(sites):
-    with sites.http(sites.alice) as http:
+def test_the_description_covers_the_routes_and_every_job_option(genf):
+    with genf.http(genf.alice) as http:
         described = http.get("/openapi.json").json()
     below_a_job = ["events", "files/{name}", "approve", "deny", "cancel"]
     paths = ["status", "datasets", "audit", "jobs", *(f"jobs/{{job_id}}/{name}" for name in below_a_job)]
@@ -160,7 +159,6 @@ def test_metrics_do_not_depend_on_the_rows(sites):
 
     with sites.http(sites.add_user("bern", "prometheus", "monitor")) as http:
         assert http.get("/api/v1/status").status_code == 403
-        wait_for(lambda: not any(job["state"] in OPEN_STATES for job in sites.status("bern")["jobs"]))  # of other tests
         before = measure()
         api.connect(sites.root / "bern").submit("data", 2, seed=77).result()
         after = measure()

@@ -309,12 +309,10 @@ def test_a_link_works_once_and_a_session_ends_with_its_credential(sites, console
 def test_the_overview_follows_a_site_that_goes_and_comes_back(sites, console):
     page = console(sites.alice)
     row = page.locator("#sites").get_by_role("row", name=re.compile("^chur"))
-    try:
-        sites.kill("chur")
-        expect(row).to_contain_text("down")
-        assert page.locator(".ring .hop.down").count() == 2
-    finally:
-        sites.start("chur")
-        wait_for(lambda: sites.status("chur"))
+    sites.kill("chur")
+    expect(row).to_contain_text("down")
+    assert page.locator(".ring .hop.down").count() == 2
+    sites.start("chur")
+    wait_for(lambda: sites.status("chur"))
     expect(row).to_contain_text("bern: direct")
     sites.await_links()
