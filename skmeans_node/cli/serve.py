@@ -62,10 +62,10 @@ def console_command(client: Client, port: int, in_container: bool, no_browser: b
         if not (no_browser or in_container):
             # On a thread, since a browser that runs in the terminal blocks until it ends.
             threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
-        asyncio.run(relay(listening, client.endpoint))
+        asyncio.run(_relay(listening, client.endpoint))
 
 
-async def relay(listening: socket.socket, find_node: Callable[[], Endpoint]) -> None:
+async def _relay(listening: socket.socket, find_node: Callable[[], Endpoint]) -> None:
     """Lead a plain loopback port to the node's pinned connection, so that a browser shows no certificate warning.
 
     It passes bytes and holds no credential: whoever reaches it must sign in at the node like anyone else. It finds the

@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,27 @@ from skmeans_node.spec.errors import SkmeansError
 _WAY_BACK = "keep a copy of the file as evidence, and restore the site's newest backup"
 
 
+def _verified(path: Path, own: x509.Certificate) -> Iterator[dict[str, Any]]:
+    """Give each entry with its `hash`. Raise at the first that fails, or at the end if the last key is not ours."""
+    previous, certificate = None, None
+    for number, (text, signature) in enumerate(read_entries(path), 1):
+        try:
+            entry = json.loads(text)
+            if entry["event"] == "key":
+                certificate = x509.load_pem_x509_certificate(entry["certificate"].encode())
+            chained = entry["number"] == number and entry["previous"] == previous
+            signed = certificate is not None and is_signed(certificate, "audit", text.encode(), signature)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            chained, signed = True, False
+        if not (chained and signed):
+            cause = "an entry was removed, added or changed before it" if signed else "it was changed"
+            raise SkmeansError(f"the audit log in {path} fails at entry {number}: {cause}; {_WAY_BACK}")
+        previous = entry_hash(text)
+        yield entry | {"hash": previous}
+    if certificate != own:
+        raise SkmeansError(f"the audit log in {path} is empty, or not signed with this site's key; {_WAY_BACK}")
+
+
 class LogCheck:
     def __init__(self, folder: SiteFolder) -> None:
         self.loss: str | None = None  # that the log itself records; known once all entries are read
@@ -30,7 +51,7 @@ class LogCheck:
         folder, kept = self._folder, None
         if folder.checkpoint.exists():  # before the log, which a running node adds to
             kept = Checkpoint.opened(read_noise_secret(folder), folder.checkpoint.read_bytes())
-        for entry in _verified(read_entries(folder.database), [Identity.load(folder.key).certificate], folder.database):
+        for entry in _verified(folder.database, Identity.load(folder.key).certificate):
             if entry["event"] == "restored":
                 self.loss = f"entries were lost in a restore (see entry {entry['number']:,})"
             if kept is not None and kept.newest_hash in (entry["hash"], entry.get("had_hash")):
@@ -69,26 +90,3 @@ def audit_page(folder: SiteFolder, job_id: str | None, before: int | None, limit
     except SkmeansError as error:
         page["intact"], page["verifies"], page["problem"] = False, False, str(error)
     return page | {"entries": list(chosen)[-limit:], "has_earlier": len(chosen) > limit}
-
-
-def _verified(
-    stored: Iterable[tuple[str, bytes]], own_certificates: Collection[x509.Certificate], path: Path
-) -> Iterator[dict[str, Any]]:
-    """Give each entry with its `hash`. Raise at the first that fails, or at the end if the last key is not ours."""
-    previous, certificate = None, None
-    for number, (text, signature) in enumerate(stored, 1):
-        try:
-            entry = json.loads(text)
-            if entry["event"] == "key":
-                certificate = x509.load_pem_x509_certificate(entry["certificate"].encode())
-            chained = entry["number"] == number and entry["previous"] == previous
-            signed = certificate is not None and is_signed(certificate, "audit", text.encode(), signature)
-        except (ValueError, KeyError, TypeError, AttributeError):
-            chained, signed = True, False
-        if not (chained and signed):
-            cause = "an entry was removed, added or changed before it" if signed else "it was changed"
-            raise SkmeansError(f"the audit log in {path} fails at entry {number}: {cause}; {_WAY_BACK}")
-        previous = entry_hash(text)
-        yield entry | {"hash": previous}
-    if certificate not in own_certificates:
-        raise SkmeansError(f"the audit log in {path} is empty, or not signed with this site's key; {_WAY_BACK}")

@@ -146,9 +146,8 @@ async def serving_api(service: NodeService) -> AsyncIterator[None]:
         async with serving(app, sock, tls_context(certificate_file, key_file)):
             host, port = sock.getsockname()[:2]
             url = join_url(address.EVERY_INTERFACE.get(host, host), port)
-            files.write(
-                folder.endpoint, json.dumps({"url": url, "port": port, "certificate": certificate}), files.PUBLIC
-            )
+            endpoint = {"url": url, "port": port, "certificate": certificate}
+            files.write(folder.endpoint, json.dumps(endpoint), files.PUBLIC)
             noting = asyncio.create_task(_note_users(service))
             try:
                 yield

@@ -22,10 +22,7 @@ from skmeans_node.spec.wire import checked_name
 
 Settings = Mapping[str, Any]
 
-_ENDING = re.compile(r"(\.[A-Za-z][A-Za-z0-9]*)?(\.(gz|bz2|xz|zst|zip))?$")
-_LONGEST_NAME = 63
 DATASET = "local"
-_AFFORDABLE_BYTES = 3e9  # about half a minute on one machine
 EVERY_CONSENT = {
     "privacy": list(get_args(Privacy)),
     "modes": list(get_args(Mode)),
@@ -41,6 +38,9 @@ EVERY_CONSENT = {
     "max_jobs": 10**9,
     "epsilon_budget": 1_000,
 }
+_ENDING = re.compile(r"(\.[A-Za-z][A-Za-z0-9]*)?(\.(gz|bz2|xz|zst|zip))?$")
+_LONGEST_NAME = 63
+_AFFORDABLE_BYTES = 3e9  # about half a minute on one machine
 
 
 def filled_up(names: Sequence[str], n_sites: int) -> list[str]:
