@@ -8,6 +8,7 @@ pytest_plugins = ["tests.seeded_noise"]
 
 # Nearly every test in these starts nodes, compiles kernels, or runs many jobs.
 SLOW_FILES = (
+    "analyses/*/test_commands.py",
     "cli/test_consortium.py",
     "cli/test_local.py",
     "cli/test_sources.py",
@@ -21,11 +22,11 @@ SLOW_FILES = (
     "methods/*/test_commands.py",
     "methods/dp/test_budget.py",
     "methods/dp/test_jobs.py",
-    "methods/profile/test_pr*.py",
+    "analyses/profile/test_pr*.py",
     "methods/ring/test_clusters.py",
     "methods/sealed/test_privacy.py",
     "methods/sealed/test_results.py",
-    "methods/test_validity.py",
+    "analyses/test_validity.py",
     "node/test_decoding.py",
     "node/test_endurance.py",
     "node/test_faults.py",

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests import options_page
 from tests.support import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -40,3 +41,7 @@ def test_the_index_lists_every_page():
     docs = ROOT / "docs"
     listed = set(re.findall(r"\]\(([^)#]+)", (docs / "README.md").read_text()))
     assert {str(page.relative_to(docs)) for page in docs.glob("*/**/*.md")} - listed == set()
+
+
+def test_the_reference_of_options_is_what_their_declarations_give():
+    assert options_page.PAGE.read_text() == options_page.page(), "run python -m tests.options_page"

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from graphlib import CycleError, TopologicalSorter
 from typing import get_args
 
@@ -105,3 +105,8 @@ def test_no_test_imports_a_benchmark():
 )
 def test_each_check_finds_its_fault(check, first, second):
     assert check({"p.a": ast.parse(first), "p.b": ast.parse(second)})
+
+
+def test_no_folder_is_crowded():
+    counts = Counter(path.parent for path in (ROOT / "skmeans_node").rglob("*.py"))
+    assert max(counts.values()) <= 20, counts.most_common(1)

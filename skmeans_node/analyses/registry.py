@@ -30,3 +30,8 @@ def budget_shares(spec: JobSpec) -> dict[str, int]:
     later = {part: share for analysis in analyses_of(spec) for part, share in analysis.budget_shares().items()}
     first = "the counts, means and spreads" if spec.describe else "the scales and the clusters"
     return {first: 100 - sum(later.values())} | later
+
+
+def budget_in_words(spec: JobSpec) -> str:
+    *firsts, last = (f"{percent}% for {part}" for part, percent in budget_shares(spec).items())
+    return f"The budget of epsilon {spec.epsilon:g} is split: {', '.join(firsts)}, and {last}."

@@ -11,7 +11,7 @@ from skmeans_node.files import require_writable
 from skmeans_node.report.output import require_room
 from skmeans_node.report.result import Result
 from skmeans_node.service.client import Client
-from skmeans_node.service.launch.follow import follow_to_end
+from skmeans_node.service.holder import follow_to_end
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec

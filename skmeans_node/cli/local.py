@@ -3,29 +3,28 @@ from typing import Any
 
 import click
 
-from skmeans_node.cli.bounds import bounds_option
 from skmeans_node.cli.options import FILE_OR_FOLDER, click_options, comma_list, out_option, study_option
-from skmeans_node.cli.reading import reading_options, take_settings
+from skmeans_node.cli.reading import bounds_option, reading_options, take_settings
 from skmeans_node.cli.summary import announce, deliver, showing_progress
 from skmeans_node.files import require_writable
-from skmeans_node.methods.registry import method_of
-from skmeans_node.methods.transcript import query_kinds
 from skmeans_node.report.html import compile_templates
 from skmeans_node.report.output import require_room
 from skmeans_node.report.result import Result
 from skmeans_node.report.study import read_study
-from skmeans_node.service.launch.loopback import (
+from skmeans_node.service.local.consortium import consortium
+from skmeans_node.service.local.sites import (
     DATASET,
-    consortium,
+    checked_names,
     local_dataset,
+    names_after,
     own_settings,
     require_distinct,
+    site_names,
+    site_settings,
     with_dealer,
     with_levels,
     with_levels_to_describe,
 )
-from skmeans_node.service.launch.names import checked_names, names_after
-from skmeans_node.service.launch.sites import site_names, site_settings
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.wire import printable
 
@@ -60,7 +59,7 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, names: str
     bounds = options.pop("bounds")
     tables = _tables(paths, names, {"bounds": bounds} if bounds else {}, options)
     spec = make_spec(DATASET, k, options)
-    if bounds and not method_of(spec).needs_bounds:
+    if bounds and not spec.is_paid_from_budget:
         raise click.UsageError("--bounds goes with --privacy dp")
     require_writable(out or Path())
     require_distinct(list(tables.values()), list(tables))
@@ -70,8 +69,7 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, names: str
     shown = paths or [table["path"] for table in tables.values()]
     click.echo("\n".join(printable(f"Site {name}: {path}") for name, path in zip(tables, shown, strict=True)))
     announce(spec)
-    query_kinds()  # the files need these two, and the nodes are not up yet
-    compile_templates()
+    compile_templates()  # while the nodes are not up yet
     with consortium(
         with_dealer(with_levels_to_describe(list(tables.values()), spec), spec), names=list(tables)
     ) as sites:

@@ -11,8 +11,9 @@ import pyarrow as pa
 from rich.console import Console
 from rich.text import Text
 
+from skmeans_node.analyses.registry import budget_in_words
 from skmeans_node.content.view import ModelView, private_because
-from skmeans_node.methods.registry import disclosure_of, method_of
+from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report import terminal
 from skmeans_node.report.output import PRIVATE_REPORT, labels_name, write_result
 from skmeans_node.report.result import STALE_LABELS, Batches, Result
@@ -21,7 +22,7 @@ from skmeans_node.report.site_fit import SiteFit, sites_section
 from skmeans_node.report.views import describe
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
-from skmeans_node.spec.views import OPEN_STATES, JobView, is_unit_warning
+from skmeans_node.spec.views import OPEN_STATES, JobView
 
 _ROUTINE = ("checking", "checked", "loading", "ready", "computing")
 _GRACE_SECONDS = 3.0  # for a node that was started a moment ago to link
@@ -29,8 +30,8 @@ _REPEAT_SECONDS = 30.0
 
 
 def announce(spec: JobSpec) -> None:
-    if announcement := method_of(spec).announcement(spec):
-        terminal.console(stderr=True).print(announcement)
+    if spec.is_paid_from_budget:
+        terminal.console(stderr=True).print(budget_in_words(spec))
 
 
 @contextmanager
@@ -82,9 +83,9 @@ def deliver(result: Result, out: Path | None) -> None:
     fits = {site: SiteFit(model) for site in result.labels}
     watched = {site: partial(_watched, fits[site], batches) for site, batches in result.labels.items()}
     replaced = write_result(replace(result, labels=watched), folder)
-    warnings = [(site, text) for site, own in result.warnings.items() for text in own]
-    for site, text in sorted(warnings, key=lambda warning: not is_unit_warning(warning[1])):
-        console.print(f"Warning at {site}: {text}", style="yellow")
+    warnings = [(site, warning) for site, own in result.site_warnings.items() for warning in own]
+    for site, warning in sorted(warnings, key=lambda each: each[1].kind != "units"):
+        console.print(f"Warning at {site}: {warning.text}", style="yellow")
     print_model(console, model)
     terminal.print_sections(console, [sites_section(model, fits)])
     if result.description:

@@ -99,7 +99,10 @@ async def summarise(
     )
     cells, keys = cells.of_features(used), [layout.keys[at] for at in used]
     if not keys:
-        raise JobError(f"none of the job's columns has values from {FEWEST_FILLERS} contributors; choose other columns")
+        raise JobError(
+            f"none of the job's columns has values from {FEWEST_FILLERS} contributors; choose other columns",
+            option="columns",
+        )
 
     extent, normals = Extent.of_bounds(cells), None
     if draw is not None:

@@ -1,11 +1,16 @@
-"""The sites in ring order. A site is known by the exact bytes of its certificate, and by nothing else."""
+"""The sites in ring order: those of the whole roster, and those of one job.
+
+A site is known by the exact bytes of its certificate, and by nothing else.
+"""
 
 import datetime
 import re
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 import tomli_w
@@ -146,13 +151,26 @@ class Outline(Message):
         return f"the rosters of {us} and {them} differ: {'; '.join(causes[:5]) or 'in the order of the sites'}"
 
 
-class Roster(Message):
+class _SitesInOrder:
+    """A site's position is its index in `sites`."""
+
+    if TYPE_CHECKING:  # or pydantic would make it the first of a roster's fields
+        sites: Sequence[Card]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [card.name for card in self.sites]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+
+class Roster(Message, _SitesInOrder):
     format: Literal[1] = 1
     route: Route = "ring"
     cohorts: Cohorts = Field(default_factory=dict)  # with none, every job takes all sites
-    exposed: list[Name] = Field(
-        default_factory=list
-    )  # they accept that the cohorts show their totals, alone or in pairs
+    exposed: list[Name] = Field(default_factory=list)  # they accept that cohorts show their totals, alone or in pairs
     sites: list[Card]
 
     @model_validator(mode="after")
@@ -198,16 +216,8 @@ class Roster(Message):
             raise ValueError(f"{where} names {unknown[0]}, which has no card in the roster")
 
     @cached_property
-    def names(self) -> list[str]:
-        return [card.name for card in self.sites]
-
-    @cached_property
-    def positions(self) -> dict[str, int]:
-        return {name: position for position, name in enumerate(self.names)}
-
-    @cached_property
     def groups(self) -> dict[str | None, list[str]]:
-        """The sites of each cohort. A roster that names none has one, with no name."""
+        """Give the sites of each cohort. A roster that names none has one, with no name."""
         return dict(self.cohorts.items()) if self.cohorts else {None: self.names}
 
     @cached_property
@@ -217,8 +227,15 @@ class Roster(Message):
     def card(self, name: str) -> Card:
         return self.sites[self.positions[name]]
 
+    def groups_of(self, name: str) -> dict[str | None, list[str]]:
+        return {cohort: sites for cohort, sites in self.groups.items() if name in sites}
+
+    def partners_of(self, name: str) -> set[str]:
+        """Give the sites of all its cohorts."""
+        return {site for sites in self.groups_of(name).values() for site in sites}
+
     def successors(self, name: str) -> list[str]:
-        rings = (sites for sites in self.groups.values() if name in sites)
+        rings = self.groups_of(name).values()
         return list(dict.fromkeys(sites[(sites.index(name) + 1) % len(sites)] for sites in rings))
 
     def dialled_by(self, name: str) -> list[str]:
@@ -232,6 +249,9 @@ class Roster(Message):
             return False
         return peer not in self.dialled_by(name) and name not in self.dialled_by(peer)
 
+    def expiry_notices(self) -> list[str]:
+        return [notice for card in self.sites if (notice := card.expiry_notice())]
+
     @cached_property
     def outline(self) -> Outline:
         digests = [card.digest for card in self.sites]
@@ -239,7 +259,7 @@ class Roster(Message):
 
     @cached_property
     def fingerprint(self) -> str:
-        """160 bits, in groups that can be read out."""
+        """It has 160 bits, in groups that can be read out."""
         cohorts = [digest(name, *self.cohorts[name]) for name in sorted(self.cohorts)]
         return digest(self.route, *self.outline.digests, *cohorts, *self.exposed)[:20].hex(" ", 2)
 
@@ -252,3 +272,26 @@ class Roster(Message):
         plain = self.model_dump(exclude_none=True, exclude={"sites": {"__all__": {"format"}}})
         plain = {name: value for name, value in plain.items() if value}
         files.write(path, tomli_w.dumps(plain, multiline_strings=True), files.PUBLIC)
+
+
+@dataclass(frozen=True)
+class Cohort(_SitesInOrder):
+    """The sites of one job, which never change once it has begun. The first coordinates: the paper calls it P1."""
+
+    sites: Sequence[Card]
+    route: Route
+    coordinator: ClassVar[int] = 0
+
+    @classmethod
+    def of(cls, roster: Roster, names: Sequence[str] | None = None) -> Self:
+        return cls(roster.sites if names is None else [roster.card(name) for name in names], roster.route)
+
+    @property
+    def coordinator_name(self) -> str:
+        return self.names[self.coordinator]
+
+    def successor(self, position: int) -> int:
+        return (position + 1) % len(self.sites)
+
+    def predecessor(self, position: int) -> int:
+        return (position - 1) % len(self.sites)

@@ -51,13 +51,15 @@ def make_offer(
     if asked is not None:
         by_key = {column_key(column.name): column for column in columns}
         if lacking := [name for name in asked if column_key(name) not in by_key]:
-            raise Refusal(f"it does not offer {listed_columns(lacking)} (rule: columns)")
+            raise Refusal(f"it does not offer {listed_columns(lacking)}", rule="columns")
         columns = [by_key[key] for key in dict.fromkeys(map(column_key, asked))]
     chosen = declared or asked is not None
     usable = [column for column in columns if chosen or not (column.is_text or column.is_row_number)]
     usable = [column for column in usable if asked is not None or column.is_measurement]
     if sum(len(column.levels) or 1 for column in usable) > limits.MAX_FEATURES:
-        raise Refusal(f"it has more than {limits.MAX_FEATURES:,} columns and levels; choose some with --columns")
+        raise Refusal(
+            f"it has more than {limits.MAX_FEATURES:,} columns and levels; choose some with --columns", option="columns"
+        )
     require_no_suspects(usable)
     for column in usable:
         if problem := column.job_problem:
@@ -89,7 +91,7 @@ def offer_beside(columns: Sequence[Column], names: Sequence[str], offer_of: Call
 
 def columns_read(spec: JobSpec, columns: Sequence[Column]) -> list[Column]:
     """Those of a table whose values a job would use: to cluster, to profile or to filter."""
-    names = [*(spec.columns or ()), *(spec.profile or ()), *(each.column for each in parse_where(spec.where))]
+    names = [*spec.named_columns, *(each.column for each in parse_where(spec.where))]
     keys = set(map(column_key, names))
     return [
         column
@@ -120,15 +122,20 @@ def agree(offers: Sequence[Offer], sites: Sequence[str]) -> Layout:
         if lacking := [site for site, columns in zip(sites, offered, strict=True) if key not in columns]:
             raise JobError(
                 f"the column '{first.name}' is missing at {', '.join(lacking)}; "
-                "rename it there, or name the columns to use with --columns"
+                "rename it there, or name the columns to use with --columns",
+                option="columns",
             )
         levels = set(map(level_key, first.levels))
         for site, columns in zip(sites, offered, strict=True):
             if set(map(level_key, columns[key].levels)) != levels:
-                raise JobError(f"{site} and {sites[0]} declare different categories for '{first.name}'")
+                raise JobError(
+                    f"{site} and {sites[0]} declare different categories for '{first.name}'", option="columns"
+                )
         inputs.append(_with_agreed_unit([columns[key] for columns in offered], sites))
     if not inputs:
-        raise JobError("there is no numeric column to cluster; declare the categories of the text columns")
+        raise JobError(
+            "there is no numeric column to cluster; declare the categories of the text columns", option="columns"
+        )
     text_elsewhere = [name for key, name in text.items() if any(key in columns for columns in offered)]
     min_sites, repeated_ids = max(offer.min_sites for offer in offers), any(offer.repeated_ids for offer in offers)
     beside = agree([Offer(usable=offer.beside) for offer in offers], sites).inputs if offers[0].beside else []
@@ -146,7 +153,8 @@ def _with_agreed_unit(offered: Sequence[Input], sites: Sequence[str]) -> Input:
                 f"the column '{name}' is in {first_unit} at {first_site}, but in {unit} at {site}; convert it at one "
                 f"of them with multiply = {{ {toml_key(name)} = FACTOR }} "
                 f"({reading_option_text('multiply', name, 'FACTOR', site)}), where the factor is 1 if the two units "
-                "are the same"
+                "are the same",
+                option="columns",
             )
     label = next((column.label for column in offered if column.label), None)
     return offered[0].model_copy(update={"unit": first_unit, "label": label})
@@ -162,9 +170,9 @@ def prepared(layout: Layout, spec: JobSpec) -> Layout:
         if (own := changes.get(column_key(name))) is None:
             reasons = [reason for left, reason in layout.left_out.items() if column_key(left) == column_key(name)]
             cause = f"is left out: {reasons[0]}" if reasons else "is not among the columns that are clustered"
-            raise JobError(f"--{option} names '{name}', which {cause}")
+            raise JobError(f"--{option} names '{name}', which {cause}", option=option)
         if option == "transform" and column_key(name) in categorical:
-            raise JobError(f"--transform takes numbers, and '{name}' holds categories")
+            raise JobError(f"--transform takes numbers, and '{name}' holds categories", option="transform")
         own[option] = _combined(name, own[option], value) if option in own else value
     plain = layout.plain.inputs
     return replace(layout, inputs=[column.model_copy(update=changes[column_key(column.name)]) for column in plain])
@@ -176,4 +184,6 @@ def _combined(name: str, first: Any, second: Any) -> Transform:
         for clip, other in ((first, second), (second, first)):
             if clip.function is None and other.percentiles is None:
                 return Transform(function=other.function, percentiles=clip.percentiles)
-    raise JobError(f"'{name}' takes one weight, and one transform or else clip with one of log, log1p and sqrt")
+    raise JobError(
+        f"'{name}' takes one weight, and one transform or else clip with one of log, log1p and sqrt", option="transform"
+    )

@@ -153,11 +153,13 @@ class Layout:
                 if lacking
                 else f"also has {listed_columns(extra or centers.columns)}"
             )
-            raise JobError(f"--init must have the job's columns, once each, but {cause}; see --columns")
+            raise JobError(f"--init must have the job's columns, once each, but {cause}; see --columns", option="init")
         position = {key: at for at, key in enumerate(given)}
         features = self.as_features(values[:, [position[key] for key in self.keys]])
         if undefined := [self.names[at] for at in np.flatnonzero(np.isnan(features).any(axis=0))]:
-            raise JobError(f"--init is in the data's units, and its '{undefined[0]}' does not fit the transform")
+            raise JobError(
+                f"--init is in the data's units, and its '{undefined[0]}' does not fit the transform", option="init"
+            )
         return np.ascontiguousarray(features)
 
 

@@ -67,9 +67,9 @@ class RowFilter:
 
 def _usable(column: Column | None, name: str) -> Column:
     if column is None:
-        raise Refusal(f"--where names '{name}', and it does not offer that column (rule: columns)")
+        raise Refusal(f"--where names '{name}', and it does not offer that column", rule="columns", option="where")
     if column.is_text:
-        raise TableError(f"--where names {name!r}, which holds text; declare its categories")
+        raise TableError(f"--where names {name!r}, which holds text; declare its categories", option="where")
     if column.job_problem is not None:
         raise TableError(str(column.job_problem))  # under dp, peers must not hear what is wrong with a cell
     return column
@@ -81,7 +81,9 @@ def condition_test(condition: Condition, column: Column | Input) -> _Test:
 
 def _on_numbers(condition: Condition, column: Column | Input) -> _Test:
     if (number := _number(condition.value)) is None:
-        raise JobError(f"--where compares '{column.name}' with '{condition.value}', but that column holds numbers")
+        raise JobError(
+            f"--where compares '{column.name}' with '{condition.value}', but that column holds numbers", option="where"
+        )
     return _Test(condition.operator, number)
 
 
@@ -90,9 +92,13 @@ def _on_levels(condition: Condition, column: Column | Input) -> _Test:
     if condition.operator in ("==", "!="):
         if wanted not in keys:
             levels = first_few(column.levels, _MOST_LEVELS_NAMED)
-            raise JobError(f"--where: '{column.name}' has no level '{condition.value}'; it has {levels}")
+            raise JobError(
+                f"--where: '{column.name}' has no level '{condition.value}'; it has {levels}", option="where"
+            )
     elif any(isinstance(key, str) for key in (wanted, *keys)):
-        raise JobError(f"--where: the levels of '{column.name}' are not numbers, so compare them with == or !=")
+        raise JobError(
+            f"--where: the levels of '{column.name}' are not numbers, so compare them with == or !=", option="where"
+        )
     compare = _COMPARE[condition.operator]
     return _Test(condition.operator, levels=tuple(at for at, key in enumerate(keys) if compare(key, wanted)))
 

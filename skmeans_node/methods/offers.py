@@ -147,7 +147,7 @@ def check_preparing(spec: JobSpec, offers: Offers) -> None:
     for condition in parse_where(spec.where):
         for site, offer in offers.items():
             if (column := offer.column(condition.column)) is None:
-                raise JobError(f"--where names '{condition.column}', which {site} does not offer")
+                raise JobError(f"--where names '{condition.column}', which {site} does not offer", option="where")
             if column.levels is not None:
                 condition_test(condition, Input(name=column.name, levels=column.levels))
 

@@ -1,9 +1,9 @@
-"""Which method a job or a model belongs to. Outside `spec`, only this file tells them apart."""
+"""Which method a job or a model belongs to, and what it reveals."""
 
 from collections.abc import Sequence
 from typing import Protocol
 
-from skmeans_node.analyses.registry import analyses_in, analyses_of
+from skmeans_node.analyses.registry import analyses_in, analyses_of, budget_in_words
 from skmeans_node.content.view import Disclosure, ModelView, shareable
 from skmeans_node.methods.dp.method import DpMethod
 from skmeans_node.methods.method import Method
@@ -14,7 +14,7 @@ from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy
 
-_RING, _PRIVATE, _SEALED = RingMethod(), DpMethod(), SealedMethod()
+_RING, _DP, _SEALED = RingMethod(), DpMethod(), SealedMethod()
 
 
 class SpecOrModel(Protocol):
@@ -28,7 +28,7 @@ class SpecOrModel(Protocol):
 def method_of(job: SpecOrModel) -> Method:
     if job.mode == "sealed":
         return _SEALED
-    return _PRIVATE if job.privacy == "dp" else _RING
+    return _DP if job.privacy == "dp" else _RING
 
 
 def disclosure_of(model: Model) -> Disclosure:
@@ -42,9 +42,8 @@ def view_of(model: Model) -> ModelView:
 
 def would_reveal(spec: JobSpec, sites: Sequence[str]) -> dict[str, str]:
     """For a steward who has yet to decide."""
-    method = method_of(spec)
-    spending = {"What it spends": split} if (split := method.announcement(spec)) else {}
-    return spending | method.reveals(spec, sites, [each.reveals() for each in analyses_of(spec)], None)
+    spending = {"What it spends": budget_in_words(spec)} if spec.is_paid_from_budget else {}
+    return spending | method_of(spec).reveals(spec, sites, [each.reveals() for each in analyses_of(spec)], None)
 
 
 def revealed_by(model: Model) -> dict[str, str]:
@@ -68,4 +67,14 @@ def _job_of(model: Model) -> JobSpec:
 
 
 def methods_allowed(policy: Policy) -> list[Method]:
-    return [method for method in (_RING, _PRIVATE, _SEALED) if method.is_allowed(policy)]
+    allowed = {
+        _RING: "ring" in policy.modes and not {"blurred", "exact"}.isdisjoint(policy.privacy),
+        _DP: policy.allows_dp,
+        _SEALED: "sealed" in policy.modes,
+    }
+    return [method for method, is_allowed in allowed.items() if is_allowed]
+
+
+def looks_at_values(policy: Policy) -> bool:
+    """Whether some job that it allows chooses its columns by what they hold."""
+    return any(method is not _DP for method in methods_allowed(policy))

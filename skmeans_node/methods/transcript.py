@@ -1,14 +1,13 @@
 """A job's stored rounds, as the lines of transcript.jsonl: all that it opened, in the data's units."""
 
-import functools
 import itertools
 from collections.abc import Iterable, Iterator
-from importlib import import_module
 from typing import Any, get_args
 
 import numpy as np
 import orjson
 
+import skmeans_node.analyses.registry  # noqa: F401, since it loads the queries of every analysis
 from skmeans_node.arrays import Floats
 from skmeans_node.methods.format_1 import upgraded_dp, upgraded_ring
 from skmeans_node.rounds.query import PublicState, Query, unpacked
@@ -41,20 +40,18 @@ def _lines(records: Records) -> Iterator[dict[str, Any]]:
 
 
 def stored_queries(records: Records) -> Iterator[tuple[Query[Any], Floats]]:
-    records = iter(records)
+    records, kinds = iter(records), query_kinds()
     for question, heard in records:
         head = decode(question, _Named)
         if head.name is None:
             upgraded = upgraded_dp if head.phase is None else upgraded_ring
             yield from upgraded(itertools.chain([(question, heard)], records))
         else:
-            yield decode(question, query_kinds()[head.name]), unpacked(heard)
+            yield decode(question, kinds[head.name]), unpacked(heard)
 
 
-@functools.cache
 def query_kinds() -> dict[str, type[Query[Any]]]:
     """Every query by its name, so that a new statistic need not be listed anywhere."""
-    import_module("skmeans_node.analyses.registry")  # the methods' own queries are loaded by `format_1`
     kinds: list[type[Query[Any]]] = [Query]
     found: dict[str, type[Query[Any]]] = {}
     for kind in kinds:

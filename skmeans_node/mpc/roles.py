@@ -32,17 +32,19 @@ class Roles:
         first_sites = [site for site, name in enumerate(names) if name in holding]
         data_sites = first_sites + [site for site in data_sites if site not in first_sites]
         if holding and asked is not None and not set(holding) <= set(asked[:2]):
-            raise JobError(f"{' and '.join(holding)} hold the collection's shares; name them first in --roles")
+            raise JobError(
+                f"{' and '.join(holding)} hold the collection's shares; name them first in --roles", option="roles"
+            )
         if len(data_sites) < 2:
             raise JobError("a sealed job needs two sites with data")
         if asked is None:
             others = [site for site in range(len(names)) if site not in data_sites] + data_sites[2:]
             return cls(position, len(names), data_sites, data_sites[:2], others[0] if others else None)
         if unknown := [name for name in asked if name not in names]:
-            raise JobError(f"--roles names {unknown[0]}, which is not in the roster")
+            raise JobError(f"--roles names {unknown[0]}, which is not in the roster", option="roles")
         first, second, *dealer = map(names.index, asked)
         if idle := [site for site in (first, second) if site not in data_sites]:
-            raise JobError(f"{names[idle[0]]} has no data and only deals; name it third in --roles")
+            raise JobError(f"{names[idle[0]]} has no data and only deals; name it third in --roles", option="roles")
         return cls(position, len(names), data_sites, [first, second], dealer[0] if dealer else None)
 
     @property

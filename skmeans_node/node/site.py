@@ -1,23 +1,42 @@
 """The parts of a running node that every job shares."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Roster
 from skmeans_node.crypto.signed import JobBody
 from skmeans_node.net.mesh import Network
-from skmeans_node.node.audit import AuditLog
-from skmeans_node.node.changes import Changes
-from skmeans_node.node.checkpoints import Checkpoints
+from skmeans_node.node.accounts.audit import AuditLog
+from skmeans_node.node.accounts.checkpoints import Checkpoints
 from skmeans_node.node.machine import Machine
+from skmeans_node.node.rows import Rows
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.store import Store
 from skmeans_node.spec.wire import Message, encode
 from skmeans_node.tables.column import Column
 from skmeans_node.tables.source import TableSource
+
+T = TypeVar("T")
+
+NEWS_DELAY_SECONDS = 0.1
+
+
+class Tasks(set[asyncio.Task[None]]):
+    """Background tasks that are under way."""
+
+    def spawn(self, step: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(step)
+        self.add(task)
+        task.add_done_callback(self.discard)
+        return task
+
+    def cancel(self) -> None:
+        for task in self:
+            task.cancel()
 
 
 class SeenTable(NamedTuple):
@@ -36,13 +55,27 @@ class Site:
     machine: Machine
 
     def __post_init__(self) -> None:
-        self.changes = Changes()
         self.audit = AuditLog(self.store, self.identity)
         self.checkpoints = Checkpoints(self.name, self.roster, self.store, self.audit, self.machine, self.send)
         self.holds: dict[str, JobBody] = {}  # on the allowances; a resumed job takes its hold again
         self.seen_tables: dict[str, SeenTable] = {}  # by dataset, as it was last read
         self._needed: dict[str, list[str]] = {}
+        self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
         self._differences: dict[str, tuple[object, str | None]] = {}
+
+    def later(self, seconds: float, action: Callable[[], None]) -> None:
+        """Schedule the action, unless it is scheduled already. So changes that come in a burst share one message."""
+
+        def act() -> None:
+            del self._timers[action]
+            action()
+
+        if action not in self._timers:
+            self._timers[action] = asyncio.get_running_loop().call_later(seconds, act)
+
+    def cancel_timers(self) -> None:
+        for timer in self._timers.values():
+            timer.cancel()
 
     def send(self, peer: str, message: Message) -> None:
         self.network.send(peer, encode(message))
@@ -62,6 +95,16 @@ class Site:
 
     def note_table(self, name: str, dataset: Dataset, columns: Sequence[Column]) -> None:
         self.seen_tables[name] = SeenTable(dataset.source, columns, asyncio.get_running_loop().time())
+
+    async def with_rows(self, name: str, dataset: Dataset, work: Callable[[Rows], T]) -> T:
+        """Load the dataset's table as it is now, outside any job, and do some work on it away from the loop."""
+
+        def load_and_work() -> T:
+            with closing(self.machine.load(name, dataset, lambda _: None)) as rows:
+                return work(rows)
+
+        with closing(self.machine.worker()) as worker:
+            return await worker.run(load_and_work)
 
     def is_up(self, peer: str) -> bool:
         return self.network.roster_of(peer) is not None

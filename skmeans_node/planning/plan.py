@@ -112,7 +112,7 @@ async def measure_columns(
     fences = value_limits = Interval.unbounded(len(layout.keys))
     if not rounds.level.is_exact:  # exact totals show every row anyway
         fences, value_limits = await _find_fences(rounds, rows)
-        if host.fences_extremes:
+        if host.policy.fence_extremes:
             await host.compute(lambda: rows.fence(fences))
     elif needs_limits:
         value_limits = await _exact_limits(rounds, rows)

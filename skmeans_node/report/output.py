@@ -78,7 +78,7 @@ def result_files(result: Result) -> dict[str, Writer]:
         writers[PRIVATE_REPORT] = _text(lambda: report_of(result, result.detection_limits))
     for site, batches in result.labels.items():
         writers[labels_name(site, site in result.stale)] = partial(_write_labels, batches)
-    if method_of(model).stores_rounds and result.rounds is not None:
+    if method_of(model).has_transcript and result.rounds is not None:
         writers["transcript.jsonl"] = partial(_write_transcript, result.rounds)
     if len(result.models) > 1:
         writers |= {f"models/k{each.k}.json": _text(each.to_json) for each in result.models}

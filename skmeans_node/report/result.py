@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report.study import Study
+from skmeans_node.spec.errors import SiteWarning
 from skmeans_node.spec.model import Attestation, Model, model_for
 from skmeans_node.spec.profile import Description
-from skmeans_node.spec.views import Holding, is_unit_warning
-from skmeans_node.tables.column import AS_LIMIT
+from skmeans_node.spec.views import Holding
 
 Batches = Callable[[], Iterable[pa.RecordBatch]]
 
@@ -43,7 +43,7 @@ class Result:
     models: list[Model]  # the one that it is about first: the recommended one, unless `at_k` chose another
     rounds: Callable[[], Iterable[tuple[bytes, bytes]]] | None  # None for someone who may not see single rows
     labels: Mapping[str, Batches]  # by site
-    warnings: dict[str, list[str]]
+    site_warnings: dict[str, list[SiteWarning]]
     stale: frozenset[str] = frozenset()  # sites whose labels go by row numbers that their table no longer has
     study: Study = field(default_factory=Study)
     relabel: Callable[[str, Model], Iterable[pa.RecordBatch]] | None = None  # a site's table as it is now
@@ -66,7 +66,7 @@ class Result:
             models,
             rounds=partial(holders[0].rounds, job_id) if first["with_rows"] else None,
             labels={site: partial(_label_batches, holder, job_id) for site, holder in labelling.items()},
-            warnings={held["site"]: held["warnings"] for held in holdings},
+            site_warnings={held["site"]: _warnings_in(held) for held in holdings},
             # A job of the first release filled its gaps without an option that says so.
             study=Study(first["options"] | {"fill": models[0].fill}, filled_in=first["filled_in"]),
             relabel=lambda site, model: _label_batches(labelling[site], job_id, model.k),
@@ -111,17 +111,30 @@ class Result:
         """About units. Only someone who holds every site, as under `local`, may put them on a page."""
         if not self.warnings.keys() >= set(self.models[0].sites):
             return []
-        return [f"At {site}, {text}" for site, own in self.warnings.items() for text in own if is_unit_warning(text)]
+        return self._warnings_of("units")
 
     @property
     def detection_limits(self) -> list[str]:
         """Exact counts from single sites, so only for a private page."""
-        return [f"At {site}, {text}" for site, own in self.warnings.items() for text in own if text.endswith(AS_LIMIT)]
+        return self._warnings_of("limits")
+
+    def _warnings_of(self, kind: str) -> list[str]:
+        return [
+            f"At {site}, {each.text}" for site, own in self.site_warnings.items() for each in own if each.kind == kind
+        ]
+
+    @property
+    def warnings(self) -> dict[str, list[str]]:
+        return {site: [each.text for each in own] for site, own in self.site_warnings.items()}
 
     @property
     def file_names(self) -> dict[str, str]:
         """By site, under `local`."""
         return {site: Path(table["path"]).name for site, table in self.study.sites.items() if "path" in table}
+
+
+def _warnings_in(held: Holding) -> list[SiteWarning]:
+    return list(map(SiteWarning._make, zip(held["warnings"], held["warning_kinds"], strict=True)))
 
 
 def _label_batches(holder: Holder, job_id: str, k: int | None = None) -> Iterator[pa.RecordBatch]:

@@ -1,11 +1,12 @@
 """What the protocol needs from the site that runs it. The node provides it; so does the simulator."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.partition import Partition
 from skmeans_node.features.feature import Feature
+from skmeans_node.spec.policy import Policy
 from skmeans_node.tables.column import Column
 
 if TYPE_CHECKING:  # it brings numba, which reading a transcript does not need
@@ -38,45 +39,16 @@ class Ledger(Protocol):
 
 
 class Host(Protocol):
-    @property
-    def n_rows(self) -> int: ...
-
-    @property
-    def columns(self) -> Sequence[Column]: ...
-
-    @property
-    def filtered_out(self) -> Collection[int]:
-        """The places in `columns` of those in which the job's filter leaves out enough values to count."""
-
-    @property
-    def columns_are_declared(self) -> bool:
-        """Whether the steward listed them, or offers whatever the table holds."""
-
-    @property
-    def repeated_ids(self) -> bool:
-        """Whether the steward accepts several rows for one person."""
-
-    @property
-    def noise_secret(self) -> bytes: ...
-
-    @property
-    def fences_extremes(self) -> bool: ...
-
-    @property
-    def min_sites(self) -> int: ...
-
-    @property
-    def load_seconds(self) -> float:
-        """From the job's arrival to its first attempt."""
-
-    @property
-    def journal(self) -> Journal: ...
-
-    @property
-    def bounds(self) -> Mapping[str, tuple[float, float]]: ...
-
-    @property
-    def ledger(self) -> Ledger: ...
+    n_rows: int
+    columns: Sequence[Column]
+    filtered_out: Collection[int]  # the places in `columns` of those where the filter leaves out enough values to count
+    columns_are_declared: bool  # else the steward offers whatever the table holds
+    repeated_ids: bool  # whether the steward accepts several rows for one person
+    policy: Policy
+    noise_secret: bytes
+    load_seconds: float  # from the job's arrival to its first attempt
+    journal: Journal
+    ledger: Ledger
 
     def open_clipped(self, features: Sequence[Feature], low: Floats, high: Floats) -> "ClippedRows": ...
 

@@ -7,6 +7,7 @@ import json
 import os
 import ssl
 from dataclasses import dataclass
+from http.client import HTTPSConnection
 from pathlib import Path
 
 from skmeans_node.node.settings.folder import ROLES, SiteFolder
@@ -28,6 +29,19 @@ class Endpoint:
             return split_url(self.url)
         except ValueError as error:
             raise SkmeansError(str(error)) from None
+
+    def connect(self, seconds: float) -> HTTPSConnection:
+        """Raises `ssl.SSLCertVerificationError` if something else answers there."""
+        connection = HTTPSConnection(*self.address, timeout=seconds, context=self.tls_context())
+        connection.auto_open = False  # a connection that it opened by itself would not be checked
+        try:
+            connection.connect()
+            if not self.is_shown_by(connection.sock):
+                raise ssl.SSLCertVerificationError
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     def tls_context(self) -> ssl.SSLContext:
         if self.certificate is None:
@@ -54,7 +68,7 @@ class Credential:
 
 
 def find_credential(folder: SiteFolder, named: Path | None) -> Credential | None:
-    """The one that is named, else the environment's, else the best of the site's own that can be read."""
+    """Take the one that is named, else the environment's, else the best of the site's own that can be read."""
     own = (path for path in map(folder.credential, ROLES) if os.access(path, os.R_OK))
     path = named or os.environ.get(CREDENTIAL_VARIABLE) or next(own, None)
     if path is None:
@@ -82,7 +96,7 @@ def parse_credential(content: bytes, name: str) -> Credential:
 
 
 def running_endpoint(folder: SiteFolder) -> Endpoint | None:
-    """As the node wrote it when it started."""
+    """Read what the node wrote when it started."""
     try:
         written = json.loads(folder.endpoint.read_bytes())
         ssl.PEM_cert_to_DER_cert(written["certificate"])

@@ -4,9 +4,9 @@ No message quotes a cell or an id: messages reach logs, and logs leave sites. Co
 the fields. A message names a job's option by its flag, which `option.reworded` turns into a front end's own term.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
-Kind = Literal["request", "table", "config", "refusal", "protocol", "job"]
+Kind = Literal["request", "table", "codes", "config", "refusal", "protocol", "job"]
 
 # What an analyst would change to meet each rule of a policy, unless the refusal names another option.
 _OPTION_OF_RULE = {
@@ -35,17 +35,24 @@ class SkmeansError(Exception):
     """The cause, then the likely fix.
 
     `public` is all that other sites are told. `rule` is the setting of a policy that stood in the way, and `option`
-    is the job's option that is at fault.
+    is the job's option that is at fault. The `kind` "codes" is a table's undeclared codes for missing values.
     """
 
     kind: Kind = "request"
     _public: str | None = None
 
     def __init__(
-        self, message: str, *, public: str | None = None, rule: str | None = None, option: str | None = None
+        self,
+        message: str,
+        *,
+        public: str | None = None,
+        rule: str | None = None,
+        option: str | None = None,
+        kind: Kind | None = None,
     ) -> None:
         super().__init__(message if rule is None else f"{message} (rule: {rule})")
         self.public = public or self._public or str(self)
+        self.kind = kind or self.kind
         self.rule = rule
         self.option = option or _OPTION_OF_RULE.get(rule or "")
 
@@ -80,6 +87,13 @@ class JobError(SkmeansError):
     """The job cannot be done as asked, and every site can see why. The message names any site at fault."""
 
     kind = "job"
+
+
+class SiteWarning(NamedTuple):
+    """It never leaves its site. A doubt about "units" may stand on a page, and a count of detection "limits" not."""
+
+    text: str
+    kind: Literal["units", "limits", "other"] = "other"
 
 
 class OptionConflict(ValueError):

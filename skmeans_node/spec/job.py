@@ -194,6 +194,15 @@ class JobSpec(JobFields, extra="allow"):
         return self.privacy == "dp"
 
     @property
+    def is_sealed(self) -> bool:
+        return self.mode == "sealed"
+
+    @property
+    def fewest_selected(self) -> int:
+        """A site where --where leaves fewer rows takes part with none. Exact totals hide no row, and dp hides all."""
+        return limits.MIN_ROWS if self.privacy == "blurred" else 0
+
+    @property
     def epsilon_delta(self) -> tuple[float, float]:
         assert self.epsilon is not None
         return self.epsilon, self.delta or DEFAULT_DELTA

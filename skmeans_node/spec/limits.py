@@ -1,4 +1,4 @@
-"""Every stated limit. docs/operating.md lists them for users."""
+"""Every stated limit. docs/reference/limits.md lists them for users."""
 
 MIN_ROWS = 10
 MAX_SITES = 1_000

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import Refusal
 from skmeans_node.spec.fields import Delta, Mode, Privacy, Split
-from skmeans_node.spec.job import DEFAULT_DELTA
+from skmeans_node.spec.job import DEFAULT_DELTA, JobSpec
 
 Bounds = Mapping[str, tuple[float, float]]
 EVERY_COLUMN = "*"
@@ -54,6 +54,34 @@ class Policy(BaseModel):
             except ValueError as error:
                 raise ValueError(f"{name!r}: {error}") from None
         return bounds
+
+    @property
+    def allows_dp(self) -> bool:
+        return "dp" in self.privacy
+
+    def check_submitter(self, submitter: str, dataset: str) -> None:
+        if self.submitters is not None and submitter not in self.submitters:
+            raise refusal("submitters", f"{submitter} may not submit jobs on '{dataset}'")
+
+    def check_job(self, spec: JobSpec, n_sites: int) -> None:
+        """The rules that hold for every method, but for `filters`, which needs the rules for columns' names."""
+        if spec.mode not in self.modes:
+            raise refusal("modes", f"mode {spec.mode} is not allowed on '{spec.dataset}'")
+        if spec.privacy not in self.privacy:
+            allowed = ", ".join(self.privacy) or "none"
+            raise refusal("privacy", f"privacy {spec.privacy} is not allowed on '{spec.dataset}', only {allowed}")
+        if spec.init is not None and not (self.allow_init or "exact" in self.privacy):
+            raise refusal("allow_init", "--init is not allowed, since chosen centres can probe the rows")
+        if spec.split not in self.splits:
+            raise refusal("splits", f"--split {spec.split} is not allowed on '{spec.dataset}'")
+        self.check_sites(n_sites)
+        if spec.k_max > self.max_k:
+            raise refusal("max_k", f"k={spec.k_max} is over its limit of {self.max_k}")
+        if spec.max_rounds > self.max_rounds:
+            fewer = spec.model_copy(update={"max_iter": spec.max_iter - (spec.max_rounds - self.max_rounds)})
+            fits = fewer.max_iter > 0 and fewer.max_rounds <= self.max_rounds
+            cause = f"the job may take {spec.max_rounds} rounds, and it allows {self.max_rounds}"
+            raise refusal("max_rounds", f"{cause}; --max-iter {fewer.max_iter} would fit" if fits else cause)
 
     def check_roles(self, own: str, role_holders: Sequence[str], n_data_sites: int) -> None:
         """Any two of a sealed job's role holders could together recover every row."""

@@ -6,18 +6,6 @@ from typing_extensions import TypedDict  # pydantic describes no other before Py
 
 JobState = Literal["waiting", "queued", "running", "done", "failed", "refused", "cancelled"]
 OPEN_STATES = ("waiting", "queued", "running")
-_UNIT_DOUBT = (
-    " lies far from the other sites' values: check that all sites use the same unit, and that no code stands for a "
-    "missing value"
-)
-
-
-def unit_warning(column: str) -> str:
-    return f"'{column}'{_UNIT_DOUBT}"
-
-
-def is_unit_warning(warning: str) -> bool:
-    return warning.endswith(_UNIT_DOUBT)
 
 
 class AwaitedView(TypedDict):
@@ -58,6 +46,7 @@ class JobView(TypedDict):
     rule: str | None  # of that site's policy, if one stood in the way
     option: str | None  # of the job, if one is at fault
     detail: str | None  # the cause in full, if it arose here
+    kind: str | None  # likewise, that cause's `SkmeansError.kind`
     warnings: list[str]  # for this site alone
     n_models: int  # one for each k that gave one
 
@@ -75,6 +64,7 @@ class Holding(TypedDict):
     filled_in: list[str] | None  # those that nobody chose; a job from before 0.3.0 does not say
     models: list[str]  # each as JSON, the recommended one first
     warnings: list[str]
+    warning_kinds: list[str]  # one for each
     with_rows: bool  # whether the one who asks may also fetch the labels and the transcript
 
 

@@ -9,19 +9,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from skmeans_node.spec.errors import TableError
+from skmeans_node.spec.errors import SiteWarning, TableError
 from skmeans_node.spec.limits import MAX_MAGNITUDE, MIN_SPREAD
 from skmeans_node.tables.cells.codes import ranges_among, spell_code, suspected_codes, within
 from skmeans_node.tables.cells.extremes import Extremes
 from skmeans_node.tables.cells.meanings import OLDEST, NoQuantity, are_years, has_real_zeros
 from skmeans_node.tables.names import column_key, first_few, level_key, reading_option_text, toml_key
 
-QUESTION = "some values may be codes for missing ones"
 TOO_OLD, NOT_BORN = f">{OLDEST}", "<0"
 _MOST_NAMED = 20  # to other sites
 
 _FEW_VALUES = 12
-AS_LIMIT = "written with < or >, and counted as that limit"
 OUT_OF_RANGE = (
     f"the number is infinite or beyond ±{MAX_MAGNITUDE:g}; correct it, or leave the cell empty",
     "holds a number that is infinite or too large",
@@ -95,13 +93,15 @@ class Column:
         suspect = self.suspect(for_labels=False)
         return suspects_error([suspect]) if suspect else self.problem
 
-    def cautions(self) -> Iterator[str]:
+    def cautions(self) -> Iterator[SiteWarning]:
         """Only the site itself sees these, when a job uses the column."""
         if self.n_limits:
             cells = "1 cell is" if self.n_limits == 1 else f"{self.n_limits:,} cells are"
-            yield f"in '{self.name}', {cells} a detection limit, {AS_LIMIT}"
+            text = f"in '{self.name}', {cells} a detection limit, written with < or >, and counted as that limit"
+            yield SiteWarning(text, "limits")
         if self.may_identify and not self.is_identifier and len(self.extremes.counts) > _FEW_VALUES:
-            yield f"'{self.name}' is named like an id but repeats, so it is clustered on; if it is one, set id (--id)"
+            text = f"'{self.name}' is named like an id but repeats, so it is clustered on; if it is one, set id (--id)"
+            yield SiteWarning(text)
 
     @property
     def is_measurement(self) -> bool:
@@ -154,7 +154,7 @@ def named_as(columns: Sequence[Column], names: Iterable[str]) -> tuple[Column, .
 
 def cell_error(place: str, name: str, message: str, kind: str) -> TableError:
     """Only the column's name and the kind of fault leave the site."""
-    return TableError(f"{place}, column {name!r}: {message}", public=f"its column {name!r} {kind}")
+    return TableError(f"{place}, column {name!r}: {message}", public=f"its column {name!r} {kind}", option="columns")
 
 
 def suspects_error(suspects: Sequence[Suspect]) -> TableError:
@@ -168,7 +168,7 @@ def suspects_error(suspects: Sequence[Suspect]) -> TableError:
     else:
         in_toml, entries = "At a site, give the dataset this line in site.toml:", f"missing = {{ {_entries(every)} }}"
     lines = [
-        f"{QUESTION}.",
+        "some values may be codes for missing ones.",
         *(f"  {each.finding}" for each in suspects),
         "If they are, add this to a command that takes files, such as local or predict:",
         "  " + " ".join(each.option("missing", [*each.declared, *each.codes]) for each in suspects),
@@ -179,7 +179,9 @@ def suspects_error(suspects: Sequence[Suspect]) -> TableError:
     ]
     names = first_few(list(map(repr, every)), _MOST_NAMED)
     held = f"column {names} may hold a code" if len(every) == 1 else f"columns {names} may each hold a code"
-    return TableError("\n".join(lines), public=f"its {held} for missing values that is not declared")
+    return TableError(
+        "\n".join(lines), public=f"its {held} for missing values that is not declared", kind="codes", option="columns"
+    )
 
 
 def as_setting(code: str) -> str | float:

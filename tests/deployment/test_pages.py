@@ -14,7 +14,7 @@ import pytest
 
 from skmeans_node import files
 from skmeans_node.node.settings.config import SiteConfig
-from tests.methods.profile.helpers import read_profile
+from tests.analyses.profile.helpers import read_profile
 from tests.support import ROOT, SHARED_DATA, SKMEANS, free_ports, needs_shared_data, read_model
 
 

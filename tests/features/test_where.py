@@ -6,9 +6,8 @@ import pytest
 from skmeans_node.compute import local
 from skmeans_node.features.where import RowFilter
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.node.rows import LocalRows
-from skmeans_node.node.selection import select
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.node.rows import LocalRows, select
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.limits import MIN_ROWS
@@ -126,7 +125,7 @@ def test_a_site_with_too_few_such_rows_looks_like_one_with_none_and_still_labels
     assert with_few.rounds[0] == with_none.rounds[0]  # how many sites fill each column
     assert (with_few.labels[:9] >= 0).all()
     assert (with_few.labels[9:150] == -1).all()
-    assert "only 9 of its rows meet --where" in with_few.records["p1"].warnings[0]
+    assert "only 9 of its rows meet --where" in with_few.records["p1"].warnings[0].text
     assert not with_few.records["p2"].warnings
 
 

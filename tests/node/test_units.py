@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation, as_table, simulate
-from skmeans_node.node import control
-from skmeans_node.node.store.entries import read_entries
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.node.store.accounts import read_entries
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.spec import limits
-from skmeans_node.spec.views import is_unit_warning
+from skmeans_node.spec.errors import SiteWarning
 from tests.node.test_policy import used, view
+from tests.support import service_of
 
 RNG = np.random.default_rng(0)
 RIGHT = [RNG.normal([54, 247], [9, 45], (80, 2)) for _ in range(5)]  # age, and cholesterol in mg/dL
@@ -38,11 +38,11 @@ def test_only_the_steward_learns_why_and_one_confirmation_serves_later_jobs(odd)
         job_id = held_job(simulation)
         simulation.do(lambda: (simulation.kill(odd), simulation.start(odd)), then_wait=30)
         own, submitters = view(simulation, odd, job_id), view(simulation, "p2", job_id)
-        assert own["doubted_columns"] == ["c2"] and is_unit_warning(own["warnings"][0])
+        assert own["doubted_columns"] == ["c2"] and "check that all sites use the same unit" in own["warnings"][0]
         assert submitters["state"] == "waiting" and "c2" not in str(submitters)
         assert submitters["awaited"] == [{"site": odd, "doing": "approval", "seconds_left": None}]
 
-        simulation.do(lambda: control.approve(simulation.nodes[odd], job_id, "ines"))
+        simulation.do(lambda: service_of(simulation.nodes[odd]).approve(job_id, "ines"))
         assert simulation.finish(job_id).model.centers == simulate(with_mmol_at(odd), 2, starts=1).model.centers
         assert used(simulation) == [1] * 5
         (entry,) = (each for each in events(simulation, odd) if each["event"] == "confirmed")
@@ -59,7 +59,7 @@ def test_the_site_with_the_other_unit_is_the_one_that_doubts_it(factor, privacy)
     rng = np.random.default_rng(1)
     tables = [rng.lognormal(4, [0.2, 0.5, 1.0], (150, 3)) * (factor if site == 1 else 1) for site in range(5)]
     records = simulate(tables, 1, starts=1, privacy=privacy).records
-    doubted = {site: [text[1:3] for text in each.warnings if is_unit_warning(text)] for site, each in records.items()}
+    doubted = {site: [text[1:3] for text, kind in each.warnings if kind == "units"] for site, each in records.items()}
     assert doubted.pop("p2") == (["c1", "c2", "c3"] if factor != 1 else [])
     assert {name for names in doubted.values() for name in names} <= ({"c3"} if factor > 1 else set())
 
@@ -74,7 +74,7 @@ def test_a_sealed_job_on_rows_is_held_too_before_any_row_is_shared(n_sites, priv
         assert "opened" not in [each["event"] for each in events(simulation, "p2")]
         for site in ("p1", "p2"):  # of two sites, either may be the odd one
             if view(simulation, site, job_id)["doubted_columns"]:
-                simulation.do(partial(control.approve, simulation.nodes[site], job_id, "ines"))
+                simulation.do(partial(service_of(simulation.nodes[site]).approve, job_id, "ines"))
         assert simulation.finish(job_id).failure is None
 
 
@@ -89,7 +89,7 @@ def test_approving_after_a_correction_ends_the_job_and_confirms_nothing():
     with Simulation(with_mmol_at("p3"), settings={}) as simulation:
         job_id, machine = held_job(simulation), simulation.machines["p3"]
         wrong, machine.table = machine.table, as_table(RIGHT[2])
-        simulation.do(partial(control.approve, simulation.nodes["p3"], job_id, "ines"))
+        simulation.do(partial(service_of(simulation.nodes["p3"]).approve, job_id, "ines"))
         assert "changed while the job was under way; run it again" in simulation.finish(job_id).failure.message
         assert simulation.run(2, starts=1).model.mean[1] == pytest.approx(247, abs=6)
         machine.table = wrong
@@ -99,7 +99,7 @@ def test_approving_after_a_correction_ends_the_job_and_confirms_nothing():
 def test_a_denied_job_names_no_column_to_the_others():
     with Simulation(with_mmol_at("p3"), settings={}) as simulation:
         job_id = held_job(simulation)
-        simulation.do(lambda: control.deny(simulation.nodes["p3"], job_id, None, "ines"))
+        simulation.do(lambda: service_of(simulation.nodes["p3"]).deny(job_id, None, "ines"))
         assert simulation.finish(job_id).failure.message == "p3 refused the job: its steward denied it (rule: approval)"
         assert [events(simulation, name)[-1]["by"] for name in ("p2", "p3")] == [None, "ines"]
 
@@ -108,7 +108,7 @@ def test_a_denied_job_names_no_column_to_the_others():
 def test_sites_that_really_differ_say_so_in_their_settings(confirmed, n_warnings):
     with Simulation(with_mmol_at("p3"), settings={"confirmed_units": confirmed}) as simulation:
         record = simulation.run(2, starts=1).records["p3"]
-        assert (record.state, sum(map(is_unit_warning, record.warnings))) == ("done", n_warnings)
+        assert (record.state, sum(kind == "units" for _, kind in record.warnings)) == ("done", n_warnings)
 
 
 def test_warnings_cost_no_write_each_and_are_bounded():
@@ -116,9 +116,9 @@ def test_warnings_cost_no_write_each_and_are_bounded():
         progress, db = simulation.nodes["p1"].open[held_job(simulation)].progress, simulation.nodes["p1"].site.store.db
         n_writes = db.total_changes
         for number in range(20_000):
-            progress.warn(f"warning {number // 2}")
+            progress.warn(SiteWarning(f"warning {number // 2}"))
         assert db.total_changes == n_writes
-        *kept, last = progress.record.warnings
+        *kept, last = (warning.text for warning in progress.record.warnings)
         assert kept == [f"warning {number}" for number in range(limits.MAX_WARNINGS)] and "further" in last
 
 
@@ -130,4 +130,4 @@ def test_a_rare_flag_at_one_site_is_in_no_other_unit(n_events, elsewhere):
         sizes, events = (270, 126, 54), (n_events, elsewhere, 0)
         tables = [np.column_stack([rng.normal(size=n), np.arange(n) < m]) for n, m in zip(sizes, events, strict=True)]
         records = simulate(tables, 2, starts=1).records.values()
-        assert not any(is_unit_warning(text) for record in records for text in record.warnings)
+        assert not any(kind == "units" for record in records for _, kind in record.warnings)

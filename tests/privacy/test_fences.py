@@ -61,7 +61,7 @@ def test_a_fenced_row_is_labelled_truly_and_only_its_steward_is_told():
     ending = simulate(sites, 2)
     assert ending.site_labels["p2"]["distance"][100].as_py() > 1e5
     assert [len(record.warnings) for record in ending.records.values()] == [0, 1, 0]
-    assert "'c1': 1 value(s) lie far beyond" in ending.records["p2"].warnings[0]
+    assert "'c1': 1 value(s) lie far beyond" in ending.records["p2"].warnings[0].text
     with Simulation(sites, settings={"fence_extremes": False}) as unfenced:
         assert unfenced.run(1).model.std[0] > 1e4
 

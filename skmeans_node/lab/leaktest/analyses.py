@@ -14,7 +14,7 @@ import numpy as np
 from skmeans_node.analyses.stability.queries import weights_of
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.reference import nearest
-from skmeans_node.crypto.row_draws import RowDraws
+from skmeans_node.crypto.randomness import RowDraws
 from skmeans_node.features.agreement import input_of
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import features_of

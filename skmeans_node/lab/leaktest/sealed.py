@@ -23,7 +23,7 @@ from skmeans_node.lab.leaktest.trial import (
     with_row_changed,
 )
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import JobOptions
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy

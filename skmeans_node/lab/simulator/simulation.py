@@ -20,13 +20,13 @@ from skmeans_node.crypto.roster import Card, Roster, Route
 from skmeans_node.lab.simulator.network import Hang, Port, VirtualLoop, Wires
 from skmeans_node.methods.transcript import transcript_lines
 from skmeans_node.node.jobs.manager import Jobs
-from skmeans_node.node.messages import Failure
-from skmeans_node.node.record import JobRecord
+from skmeans_node.node.peers.messages import Failure
 from skmeans_node.node.rows import LocalRows, Rows
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import Store
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.node.store.jobs import JobRecord
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import K, make_spec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.wire import digest
@@ -245,8 +245,7 @@ class Simulation:
                 continue
             ending.records[name], store = record, self.nodes[name].site.store
             if record.state == "done" and record.staged is not None:
-                texts = (store.model(job_id, at) or "" for at in range(len(record.staged.models)))
-                ending.site_models[name] = [Model.model_validate_json(text) for text in texts]
+                ending.site_models[name] = [Model.model_validate_json(text) for text in store.models(job_id)]
                 if ending.site_models[name][0].has_labels_for(name):
                     ending.site_labels[name] = pa.ipc.open_stream(store.labels_file(job_id).read_bytes()).read_all()
                 heard = (store.round(job_id, at) for at in range(store.count_rounds(job_id)[1]))

@@ -47,7 +47,7 @@ class DpFitting(Fitting):
         declaration = declare(
             host.columns,
             host.columns_are_declared,
-            host.bounds,
+            host.policy.bounds,
             spec.columns,
             rho,
             repeated_ids=host.repeated_ids,

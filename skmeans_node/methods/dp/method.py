@@ -1,71 +1,60 @@
 """sk-means under differential privacy."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from skmeans_node.analyses.registry import budget_shares
 from skmeans_node.content.view import Disclosure
+from skmeans_node.crypto.signed import JobBody
 from skmeans_node.methods.disclosure import PI_SUM, revealed_by_totals
-from skmeans_node.methods.method import Method
+from skmeans_node.methods.dp.declared import declare, require_takes_bounds
+from skmeans_node.methods.driver import Outcome, run_job
+from skmeans_node.methods.method import Circumstances, Method, require_no_dask
 from skmeans_node.methods.offers import Offers, differences
+from skmeans_node.privacy.accounting import rho_of
+from skmeans_node.rounds.host import Host
+from skmeans_node.rounds.party import Party
 from skmeans_node.spec.errors import JobError, Refusal
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy, refusal
 from skmeans_node.spec.transform import parse_transform
+from skmeans_node.tables.column import Column
 from skmeans_node.tables.names import looks_like_id
-
-if TYPE_CHECKING:
-    from skmeans_node.methods.driver import Outcome
-    from skmeans_node.rounds.host import Host
-    from skmeans_node.rounds.party import Party
-    from skmeans_node.tables.column import Column
-
 
 _LIKELY, _CLEARLY = 2.0, 3.0  # standard deviations of noise
 _PROTECTION = "Each site limits what any one row can add to the totals, and adds the full noise to them by itself."
 
 
 class DpMethod(Method):
-    title = "privacy dp"
-    needs_bounds = True
-    has_price = True
-    hides_each_site = True
-    repeats_are_free = False  # its noise is fresh, and a free job would show that the rows are unchanged
-    min_rows = 0  # refusing would itself tell of the rows
-
     async def run(self, party: Party, host: Host) -> Outcome:
         from skmeans_node.methods.dp.fit import DpFitting
-        from skmeans_node.methods.driver import run_job
 
         return await run_job(DpFitting(party, host))
 
-    def is_allowed(self, policy: Policy) -> bool:
-        return "dp" in policy.privacy
-
-    def _check_own_consents(self, spec: JobSpec, policy: Policy) -> None:
-        super()._check_own_consents(spec, policy)
+    def check(self, job: JobBody, policy: Policy, circumstances: Circumstances) -> None:
+        """Exposure does no harm, since the guarantee holds even if the other sites' totals are subtracted."""
+        super().check(job, policy, circumstances)
         if policy.epsilon_budget is None:
-            raise refusal("epsilon_budget", f"its steward has set no privacy budget for '{spec.dataset}'")
+            raise refusal("epsilon_budget", f"its steward has set no privacy budget for '{job.spec.dataset}'")
+        require_no_dask("privacy dp", job.spec, circumstances)
 
     def check_offers(self, spec: JobSpec, offers: Offers) -> None:
         super().check_offers(spec, offers)
         names = self._columns_of(spec, offers)
         for difference in differences(offers, names, ["bounds"]):
-            raise JobError(f"{difference}; privacy dp needs the same bounds in every site.toml")
+            raise JobError(f"{difference}; privacy dp needs the same bounds in every site.toml", option="columns")
         for site, offer in offers.items():
             needed = map(offer.column, spec.columns) if spec.columns else offer.columns if offer.is_listed else ()
-            for column in filter(None, [*needed, *map(offer.column, spec.profile or ())]):
+            for column in filter(None, [*needed, *map(offer.column, spec.further_columns)]):
                 if column.levels == [] and column.bounds is None:
-                    raise JobError(f"privacy dp needs declared bounds, and '{column.name}' has none at {site}")
+                    raise JobError(
+                        f"privacy dp needs declared bounds, and '{column.name}' has none at {site}", option="columns"
+                    )
             if not (offer.other_bounds or any(column.levels != [] or column.bounds for column in offer.columns)):
-                raise JobError(f"privacy dp needs declared bounds, and {site} has none for '{spec.dataset}'")
+                raise JobError(
+                    f"privacy dp needs declared bounds, and {site} has none for '{spec.dataset}'", option="columns"
+                )
         for name, transform in map(parse_transform, spec.transform):
-            from skmeans_node.methods.dp.declared import require_takes_bounds
-
             for column in filter(None, (offer.column(name) for offer in offers.values())):
                 if column.bounds is not None:
                     require_takes_bounds(transform, name, column.bounds[0])
@@ -75,22 +64,14 @@ class DpMethod(Method):
         declared = (each.name for offer in offers.values() for each in offer.columns if each.levels or each.bounds)
         return spec.columns or [name for name in dict.fromkeys(declared) if not looks_like_id(name)]
 
-    def check_values(self, spec: JobSpec, columns: Sequence[Column]) -> None:
-        """Values are cut to their bounds before any transform, and refusing one would tell of a row."""
+    def check_table(self, spec: JobSpec, n_rows: int | None, columns: Sequence[Column]) -> None:
+        """Values are cut to their bounds before any transform, and refusing a table would tell of its rows."""
 
-    def announcement(self, spec: JobSpec) -> str | None:
-        *firsts, last = (f"{percent}% for {part}" for part, percent in budget_shares(spec).items())
-        return f"The budget of epsilon {spec.epsilon:g} is split: {', '.join(firsts)}, and {last}."
-
-    def price(self, spec: JobSpec) -> float:
-        from skmeans_node.privacy.accounting import rho_of
-
-        return rho_of(*spec.epsilon_delta)
-
-    def problems(self, name: str, policy: Policy, columns: Sequence[Column], are_listed: bool) -> list[str]:
-        from skmeans_node.methods.dp.declared import declare
-        from skmeans_node.privacy.accounting import rho_of
-
+    def problems(
+        self, name: str, policy: Policy, on_dask: bool, n_rows: int, columns: Sequence[Column], are_listed: bool
+    ) -> list[str]:
+        if on_dask:
+            return [f"{name} allows privacy dp, which does not work on a Dask cluster"]
         found = [] if policy.epsilon_budget else [f"{name} allows privacy dp, so it needs an epsilon_budget"]
         try:
             declare(columns, are_listed, policy.bounds, None, rho_of(1.0, policy.delta_budget))

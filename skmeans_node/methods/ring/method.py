@@ -1,22 +1,17 @@
 """sk-means on the ring, with exact or blurred totals."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from skmeans_node.content.view import Disclosure
+from skmeans_node.crypto.signed import JobBody
 from skmeans_node.methods.disclosure import PI_SUM, revealed_by_totals
-from skmeans_node.methods.method import Method
+from skmeans_node.methods.driver import Outcome, run_job
+from skmeans_node.methods.method import Circumstances, Method, require_unexposed
+from skmeans_node.rounds.host import Host
+from skmeans_node.rounds.party import Party
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy
-
-if TYPE_CHECKING:
-    from skmeans_node.methods.driver import Outcome
-    from skmeans_node.rounds.host import Host
-    from skmeans_node.rounds.party import Party
-
 
 _PROTECTION = {
     "blurred": (
@@ -34,20 +29,14 @@ _PROTECTION = {
 
 
 class RingMethod(Method):
-    title = "ring mode"
-    takes_dask = True
-
     async def run(self, party: Party, host: Host) -> Outcome:
-        from skmeans_node.methods.driver import run_job
         from skmeans_node.methods.ring.skmeans import RingFitting
 
         return await run_job(RingFitting(party, host))
 
-    def fewest_selected(self, spec: JobSpec) -> int:
-        return self.min_rows if spec.privacy == "blurred" else 0  # exact totals hide no row anyway
-
-    def is_allowed(self, policy: Policy) -> bool:
-        return "ring" in policy.modes and not {"blurred", "exact"}.isdisjoint(policy.privacy)
+    def check(self, job: JobBody, policy: Policy, circumstances: Circumstances) -> None:
+        super().check(job, policy, circumstances)
+        require_unexposed(policy, circumstances)
 
     def reveals(
         self, spec: JobSpec, sites: Sequence[str], of_analyses: Sequence[str], model: Model | None

@@ -32,7 +32,7 @@ class RingFitting(Fitting):
 
     async def agree(self) -> None:
         host, spec = self.host, self.spec
-        choice = host.columns_are_declared, spec.columns, host.min_sites
+        choice = host.columns_are_declared, spec.columns, host.policy.min_sites
         offer = offer_beside(
             host.columns, columns_beside(spec), lambda rest: make_offer(rest, *choice, repeated_ids=host.repeated_ids)
         )

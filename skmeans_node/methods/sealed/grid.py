@@ -72,7 +72,8 @@ class FixedPoint:
         if not (np.abs(steps) < 2**self.value_bits).all():
             raise SkmeansError(
                 f"the column '{self.frame.layout.names[feature]}' holds a value more than {2**self.range_bits:,} "
-                "standard deviations from its mean, which is out of range in sealed mode; correct it or leave it out"
+                "standard deviations from its mean, which is out of range in sealed mode; correct it or leave it out",
+                option="scale",
             )
         whole: Ints = steps.astype(np.int64)
         return whole
@@ -81,7 +82,7 @@ class FixedPoint:
         try:
             return np.column_stack([self.steps(feature, values) for feature, values in enumerate(centers.T)])
         except SkmeansError as error:
-            raise JobError(f"in --init, {error}") from None
+            raise JobError(f"in --init, {error}", option="init") from None
 
     def nearest_steps(self, centers: Floats) -> Ints:
         """It takes published centres, which noise may have carried off the grid's edge."""

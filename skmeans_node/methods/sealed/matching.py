@@ -28,7 +28,7 @@ _POINT_WORDS = curve.POINT_BYTES // 8
 
 def checked_ids(table: Table) -> pa.Array:
     if (chunks := table.ids()) is None:
-        raise Refusal("it has no id column to match rows by; set `id` for the dataset, or give --id (rule: id)")
+        raise Refusal("it has no id column to match rows by; set `id` for the dataset, or give --id", rule="id")
     ids, name = pc.fill_null(chunks.combine_chunks(), ""), table.id_name
     if (blank := pc.index(ids, "").as_py()) >= 0:
         message = f"data row {blank + 1:,} has no id in the column {name!r}; every row needs one"
@@ -114,6 +114,9 @@ def _number_rows(tags: Mapping[int, list[Shares]], split: Split, shuffles: KeySt
 
 def _require_overlap(n_rows: int) -> None:
     if n_rows < 1:
-        raise JobError("no id is held by every site; check that the sites spell their ids alike, or use --split cells")
+        raise JobError(
+            "no id is held by every site; check that the sites spell their ids alike, or use --split cells",
+            option="split",
+        )
     if n_rows < limits.MIN_ROWS:
         raise JobError(f"fewer than {limits.MIN_ROWS} ids are held by every site, too few to hide a row")

@@ -1,47 +1,50 @@
 """k-means on shares, which opens only the result."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from skmeans_node.content.view import Disclosure
-from skmeans_node.methods.method import Method
+from skmeans_node.contributions.terms import FrozenSet
+from skmeans_node.crypto.signed import JobBody
+from skmeans_node.methods.driver import Outcome, run_job
+from skmeans_node.methods.method import Circumstances, Forecaster, Method, require_no_dask, require_unexposed
 from skmeans_node.methods.sealed.account import sealed_disclosure, sealed_reveals
-from skmeans_node.spec.errors import JobError
+from skmeans_node.rounds.host import Host
+from skmeans_node.rounds.party import Party
+from skmeans_node.spec.errors import JobError, Refusal
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy, refusal
+from skmeans_node.tables.column import Column
 
 if TYPE_CHECKING:
-    from skmeans_node.methods.driver import Outcome
     from skmeans_node.methods.sealed.opening import SealedHost
-    from skmeans_node.rounds.host import Host
-    from skmeans_node.rounds.party import Party
-    from skmeans_node.tables.column import Column
 
 
 class SealedMethod(Method):
-    title = "sealed mode"
-    takes_dealer = True
-    stores_rounds = False  # it enters what it opened in the audit log as it goes
+    has_transcript = False  # it enters what it opened in the audit log as it goes
 
     async def run(self, party: Party, host: Host) -> Outcome:
-        from skmeans_node.methods.driver import run_job
         from skmeans_node.methods.sealed.job import SealedFitting
 
         return await run_job(SealedFitting(party, cast("SealedHost", host)))
 
-    def is_allowed(self, policy: Policy) -> bool:
-        return "sealed" in policy.modes
-
-    def _check_own_consents(self, spec: JobSpec, policy: Policy) -> None:
-        super()._check_own_consents(spec, policy)
+    def check(self, job: JobBody, policy: Policy, circumstances: Circumstances) -> None:
+        spec = job.spec
+        if circumstances.is_collection:
+            _require_no_reading(spec)
+        if policy.dealer:
+            return
+        super().check(job, policy, replace(circumstances, is_collection=False))
+        require_unexposed(policy, circumstances)
+        require_no_dask("sealed mode", spec, circumstances)
         if spec.init is not None and spec.split != "rows" and not policy.allow_init:
             raise refusal("allow_init", "--init is not allowed, since labels against chosen centres show its columns")
         if spec.profile and spec.split != "rows" and not policy.allow_joint_labels:
             cause = "--profile needs each site to learn its rows' labels, which say something of this site's columns"
-            raise refusal("allow_joint_labels", cause)
+            raise Refusal(cause, rule="allow_joint_labels", option="profile")
 
     def check_roles(
         self,
@@ -59,25 +62,15 @@ class SealedMethod(Method):
         roles = Roles.of(sites.index(own), sites, data_sites, spec.roles, holders)
         policy.check_roles(own, [sites[at] for at in roles.role_holders], len(data_sites))
 
-    def check_collection(self, spec: JobSpec) -> None:
-        asked = {"--transform": spec.transform, "--scale robust": spec.scale == "robust", "--profile": spec.profile}
-        if options := [name for name, given in asked.items() if given]:
-            raise JobError(f"{options[0]} needs a site that can read the rows, and a collection has none; leave it out")
+    def forecaster(self, spec: JobSpec, n_sites: int) -> Forecaster | None:
+        return partial(_forecast, spec, n_sites) if len(spec.roles or range(n_sites)) == 2 else None
 
-    def collection_forecast(self, spec: JobSpec, n_contributed: int, n_features: int, n_own_rows: int) -> str:
-        from skmeans_node.methods.sealed.traffic import Shapes, in_words
-
-        n_bytes = Shapes.of_collection(n_contributed, n_features, 2 * n_own_rows).expected_bytes(spec)
-        return f"With no dealer, this job sends {in_words(n_bytes)}."
-
-    def has_forecast(self, spec: JobSpec, n_sites: int) -> bool:
-        return len(spec.roles or range(n_sites)) == 2
-
-    def forecast(self, spec: JobSpec, n_sites: int, n_rows: int, columns: Sequence[Column]) -> str:
-        from skmeans_node.methods.sealed.traffic import Shapes, in_words
-
-        n_bytes = Shapes.guessed(spec, [(n_rows, columns)] * n_sites).expected_bytes(spec)
-        return f"With no dealer, and if the other sites' tables are like this one, it sends {in_words(n_bytes)}."
+    def problems(
+        self, name: str, policy: Policy, on_dask: bool, n_rows: int, columns: Sequence[Column], are_listed: bool
+    ) -> list[str]:
+        if on_dask:
+            return [f"{name} allows sealed mode, which does not work on a Dask cluster"]
+        return super().problems(name, policy, on_dask, n_rows, columns, are_listed)
 
     def reveals(
         self, spec: JobSpec, sites: Sequence[str], of_analyses: Sequence[str], model: Model | None
@@ -86,3 +79,22 @@ class SealedMethod(Method):
 
     def disclosure(self, model: Model) -> Disclosure:
         return sealed_disclosure(model)
+
+
+def _require_no_reading(spec: JobSpec) -> None:
+    asked = {"transform": spec.transform, "scale": spec.scale == "robust", "profile": spec.profile}
+    for option in (name for name, given in asked.items() if given):
+        flag = "--scale robust" if option == "scale" else f"--{option}"
+        raise JobError(
+            f"{flag} needs a site that can read the rows, and a collection has none; leave it out", option=option
+        )
+
+
+def _forecast(spec: JobSpec, n_sites: int, n_rows: int, columns: Sequence[Column], collection: FrozenSet | None) -> str:
+    from skmeans_node.methods.sealed.traffic import Shapes, forecast_text, in_words
+
+    if collection is not None:
+        shapes = Shapes.of_collection(collection.n_rows, collection.terms.n_features, 2 * n_rows)
+        return forecast_text(shapes.expected_bytes(spec))
+    n_bytes = Shapes.guessed(spec, [(n_rows, columns)] * n_sites).expected_bytes(spec)
+    return f"With no dealer, and if the other sites' tables are like this one, it sends {in_words(n_bytes)}."

@@ -42,16 +42,8 @@ _BEFORE_THE_ROUNDS = -1
 class SealedHost(Host, Protocol):
     """What sealed mode needs from a site, beyond what the ring does."""
 
-    @property
-    def table(self) -> Table | None:
-        """None at a node with no data."""
-
-    @property
-    def allows_joint_labels(self) -> bool: ...
-
-    @property
-    def collection(self) -> FrozenSet | None:
-        """If the dataset is one that this site holds."""
+    table: Table | None  # None at a node with no data
+    collection: FrozenSet | None  # if the dataset is one that this site holds
 
     def read_contributions(self) -> HeldShares:
         """It blocks."""
@@ -95,8 +87,10 @@ async def agree_terms(party: Party, host: SealedHost) -> Terms:
         if spec.split != "rows":
             ids = await host.compute(lambda: checked_ids(table))
     data_digest = b"" if table is None else table.digest
-    version = digest("version", host.noise_secret, spec.request_digest, data_digest, host.fences_extremes)
-    own = Statement(offer=offer, version=version, allows_labels=host.allows_joint_labels, collection=host.collection)
+    version = digest("version", host.noise_secret, spec.request_digest, data_digest, host.policy.fence_extremes)
+    own = Statement(
+        offer=offer, version=version, allows_labels=host.policy.allow_joint_labels, collection=host.collection
+    )
     statements = await party.meet(own)
 
     offers = {site: statement.offer for site, statement in enumerate(statements) if statement.offer is not None}
@@ -149,7 +143,7 @@ def _own_offer(spec: JobSpec, host: Host) -> Offer:
     def own(names: Sequence[str]) -> list[str]:
         return [name for name in names if column_key(name) in held or not is_matched]
 
-    choice = host.columns_are_declared, spec.columns and own(spec.columns), 1 if is_matched else host.min_sites
+    choice = host.columns_are_declared, spec.columns and own(spec.columns), 1 if is_matched else host.policy.min_sites
     return offer_beside(
         host.columns, own(columns_beside(spec)), lambda rest: make_offer(rest, *choice, repeated_ids=host.repeated_ids)
     )
@@ -172,7 +166,7 @@ def _completed(by_site: Sequence[list[Input]], asked: Sequence[str] | None, opti
     keys = [key for columns in offered for key in columns]
     if asked is not None:
         if lacking := [name for name in asked if column_key(name) not in keys]:
-            raise JobError(f"no site offers the column '{lacking[0]}'; see {option}")
+            raise JobError(f"no site offers the column '{lacking[0]}'; see {option}", option=option.removeprefix("--"))
         keys = list(map(column_key, asked))
     union = {key: next(columns[key] for columns in offered if key in columns) for key in keys}
     return [list((union | columns).values()) for columns in offered]
@@ -234,6 +228,7 @@ def _check_width(spec: JobSpec, n_features: int) -> None:
     if n_features > limits.MAX_SEALED_FEATURES:
         raise JobError(
             f"sealed mode takes up to {limits.MAX_SEALED_FEATURES:,} columns and levels, and this job has "
-            f"{n_features:,}; choose some with --columns"
+            f"{n_features:,}; choose some with --columns",
+            option="columns",
         )
     check_size(spec, n_features)

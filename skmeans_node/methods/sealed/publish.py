@@ -97,7 +97,7 @@ class Publisher:
         if not np.isin(is_published := opened.entries[:, -1], (0, 1)).all():
             raise ProtocolError("the holders' shares of the result do not fit together")
         if not len(entries := opened.entries[is_published == 1]):
-            raise JobError(f"with k={k}, no cluster is large enough to be published")
+            raise JobError(f"with k={k}, no cluster is large enough to be published", option="k")
         if spec.init is None:
             entries = entries[np.lexsort(entries[:, :d].T[::-1])]
         centers, sizes = self.grid.values(entries[:, :d]), entries[:, -2].tolist()

@@ -6,8 +6,7 @@ A P1 begins its jobs in one order everywhere, so two of them cannot each take th
 """
 
 from skmeans_node.crypto.signed import JobBody
-from skmeans_node.methods.registry import method_of
-from skmeans_node.node.audit import AuditLog
+from skmeans_node.node.accounts.audit import AuditLog
 from skmeans_node.node.rows import Rows
 from skmeans_node.node.store import Store, accounts
 from skmeans_node.node.store.accounts import jobs_used
@@ -34,7 +33,7 @@ class Claim:
         self._job = job
         self._policy = policy
         self.request = digest(job.spec.request_digest, rows.digest, policy.fence_extremes)
-        if not method_of(job.spec).repeats_are_free:
+        if job.spec.is_paid_from_budget:  # its noise is fresh, and a free job would show that the rows are unchanged
             self.request = digest(job.id)
         # Other sites or other names make other questions, even on the same numbers.
         columns = (digest(column.name, *column.levels) for column in rows.columns)
@@ -107,7 +106,7 @@ class Claim:
 
 def check_allowance(store: Store, job: JobBody, policy: Policy) -> None:
     """Before the table is read. The job may be a free repeat only if the same was asked in full before."""
-    may_repeat = method_of(job.spec).repeats_are_free and accounts.is_answered(store, _asked(job))
+    may_repeat = not job.spec.is_paid_from_budget and accounts.is_answered(store, _asked(job))
     if not (policy.dealer or may_repeat or jobs_used(store, job.spec.dataset) + job.spec.cost <= policy.max_jobs):
         raise _used_up(store, job, policy, held=0)
 

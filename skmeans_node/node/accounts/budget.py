@@ -9,8 +9,7 @@ import math
 from fractions import Fraction
 
 from skmeans_node.crypto.signed import JobBody
-from skmeans_node.methods.registry import method_of, methods_allowed
-from skmeans_node.node.audit import AuditLog
+from skmeans_node.node.accounts.audit import AuditLog
 from skmeans_node.node.store import Store, accounts
 from skmeans_node.privacy import accounting
 from skmeans_node.privacy.dp import PARTS, overdrawn
@@ -22,7 +21,7 @@ from skmeans_node.spec.views import BudgetView
 def prices(job: JobBody, policy: Policy) -> tuple[float, float]:
     """ρ of the job, and of the dataset's whole budget. It blocks."""
     assert policy.epsilon_budget is not None
-    return method_of(job.spec).price(job.spec), accounting.rho_of(policy.epsilon_budget, policy.delta_budget)
+    return accounting.rho_of(*job.spec.epsilon_delta), accounting.rho_of(policy.epsilon_budget, policy.delta_budget)
 
 
 def _drawn(store: Store, dataset: str) -> tuple[Fraction, Fraction]:
@@ -41,7 +40,7 @@ def _epsilon(rho: Fraction, policy: Policy, *, up: bool = True) -> float:
 
 
 def budget_view(store: Store, dataset: str, policy: Policy) -> BudgetView | None:
-    if policy.epsilon_budget is None or not any(method.has_price for method in methods_allowed(policy)):
+    if policy.epsilon_budget is None or not policy.allows_dp:
         return None
     view = BudgetView(epsilon=policy.epsilon_budget, delta=policy.delta_budget, spent=0.0, largest_job=0.0)
     spent, held = _drawn(store, dataset)

@@ -1,28 +1,29 @@
 """A running site's jobs. It hears every link and message, and hands each to this site's role in that job."""
 
-import asyncio
 from contextlib import suppress
 
+from skmeans_node.crypto.roster import Roster
 from skmeans_node.crypto.signed import JobBody, SignedJob
 from skmeans_node.log import log
-from skmeans_node.node import messages
-from skmeans_node.node.absences import BEAT_SECONDS
-from skmeans_node.node.book import JobBook
-from skmeans_node.node.choice import with_sites_chosen
-from skmeans_node.node.collections import Collections
-from skmeans_node.node.coordinator import Coordinator
-from skmeans_node.node.failures import failure_from
-from skmeans_node.node.inquiries import Inquiries
-from skmeans_node.node.links import Links
-from skmeans_node.node.member import Member
-from skmeans_node.node.messages import Failure, JobNews
-from skmeans_node.node.open_job import OpenJob
+from skmeans_node.node.collections.holder import Collections
+from skmeans_node.node.jobs.coordinator import Coordinator
+from skmeans_node.node.jobs.member import Member
+from skmeans_node.node.jobs.open_job import OpenJob
+from skmeans_node.node.jobs.progress import BEAT_SECONDS
+from skmeans_node.node.jobs.role import JobBook
+from skmeans_node.node.peers import messages
+from skmeans_node.node.peers.links import Links
+from skmeans_node.node.peers.messages import Failure, JobNews, failure_from
+from skmeans_node.node.peers.questions import Inquiries
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import StoreError
 from skmeans_node.spec.errors import ProtocolError, Refusal, SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.policy import refusal
 from skmeans_node.spec.wire import decode, encode
+
+# Open jobs were admitted against an allowance and a budget that have since turned out to be spent.
+_RESTORED = "its stored state was restored from an older copy; run the job again"
 
 
 class Jobs:
@@ -35,7 +36,6 @@ class Jobs:
         self.collections = Collections(site, self.links)
         self._coordinator = Coordinator(site, self.book, self.inquiries)
         self._member = Member(site, self.book)
-        self._beating: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
         """Resume the jobs that were under way."""
@@ -48,22 +48,19 @@ class Jobs:
             else:
                 self._member.resume_ended(record)
         if has_caught_up:
-            self._fail_after_restore()
+            self.fail_all(SkmeansError(_RESTORED))
         self._beat()
 
     def stop(self) -> None:
         for job in list(self.open.values()):
             self.book.close(job)
-        if self._beating is not None:
-            self._beating.cancel()
-        self._coordinator.stop()
-        self.links.stop()
-        self.inquiries.stop()
-        self.collections.letters.stop()
-        self.site.changes.note()
+        self.site.cancel_timers()
+        self.inquiries.tasks.cancel()
+        self.collections.requests.tasks.cancel()
 
     def _beat(self) -> None:
-        self._beating = asyncio.get_running_loop().call_later(BEAT_SECONDS, self._beat)
+        """Show the others that this site still attends to its jobs, and count who has not done the same."""
+        self.site.later(BEAT_SECONDS, self._beat)
         self.book.store_unsaved()
         self._coordinator.beat()
         self._member.beat()
@@ -95,6 +92,10 @@ class Jobs:
     def fail(self, job: OpenJob, error: Exception) -> None:
         self._role_in(job.record.job).fail(job, error)
 
+    def fail_all(self, error: SkmeansError) -> None:
+        for job in list(self.open.values()):
+            self.fail(job, error)
+
     def allowance_changed(self) -> None:
         for job in [job for job in self.open.values() if job.is_ready]:
             self._role_in(job.record.job).activity_changed(job)  # P1 may have heard that it covers only a repeat
@@ -114,13 +115,11 @@ class Jobs:
         self._member.link_down(peer)
 
     async def answer_probe(self, peer: str) -> list[bytes]:
-        """For `skmeans check` at that site. A coordinator asks the others for it, since it dials few of them."""
+        """Answer `skmeans check` at that site. A coordinator asks the others for it, since it dials few of them."""
         site = self.site
-        asked = (
-            [name for name in site.roster.names if name != peer]
-            if site.name in site.roster.coordinators
-            else [site.name]
-        )
+        asked = [site.name]
+        if site.name in site.roster.coordinators:
+            asked = [name for name in site.roster.names if name != peer]
         found = await self.inquiries.gather(asked, asker=peer)
         return [
             encode(messages.SiteOffers(number=0, site=name, to=peer, datasets=each)) for name, each in found.items()
@@ -137,7 +136,7 @@ class Jobs:
             log("cannot use the stored state", level="error", cause=str(error))
 
     def _stalled_by(self, peer: str, data: bytes) -> list[OpenJob]:
-        """The jobs that may wait in vain for what this bad message was meant to be."""
+        """Find the jobs that may wait in vain for what this bad message was meant to be."""
         shared = [job for job in self.open.values() if peer in job.cohort.positions]
         try:
             heading = decode(data, messages.Heading)
@@ -152,12 +151,12 @@ class Jobs:
             case messages.Inquiry() | messages.SiteOffers():
                 self.inquiries.hear(peer, message)
             case messages.Letter():
-                self.collections.letters.hear(peer, message)
+                self.collections.requests.hear(peer, message)
             case messages.StoreCheckpoint():
                 self.site.checkpoints.keep(peer, message)
             case messages.StoredCheckpoint():
                 if self.site.checkpoints.compare(peer, message):
-                    self._fail_after_restore()
+                    self.fail_all(SkmeansError(_RESTORED))
             case messages.Invite() | messages.Report():
                 self._hear_of_job(peer, message)
             case messages.Ended():
@@ -183,7 +182,42 @@ class Jobs:
         elif isinstance(message, messages.Report) and sites[0] == site.name and peer in sites:
             self._coordinator.hear_report(peer, message)
 
-    def _fail_after_restore(self) -> None:
-        """They were admitted against an allowance and a budget that have since turned out to be spent."""
-        for job in list(self.open.values()):
-            self.fail(job, SkmeansError("its stored state was restored from an older copy; run the job again"))
+
+def with_sites_chosen(spec: JobSpec, own: str, roster: Roster) -> JobSpec:
+    """A job that is submitted here takes a cohort of the roster, or under privacy dp any sites that it names."""
+    if spec.sites is not None:
+        return spec.model_copy(update={"sites": _coordinator_first(spec.sites, own, roster)})
+    ours = [name for name in roster.groups_of(own) if name is not None]
+    if spec.cohort in ours or not (roster.cohorts or spec.cohort):
+        return spec
+    if spec.cohort is None and len(ours) == 1:
+        return spec.model_copy(update={"cohort": ours[0]})
+    choices = f"{own} is in {', '.join(ours) or 'none'}"
+    if spec.cohort is None:
+        raise SkmeansError(f"cohort: the roster names cohorts, so choose one with --cohort; {choices}", option="cohort")
+    if not roster.cohorts:
+        raise SkmeansError(
+            "cohort: the roster names no cohorts, so every job takes all its sites; leave --cohort out", option="cohort"
+        )
+    if spec.cohort not in roster.cohorts:
+        raise SkmeansError(f"cohort: the roster has no cohort named '{spec.cohort}'; {choices}", option="cohort")
+    raise SkmeansError(f"cohort: only a site of '{spec.cohort}' can submit to it; {choices}", option="cohort")
+
+
+def _coordinator_first(sites: list[str], own: str, roster: Roster) -> list[str]:
+    """The first that all others can be linked to coordinates. A site with no address has only links that it dials."""
+    if unknown := [name for name in sites if name not in roster.positions]:
+        raise SkmeansError(
+            f"sites: the roster has no site named '{unknown[0]}'; `skmeans status` lists them", option="sites"
+        )
+    if own not in sites:
+        raise SkmeansError(f"sites: a job is submitted by one of its sites, so name {own} too", option="sites")
+    dial_out = [name for name in sites if name != own and roster.card(name).address is None]
+    for name in sites:
+        if roster.card(name).address is not None and all(name in roster.dialled_by(other) for other in dial_out):
+            return [name, *(other for other in sites if other != name)]
+    raise SkmeansError(
+        f"sites: none of them can be reached by all the others, since {', '.join(dial_out)} cannot be dialled; "
+        f"name a coordinator too ({', '.join(roster.coordinators)})",
+        option="sites",
+    )

@@ -10,19 +10,19 @@ from functools import partial
 
 from skmeans_node.contributions.terms import FrozenSet
 from skmeans_node.log import log
+from skmeans_node.methods.method import Circumstances, Forecaster
 from skmeans_node.methods.registry import method_of
 from skmeans_node.node.accounts.allowance import Claim, check_allowance
 from skmeans_node.node.accounts.budget import StoredLedger, prices
-from skmeans_node.node.collections import frozen_set
+from skmeans_node.node.collections.holder import frozen_set
+from skmeans_node.node.jobs.progress import Progress
 from skmeans_node.node.machine import Worker
-from skmeans_node.node.progress import Progress
-from skmeans_node.node.rows import Rows
-from skmeans_node.node.selection import ChosenRows, select
+from skmeans_node.node.rows import ChosenRows, Rows, select
 from skmeans_node.node.settings.config import CollectionSettings, Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import accounts
 from skmeans_node.spec import limits
-from skmeans_node.spec.errors import Refusal, SkmeansError
+from skmeans_node.spec.errors import SiteWarning, SkmeansError
 from skmeans_node.spec.policy import refusal
 from skmeans_node.tables.names import column_key
 
@@ -53,9 +53,9 @@ class Preparation:
         job, site, progress = self._job, self._site, self._progress
         dataset = self._permitted_dataset()
         steward = None
-        if self._method.has_forecast(job.spec, len(job.sites)) and not dataset.dealer:
+        if (forecaster := self._method.forecaster(job.spec, len(job.sites))) and not dataset.dealer:
             with suppress(SkmeansError):  # a table's problem is raised below, once the steward has accepted the job
-                progress.forecast = await self._worker.run(lambda: self._forecast(dataset))
+                progress.forecast = await self._worker.run(lambda: self._forecast(forecaster, dataset))
         if progress.record.doubted or (dataset.approval == "manual" and not progress.record.accepted):
             if not (progress.record.cleared or progress.record.doubted):
                 await self._await_clearing(dataset)
@@ -64,7 +64,7 @@ class Preparation:
         elif not progress.record.accepted:
             self._accept(by="policy")
 
-        if self._method.has_price:
+        if job.spec.is_paid_from_budget:
             rho, budget_rho = await self._worker.run(lambda: prices(job, dataset))
             StoredLedger(site.store, site.audit, job).reserve(dataset, rho, budget_rho)
 
@@ -75,13 +75,11 @@ class Preparation:
             raise SkmeansError(f"its data in '{job.spec.dataset}' changed while the job was under way; run it again")
         if steward is not None and progress.record.doubted:
             self._confirm(steward)
-        if rows.n_rows < self._method.min_rows and dataset.has_table:
-            raise Refusal(f"it has fewer than {self._method.min_rows} rows, too few to hide in a sum")
-        self._method.check_values(job.spec, rows.columns)
-        where, fewest = None if dataset.dealer else job.spec.where, self._method.fewest_selected(job.spec)
+        self._method.check_table(job.spec, rows.n_rows if dataset.has_table else None, rows.columns)
+        where, fewest = None if dataset.dealer else job.spec.where, job.spec.fewest_selected
         selection = await self._worker.run(partial(select, rows, where, site.machine.noise_secret, fewest))
         if selection.warning:
-            progress.warn(selection.warning)
+            progress.warn(SiteWarning(selection.warning))
         claim = Claim(site.store, site.audit, site.holds, job, dataset, rows)
         claim.check()
         progress.update(data_digest=rows.digest)
@@ -132,17 +130,13 @@ class Preparation:
         dataset = self._site.machine.datasets().get(name)
         if dataset is None:
             raise refusal("datasets", f"it offers no dataset named '{name}'")
-        if isinstance(dataset, CollectionSettings):
-            self._method.check_collection(self._job.spec)
-            self._collection = frozen_set(self._site, name, dataset)
-        self._method.check(self._job, dataset)
-        is_exposed = self._site.name in self._site.roster.exposed and not (
-            dataset.dealer or self._method.hides_each_site
+        dataset.check_submitter(self._job.submitter, name)
+        is_exposed = self._site.name in self._site.roster.exposed
+        self._method.check(
+            self._job, dataset, Circumstances(dataset.dask is not None, dataset.is_collection, is_exposed)
         )
-        if is_exposed and dataset.min_sites > 2:
-            raise refusal("min_sites", "the roster's cohorts show its totals alone or with one other site's")
-        if dataset.dask is not None and not self._method.takes_dask:
-            raise refusal("dask", f"{self._method.title} does not work on '{name}', which is held on a Dask cluster")
+        if isinstance(dataset, CollectionSettings):
+            self._collection = frozen_set(self._site, name, dataset)
         return dataset
 
     def clear(self, dealers: list[str], holders: list[str]) -> None:
@@ -153,7 +147,7 @@ class Preparation:
         """All that can be told without the table is checked first, here and at the other sites."""
         job, site = self._job, self._site
         check_allowance(site.store, job, dataset)
-        if self._method.has_price:
+        if job.spec.is_paid_from_budget:
             rho, budget_rho = await self._worker.run(lambda: prices(job, dataset))
             StoredLedger(site.store, site.audit, job).check(dataset, rho, budget_rho)
         self._progress.now_doing("checked")
@@ -171,13 +165,11 @@ class Preparation:
         except TimeoutError:
             raise refusal("approval", "its steward did not decide within a week") from None
 
-    def _forecast(self, dataset: Dataset) -> str:
+    def _forecast(self, forecaster: Forecaster, dataset: Dataset) -> str:
         """The table is read again after an approval, which may come days later."""
-        rows, job = self._load(dataset), self._job
+        rows = self._load(dataset)
         self.release()
-        if (frozen := self._collection) is not None:
-            return self._method.collection_forecast(job.spec, frozen.n_rows, frozen.terms.n_features, rows.n_rows)
-        return self._method.forecast(job.spec, len(job.sites), rows.n_rows, rows.columns)
+        return forecaster(rows.n_rows, rows.columns, self._collection)
 
     def _load(self, dataset: Dataset) -> Rows:
         def on_rows(rows_read: int) -> None:

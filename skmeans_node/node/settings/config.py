@@ -1,4 +1,4 @@
-"""site.toml, and the roster and key that go with it."""
+"""site.toml, and the rosters and keys that go with it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ from skmeans_node.tables.source import TableSource
 
 if TYPE_CHECKING:
     from skmeans_node.contributions.terms import CollectionTerms
+
 
 RESTART_SETTINGS = ("name", "listen", "control_listen", "control_url", "control_certificate", "control_key")
 
@@ -52,7 +53,7 @@ class Dataset(TableSource, Policy):
 
     @property
     def source(self) -> TableSource:
-        """Without the policy, so that a change of policy does not convert the table again."""
+        """It leaves out the policy, so that a change of policy does not convert the table again."""
         return TableSource(**self.model_dump(include=set(TableSource.model_fields)))
 
 
@@ -71,8 +72,9 @@ class CollectionSettings(Dataset):
     @classmethod
     def _has_own_defaults(cls, given: Any) -> Any:
         """`min_sites` guards a site's table, and `min_contributors` the contributors."""
-        has_table = isinstance(given, dict) and bool(given.keys() & {"path", "database"})
-        return {"min_sites": 2, **given} if isinstance(given, dict) and not has_table else given
+        if isinstance(given, dict) and given.keys().isdisjoint(("path", "database")):
+            return {"min_sites": 2, **given}
+        return given
 
     @model_validator(mode="after")
     def _can_be_collected(self) -> Self:
@@ -99,6 +101,9 @@ def _checked_url(url: str) -> str:
     return url.rstrip("/")
 
 
+_Url = Annotated[str, AfterValidator(_checked_url)]
+
+
 class SiteConfig(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
@@ -106,20 +111,20 @@ class SiteConfig(BaseModel):
     name: Name
     listen: Address | None = None
     control_listen: Address | None = None  # of the HTTP API; None: a port on loopback
-    control_url: Annotated[str, AfterValidator(_checked_url)] | None = None  # as people reach it, if that differs
+    control_url: _Url | None = None  # as people reach it, if that differs
     control_certificate: str | None = None
     control_key: str | None = None
     roster: str = "roster.toml"
     threads: int | None = Field(default=None, ge=1, le=1024)
     keep_days: float | None = Field(default=None, gt=0, le=36_500)  # after which a job that has ended is deleted
     upload_listen: Address | None = None  # for contributors; it is open only while a collection is
-    upload_url: Annotated[str, AfterValidator(_checked_url)] | None = None  # as they reach it, if that differs
+    upload_url: _Url | None = None  # as they reach it, if that differs
     datasets: dict[Name, Dataset] = {}
     collections: dict[Name, CollectionSettings] = {}
 
     @property
     def offered(self) -> dict[str, Dataset]:
-        """All that a job can name."""
+        """A job can name any of these."""
         return {**self.datasets, **self.collections}
 
     @model_validator(mode="after")
@@ -188,3 +193,17 @@ def read_noise_secret(folder: SiteFolder) -> bytes:
     if len(secret) < 32:
         raise ConfigError(f"{folder.noise_secret} is damaged; restore it from a backup")
     return digest("noise", secret)
+
+
+def keep_roster(folder: SiteFolder, roster: Roster) -> None:
+    """Keep a copy for good, since a model verifies only against the certificates of its own time."""
+    path = folder.rosters / f"{roster.fingerprint.replace(' ', '')}.toml"
+    if not path.exists():
+        folder.rosters.mkdir(exist_ok=True)
+        folder.rosters.chmod(0o755)  # analysts verify models too
+        roster.save(path)
+
+
+def known_rosters(folder: SiteFolder, config: SiteConfig) -> list[Roster]:
+    """Today's comes first."""
+    return [read_roster(folder, config), *map(Roster.load, sorted(folder.rosters.glob("*.toml")))]

@@ -3,15 +3,54 @@
 import datetime
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
 
 from skmeans_node import files
-from skmeans_node.node.messages import Ended
-from skmeans_node.node.record import JobRecord
+from skmeans_node.crypto.signed import JobBody, SignedJob
+from skmeans_node.node.peers.messages import Ended, Failure
 from skmeans_node.node.store.database import Database, checksum_of
-from skmeans_node.spec.model import Model
-from skmeans_node.spec.wire import decode, encode
+from skmeans_node.node.store.migrations import stored_warning
+from skmeans_node.spec.errors import Kind, SiteWarning
+from skmeans_node.spec.model import Attestation, Model
+from skmeans_node.spec.wire import Message, decode, encode
 
+State = Literal["open", "done", "failed", "refused", "cancelled"]
 _ROUND = "WHERE job = ? AND round = ?"
+
+
+class JobRecord(Message):
+    """What a site keeps about a job, beside its rounds, models and labels."""
+
+    signed: SignedJob
+    created: str
+    ended: str | None = None
+    ended_by: str | None = None  # the person here who denied or cancelled it
+    cleared: bool = False  # by every site's checks, so that the steward may be asked
+    accepted: bool = False  # by the policy and, where it asks for one, a steward
+    data_digest: bytes | None = None
+    doubted: list[str] = Field(default_factory=list)  # columns whose units the job is held for
+    labels_checksum: int | None = None
+    staged: Attestation | None = None  # what this site stored and signed
+    outcome: Failure | Attestation | None = None
+    settled: bool = False  # P1 has confirmed the end
+    detail: str | None = None  # the cause in full, where it arose here; it never leaves the site
+    kind: Kind | None = None  # of that cause
+    warnings: list[Annotated[SiteWarning, BeforeValidator(stored_warning)]] = Field(default_factory=list)
+
+    @property
+    def job(self) -> JobBody:
+        return self.signed.job
+
+    @property
+    def state(self) -> State:
+        if self.outcome is None:
+            return "open"
+        return self.outcome.state if isinstance(self.outcome, Failure) else "done"
+
+    def but(self, **changes: object) -> "JobRecord":
+        return self.model_copy(update=changes)
 
 
 class Store:
@@ -49,7 +88,7 @@ class Store:
         return self._jobs("ORDER BY rowid DESC LIMIT ?", count)[::-1]
 
     def ended_before(self, cutoff: datetime.datetime, most: int) -> list[str]:
-        """Of the oldest jobs. A long job that came early holds back none for more than its own length."""
+        """It looks at the oldest jobs. A long one that came early holds back none for more than its own length."""
         oldest = self._jobs("WHERE settled ORDER BY rowid LIMIT ?", most)
         return [each.job.id for each in oldest if datetime.datetime.fromisoformat(each.ended or each.created) < cutoff]
 
@@ -57,7 +96,7 @@ class Store:
         return [decode(record, JobRecord) for _, _, record in self.db.get("jobs", clause, *parameters)]
 
     def keep_room(self, job_id: str, n_bytes: int) -> None:
-        """So that the job's end still fits if the disk fills before it."""
+        """Reserve space, so that the job's end still fits if the disk fills before it."""
         self.db.run("INSERT OR REPLACE INTO room VALUES (?, zeroblob(?))", job_id, n_bytes)
 
     def free_room(self, job_id: str) -> None:
@@ -78,7 +117,7 @@ class Store:
         self.db.run("INSERT INTO contexts VALUES (?, ?, ?)", job_id, index, context)
 
     def context(self, job_id: str, index: int) -> bytes:
-        """Empty if the round was never asked."""
+        """It is empty if the round was never asked."""
         return self.db.value("SELECT context FROM contexts WHERE job = ? AND round = ?", job_id, index) or b""
 
     def save_round(self, job_id: str, index: int, question: bytes, totals: bytes) -> None:
@@ -89,11 +128,9 @@ class Store:
         return next((row[2:] for row in self.db.get("rounds", _ROUND, job_id, index)), None)
 
     def count_rounds(self, job_id: str) -> tuple[int, int]:
-        """How many this site was asked to answer, and of how many it heard the totals."""
-        asked, heard = (
-            self.db.value(f"SELECT count(*) FROM {of} WHERE job = ?", job_id) for of in ("contexts", "rounds")
-        )
-        return asked, heard
+        """Count the rounds that this site was asked to answer, and those whose totals it heard."""
+        asked = self.db.value("SELECT count(*) FROM contexts WHERE job = ?", job_id)
+        return asked, self.db.value("SELECT count(*) FROM rounds WHERE job = ?", job_id)
 
     def save_noised(self, job_id: str, index: int, vector: bytes) -> None:
         self.db.put("noised", job_id, index, vector)
@@ -107,8 +144,9 @@ class Store:
             for position, model in enumerate(models):
                 self.db.put("models", job_id, position, model.model_dump_json())
 
-    def model(self, job_id: str, position: int) -> str | None:
-        return next((row[2] for row in self.db.get("models", "WHERE job = ? AND position = ?", job_id, position)), None)
+    def models(self, job_id: str) -> list[str]:
+        """Each is JSON, and the recommended one comes first."""
+        return [row[2] for row in self.db.get("models", "WHERE job = ? ORDER BY position", job_id)]
 
     def labels_file(self, job_id: str) -> Path:
         return self._labels / f"{job_id}.arrow"

@@ -29,9 +29,8 @@ class Upload(NamedTuple):
 
 
 def record(store: Store, name: str) -> CollectionRecord | None:
-    return next(
-        (decode(data, CollectionRecord) for _, data in store.db.get("collections", "WHERE name = ?", name)), None
-    )
+    rows = store.db.get("collections", "WHERE name = ?", name)
+    return decode(rows[0][1], CollectionRecord) if rows else None
 
 
 def save(store: Store, collection: CollectionRecord) -> None:
@@ -45,9 +44,8 @@ def add(store: Store, name: str, upload: Upload) -> None:
 
 
 def of_invitation(store: Store, name: str, invitation: bytes) -> list[Upload]:
-    return [
-        Upload(*row[1:]) for row in store.db.get("uploads", "WHERE collection = ? AND invitation = ?", name, invitation)
-    ]
+    rows = store.db.get("uploads", "WHERE collection = ? AND invitation = ?", name, invitation)
+    return [Upload(*row[1:]) for row in rows]
 
 
 def count_invitations(store: Store, name: str) -> int:
@@ -59,7 +57,7 @@ def count_rows(store: Store, name: str) -> int:
 
 
 def receipts(store: Store, name: str) -> dict[bytes, bytes]:
-    """Each with its invitation, in the order of those."""
+    """Map each receipt to its invitation, in the order of the invitations."""
     return dict(store.db.run(f"SELECT receipt, invitation FROM uploads {_IN_ORDER}", name))
 
 
@@ -75,7 +73,7 @@ def digest_of_receipts(in_order: Sequence[bytes]) -> bytes:
 
 
 def shares(store: Store, frozen: FrozenSet) -> list[tuple[int, bytes]]:
-    """Each contribution's number of rows and its share. It blocks, and has a connection of its own."""
+    """Read each contribution's number of rows and its share. It blocks, and has a connection of its own."""
     with closing(Database(store.db.path, read_only=True)) as db:
         rows = db.get("uploads", _IN_ORDER, frozen.terms.name)
         if digest_of_receipts([row[2] for row in rows]) != frozen.receipts:

@@ -5,7 +5,11 @@ this host to its own, so a foreign `Origin` or `Host` is refused whatever creden
 """
 
 import json
+import secrets
+import time
+from collections import OrderedDict
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -14,15 +18,16 @@ from starlette.datastructures import MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from skmeans_node.node.control import UnknownJob
-from skmeans_node.node.failures import explain
-from skmeans_node.service.desk import NodeService
+from skmeans_node.node.peers.messages import explain
 from skmeans_node.service.errors import Forbidden, OptionError, RequestError, Unauthenticated
 from skmeans_node.service.http.address import LOOPBACK_NAMES
-from skmeans_node.service.http.sessions import Passes, cookie_name
+from skmeans_node.service.node_service import NodeService
 from skmeans_node.service.users import User, holder_of, token_hash
 from skmeans_node.spec.errors import SkmeansError
 
+TICKET_SECONDS = 600
+SESSION_SECONDS = 12 * 3600
+_MOST_KEPT = 1_000
 _OPEN_PATHS = ("/healthz", "/sign-in", "/sign-out", "/static/console.css", "/static/console.js", "/static/icon.svg")
 _FOR_PROGRAMS = ("/api/", "/healthz", "/metrics", "/openapi.json")
 _READING = ("GET", "HEAD")
@@ -35,12 +40,44 @@ _HEADERS = {
 }
 
 
+class Passes:
+    """Signs browsers in. A one-time ticket is traded for a session, so no credential is ever in a URL or a cookie.
+
+    Each stands for the hash of a person's token, and so ends when that is revoked. None outlasts the node's process.
+    """
+
+    def __init__(self, life_seconds: float) -> None:
+        self._life_seconds = life_seconds
+        self._issued: OrderedDict[str, tuple[str, float]] = OrderedDict()
+
+    def issue(self, sha256: str) -> str:
+        secret = secrets.token_urlsafe(32)
+        self._issued[token_hash(secret)] = sha256, time.time() + self._life_seconds
+        if len(self._issued) > _MOST_KEPT:
+            self._issued.popitem(last=False)
+        return secret
+
+    def look_up(self, secret: str) -> str | None:
+        sha256, expiry = self._issued.get(token_hash(secret), (None, 0.0))
+        return sha256 if time.time() < expiry else None
+
+    def redeem(self, secret: str) -> str | None:
+        sha256 = self.look_up(secret)
+        self._issued.pop(token_hash(secret), None)
+        return sha256
+
+
+def cookie_name(request: Request) -> str:
+    """A browser shares a host's cookies among its ports, and two consoles may be open on loopback."""
+    return f"skmeans-{request.url.port or 443}"
+
+
+@dataclass
 class Gate:
-    def __init__(self, app: ASGIApp, desk: NodeService, hosts: Collection[str], sessions: Passes) -> None:
-        self._sessions = sessions
-        self._app = app
-        self._desk = desk
-        self._hosts = hosts
+    app: ASGIApp
+    service: NodeService
+    hosts: Collection[str]
+    sessions: Passes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, has_begun = Request(scope), False
@@ -58,7 +95,7 @@ class Gate:
             if scope["path"] not in _OPEN_PATHS:
                 request.state.user = self._authenticate(request)
                 request.state.trust()
-            await self._app(scope, receive, send_guarded)
+            await self.app(scope, receive, send_guarded)
         except Exception as error:
             response = error_response(request, error)
             if not has_begun:  # else the body stays unfinished, which tells the client that it is not whole
@@ -71,9 +108,11 @@ class Gate:
             name = parts.hostname if parts.netloc == host and "@" not in host and parts.port != 0 else None
         except ValueError:
             name = None
-        if name not in (*self._hosts, request.scope["server"][0].removeprefix("::ffff:")):
+        if name not in (*self.hosts, request.scope["server"][0].removeprefix("::ffff:")):
             raise RequestError("this node does not answer to that host name; its steward can set it as `control_url`")
-        own_origins: list[str | None] = [f"https://{host}", *[f"http://{host}"] * (name in LOOPBACK_NAMES)]
+        own_origins: list[str | None] = [f"https://{host}"]
+        if name in LOOPBACK_NAMES:
+            own_origins.append(f"http://{host}")
         if request.method in _READING or _is_for_programs(request):  # a browser gives the origin of every form
             own_origins.append(None)
         is_embedded = request.headers.get("sec-fetch-dest", "document") != "document"
@@ -89,7 +128,7 @@ class Gate:
             raise Unauthenticated("send a credential's token in the header `Authorization: Bearer TOKEN`")
         if sha256 is None:
             raise Unauthenticated("")
-        if (user := holder_of(self._desk.folder, sha256)) is None:
+        if (user := holder_of(self.service.folder, sha256)) is None:
             raise Unauthenticated("the node does not accept this credential; ask the site's steward for a current one")
         if user.role == "monitor" and request.scope["path"] != "/metrics":
             raise Forbidden("a monitor's credential opens only /metrics")
@@ -99,7 +138,7 @@ class Gate:
         """A browser's cookie opens the console, and of the API only what changes nothing."""
         if request.method not in _READING and _is_for_programs(request):
             return None
-        return self._sessions.look_up(request.cookies.get(cookie_name(request), ""))
+        return self.sessions.look_up(request.cookies.get(cookie_name(request), ""))
 
 
 def _is_for_programs(request: Request) -> bool:
@@ -125,15 +164,13 @@ def error_response(request: Request, error: Exception) -> Response:
 def _status(error: Exception) -> int:
     if isinstance(error, RequestError):
         return error.status
-    if isinstance(error, UnknownJob):
-        return 404
     return 409 if type(error) is SkmeansError else 500  # its other kinds are faults in the site's own files
 
 
 # The dependencies are coroutines, since FastAPI would run plain functions on a thread, away from the node's loop.
-async def _desk(request: Request) -> NodeService:
-    desk: NodeService = request.app.state.desk
-    return desk
+async def _service(request: Request) -> NodeService:
+    service: NodeService = request.app.state.service
+    return service
 
 
 async def _user(request: Request) -> User:
@@ -160,7 +197,7 @@ def require_labels(user: User) -> None:
         )
 
 
-TheDesk = Annotated[NodeService, Depends(_desk)]
+Service = Annotated[NodeService, Depends(_service)]
 Anyone = Annotated[User, Depends(_user)]
 Steward = Annotated[User, Depends(_steward)]
 LabelHolder = Annotated[User, Depends(_label_holder)]

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.service.launch.loopback import EVERY_CONSENT
+from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
-from tests.methods.profile.helpers import (
+from tests.analyses.profile.helpers import (
     AGES,
     ALBUMINS,
     CLUSTERED,
@@ -18,7 +18,7 @@ from tests.methods.profile.helpers import (
     profile_of,
     sites_of,
 )
-from tests.methods.profile.test_profile import assert_equals_pandas
+from tests.analyses.profile.test_profile import assert_equals_pandas
 from tests.methods.sealed.helpers import labels_by_id
 
 pytestmark = pytest.mark.slow

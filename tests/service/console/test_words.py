@@ -3,8 +3,8 @@
 import pytest
 
 from skmeans_node.methods.registry import would_reveal
-from skmeans_node.service.http.console import form
-from skmeans_node.service.http.console.form import asks
+from skmeans_node.service.console import form
+from skmeans_node.service.console.form import asks
 from skmeans_node.service.options import spec_of
 from skmeans_node.spec.job import JobSpec
 

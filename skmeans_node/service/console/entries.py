@@ -1,0 +1,78 @@
+"""An entry of the audit log as a sentence, and all of its fields as text."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+_SENTENCES = {
+    "key": "The site signs with a new key from here on.",
+    "roster": "A new roster is in use, with {sites}.",
+    "users": "The people with a credential of their own are now: {users}.",
+    "asked": "{submitter} asked for a job on {dataset}, with privacy {privacy} in {mode} mode.",
+    "accepted": "The job may use this site's dataset.",
+    "charged": "It counts as {cost} against the allowance of {dataset}, which has now served {used}.",
+    "renewed": "The allowance of {dataset} was renewed, after {jobs_used} jobs.",
+    "reserved": "Its price was set aside from the privacy budget of {dataset}.",
+    "spent": "Round {round} was paid for from the privacy budget.",
+    "summed": "This site added its part to the pooled {query}.",
+    "held": "The job was held, since these columns may be in another unit: {columns}.",
+    "confirmed": "These columns of {dataset} were confirmed, for later jobs too: {columns}.",
+    "restored": "The stored state was older than the checkpoint at {kept_by}. What had been spent was charged again.",
+    "roles": "The shares are held by {holders}.",
+    "matched": "The sites matched their ids.",
+    "opened": "The result was opened from its shares.",
+    "done": "Every site signed the result.",
+    "refused": "{cause}",
+    "failed": "{cause}",
+    "cancelled": "{cause}",
+    "fetched": "This site's {what} were fetched.",
+    "deleted": "The job's results were deleted at this site.",
+}
+_SUMMED = {
+    "filled": "count of the sites that fill each column",
+    "rough": "rough means and spreads, which place the fences",
+    "tails": "counts of far values",
+    "moments": "counts, means and spreads of the columns",
+    "profile moments": "counts, means and spreads of the compared columns",
+    "blank": "count of rows with no value",
+    "init": "counts and sums from which a start is found",
+    "lloyd": "counts and sums of the clusters",
+    "below": "histograms, which also give quartiles",
+    "products": "products of columns, which give correlations",
+    "profile": "sums of the compared columns by cluster",
+    "bounded profile": "sums of the compared columns by cluster",
+    "validity": "totals that check the clusters",
+    "resamples": "counts and sums of the resamples",
+    "overlaps": "counts that compare the resamples' clusters with the job's",
+    "windows": "counts, means and spreads of the columns",
+    "distances": "histograms that find the columns' scales",
+    "pulls": "counts and sums of the clusters",
+}
+
+
+def facts(entry: Mapping[str, Any]) -> dict[str, str]:
+    return {name: _text(value) for name, value in entry.items() if value is not None}
+
+
+def summary(entry: Mapping[str, Any]) -> str:
+    """It is empty for an entry of a kind that has no sentence; its fields still show."""
+    told = facts(entry)
+    if entry["event"] == "users":
+        told["users"] = ", ".join(map(_person, entry["users"])) or "none"
+    if "query" in told:
+        told["query"] = _SUMMED.get(told["query"], f"totals of “{told['query']}”")
+    try:
+        return _SENTENCES[entry["event"]].format_map(told)
+    except KeyError:
+        return ""
+
+
+def _person(user: Mapping[str, Any]) -> str:
+    rights = f"{user['role']}, with labels" if user["labels"] else user["role"]
+    return f"{user['name']} ({rights})"
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_text, value))
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
