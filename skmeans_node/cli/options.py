@@ -107,8 +107,8 @@ def _click_option(option: Option) -> Callable[[Any], Any]:
 
 def command_help(option: Option) -> str:
     sentences = [
-        f"{option.label}, with --{option.needs[0]} {option.needs[1]}." if option.needs else f"{option.label}.",
         option.help,
+        f"It goes with `--{option.needs[0]} {option.needs[1]}`." if option.needs and option.kind != "choice" else "",
         *(f"`{value}`: {meaning}" for value, (_, meaning) in option.choices.items()),
         _HOW_TO_GIVE.get(option.kind, ""),
     ]

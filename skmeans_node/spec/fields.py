@@ -70,7 +70,7 @@ class JobFields(Message):
         "Number of clusters",
         CLUSTERS,
         "text",
-        "A number, such as 4, or several to choose from, such as 2..8 or 4,6,8.",
+        "The number of clusters, such as 4, or several to choose from, such as 2..8 or 4,6,8.",
         "K",
         name="k",
         in_description="ignored",
@@ -119,7 +119,7 @@ class JobFields(Message):
         "Only describe the columns",
         STUDY,
         "flag",
-        "For a first look: each column's spread, histogram and gaps, and the correlations. It finds no clusters.",
+        "Gives each column's spread, histogram and gaps, and the correlations, and finds no clusters.",
         in_description="applies",
     )
     where: Text | None = option(
@@ -127,7 +127,7 @@ class JobFields(Message):
         "Rows to use",
         DATA,
         "text",
-        "Comparisons joined by “and”, such as: age >= 18 and sex == female.",
+        "The rows that meet comparisons joined by “and”, such as: age >= 18 and sex == female.",
         "FILTER",
         when_unset="all",
         caution="Two filters that differ by a few people can be aimed at those people.",
@@ -138,10 +138,13 @@ class JobFields(Message):
         "Transforms",
         DATA,
         "pairs",
-        "Such as crp=log. There are log, log1p, sqrt, clip:1,99 (percentiles) and cycle:360 (a full turn).",
+        "A column's transform, such as crp=log. There are log, log1p, sqrt, clip:1,99 (percentiles) and "
+        "cycle:360 (a full turn).",
         "COL=HOW",
     )
-    weight: Assignments = option([], "Weights", DATA, "pairs", "With age=2, age counts as two columns.", "COL=W")
+    weight: Assignments = option(
+        [], "Weights", DATA, "pairs", "A column's weight. With age=2, age counts as two columns.", "COL=W"
+    )
     scale: Scale = option(
         "balanced",
         "Scale",
@@ -183,7 +186,7 @@ class JobFields(Message):
         "Epsilon",
         PRIVACY,
         "number",
-        "Smaller is more private and more noisy. 1 is usual.",
+        "What the job may reveal of a row, such as 1. Smaller is more private and more noisy.",
         needs=DP,
         in_description="applies",
     )
@@ -214,7 +217,7 @@ class JobFields(Message):
         "How the table is spread",
         PRIVACY,
         "choice",
-        "Any but the first implies sealed mode.",
+        "How the table is spread over the sites. A split that matches ids implies sealed mode.",
         needs=SEALED,
         is_binding=True,
         in_description="ignored",
@@ -229,7 +232,7 @@ class JobFields(Message):
         "Sites with a role",
         PRIVACY,
         "names",
-        "The two that hold the shares, then any that deals.",
+        "The two sites that hold the shares, then any that deals.",
         "A,B[,C]",
         needs=SEALED,
         in_description="ignored",
@@ -240,7 +243,7 @@ class JobFields(Message):
         "Open the clusters' sizes",
         PRIVACY,
         "flag",
-        "Ring mode always does.",
+        "Opens the clusters' sizes too, as ring mode always does.",
         needs=SEALED,
         in_description="ignored",
     )
@@ -249,7 +252,7 @@ class JobFields(Message):
         "Open the inertia",
         PRIVACY,
         "flag",
-        "It says how tight the clusters are.",
+        "Opens the inertia too, which says how tight the clusters are.",
         needs=SEALED,
         in_description="ignored",
     )
@@ -258,7 +261,7 @@ class JobFields(Message):
         "Starting centres",
         MORE,
         "centers",
-        "They are in the data's units.",
+        "The centres to start from, in the data's units.",
         caution="Centres that someone has chosen can be aimed at particular rows.",
     )
     starts: Annotated[int, Field(ge=1, le=limits.MAX_MODELS)] | None = option(
@@ -266,7 +269,7 @@ class JobFields(Message):
         "Starts for each k",
         MORE,
         "integer",
-        "The best is kept.",
+        "How many starts each k gets. The best is kept.",
         when_unset="8 in all, and at least 2 for each k; dp: 1",
     )
     seed: Annotated[int, Field(ge=0, lt=2**63)] = option(
@@ -282,7 +285,7 @@ class JobFields(Message):
         "Most iterations",
         MORE,
         "integer",
-        "A sealed job runs them all.",
+        "The most iterations. A sealed job runs them all.",
         in_description="ignored",
         when_unset="300; sealed: 10, or 30 from given centres",
     )
@@ -299,7 +302,7 @@ class JobFields(Message):
         "Seconds to wait for a site",
         MORE,
         "number",
-        "The job fails if a site is gone for longer.",
+        "The job fails if a site is gone for more seconds than this.",
         "SECONDS",
         in_description="applies",
     )
@@ -308,7 +311,7 @@ class JobFields(Message):
         "Number the clusters like",
         CLUSTERS,
         "job",
-        "The report then shows how each cluster has moved since that earlier model.",
+        "Numbers the clusters after an earlier model's, and shows how each has moved.",
         "MODEL",
     )
     title: Annotated[Text, Field(max_length=200)] | None = option(
@@ -316,7 +319,7 @@ class JobFields(Message):
         "Title",
         STUDY,
         "text",
-        "It heads the report, and stewards and the audit log see it.",
+        "A name for the job. It heads the report, and stewards and the audit log see it.",
         in_description="applies",
     )
     purpose: Annotated[Text, Field(max_length=2_000)] | None = option(
@@ -324,7 +327,7 @@ class JobFields(Message):
         "Purpose",
         STUDY,
         "paragraph",
-        "Why you need this. Stewards read it.",
+        "Why you need the job. Stewards read it.",
         when_unset="not given",
         in_description="applies",
     )

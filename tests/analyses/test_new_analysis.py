@@ -51,11 +51,14 @@ def test_it_is_in_the_form_the_stewards_preview_the_audit_log_and_the_report(sit
     sites.offer("a", **SETTINGS, approval="manual")
     steward = sites.add_user("a", "ines", "steward")
     with sites.http(steward) as http:
+        http.headers["Origin"] = str(http.base_url).rstrip("/")
         wait_for(lambda: http.get("/api/v1/status").status_code == 200)
         assert re.search(r'<label for="positives_in">Count positives in</label>', http.get("/new").text)
         assert "positives_in" in http.get("/openapi.json").json()["components"]["schemas"]["JobRequest"]["properties"]
         form = {"dataset": "data", "k": "3", "privacy": "exact", "positives_in": "c3"}
-        job_id = re.search(r"/jobs/(\w+)", http.post("/new", data=form).headers["location"])[1]
+        submitted = http.post("/new", data=form)
+        assert submitted.status_code == 303, text_of(submitted.text)
+        job_id = re.search(r"/jobs/(\w+)", submitted.headers["location"])[1]
         wait_for(lambda: "Your decision" in http.get(f"/jobs/{job_id}").text)
         preview = text_of(http.get(f"/jobs/{job_id}").text)
         assert "Count positives in c3" in preview and TOLD in preview and "It counts as 3 of" in preview

@@ -119,7 +119,7 @@ class Inquiries:
             site.seen_tables.pop(name, None)
 
 
-class _Note(Message):
+class _LetterContent(Message):
     number: bytes  # random, so that no earlier answer fits
     is_answer: bool
     body: bytes = b""
@@ -137,7 +137,7 @@ class PeerRequests:
         self._site = site
         self._links = links
         self._answer = answer
-        self._awaited: dict[tuple[str, bytes], asyncio.Future[_Note]] = {}
+        self._awaited: dict[tuple[str, bytes], asyncio.Future[_LetterContent]] = {}
         self.tasks = Tasks()
 
     async def ask(self, to: str, question: Message, seconds: float) -> bytes:
@@ -145,8 +145,8 @@ class PeerRequests:
         answer = self._awaited[to, number] = asyncio.get_running_loop().create_future()
         try:
             await asyncio.wait_for(self._linked(to), _LINK_SECONDS)
-            self._send(to, _Note(number=number, is_answer=False, body=encode(question)))
-            note: _Note = await asyncio.wait_for(answer, seconds)
+            self._send(to, _LetterContent(number=number, is_answer=False, body=encode(question)))
+            note: _LetterContent = await asyncio.wait_for(answer, seconds)
         except TimeoutError:
             raise SkmeansError(
                 f"{to} does not answer; its node must be running and linked (`skmeans status`)"
@@ -171,21 +171,21 @@ class PeerRequests:
         card = site.roster.card(letter.sender) if letter.sender in site.roster.positions else None
         if card is None or not is_signed(card.parsed, "letter", digest(letter.to, letter.content), letter.signature):
             raise ProtocolError("a letter is not signed by its sender")
-        note = decode(letter.content, _Note)
+        note = decode(letter.content, _LetterContent)
         if note.is_answer:
             if (answer := self._awaited.get((letter.sender, note.number))) and not answer.done():
                 answer.set_result(note)
         elif len(self.tasks) < _MOST_REQUESTS:
             self.tasks.spawn(self._reply(letter.sender, note))
 
-    async def _reply(self, to: str, question: _Note) -> None:
+    async def _reply(self, to: str, question: _LetterContent) -> None:
         try:
-            note = _Note(number=question.number, is_answer=True, body=await self._answer(to, question.body))
+            note = _LetterContent(number=question.number, is_answer=True, body=await self._answer(to, question.body))
         except Exception as error:
-            note = _Note(number=question.number, is_answer=True, problem=explain(error).public[:4_000])
+            note = _LetterContent(number=question.number, is_answer=True, problem=explain(error).public[:4_000])
         self._send(to, note)
 
-    def _send(self, to: str, note: _Note) -> None:
+    def _send(self, to: str, note: _LetterContent) -> None:
         site, content = self._site, encode(note)
         letter = Letter(
             sender=site.name, to=to, content=content, signature=site.identity.sign("letter", digest(to, content))
