@@ -78,6 +78,15 @@ def explain(error: ValidationError) -> str:
     return "; ".join(problems)
 
 
+@contextmanager
+def explained() -> Iterator[None]:
+    """Settings that do not fit their model give a user's error."""
+    try:
+        yield
+    except ValidationError as error:
+        raise SkmeansError(explain(error)) from None
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -1,6 +1,6 @@
 """Writes the manual's reference of job options from their declarations: python -m tests.options_page"""
 
-from skmeans_node.cli.options import command_help
+from skmeans_node.cli.job_options import command_help
 from skmeans_node.spec.job import job_options
 from skmeans_node.spec.option import GROUPS
 from tests.support import ROOT

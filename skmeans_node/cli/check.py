@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from pydantic import ValidationError
 from rich.console import Console
 from rich.text import Text
 
@@ -81,10 +80,8 @@ def check_command(folder: SiteFolder, suggest: Path | None, **options: Any) -> N
 def _suggestion(settings: dict[str, Any]) -> str:
     from skmeans_node.tables.suggestion import suggest  # slow to import
 
-    try:
+    with files.explained():
         return suggest(TableSource.model_validate(settings))
-    except ValidationError as error:
-        raise SkmeansError(files.explain(error)) from None
 
 
 def _check_collection(console: Console, folder: SiteFolder, name: str, config: SiteConfig) -> list[str]:

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from skmeans_node.cli.options import click_options, out_option, study_option, together, with_client
+from skmeans_node.cli.job_options import click_options, study_option
+from skmeans_node.cli.options import out_option, together, with_client
 from skmeans_node.cli.summary import announce, deliver, showing_progress
 from skmeans_node.files import require_writable
 from skmeans_node.report.output import require_room

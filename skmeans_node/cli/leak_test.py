@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 from rich.text import Text
 
-from skmeans_node.cli.options import FILE_OR_FOLDER, click_options
+from skmeans_node.cli.job_options import click_options
+from skmeans_node.cli.options import FILE_OR_FOLDER
 from skmeans_node.cli.reading import bounds_option, reading_options, take_settings
 from skmeans_node.report import terminal
 from skmeans_node.service.local.sites import filled_up, local_dataset, require_distinct

@@ -3,7 +3,8 @@ from typing import Any
 
 import click
 
-from skmeans_node.cli.options import FILE_OR_FOLDER, click_options, comma_list, out_option, study_option
+from skmeans_node.cli.job_options import click_options, study_option
+from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list, out_option
 from skmeans_node.cli.reading import bounds_option, reading_options, take_settings
 from skmeans_node.cli.summary import announce, deliver, showing_progress
 from skmeans_node.files import require_writable

@@ -11,16 +11,9 @@ import click
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.service.client import Client
 from skmeans_node.service.credential import CREDENTIAL_VARIABLE
-from skmeans_node.spec.job import job_options
-from skmeans_node.spec.option import Option
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_HOW_TO_GIVE = {
-    "pairs": "Repeat it for more columns.",
-    "centers": "Name a model, or a table with a row for each centre.",
-    "job": "Name its model.json, or its folder.",
-}
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
@@ -73,48 +66,3 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
 def comma_list(text: str) -> list[str]:
     """A name that holds a comma goes in double quotes."""
     return [item.strip() for item in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), [])]
-
-
-def click_options(is_offered: Callable[[Option], bool] = lambda option: True) -> Callable[[Command], Command]:
-    """Those of a job, from their declarations. One that is not given is None, or () if it may be repeated."""
-    return together(*(_click_option(option) for option in job_options().values() if is_offered(option)))
-
-
-def _click_option(option: Option) -> Callable[[Any], Any]:
-    settings: dict[str, Any] = {}
-    match option.kind:
-        case "flag":
-            settings = {"is_flag": True, "default": None}
-        case "choice":
-            settings = {"type": click.Choice(list(option.choices))}
-        case "integer" | "number":
-            settings = {"type": int if option.kind == "integer" else float}
-        case "columns" | "names":
-            settings = {
-                "metavar": "A,B",
-                "callback": lambda _context, _option, text: None if text is None else comma_list(text),
-            }
-        case "pairs":
-            settings = {"multiple": True}
-        case "centers" | "job":
-            settings = {"type": FILE_OR_FOLDER}
-    default = f"  [default: {option.default_text}]" if option.default_text else ""
-    settings = {"help": command_help(option) + default} | settings
-    return click.option(
-        option.flag, option.name, **(settings | {"metavar": option.metavar} if option.metavar else settings)
-    )
-
-
-def command_help(option: Option) -> str:
-    sentences = [
-        option.help,
-        f"It goes with `--{option.needs[0]} {option.needs[1]}`." if option.needs and option.kind != "choice" else "",
-        *(f"`{value}`: {meaning}" for value, (_, meaning) in option.choices.items()),
-        _HOW_TO_GIVE.get(option.kind, ""),
-    ]
-    return " ".join(filter(None, sentences))
-
-
-study_option = click.option(
-    "--study", type=FILE_OR_FOLDER, help="Take the options from a study.toml. Others override them."
-)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
-from pydantic import ValidationError
 
 from skmeans_node import files
 from skmeans_node.cli.options import FILE, comma_list
@@ -50,15 +49,13 @@ def roster_command(
     added = [Card.load(path) for path in (paths[1:] if base else paths)]
     cards = _merged(base.sites if base else [], added, removed)
     still_exposed = [name for name in base.exposed if name not in removed] if base else []
-    try:
+    with files.explained():
         roster = Roster(
             route=route or (base.route if base else "ring"),
             cohorts=_with_cohorts(base.cohorts if base else {}, cohorts),
             exposed=still_exposed if exposed is None else comma_list(exposed),
             sites=cards,
         )
-    except ValidationError as error:
-        raise SkmeansError(files.explain(error)) from None
     if out.exists() and out.stat().st_size and not _is_roster(out):
         raise SkmeansError(f"{out} exists and is not a roster, so it is left alone; name another file")
     files.require_writable(out.parent)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 import click
-from pydantic import ValidationError
 
 from skmeans_node import files
 from skmeans_node.cli.options import FILE, FILE_OR_FOLDER, site_option
@@ -30,10 +29,8 @@ _CHAIN_FIELDS = ("number", "time", "event", "job", "previous", "hash", "certific
 @site_option
 def init_command(name: str, address: str | None, folder: SiteFolder) -> None:
     """Make a site: its key, credentials, site.toml and public card."""
-    try:
+    with files.explained():
         create_site(folder, name, address)
-    except ValidationError as error:
-        raise SkmeansError(files.explain(error)) from None
     click.echo(f"Made the site {name} in {folder.path}")
     click.echo(f"Send {folder.card(name).name} to whoever makes the roster. Every other file stays here.")
     click.echo(f"Then add your datasets to {folder.config.name}, and run `skmeans check`.")

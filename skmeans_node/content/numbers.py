@@ -41,10 +41,6 @@ def score(value: float | None, decimals: int) -> str:
     return WITHHELD if value is None else f"{value:,.{decimals}f}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def listed(names: list[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 

@@ -12,10 +12,11 @@ from itertools import zip_longest
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats
-from skmeans_node.content.numbers import WITHHELD, counted, figure
+from skmeans_node.content.numbers import WITHHELD, figure
 from skmeans_node.features.columns import Layout
 from skmeans_node.spec.model import DISCLOSURE_CHECK, SMALLEST_SHOWN, Model
 from skmeans_node.spec.profile import Figures
+from skmeans_node.tables.names import with_noun
 
 UNKNOWN = "unknown"
 NOISE_LEGEND = "A ± gives one standard deviation of the noise in a centre, where that is large."
@@ -262,8 +263,8 @@ def whence(view: ModelView) -> str:
     n_sites = len(model.data_sites)
     if not n_contributors:
         return at_sites(n_sites, model.where, model.n_sites_with_rows)
-    beside = f" and {counted(n_sites, 'site')}" if n_sites else ""
-    return f"from {counted(n_contributors, 'contributor')}{beside}"
+    beside = f" and {with_noun(n_sites, 'site')}" if n_sites else ""
+    return f"from {with_noun(n_contributors, 'contributor')}{beside}"
 
 
 def at_sites(n_sites: int, where: str | None, n_with_rows: int | None) -> str:
@@ -275,7 +276,7 @@ def at_sites(n_sites: int, where: str | None, n_with_rows: int | None) -> str:
 
 def headline(view: ModelView) -> str:
     model, about = view.model, "" if view.account.counts_rows_exactly else "About "
-    return f"{about}{counted(model.n_rows, 'row')} {whence(view)}, in {counted(len(model.centers), 'cluster')}"
+    return f"{about}{with_noun(model.n_rows, 'row')} {whence(view)}, in {with_noun(len(model.centers), 'cluster')}"
 
 
 def shareable(model: Model, account: Disclosure) -> ModelView:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from skmeans_node.content.view import Disclosure
-from skmeans_node.contributions.terms import FrozenSet
 from skmeans_node.crypto.signed import JobBody
 from skmeans_node.features.agreement import columns_read
 from skmeans_node.features.plan import require_defined
@@ -26,8 +25,8 @@ from skmeans_node.spec.where import parse_where
 from skmeans_node.tables.column import Column, require_no_suspects
 from skmeans_node.tables.names import key_of
 
-# The traffic and time in a sentence, from this site's rows and columns, and any collection that it holds.
-Forecaster = Callable[[int, Sequence[Column], FrozenSet | None], str]
+# The traffic and time in a sentence, from this site's rows and columns, and the rows and features of any collection.
+Forecaster = Callable[[int, Sequence[Column], tuple[int, int] | None], str]
 
 
 @dataclass(frozen=True)

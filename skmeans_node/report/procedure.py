@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from skmeans_node.analyses.registry import analyses_in
 from skmeans_node.content.blocks import AnyBlock, Facts, Note, Section, footnote
 from skmeans_node.content.charts import line_chart
-from skmeans_node.content.numbers import counted, listed, with_noise
+from skmeans_node.content.numbers import listed, with_noise
 from skmeans_node.content.view import ModelView, whence
 from skmeans_node.report.choice import choice_for_a_paper
 from skmeans_node.spec.model import Input, Model
-from skmeans_node.tables.names import unit_in_header
+from skmeans_node.tables.names import unit_in_header, with_noun
 from skmeans_node.tables.table import Table
 
 _MOST_NAMED = 40
@@ -66,9 +66,9 @@ def methods_section(view: ModelView) -> Section:
 
 def _methods(view: ModelView) -> Iterator[str]:
     model, account, names = view.model, view.account, [column.name for column in view.model.inputs]
-    rows = ("" if account.counts_rows_exactly else "about ") + counted(model.n_rows, "record")
+    rows = ("" if account.counts_rows_exactly else "about ") + with_noun(model.n_rows, "record")
     held, version = "" if account.n_contributors else "held ", f" {model.release}" if model.release else ""
-    columns = f"{counted(len(names), 'variable')} ({listed(names, _MOST_NAMED)})"
+    columns = f"{with_noun(len(names), 'variable')} ({listed(names, _MOST_NAMED)})"
     yield f"We clustered {rows} {held}{whence(view)} by k-means, on {columns}, using skmeans{version}."
     if model.where:
         yield f"Only records with {model.where} were included."
@@ -153,7 +153,7 @@ def _treatment(column: Input) -> str:
 
 def _ending(view: ModelView) -> str:
     """How Lloyd's algorithm ended, to follow its name."""
-    model, iterations = view.model, counted(view.model.n_iter, "iteration")
+    model, iterations = view.model, with_noun(view.model.n_iter, "iteration")
     if not view.account.has_fixed_iterations:
         return (
             f"converged after {iterations}" if model.converged else f"stopped after {iterations}, before it converged"

@@ -116,14 +116,16 @@ def _sizes(view: ModelView) -> Section:
             cells = [f"{sizes[at]:,}", share]
         lines.append(TableLine(f"Cluster {at}", [*cells, description]))
     titles = [*(["rows", "share"] if sizes else []), "what stands out" if any(described) else ""]
-    hidden = "The job did not ask for the sizes, so they were not opened."
+    hidden = footnote("The job did not ask for the sizes, so they were not opened.", is_detail=False)
     estimable = "With few clusters they can still be estimated, since the centres average out to the overall means."
     legend = footnote(
-        view.account.size_noise if sizes else f"{hidden} {estimable}",
+        view.account.size_noise if sizes else estimable,
         f"A cluster of fewer than {SMALLEST_SHOWN} rows is left blank." if view.blank else "",
         "Overall averages on this page cover only the clusters that it shows." if view.is_partial else "",
     )
-    return Section("sizes", "The clusters", [TableBlock(titles, lines, ends_in_text=True), legend])
+    return Section(
+        "sizes", "The clusters", [TableBlock(titles, lines, ends_in_text=True), None if sizes else hidden, legend]
+    )
 
 
 def _averages(view: ModelView) -> Section:

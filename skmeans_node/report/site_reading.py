@@ -29,7 +29,7 @@ class HasInputs(Protocol):
 
 def source_for(model: HasInputs, settings: Mapping[str, Any]) -> TableSource:
     """How to read a table so that it has the model's columns, in the model's levels and units."""
-    try:
+    with files.explained():
         given = TableSource.model_validate(settings)
         categories = _of_inputs(model, given.categories)
         for column in model.inputs:
@@ -48,8 +48,6 @@ def source_for(model: HasInputs, settings: Mapping[str, Any]) -> TableSource:
             "repeated_ids": True,  # labelling a row hides nobody
         }
         return TableSource.model_validate({**settings, **fitted})
-    except ValidationError as error:
-        raise SkmeansError(files.explain(error)) from None
 
 
 def dataset_of(model: Model, folder: SiteFolder) -> TableSource:

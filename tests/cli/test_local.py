@@ -187,7 +187,7 @@ def test_the_wines_go_from_raw_files_to_a_report(tmp_path):
     skmeans("local", *sorted(SHARED_DATA.glob("wine/*.csv")), "-k", "2..4", "--out", tmp_path)
     assert (len(labels_in(tmp_path)), len(read_model(tmp_path)["columns"])) == (6_497, 12)
     assert sorted(path.name for path in (tmp_path / "models").iterdir()) == ["k2.json", "k3.json", "k4.json"]
-    assert "each could subtract its own sums" in (tmp_path / "report.html").read_text()
+    assert "each can subtract its own sums" in (tmp_path / "report.html").read_text()
 
 
 def test_a_question_and_a_model_of_over_a_megabyte_pass_between_the_command_and_its_nodes():

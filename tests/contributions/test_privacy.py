@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from skmeans_node.methods.registry import disclosure_of
+from skmeans_node.methods.registry import revealed_by
 from skmeans_node.node.settings.config import SiteConfig
 from skmeans_node.node.store.accounts import read_entries
 from skmeans_node.spec import limits
@@ -143,7 +143,7 @@ def test_approval_the_allowance_and_the_audit_log():
     events = [each["event"] for each in log]
     assert events.count("charged") == 1
     assert events.index("closed") < events.index("charged") < events.index("checked") < events.index("opened")
-    assert "invented contributors" in disclosure_of(model).revealed["About the contributors"]
+    assert "invented contributors" in revealed_by(model)["About the contributors"]
 
 
 def test_a_holder_that_dies_in_a_job_gives_the_same_result():

@@ -137,7 +137,7 @@ def test_a_credential_outlasts_restarts_and_the_organisations_certificate_is_use
     ("module", "unwanted"),
     [
         ("cli.status", "fastapi jinja2 numpy pydantic cryptography"),
-        ("cli.local as local; local.query_kinds()", "numba scipy fastapi sklearn"),
+        ("cli.local", "numba scipy fastapi sklearn"),
         ("service.local.nodes", "fastapi uvicorn starlette jinja2 sklearn"),
     ],
 )

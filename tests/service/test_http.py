@@ -11,7 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from skmeans_node import api
-from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.job import K_FIELDS, JobSpec
 from tests.support import ROOT, SKMEANS, read_model, skmeans, write_csv
 
 pytestmark = pytest.mark.slow
@@ -148,7 +148,7 @@ def test_the_description_covers_the_routes_and_every_job_option(genf):
     paths = ["status", "datasets", "audit", "jobs", *(f"jobs/{{job_id}}/{name}" for name in below_a_job)]
     assert {"/healthz", "/metrics", *(f"/api/v1/{path}" for path in paths)} <= set(described["paths"])
     schemas = described["components"]["schemas"]
-    assert set(schemas["JobRequest"]["properties"]) == {"k", *JobSpec.model_fields} - {"k_min", "k_max", "k_values"}
+    assert set(schemas["JobRequest"]["properties"]) == {"k", "stability", *JobSpec.model_fields} - set(K_FIELDS)
     assert set(re.findall(r'"\$ref": "#/components/schemas/([^"]+)"', json.dumps(described))) <= set(schemas)
 
 

@@ -14,10 +14,11 @@ from skmeans_node.content.blocks import (
     footnote,
 )
 from skmeans_node.content.charts import strips_of
-from skmeans_node.content.numbers import WITHHELD, counted, faint_share, figure
+from skmeans_node.content.numbers import WITHHELD, faint_share, figure
 from skmeans_node.content.view import at_sites
 from skmeans_node.spec.model import SMALLEST_SHOWN
 from skmeans_node.spec.profile import Description, LevelSummary, NumberSummary
+from skmeans_node.tables.names import with_noun
 
 _LOUD, _LOUD_SHARE = 0.1, 0.02  # so much noise is shown beside a mean, in standard deviations, and a share
 _MOST_IN_BRIEF = 60  # columns, and hints
@@ -29,9 +30,9 @@ _TITLES = ("values", "missing", "mean", "SD", "lower quartile", "median", "upper
 
 def described_headline(description: Description) -> str:
     about = "About " if description.has_noise else ""
-    columns = counted(len(description.columns), "column")
+    columns = with_noun(len(description.columns), "column")
     sites = at_sites(len(description.sites), description.where, description.n_sites_with_rows)
-    return f"{about}{counted(description.n_rows, 'row')} {sites}, with {columns}"
+    return f"{about}{with_noun(description.n_rows, 'row')} {sites}, with {columns}"
 
 
 def described_setting(description: Description) -> str:

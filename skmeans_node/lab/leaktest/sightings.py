@@ -94,8 +94,9 @@ def line_pairs(ending: Ending, simulation: Simulation, sent: dict[str, list[Word
     job = ending.records[CURIOUS].job
     known, pairs = PublicState(len(simulation.names), noise=0.0), []
     for (query, total), vector in zip(stored_queries(ending.rounds), sent.pop(job.id), strict=True):
-        own_line = query.line(query.opened(vector), replace(known))
+        own_line = query.line(query.opened(vector), known)
         pairs.append(({"phase": query.name} | query.line(total, known), own_line))
+        known = query.makes_known(total, known)
     return pairs
 
 

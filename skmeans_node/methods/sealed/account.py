@@ -24,11 +24,13 @@ _MATCHED = {
 
 
 def sealed_reveals(
-    spec: JobSpec, sites: Sequence[str], of_analyses: Sequence[str], sealed: Sealing | None
+    spec: JobSpec, sites: Sequence[str], of_analyses: Sequence[str], model: Model | None
 ) -> dict[str, str]:
-    """Before the job, `sealed` is None, since the roles are not settled."""
-    tails = ", and how many rows lie far out in it," if spec.privacy == "blurred" else ""
-    result = _result(spec.opens_sizes, len(spec.ks) if spec.inertia or spec.ks[1:] else 0, False, True)
+    """Before the job there is no model, and the roles are not settled."""
+    sealed = model.sealed if model else None
+    is_recent = model is None or model.converged is not None  # the first release opened less
+    tails = ", and how many rows lie far out in it," if spec.privacy == "blurred" and is_recent else ""
+    result = _result(spec.opens_sizes, len(spec.ks) if spec.inertia or spec.ks[1:] else 0, False, is_recent)
     opened = (
         f"The names of each site's columns and its number of rows; each column's count, mean and spread{tails} over "
         f"all sites together, and whether it holds just two values; and {result}."

@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from skmeans_node.content.view import Disclosure
-from skmeans_node.contributions.terms import FrozenSet
 from skmeans_node.crypto.signed import JobBody
 from skmeans_node.methods.driver import Outcome, run_job
 from skmeans_node.methods.method import Circumstances, Forecaster, Method, require_no_dask, require_unexposed
@@ -75,7 +74,7 @@ class SealedMethod(Method):
     def reveals(
         self, spec: JobSpec, sites: Sequence[str], of_analyses: Sequence[str], model: Model | None
     ) -> dict[str, str]:
-        return sealed_reveals(spec, sites, of_analyses, model.sealed if model else None)
+        return sealed_reveals(spec, sites, of_analyses, model)
 
     def disclosure(self, model: Model) -> Disclosure:
         return sealed_disclosure(model)
@@ -90,11 +89,13 @@ def _require_no_reading(spec: JobSpec) -> None:
         )
 
 
-def _forecast(spec: JobSpec, n_sites: int, n_rows: int, columns: Sequence[Column], collection: FrozenSet | None) -> str:
+def _forecast(
+    spec: JobSpec, n_sites: int, n_rows: int, columns: Sequence[Column], collection: tuple[int, int] | None
+) -> str:
     from skmeans_node.methods.sealed.traffic import Shapes, forecast_text, in_words
 
     if collection is not None:
-        shapes = Shapes.of_collection(collection.n_rows, collection.terms.n_features, 2 * n_rows)
+        shapes = Shapes.of_collection(*collection, 2 * n_rows)
         return forecast_text(shapes.expected_bytes(spec))
     n_bytes = Shapes.guessed(spec, [(n_rows, columns)] * n_sites).expected_bytes(spec)
     return f"With no dealer, and if the other sites' tables are like this one, it sends {in_words(n_bytes)}."

@@ -169,7 +169,8 @@ class Preparation:
         """The table is read again after an approval, which may come days later."""
         rows = self._load(dataset)
         self.release()
-        return forecaster(rows.n_rows, rows.columns, self._collection)
+        held = self._collection
+        return forecaster(rows.n_rows, rows.columns, (held.n_rows, held.terms.n_features) if held else None)
 
     def _load(self, dataset: Dataset) -> Rows:
         def on_rows(rows_read: int) -> None:

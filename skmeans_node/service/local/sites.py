@@ -7,8 +7,6 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any, get_args
 
-from pydantic import ValidationError
-
 from skmeans_node import files
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.report.site_reading import overridden
@@ -168,7 +166,5 @@ def local_dataset(settings: Settings) -> Dataset:
     dataset = EVERY_CONSENT | {name: value for name, value in settings.items() if value is not None}
     if "path" in dataset:
         dataset["path"] = str(Path(str(dataset["path"])).absolute())
-    try:
+    with files.explained():
         return Dataset.model_validate(dataset)
-    except ValidationError as error:
-        raise SkmeansError(files.explain(error)) from None

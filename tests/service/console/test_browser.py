@@ -132,7 +132,7 @@ def test_a_refusal_appears_beside_its_field_and_nothing_typed_is_lost(sites, con
     expect(page.get_by_label("Epsilon")).to_be_hidden()
     page.get_by_role("radio", name="Differential privacy").check()
     submit(page, "3")
-    expect(page.locator("#field-epsilon")).to_contain_text("needs --epsilon")
+    expect(page.locator("#field-epsilon")).to_contain_text("needs “Epsilon”")
     page.get_by_label("Epsilon").fill("1")
     page.get_by_role("radio", name="Exact").check()
     submit(page, "3")
@@ -195,7 +195,7 @@ def test_a_first_look_and_then_a_prepared_study_reach_the_steward_and_the_files(
     analyst.get_by_role("radio", name="Robust").check()
     analyst.get_by_label("Rows to use").fill("c2 > 0")
     submit(analyst, "2")
-    expect(analyst.locator("#field-where .fault")).to_contain_text("--where may not name 'c2'")
+    expect(analyst.locator("#field-where .fault")).to_contain_text("“Rows to use” may not name 'c2'")
     analyst.get_by_label("Rows to use").fill("c1 > -100")
     submit(analyst, "2")
     approve_after_reading(
