@@ -4,7 +4,7 @@ import os
 import stat
 import tempfile
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -67,15 +67,15 @@ def require_writable(folder: Path) -> None:
         raise SkmeansError(f"cannot write to {folder}: {error.strerror}; name another folder with --out") from None
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: ValidationError, spell: Callable[[str], str] = str) -> str:
     """Which settings are wrong and why, without the values that pydantic would quote."""
     problems = []
     for problem in error.errors(include_input=False)[:5]:
-        place = ".".join(str(part) for part in problem["loc"])
+        place = ".".join(str(part) if at else spell(str(part)) for at, part in enumerate(problem["loc"]))
         cause = "there is no such setting" if problem["type"] == "extra_forbidden" else problem["msg"]
         cause = cause.removeprefix("Value error, ")
         problems.append(f"{place}: {cause}" if place else cause)
-    return "; ".join(problems)
+    return "; ".join(dict.fromkeys(problems))
 
 
 @contextmanager

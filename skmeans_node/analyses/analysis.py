@@ -33,6 +33,7 @@ class OutputFile:
 class Analysis(ABC):
     name: ClassVar[str]  # in messages, and in the `analyses` of model.json
     Options: ClassVar[type[Message]] = Message  # its fields are declared like those of `JobSpec`
+    by_cluster: ClassVar[Sequence[str]] = ()  # the lists in its result that have an entry for each cluster
     files: ClassVar[Sequence[OutputFile]] = ()
 
     def __init__(self, spec: JobSpec) -> None:
@@ -111,9 +112,9 @@ class Analysis(ABC):
 
     @classmethod
     def renumbered(cls, model: Model, order: Sequence[int]) -> Model:
-        """With the clusters in that order. By default, each list at the top of a result has one entry for each."""
+        """With the clusters in that order, as --like asks."""
         stored = model.analyses[cls.name]
-        lists = {name: [each[at] for at in order] for name, each in stored["result"].items() if isinstance(each, list)}
+        lists = {name: [stored["result"][name][at] for at in order] for name in cls.by_cluster}
         return model.model_copy(
             update={"analyses": model.analyses | {cls.name: stored | {"result": stored["result"] | lists}}}
         )

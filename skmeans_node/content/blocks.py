@@ -64,7 +64,7 @@ class TableBlock:
     corner: str = ""  # the title of the lines' own titles
     look: Literal["", "heat", "compared", "matrix"] = ""
     ends_in_text: bool = False  # the last cell of a line is no number
-    n_leading: int | None = None  # if it may be cut into parts: the cells that each part repeats
+    n_leading: int | None = None  # if it runs across the clusters: the cells that each of its parts repeats
 
     @property
     def groups(self) -> list[LineGroup]:
@@ -77,18 +77,18 @@ class TableBlock:
 
     def parts(self, across: int) -> list["TableBlock"]:
         """With at most so many cells each, beside the leading ones."""
-        if self.n_leading is None:
-            return [self]
-        others = range(self.n_leading, len(self.titles))
+        n_leading = self.n_leading or 0
+        others = range(n_leading, len(self.titles))
         starts = range(0, len(others) or 1, across)
-        return [self._only([*range(self.n_leading), *others[start : start + across]]) for start in starts]
+        return [self._only([*range(n_leading), *others[start : start + across]]) for start in starts]
 
     def _only(self, places: list[int]) -> "TableBlock":
         groups = [
             replace(group, lines=[replace(line, cells=[line.cells[at] for at in places]) for line in group.lines])
             for group in self.groups
         ]
-        return replace(self, titles=[self.titles[at] for at in places], rows=groups)
+        ends_in_text = self.ends_in_text and len(self.titles) - 1 in places
+        return replace(self, titles=[self.titles[at] for at in places], rows=groups, ends_in_text=ends_in_text)
 
 
 @dataclass(frozen=True)

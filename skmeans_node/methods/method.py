@@ -72,7 +72,7 @@ class Method(ABC):
         """Raises if the sites' settings already show that the job cannot run."""
         for name in spec.named_columns:
             if not any(offer.column(name) for offer in offers.values()):
-                option = "profile" if name in (spec.profile or ()) else "columns"
+                option = spec.option_naming(name)
                 raise JobError(
                     f"no site offers the column '{name}'; `skmeans datasets` shows what they do", option=option
                 )

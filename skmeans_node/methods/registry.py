@@ -43,6 +43,8 @@ def view_of(model: Model) -> ModelView:
 def would_reveal(spec: JobSpec, sites: Sequence[str]) -> dict[str, str]:
     """For a steward who has yet to decide."""
     spending = {"What it spends": budget_in_words(spec)} if spec.is_paid_from_budget else {}
+    if not spec.is_sealed:
+        spending["How often it asks"] = f"In up to {spec.max_rounds:,} rounds."
     return spending | method_of(spec).reveals(spec, sites, [each.reveals() for each in analyses_of(spec)], None)
 
 

@@ -22,6 +22,7 @@ from skmeans_node.content.blocks import (
 )
 
 _UNLIMITED_WIDTH, _WIDEST_TABLE = 1_000, 160
+_WRAPPED_WIDTH = 24
 _COLOURED = 0.5  # standard deviations from the overall mean
 _STYLES = {"note": "yellow", "advice": "yellow", "doubt": "bold yellow"}
 
@@ -92,13 +93,14 @@ def _place(block: AnyBlock | None) -> int:
 
 
 def _print_table(out: Console, block: TableBlock) -> None:
-    """It is cut into as many parts as the terminal's width needs."""
-    lines = [(_title(group, line), line) for group in block.groups for line in group.lines]
-    name_width = min(max(len(title) for title, _ in lines), out.width // 3)
-    width = 3 + max(map(len, [*block.titles, *(cell.text for _, line in lines for cell in line.each_cell())]))
-    has_marks = any(line.mark for _, line in lines)
-    for part in block.parts(max(1, (min(out.width, _WIDEST_TABLE) - name_width) // width - 1)):
+    """It is cut into as many parts as the terminal's width needs, so that no figure is broken."""
+    has_marks = any(line.mark for group in block.groups for line in group.lines)
+    are_titles_short = all(len(_title(group, line)) <= _WRAPPED_WIDTH for group in block.groups for line in group.lines)
+    cuts = (block.parts(across) for across in range(len(block.titles), 1, -1))
+    fitting = (parts for parts in cuts if max(map(_width, parts)) <= min(out.width, _WIDEST_TABLE))
+    for part in next(fitting, block.parts(1)):
         made = table(*([""] if has_marks else []), part.corner, *part.titles, numbers_from=1)
+        made.columns[0].no_wrap = has_marks or are_titles_short
         if part.ends_in_text:
             made.columns[-1].justify, made.columns[-1].no_wrap = "left", False
         for group in part.groups:
@@ -109,6 +111,20 @@ def _print_table(out: Console, block: TableBlock) -> None:
     said = {group.title: "; ".join(filter(None, [group.finding, *group.remarks])) for group in block.groups}
     if findings := [f"{title} by cluster: {text}" for title, text in said.items() if text]:
         out.print(*findings, sep="\n", end="\n\n")
+
+
+def _width(block: TableBlock) -> int:
+    """Long titles of lines, and a text at their ends, are wrapped."""
+    lines = [(_title(group, line), line) for group in block.groups for line in group.lines]
+    texts = [
+        [block.corner, *block.titles],
+        *([title, *(cell.text for cell in line.each_cell())] for title, line in lines),
+    ]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    for at in (0, -1) if block.ends_in_text else (0,):
+        widths[at] = min(widths[at], _WRAPPED_WIDTH)
+    marks = max(len(line.mark) for _, line in lines)
+    return sum(widths) + 3 * len(widths) + (marks and marks + 3)
 
 
 def _title(group: LineGroup, line: TableLine) -> str:

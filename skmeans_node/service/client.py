@@ -170,7 +170,7 @@ class Client:
                 connection.request(method, f"/api/v1/{path}", payload, headers)
                 with connection.getresponse() as response:
                     if response.status >= 300:
-                        raise SkmeansError(_cause(response))
+                        raise _error_in(response)
                     yield response
         except TimeoutError:
             raise NodeDown(
@@ -221,8 +221,9 @@ def _path(kind: str, name: str, *below: str) -> str:
     return "/".join([kind, quote(name or " ", safe="", errors="replace"), *below])
 
 
-def _cause(response: HTTPResponse) -> str:
+def _error_in(response: HTTPResponse) -> SkmeansError:
     try:
-        return str(json.loads(response.read())["error"])
+        answer = json.loads(response.read())
+        return SkmeansError(str(answer["error"]), option=answer.get("option"))
     except (ValueError, KeyError, TypeError):
-        return f"the node answered with the HTTP status {response.status}"
+        return SkmeansError(f"the node answered with the HTTP status {response.status}")

@@ -4,7 +4,7 @@ Only `make_spec` opens files. Over HTTP no value is taken for a path, since it w
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -54,7 +54,8 @@ def make_spec(dataset: str | None, k: K, options: JobOptions) -> JobSpec:
     if "like" in given:
         given["like"] = earlier_model(given["like"])
     try:
-        return _checked_spec(given.pop("k", None), given)
+        flags = {name: option.flag for name, option in job_options().items()}
+        return _checked_spec(given.pop("k", None), given, lambda name: flags.get(name, name))
     except OptionError as error:
         if at_fault := sorted(from_study & error.fields.keys()):
             raise OptionError(f"{error} (the study sets {at_fault[0]})", error.fields) from None
@@ -141,8 +142,8 @@ def _named(kind: Entry) -> set[str]:
     return {name for name, option in job_options().items() if option.kind == kind}
 
 
-def _checked_spec(k: K, given: dict[str, Any]) -> JobSpec:
-    """From values that name no file."""
+def _checked_spec(k: K, given: dict[str, Any], spell: Callable[[str], str] = str) -> JobSpec:
+    """From values that name no file. `spell` gives an option's name as the caller writes it."""
     implied = implied_options(given)
     if k is None and given.get("describe"):
         k = 1
@@ -151,8 +152,8 @@ def _checked_spec(k: K, given: dict[str, Any]) -> JobSpec:
     try:
         spec = JobSpec.model_validate(_k_fields(k) | implied | given, strict=False)
     except ValidationError as error:
-        cause = re.sub(r"\bk_(min|max|values):", "k:", files.explain(error)).replace("max_iter", "max-iter")
-        raise OptionError("; ".join(dict.fromkeys(cause.split("; "))), dict(_faults(error))) from None
+        cause = files.explain(error, lambda field: spell("k" if field in K_FIELDS else field))
+        raise OptionError(cause, dict(_faults(error))) from None
     spec.model_fields_set.difference_update(implied)  # nobody chose those
     return spec
 

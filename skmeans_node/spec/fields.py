@@ -62,7 +62,7 @@ class Centers(Message):
 
 
 class JobFields(Message):
-    """Their order is part of `JobSpec.request_digest`."""
+    """Their order is part of `JobSpec.request_digest`, so a new one goes last."""
 
     dataset: Name
     k_min: Annotated[int, Field(ge=1, le=limits.MAX_K)] = option(

@@ -233,6 +233,12 @@ class JobSpec(JobFields, extra="allow"):
     def named_columns(self) -> list[str]:
         return list(dict.fromkeys([*(self.columns or ()), *self.further_columns]))
 
+    def option_naming(self, column: str) -> str:
+        """The one through which the job reads that column."""
+        given = {"columns": self.columns, "profile": self.profile} | (self.model_extra or {})
+        naming = (name for name, value in given.items() if column in (value if isinstance(value, list) else [value]))
+        return next(naming, "columns")
+
     @property
     def clips(self) -> set[tuple[float, ...]]:
         """The pairs of percentiles at which columns are clipped."""
@@ -269,10 +275,15 @@ class JobSpec(JobFields, extra="allow"):
 
     @cached_property
     def request_digest(self) -> bytes:
-        """Equal for jobs that ask the same of the data. Stored repeats and the noise of sealed jobs depend on it."""
-        own = self.model_dump(include=JobSpec.model_fields.keys() - {"title", "purpose"}) | {"wait": 1.0, "like": None}
-        # These three keep the places that they have in stored digests.
-        return digest(pack(own | dict.fromkeys(["stability", "title", "purpose"]) | (self.model_extra or {})))
+        """Equal for jobs that ask the same of the data.
+
+        Stored repeats and the noise of sealed jobs depend on it, so an option that came later counts only when set.
+        """
+        names = list(type(self).model_fields)
+        first = set(names[: names.index("title")])
+        asked = self.model_dump(include=first) | {"wait": 1.0, "like": None}
+        later = self.model_dump(exclude={*first, "title", "purpose"}, exclude_defaults=True)
+        return digest(pack(asked | dict.fromkeys(["stability", "title", "purpose"]) | later))
 
 
 @cache

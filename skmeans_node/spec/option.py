@@ -95,12 +95,13 @@ def reworded(message: str, options: Mapping[str, Option], term: Callable[[Option
     """With a front end's own term in place of each flag, and of the choice or number that follows it."""
 
     def in_own_terms(match: re.Match[str]) -> str:
-        if (option := options.get(match["name"].replace("-", "_"))) is None:
+        if (option := options.get((match["name"] or "").replace("-", "_"))) is None:
             return match[0]
         value = match["value"] or ""
         if value in option.choices or value[:1].isdigit():
             return term(option, value)
         return f"{term(option, None)} {value}".rstrip()
 
-    flag = r"(?<![^ (`])(?:--|-(?=k\b))(?P<name>[a-z]+(?:-[a-z]+)*)"
-    return re.sub(flag + r"(?: (?P<value>[a-z]+|\d(?:[\d.,e+-]*\d)?))?", in_own_terms, message)
+    quoted = r"'[^']*'"  # such as a column's name, which stays as it is
+    flag = r"(?:--|-(?=k\b))(?P<name>[a-z]+(?:-[a-z]+)*)(?: (?P<value>[a-z]+|\d(?:[\d.,e+-]*\d)?))?"
+    return re.sub(rf"(?<![^ (`])(?:{quoted}|{flag})", in_own_terms, message)

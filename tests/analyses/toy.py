@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from skmeans_node.analyses.analysis import Analysis, OutputFile
 from skmeans_node.content.blocks import Section, TableBlock, TableLine
@@ -39,6 +40,7 @@ class PositiveRows(Query):
 
 class Counts(Message):
     rows: list[int]
+    thresholds: list[int] = Field(default=[0])  # a list that does not go by cluster
 
 
 def write_counts(view, file):
@@ -48,6 +50,7 @@ def write_counts(view, file):
 
 class Positives(Analysis):
     name = "positives"
+    by_cluster = ("rows",)
     files = (OutputFile("positives.csv", write_counts, (b"cluster,positives\n",)),)
 
     class Options(Message):

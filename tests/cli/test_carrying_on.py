@@ -19,7 +19,7 @@ ROWS = blobs(300).round(4)
 PARTS = dict(zip(["bern", "genf", "chur"], dealt(ROWS, 3), strict=True))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def done(tmp_path_factory):
     with Sites(tmp_path_factory.mktemp("sites"), PARTS, settings={"privacy": ["blurred", "exact"]}) as sites:
         options = ["--title", "Three towns", "--purpose", "A trial", "--privacy", "exact"]

@@ -25,18 +25,10 @@ from tests.support import SKMEANS, Sites, blobs, dealt, read_model, skmeans, skm
 TABLES = dict(zip(["bern", "genf", "chur"], dealt(blobs(300), 3), strict=True))
 
 
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
+@pytest.fixture
+def sites(tmp_path_factory):
     with Sites(tmp_path_factory.mktemp("sites"), TABLES, addresses={"chur": None}) as made:
         yield made.start().await_links()
-
-
-@pytest.fixture
-def sites(running):
-    yield running
-    for name, rows in TABLES.items():
-        running.offer(name)
-        write_csv(running.root / name / "data.csv", rows)
 
 
 def detach(sites, name, *options):

@@ -16,7 +16,7 @@ TABLES = dict(zip("abc", dealt(blobs(300), 3), strict=True))
 SETTINGS = {"privacy": ["blurred", "dp"], "bounds": {"*": [-25, 25]}, "epsilon_budget": 40}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def sites(tmp_path_factory):
     with Sites(tmp_path_factory.mktemp("sites"), TABLES, settings=SETTINGS) as made:
         made.start().await_links().run("b", "run", "data", "-k", 3, "--starts", 1, "--out", "first")

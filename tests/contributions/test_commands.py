@@ -27,7 +27,7 @@ ROW = np.array([[1.5, -2.0]])
 MEAN = ("-k", "1", "--mode", "sealed", "--privacy", "exact", "--max-iter", "1", "--starts", "1")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def running(tmp_path_factory):
     """The holders dial out only, so their letters pass the coordinator."""
     with Holders(tmp_path_factory.mktemp("holders"), addresses={"one": None, "two": None}) as sites:

@@ -67,6 +67,10 @@ def test_python_is_advised_in_its_own_terms(tmp_path):
     paths = [write_csv(tmp_path / f"{at}.csv", rows[:, :2]) for at, rows in enumerate(SITES)]
     with pytest.raises(api.SkmeansError, match=r'^`privacy="dp"` needs `epsilon`, such as `epsilon=1`$'):
         api.local(paths, 2, privacy="dp")
+    with pytest.raises(api.SkmeansError, match=r"^`max_iter`: Input should"):
+        api.local(paths, 2, max_iter=0)
+    with pytest.raises(api.SkmeansError, match="'a --mode sealed b'"):
+        api.local(paths, 2, columns=["a --mode sealed b"])
     with pytest.raises(api.JobFailed, match=r"`weight` names 'c2'") as raised:
         api.local(paths, 2, columns=["c1"], weight={"c2": 2})
     assert (raised.value.option, raised.value.rule) == ("weight", None)

@@ -1,15 +1,19 @@
 """What a report, a summary and a steward's preview say follows from what the job did."""
 
+import io
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from rich.console import Console
 
 from skmeans_node.analyses.describe.display import described_headline
+from skmeans_node.cli.summary import print_model
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
-from skmeans_node.methods.registry import would_reveal
+from skmeans_node.methods.registry import revealed_by, would_reveal
 from skmeans_node.report.html import render_report
+from skmeans_node.service.centers import as_earlier
 from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import make_spec
 from skmeans_node.tables.load import table_from_frame
@@ -94,3 +98,34 @@ def test_under_dp_each_cluster_is_judged_against_its_own_noise():
     start = {"c1": [-20, 20, 0], "c2": [0, 0, 30]}
     assert "The noise swamps cluster 2:" in summary_of(private_model(rows, None, 0.5, init=start))
     assert "swamps" not in summary_of(private_model(rows, 2, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("k", "options"),
+    [
+        ("2..3", {"stability": 3, "where": "c1 > -50", "scale": "robust", "profile": ["c3"]}),
+        (2, {"privacy": "exact", "transform": ["c1=clip:1,99"]}),
+        (None, {"describe": True}),
+        (2, {"mode": "sealed", "roles": ["p1", "p2", "p3"], "profile": ["c3"], "inertia": True}),
+    ],
+)
+def test_the_report_repeats_what_the_steward_was_told(k, options):
+    ending = simulate([*np.array_split(blobs(400, d=3), 4)], k, **options)
+    before = would_reveal(ending.records["p1"].job.spec, ending.model.sites)
+    before.pop("How often it asks", None)
+    assert revealed_by(ending.model) == before
+
+
+def test_a_sealed_job_of_two_tables_says_that_each_can_subtract():
+    model = simulate([*np.array_split(blobs(100), 2), None], 2, mode="sealed").model
+    assert "each can subtract its own sums" in revealed_by(model)["A site's own sums"]
+
+
+@pytest.mark.parametrize("width", [50, 60, 80])
+def test_a_narrow_terminal_breaks_no_figure_and_no_word(width):
+    sites = np.array_split(blobs(3_000), 3)
+    model = simulate(sites, "2..4", like=as_earlier(simulate(sites, 3).model)).model
+    text = io.StringIO()
+    print_model(Console(file=text, force_terminal=True, color_system=None, soft_wrap=True, width=width), model)
+    wide, narrow = (set(re.findall(r"[\w.,%]+", each)) for each in (summary_of(model), text.getvalue()))
+    assert narrow == wide

@@ -150,3 +150,14 @@ def test_the_command_overrides_a_model_column_by_column_and_the_model_a_study(pr
     spec = make_spec(None, None, {"init": prepared[2], "study": saved(tmp_path, scale="none"), **named})
     assert (spec.transform, spec.scale, spec.fill) == (["c3=cycle:24.0", "c2=log1p"], "robust", "none")
     assert spec.weight == [f"c2={1 / 3}", "c3=2"]
+
+
+def test_the_digest_of_a_request_stays_as_stored_when_an_option_is_added():
+    class Later(JobSpec):
+        colour: str | None = None
+
+    asked = {"dataset": "d", "k_min": 3, "k_max": 3}
+    for kind in (JobSpec, Later):
+        assert kind(**asked).request_digest.hex().startswith("dc27638f9a58d52b")
+        assert kind(**asked, stability=5, title="x").request_digest.hex().startswith("2e889f9da572b560")
+    assert Later(**asked, colour="red").request_digest != Later(**asked).request_digest

@@ -177,3 +177,9 @@ def test_an_analyst_describes_and_profiles_with_plain_requests(sites):
         assert list(http.get(f"{files}/describe.json").json()["columns"]) == ["c1", "c2"]
         files = f"/api/v1/jobs/{finished(http, k=3, profile=['c2'])['id']}/files"
         assert float(list(csv.DictReader(http.get(f"{files}/profile.csv").text.splitlines()))[-1]["p"]) < 0.001
+
+
+def test_python_hears_which_option_its_node_refuses(genf):
+    with pytest.raises(api.SkmeansError, match="leave `cohort` out") as raised:
+        api.connect(genf.folder("genf").path, genf.alice).submit("data", 3, cohort="zz")
+    assert raised.value.option == "cohort"

@@ -37,6 +37,11 @@ def sealed_reveals(
     )
     hidden = "No distance, no earlier centre, and not when the centres settled."
     told = {every_site(sites): " ".join([opened, *of_analyses, hidden])} | revealed_by_preparing(spec)
+    # Before the job, a third site may yet turn out to have no data.
+    if spec.split == "rows" and (len(sealed.data_sites) == 2 if sealed else len(sites) <= 3):
+        told["A site's own sums"] = (
+            "If only two sites have data, each can subtract its own sums and so see the other's."
+        )
     told |= _role_holders(spec, sealed)
     if spec.split != "rows":
         told["From matching the ids"] = _matching(spec.split, sealed)

@@ -194,30 +194,28 @@ def with_sites_chosen(spec: JobSpec, own: str, roster: Roster) -> JobSpec:
         return spec.model_copy(update={"cohort": ours[0]})
     choices = f"{own} is in {', '.join(ours) or 'none'}"
     if spec.cohort is None:
-        raise SkmeansError(f"cohort: the roster names cohorts, so choose one with --cohort; {choices}", option="cohort")
+        raise SkmeansError(f"the roster names cohorts, so choose one with --cohort; {choices}", option="cohort")
     if not roster.cohorts:
         raise SkmeansError(
-            "cohort: the roster names no cohorts, so every job takes all its sites; leave --cohort out", option="cohort"
+            "the roster names no cohorts, so every job takes all its sites; leave --cohort out", option="cohort"
         )
     if spec.cohort not in roster.cohorts:
-        raise SkmeansError(f"cohort: the roster has no cohort named '{spec.cohort}'; {choices}", option="cohort")
-    raise SkmeansError(f"cohort: only a site of '{spec.cohort}' can submit to it; {choices}", option="cohort")
+        raise SkmeansError(f"the roster has no cohort named '{spec.cohort}'; {choices}", option="cohort")
+    raise SkmeansError(f"only a site of '{spec.cohort}' can submit to it; {choices}", option="cohort")
 
 
 def _coordinator_first(sites: list[str], own: str, roster: Roster) -> list[str]:
     """The first that all others can be linked to coordinates. A site with no address has only links that it dials."""
     if unknown := [name for name in sites if name not in roster.positions]:
-        raise SkmeansError(
-            f"sites: the roster has no site named '{unknown[0]}'; `skmeans status` lists them", option="sites"
-        )
+        raise SkmeansError(f"the roster has no site named '{unknown[0]}'; `skmeans status` lists them", option="sites")
     if own not in sites:
-        raise SkmeansError(f"sites: a job is submitted by one of its sites, so name {own} too", option="sites")
+        raise SkmeansError(f"a job is submitted by one of its sites, so name {own} in --sites too", option="sites")
     dial_out = [name for name in sites if name != own and roster.card(name).address is None]
     for name in sites:
         if roster.card(name).address is not None and all(name in roster.dialled_by(other) for other in dial_out):
             return [name, *(other for other in sites if other != name)]
     raise SkmeansError(
-        f"sites: none of them can be reached by all the others, since {', '.join(dial_out)} cannot be dialled; "
+        f"no site of --sites can be reached by all the others, since {', '.join(dial_out)} cannot be dialled; "
         f"name a coordinator too ({', '.join(roster.coordinators)})",
         option="sites",
     )

@@ -156,6 +156,8 @@ def error_response(request: Request, error: Exception) -> Response:
     content: dict[str, object] = {"error": message}
     if isinstance(known, OptionError):
         content["fields"] = known.fields
+    if known.option is not None:
+        content["option"] = known.option
     challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
     # As ASCII, since the message may quote a name that UTF-8 cannot encode.
     return Response(json.dumps(content), status, challenge, "application/json")
