@@ -51,7 +51,10 @@ def would_reveal(spec: JobSpec, sites: Sequence[str]) -> dict[str, str]:
 def revealed_by(model: Model) -> dict[str, str]:
     """In the same words, for the job's report."""
     spec = _job_of(model)
-    return method_of(spec).reveals(spec, model.sites, [kind(spec).reveals() for kind in analyses_in(model)], model)
+    of_analyses = [kind(spec).reveals() for kind in analyses_in(model)]
+    if model.k == 1 < spec.k_max and method_of(spec) is _RING:
+        of_analyses.append("The totals behind the checks of the other values of k, which their own reports list.")
+    return method_of(spec).reveals(spec, model.sites, of_analyses, model)
 
 
 def _job_of(model: Model) -> JobSpec:

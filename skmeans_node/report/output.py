@@ -17,11 +17,11 @@ from skmeans_node.analyses.analysis import OutputFile
 from skmeans_node.analyses.registry import ANALYSES
 from skmeans_node.content.view import private_because
 from skmeans_node.methods.registry import method_of, view_of
-from skmeans_node.methods.transcript import transcript_text
 from skmeans_node.report.html import render_report
 from skmeans_node.report.labels import write_labels_csv
 from skmeans_node.report.result import Batches, Result
 from skmeans_node.report.study import FIRST_LINE
+from skmeans_node.report.transcript import transcript_text
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model

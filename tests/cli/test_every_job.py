@@ -50,7 +50,7 @@ def tables():
     }
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def sites(tmp_path_factory):
     with Sites(tmp_path_factory.mktemp("sites"), dict(zip("pqr", dealt(blobs(30), 3), strict=True))) as sites:
         for at, site in enumerate(sites.names):

@@ -81,6 +81,16 @@ def test_with_too_few_it_stays_open():
         assert collected.close(1)["contributors"] == 10
 
 
+def test_it_stays_open_while_no_job_could_use_its_rows():
+    with collection(min_contributors=3) as collected:
+        collected.send(blobs(9)).upload(ROW, sides=[1])
+        for side in (0, 1):
+            with pytest.raises(SkmeansError, match=r"fewer than the 10 rows .* stays open"):
+                collected.close(side)
+        collected.upload(ROW)
+        assert collected.close()["rows"] == 10
+
+
 def test_it_closes_once():
     with collection() as collected:
         collected.send(blobs(10)).close()

@@ -129,3 +129,10 @@ def test_a_narrow_terminal_breaks_no_figure_and_no_word(width):
     print_model(Console(file=text, force_terminal=True, color_system=None, soft_wrap=True, width=width), model)
     wide, narrow = (set(re.findall(r"[\w.,%]+", each)) for each in (summary_of(model), text.getvalue()))
     assert narrow == wide
+
+
+def test_the_report_of_one_cluster_does_not_hide_what_the_other_ks_opened():
+    sites = np.array_split(blobs(300), 3)
+    by_k = {model.k: " ".join(revealed_by(model).values()) for model in simulate(sites, "1..2", stability=3).models}
+    assert "checks of the other values of k" in by_k[1] and "in 3 resamples" in by_k[2]
+    assert "other values of k" not in " ".join(revealed_by(simulate(sites, 1).model).values())

@@ -12,9 +12,9 @@ from skmeans_node.features.agreement import Offer
 from skmeans_node.methods.dp.declared import Declaration
 from skmeans_node.methods.offers import DatasetOffer
 from skmeans_node.methods.sealed.opening import Statement
-from skmeans_node.methods.transcript import query_kinds
 from skmeans_node.net.dial import Hello
 from skmeans_node.node.peers.messages import NodeMessage
+from skmeans_node.report.transcript import query_kinds
 from tests.support import ROOT, Sites, blobs, dealt
 from tests.vectors.peer import Peer
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.crypto.words import Words
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
-from skmeans_node.methods.transcript import stored_queries
+from skmeans_node.report.transcript import stored_queries
 from skmeans_node.rounds import rounds
 from skmeans_node.rounds.party import Party
 from skmeans_node.rounds.pi_sum import masked

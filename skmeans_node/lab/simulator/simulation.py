@@ -18,7 +18,6 @@ from skmeans_node.arrays import Floats, Labels
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Card, Roster, Route
 from skmeans_node.lab.simulator.network import Hang, Port, VirtualLoop, Wires
-from skmeans_node.methods.transcript import transcript_lines
 from skmeans_node.node.jobs.manager import Jobs
 from skmeans_node.node.peers.messages import Failure
 from skmeans_node.node.rows import LocalRows, Rows
@@ -26,6 +25,7 @@ from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import Store
 from skmeans_node.node.store.jobs import JobRecord
+from skmeans_node.report.transcript import transcript_lines
 from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import K, make_spec
 from skmeans_node.spec.model import Model

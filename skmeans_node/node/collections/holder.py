@@ -17,6 +17,7 @@ from skmeans_node.node.settings.config import CollectionSettings
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import accounts, uploads
 from skmeans_node.node.store.uploads import CollectionRecord
+from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ProtocolError, Refusal, SkmeansError
 from skmeans_node.spec.views import Closed, CollectionView
 from skmeans_node.spec.wire import Message, Text, decode, encode
@@ -208,9 +209,13 @@ class Collections:
             if are_final:
                 raise ProtocolError("the other holder has closed the collection on too few contributions")
             return len(common)
+        sizes = uploads.rows_by_receipt(store, name)
+        n_rows = sum(sizes[receipt] for receipt in common)
+        if n_rows < limits.MIN_ROWS and not are_final:
+            return len(common)
         with store.transaction():
             uploads.remove(store, name, (pair for pair in own.items() if pair[0] not in theirs))
-            receipts, n_rows = uploads.digest_of_receipts(common), uploads.count_rows(store, name)
+            receipts = uploads.digest_of_receipts(common)
             frozen = FrozenSet(terms=record.terms, receipts=receipts, n_contributors=len(common), n_rows=n_rows)
             uploads.save(store, CollectionRecord(terms=record.terms, state="closed", frozen=frozen))
             facts = {"contributors": len(common), "rows": n_rows, "dropped": len(own) - len(common)}
@@ -243,7 +248,11 @@ async def _no_port() -> None:
 
 
 def _too_few(terms: CollectionTerms, n_common: int) -> str:
-    return (
-        f"both holders have {n_common:,} of the {terms.min_contributors:,} contributions that '{terms.name}' needs "
-        "(rule: min_contributors), so it stays open; invite more, or wait"
-    )
+    if n_common < terms.min_contributors:
+        cause = (
+            f"both holders have {n_common:,} of the {terms.min_contributors:,} contributions that '{terms.name}' needs "
+            "(rule: min_contributors)"
+        )
+    else:
+        cause = f"'{terms.name}' has fewer than the {limits.MIN_ROWS} rows that a job needs"
+    return f"{cause}, so it stays open; invite more, or wait"

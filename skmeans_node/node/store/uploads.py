@@ -56,6 +56,10 @@ def count_rows(store: Store, name: str) -> int:
     return int(store.db.value("SELECT TOTAL(n_rows) FROM uploads WHERE collection = ?", name))
 
 
+def rows_by_receipt(store: Store, name: str) -> dict[bytes, int]:
+    return dict(store.db.run("SELECT receipt, n_rows FROM uploads WHERE collection = ?", name))
+
+
 def receipts(store: Store, name: str) -> dict[bytes, bytes]:
     """Map each receipt to its invitation, in the order of the invitations."""
     return dict(store.db.run(f"SELECT receipt, invitation FROM uploads {_IN_ORDER}", name))

@@ -14,9 +14,9 @@ from skmeans_node.compute.scan import GivenLabels
 from skmeans_node.features.agreement import input_of
 from skmeans_node.features.columns import Layout
 from skmeans_node.lab.simulator.simulation import Simulation
-from skmeans_node.methods.transcript import stored_queries
 from skmeans_node.privacy.dp import PARTS, DpLevel
 from skmeans_node.report.html import render_report
+from skmeans_node.report.transcript import stored_queries
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.service.local.sites import EVERY_CONSENT
 from tests.analyses.profile.helpers import PROFILED, assert_quartiles, groups_of, patients, profile_of, sites_of

@@ -7,9 +7,9 @@ from typing import Any, get_args
 import numpy as np
 import orjson
 
-import skmeans_node.analyses.registry  # noqa: F401, since it loads the queries of every analysis
+import skmeans_node.methods.registry  # noqa: F401, since it loads the queries of every method and analysis
 from skmeans_node.arrays import Floats
-from skmeans_node.methods.format_1 import upgraded_dp, upgraded_ring
+from skmeans_node.node.store.format_1_rounds import upgraded_dp, upgraded_ring
 from skmeans_node.rounds.query import PublicState, Query, unpacked
 from skmeans_node.spec.wire import Message, decode
 
