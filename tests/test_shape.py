@@ -2,6 +2,8 @@
 
 import ast
 import re
+import subprocess
+import sys
 from collections import Counter, defaultdict
 from graphlib import CycleError, TopologicalSorter
 from typing import get_args
@@ -110,3 +112,14 @@ def test_each_check_finds_its_fault(check, first, second):
 def test_no_folder_is_crowded():
     counts = Counter(path.parent for path in (ROOT / "skmeans_node").rglob("*.py"))
     assert max(counts.values()) <= 20, counts.most_common(1)
+
+
+def test_a_transcript_knows_every_query_whatever_else_was_imported(modules):
+    program = f"""
+from skmeans_node.report.transcript import query_kinds
+print(sorted(query_kinds()))
+import {", ".join(name for name in modules if not name.endswith("__main__"))}
+print(sorted(query_kinds()))
+"""
+    alone, with_all = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
+    assert alone == with_all and "'lloyd'" in alone

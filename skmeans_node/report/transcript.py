@@ -7,9 +7,13 @@ from typing import Any, get_args
 import numpy as np
 import orjson
 
-import skmeans_node.methods.registry  # noqa: F401, since it loads the queries of every method and analysis
+# These define the queries that a transcript can hold.
+import skmeans_node.analyses.registry
+import skmeans_node.methods.dp.questions
+import skmeans_node.methods.dp.step
+import skmeans_node.methods.registry
+import skmeans_node.methods.ring.step  # noqa: F401
 from skmeans_node.arrays import Floats
-from skmeans_node.node.store.format_1_rounds import upgraded_dp, upgraded_ring
 from skmeans_node.rounds.query import PublicState, Query, unpacked
 from skmeans_node.spec.wire import Message, decode
 
@@ -44,6 +48,8 @@ def stored_queries(records: Records) -> Iterator[tuple[Query[Any], Floats]]:
     for question, heard in records:
         head = decode(question, _Named)
         if head.name is None:
+            from skmeans_node.node.store.format_1_rounds import upgraded_dp, upgraded_ring  # it loads the whole store
+
             upgraded = upgraded_dp if head.phase is None else upgraded_ring
             yield from upgraded(itertools.chain([(question, heard)], records))
         else:
