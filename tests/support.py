@@ -191,6 +191,13 @@ class Sites:
             wait_for(lambda name=name: linked(name))
         return self
 
+    def await_approval(self, site, job_id):
+        def waits():
+            jobs = (job for job in self.status(site)["jobs"] if job["id"] == job_id)
+            return any((each["site"], each["doing"]) == (site, "approval") for job in jobs for each in job["awaited"])
+
+        wait_for(waits)
+
     def run(self, name, *arguments, ok=True):
         """A command at that site, in its folder."""
         if arguments[0] == "run" and name in self.processes and self.processes[name].poll() is None:

@@ -117,6 +117,7 @@ def test_only_a_steward_approves_and_a_closed_terminal_loses_nothing(sites, tmp_
 def test_deny_cancel_and_renew(sites):
     sites.offer("genf", approval="manual")
     denied, cancelled = detach(sites, "bern"), detach(sites, "bern")
+    sites.await_approval("genf", denied)
     sites.run("genf", "deny", denied, "--reason", "[bold]ask first")
     sites.run("chur", "cancel", cancelled, "--credential", "analyst.token")
     assert "denied it: [bold]ask first" in sites.run("bern", "result", denied, ok=False).stderr

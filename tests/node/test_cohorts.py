@@ -79,7 +79,7 @@ def test_status_shows_every_cohort_from_any_site():
         ("p1", {"sites": ["p1", "p2", "p4"]}, "--sites needs --privacy dp"),
         ("p1", {"sites": ["p1", "p2", "p2"], **DP}, "twice"),
         ("p1", {"sites": ["p1", "p2", "p9"], **DP}, "no site named 'p9'"),
-        ("p1", {"sites": ["p2", "p3", "p4"], **DP}, "name p1 too"),
+        ("p1", {"sites": ["p2", "p3", "p4"], **DP}, "name p1 in --sites too"),
         ("p1", {"sites": ["p1", "p4", "p6"], **DP}, "p6 cannot be dialled; name a coordinator too"),
     ],
 )

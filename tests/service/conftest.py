@@ -34,13 +34,6 @@ class Served(Sites):
             **options,
         )
 
-    def await_approval(self, site, job_id):
-        def waits():
-            jobs = (job for job in self.status(site)["jobs"] if job["id"] == job_id)
-            return any((each["site"], each["doing"]) == (site, "approval") for job in jobs for each in job["awaited"])
-
-        wait_for(waits)
-
     def audit(self, site, *options):
         return [json.loads(line) for line in self.run(site, "audit", "--json", *options).stdout.splitlines()]
 

@@ -104,7 +104,7 @@ def test_two_nodes_alone_see_the_traffic_before_they_approve(tmp_path):
         sites.offer("insurer", role_holders=["bank"], columns=["c4", "c5"], approval="manual", **settings)
         sites.start().await_links()
         job = sites.run("bank", "run", "data", "-k", 3, "--split", "columns", "--starts", 2, "--detach").stdout.strip()
-        wait_for(lambda: any(view["columns"] for view in sites.status("insurer")["jobs"]))
+        sites.await_approval("insurer", job)
         request = " ".join(sites.run("insurer", "status", job).stdout.split())
         assert re.search(r"it sends about \d+ MB between the two holders: \d+ s on a fast network", request)
         sites.run("insurer", "approve", job)
