@@ -69,7 +69,7 @@ def _usable(column: Column | None, name: str) -> Column:
     if column is None:
         raise Refusal(f"--where names '{name}', and it does not offer that column", rule="columns", option="where")
     if column.is_text:
-        raise TableError(f"--where names {name!r}, which holds text; declare its categories", option="where")
+        raise TableError(f"--where names {name!r}, which holds text; declare its categories")
     if column.job_problem is not None:
         raise TableError(str(column.job_problem))  # under dp, peers must not hear what is wrong with a cell
     return column

@@ -56,6 +56,11 @@ class SkmeansError(Exception):
         self.rule = rule
         self.option = option or _OPTION_OF_RULE.get(rule or "")
 
+    @property
+    def hides_its_cause(self) -> bool:
+        """Other sites then may not hear its rule or option either, since those would give the cause away."""
+        return self.public == self._public
+
 
 class TableError(SkmeansError):
     """A site's own table cannot be used. The file and the line stay at the site."""

@@ -1,14 +1,19 @@
 """A failure reaches every site with its rule and its option as fields, so that no code has to read its words."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from skmeans_node import api
 from skmeans_node.lab.simulator.simulation import Simulation
+from skmeans_node.node.peers.messages import Failure, failure_from
 from skmeans_node.node.store.migrations import stored_warning
 from skmeans_node.service.errors import OptionError
 from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import spec_of
+from skmeans_node.spec.errors import ConfigError, TableError
+from skmeans_node.tables.load import table_from_frame
+from skmeans_node.tables.source import TableSource
 from tests.support import blobs, dealt, service_of, write_csv
 
 SITES = dealt(blobs(300, d=3), 3)
@@ -33,6 +38,24 @@ def test_a_refusal_names_its_rule_and_its_option_at_every_site(policy, options, 
         for jobs in simulation.nodes.values():
             view = service_of(jobs).job(job_id)
             assert (view["rule"], view["option"]) == (rule, option), view["message"]
+
+
+def test_under_dp_text_in_a_filters_column_sounds_like_any_bad_cell():
+    def failure(cells):
+        numbers = pd.DataFrame(blobs(100), columns=["a", "w"])
+        tables = [table_from_frame(each, TableSource()) for each in (numbers, numbers.assign(w=cells), numbers)]
+        with Simulation(tables, settings=EVERY_CONSENT | {"bounds": {"*": [-30, 30]}}) as simulation:
+            return simulation.run(2, columns=["a"], where="w > 0", privacy="dp", epsilon=10).failure
+
+    silent = Failure(state="failed", site="p2", message="p2: its table cannot be read")
+    assert failure("word") == failure(["1"] * 99 + ["word"]) == silent
+
+
+@pytest.mark.parametrize("kind", [TableError, ConfigError])
+def test_an_error_that_hides_its_cause_hides_its_fields_too(kind):
+    hidden, _ = failure_from(kind("the cause", rule="bounds", option="where"), "p2")
+    told, _ = failure_from(kind("the cause", public="a part of it", rule="bounds", option="where"), "p2")
+    assert (hidden.rule, hidden.option, told.rule, told.option) == (None, None, "bounds", "where")
 
 
 def test_a_stewards_own_words_name_no_option():

@@ -221,7 +221,7 @@ def failure_from(error: Exception, site: str) -> tuple[Failure, str | None]:
         state="refused" if isinstance(known, Refusal) else "failed",
         site=site,
         message=(opening + known.public)[:_MAX_MESSAGE],
-        rule=known.rule,
-        option=known.option,
+        rule=None if known.hides_its_cause else known.rule,
+        option=None if known.hides_its_cause else known.option,
     )
     return failure, None if str(known) == known.public else str(known)
