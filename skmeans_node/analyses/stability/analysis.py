@@ -65,7 +65,8 @@ class Stability(Analysis):
             "Resamples, to check stability",
             CLUSTERS,
             "integer",
-            "The rows are clustered again so many times, such as 20. It uses one more job of the allowance.",
+            "The rows are clustered again so many times, such as 20. It uses one more job of the allowance, and more "
+            f"if all values of k together have over {_RESAMPLES_PER_JOB} resamples.",
             "N",
             never_with=(DP, SEALED),
         )
