@@ -4,6 +4,7 @@ import click
 
 from skmeans_node.cli.options import with_client
 from skmeans_node.service.client import Client
+from skmeans_node.spec import limits
 
 
 @click.command("approve")
@@ -21,7 +22,7 @@ def approve_command(client: Client, job_id: str) -> None:
 @with_client
 def deny_command(client: Client, job_id: str, reason: str | None) -> None:
     """As a steward, refuse a waiting job."""
-    client.deny(job_id, reason and reason[:500])
+    client.deny(job_id, reason and reason[: limits.MAX_REASON_CHARACTERS])
     click.echo(f"Job {job_id} is denied.")
 
 

@@ -19,7 +19,7 @@ from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, Refusal
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
-from skmeans_node.spec.policy import Policy, refusal
+from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.transform import parse_transform
 from skmeans_node.spec.where import parse_where
 from skmeans_node.tables.column import Column, require_no_suspects
@@ -59,13 +59,13 @@ class Method(ABC):
         if circumstances.is_collection:
             raise JobError("a collection is held as shares, so a job on it needs --mode sealed", option="mode")
         if policy.dealer:
-            raise refusal("dealer", "it has no data and only deals, so the job needs --mode sealed")
+            raise Refusal("it has no data and only deals, so the job needs --mode sealed", rule="dealer")
         policy.check_job(job.spec, len(job.sites))
         for condition in parse_where(job.spec.where):
             if not may_filter(policy.filters, condition.column):
                 allowed = f"only {', '.join(policy.filters)}" if policy.filters else "nor any other column"
-                raise refusal(
-                    "filters", f"--where may not name '{condition.column}' on '{job.spec.dataset}', {allowed}"
+                raise Refusal(
+                    f"--where may not name '{condition.column}' on '{job.spec.dataset}', {allowed}", rule="filters"
                 )
 
     def check_offers(self, spec: JobSpec, offers: Offers) -> None:
@@ -126,9 +126,9 @@ class Method(ABC):
 
 def require_unexposed(policy: Policy, circumstances: Circumstances) -> None:
     if circumstances.is_exposed and policy.min_sites > 2:
-        raise refusal("min_sites", "the roster's cohorts show its totals alone or with one other site's")
+        raise Refusal("the roster's cohorts show its totals alone or with one other site's", rule="min_sites")
 
 
 def require_no_dask(title: str, spec: JobSpec, circumstances: Circumstances) -> None:
     if circumstances.is_on_dask:
-        raise refusal("dask", f"{title} does not work on '{spec.dataset}', which is held on a Dask cluster")
+        raise Refusal(f"{title} does not work on '{spec.dataset}', which is held on a Dask cluster", rule="dask")

@@ -61,27 +61,27 @@ class Policy(BaseModel):
 
     def check_submitter(self, submitter: str, dataset: str) -> None:
         if self.submitters is not None and submitter not in self.submitters:
-            raise refusal("submitters", f"{submitter} may not submit jobs on '{dataset}'")
+            raise Refusal(f"{submitter} may not submit jobs on '{dataset}'", rule="submitters")
 
     def check_job(self, spec: JobSpec, n_sites: int) -> None:
         """The rules that hold for every method, but for `filters`, which needs the rules for columns' names."""
         if spec.mode not in self.modes:
-            raise refusal("modes", f"mode {spec.mode} is not allowed on '{spec.dataset}'")
+            raise Refusal(f"mode {spec.mode} is not allowed on '{spec.dataset}'", rule="modes")
         if spec.privacy not in self.privacy:
             allowed = ", ".join(self.privacy) or "none"
-            raise refusal("privacy", f"privacy {spec.privacy} is not allowed on '{spec.dataset}', only {allowed}")
+            raise Refusal(f"privacy {spec.privacy} is not allowed on '{spec.dataset}', only {allowed}", rule="privacy")
         if spec.init is not None and not (self.allow_init or "exact" in self.privacy):
-            raise refusal("allow_init", "--init is not allowed, since chosen centres can probe the rows")
+            raise Refusal("--init is not allowed, since chosen centres can probe the rows", rule="allow_init")
         if spec.split not in self.splits:
-            raise refusal("splits", f"--split {spec.split} is not allowed on '{spec.dataset}'")
+            raise Refusal(f"--split {spec.split} is not allowed on '{spec.dataset}'", rule="splits")
         self.check_sites(n_sites)
         if spec.k_max > self.max_k:
-            raise refusal("max_k", f"k={spec.k_max} is over its limit of {self.max_k}")
+            raise Refusal(f"k={spec.k_max} is over its limit of {self.max_k}", rule="max_k")
         if spec.max_rounds > self.max_rounds:
             fewer = spec.model_copy(update={"max_iter": spec.max_iter - (spec.max_rounds - self.max_rounds)})
             fits = fewer.max_iter > 0 and fewer.max_rounds <= self.max_rounds
             cause = f"the job may take {spec.max_rounds} rounds, and it allows {self.max_rounds}"
-            raise refusal("max_rounds", f"{cause}; --max-iter {fewer.max_iter} would fit" if fits else cause)
+            raise Refusal(f"{cause}; --max-iter {fewer.max_iter} would fit" if fits else cause, rule="max_rounds")
 
     def check_roles(self, own: str, role_holders: Sequence[str], n_data_sites: int) -> None:
         """Any two of a sealed job's role holders could together recover every row."""
@@ -90,18 +90,14 @@ class Policy(BaseModel):
         self.check_sites(n_data_sites)
         unaccepted = [name for name in role_holders if name != own and name not in self.role_holders]
         if unaccepted and "*" not in self.role_holders:
-            raise refusal("role_holders", f"it does not accept {' or '.join(unaccepted)} as a role holder")
+            raise Refusal(f"it does not accept {' or '.join(unaccepted)} as a role holder", rule="role_holders")
 
     def check_traffic(self, n_bytes: float) -> None:
         if n_bytes > self.max_traffic_gb * 1e9:
             cause = f"with no dealer the job sends about {n_bytes / 1e9:,.3g} GB, and it allows {self.max_traffic_gb:g}"
-            raise refusal("max_traffic_gb", f"{cause}; add a dealer, or lower k, --starts or --max-iter")
+            raise Refusal(f"{cause}; add a dealer, or lower k, --starts or --max-iter", rule="max_traffic_gb")
 
     def check_sites(self, n_sites: int) -> None:
         if n_sites < self.min_sites:
             cause = f"the job has {n_sites} sites with data, and it asks for at least {self.min_sites}"
-            raise refusal("min_sites", cause)
-
-
-def refusal(rule: str, cause: str) -> Refusal:
-    return Refusal(cause, rule=rule)
+            raise Refusal(cause, rule="min_sites")

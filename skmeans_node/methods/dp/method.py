@@ -16,7 +16,7 @@ from skmeans_node.rounds.party import Party
 from skmeans_node.spec.errors import JobError, Refusal
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
-from skmeans_node.spec.policy import Policy, refusal
+from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.transform import parse_transform
 from skmeans_node.tables.column import Column
 from skmeans_node.tables.names import looks_like_id
@@ -35,7 +35,7 @@ class DpMethod(Method):
         """Exposure does no harm, since the guarantee holds even if the other sites' totals are subtracted."""
         super().check(job, policy, circumstances)
         if policy.epsilon_budget is None:
-            raise refusal("epsilon_budget", f"its steward has set no privacy budget for '{job.spec.dataset}'")
+            raise Refusal(f"its steward has set no privacy budget for '{job.spec.dataset}'", rule="epsilon_budget")
         require_no_dask("privacy dp", job.spec, circumstances)
 
     def check_offers(self, spec: JobSpec, offers: Offers) -> None:

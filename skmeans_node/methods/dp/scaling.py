@@ -21,6 +21,7 @@ from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.tables.names import first_few
 
 _FIRST_PARTS = PARTS * 3 // 100
 _DESCRIBING_PARTS = PARTS * 28 // 100
@@ -159,4 +160,4 @@ class NoiseFeasibility:
 
     def _named(self, features: Bools) -> str:
         names = [name for name, is_among in zip(self.columns.layout.names, features, strict=True) if is_among]
-        return ", ".join(f"'{name}'" for name in names[:10]) + (", ..." if names[10:] else "")
+        return first_few([f"'{name}'" for name in names], 10)

@@ -15,7 +15,7 @@ from skmeans_node.rounds.party import Party
 from skmeans_node.spec.errors import JobError, Refusal
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
-from skmeans_node.spec.policy import Policy, refusal
+from skmeans_node.spec.policy import Policy
 from skmeans_node.tables.column import Column
 
 if TYPE_CHECKING:
@@ -40,7 +40,9 @@ class SealedMethod(Method):
         require_unexposed(policy, circumstances)
         require_no_dask("sealed mode", spec, circumstances)
         if spec.init is not None and spec.split != "rows" and not policy.allow_init:
-            raise refusal("allow_init", "--init is not allowed, since labels against chosen centres show its columns")
+            raise Refusal(
+                "--init is not allowed, since labels against chosen centres show its columns", rule="allow_init"
+            )
         if spec.profile and spec.split != "rows" and not policy.allow_joint_labels:
             cause = "--profile needs each site to learn its rows' labels, which say something of this site's columns"
             raise Refusal(cause, rule="allow_joint_labels", option="profile")

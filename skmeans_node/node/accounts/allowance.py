@@ -11,7 +11,7 @@ from skmeans_node.node.rows import Rows
 from skmeans_node.node.store import Store, accounts
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.spec.errors import Refusal
-from skmeans_node.spec.policy import Policy, refusal
+from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.wire import digest
 
 
@@ -56,7 +56,9 @@ class Claim:
     def check_round(self, round_index: int) -> None:
         """A job's options foretell its rounds, but a very wide table or a very long tail can take more."""
         if round_index >= self._policy.max_rounds:
-            raise refusal("max_rounds", f"the job needs more than the {self._policy.max_rounds} rounds that it allows")
+            raise Refusal(
+                f"the job needs more than the {self._policy.max_rounds} rounds that it allows", rule="max_rounds"
+            )
 
     def check(self) -> None:
         """Jobs under way do not count yet: they may end with no charge before this one's turn."""
@@ -76,7 +78,7 @@ class Claim:
         if only_repeating:
             spent, dataset = only_repeating[0], self._job.spec.dataset
             cause = f"the allowance of {spent} covers only a repeat, and this job is not one"
-            raise refusal("max_jobs", f"{cause}; the steward of {spent} can run `skmeans renew {dataset}`")
+            raise Refusal(f"{cause}; the steward of {spent} can run `skmeans renew {dataset}`", rule="max_jobs")
 
     def charge(self) -> None:
         """Within the transaction that notes the question."""
@@ -118,4 +120,4 @@ def _asked(job: JobBody) -> bytes:
 def _used_up(store: Store, job: JobBody, policy: Policy, held: int) -> Refusal:
     spec, used = job.spec, jobs_used(store, job.spec.dataset) + held
     cause = f"'{spec.dataset}' has served {used} of its {policy.max_jobs} jobs, and this one counts as {spec.cost}"
-    return refusal("max_jobs", f"{cause}; its steward can run `skmeans renew {spec.dataset}`")
+    return Refusal(f"{cause}; its steward can run `skmeans renew {spec.dataset}`", rule="max_jobs")

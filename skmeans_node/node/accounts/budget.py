@@ -14,7 +14,7 @@ from skmeans_node.node.store import Store, accounts
 from skmeans_node.privacy import accounting
 from skmeans_node.privacy.dp import PARTS, overdrawn
 from skmeans_node.spec.errors import Refusal
-from skmeans_node.spec.policy import Policy, refusal
+from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.views import BudgetView
 
 
@@ -65,10 +65,10 @@ class StoredLedger:
         held = _drawn(self._store, spec.dataset)[1]
         if held + Fraction(rho) > budget_rho:
             left = _epsilon(Fraction(budget_rho) - held, policy, up=False)
-            raise refusal(
-                "epsilon_budget",
+            raise Refusal(
                 f"epsilon {spec.epsilon:g} would overdraw the privacy budget of '{spec.dataset}', which has room "
                 f"for a job of epsilon {left:g} at delta {policy.delta_budget:g}",
+                rule="epsilon_budget",
             )
         return held
 

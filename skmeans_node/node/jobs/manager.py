@@ -19,7 +19,6 @@ from skmeans_node.node.site import Site
 from skmeans_node.node.store import StoreError
 from skmeans_node.spec.errors import ProtocolError, Refusal, SkmeansError
 from skmeans_node.spec.job import JobSpec
-from skmeans_node.spec.policy import refusal
 from skmeans_node.spec.wire import decode, encode
 
 # Open jobs were admitted against an allowance and a budget that have since turned out to be spent.
@@ -87,7 +86,7 @@ class Jobs:
 
     def deny(self, job: OpenJob, reason: str | None, by: str | None = None) -> None:
         job.progress.note(ended_by=by)
-        self.fail(job, refusal("approval", "its steward denied it" + (f": {reason}" if reason else "")))
+        self.fail(job, Refusal("its steward denied it" + (f": {reason}" if reason else ""), rule="approval"))
 
     def fail(self, job: OpenJob, error: Exception) -> None:
         self._role_in(job.record.job).fail(job, error)

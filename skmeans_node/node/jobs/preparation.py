@@ -22,8 +22,7 @@ from skmeans_node.node.settings.config import CollectionSettings, Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import accounts
 from skmeans_node.spec import limits
-from skmeans_node.spec.errors import SiteWarning, SkmeansError
-from skmeans_node.spec.policy import refusal
+from skmeans_node.spec.errors import Refusal, SiteWarning, SkmeansError
 from skmeans_node.tables.names import column_key
 
 
@@ -129,7 +128,7 @@ class Preparation:
         name = self._job.spec.dataset
         dataset = self._site.machine.datasets().get(name)
         if dataset is None:
-            raise refusal("datasets", f"it offers no dataset named '{name}'")
+            raise Refusal(f"it offers no dataset named '{name}'", rule="datasets")
         dataset.check_submitter(self._job.submitter, name)
         is_exposed = self._site.name in self._site.roster.exposed
         self._method.check(
@@ -163,7 +162,7 @@ class Preparation:
             async with asyncio.timeout(limits.MAX_WAIT_SECONDS):
                 return await self._decision
         except TimeoutError:
-            raise refusal("approval", "its steward did not decide within a week") from None
+            raise Refusal("its steward did not decide within a week", rule="approval") from None
 
     def _forecast(self, forecaster: Forecaster, dataset: Dataset) -> str:
         """The table is read again after an approval, which may come days later."""

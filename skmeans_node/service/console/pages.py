@@ -17,8 +17,8 @@ from skmeans_node.service.errors import Unauthenticated
 from skmeans_node.service.http.address import LOOPBACK_NAMES
 from skmeans_node.service.http.gate import SESSION_SECONDS, Anyone, Service, Steward, cookie_name
 from skmeans_node.service.http.results import file_names
-from skmeans_node.service.http.routes import MOST_REASON_CHARACTERS
 from skmeans_node.service.users import holder_of, token_hash
+from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.wire import printable
 
@@ -75,7 +75,7 @@ async def approve(job_id: str, service: Service, user: Steward) -> Response:
 
 @router.post("/jobs/{job_id}/deny")
 async def deny(job_id: str, service: Service, user: Steward, reason: Annotated[str, Form()] = "") -> Response:
-    service.deny(job_id, printable(reason.strip()[:MOST_REASON_CHARACTERS]), user.name)
+    service.deny(job_id, printable(reason.strip()[: limits.MAX_REASON_CHARACTERS]), user.name)
     return see(f"/jobs/{job_id}")
 
 

@@ -25,7 +25,6 @@ site_router = APIRouter(tags=["site"])
 jobs_router = APIRouter(prefix="/jobs", tags=["jobs"])
 collections_router = APIRouter(prefix="/collections/{name}", tags=["collections"])
 monitoring_router = APIRouter(tags=["monitoring"])
-MOST_REASON_CHARACTERS = 500
 _JOB_REQUEST = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/JobRequest"}}}}
 
 
@@ -119,7 +118,7 @@ async def deny(
     job_id: str, service: Service, user: Steward, reason: Annotated[Text | None, Body(embed=True)] = None
 ) -> JobView:
     """As a steward, refuse a waiting job. Every site sees the reason."""
-    service.deny(job_id, reason and reason[:MOST_REASON_CHARACTERS], user.name)
+    service.deny(job_id, reason and reason[: limits.MAX_REASON_CHARACTERS], user.name)
     return service.job(job_id)
 
 
