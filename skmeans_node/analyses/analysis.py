@@ -11,12 +11,13 @@ from fnmatch import fnmatch
 from typing import IO, Any, ClassVar
 
 from skmeans_node.analyses.context import Fit, JobContext
-from skmeans_node.content.blocks import Section
+from skmeans_node.content.blocks import Chart, Section
 from skmeans_node.content.view import ModelView
 from skmeans_node.spec.errors import OptionConflict
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.wire import Message
+from skmeans_node.tables.column import Column
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Analysis(ABC):
     Options: ClassVar[type[Message]] = Message  # its fields are declared like those of `JobSpec`
     by_cluster: ClassVar[Sequence[str]] = ()  # the lists in its result that have an entry for each cluster
     files: ClassVar[Sequence[OutputFile]] = ()
+    pictures: ClassVar[Mapping[str, Callable[[ModelView], Chart | None]]] = {}  # by the name of an SVG file
 
     def __init__(self, spec: JobSpec) -> None:
         self.spec = spec
@@ -60,6 +62,14 @@ class Analysis(ABC):
         """Those that it reads. The ones that are not clustered are in the layout's `beside`."""
         return ()
 
+    def held_out(self) -> Sequence[str]:
+        """Those of its columns that are clustered on only if --columns names them."""
+        return self.columns()
+
+    def needs_fine_noise(self) -> bool:
+        """Whether it asks for `Shared` totals under `blurred`. The job pays for those once."""
+        return False
+
     def cost(self) -> int:
         """What it adds to the job's cost, in jobs of a dataset's allowance."""
         return 0
@@ -77,6 +87,10 @@ class Analysis(ABC):
 
     # In the job, at every site.
 
+    def check_table(self, columns: Sequence[Column]) -> None:
+        """Raises if the site's whole table cannot serve it. Nothing has been charged yet."""
+        return
+
     def check_size(self, n_features: int) -> None:
         """Raises JobError if its rounds would be too large. No round has been asked yet."""
         return
@@ -89,8 +103,9 @@ class Analysis(ABC):
     async def run(self, job: JobContext, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
         """Asks about all models in shared rounds, and adds its result to each. Under dp, its first share is open."""
 
-    def with_result(self, model: Model, result: Message) -> Model:
-        stored = {"options": self.options.model_dump(exclude_unset=True), "result": result.model_dump()}
+    def with_result(self, model: Model, result: Message | None) -> Model:
+        """A model with no result still records the options."""
+        stored = {"options": self.options.model_dump(exclude_unset=True), "result": result and result.model_dump()}
         return model.model_copy(update={"analyses": model.analyses | {self.name: stored}})
 
     # After the job, when there is only its model.
@@ -113,7 +128,8 @@ class Analysis(ABC):
     @classmethod
     def renumbered(cls, model: Model, order: Sequence[int]) -> Model:
         """With the clusters in that order, as --like asks."""
-        stored = model.analyses[cls.name]
+        if (stored := model.analyses[cls.name])["result"] is None:
+            return model
         lists = {name: [stored["result"][name][at] for at in order] for name in cls.by_cluster}
         return model.model_copy(
             update={"analyses": model.analyses | {cls.name: stored | {"result": stored["result"] | lists}}}

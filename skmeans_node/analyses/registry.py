@@ -9,6 +9,7 @@ from skmeans_node.spec.model import Model
 _REGISTERED = (
     "describe.analysis:Describing",
     "validity.analysis:ValidityChecks",
+    "outcomes.analysis:Outcomes",
     "profile.analysis:Profiling",
     "stability.analysis:Stability",
 )

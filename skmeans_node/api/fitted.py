@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from skmeans_node.analyses.describe.display import described_headline, described_setting
+from skmeans_node.analyses.outcomes.files import outcomes_table, survival_table
 from skmeans_node.analyses.profile.csv_file import profile_table
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.labels import Predictor, TableRows, label_rows
@@ -92,6 +93,16 @@ class FittedModel:
     def profile_(self) -> pa.Table:
         """The lines of profile.csv, with a null for what is withheld."""
         return profile_table(view_of(self.details))
+
+    @cached_property
+    def outcomes_(self) -> pa.Table:
+        """The lines of outcomes.csv. It has none unless the job fitted outcomes for this k."""
+        return outcomes_table(self.details)
+
+    @cached_property
+    def survival_(self) -> pa.Table:
+        """The lines of survival.csv, likewise."""
+        return survival_table(self.details)
 
     @property
     def warnings_(self) -> dict[str, list[str]]:

@@ -69,7 +69,7 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, names: str
         require_room(out, spec, tables)
     shown = paths or [table["path"] for table in tables.values()]
     click.echo("\n".join(printable(f"Site {name}: {path}") for name, path in zip(tables, shown, strict=True)))
-    announce(spec)
+    announce(spec, has_allowance=False)
     compile_templates()  # while the nodes are not up yet
     with consortium(
         with_dealer(with_levels_to_describe(list(tables.values()), spec), spec), names=list(tables)

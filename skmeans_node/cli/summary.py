@@ -11,16 +11,17 @@ import pyarrow as pa
 from rich.console import Console
 from rich.text import Text
 
-from skmeans_node.analyses.registry import budget_in_words
+from skmeans_node.analyses.registry import ANALYSES, budget_in_words
+from skmeans_node.content.numbers import in_words
 from skmeans_node.content.view import ModelView, private_because
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report import terminal
-from skmeans_node.report.output import PRIVATE_REPORT, labels_name, write_result
+from skmeans_node.report.output import PRIVATE_REPORT, labels_name, result_files, write_result
 from skmeans_node.report.result import STALE_LABELS, Batches, Result
 from skmeans_node.report.sections import AtSite, sections_of
 from skmeans_node.report.site_fit import SiteFit, sites_section
 from skmeans_node.report.views import describe
-from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.job import FINE_COST, JobSpec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.views import OPEN_STATES, JobView
 
@@ -29,9 +30,14 @@ _GRACE_SECONDS = 3.0  # for a node that was started a moment ago to link
 _REPEAT_SECONDS = 30.0
 
 
-def announce(spec: JobSpec) -> None:
+def announce(spec: JobSpec, *, has_allowance: bool = True) -> None:
+    """What the job will cost, before it is submitted. The nodes of `local` keep no accounts."""
+    out = terminal.console(stderr=True)
     if spec.is_paid_from_budget:
-        terminal.console(stderr=True).print(budget_in_words(spec))
+        out.print(budget_in_words(spec))
+    elif spec.has_fine_noise:
+        uses = "This job uses" if has_allowance else "At real sites, this job would use"
+        out.print(f"{uses} {spec.cost} jobs of each site's allowance, {FINE_COST} of them for its fine noise.")
 
 
 @contextmanager
@@ -91,7 +97,9 @@ def deliver(result: Result, out: Path | None) -> None:
     if result.description:
         written = "describe.json and report.html"
     else:
-        written = "The model, profile.csv" + (", report.html and the labels" if result.labels else " and report.html")
+        tables = [file.name for analysis in reversed(ANALYSES) for file in analysis.files_of(model)]
+        pictures = [name for name in result_files(result) if name.endswith(".svg")]
+        written = in_words(["The model", *tables, *pictures, "report.html", *(["the labels"] if result.labels else [])])
     console.print(f"Job {result.job} is done. {written} are in {folder}")
     if result.rounds is None and not result.description:
         console.print("The labels and the transcript stay at the node, since this credential lacks the right to them.")

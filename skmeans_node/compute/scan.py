@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class Chunk:
         return rows[: take_rows(self.first_row, groups, rates, WHOLE_RATE, names, rows)], names
 
 
-ChunkWork = Callable[[Chunk], list[Ints]]  # it must pickle, for Dask
+ChunkWork = Callable[[Chunk], list[Any]]  # it must pickle, for Dask. Arrays are added up, and lists are joined.
 
 
 class Scanner(Protocol):

@@ -15,7 +15,7 @@ class Headline:
 @dataclass(frozen=True)
 class Note:
     text: str
-    tone: Literal["plain", "quiet", "note", "advice", "doubt", "private", "paper"] = "plain"
+    tone: Literal["plain", "heading", "quiet", "note", "advice", "doubt", "private", "paper"] = "plain"
     is_detail: bool = False  # the terminal leaves it out
     code: str = ""  # what to type
 
@@ -95,7 +95,7 @@ class TableBlock:
 class Chart:
     """The terminal leaves it out. `kind` names the macro of `report/templates/charts.html` that draws `shape`."""
 
-    kind: Literal["line", "strips", "shares", "map", "scatter"]
+    kind: Literal["line", "strips", "shares", "map", "scatter", "drawing"]
     shape: object
     label: str  # for a reader who cannot see it
     caption: str = ""
@@ -103,7 +103,7 @@ class Chart:
 
     @property
     def is_wide(self) -> bool:
-        return self.kind in ("map", "scatter")
+        return self.kind in ("map", "scatter", "drawing")
 
 
 AnyBlock = Headline | Note | Facts | TableBlock | Chart

@@ -9,6 +9,7 @@ import pyarrow.csv
 from skmeans_node.spec.profile import FAINT_DEVIATIONS
 
 WITHHELD = "–"
+MOSTLY_NOISE = "mostly noise"  # beside a figure whose interval the noise decides more than the sample does
 FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
 

@@ -82,10 +82,18 @@ def columns_beside(spec: JobSpec) -> list[str]:
     return [name for name in spec.further_columns if column_key(name) not in clustered]
 
 
-def offer_beside(columns: Sequence[Column], names: Sequence[str], offer_of: Callable[[list[Column]], Offer]) -> Offer:
-    """The offer of the other columns, with the named ones beside it."""
-    beside = make_offer(columns, True, names).usable
-    taken = {column.name for column in beside}
+def offer_beside(
+    columns: Sequence[Column],
+    names: Sequence[str],
+    offer_of: Callable[[list[Column]], Offer],
+    held_out: Sequence[str] | None = None,
+) -> Offer:
+    """An offer with the named columns beside it. It lacks those that are `held_out`, which by default they all are."""
+    beside, keys = (
+        make_offer(columns, True, names).usable,
+        set(map(column_key, names if held_out is None else held_out)),
+    )
+    taken = {column.name for column in beside if column_key(column.name) in keys}
     return offer_of([column for column in columns if column.name not in taken]).model_copy(update={"beside": beside})
 
 
@@ -139,6 +147,8 @@ def agree(offers: Sequence[Offer], sites: Sequence[str]) -> Layout:
     text_elsewhere = [name for key, name in text.items() if any(key in columns for columns in offered)]
     min_sites, repeated_ids = max(offer.min_sites for offer in offers), any(offer.repeated_ids for offer in offers)
     beside = agree([Offer(usable=offer.beside) for offer in offers], sites).inputs if offers[0].beside else []
+    clustered = {column_key(column.name) for column in inputs}
+    beside = [column for column in beside if column_key(column.name) not in clustered]
     return Layout(inputs, left_out, min_sites, text_elsewhere, repeated_ids, beside)
 
 

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+from skmeans_node.analyses.registry import analyses_of
 from skmeans_node.content.view import Disclosure
 from skmeans_node.crypto.signed import JobBody
 from skmeans_node.features.agreement import columns_read
@@ -110,6 +111,8 @@ class Method(ABC):
             raise Refusal(f"it has fewer than {limits.MIN_ROWS} rows, too few to hide in a sum")
         require_no_suspects(columns_read(spec, columns))
         require_defined(map(parse_transform, spec.transform), columns, spec.where)
+        for analysis in analyses_of(spec):
+            analysis.check_table(columns)
 
     def forecaster(self, spec: JobSpec, n_sites: int) -> Forecaster | None:
         """For a job that is so costly that people should be told beforehand."""

@@ -92,12 +92,12 @@ async def plan_features(
     return frame
 
 
-async def open_own_rows(rounds: Rounds, layout: Layout, open_rows: Callable[[Layout], Partition]) -> OwnRows:
+async def open_own_rows(
+    rounds: Rounds, layout: Layout, open_rows: Callable[[Layout], Partition], kind: type[OwnRows] = OwnRows
+) -> OwnRows:
     host, level = rounds.host, rounds.level
     n_extremes = max(EXTREME_RANK, math.ceil(level.fewest_rows) + _SPARE_EXTREMES)
-    return await host.compute(
-        lambda: OwnRows(layout, rounds.columns, open_rows(layout), level.fewest_values, n_extremes)
-    )
+    return await host.compute(lambda: kind(layout, rounds.columns, open_rows(layout), level.fewest_values, n_extremes))
 
 
 async def measure_columns(
@@ -106,12 +106,16 @@ async def measure_columns(
     kind: type[PooledMoments | ProfileMoments] = PooledMoments,
     *,
     needs_limits: bool = False,
+    is_brief: bool = False,
 ) -> PooledScale:
-    """The fences and the moments, with no scaling yet. Under noise, the columns' limits come with the fences."""
+    """The fences and the moments, with no scaling yet. Under noise, the columns' limits come with the fences.
+
+    In brief, the fences take one round unless a column is sparse, and then lie at most 64 standard deviations out.
+    """
     host, layout = rounds.host, rows.layout
     fences = value_limits = Interval.unbounded(len(layout.keys))
     if not rounds.level.is_exact:  # exact totals show every row anyway
-        fences, value_limits = await _find_fences(rounds, rows)
+        fences, value_limits = await _find_fences(rounds, rows, is_brief)
         if host.policy.fence_extremes:
             await host.compute(lambda: rows.fence(fences))
     elif needs_limits:
@@ -158,8 +162,8 @@ async def _beyond_the_filter(rounds: Rounds, rows: OwnRows, layout: Layout) -> L
         f"--where leaves out its values at fewer than {layout.min_sites} sites, so a job with no filter would show "
         "their totals (rule: min_sites)"
     )
-    if profiled := [column.name for column in layout.beside if column.name in exposed]:
-        raise JobError(f"the column '{profiled[0]}' cannot be profiled: {reason}", option="where")
+    if beside := [column.name for column in layout.beside if column.name in exposed]:
+        raise JobError(f"the column '{beside[0]}' cannot be used: {reason}", option="where")
     kept = replace(layout.without(exposed, reason), n_sites_with_rows=sides.n_keeping)
     return _unless_needed(kept, layout, rounds.party.spec)
 
@@ -177,7 +181,7 @@ def _pairs_of(frame: PooledScale, others: OtherRows) -> Floats:
     return declared_pairs(frame.layout, Interval(*bounds), frame.grid.mean, frame.variance, _DOUBT_ROWS / frame.counts)
 
 
-async def _find_fences(rounds: Rounds, rows: OwnRows) -> tuple[Interval, Interval]:
+async def _find_fences(rounds: Rounds, rows: OwnRows, is_brief: bool) -> tuple[Interval, Interval]:
     """The fences, and the limits within which the columns' values lie."""
     layout = rows.layout
     _, center, variance = (await rounds.agreed(RoughMoments(inputs=layout.inputs), rows))[1:].reshape(3, -1)
@@ -193,7 +197,7 @@ async def _find_fences(rounds: Rounds, rows: OwnRows) -> tuple[Interval, Interva
         return below[:, 1:], above[:, 1:]
 
     beyond_limits = await step(*LIMITS)
-    while search.asked.any():
+    while (search.asked & (variance == 0) if is_brief else search.asked).any():
         await step((), ())
     fences = search.fences()
     # Two levels of which one is too rare to publish count as constant, as the same column would in numbers.

@@ -18,6 +18,7 @@ from skmeans_node.privacy.draws import Draws, factor
 from skmeans_node.privacy.exact import ExactLevel, fixed_point
 from skmeans_node.privacy.groups import bin_noise, keyed_noise, noised_sums
 from skmeans_node.privacy.lasting import SET_NOISE, LastingNoise, version_rows
+from skmeans_node.privacy.shared import FINE_NOISE
 from skmeans_node.privacy.withholding import FEWEST_VALUES, fewest_rows
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.own_rows import OwnRows
@@ -31,6 +32,7 @@ from skmeans_node.rounds.terms import (
     ColumnMoments,
     GroupSums,
     Keyed,
+    Shared,
     Term,
     Votes,
     mean_and_variance,
@@ -72,10 +74,15 @@ class BlurredLevel(ExactLevel):
                 return self._rounded(noised_sums(self._secret, term, factors))
             case Bounded():
                 return self._bounded(name, term)
+            case Shared():
+                return self._rounded(term.add_up(self._share_of_noise))
             case ColumnMoments():
                 return self._moments(term)
             case ClusterSums():
                 return self._clusters(name, term)
+
+    def _share_of_noise(self, label: bytes, count: int) -> Floats:
+        return self._draws.normals(digest("shared", label), count) * (FINE_NOISE / self.count_noise)
 
     def _rounded(self, noised: Floats) -> Words:
         """Only floats are opened of these, and their noise fills every bit of one."""

@@ -18,6 +18,7 @@ from skmeans_node.rounds.terms import (
     ClusterSums,
     ColumnMoments,
     GroupSums,
+    Shared,
     Term,
     Votes,
 )
@@ -50,6 +51,8 @@ class ExactLevel:
                 return fixed_point(term.totals)
             case GroupSums():
                 return fixed_point(term.add_up(None, None)[0][:6])
+            case Shared():
+                return words.from_floats(term.add_up(lambda label, count: np.zeros(count)) * COUNT_UNIT)
             case ColumnMoments(true=true):
                 integers = (true.n_rows, *true.counts, *true.sums, *true.squares)
                 return words.from_integers([COUNT_UNIT * int(integer) for integer in integers], MOMENT_BITS)

@@ -29,6 +29,11 @@ def whole_sizes(counts: Floats, n_rows: int) -> list[int]:
     return sizes.tolist()  # type: ignore[no-any-return]
 
 
+def whole_counts_of(counts: Floats) -> list[int]:
+    """For counts whose own sum is the best measure of their total."""
+    return whole_sizes(counts, max(0, round(math.fsum(counts.tolist()))))
+
+
 def merged_bins(counts: Sequence[float], fewest: float, noise: float) -> list[tuple[int, float]]:
     """A histogram with no bin too small to publish, as the place where each new bin starts and its count.
 

@@ -11,6 +11,8 @@ from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report.sections import AtSite, heading_of, sections_of
 from skmeans_node.spec.model import Model
 
+PICTURE_OPENING = "<!-- Made by skmeans -->\n"
+
 _TEMPLATES = Environment(
     loader=PackageLoader("skmeans_node.report"),
     autoescape=True,
@@ -31,6 +33,12 @@ def compile_templates() -> None:
     """It takes a tenth of a second, which a caller can spend while it waits for a job."""
     for name in _TEMPLATES.list_templates(["html"]):
         _TEMPLATES.get_template(name)
+
+
+def render_picture(chart: Chart) -> str:
+    """A drawing as an SVG file."""
+    macros: Any = _TEMPLATES.get_template("charts.html").module
+    return f"{PICTURE_OPENING}{macros.drawing(chart.shape, chart.label, is_file=True)}"
 
 
 def render_report(model: Model, **known_at_site: Any) -> str:

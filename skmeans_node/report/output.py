@@ -17,7 +17,7 @@ from skmeans_node.analyses.analysis import OutputFile
 from skmeans_node.analyses.registry import ANALYSES
 from skmeans_node.content.view import private_because
 from skmeans_node.methods.registry import method_of, view_of
-from skmeans_node.report.html import render_report
+from skmeans_node.report.html import PICTURE_OPENING, render_picture, render_report
 from skmeans_node.report.labels import write_labels_csv
 from skmeans_node.report.result import Batches, Result
 from skmeans_node.report.study import FIRST_LINE
@@ -50,6 +50,7 @@ def _possible_names(ks: Sequence[int], sites: Iterable[str]) -> list[str]:
         *(labels_name(site, is_stale) for site in sites for is_stale in (False, True)),
         *(f"models/k{k}.json" for k in ks if len(ks) > 1),
         *_files_of_analyses(ks),
+        *(name for analysis in ANALYSES for name in analysis.pictures),
         DESCRIPTION,
         "transcript.jsonl",
         "study.toml",
@@ -89,6 +90,9 @@ def result_files(result: Result) -> dict[str, Writer]:
                 writers[file.name] = partial(file.write, view)
             if file.name_by_k and len(result.models) > 1:
                 writers[file.name_by_k.format(each.k)] = partial(file.write, view)
+    for name, draw in (picture for analysis in ANALYSES for picture in analysis.pictures.items()):
+        if chart := draw(view_of(model)):
+            writers[name] = _text(partial(render_picture, chart))
     if result.study.options:
         writers["study.toml"] = _text(result.study.to_toml)
     if result.description:
@@ -213,6 +217,8 @@ def is_ours(folder: Path, name: str) -> bool:
     if path.suffix == ".html":
         return _REPORT in path.read_bytes()
     first_line = _first_line(path)
+    if path.suffix == ".svg":
+        return first_line == PICTURE_OPENING.encode()
     if path.suffix == ".toml":
         return first_line == FIRST_LINE.encode()
     if path.suffix == ".jsonl":

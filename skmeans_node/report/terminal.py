@@ -24,7 +24,7 @@ from skmeans_node.content.blocks import (
 _UNLIMITED_WIDTH, _WIDEST_TABLE = 1_000, 160
 _WRAPPED_WIDTH = 24
 _COLOURED = 0.5  # standard deviations from the overall mean
-_STYLES = {"note": "yellow", "advice": "yellow", "doubt": "bold yellow"}
+_STYLES = {"heading": "bold", "note": "yellow", "advice": "yellow", "doubt": "bold yellow"}
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -13,6 +13,7 @@ _PHASES = {
     "init": "finding a start",
     "lloyd": "clustering",
     "validity": "checking the clusters",
+    "outcomes": "fitting the outcomes",
     "stability": "clustering resamples",
     "labels": "labelling and signing",
 }

@@ -96,7 +96,20 @@ class ClusterSums:
     true: Tally
 
 
-Term = Votes | Bounded | GroupSums | ColumnMoments | ClusterSums
+Draw = Callable[[bytes, int], Floats]  # from a label and a count, a site's share of so many draws of fine noise
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Totals to which one row adds about 1, and whose noise the sites share. `privacy/shared.py` has the rules.
+
+    `add_up` gives them with the noise that it is handed, which under `exact` is zero.
+    """
+
+    add_up: Callable[[Draw], Floats]
+
+
+Term = Votes | Bounded | GroupSums | ColumnMoments | ClusterSums | Shared
 
 
 def mean_and_variance(count: int, total: int, squares: int) -> tuple[float, float]:

@@ -24,6 +24,7 @@ DP_ROUNDS = 32  # the most that a job with privacy dp takes to find its clusters
 DEFAULT_DELTA = 1e-6
 MODELS_PER_JOB = 8  # this many side by side count as one job against an allowance
 FILTER_COST = 2  # further jobs under blurring, where every filter draws new noise that could be averaged
+FINE_COST = 3  # further jobs for the fine noise, of which few looks at one row may be averaged
 SEALED_ITERATIONS = 30  # the default from --init, where all of them are run
 SEALED_ITERATIONS_AFTER_START = 10  # the secret start has run ten of its own
 
@@ -42,6 +43,10 @@ class Demands(Protocol):
     def check(self) -> None: ...
 
     def columns(self) -> Sequence[str]: ...
+
+    def held_out(self) -> Sequence[str]: ...
+
+    def needs_fine_noise(self) -> bool: ...
 
     def cost(self) -> int: ...
 
@@ -230,6 +235,17 @@ class JobSpec(JobFields, extra="allow"):
         return list(dict.fromkeys(name for analysis in self._asked for name in analysis.columns()))
 
     @property
+    def held_out_columns(self) -> list[str]:
+        """Those of them that are not clustered on by default."""
+        return [name for analysis in self._asked for name in analysis.held_out()]
+
+    @property
+    def has_fine_noise(self) -> bool:
+        """Whether the sites share the noise on some totals of the recommended model."""
+        is_possible = self.privacy == "blurred" and self.mode == "ring"
+        return is_possible and any(analysis.needs_fine_noise() for analysis in self._asked)
+
+    @property
     def named_columns(self) -> list[str]:
         return list(dict.fromkeys([*(self.columns or ()), *self.further_columns]))
 
@@ -250,6 +266,8 @@ class JobSpec(JobFields, extra="allow"):
         cost = 1 if self.mode == "sealed" else math.ceil(self.n_models / MODELS_PER_JOB)
         if self.where is not None and self.privacy == "blurred":
             cost += FILTER_COST
+        if self.has_fine_noise:
+            cost += FINE_COST
         return cost + sum(analysis.cost() for analysis in self._asked)
 
     @property

@@ -12,6 +12,11 @@ MAX_MAGNITUDE = 1e100  # of a cell; the first Π-sum is sized for it
 MIN_SPREAD = 1e-100  # of a column that is not constant; finer differences are lost in that sum
 MAX_WAIT_SECONDS = 7 * 24 * 3600.0  # also how long a job waits for a steward to decide
 
+MAX_OUTCOMES = 10
+MAX_OUTCOME_K = 20
+MAX_COVARIATE_TERMS = 60  # a number is one term, and a category has one for each level
+MAX_OUTCOME_CELLS = 200_000_000  # a site's rows × a model's terms; the node holds 16 bytes for each
+
 MAX_SEALED_ROWS = 10_000_000
 MAX_SEALED_CELLS = 50_000_000  # a holder keeps 16 bytes for each
 MAX_SEALED_FEATURES = 1_000

@@ -223,6 +223,10 @@ class Model(Message):
             return False
         return self.sealed is None or (self.sealed.labels and site in self.sealed.data_sites)
 
+    def with_sizes(self, sizes: list[int]) -> Self:
+        """Once they have been measured again with less noise."""
+        return self.model_copy(update={"sizes": sizes, "n_rows": sum(sizes)})
+
     def attested(self, attestation: Attestation) -> Self:
         seconds = self.seconds
         if attestation.seconds is not None:

@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field
 Entry = Literal[
     "text", "paragraph", "integer", "number", "flag", "choice", "columns", "names", "pairs", "centers", "job"
 ]
-GROUPS = ("The study", "The data", "The clusters", "Privacy", "More options")
-STUDY, DATA, CLUSTERS, PRIVACY, MORE = GROUPS
+GROUPS = ("The study", "The data", "The clusters", "Outcomes", "Privacy", "More options")
+STUDY, DATA, CLUSTERS, OUTCOMES, PRIVACY, MORE = GROUPS
 
 Setting = tuple[str, str]  # an option, and one of its values
 SEALED, DP = ("mode", "sealed"), ("privacy", "dp")

@@ -18,6 +18,7 @@ from skmeans_node.analyses.profile.pooled import PooledTotals
 from skmeans_node.content.blocks import Section
 from skmeans_node.content.numbers import in_words
 from skmeans_node.content.view import ModelView
+from skmeans_node.privacy.shared import FINE_NOISE_IN_WORDS
 from skmeans_node.spec.job import QUANTILE_ROUNDS
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.profile import ClusterProfile, Comparison, Figures
@@ -37,11 +38,15 @@ class Profiling(Analysis):
     def columns(self) -> Sequence[str]:
         return self.spec.profile or ()
 
+    def needs_fine_noise(self) -> bool:
+        return bool(set(map(key_of, self.columns())) - set(map(key_of, self.spec.columns or ())))
+
     def max_rounds(self) -> int:
         if self.spec.is_paid_from_budget:
             return 1 + QUARTILE_ROUNDS
         measuring = self.spec.measuring_rounds if self.spec.transform or self.spec.profile else 0
-        return measuring + QUANTILE_ROUNDS + 2  # the correlations, and the sums
+        fine = 3 if self.spec.has_fine_noise and self.needs_fine_noise() else 0  # two, and the sums of the other k
+        return measuring + fine + QUANTILE_ROUNDS + 2  # the correlations, and the sums
 
     def budget_shares(self) -> dict[str, int]:
         return {MEANS: 20, HISTOGRAMS: 10} if self.spec.profile else {MEANS: 5, HISTOGRAMS: 4}
@@ -50,6 +55,8 @@ class Profiling(Analysis):
         spec, told = self.spec, "Each clustered column's count, mean, spread, histogram and quartiles by cluster."
         if spec.profile:
             told += f" The same goes for {', '.join(spec.profile)}."
+        if spec.has_fine_noise and self.needs_fine_noise():
+            told += f" Their counts and means have {FINE_NOISE_IN_WORDS}."
         if spec.k_max > 1 and spec.privacy != "dp" and spec.mode != "sealed":
             told += " Also the clustered columns' correlations."
         return told
@@ -63,6 +70,7 @@ class Profiling(Analysis):
 
     async def run(self, job: JobContext, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
         self._totals.rows.clustered = await job.labeller()
+        fits = [replace(fit, sizes=model.sizes) for fit, model in zip(fits, models, strict=True)]
         by_model = await self._totals.measure(fits)
 
         def with_profile(model: Model, measured: Measured) -> Model:
@@ -70,6 +78,8 @@ class Profiling(Analysis):
             profile = ClusterProfile(
                 figures=figures, correlations=measured.correlations, hides_small_cells=job.budget is None
             )
+            if measured.sizes:
+                model = model.with_sizes(measured.sizes)
             return model.model_copy(update={"profile": profile, "notes": [*model.notes, *measured.notes]})
 
         return await job.host.compute(lambda: list(map(with_profile, models, by_model)))
@@ -116,6 +126,7 @@ class Profiling(Analysis):
         if tests:
             allowing = ", and the tests allow for the added noise" if model.has_noise else ""
             yield f"The tested variables took no part in the clustering{allowing}."
+            yield "These comparisons are not adjusted for the site, or for any other variable."
 
 
 def _summaries(figures: Sequence[Figures]) -> list[str]:

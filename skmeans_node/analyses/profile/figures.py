@@ -50,6 +50,7 @@ class Measured:
     has_histograms: bool
     correlations: CorrelationMatrix | None = None
     notes: Sequence[str] = ()
+    sizes: list[int] | None = None  # of the clusters, if they were measured again
     clustered: Collection[str] = ()  # the names of the columns that made the clusters
 
     @property
@@ -194,7 +195,7 @@ class Measured:
         }
         if self.quantiles is not None:
             quartiles = np.where(share[:, None] > [0.75, 0.5, 0.25], high, low).T
-            is_known = ~np.isnan(self.quantiles.values[:, feature].T)
+            is_known = ~np.isnan(self.quantiles.values[:, feature].T) | ~self.quantiles.counts[:, feature].any()
             numbers |= dict(zip(QUARTILE_NAMES, np.where(is_known, quartiles, np.nan), strict=True))
         fields: dict[str, Any] = {name: _listed(each, is_shown) for name, each in numbers.items()}
         return Figures(**self._common_fields(column, feature, test), is_flag=True, values=[low, high], **fields)

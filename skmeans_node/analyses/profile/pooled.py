@@ -2,7 +2,8 @@
 
 The last round of the clustering already holds the means and variances of the columns that it used as they are. Those
 are not asked again, since a second answer would halve their noise. Any other column is measured like a clustered
-one first: enough sites must fill it, and it gets fences.
+one first: enough sites must fill it, and it gets fences. The recommended model's sums of the columns of --profile
+have the fine noise, and are asked in no other way.
 """
 
 import math
@@ -14,6 +15,7 @@ import numpy as np
 
 from skmeans_node.analyses.context import Fit, JobContext
 from skmeans_node.analyses.profile.figures import Measured, fits_histograms, whole_counts
+from skmeans_node.analyses.profile.fine import fine_moments
 from skmeans_node.arrays import Bools, Floats, ordered_sum
 from skmeans_node.compute.scan import finest_steps
 from skmeans_node.features.columns import Layout
@@ -48,6 +50,7 @@ class PooledTotals:
     rows: OwnRows  # the columns as the table holds them, the profile columns last
     frame: PooledScale  # of those
     fitted: PooledScale | None  # of the clustering, if these rounds made it
+    fine: Sequence[int] = ()  # the inputs that get the fine noise
 
     @classmethod
     async def prepare(cls, job: JobContext, layout: Layout) -> Self:
@@ -67,32 +70,55 @@ class PooledTotals:
         frame = await measure_columns(rounds, rows, ProfileMoments, needs_limits=bool(job.spec.profile))
         frame = await with_counted_pairs(rounds, rows, frame)
         warn_of_changed_values(job.host, rows, {column.name for column in layout.beside})
-        return cls(rounds, rows, await job.recounted(rows, frame), fitted)
+        fine = range(len(layout.inputs), len(frame.layout.inputs)) if job.spec.has_fine_noise else ()
+        return cls(rounds, rows, await job.recounted(rows, frame), fitted, fine)
 
     async def measure(self, fits: Sequence[Fit]) -> list[Measured]:
-        layout, level = self.frame.layout, self.rounds.level
+        layout, level, every = self.frame.layout, self.rounds.level, range(len(self.frame.counts))
         groups, known = Groups.of([fit.centers for fit in fits]), self._known_features(fits[0])
-        summed = [at for at in range(len(layout.keys)) if at not in known]
-        asked = [at for at in range(len(layout.keys)) if at not in known or not layout.is_one_hot[at]]
+        fine = {at for column in self.fine for at in layout.blocks[column]}
+        summed = [at for at in every if at not in known]
+        # A histogram of levels would be a second look at their counts.
+        is_share = layout.is_one_hot | self.frame.plan.is_two_valued
+        asked = [at for at in every if not (layout.is_one_hot[at] if at in known else at in fine and is_share[at])]
         has_quartiles = sum(groups.ks) * len(asked) <= MOST_QUARTILE_CELLS
         has_histograms = fits_histograms(fits[0], layout)
-        correlations, quantiles, sums = await self._correlations(fits[0]), None, list[ClusterMoments]()
+        correlations, quantiles = await self._correlations(fits[0]), None
+        parts = [[(list(known), fit.moments.of_features(list(known.values())))] if fit.moments else [] for fit in fits]
 
-        def moments_of(number: int) -> ClusterMoments:
-            own = fits[number].moments
-            parts = [own.of_features(list(known.values()))] if own and known else []
-            order = np.argsort([*known, *summed]).tolist()
-            return ClusterMoments.joined(parts + sums[number : number + 1]).of_features(order)
+        async def add_sums(first: int, last: int, features: list[int]) -> None:
+            if features and first < last:
+                own = quantiles and quantiles.of_groups(slice(groups.parts[first].start, groups.parts[last].start))
+                found = await self._sums(Groups.of(groups.models[first:last]), features, own)
+                for of_model, moments in zip(parts[first:last], found, strict=True):
+                    of_model.append((features, moments))
 
         if level.is_exact:
-            sums = await self._sums(groups, summed, None)
+            await add_sums(0, len(fits), summed)
         if asked and has_quartiles:
-            so_far = [moments_of(number) for number in range(len(fits))] if sums or not summed else []
+            so_far = list(map(_in_order, parts)) if level.is_exact or not summed else []
             quantiles = await self._quantiles(groups, asked, fits, so_far, has_histograms)
-        sums = sums or await self._sums(groups, summed, quantiles)
+        sizes, fine_lines = None, None
+        if fine:
+            await add_sums(0, 1, [at for at in summed if at not in fine])
+            await add_sums(1, len(fits), summed)
+            medians = (
+                quantiles.values[groups.parts[0], :, 1] if quantiles else np.full((groups.ks[0], len(every)), np.nan)
+            )
+            sizes, features, fine_lines = await fine_moments(
+                self.rounds, self.rows, self.frame, self.fine, fits[0], medians
+            )
+            fits = [replace(fits[0], sizes=sizes), *fits[1:]]
+            parts[0].append((features, ClusterMoments(*(each[:-1] for each in fine_lines.terms))))
+        elif not level.is_exact:
+            await add_sums(0, len(fits), summed)
 
         def measured(number: int) -> Measured:
-            lines = self._with_overall(self._with_sizes(moments_of(number), fits[number]))
+            lines = self._with_overall(self._with_sizes(_in_order(parts[number]), fits[number]))
+            if fine_lines and not number:
+                others = [at for at in every if at not in fine]
+                lines = _in_order([(others, lines.of_features(others)), (features, fine_lines)])
+                lines = replace(lines, mean=self._confined(lines))
             return Measured(
                 layout=layout,
                 lines=lines,
@@ -105,6 +131,7 @@ class PooledTotals:
                 has_histograms=has_histograms,
                 correlations=correlations,
                 notes=[] if has_quartiles else [_NO_QUARTILES],
+                sizes=None if number else sizes,
             )
 
         is_hidden = hidden_features(self.frame, level)
@@ -141,8 +168,6 @@ class PooledTotals:
 
     async def _sums(self, groups: Groups, features: list[int], quantiles: Quantiles | None) -> list[ClusterMoments]:
         """For each model. A cluster's anchor is its median, which for a level is 0 or 1."""
-        if not features:
-            return []
         frame, rounds, is_one_hot = self.frame, self.rounds, self.frame.layout.is_one_hot[features]
         anchors, (low, high) = np.tile(frame.plan.mean[features], (groups.count - 1, 1)), frame.plan.pairs[:, features]
         gaps = np.fmax(is_one_hot, high - low)
@@ -186,13 +211,15 @@ class PooledTotals:
             sizes = np.array(fit.sizes, np.float64)
         elif is_full.any():
             sizes = np.array(whole_sizes(ordered_sum(moments.n[:, is_full], axis=1), round(frame.n_rows)), np.float64)
-        within = confined(moments.mean, frame.limits, _CLEARLY * moments.noise)
-        mean = np.where(frame.layout.is_one_hot | frame.plan.is_two_valued, moments.mean, within)
         # As the model counts a column's missing cells.
         totals = sizes.sum() - np.where(is_full, 0, np.maximum(1, np.rint(frame.n_rows - frame.counts)))
         if not self._has_same_rows:
             totals = np.where(is_full, totals, np.nan)
-        return replace(moments, n=whole_counts(frame.layout, moments.n, sizes, totals), mean=mean)
+        return replace(moments, n=whole_counts(frame.layout, moments.n, sizes, totals), mean=self._confined(moments))
+
+    def _confined(self, moments: ClusterMoments) -> Floats:
+        within = confined(moments.mean, self.frame.limits, _CLEARLY * moments.noise)
+        return np.where(self.frame.layout.is_one_hot | self.frame.plan.is_two_valued, moments.mean, within)
 
     @property
     def _has_same_rows(self) -> bool:
@@ -220,6 +247,12 @@ class PooledTotals:
             return None
         matrix = np.round(await correlations_of(self.rounds, frame, features, _MAPPED_ROWS), 3)
         return published_correlations([frame.layout.names[at] for at in features], matrix)
+
+
+def _in_order(parts: Sequence[tuple[list[int], ClusterMoments]]) -> ClusterMoments:
+    """From some features with their moments, and then others."""
+    order = np.argsort([at for features, _ in parts for at in features]).tolist()
+    return ClusterMoments.joined([moments for _, moments in parts]).of_features(order)
 
 
 def hidden_features(frame: PooledScale, level: PrivacyLevel) -> Bools:

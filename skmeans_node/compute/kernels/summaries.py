@@ -93,6 +93,16 @@ def name_sets(first_row: int, groups: Labels, names: Ints) -> None:
 
 
 @lean_kernel
+def name_values(first_row: int, values: Floats, bits: Ints) -> int:
+    """Likewise for a column's content. `bits` are its values, read as integers."""
+    name = np.int64(0)
+    for row in range(len(values)):
+        if values[row] == values[row]:
+            name += _mixed(int(_mixed(first_row + row) ^ bits[row]))
+    return int(name)
+
+
+@lean_kernel
 def take_rows(first_row: int, groups: Labels, rates: Ints, whole: int, names: Ints, rows: Ints) -> int:
     """List `rates` in every `whole` of each group's rows, name those as `name_sets` does, and give their number."""
     n_taken = 0

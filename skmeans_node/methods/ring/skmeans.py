@@ -34,7 +34,10 @@ class RingFitting(Fitting):
         host, spec = self.host, self.spec
         choice = host.columns_are_declared, spec.columns, host.policy.min_sites
         offer = offer_beside(
-            host.columns, columns_beside(spec), lambda rest: make_offer(rest, *choice, repeated_ids=host.repeated_ids)
+            host.columns,
+            columns_beside(spec),
+            lambda rest: make_offer(rest, *choice, repeated_ids=host.repeated_ids),
+            spec.held_out_columns,
         )
         self._layout = prepared(agree(await self.party.meet(offer), self.party.cohort.names), spec)
         check_size(spec, len(self._layout.names))

@@ -45,7 +45,9 @@ class JobBook:
         job, site = record.job, self._site
         log("job received", job=job.id, submitter=job.submitter, dataset=job.spec.dataset)
         with site.store.transaction():
-            site.audit.append("asked", job=job.id, submitter=job.submitter, by=by, **job.spec.in_brief())
+            options = job.spec.in_brief()
+            options["by_column"] = options.pop("by")  # in the log, `by` names the person who acted
+            site.audit.append("asked", job=job.id, submitter=job.submitter, by=by, **options)
             site.store.save(record)
 
     def close(self, job: OpenJob) -> None:

@@ -31,6 +31,7 @@ _TYPES = {
     ".html": "text/html",
     ".json": "application/json",
     ".jsonl": "application/jsonl",
+    ".svg": "image/svg+xml",
     ".toml": "application/toml",
 }
 # A report holds other sites' text. It is escaped, and beyond that may run and load nothing.

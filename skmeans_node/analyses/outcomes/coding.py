@@ -1,0 +1,125 @@
+"""Which values a model's columns may hold, and the round that finds out how they are coded and who fills them.
+
+What decides an error or a coding is the whole table, less what --where rules out by a condition on that very column.
+If the rows that a filter picks could decide it, the answer would show them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, Literal
+
+import numpy as np
+
+from skmeans_node.analyses.outcomes.cases import case_rows
+from skmeans_node.arrays import Floats
+from skmeans_node.features.where import condition_test, lowest_allowed
+from skmeans_node.rounds.own_rows import OwnRows
+from skmeans_node.rounds.query import PublicState, Query, shaped
+from skmeans_node.rounds.terms import Shared, Term, Votes
+from skmeans_node.spec.errors import TableError
+from skmeans_node.spec.model import Input
+from skmeans_node.spec.where import parse_where
+from skmeans_node.spec.wire import Text, digest
+from skmeans_node.stats.row_sets import PooledNames, SetNames
+from skmeans_node.stats.votes import site_counts
+from skmeans_node.tables.cells.extremes import KEPT
+from skmeans_node.tables.column import Column, named_as
+from skmeans_node.tables.names import column_key
+
+# The ways to write two values in numbers, with the usual one first.
+PAIRS = list(dict.fromkeys([(0.0, 1.0), (1.0, 2.0), *combinations((-1.0, 0.0, 1.0, 2.0, 3.0, 4.0), 2)]))
+HOW_TO_CODE = "write it as 0 and 1, or declare its two categories"
+_LOST_SHARE = 0.9  # of its rows, for a site to count as lacking a model's further columns
+_VETO_SPREAD = 1_000.0
+
+
+def allowed_codes(column: Column | Input, codes: Sequence[float], where: str | None) -> list[float]:
+    """Those of its values, or of its levels' numbers, that the filter lets pass."""
+    passing = np.array(codes, np.float64)
+    for condition in parse_where(where):
+        if column_key(condition.column) == column_key(column.name):
+            passing = passing[condition_test(condition, column).passed(passing)]
+    return [float(code) for code in passing]
+
+
+def fitting_pairs(column: Column, where: str | None) -> list[bool]:
+    """For each of PAIRS, whether it has all of a numeric column's values."""
+    values = column.extremes.values
+    held = set(allowed_codes(column, values, where))
+    return [len(values) < 2 * KEPT and held <= set(pair) for pair in PAIRS]
+
+
+def require_two_values(column: Column, where: str | None, option: str, role: str) -> None:
+    if column.levels:
+        if (count := len(allowed_codes(column, range(len(column.levels)), where))) == 2:
+            return
+        cause = f"has {count} {'category' if count == 1 else 'categories'}, and {role} needs two"
+        cause += "; choose two with --where" if count > 2 else ""
+    elif any(fitting_pairs(column, where)):
+        return
+    elif len(allowed_codes(column, column.extremes.values, where)) > 2:
+        cause = f"holds more than two values, and {role} needs two; {HOW_TO_CODE}, or choose two with --where"
+    else:
+        cause = f"holds an unusual code for {role}; {HOW_TO_CODE}"
+    raise _column_error(column, cause, option)
+
+
+def require_times(column: Column, where: str | None) -> None:
+    if column.levels or column.no_quantity == "dates":
+        held = "categories" if column.levels else "dates"
+        raise _column_error(column, f"holds {held}; --survival needs the length of follow-up first", "survival")
+    if (values := column.extremes.values) and lowest_allowed(parse_where(where), column.name, values[0])[0] < 0:
+        cause = f'holds a negative time; correct it, or leave such rows out with --where "{column.name} >= 0"'
+        raise _column_error(column, cause, "survival")
+
+
+def _column_error(column: Column, cause: str, option: str) -> TableError:
+    return TableError(f"column {column.name!r} {cause}", public=f"its column {column.name!r} {cause}", option=option)
+
+
+def by_key(columns: Sequence[Column], names: Sequence[str]) -> dict[str, Column]:
+    return {column_key(column.name): column for column in named_as(columns, names)}
+
+
+@dataclass(frozen=True)
+class SurveyReading:
+    names: PooledNames
+    n_with_rows: list[int]  # sites, for each set of rows
+    n_lacking: list[int]  # sites that have its outcome, but next to none of its rows
+    pairs: list[tuple[float, float] | None]  # for each column that holds just two numbers at all sites
+
+
+class OutcomeSurvey(Query[SurveyReading]):
+    name: Literal["outcome survey"] = "outcome survey"
+    stage = "outcomes"
+    names: SetNames  # with a set for each model
+    earlier: list[int]  # for each set, the one to which it adds columns, or else itself
+    where: Text | None
+
+    def measure(self, rows: OwnRows) -> Sequence[Term]:
+        counts = np.array([np.count_nonzero(case_rows(rows).complete(places)) for places in self.names.sets])
+        columns = by_key(rows.columns, self.names.columns)
+        vetoes = ~np.array([fitting_pairs(columns[column_key(name)], self.where) for name in self.names.columns])
+        label = digest("vetoes", vetoes.tobytes(), *self.names.columns)
+        return [
+            *self.names.measure(rows),
+            Votes(np.concatenate([counts > 0, counts < (1 - _LOST_SHARE) * counts[self.earlier]])),
+            # A count of the vetoes would tell how many sites have no events, so each has a random size.
+            Shared(lambda draw: vetoes.ravel() * (1 + _VETO_SPREAD * np.abs(draw(label, vetoes.size)))),
+        ]
+
+    def _parts(self, opened: Floats) -> list[Floats]:
+        lengths = [self.names.n_names, len(self.earlier), len(self.earlier), len(self.names.columns) * len(PAIRS)]
+        return np.split(shaped(opened, sum(lengths)), np.cumsum(lengths[:-1]))
+
+    def read(self, opened: Floats, known: PublicState) -> SurveyReading:
+        names, with_rows, lacking, vetoes = self._parts(opened)
+        pairs = [None if own.all() else PAIRS[int(np.argmax(own == 0))] for own in vetoes.reshape(-1, len(PAIRS))]
+        counts = (site_counts(votes, len(votes), known) for votes in (with_rows, lacking))
+        return SurveyReading(self.names.read(names, known), next(counts), next(counts), pairs)
+
+    def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
+        names, with_rows, lacking, vetoes = self._parts(opened)
+        told = {"sets": self.names.sets, "sites_with_rows": with_rows, "sites_lacking": lacking, "vetoes": vetoes}
+        return self.names.line(names, known) | told

@@ -1,0 +1,180 @@
+"""One model's fit by Newton's method, from pooled totals.
+
+Every site takes these steps for itself and must get the same bits, so there is no library algebra here.
+Shapes: t terms, p of them fitted.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from skmeans_node.analyses.outcomes.design import Design
+from skmeans_node.analyses.outcomes.likelihood import Derivatives
+from skmeans_node.analyses.outcomes.queries import INFORMATION_REACH, AskedFit
+from skmeans_node.arrays import Floats, ordered_sum
+from skmeans_node.features import portable
+from skmeans_node.rounds.query import packed
+from skmeans_node.spec.model import SMALLEST_SHOWN
+
+MOST_STEPS = 15
+_PATIENT_STEPS = 6  # after so many, the steps must shrink
+_LONGEST_STEP = 2.0
+_LARGEST_COEFFICIENT = 10.0  # a ratio of 22,000
+_EXACT_STEP = 2e-6
+_NOISED_STEP, _NOISED_ERRORS = 0.03, 0.5  # the step after one as short is far below a standard error
+_OVERSHOT = 0.5  # of the slope at a step's start
+_FAINTEST_PIVOT, _FAINTEST_SHARE = 1e-6, 1e-9
+_CLEAR_AT_FIRST, _CLEAR_LATER = 3.0, 1.5  # standard deviations of the noise in a pivot
+_INVOLVED = 0.1  # of a collinear term's spread, for another to have a part in it
+
+COLLINEAR = "it cannot be told apart from other terms of the model (they are collinear)"
+CONSTANT = "it hardly varies within the sites"
+
+
+@dataclass(frozen=True)
+class Inverse:
+    matrix: Floats  # (p, p), with zeros for the weak terms
+    weak: dict[int, list[int]]  # each term that adds nothing to the earlier ones, and those that it repeats
+
+
+def inverse_of(information: Floats, noise: float) -> Inverse:
+    """By the sweep operator. A pivot must stand clear of `noise`, which its regression on earlier terms enlarges."""
+    swept, done, weak = information.copy(), list[int](), {}
+    spreads = np.sqrt(np.abs(np.diag(information)))
+    for at in range(len(swept)):
+        pivot, on_earlier = float(swept[at, at]), swept[done, at]
+        least = max(_FAINTEST_PIVOT, _FAINTEST_SHARE * information[at, at])
+        if pivot <= max(least, noise * (1 + _dot(on_earlier, on_earlier))):
+            is_involved = np.abs(on_earlier) * spreads[done] > _INVOLVED * spreads[at]
+            weak[at] = np.array(done, int)[is_involved].tolist() if information[at, at] > max(least, noise) else []
+            continue
+        column = swept[:, at].copy()
+        swept -= np.outer(column, column) / pivot
+        swept[:, at] = swept[at] = column / pivot
+        swept[at, at] = -1 / pivot
+        done.append(at)
+    swept[list(weak)] = swept[:, list(weak)] = 0.0
+    return Inverse(-swept, weak)
+
+
+def product(left: Floats, right: Floats) -> Floats:
+    return ordered_sum(left[:, :, None] * right[None], axis=1)
+
+
+def _dot(one: Floats, other: Floats) -> float:
+    return math.fsum((one * other).tolist())
+
+
+class NewtonFit:
+    def __init__(self, design: Design, counts: Floats, noise: float, *, is_test: bool = False) -> None:
+        """`counts` (2, t) are the terms' rows and events, and `noise` is that in a count."""
+        self.design, self.noise, self.is_test = design, noise, is_test
+        rows, events = np.maximum(counts, 0.0)
+        self._n_rows, n_events = (max(float(ordered_sum(each[: design.n_groups])), 1.0) for each in (rows, events))
+        rate = min(n_events / self._n_rows, 1.0)
+        information = {"cox": events, "logistic": events * (1 - events / np.maximum(rows, 1)), "linear": rows}
+        self._weight = {"cox": rate, "logistic": rate * (1 - rate), "linear": 1.0}[design.family]
+
+        # A level with no events has an infinite coefficient, which comes to the same as leaving out its rows.
+        self.telling = rows if is_test else telling_counts(design, rows, events)
+        is_dropped = self.telling < (SMALLEST_SHOWN - 0.5 if noise else 0.5)
+        self.dropped = [term for block in design.level_blocks for term in block if is_dropped[term]]
+        weights = np.maximum(rows if is_test else information[design.family], 0.0) * ~is_dropped
+        self._shares = weights / max(float(ordered_sum(weights[: design.n_groups])), 1.0)
+        anchors = [block[int(weights[block].argmax())] for block in design.level_blocks]
+        self.fitted = [term for term in range(design.n_terms) if term not in (*anchors, *self.dropped)]
+
+        self.coefficients = np.zeros(design.n_terms)
+        if design.outcome.levels and not is_test:
+            crude = portable.log((events + 0.5) / (np.maximum(rows if design.time else rows - events, 0) + 0.5))
+            groups = [term for term in self.fitted if term < design.n_groups]
+            self.coefficients[groups] = (crude - crude[anchors[0]])[groups]
+        self.unclear: dict[int, str] = {}  # terms whose coefficients mean nothing, and why
+        self.has_failed, self.is_moving = False, bool(self.fitted)
+        self.sampling, self.of_noise = np.zeros((2, design.n_terms, design.n_terms))
+        self.squares = 0.0
+        self.test: tuple[float, int] | None = None  # χ² and its degrees of freedom
+        self._lengths: list[float] = []
+        self._last: tuple[Floats, float] | None = None  # the step that led here, and the slope at its start
+
+    def asked(self) -> AskedFit:
+        return AskedFit(
+            design=self.design,
+            fitted=list(self.fitted),
+            dropped=self.dropped,
+            coefficients=packed(self.coefficients[self.fitted]),
+            is_test=self.is_test,
+            shares=packed(self._shares),
+            weight=self._weight,
+        )
+
+    def take(self, found: Derivatives) -> None:
+        """The pooled answer to `asked`."""
+        if self._steps_back(found.score):
+            return
+        asked, is_first = self.asked(), not self._lengths
+        loads = asked.centered(self.design.spread(np.eye(self.design.n_draws)))
+        in_score = product(loads, loads.T) * self.noise**2 * (1 + asked.residual_reach**2)
+        in_information = self.noise * INFORMATION_REACH * self._weight
+        if self.is_test:
+            inverse, self.is_moving = inverse_of(found.information + in_score, 0.0), False
+            statistic = _dot(found.score, product(inverse.matrix, found.score[:, None])[:, 0])
+            self.test = statistic, len(self.fitted) - len(inverse.weak)
+            return
+        inverse = inverse_of(found.information, in_information * (_CLEAR_AT_FIRST if is_first else _CLEAR_LATER))
+        step, pairs = product(inverse.matrix, found.score[:, None])[:, 0], np.ix_(self.fitted, self.fitted)
+        self.sampling[pairs] = inverse.matrix
+        self.of_noise[pairs] = product(product(inverse.matrix, in_score), inverse.matrix)
+        self.squares = found.squares - _dot(step, found.score)
+        self._move(step, found.score)
+        if is_first:
+            self._set_aside(inverse.weak)
+        elif inverse.weak:
+            self.has_failed, self.is_moving = True, False
+
+    def _steps_back(self, score: Floats) -> bool:
+        """Far values can make a step overshoot. The slopes at its two ends then tell where the summit lay."""
+        last, self._last = self._last, None
+        if last is None or len(self._lengths) >= MOST_STEPS - 1:
+            return False
+        step, slope = last
+        if (now := _dot(step[self.fitted], score)) >= -_OVERSHOT * slope - 1:
+            return False
+        self.coefficients -= step * now / (now - slope)
+        self._lengths.append(self._lengths[-1])
+        return True
+
+    def _move(self, step: Floats, score: Floats) -> None:
+        length, lengths = float(np.abs(step).max()), self._lengths
+        if self.design.family == "linear":  # the second step measures the residuals, and mends the first one's noise
+            self.coefficients[self.fitted] += step
+            lengths.append(length)
+            self.is_moving = len(lengths) < 2
+            return
+        errors = np.sqrt(np.abs(np.diag(self.sampling + self.of_noise)))[self.fitted]
+        short = np.maximum(_NOISED_STEP, _NOISED_ERRORS * errors) if self.noise else _EXACT_STEP
+        whole = np.zeros(self.design.n_terms)
+        whole[self.fitted] = step * _LONGEST_STEP / max(length, _LONGEST_STEP)
+        self.coefficients += whole
+        self._last = whole, _dot(whole[self.fitted], score)
+        is_settled = bool((np.abs(step) <= short).all())
+        is_stuck = len(lengths) >= _PATIENT_STEPS and length > 0.9 * max(lengths[-2:])
+        lengths.append(length)
+        is_vast = float(np.abs(self.coefficients).max()) > _LARGEST_COEFFICIENT
+        self.has_failed = is_vast or (not is_settled and (is_stuck or len(lengths) >= MOST_STEPS))
+        self.is_moving = not (is_settled or self.has_failed)
+
+    def _set_aside(self, weak: dict[int, list[int]]) -> None:
+        """The model goes on without them. The terms that they repeat then stand for both, so are not shown either."""
+        for at, repeated in weak.items():
+            for place in (at, *repeated):
+                self.unclear[self.fitted[place]] = COLLINEAR if repeated else CONSTANT
+            self.coefficients[self.fitted[at]] = 0.0
+        self.fitted = [term for at, term in enumerate(self.fitted) if at not in weak]
+        self.is_moving = bool(self.fitted) and (self.is_moving or bool(weak))
+
+
+def telling_counts(design: Design, rows: Floats, events: Floats) -> Floats:
+    """What a model learns from: events, the rarer of two outcomes, or rows."""
+    return {"cox": events, "logistic": np.minimum(events, rows - events), "linear": rows}[design.family]
