@@ -75,7 +75,7 @@ def pooled_lines(rows, *, survival=None, outcome=(), adjust=(), by=None):
     for name, time in outcomes:
         for model, columns in models.items():
             kept = rows.dropna(subset=[name, *columns, *([time] if time else [])])
-            found = _pooled_model(kept, name, time, [each for each in columns if each != by], by * (model == "by"))
+            found = _pooled_model(kept, name, time, [each for each in columns if each != by], model == "by" and by)
             lines |= {(name, model, *key): values for key, values in found.items()}
         if time:
             kept = rows.dropna(subset=[name, time])

@@ -18,7 +18,18 @@ from skmeans_node.spec.policy import Policy
 if TYPE_CHECKING:
     from skmeans_node.lab.leaktest.trial import Finding, Trial
 
-_JOB_OPTIONS = ("columns", "profile", "scale", "transform", "weight", "stability")
+_JOB_OPTIONS = (
+    "columns",
+    "profile",
+    "scale",
+    "transform",
+    "weight",
+    "stability",
+    "survival",
+    "outcome",
+    "adjust",
+    "by",
+)
 _MOST_CELLS = 5_000_000
 _TRIED = {
     "between rounds": "Compare one round with the next",
@@ -30,12 +41,16 @@ _TRIED = {
     "between filters": "Compare two filters that differ by a person",
     "between profiles": "Compare the histograms and sums by cluster",
     "between resamples": "Compare the rounds of the resamples",
+    "event times": "Tell the time of an event by two versions' curves",
 }
+_REFUSED = "it opens no outcomes"
 _FEWEST_TRIALS = 20  # for a share; a coin is right in three of four of so many once in fifty times
 _TOLD = {
     "presence_told": "Tell whether a known row is present",
     "filter_told": "Tell by two jobs whether a person meets a filter",
     "outcome_told": "Tell whether a row is high in a profile column",
+    "moved_told": "Tell the outcome of a row that changed cluster",
+    "removed_told": "Tell the outcome of a row that left the table",
 }
 _READING = """\
 p1 followed the protocol and tried to rebuild the other sites' rows. It was told which totals differ by
@@ -63,6 +78,14 @@ In telling whether a row is present, p1 knew every other row. Tossing a coin wou
     help="The allowance of jobs that the curious site may use.",
 )
 @click.option(
+    "--repeats",
+    "n_repeats",
+    type=click.IntRange(1, 1_000),
+    default=20,
+    show_default=True,
+    help="The allowances over which the attacks on --survival and --outcome are repeated, for enough trials.",
+)
+@click.option(
     "--mode",
     "is_sealed",
     type=click.Choice(["ring", "sealed"]),
@@ -77,6 +100,7 @@ def command(
     paths: tuple[Path, ...],
     k: int,
     n_jobs: int,
+    n_repeats: int,
     is_sealed: bool,
     seed: int,
     epsilon: float,
@@ -105,13 +129,13 @@ def command(
         "blurred (default)": {"privacy": "blurred"},
         f"dp, ε={epsilon:g} a job": {"privacy": "dp", "epsilon": epsilon},
     }
-    for checked in (shared, {"privacy": "dp", "epsilon": epsilon}):  # a mistake shows before minutes are spent
-        make_spec("data", k, checked)
+    for checked in (shared | {"mode": "sealed" if is_sealed else None}, {"privacy": "dp", "epsilon": epsilon}):
+        make_spec("data", k, checked)  # a mistake shows before minutes are spent
     local_dataset({"path": "", "bounds": bounds})
 
     remarks = [] if bounds else ["With no --bounds, dp took each column's own range, which real sites must not do."]
-    run: Callable[..., Trial] = partial(run_trial, bounds=bounds or own_ranges(tables))
-    n_in_all, reading = count_jobs(n_jobs), _READING
+    run: Callable[..., Trial] = partial(run_trial, bounds=bounds or own_ranges(tables), n_repeats=n_repeats)
+    n_in_all, reading = count_jobs(k, shared, n_jobs, n_repeats), _READING
     if is_sealed:
         run, n_in_all, reading, remarks = run_sealed_trial, count_sealed_jobs(n_jobs), _SEALED_READING, []
         levels.popitem()
@@ -135,19 +159,24 @@ def command(
 
 
 def _print_trials(trials: Mapping[str, "Trial"], n_jobs: int) -> None:
-    console, table = terminal.console(), terminal.table(f"What a curious site tried, over {n_jobs} jobs", *trials)
+    console, table = (
+        terminal.console(),
+        terminal.table(f"What a curious site tried, over an allowance of {n_jobs}", *trials),
+    )
     for attack in trials["exact"].findings:
-        table.add_row(_TRIED[attack], *(_outcome(trial.findings[attack]) for trial in trials.values()))
+        table.add_row(_TRIED[attack], *(_outcome(trial.findings.get(attack)) for trial in trials.values()))
     for name, title in _TOLD.items():
         if any(getattr(trial, name) is not None for trial in trials.values()):
-            table.add_row(title, *(_told(getattr(trial, name), trial.n_trials[name]) for trial in trials.values()))
+            table.add_row(title, *(_told(getattr(trial, name), trial.n_trials.get(name)) for trial in trials.values()))
     best = trials["exact"].inertia or 1.0
     costs = (f"{trial.inertia / best - 1:+z.1%}" for trial in trials.values())
     table.add_row("Cost in accuracy: inertia against exact", *costs, style="bold")
     terminal.show(console, table)
 
 
-def _told(share: float | None, n_trials: int) -> str:
+def _told(share: float | None, n_trials: int | None) -> str:
+    if n_trials is None:
+        return _REFUSED
     if share is None:
         return "no such case arose"
     if n_trials < _FEWEST_TRIALS:
@@ -155,7 +184,9 @@ def _told(share: float | None, n_trials: int) -> str:
     return f"right in {share:.0%} of {n_trials:,} trials"
 
 
-def _outcome(finding: "Finding") -> Text:
+def _outcome(finding: "Finding | None") -> Text:
+    if finding is None:
+        return Text(_REFUSED)
     if finding.closest is None:
         return Text("no such case arose")
     luck = f" (about {finding.n_by_luck:.0f} by luck)" if finding.n_rebuilt and finding.n_by_luck >= 0.5 else ""

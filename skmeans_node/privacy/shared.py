@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from skmeans_node.arrays import Floats, ordered_sum
+from skmeans_node.arrays import Floats, Ints, ordered_sum
 from skmeans_node.features.plan import Interval
 from skmeans_node.privacy.groups import keyed_normals, version_numbers
 from skmeans_node.rounds.own_rows import OwnRows
@@ -32,22 +32,31 @@ def about_total(total: Floats, draws: Floats) -> Floats:
     return np.asarray(total / len(draws) + draws - ordered_sum(draws) / len(draws))
 
 
+def error_share(noise: float) -> float:
+    """Of the square of a value with that relative error, the part that is due to the error."""
+    return noise * noise / (1 + noise * noise)
+
+
 @dataclass(frozen=True)
 class FarValues:
     """A far value would stand clear of ordinary noise, so each has a secret error of its own, which lasts."""
 
     fences: Interval
     ordinary: Floats  # (f,): how far from its anchor a value stays as it is
-    errors: Floats  # (_N_FACTORS, f)
+    errors: Floats  # (2, _N_FACTORS, f)
 
     @classmethod
     def of(cls, rows: OwnRows, features: list[int], std: Floats, purpose: str) -> Self:
-        draws = keyed_normals(rows.secret, purpose, np.arange(_N_FACTORS)[:, None], version_numbers(rows)[features])
+        places = np.arange(2 * _N_FACTORS).reshape(2, -1, 1)
+        draws = keyed_normals(rows.secret, purpose, places, version_numbers(rows)[features])
         return cls(rows.fences[features], _FAR_DEVIATIONS * std, FAR_NOISE * draws)
 
-    def offsets(self, cells: Floats, anchors: Floats, first_row: int) -> tuple[Floats, Floats]:
-        """Each (n, f): the values less their anchors, and the part of that which is excess."""
+    def parts(self, cells: Floats, anchors: Floats) -> tuple[Floats, Floats]:
+        """Each (n, f): the values less their anchors, as far as that is ordinary, and the excess."""
         offsets = self.fences.clip(cells) - anchors
         near = np.clip(offsets, -self.ordinary, self.ordinary)
-        excess = (offsets - near) * (1 + self.errors[(first_row + np.arange(len(cells))) % _N_FACTORS])
-        return near + excess, excess
+        return near, offsets - near
+
+    def errors_of(self, rows: Ints) -> Floats:
+        """(2, n, f): two for each value, as shares of its excess."""
+        return self.errors[:, rows % _N_FACTORS]

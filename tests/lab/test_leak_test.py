@@ -73,7 +73,7 @@ def whole_study(privacy, n_jobs):
 
 
 def test_a_whole_study_gives_no_row_away():
-    exact, blurred = whole_study("exact", 2), whole_study("blurred", ALLOWANCE // 2)  # each job counts twice
+    exact, blurred = whole_study("exact", 2), whole_study("blurred", ALLOWANCE)
     print(exact, blurred, sep="\n")
     for attack in ("between rounds", "between resamples", "between filters", "between profiles"):
         assert exact.findings[attack].n_rebuilt > 0

@@ -11,12 +11,40 @@ from typing import Any
 
 import numpy as np
 
+from skmeans_node.analyses.outcomes import likelihood
 from skmeans_node.analyses.outcomes.design import CodedColumn, Design
 from skmeans_node.analyses.outcomes.likelihood import RiskSets
-from skmeans_node.arrays import Bools, Floats, Labels
+from skmeans_node.arrays import Bools, Floats, Ints, Labels
 from skmeans_node.compute.scan import Chunk
-from skmeans_node.privacy.shared import FarValues
+from skmeans_node.privacy.shared import FAR_NOISE, FarValues, error_share
 from skmeans_node.rounds.own_rows import OwnRows
+
+# A covariate is opened only times a row's residual or risk, which hide it too. So its far values get a smaller error.
+_OF_COVARIATES = 0.5
+_ERROR_SHARE = error_share(_OF_COVARIATES * FAR_NOISE)
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What a step of a fit adds up over the sites. Shapes: p fitted terms."""
+
+    score: Floats  # (p,)
+    information: Floats  # (p, p)
+    far_variances: Floats  # (p,): what the errors on far values add to the score
+    squares: float  # of a linear model's residuals
+
+
+@dataclass(frozen=True, repr=False)
+class FarCases:
+    """A numeric covariate's far values. Its block has them with one secret error, and the score with another.
+
+    A row's residual comes from its true value: an error there would grow exponentially, and decide the estimate.
+    """
+
+    rows: Ints
+    excess: Floats  # with the block's error
+    to_true: Floats  # from the block's value
+    to_scored: Floats
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +55,7 @@ class Cases:
     outcomes: Floats  # (n,): 1 for an event, or a number in its units
     times: Floats  # (n,), or empty
     blocks: list[Any]  # for each block of terms, (n,): which of them a row has, or its number
+    far: Mapping[int, FarCases]  # by term, under noise
 
     @cached_property
     def risk_sets(self) -> RiskSets:
@@ -51,11 +80,27 @@ class Cases:
                     counts[1, block] = np.bincount(values, self.outcomes, len(block))
         return counts
 
-    def without(self, dropped: Sequence[int]) -> "Cases":
-        """Without the rows that have one of those levels."""
-        kept = ~self.terms(dropped).any(axis=0)
-        times = self.times[kept] if len(self.times) else self.times
-        return Cases(self.design, self.outcomes[kept], times, [values[kept] for values in self.blocks])
+    def totals(self, fitted: Sequence[int], coefficients: Floats, *, is_test: bool) -> Totals:
+        terms, family = self.terms(fitted), self.design.family
+        far = {at: self.far[term] for at, term in enumerate(fitted) if term in self.far}
+        predictor, to_true = coefficients @ terms, np.zeros(len(self.outcomes))
+        for at, own in far.items():
+            to_true[own.rows] += coefficients[at] * own.to_true
+        if family != "cox":
+            model = likelihood.logistic if family == "logistic" else likelihood.linear
+            found = model(terms, predictor + to_true, self.outcomes)
+        elif is_test:
+            found = likelihood.log_rank(terms, self.risk_sets)
+        else:
+            found = likelihood.cox(terms, predictor + to_true, self.risk_sets)
+
+        score, far_variances = found.score, np.zeros(len(fitted))
+        for at, own in far.items():
+            residuals = found.residuals[own.rows]
+            score[at] += own.to_scored @ residuals
+            far_variances[at] = _ERROR_SHARE * np.square(own.excess * residuals).sum()
+        squares = np.square(found.residuals + to_true).sum() if family == "linear" else 0.0
+        return Totals(score, found.information, far_variances, float(squares))
 
 
 class CaseRows(OwnRows):
@@ -72,7 +117,7 @@ class CaseRows(OwnRows):
         self.labels, self._cells = np.concatenate(labels), np.concatenate(cells, axis=1)
         self._cells[self.hidden[[block[0] for block in layout.blocks]]] = np.nan
         self._cases: dict[tuple[int | str, ...], Cases] = {}
-        self._orders: dict[int, Any] = {}
+        self._orders: dict[int, Ints] = {}
 
     def complete(self, places: Sequence[int]) -> Bools:
         """The rows that have a cluster, and a value in each of those columns."""
@@ -84,31 +129,44 @@ class CaseRows(OwnRows):
     def cases(self, design: Design, dropped: Sequence[int] = ()) -> Cases:
         key = (design.model, design.family, design.outcome.place, *dropped)
         if key not in self._cases:
-            self._cases[key] = self.cases(design).without(dropped) if dropped else self._made(design)
+            rows = self._rows_of(design)
+            if dropped:  # without the rows that have one of those levels
+                rows = rows[~self.cases(design).terms(dropped).any(axis=0)]
+            self._cases[key] = self._made(design, rows)
         return self._cases[key]
 
-    def _made(self, design: Design) -> Cases:
+    def _rows_of(self, design: Design) -> Ints:
         is_complete = self.complete([column.place for column in design.columns])
-        rows, times = np.flatnonzero(is_complete), np.empty(0)
-        if design.time:
-            if (place := design.time.place) not in self._orders:
-                self._orders[place] = np.argsort(-self._cells[place])
-            rows = self._orders[place][is_complete[self._orders[place]]]
-            times = self._cells[place][rows]
+        if not design.time:
+            return np.flatnonzero(is_complete)
+        if (place := design.time.place) not in self._orders:
+            self._orders[place] = np.argsort(-self._cells[place])
+        return self._orders[place][is_complete[self._orders[place]]]
+
+    def _made(self, design: Design, rows: Ints) -> Cases:
         groups = self.labels[rows]
         if design.arm:
-            groups = 2 * groups + self._coded(design.arm)[rows]
-        blocks = [groups.astype(np.int8), *(self._coded(column)[rows] for column in design.covariates)]
-        return Cases(design, self._coded(design.outcome)[rows].astype(np.float64), times, blocks)
+            groups = 2 * groups + self._coded(design.arm, rows)[0]
+        blocks, far = [groups.astype(np.int8)], dict[int, FarCases]()
+        for block, column in zip(design.blocks[1:], design.covariates, strict=True):
+            values, own = self._coded(column, rows, _OF_COVARIATES)
+            blocks.append(values)
+            far |= {block[0]: own} if own else {}
+        times = self._cells[design.time.place][rows] if design.time else np.empty(0)
+        return Cases(design, self._coded(design.outcome, rows)[0].astype(np.float64), times, blocks, far)
 
-    def _coded(self, column: CodedColumn) -> Any:
-        """Whatever it gives for a gap is never used."""
-        cells = self._cells[column.place]
+    def _coded(self, column: CodedColumn, rows: Ints, reach: float = 1.0) -> tuple[Any, FarCases | None]:
+        cells = self._cells[column.place][rows]
         if column.levels:
-            return np.searchsorted(column.codes, cells).astype(np.int8)
+            return np.searchsorted(column.codes, cells).astype(np.int8), None
         if self.far_values is None:
-            return (cells - column.center) / column.unit
-        return self.far_values[column.name].offsets(cells[:, None], np.array([column.center]), 0)[0][:, 0] / column.unit
+            return (cells - column.center) / column.unit, None
+        blurring = self.far_values[column.name]
+        near, excess = (each[:, 0] / column.unit for each in blurring.parts(cells[:, None], np.array([column.center])))
+        far = np.flatnonzero(excess)
+        true, (error, other) = excess[far], reach * blurring.errors_of(rows[far])[..., 0]
+        near[far] += true * (1 + error)
+        return near, FarCases(far, true * (1 + error), -true * error, true * (other - error))
 
 
 def case_rows(rows: OwnRows) -> CaseRows:

@@ -29,7 +29,7 @@ _DIGITS = 5
 
 # The noise is on the running counts, so that it adds up little along a curve. One part wanders, and so hides a step
 # that many intervals would show together. The other is new at each time.
-_WANDERING, _AT_EACH_TIME = 0.45, 0.85
+WANDERING, AT_EACH_TIME = 0.45, 0.85
 
 
 def interval_ends(rungs: Floats, histogram: Floats, n_events: float, has_noise: bool) -> Floats:
@@ -60,7 +60,7 @@ def interval_noise(design: Design, ends: Floats, draw: Draw) -> Floats:
     draws = by_cluster(design.rows.series(draw, 4 * j, "curves", design.time.label, design.outcome.label, packed(ends)))
     wandering, at_each_time = draws.reshape(k, 2, 2, j).transpose(1, 2, 0, 3)
     at_each_time[..., -1] = 0
-    noise = _WANDERING * wandering + _AT_EACH_TIME * np.diff(at_each_time, prepend=0)
+    noise = WANDERING * wandering + AT_EACH_TIME * np.diff(at_each_time, prepend=0)
     rows, flips = design.row_noise(draw)[:k], design.outcome_noise(draw)[:k]
     totals = np.stack([rows / 2 + flips, rows / 2 - flips])
     return np.asarray(noise + ((totals - ordered_sum(noise, axis=2)) / j)[..., None])
@@ -81,7 +81,7 @@ def kaplan_meier(counts: Floats, n_rows: int, has_noise: bool) -> Curve:
     if has_noise:
         of_totals = np.arange(1, length + 1) / counts.shape[1]
         per_row = np.square(FINE_NOISE / (exposed - events))
-        noise = survival**2 * (_WANDERING**2 * np.cumsum(per_row) + (_AT_EACH_TIME**2 + of_totals**2) * per_row)
+        noise = survival**2 * (WANDERING**2 * np.cumsum(per_row) + (AT_EACH_TIME**2 + of_totals**2) * per_row)
     else:
         # An event and a censored row in one interval may have come in either order.
         doubts = events * censored * (events + censored + 1) / 12 / np.square(np.square(exposed))

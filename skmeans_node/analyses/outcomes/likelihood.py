@@ -1,10 +1,10 @@
 """One site's score and information at given coefficients. The site's own baseline is worked out here, and stays here.
 
 Both add up over sites to those of a pooled model with a stratum, or an intercept, for each site.
-Shapes: n rows, p terms, e events. `terms` is (p, n).
+Shapes: n rows, p terms, e events. `terms` is (p, n), and `predictor` (n,) is the rows' values times the coefficients.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -21,11 +21,12 @@ _SETTLED = 1e-9
 class Derivatives:
     score: Floats  # (p,)
     information: Floats  # (p, p)
-    squares: float = 0.0  # of a linear model's residuals
+    residuals: Floats  # (n,)
 
     @classmethod
-    def none(cls, n_terms: int) -> Self:
-        return cls(np.zeros(n_terms), np.zeros((n_terms, n_terms)))
+    def none(cls, terms: Floats) -> Self:
+        p, n = terms.shape
+        return cls(np.zeros(p), np.zeros((p, p)), np.zeros(n))
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,11 @@ class RiskSets:
         return np.repeat(np.append(by_time[::-1].cumsum()[::-1], 0.0), lengths)
 
 
-def cox(terms: Floats, coefficients: Floats, sets: RiskSets) -> Derivatives:
+def cox(terms: Floats, predictor: Floats, sets: RiskSets) -> Derivatives:
     """With Efron's rule: of d tied events, the i-th finds i/d of their weight gone from the risk set."""
     if not len(sets.events):
-        return Derivatives.none(len(terms))
-    weights = np.exp(_predictor(terms, coefficients))
+        return Derivatives.none(terms)
+    weights = _weights(predictor)
     gone = (np.arange(len(sets.events)) - sets.firsts.repeat(sets.n_tied)) / sets.n_tied.repeat(sets.n_tied)
     left = sets.at_risk(weights).repeat(sets.n_tied) - gone * sets.tied(weights[sets.events]).repeat(sets.n_tied)
     hazards = sets.so_far(sets.tied(1 / left))
@@ -79,26 +80,27 @@ def cox(terms: Floats, coefficients: Floats, sets: RiskSets) -> Derivatives:
     residuals = -weights * hazards
     residuals[sets.events] += 1
     weighted *= hazards
-    return Derivatives(terms @ residuals, weighted @ terms.T - of_means)
+    return Derivatives(terms @ residuals, weighted @ terms.T - of_means, residuals)
 
 
 def log_rank(terms: Floats, sets: RiskSets) -> Derivatives:
     """Observed less expected events, and their hypergeometric covariance."""
     if not len(sets.events):
-        return Derivatives.none(len(terms))
+        return Derivatives.none(terms)
     n, d = sets.n_at_risk, sets.n_tied
     shares, variances = sets.at_risk(terms) / n, d * (n - d) / np.maximum(n - 1, 1)
     score = terms.take(sets.events, axis=1).sum(axis=1) - shares @ d
-    return Derivatives(score, np.diag(shares @ variances) - (shares * variances) @ shares.T)
+    information = np.diag(shares @ variances) - (shares * variances) @ shares.T
+    return replace(Derivatives.none(terms), score=score, information=information)
 
 
-def logistic(terms: Floats, coefficients: Floats, events: Floats) -> Derivatives:
+def logistic(terms: Floats, predictor: Floats, events: Floats) -> Derivatives:
     """A site where all rows have the same outcome tells nothing: its intercept is infinite."""
     n_events = events.sum()
     if n_events in (0, len(events)):
-        return Derivatives.none(len(terms))
-    odds = np.exp(_predictor(terms, coefficients))
-    odds *= n_events / (len(events) - n_events) / np.exp(terms.mean(axis=1) @ coefficients)
+        return Derivatives.none(terms)
+    odds = _weights(predictor)
+    odds *= n_events / (len(events) - n_events) / _weights(predictor.mean(keepdims=True))
     for _ in range(_MOST_INTERCEPT_STEPS):
         risks = odds / (1 + odds)
         step = (n_events - risks.sum()) / max(risks @ (1 - risks), _SETTLED)
@@ -108,20 +110,19 @@ def logistic(terms: Floats, coefficients: Floats, events: Floats) -> Derivatives
     return _beside_an_intercept(terms, events - risks, risks / (1 + odds))
 
 
-def linear(terms: Floats, coefficients: Floats, values: Floats) -> Derivatives:
+def linear(terms: Floats, predictor: Floats, values: Floats) -> Derivatives:
     if not len(values):
-        return Derivatives.none(len(terms))
-    residuals = values - coefficients @ terms
-    residuals -= residuals.mean()
-    found = _beside_an_intercept(terms, residuals, np.ones(len(values)))
-    return Derivatives(found.score, found.information, float(residuals @ residuals))
+        return Derivatives.none(terms)
+    residuals = values - predictor
+    return _beside_an_intercept(terms, residuals - residuals.mean(), np.ones(len(values)))
 
 
-def _predictor(terms: Floats, coefficients: Floats) -> Floats:
-    return np.clip(coefficients @ terms, -_LARGEST_PREDICTOR, _LARGEST_PREDICTOR)
+def _weights(predictor: Floats) -> Floats:
+    return np.exp(np.clip(predictor, -_LARGEST_PREDICTOR, _LARGEST_PREDICTOR))
 
 
 def _beside_an_intercept(terms: Floats, residuals: Floats, weights: Floats) -> Derivatives:
     """The Schur complement, which leaves out what the site's intercept would take up."""
     sums = terms @ weights
-    return Derivatives(terms @ residuals, (terms * weights) @ terms.T - np.outer(sums, sums) / weights.sum())
+    information = (terms * weights) @ terms.T - np.outer(sums, sums) / weights.sum()
+    return Derivatives(terms @ residuals, information, residuals)

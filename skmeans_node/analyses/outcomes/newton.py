@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skmeans_node.analyses.outcomes.cases import Totals
 from skmeans_node.analyses.outcomes.design import Design
-from skmeans_node.analyses.outcomes.likelihood import Derivatives
 from skmeans_node.analyses.outcomes.queries import INFORMATION_REACH, AskedFit
 from skmeans_node.arrays import Floats, ordered_sum
 from skmeans_node.features import portable
@@ -22,7 +22,7 @@ _PATIENT_STEPS = 6  # after so many, the steps must shrink
 _LONGEST_STEP = 2.0
 _LARGEST_COEFFICIENT = 10.0  # a ratio of 22,000
 _EXACT_STEP = 2e-6
-_NOISED_STEP, _NOISED_ERRORS = 0.03, 0.5  # the step after one as short is far below a standard error
+_OF_SAMPLING, _OF_NOISE = 0.25, 1.2  # standard errors in a last step under noise, which never comes to rest
 _OVERSHOT = 0.5  # of the slope at a step's start
 _FAINTEST_PIVOT, _FAINTEST_SHARE = 1e-6, 1e-9
 _CLEAR_AT_FIRST, _CLEAR_LATER = 3.0, 1.5  # standard deviations of the noise in a pivot
@@ -109,7 +109,7 @@ class NewtonFit:
             weight=self._weight,
         )
 
-    def take(self, found: Derivatives) -> None:
+    def take(self, found: Totals) -> None:
         """The pooled answer to `asked`."""
         if self._steps_back(found.score):
             return
@@ -128,6 +128,9 @@ class NewtonFit:
         self.of_noise[pairs] = product(product(inverse.matrix, in_score), inverse.matrix)
         self.squares = found.squares - _dot(step, found.score)
         self._move(step, found.score)
+        # The errors on far values last, so they widen the intervals but are no reason to stop sooner.
+        far = np.where(found.far_variances > _CLEAR_LATER * in_information, found.far_variances, 0.0)
+        self.of_noise[pairs] += product(inverse.matrix * far, inverse.matrix)
         if is_first:
             self._set_aside(inverse.weak)
         elif inverse.weak:
@@ -147,18 +150,20 @@ class NewtonFit:
 
     def _move(self, step: Floats, score: Floats) -> None:
         length, lengths = float(np.abs(step).max()), self._lengths
-        if self.design.family == "linear":  # the second step measures the residuals, and mends the first one's noise
+        is_linear = self.design.family == "linear"
+        sampling = self.sampling * (self.squares / self._n_rows if is_linear else 1.0)
+        of_sampling, of_noise = (np.sqrt(np.abs(np.diag(each)))[self.fitted] for each in (sampling, self.of_noise))
+        short = _OF_SAMPLING * of_sampling + _OF_NOISE * of_noise if self.noise else _EXACT_STEP
+        is_settled = bool((np.abs(step) <= short).all())
+        if is_linear:  # a second step measures the residuals, and any further ones mend the noise in the information
             self.coefficients[self.fitted] += step
             lengths.append(length)
-            self.is_moving = len(lengths) < 2
+            self.is_moving = len(lengths) < (_PATIENT_STEPS if self.noise and not is_settled else 2)
             return
-        errors = np.sqrt(np.abs(np.diag(self.sampling + self.of_noise)))[self.fitted]
-        short = np.maximum(_NOISED_STEP, _NOISED_ERRORS * errors) if self.noise else _EXACT_STEP
         whole = np.zeros(self.design.n_terms)
         whole[self.fitted] = step * _LONGEST_STEP / max(length, _LONGEST_STEP)
         self.coefficients += whole
         self._last = whole, _dot(whole[self.fitted], score)
-        is_settled = bool((np.abs(step) <= short).all())
         is_stuck = len(lengths) >= _PATIENT_STEPS and length > 0.9 * max(lengths[-2:])
         lengths.append(length)
         is_vast = float(np.abs(self.coefficients).max()) > _LARGEST_COEFFICIENT

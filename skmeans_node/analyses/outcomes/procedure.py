@@ -166,8 +166,8 @@ class OutcomeProcedure:
         fits = [fit for run in runs for fit in run.moving]
         query = OutcomeStep(fits=[fit.asked() for fit in fits], curves=curves)
         found, intervals = await self._rounds.agreed(query, self._rows)
-        for fit, derivatives in zip(fits, found, strict=True):
-            fit.take(derivatives)
+        for fit, totals in zip(fits, found, strict=True):
+            fit.take(totals)
         return intervals
 
     def _survival(self, run: ModelRun, ends: Floats, intervals: Floats) -> Survival:

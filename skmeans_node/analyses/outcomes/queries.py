@@ -10,11 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from skmeans_node.analyses.outcomes import likelihood
-from skmeans_node.analyses.outcomes.cases import Cases, case_rows
+from skmeans_node.analyses.outcomes.cases import Totals, case_rows
 from skmeans_node.analyses.outcomes.curves import interval_counts, interval_noise
 from skmeans_node.analyses.outcomes.design import Design
-from skmeans_node.analyses.outcomes.likelihood import Derivatives
 from skmeans_node.arrays import Floats
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import PublicState, Query, shaped, unpacked
@@ -86,7 +84,14 @@ class AskedFit(Message):
 
     @property
     def n_totals(self) -> int:
-        return len(self.fitted) * (len(self.fitted) + 3) // 2 + (self.design.family == "linear")
+        p = len(self.fitted)
+        return p * (p + 3) // 2 + len(self._numbers) + (self.design.family == "linear")
+
+    @property
+    def _numbers(self) -> list[int]:
+        """The places of the numeric covariates among the fitted terms."""
+        levels = {term for block in self.design.level_blocks for term in block}
+        return [at for at, term in enumerate(self.fitted) if term not in levels]
 
     @property
     def residual_reach(self) -> float:
@@ -97,16 +102,7 @@ class AskedFit(Message):
         """From noise on each term's outcomes and on all (t + 1, ...), to noise on the score (p, ...)."""
         return np.asarray((noise[:-1] - np.multiply.outer(unpacked(self.shares), noise[-1]))[self.fitted])
 
-    def derivatives(self, cases: Cases) -> Derivatives:
-        terms, coefficients = cases.terms(self.fitted), unpacked(self.coefficients)
-        if self.design.family != "cox":
-            model = likelihood.logistic if self.design.outcome.levels else likelihood.linear
-            return model(terms, coefficients, cases.outcomes)
-        if self.is_test:
-            return likelihood.log_rank(terms, cases.risk_sets)
-        return likelihood.cox(terms, coefficients, cases.risk_sets)
-
-    def noised(self, true: Derivatives, draw: Draw) -> Floats:
+    def noised(self, true: Totals, draw: Draw) -> Floats:
         """The events have the noise of their counts. Of all other noise, half lasts from step to step.
 
         So averaging the steps gains little, and their differences are not exact either.
@@ -117,16 +113,19 @@ class AskedFit(Message):
         other_rows = [str(self.dropped)] if any(term >= design.n_groups for term in self.dropped) else []
         residuals = (design.outcome_noise(draw, lasting) + design.outcome_noise(draw, fresh, "step")) / math.sqrt(2)
         score = true.score + self.centered(design.outcome_noise(draw, *other_rows) + self.residual_reach * residuals)
-        count = len(upper[0]) + 1
+        second = np.concatenate([true.information[upper], true.far_variances[self._numbers]])
+        count = len(second) + 1
         others = (draw(digest("information", lasting), count) + draw(digest("step", fresh), count)) / math.sqrt(2)
-        information = true.information[upper] + INFORMATION_REACH * self.weight * others[1:]
-        return np.concatenate([score, information, [true.squares + _SQUARE_REACH * others[0]]])[: self.n_totals]
+        second += INFORMATION_REACH * self.weight * others[1:]
+        return np.concatenate([score, second, [true.squares + _SQUARE_REACH * others[0]]])[: self.n_totals]
 
-    def unpack(self, totals: Floats) -> Derivatives:
+    def unpack(self, totals: Floats) -> Totals:
         p, upper = len(self.fitted), np.triu_indices(len(self.fitted))
-        information = np.zeros((p, p))
-        information[upper] = information.T[upper] = totals[p : p + len(upper[0])]
-        return Derivatives(totals[:p], information, float(totals[-1]) if self.design.family == "linear" else 0.0)
+        score, triangle, far, squares = np.split(totals, np.cumsum([p, len(upper[0]), len(self._numbers)]))
+        information, far_variances = np.zeros((p, p)), np.zeros(p)
+        information[upper] = information.T[upper] = triangle
+        far_variances[self._numbers] = far
+        return Totals(score, information, far_variances, float(squares.sum()))
 
 
 class AskedCurves(Message):
@@ -134,8 +133,8 @@ class AskedCurves(Message):
     ends: bytes  # of the intervals
 
 
-class OutcomeStep(Query[tuple[list[Derivatives], Floats]]):
-    """It reads as each fit's pooled derivatives, and the counts (2, k, j) for the curves."""
+class OutcomeStep(Query[tuple[list[Totals], Floats]]):
+    """It reads as each fit's pooled totals, and the counts (2, k, j) for the curves."""
 
     name: Literal["outcome step"] = "outcome step"
     stage = "outcomes"
@@ -144,7 +143,10 @@ class OutcomeStep(Query[tuple[list[Derivatives], Floats]]):
 
     def measure(self, rows: OwnRows) -> Sequence[Term]:
         own, curves = case_rows(rows), self.curves
-        true = [fit.derivatives(own.cases(fit.design, fit.dropped)) for fit in self.fits]
+        true = [
+            own.cases(fit.design, fit.dropped).totals(fit.fitted, unpacked(fit.coefficients), is_test=fit.is_test)
+            for fit in self.fits
+        ]
 
         def add_up(draw: Draw) -> Floats:
             parts = [fit.noised(each, draw) for fit, each in zip(self.fits, true, strict=True)]
@@ -156,7 +158,7 @@ class OutcomeStep(Query[tuple[list[Derivatives], Floats]]):
 
         return [Shared(add_up)]
 
-    def read(self, opened: Floats, known: PublicState) -> tuple[list[Derivatives], Floats]:
+    def read(self, opened: Floats, known: PublicState) -> tuple[list[Totals], Floats]:
         shape = (2, self.curves.design.k, len(self.curves.ends) // 8 + 1) if self.curves else (2, 0, 0)
         *totals, counts = _split(opened, [*(fit.n_totals for fit in self.fits), math.prod(shape)])
         return [fit.unpack(own) for fit, own in zip(self.fits, totals, strict=True)], counts.reshape(shape)
@@ -167,6 +169,7 @@ class OutcomeStep(Query[tuple[list[Derivatives], Floats]]):
             _named(fit.design)
             | {"terms": fit.fitted, "is_test": fit.is_test, "coefficients": unpacked(fit.coefficients)}
             | {"score": own.score, "information": own.information, "squared_residuals": own.squares}
+            | {"far_variances": own.far_variances}
             for fit, own in zip(self.fits, found, strict=True)
         ]
         curves = {"times": unpacked(self.curves.ends), "events": events, "censored": censored} if self.curves else {}

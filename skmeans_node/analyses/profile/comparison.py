@@ -90,8 +90,9 @@ def compare_shares(n: Floats, shares: Floats, noise: Floats) -> Comparison | str
         surplus = np.square(ordered_sum(offsets, axis=1)) / ordered_sum(variances, axis=1) * noise.any()
         statistic = max(0.0, _sum(offsets * offsets / variances) - _sum(surplus))
 
+    # Noise makes a count more nearly normal: its tails are like those of a count of variance² / expected rows.
     margins = None
-    if (variances * n * n).min() < _FEWEST_EXPECTED:
+    if (np.square(variances * n * n) < _FEWEST_EXPECTED * overall * n).any():
         if noise.any() or shares.size > _MOST_SIMULATED:
             return "it has no test, as too few rows are to be expected in some of its cells"
         counts = np.rint(n * shares).astype(np.int64)
@@ -138,14 +139,27 @@ class FigureTable:
         return np.array([[each.level is not None] for each in self.figures])
 
     @cached_property
+    def _errors(self) -> Floats:
+        """Of the means, from sampling. A model from before 0.3.0 has only the standard deviations."""
+        of_old = self.of("sd") / np.sqrt(np.maximum(self.of("n"), 2))
+        return np.where([[each.error is None] for each in self.figures], of_old, self.of("error"))
+
+    @cached_property
+    def is_mostly_noise(self) -> Bools:
+        """Whether the noise adds more to an interval than the sampling error does."""
+        n, (zero, one) = np.maximum(self.of("n"), 2), np.array([each.ends for each in self.figures]).T[..., None]
+        share = np.clip((self.of("mean") - zero) / (one - zero), 0, 1)
+        of_shares = (one - zero) * np.sqrt(share * (1 - share) / n + np.square(_Z / 2 / n))
+        sampling = np.where([[each.is_share] for each in self.figures], of_shares, np.nan_to_num(self._errors))
+        return np.asarray((self.of("noise") > sampling) & ~np.isnan(self.intervals[0]))
+
+    @cached_property
     def intervals(self) -> tuple[Floats, Floats]:
         """Student's for a mean, and Wilson's for a share. Neither passes the column's limits."""
         n, mean, noise = np.maximum(self.of("n"), 2), self.of("mean"), self.of("noise")
         mean[[each.is_clustered for each in self.figures]] = np.nan
         is_share = np.array([[each.is_share] for each in self.figures])
-        # A model from before 0.3.0 has only the standard deviations.
-        error = np.where([[each.error is None] for each in self.figures], self.of("sd") / np.sqrt(n), self.of("error"))
-        half = np.hypot(_t(np.where(is_share | np.isnan(mean), np.inf, n - 1)) * error, _Z * noise)
+        half = np.hypot(_t(np.where(is_share | np.isnan(mean), np.inf, n - 1)) * self._errors, _Z * noise)
         floor, ceiling = np.array([each.limits or (None, None) for each in self.figures], np.float64).T[..., None]
         of_means = np.fmax(mean - half, np.minimum(floor, mean)), np.fmin(mean + half, np.maximum(ceiling, mean))
 

@@ -9,13 +9,12 @@ import numpy as np
 from skmeans_node.analyses.profile.comparison import FigureTable, p_value
 from skmeans_node.content.blocks import Chart, LineGroup, Section, TableBlock, TableLine, explanation, footnote
 from skmeans_node.content.charts import strips_of
-from skmeans_node.content.numbers import WITHHELD, faint_share, figure
+from skmeans_node.content.numbers import MOSTLY_NOISE, WITHHELD, faint_share, figure
 from skmeans_node.content.view import ModelView, value_name
 from skmeans_node.spec.profile import Comparison, Figures
 
 _LOUD, _LOUD_SHARE = 0.1, 0.02  # noise in a mean, in standard deviations, and in a share
-
-
+_INTERVAL = "95% interval"
 _MOST_CLUSTERS = 30
 _MOST_COMPARED, _MOST_CELLS, _MOST_LEVELS = 40, 600, 30  # columns; clusters × columns; levels of one
 _MOST_CHARTS, _MOST_STRIPS, _MOST_CHARTED_LEVELS = 24, 300, 8
@@ -57,13 +56,18 @@ def _legend(columns: Sequence[Figures], has_noise: bool) -> Iterator[str]:
         "and their boundaries move with the sample."
     )
     if has_noise:
-        yield "Its ± is one standard deviation of the noise that the sites added."
+        yield "A ± is one standard deviation of the noise that the sites added."
     if not all(each.is_clustered for each in columns):
         noise = ", and the noise" if has_noise else ""
         yield f"Any other column's interval covers the sampling error of a mean or share{noise}."
+        if has_noise:
+            yield f"“{MOSTLY_NOISE.capitalize()}” marks one that the noise decides more than the sample does."
     if any(each.comparison for each in columns):
         yield "η² and Cramér's V go from 0, where the clusters do not differ, to 1."
-        yield "The p-values are not corrected for multiple tests."
+        yield (
+            "The p-values are unadjusted: they allow for neither the site nor any other column, as --outcome does, and "
+            "are not corrected for multiple tests."
+        )
 
 
 def distributions(view: ModelView) -> Section:
@@ -120,11 +124,14 @@ def _by_column(view: ModelView, most: int) -> list[list[Figures]]:
 def _lines_of(figures: Sequence[Figures], sizes: Sequence[int] | None, is_brief: bool) -> LineGroup:
     """In brief, an interval is shown only where the figure would mislead without it, for its noise."""
     figures = _as_levels(figures)
-    first, (lows, highs) = figures[0], FigureTable(figures).intervals
-    lines = []
-    for each, low, high in zip(figures, lows.tolist(), highs.tolist(), strict=True):
-        own = (_share_lines if each.is_share else _number_lines)(each, low, high)
-        lines += [line for line in own if not (is_brief and line.role == "aside") or _is_loud(each)]
+    first, table, lines = figures[0], FigureTable(figures), []
+    for each, low, high, is_noisy in zip(figures, *table.intervals, table.is_mostly_noise, strict=True):
+        for line in (_share_lines if each.is_share else _number_lines)(each, low.tolist(), high.tolist()):
+            if line.title == _INTERVAL:
+                marked = zip(line.cells, is_noisy, strict=True)
+                line = replace(line, cells=[f"{cell}, {MOSTLY_NOISE}" if mark else cell for cell, mark in marked])
+            if not (is_brief and line.role == "aside") or _is_loud(each) or is_noisy.any():
+                lines.append(line)
     if not is_brief and (sizes is None or any(n not in (size, None) for n, size in zip(first.n, sizes, strict=False))):
         lines.append(TableLine("rows with a value", [WITHHELD if n is None else f"{n:,}" for n in first.n], "aside"))
     lines = [replace(line, cells=[line.cells[-1], *line.cells[:-1]]) for line in lines]  # all rows come first
@@ -165,19 +172,17 @@ def _as_levels(figures: Sequence[Figures]) -> list[Figures]:
 
 
 def _share_lines(figures: Figures, low: list[float], high: list[float]) -> list[TableLine]:
-    counts, asides = [], []
+    counts, intervals = [], []
     for at, (n, share, noise) in enumerate(zip(figures.n, figures.mean, figures.noise, strict=True)):
         form = ".1%" if (share and 0 < min(share, 1 - share) < 0.05) or (n or 0) > 10_000 else ".0%"
         if n is None or share is None:
             counts.append(WITHHELD)
         else:
-            counts.append(faint_share(share, noise) or f"{round(n * share):,} ({share:{form}})")
-        if figures.is_clustered:
-            asides.append(f"± {figure(100 * noise, min(1.0, 1_000 * noise))}%" if noise else "")
-        else:
-            asides.append("" if np.isnan(low[at]) else f"{low[at]:{form}}"[:-1] + f" to {high[at]:{form}}")
-    aside = TableLine("noise" if figures.is_clustered else "95% interval", asides, "aside")
-    return [TableLine(figures.level or "", counts, is_whole_title=figures.is_flag), *([aside] if any(asides) else [])]
+            in_rows = f" ± {max(1, round(n * noise)):,}" if noise else ""
+            counts.append(faint_share(share, noise) or f"{round(n * share):,}{in_rows} ({share:{form}})")
+        intervals.append("" if np.isnan(low[at]) else f"{low[at]:{form}}"[:-1] + f" to {high[at]:{form}}")
+    asides = [TableLine(_INTERVAL, intervals, "aside")] if any(intervals) else []
+    return [TableLine(figures.level or "", counts, is_whole_title=figures.is_flag), *asides]
 
 
 def _number_lines(figures: Figures, low: list[float], high: list[float]) -> list[TableLine]:
@@ -189,10 +194,10 @@ def _number_lines(figures: Figures, low: list[float], high: list[float]) -> list
         texts = ([WITHHELD if x is None or x != x else figure(x, spread) for x in own] for own in by_cluster)
         return [WITHHELD if own[0] == WITHHELD else pattern.format(*own) for own in texts]
 
-    asides = [TableLine("95% interval", cells("{} to {}", low, high), "aside")]
-    if figures.is_clustered:
-        noises = ["" if noise is None else f"± {figure(noise, min(spread, 10 * noise))}" for noise in figures.noise]
-        asides = [TableLine("noise", noises, "aside")] if any(figures.noise) else []
+    noises = [f"± {figure(noise, min(spread, 10 * noise))}" if noise else "" for noise in figures.noise]
+    asides = [TableLine("noise", noises, "aside")] if any(noises) else []
+    if not figures.is_clustered:
+        asides.append(TableLine(_INTERVAL, cells("{} to {}", low, high), "aside"))
     means, (floor, ceiling) = cells("{} ({})", figures.mean, figures.sd), figures.limits or (None, None)
     for at, mean in enumerate(figures.mean):
         if figures.noise[at] and mean in {floor, ceiling} - {None} and not np.isnan(low[at]):  # noise carried it there
@@ -206,7 +211,7 @@ def _number_lines(figures: Figures, low: list[float], high: list[float]) -> list
 
 def _test(comparison: Comparison) -> str:
     p, effect = p_value(comparison), "η²" if len(comparison.degrees) == 2 else "Cramér's V"
-    p_text = "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+    p_text = "unadjusted p < 0.001" if p < 0.001 else f"unadjusted p = {p:.2g}"
     if comparison.effect is None:
         return p_text
     return f"{effect} {'< 0.01' if comparison.effect < 0.005 else f'= {comparison.effect:.2f}'}, {p_text}"

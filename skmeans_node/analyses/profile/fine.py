@@ -16,7 +16,7 @@ from skmeans_node.analyses.context import Fit
 from skmeans_node.arrays import Floats, Ints, ordered_sum
 from skmeans_node.compute.scan import Chunk
 from skmeans_node.content.view import value_name
-from skmeans_node.privacy.shared import FAR_NOISE, FINE_NOISE, SPREADS_PER_ROW, FarValues
+from skmeans_node.privacy.shared import FAR_NOISE, FINE_NOISE, SPREADS_PER_ROW, FarValues, error_share
 from skmeans_node.privacy.withholding import whole_counts_of
 from skmeans_node.rounds.groups import Groups
 from skmeans_node.rounds.own_rows import OwnRows
@@ -119,8 +119,9 @@ def _units(unit: Floats) -> Floats:
 
 def _add_chunk(far: FarValues, anchors: Floats, thresholds: Floats, step: Floats, chunk: Chunk) -> list[Ints]:
     labels, k = chunk.labels[0], len(anchors)
-    offsets, excess = far.offsets(chunk.cells, anchors[labels], chunk.first_row)
-    offsets = np.where(np.isnan(thresholds), offsets, chunk.cells > thresholds)
+    near, excess = far.parts(chunk.cells, anchors[labels])
+    excess *= 1 + far.errors_of(chunk.first_row + np.arange(len(labels)))[0]
+    offsets = np.where(np.isnan(thresholds), near + excess, chunk.cells > thresholds)
     sums = np.zeros((4, *anchors.shape), np.int64)
     for at in range(anchors.shape[1]):
         counted = (labels >= 0) & ~np.isnan(chunk.cells[:, at])
@@ -203,7 +204,7 @@ def _of_numbers(column: FineColumn, totals: Floats) -> ClusterMoments:
         FINE_NOISE * SPREADS_PER_ROW * column.within,
         FINE_NOISE * _SQUARE_REACH * column.within * column.within,
     )
-    of_far = np.where(totals[3] > _CLEARLY * in_squares, totals[3], 0.0) * FAR_NOISE**2 / (1 + FAR_NOISE**2)
+    of_far = np.where(totals[3] > _CLEARLY * in_squares, totals[3], 0.0) * error_share(FAR_NOISE)
     sums = np.stack([totals[0], totals[1], totals[2] - of_far])
     anchors = unpacked(column.anchors)[:, None]
     clusters = ClusterMoments.around(anchors, sums, FINE_NOISE, np.sqrt(in_sums * in_sums + of_far), in_squares)

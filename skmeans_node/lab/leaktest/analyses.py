@@ -54,10 +54,7 @@ class ProfileAttack:
 
     def watch(self, model: Model, pairs: Sequence[tuple[Line, Line]], present: Victims) -> None:
         """Take in one job of one k, which ran on the `present` rows."""
-        victims, fill = self._victims, np.array(model.fitted_mean) if model.fill == "mean" else None
-        cells = victims.rows[:, victims.places_of(model)]
-        labels = nearest(cells, np.array(model.fitted_centers), np.array(model.scale), fill=fill)[0]
-        labels = np.where(np.isin(victims.tags, present.tags), labels, -1)
+        victims, labels = self._victims, self._victims.labels_by(model, present)
         members = [*(labels == cluster for cluster in range(len(model.centers))), labels >= 0]
         sets = [self._sets[int(victims.tags[each].sum())] for each in members]
         for line, own in pairs:

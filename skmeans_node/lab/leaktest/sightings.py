@@ -14,7 +14,8 @@ from unittest.mock import patch
 import numpy as np
 from numpy.typing import NDArray
 
-from skmeans_node.arrays import Floats, Ints
+from skmeans_node.arrays import Floats, Ints, Labels
+from skmeans_node.compute.reference import nearest
 from skmeans_node.crypto.words import Words
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
 from skmeans_node.report.transcript import stored_queries
@@ -39,6 +40,13 @@ class Victims:
 
     def places_of(self, model: Model) -> list[int]:
         return [self.columns.index(name) for name in model.columns]
+
+    def labels_by(self, model: Model, present: "Victims") -> Labels:
+        """−1 for a row that was not among the `present` ones."""
+        fill = np.array(model.fitted_mean) if model.fill == "mean" else None
+        cells = self.rows[:, self.places_of(model)]
+        labels = nearest(cells, np.array(model.fitted_centers), np.array(model.scale), fill=fill)[0]
+        return np.where(np.isin(self.tags, present.tags), labels, -1)
 
     def one_row_apart(self, tags: Iterable[int]) -> Iterator[tuple[int, int, int]]:
         """Each pair of these sets that differ by one row: that row, and the places of the larger and the smaller."""

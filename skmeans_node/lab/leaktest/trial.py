@@ -8,12 +8,14 @@ from statistics import fmean, median
 
 import numpy as np
 
-from skmeans_node.arrays import Floats
+from skmeans_node.analyses.outcomes.analysis import Outcomes
+from skmeans_node.arrays import Bools, Floats
 from skmeans_node.compute.reference import nearest
 from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.lab.leaktest import attacks
 from skmeans_node.lab.leaktest.analyses import ProfileAttack, ResampleAttack, secret_draws
 from skmeans_node.lab.leaktest.attacks import Estimate, between_filters
+from skmeans_node.lab.leaktest.outcomes import OutcomeAttack, SeenJob
 from skmeans_node.lab.leaktest.sightings import Sightings, Victims, line_pairs, own_vectors, sight
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
 from skmeans_node.service.local.sites import EVERY_CONSENT
@@ -29,6 +31,8 @@ from skmeans_node.tables.table import Table, digest_of
 REBUILT = 0.25  # of a row's distance from its centre
 VERSIONS = 3
 FAR_DEVIATIONS = 1_000
+_BLURRED: JobOptions = {"privacy": "blurred", "epsilon": None}
+_NO_OUTCOMES: JobOptions = dict.fromkeys(Outcomes.Options.model_fields)
 _RANKS = (0.99, 0.5)  # of the rows that are targeted, by their distance from their centre
 
 
@@ -50,7 +54,9 @@ class Trial:
     inertia: float  # the median over the jobs that differ only in their seed, measured on the pooled rows
     filter_told: float | None = None  # as `presence_told`, of whether a person meets a filter
     outcome_told: float | None = None  # of whether a row's value in a profile column is above its cluster's mean
-    n_trials: dict[str, int] = field(default_factory=dict)  # behind each of those three, by its name
+    moved_told: float | None = None  # of whether a row that changed cluster between jobs had the event
+    removed_told: float | None = None  # likewise, of a row that left the table
+    n_trials: dict[str, int] = field(default_factory=dict)  # behind each of those shares, by its name
 
 
 def as_sites(tables: Sequence[Table]) -> Sequence[Table]:
@@ -71,17 +77,24 @@ def own_ranges(tables: Sequence[Table]) -> dict[str, list[float]]:
     return {name: [min(ends), max(ends) if max(ends) > min(ends) else min(ends) + 1] for name, ends in found.items()}
 
 
-def count_jobs(n_jobs: int) -> int:
-    return n_jobs + VERSIONS * (n_jobs // 2 + 1 + 2 * _filter_pairs(n_jobs))
+def count_jobs(k: int, options: JobOptions, allowance: int, n_repeats: int) -> int:
+    n_jobs, has_outcomes = _jobs_within(allowance, k, options), options.get("survival") or options.get("outcome")
+    n_repeated = (n_repeats + 1) * n_jobs if has_outcomes else 0
+    return n_jobs + VERSIONS * (n_jobs // 2 + 1 + 2 * _filter_pairs(allowance)) + n_repeated
 
 
-def _filter_pairs(n_jobs: int) -> int:
-    return max(2, math.ceil(n_jobs / 2 / (1 + FILTER_COST)))
+def _jobs_within(allowance: int, k: int, options: JobOptions) -> int:
+    """At the default level's price, so that all levels face the same attack."""
+    return max(2, allowance // make_spec("data", k, options | _BLURRED).cost)
+
+
+def _filter_pairs(allowance: int) -> int:
+    return max(2, math.ceil(allowance / 2 / (1 + FILTER_COST)))
 
 
 def on_default_columns(simulation: Simulation, options: JobOptions) -> JobOptions:
     """The default may leave out a column that other levels keep, and they are compared on the same ones."""
-    quick: JobOptions = {"privacy": "blurred", "epsilon": None, "stability": None, "max_iter": 1, "starts": 1}
+    quick: JobOptions = _BLURRED | {"stability": None, "max_iter": 1, "starts": 1}
     return options | {"columns": [each.name for each in done(simulation.run(1, **options | quick)).model.inputs]}
 
 
@@ -92,38 +105,45 @@ def run_trial(
     *,
     n_jobs: int,
     n_versions: int = VERSIONS,
+    n_repeats: int = 0,
     seed: int = 0,
     bounds: Mapping[str, Sequence[float]] | None = None,
     on_job: Callable[[int], None] = lambda n_done: None,
 ) -> Trial:
-    """Each changed version lacks one row, and shares the allowance with the original: half the jobs each."""
+    """`n_jobs` is the allowance. Each changed version lacks one row, and shares that with the original, half each."""
+    allowance, n_jobs = n_jobs, _jobs_within(n_jobs, k, options)
     settings = EVERY_CONSENT | {"bounds": bounds or {}, "min_sites": min(len(tables), Policy().min_sites)}
     with (
         Simulation(tables, noise_seed=seed, settings=settings) as simulation,
         own_vectors() as sent,
         secret_draws() as drawn,
     ):
-        first = done(simulation.run(k, **on_default_columns(simulation, options)))
+        options = on_default_columns(simulation, options) | (_NO_OUTCOMES if options.get("epsilon") else {})
+        first = done(simulation.run(k, **options))
         scoring = _Scoring(first.model, tables, seed)
         victims, names = scoring.victims, [column.name for column in first.model.inputs]
         inertias, counter, resamples = [], itertools.count(1), ResampleAttack(victims)
         profiles = ProfileAttack(first.model, tables[1:], victims)
 
+        def run_varied(number: int) -> Ending:
+            """Half the jobs change only the seed; the others also change k, or leave a column out."""
+            turn, columns = number % 4, list(names)
+            if turn == 3 and len(columns) > 1:
+                del columns[number // 4 % len(columns)]
+            own_k = max(1, k - 1 - number // 4 % 3) if turn == 2 else k
+            own = _on_columns(options, columns) | {"seed": number}
+            ending = simulation.run(own_k, **(own if own_k > 1 else own | {"stability": None}))
+            on_job(next(counter))
+            return ending
+
         def run_jobs(count: int, present: Victims, is_planted: bool = False) -> list[Sightings]:
             seen: list[Sightings] = []
             for number in range(count):
-                # Half the jobs change only the seed; the others also change k, or leave a column out.
-                turn, columns = number % 4, list(names)
-                if turn == 3 and len(columns) > 1:
-                    del columns[number // 4 % len(columns)]
-                own_k = max(1, k - 1 - number // 4 % 3) if turn == 2 else k
-                own = _on_columns(options, columns) | {"seed": number}
-                ending = simulation.run(own_k, **(own if own_k > 1 else own | {"stability": None}))
-                on_job(next(counter))
+                ending = run_varied(number)
                 if ending.failure is not None and options.get("epsilon") and seen:
                     continue  # its fresh noise stopped it before it asked about any cluster
                 done(ending)
-                if turn < 2 and present is victims:
+                if number % 4 < 2 and present is victims:
                     inertias.append(scoring.inertia(ending.model))
                 seen.append(sight(ending, pairs := line_pairs(ending, simulation, sent), present))
                 if not is_planted:
@@ -134,8 +154,8 @@ def run_trial(
             return seen
 
         def run_filtered(where: str, picked: Victims) -> Sightings | None:
-            """One cluster, since its total has the least noise."""
-            filtered: JobOptions = {**options, "where": where, "columns": names, "stability": None}
+            """One cluster, since its total has the least noise, and nothing that would raise the price."""
+            filtered: JobOptions = options | _NO_OUTCOMES | {"where": where, "stability": None, "profile": None}
             ending = simulation.run(1, **filtered)
             on_job(next(counter))
             return None if ending.failure else sight(ending, line_pairs(ending, simulation, sent), picked)
@@ -156,12 +176,22 @@ def run_trial(
             without = run_on_version(row, stored[:0], len(half), others)
             from_versions += attacks.between_versions(half, without, victims, row)
             told += [attacks.presence_told(job, others, scoring.candidates, scoring.scale) for job in without]
-            by_filters.append(between_filters(simulation, tables, victims, row, _filter_pairs(n_jobs), run_filtered))
+            by_filters.append(between_filters(simulation, tables, victims, row, _filter_pairs(allowance), run_filtered))
             if far := scoring.far_value(tables[site], stored):
                 column, planted, value = far
                 (after,) = run_on_version(row, planted, 1, others)
                 guesses = np.array(list(attacks.far_value(without[0], after, column)))
                 far_errors.append(np.nanmin(np.abs(guesses - value)) / (FAR_DEVIATIONS * scoring.scale[column]))
+
+        def run_allowance(attack: OutcomeAttack, present: Victims) -> list[SeenJob]:
+            with simulation.holding(_holding_only(tables, np.isin(victims.tags, present.tags))):
+                endings = (done(run_varied(number)) for number in range(n_jobs))
+                return [attack.watch(each, line_pairs(each, simulation, sent), present) for each in endings]
+
+        shares, time_errors = {"presence_told": told}, None
+        if options.get("survival") or options.get("outcome"):
+            attack = OutcomeAttack(tables[1:], victims)
+            shares["moved_told"], shares["removed_told"], time_errors = attack.repeated(run_allowance, n_repeats, seed)
 
     patterns = attacks.between_jobs([job.patterns() for job in jobs], victims.patterns())
     findings = {
@@ -176,15 +206,15 @@ def run_trial(
     findings["between profiles"], sides_told = scoring.judge_profiles(profiles)
     if options.get("stability"):
         findings["between resamples"] = scoring.judge(resamples.estimates())
-    filters_told = [attack.told for attack in by_filters if attack.told is not None]
-    filter_told = fmean(filters_told) if filters_told else None
-    outcome_told = fmean(sides_told) if sides_told else None
-    n_trials = {
-        "presence_told": len(told),  # jobs; each one's noise is tried against many rows
-        "filter_told": sum(attack.n_trials for attack in by_filters),
-        "outcome_told": len(sides_told),
-    }
-    return Trial(findings, float(np.mean(told)), median(inertias), filter_told, outcome_told, n_trials)
+    if options.get("survival"):
+        findings["event times"] = finding_of(np.array(time_errors))
+    shares["outcome_told"] = list(map(float, sides_told))
+    shares["filter_told"] = [attack.told for attack in by_filters if attack.told is not None]
+    # For presence, a trial is a job, whose noise is tried against many rows.
+    n_trials = {name: len(each) for name, each in shares.items()}
+    n_trials["filter_told"] = sum(attack.n_trials for attack in by_filters)
+    means = {name: fmean(each) for name, each in shares.items() if each}
+    return Trial(findings, inertia=median(inertias), n_trials=n_trials, **means)
 
 
 def _on_columns(options: JobOptions, columns: list[str]) -> JobOptions:
@@ -301,6 +331,12 @@ def _locate(tables: Sequence[Table], victim_row: int) -> tuple[int, int]:
 
 def _with_values(table: Table, values: Floats) -> Table:
     return replace(table, values=values, digest=digest_of(values, None), id_columns=(), read_carried=None)
+
+
+def _holding_only(tables: Sequence[Table], is_kept: Bools) -> dict[int, Table]:
+    """The victims' tables by their sites, with only those of their rows."""
+    by_site = np.split(is_kept, np.cumsum([table.n_rows for table in tables[1:-1]]))
+    return {site: _with_values(tables[site], tables[site].values[own]) for site, own in enumerate(by_site, 1)}
 
 
 def with_row_changed(table: Table, at: int, changed: Floats) -> Table:
