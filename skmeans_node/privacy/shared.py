@@ -46,9 +46,9 @@ class FarValues:
     errors: Floats  # (2, _N_FACTORS, f)
 
     @classmethod
-    def of(cls, rows: OwnRows, features: list[int], std: Floats, purpose: str) -> Self:
+    def of(cls, secret: bytes, rows: OwnRows, features: list[int], std: Floats, purpose: str) -> Self:
         places = np.arange(2 * _N_FACTORS).reshape(2, -1, 1)
-        draws = keyed_normals(rows.secret, purpose, places, version_numbers(rows)[features])
+        draws = keyed_normals(secret, purpose, places, version_numbers(rows)[features])
         return cls(rows.fences[features], _FAR_DEVIATIONS * std, FAR_NOISE * draws)
 
     def parts(self, cells: Floats, anchors: Floats) -> tuple[Floats, Floats]:

@@ -20,7 +20,7 @@ LIKE = {"columns": ["a"], "clusters": [{"number": 1, "center": [0.1]}]}
 
 def test_every_option_has_one_name_in_the_job_and_the_command():
     names = {option.name for option in run.run.params} - {"study", "out", "detach", "folder", "credential", "url"}
-    assert names == {"k", "stability", *JobSpec.model_fields} - set(K_FIELDS)
+    assert names == {"k", "stability", "survival", "outcome", "adjust", "by", *JobSpec.model_fields} - set(K_FIELDS)
 
 
 @pytest.mark.parametrize(

@@ -38,48 +38,50 @@ def _time_and_event(given: Any) -> Any:
     return names
 
 
+class OutcomeOptions(Message):
+    survival: Annotated[list[Text], BeforeValidator(_time_and_event)] | None = option(
+        None,
+        "Survival: the time, then the event",
+        OUTCOMES,
+        "names",
+        "The length of follow-up, and a two-valued column whose higher value or later level is the event. It gives "
+        "Kaplan-Meier curves, the log-rank test and hazard ratios.",
+        "TIME,EVENT",
+        never_with=_NEVER_WITH,
+    )
+    outcome: Annotated[ColumnNames, Field(max_length=limits.MAX_OUTCOMES)] | None = option(
+        None,
+        "Other outcomes",
+        OUTCOMES,
+        "columns",
+        "A two-valued column gets odds ratios, and a numeric one differences. Every model allows for the site.",
+        never_with=_NEVER_WITH,
+    )
+    adjust: ColumnNames | None = option(
+        None,
+        "Covariates to adjust for",
+        OUTCOMES,
+        "columns",
+        "Numbers or categories for a second model of each outcome. They may be clustered on too.",
+        never_with=_NEVER_WITH,
+    )
+    by: Text | None = option(
+        None,
+        "Treatment",
+        OUTCOMES,
+        "text",
+        "A two-valued column. It gives the effect within each cluster, and the test that these differ.",
+        "COLUMN",
+        never_with=_NEVER_WITH,
+    )
+
+
 class Outcomes(Analysis):
     name = NAME
+    Options = OutcomeOptions
     by_cluster = ("clusters",)
     files = files.OUTCOMES_FILE, files.SURVIVAL_FILE
     pictures = {"survival.svg": figures.survival_chart, "forest.svg": figures.forest_chart}  # noqa: RUF012
-
-    class Options(Message):
-        survival: Annotated[list[Text], BeforeValidator(_time_and_event)] | None = option(
-            None,
-            "Survival: the time, then the event",
-            OUTCOMES,
-            "names",
-            "The length of follow-up, and a two-valued column whose higher value or later level is the event. It gives "
-            "Kaplan-Meier curves, the log-rank test and hazard ratios.",
-            "TIME,EVENT",
-            never_with=_NEVER_WITH,
-        )
-        outcome: Annotated[ColumnNames, Field(max_length=limits.MAX_OUTCOMES)] | None = option(
-            None,
-            "Other outcomes",
-            OUTCOMES,
-            "columns",
-            "A two-valued column gets odds ratios, and a numeric one differences. Every model allows for the site.",
-            never_with=_NEVER_WITH,
-        )
-        adjust: ColumnNames | None = option(
-            None,
-            "Covariates to adjust for",
-            OUTCOMES,
-            "columns",
-            "Numbers or categories for a second model of each outcome. They may be clustered on too.",
-            never_with=_NEVER_WITH,
-        )
-        by: Text | None = option(
-            None,
-            "Treatment",
-            OUTCOMES,
-            "text",
-            "A two-valued column. It gives the effect within each cluster, and the test that these differ.",
-            "COLUMN",
-            never_with=_NEVER_WITH,
-        )
 
     @property
     def _named(self) -> list[tuple[str, str]]:
@@ -145,13 +147,13 @@ class Outcomes(Analysis):
         groups += [f"by cluster and {options.by}"] if options.by else []
         told = [f"For {in_words(list(outcomes))}: the rows and events {in_words(groups)}."]
         if options.survival:
-            told.append(f"Each cluster's events and censored rows in intervals of {options.survival[0]}.")
+            told.append(f"Each cluster's events and censored rows in intervals of {options.survival[0]}, but no time.")
         adjusted = f", adjusted for {in_words(options.adjust)}" if options.adjust else ""
         told.append(f"Each step's score and information of the regression models{adjusted}.")
         told.append("Also their numeric columns' means and spreads, and how many sites have rows in each model.")
         if self.spec.has_fine_noise:
             told.append(f"The counts and the scores have {FINE_NOISE_IN_WORDS}.")
-        return " ".join([*told, "No site's own rate, baseline or event time is opened."])
+        return " ".join([*told, "No site's own rate or baseline is opened."])
 
     def check_table(self, columns: Sequence[Column]) -> None:
         options, where = self.options, self.spec.where

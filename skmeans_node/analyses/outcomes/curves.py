@@ -1,6 +1,7 @@
 """Kaplan-Meier curves from counts in intervals, so that no event's own time is opened.
 
 An interval takes the events up to and at its end, and the rows censored before its end. A last one has no end.
+The first ends at 0, so that rows which are censored then are at risk for the events of that moment.
 Shapes: k clusters, j intervals.
 """
 
@@ -42,7 +43,7 @@ def interval_ends(rungs: Floats, histogram: Floats, n_events: float, has_noise: 
     even = even[: np.searchsorted(even, reach) + 1]
     crowded = rungs[np.argmax(np.cumsum(histogram)[:-1] > 2 * ordered_sum(histogram) / len(even))]
     shorter = rounded(rungs, rungs * 1.2)
-    return np.unique(np.concatenate([shorter[(rungs >= crowded / 2) & (rungs < even[0])], even]))
+    return np.unique(np.concatenate([[0.0], shorter[(rungs >= crowded / 2) & (rungs < even[0])], even]))
 
 
 def interval_counts(cases: Cases, ends: Floats) -> Floats:
@@ -67,7 +68,10 @@ def interval_noise(design: Design, ends: Floats, draw: Draw) -> Floats:
 
 
 def kaplan_meier(counts: Floats, n_rows: int, has_noise: bool) -> Curve:
-    """From counts (2, j). A censored row is at risk for half of its interval, and the band is Wilson's."""
+    """From counts (2, j). A censored row is at risk for half of its interval, and the band is Wilson's.
+
+    The curve starts at 1, so events at time 0 show at its second time.
+    """
     if n_rows < (fewest := _FEWEST_NOISED_AT_RISK if has_noise else _FEWEST_AT_RISK):
         return Curve(at_risk=[], survival=[], low=[], high=[], is_mostly_noise=[])
     events, censored = (np.diff(_rising(np.cumsum(each)), prepend=0.0)[:-1] for each in counts)
@@ -95,14 +99,14 @@ def kaplan_meier(counts: Floats, n_rows: int, has_noise: bool) -> Curve:
     reach = np.sqrt(of_sample + (1 + pull) * Z * Z * noise) / (1 + pull)
 
     def listed(values: Floats) -> list[float]:
-        return [1.0, *(round(value, _DIGITS) for value in np.clip(values[:length], 0, 1).tolist())]
+        return [1.0, *(round(value, _DIGITS) for value in np.clip(values[1:length], 0, 1).tolist())]
 
     return Curve(
-        at_risk=np.rint(at_risk[: length + 1]).astype(int).tolist(),
+        at_risk=[n_rows, *np.rint(at_risk[2 : length + 1]).astype(int).tolist()],
         survival=listed(survival),
         low=listed(middle - reach),
         high=listed(middle + reach),
-        is_mostly_noise=[False, *(Z * Z * noise > of_sample)[:length].tolist()],
+        is_mostly_noise=[False, *(Z * Z * noise > of_sample)[1:length].tolist()],
     )
 
 

@@ -59,8 +59,9 @@ def _clustered_covariates(model: Model, result: OutcomeResult) -> str:
 
 
 def _survival(result: OutcomeResult, survival: Survival) -> list[AnyBlock]:
-    """With the survival at the last round time that most of the curves reach."""
-    lengths = sorted(len(curve.survival) for curve in survival.curves if curve.survival)
+    """With the survival at the last round time at which most of the curves still have a tenth of their rows."""
+    at_risk = (curve.at_risk for curve in survival.curves if curve.at_risk)
+    lengths = sorted(max(2, sum(count >= own[0] / 10 for count in own)) for own in at_risk)
     reached = survival.times[: lengths[len(lengths) // 2 - 1] if lengths[1:] else None]
     marks = [tick for tick, _ in tick_marks(0.0, reached[-1]) if tick and tick in reached]
     at = reached.index(marks[-1]) if marks else len(reached) - 1

@@ -148,7 +148,8 @@ class OutcomeProcedure:
             unit = std * (SPREADS_PER_ROW if at in outcomes else _COVARIATE_UNIT)
             columns[at] = columns[at].model_copy(update={"center": float(frame.plan.mean[feature]), "unit": unit})
             if self._noise:
-                far_values[columns[at].name] = FarValues.of(numbers, [feature], np.array([std]), "far values")
+                secret = self._job.host.noise_secret
+                far_values[columns[at].name] = FarValues.of(secret, numbers, [feature], np.array([std]), "far values")
         self._rows.far_values = far_values or None
         fenced = {columns[at].name for at in places if at != formulas[0].time}
         warn_of_changed_values(self._job.host, numbers, fenced)
@@ -176,7 +177,7 @@ class OutcomeProcedure:
         counts = [*intervals.transpose(1, 0, 2), ordered_sum(intervals, axis=1)]
         curves = [kaplan_meier(own, n, bool(self._noise)) for own, n in zip(counts, [*sizes, sum(sizes)], strict=True)]
         column, length = self._inputs[run.design.time.place], max(len(curve.survival) for curve in curves)
-        return Survival(time=column.name, unit=column.unit, times=[0.0, *ends.tolist()][:length], curves=curves)
+        return Survival(time=column.name, unit=column.unit, times=ends.tolist()[:length], curves=curves)
 
 
 def _design(formula: Formula, columns: Sequence[CodedColumn], survey: SurveyReading, k: int) -> Design:

@@ -43,6 +43,13 @@ class ModelRun:
         if n_telling < needed + self.n_sites * (design.family == "linear"):
             self.withheld = f"it has too few {_TELLING[design.family]}; a model of its size needs at least {needed}"
             return
+        for column, block in zip(design.covariates, design.blocks[1:], strict=True):
+            if column.levels and set(block) <= set(fit.dropped):
+                self.withheld = (
+                    f"every level of '{column.name}' has too few {_TELLING[design.family]} (complete separation, or a "
+                    "rare outcome); adjust without it"
+                )
+                return
         self.fit = fit
         # The test at no effect needs no estimate, so it also covers a cluster with no events.
         if design.model == "base" and (design.time or (design.outcome.levels and fit.dropped)):
@@ -107,7 +114,8 @@ class ModelRun:
         if design.family == "linear":
             degrees = round(self._in_all[0]) - len(fit.fitted) - self.n_sites
             if fit.fitted and fit.squares <= max(_FAINTEST_SPREAD * degrees, _CLEARLY * noise):
-                return {"withheld": "the outcome hardly varies, once the site and the model's terms are allowed for"}
+                varies = "varies less than the noise" if noise else "does not vary"
+                return {"withheld": f"the outcome {varies}, once the site and the model's terms are allowed for"}
             sampling = sampling * fit.squares / degrees
         units = [1.0] * design.n_groups + [each.unit for each in design.covariates for _ in range(each.n_terms)]
         scales = design.outcome.unit / np.array(units)

@@ -189,7 +189,7 @@ def _number_lines(figures: Figures, low: list[float], high: list[float]) -> list
     otherwise = max(abs(figures.mean[-1] or 0.0) / 10, figures.noise[-1] or 0.0)
     spread = float(np.median([sd for sd in figures.sd or () if sd] or [otherwise]))
 
-    def cells(pattern: str, *lists: Sequence[float | None] | None) -> list[str]:
+    def cells(pattern: str, *lists: Sequence[float | None] | None, spread: float = spread) -> list[str]:
         by_cluster = zip(*(each or [None] * len(low) for each in lists), strict=True)
         texts = ([WITHHELD if x is None or x != x else figure(x, spread) for x in own] for own in by_cluster)
         return [WITHHELD if own[0] == WITHHELD else pattern.format(*own) for own in texts]
@@ -197,7 +197,8 @@ def _number_lines(figures: Figures, low: list[float], high: list[float]) -> list
     noises = [f"± {figure(noise, min(spread, 10 * noise))}" if noise else "" for noise in figures.noise]
     asides = [TableLine("noise", noises, "aside")] if any(noises) else []
     if not figures.is_clustered:
-        asides.append(TableLine(_INTERVAL, cells("{} to {}", low, high), "aside"))
+        widths = [10 * width for width in np.subtract(high, low).tolist() if width > 0]  # so that the ends differ
+        asides.append(TableLine(_INTERVAL, cells("{} to {}", low, high, spread=min([spread, *widths])), "aside"))
     means, (floor, ceiling) = cells("{} ({})", figures.mean, figures.sd), figures.limits or (None, None)
     for at, mean in enumerate(figures.mean):
         if figures.noise[at] and mean in {floor, ceiling} - {None} and not np.isnan(low[at]):  # noise carried it there

@@ -84,7 +84,7 @@ class FineSums(Query[tuple[Floats, Floats]]):
         features, columns = [at for column in self.columns for at in column.features], self._by_feature()
         std = np.array([column.std for column in columns])
         thresholds = np.array([column.threshold if column.levels else np.nan for column in columns])
-        far = FarValues.of(rows, features, std, "far values of the profile")
+        far = FarValues.of(rows.secret, rows, features, std, "far values of the profile")
         work = partial(_add_chunk, far, self._anchors(), thresholds, std / _STEPS)
         sizes, steps = rows.scan(work, features, self.groups.models)
         totals = steps * _units(np.full(len(std), 1 / _STEPS)) * ~rows.hidden[features]

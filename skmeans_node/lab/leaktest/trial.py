@@ -8,7 +8,7 @@ from statistics import fmean, median
 
 import numpy as np
 
-from skmeans_node.analyses.outcomes.analysis import Outcomes
+from skmeans_node.analyses.outcomes.analysis import OutcomeOptions
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.compute.reference import nearest
 from skmeans_node.features.plan import FeaturePlan
@@ -32,7 +32,7 @@ REBUILT = 0.25  # of a row's distance from its centre
 VERSIONS = 3
 FAR_DEVIATIONS = 1_000
 _BLURRED: JobOptions = {"privacy": "blurred", "epsilon": None}
-_NO_OUTCOMES: JobOptions = dict.fromkeys(Outcomes.Options.model_fields)
+_NO_OUTCOMES: JobOptions = dict.fromkeys(OutcomeOptions.model_fields)
 _RANKS = (0.99, 0.5)  # of the rows that are targeted, by their distance from their centre
 
 

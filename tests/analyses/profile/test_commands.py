@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from skmeans_node import api
+from skmeans_node.spec.job import FINE_COST
 from tests.analyses.profile.helpers import patients, read_profile
 from tests.support import Sites, blobs, dealt, read_model, skmeans
 
@@ -95,7 +96,7 @@ def test_at_a_consortium(tmp_path):
         assert node.describe("data").columns == described["columns"]
         job = node.submit("data", range(2, 5), profile=["c3"])
         model, used = job.result(), node.status()["datasets"][0]["jobs_used"]
-        assert used == 2  # the repeated description was free
+        assert used == 2 + FINE_COST  # the repeated description was free
         sites.run("c", "result", job.id, "-k", 4, "--out", "four")
         assert read_profile(tmp_path / "c/four/profile.csv").loc["c3", ""].n.tolist()[:4] == list(
             model.models_[4].cluster_sizes_
