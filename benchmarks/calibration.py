@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tests.calibration import CLUSTER_SHARES, SITE_SHARES, correlation_errors, null_study, rates
+from tests.outcome_studies import null_lines, null_rates
 
 ROWS = (300, 1_000, 5_000)
 LEVELS = {"exact": ("exact", None), "blurred": ("blurred", None), "dp 1": ("dp", 1.0), "dp 10": ("dp", 10.0)}
@@ -40,6 +41,17 @@ def correlation_case(n_jobs: int, level: str, n_rows: int, n_sites: int) -> dict
     }
 
 
+def outcome_case(n_jobs: int, level: str, n_rows: int, n_sites: int) -> pd.DataFrame:
+    """The outcomes depend on the site and the covariates, but on neither the cluster nor the treatment."""
+    lines = pd.concat(null_lines(n_rows, n_sites, level, seed) for seed in range(n_jobs))
+    return lines.assign(privacy=level, rows=n_rows, sites=n_sites)
+
+
+def report_outcomes(lines: pd.DataFrame) -> None:
+    for keys in (["privacy", "measure", "kind"], ["privacy", "rows", "sites"]):
+        print(lines.groupby(keys)[["p"]].apply(null_rates).round(3).to_string(), end="\n\n")
+
+
 def report(lines: pd.DataFrame) -> None:
     keys = ["privacy", "kind", "rows", "sites", "clusters"]
     cases, totals = (lines.groupby(by)[list(lines)].apply(rates) for by in (keys, keys[:2]))
@@ -60,9 +72,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--columns", type=int, default=600, help="of each kind in each case, and half as many under dp")
     parser.add_argument("--levels", nargs="+", choices=LEVELS, default=list(LEVELS))
+    parts = ["profile", "correlations", "outcomes"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     given = parser.parse_args()
     with ProcessPoolExecutor() as pool:
-        cases = product([given.columns], given.levels, ROWS, SITE_SHARES, CLUSTER_SHARES)
-        report(pd.concat(pool.map(profile_case, *zip(*cases, strict=True))))
-        cases = product([given.columns // 20], given.levels, ROWS, SITE_SHARES)
-        print(pd.DataFrame(pool.map(correlation_case, *zip(*cases, strict=True))).round(2).to_string(index=False))
+        if "profile" in given.only:
+            cases = product([given.columns], given.levels, ROWS, SITE_SHARES, CLUSTER_SHARES)
+            report(pd.concat(pool.map(profile_case, *zip(*cases, strict=True))))
+        if "correlations" in given.only:
+            cases = product([given.columns // 20], given.levels, ROWS, SITE_SHARES)
+            print(pd.DataFrame(pool.map(correlation_case, *zip(*cases, strict=True))).round(2).to_string(index=False))
+        if "outcomes" in given.only and (levels := [level for level in given.levels if not LEVELS[level][1]]):
+            cases = product([given.columns // 10], levels, ROWS, SITE_SHARES)
+            report_outcomes(pd.concat(pool.map(outcome_case, *zip(*cases, strict=True))))

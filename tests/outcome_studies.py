@@ -170,6 +170,15 @@ def power_study(n_sites, seed, n_outcomes=10):
     return pd.DataFrame(found)
 
 
+def leak_study(overlap):
+    """Three sites, and the options for everything at once. Each of many outcomes gives the attacks a trial."""
+    rows, rng = study(600, 3, 0, hazard=0.2), np.random.default_rng(0)
+    mixed = rows[["x", "y"]].to_numpy() @ rng.normal(size=(2, 8)) + 3 * overlap * rng.normal(size=(600, 8))
+    columns, events = [f"c{at}" for at in range(8)], [f"event{at}" for at in range(8)]
+    rows[columns], rows[events] = mixed, 1.0 * (rng.random((600, 8)) < 0.3)
+    return sites_of(rows), EVERYTHING | {"outcome": ["relapse", "cost", *events], "columns": columns}
+
+
 def null_lines(n_rows, n_sites, privacy, seed, **shape):
     """The lines about the clusters and the treatment, where neither has any effect."""
     model = run(study(n_rows, n_sites, seed, effect=0, **shape), privacy=privacy, noise_seed=seed, **EVERYTHING).model

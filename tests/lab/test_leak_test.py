@@ -11,6 +11,7 @@ from skmeans_node.lab.simulator.simulation import as_table
 from skmeans_node.privacy import lasting
 from skmeans_node.spec.policy import Policy
 from tests.datasets import benchmark_set, hospitals
+from tests.outcome_studies import leak_study, study
 from tests.support import blobs, dealt, needs_shared_data, skmeans, write_csv
 
 ALLOWANCE = Policy().max_jobs
@@ -80,6 +81,41 @@ def test_a_whole_study_gives_no_row_away():
         assert blurred.findings[attack].n_targeted > 0
     assert not any(finding.n_rebuilt for finding in blurred.findings.values())
     assert exact.outcome_told == 1
+
+
+def with_outcomes(privacy, overlap, n_repeats):
+    tables, options = leak_study(overlap)
+    options |= {"privacy": privacy, "profile": ["relapse"]}
+    return run_trial(tables, 3, options, n_jobs=ALLOWANCE, n_versions=1, n_repeats=n_repeats)
+
+
+@pytest.mark.slow
+def test_outcomes_give_away_no_row_and_no_time_and_little_of_an_event():
+    exact, blurred = with_outcomes("exact", 5.0, 4), with_outcomes("blurred", 5.0, 30)
+    print(exact, blurred, sep="\n")
+    assert exact.moved_told == exact.removed_told == 1 and exact.findings["event times"].n_rebuilt >= 3
+    assert not any(finding.n_rebuilt for finding in blurred.findings.values())
+    assert blurred.findings["event times"].n_targeted == 30
+    assert min(blurred.n_trials["moved_told"], blurred.n_trials["removed_told"]) >= 200
+    assert 0.55 < blurred.moved_told <= 0.70 and 0.55 < blurred.removed_told <= 0.70
+
+
+@pytest.mark.slow
+def test_it_finds_the_hole_if_the_fine_noise_is_cut(monkeypatch):
+    monkeypatch.setattr("skmeans_node.privacy.blurred.FINE_NOISE", 0.2)
+    found = with_outcomes("blurred", 5.0, 5)
+    assert found.removed_told > 0.9 and found.findings["event times"].n_rebuilt > 0
+
+
+@pytest.mark.slow
+def test_the_command_attacks_the_outcomes_where_a_level_has_them(tmp_path):
+    study(450, 3, 0, hazard=0.2).drop(columns=["site", "group"]).to_csv(tmp_path / "rows.csv", index=False)
+    asked = "-k", 3, "--columns", "x,y,age", "--survival", "time,died", "--outcome", "relapse", "--repeats", 10
+    shown = skmeans("leak-test", tmp_path / "rows.csv", *asked, "--jobs", 2, "--epsilon", 20).stdout
+    assert re.search(
+        r"time of an event.* ([1-9]\d*) of 10 rows rebuilt.* 0 of 10 rows rebuilt.* opens no outcomes", shown
+    )
+    assert re.search(r"row that left the table +right in 100% of 20 trials +right in [5-8]\d% of 20 trials", shown)
 
 
 def test_it_finds_the_hole_if_equal_sets_of_rows_get_equal_noise(monkeypatch):
