@@ -112,7 +112,8 @@ class JobFields(Message):
         "Columns to compare by cluster",
         CLUSTERS,
         "columns",
-        "Columns such as an outcome, to summarise and test by cluster without clustering on them.",
+        "Columns such as an outcome, to summarise and test by cluster without clustering on them. The tests are "
+        "unadjusted. Under blurred, their fine noise costs extra allowance.",
     )
     describe: bool = option(
         False,

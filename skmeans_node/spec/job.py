@@ -24,7 +24,7 @@ DP_ROUNDS = 32  # the most that a job with privacy dp takes to find its clusters
 DEFAULT_DELTA = 1e-6
 MODELS_PER_JOB = 8  # this many side by side count as one job against an allowance
 FILTER_COST = 2  # further jobs under blurring, where every filter draws new noise that could be averaged
-FINE_COST = 3  # further jobs for the fine noise, of which few looks at one row may be averaged
+FINE_COST = 4  # further jobs for the fine noise, of which few looks at one row may be averaged
 SEALED_ITERATIONS = 30  # the default from --init, where all of them are run
 SEALED_ITERATIONS_AFTER_START = 10  # the secret start has run ten of its own
 

@@ -15,6 +15,7 @@ import pytest
 from skmeans_node import files
 from skmeans_node.node.settings.config import SiteConfig
 from tests.analyses.profile.helpers import read_profile
+from tests.outcome_studies import pooled_lines
 from tests.support import ROOT, SHARED_DATA, SKMEANS, free_ports, needs_shared_data, read_model
 
 
@@ -49,6 +50,26 @@ def test_the_deployment_page(tmp_path):
     assert re.search(rf"{model['attestation']['job']}\s+heart.*done", output)
     assert len(set(re.findall(r"Fingerprint: (.*)", output))) == 1
     assert "node stopped" in (tmp_path / "va/node.log").read_text()
+
+
+@needs_shared_data
+def test_the_tutorial_on_survival(tmp_path):
+    for path in (SHARED_DATA / "survival").glob("flchain-*.csv"):
+        shutil.copyfile(path, tmp_path / path.name)
+    output = follow("start/tutorial-survival.md", tmp_path)
+    page = (ROOT / "docs/start/tutorial-survival.md").read_text()
+    shown = "\n".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL))
+    assert [line for line in shown.splitlines() if line not in output] == []
+
+    sites = read_model(tmp_path / "survival")["sites"]
+    rows = pd.concat(pd.read_csv(tmp_path / f"{site}.csv").assign(site=site) for site in sites)
+    rows["group"] = pd.concat(
+        pd.read_csv(tmp_path / f"survival/labels/{site}.csv") for site in sites
+    ).cluster.to_numpy()
+    pooled = pooled_lines(rows, survival="futime,death", adjust=["age", "sex"]).xs("1", level="cluster")
+    found = pd.read_csv(tmp_path / "survival/outcomes.csv").query("cluster == '1'")
+    assert found.estimate.tolist() == pytest.approx(pooled.estimate.tolist(), rel=0.02)
+    assert all((tmp_path / "survival" / name).exists() for name in ("survival.svg", "forest.svg", "report.html"))
 
 
 @needs_shared_data

@@ -45,7 +45,7 @@ class OutcomeOptions(Message):
         OUTCOMES,
         "names",
         "The length of follow-up, and a two-valued column whose higher value or later level is the event. It gives "
-        "Kaplan-Meier curves, the log-rank test and hazard ratios.",
+        "Kaplan-Meier curves, the log-rank test and hazard ratios. Under blurred, outcomes cost extra allowance.",
         "TIME,EVENT",
         never_with=_NEVER_WITH,
     )
