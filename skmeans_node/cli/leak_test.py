@@ -189,6 +189,6 @@ def _outcome(finding: "Finding | None") -> Text:
         return Text(_REFUSED)
     if finding.closest is None:
         return Text("no such case arose")
-    luck = f" (about {finding.n_by_luck:.0f} by luck)" if finding.n_rebuilt and finding.n_by_luck >= 0.5 else ""
+    luck = f" (about {finding.n_by_luck:.0f} by luck)" if finding.n_rebuilt and finding.n_by_luck > 0.5 else ""
     text = f"{finding.n_rebuilt:,} of {finding.n_targeted:,} rows rebuilt{luck}, closest {finding.closest:,.0%}"
     return Text(text, "red" if finding.n_rebuilt > finding.n_by_luck else "")

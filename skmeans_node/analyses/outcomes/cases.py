@@ -25,7 +25,7 @@ _ERROR_SHARE = error_share(_OF_COVARIATES * FAR_NOISE)
 
 
 @dataclass(frozen=True)
-class Totals:
+class StepTotals:
     """What a step of a fit adds up over the sites. Shapes: p fitted terms."""
 
     score: Floats  # (p,)
@@ -80,7 +80,7 @@ class Cases:
                     counts[1, block] = np.bincount(values, self.outcomes, len(block))
         return counts
 
-    def totals(self, fitted: Sequence[int], coefficients: Floats, *, is_test: bool) -> Totals:
+    def totals(self, fitted: Sequence[int], coefficients: Floats, *, is_test: bool) -> StepTotals:
         terms, family = self.terms(fitted), self.design.family
         far = {at: self.far[term] for at, term in enumerate(fitted) if term in self.far}
         predictor, to_true = coefficients @ terms, np.zeros(len(self.outcomes))
@@ -100,7 +100,7 @@ class Cases:
             score[at] += own.to_scored @ residuals
             far_variances[at] = _ERROR_SHARE * np.square(own.excess * residuals).sum()
         squares = np.square(found.residuals + to_true).sum() if family == "linear" else 0.0
-        return Totals(score, found.information, far_variances, float(squares))
+        return StepTotals(score, found.information, far_variances, float(squares))
 
 
 class CaseRows(OwnRows):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skmeans_node.analyses.outcomes.cases import Totals
+from skmeans_node.analyses.outcomes.cases import StepTotals
 from skmeans_node.analyses.outcomes.design import Design
 from skmeans_node.analyses.outcomes.queries import INFORMATION_REACH, AskedFit
 from skmeans_node.arrays import Floats, ordered_sum
@@ -109,7 +109,7 @@ class NewtonFit:
             weight=self._weight,
         )
 
-    def take(self, found: Totals) -> None:
+    def take(self, found: StepTotals) -> None:
         """The pooled answer to `asked`."""
         if self._steps_back(found.score):
             return

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from skmeans_node.analyses.outcomes.cases import Totals, case_rows
+from skmeans_node.analyses.outcomes.cases import StepTotals, case_rows
 from skmeans_node.analyses.outcomes.curves import interval_counts, interval_noise
 from skmeans_node.analyses.outcomes.design import Design
 from skmeans_node.arrays import Floats
@@ -102,7 +102,7 @@ class AskedFit(Message):
         """From noise on each term's outcomes and on all (t + 1, ...), to noise on the score (p, ...)."""
         return np.asarray((noise[:-1] - np.multiply.outer(unpacked(self.shares), noise[-1]))[self.fitted])
 
-    def noised(self, true: Totals, draw: Draw) -> Floats:
+    def noised(self, true: StepTotals, draw: Draw) -> Floats:
         """The events have the noise of their counts. Of all other noise, half lasts from step to step.
 
         So averaging the steps gains little, and their differences are not exact either.
@@ -119,13 +119,13 @@ class AskedFit(Message):
         second += INFORMATION_REACH * self.weight * others[1:]
         return np.concatenate([score, second, [true.squares + _SQUARE_REACH * others[0]]])[: self.n_totals]
 
-    def unpack(self, totals: Floats) -> Totals:
+    def unpack(self, totals: Floats) -> StepTotals:
         p, upper = len(self.fitted), np.triu_indices(len(self.fitted))
         score, triangle, far, squares = np.split(totals, np.cumsum([p, len(upper[0]), len(self._numbers)]))
         information, far_variances = np.zeros((p, p)), np.zeros(p)
         information[upper] = information.T[upper] = triangle
         far_variances[self._numbers] = far
-        return Totals(score, information, far_variances, float(squares.sum()))
+        return StepTotals(score, information, far_variances, float(squares.sum()))
 
 
 class AskedCurves(Message):
@@ -133,7 +133,7 @@ class AskedCurves(Message):
     ends: bytes  # of the intervals
 
 
-class OutcomeStep(Query[tuple[list[Totals], Floats]]):
+class OutcomeStep(Query[tuple[list[StepTotals], Floats]]):
     """It reads as each fit's pooled totals, and the counts (2, k, j) for the curves."""
 
     name: Literal["outcome step"] = "outcome step"
@@ -158,7 +158,7 @@ class OutcomeStep(Query[tuple[list[Totals], Floats]]):
 
         return [Shared(add_up)]
 
-    def read(self, opened: Floats, known: PublicState) -> tuple[list[Totals], Floats]:
+    def read(self, opened: Floats, known: PublicState) -> tuple[list[StepTotals], Floats]:
         shape = (2, self.curves.design.k, len(self.curves.ends) // 8 + 1) if self.curves else (2, 0, 0)
         *totals, counts = _split(opened, [*(fit.n_totals for fit in self.fits), math.prod(shape)])
         return [fit.unpack(own) for fit, own in zip(self.fits, totals, strict=True)], counts.reshape(shape)
