@@ -126,6 +126,8 @@ def _print_job(console: Console, job: JobView) -> None:
     console.print(", ".join(f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in options))
     if job["columns"] is not None:
         _print_columns(console, job["columns"])
+    for heading, text in job["reveals"].items():
+        console.print(f"{heading}: {text}")
     for line in filter(None, (job["forecast"], describe(job), job["detail"])):
         console.print(line)
     for warning in job["warnings"]:

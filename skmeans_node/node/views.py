@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from skmeans_node.crypto.roster import Cohort
+from skmeans_node.methods.registry import would_reveal
 from skmeans_node.node.accounts.budget import budget_view
 from skmeans_node.node.jobs.manager import Jobs
 from skmeans_node.node.jobs.open_job import OpenJob
@@ -138,6 +139,7 @@ def job_view(jobs: Jobs, record: JobRecord) -> JobView:
         awaited=[AwaitedView(site=each.site, doing=each.doing, seconds_left=each.seconds_left) for each in awaited],
         link_problems=[f"{each.site}: {each.problem}" for each in awaited if each.problem],
         columns=_columns(jobs, spec) if awaits_steward and not record.doubted else None,
+        reveals=would_reveal(spec, job.sites) if awaits_steward and not record.doubted else {},
         doubted_columns=record.doubted if awaits_steward else [],
         message=outcome.message if isinstance(outcome, Failure) else None,
         site=outcome.site if isinstance(outcome, Failure) else None,

@@ -40,6 +40,7 @@ class JobView(TypedDict):
     awaited: list[AwaitedView]
     link_problems: list[str]  # why an awaited site is gone, where that is known
     columns: ColumnsView | None  # at this site, while its steward has to decide
+    reveals: dict[str, str]  # likewise, what the job would open, under headings
     doubted_columns: list[str]  # at this site, while it holds the job because they may be in another unit
     message: str | None  # why it gave no model, as every site heard it
     site: str | None  # where that arose

@@ -9,7 +9,7 @@ from skmeans_node.analyses.analysis import Analysis, OutputFile
 from skmeans_node.analyses.context import Fit, JobContext
 from skmeans_node.analyses.outcomes import display, figures, files
 from skmeans_node.analyses.outcomes.cases import CaseRows
-from skmeans_node.analyses.outcomes.coding import by_key, require_times, require_two_values
+from skmeans_node.analyses.outcomes.coding import by_key, require_no_stray_code, require_times, require_two_values
 from skmeans_node.analyses.outcomes.newton import MOST_STEPS
 from skmeans_node.analyses.outcomes.procedure import Formula, OutcomeProcedure
 from skmeans_node.analyses.outcomes.result import NAME, outcomes_in
@@ -150,7 +150,9 @@ class Outcomes(Analysis):
             told.append(f"Each cluster's events and censored rows in intervals of {options.survival[0]}, but no time.")
         adjusted = f", adjusted for {in_words(options.adjust)}" if options.adjust else ""
         told.append(f"Each step's score and information of the regression models{adjusted}.")
-        told.append("Also their numeric columns' means and spreads, and how many sites have rows in each model.")
+        told.append(
+            "Also their numeric columns' means and spreads, and how many sites have rows in each model and level."
+        )
         if self.spec.has_fine_noise:
             told.append(f"The counts and the scores have {FINE_NOISE_IN_WORDS}.")
         return " ".join([*told, "No site's own rate or baseline is opened."])
@@ -167,6 +169,8 @@ class Outcomes(Analysis):
                 require_two_values(column, where, name_of_option, "a treatment" if name == options.by else "an event")
             elif name_of_option == "outcome" and column.levels:
                 require_two_values(column, where, name_of_option, "an outcome in categories")
+            elif name_of_option == "outcome":
+                require_no_stray_code(column, where)
 
     async def prepare(self, job: JobContext) -> None:
         layout = job.rounds.frame.layout

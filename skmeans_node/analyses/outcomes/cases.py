@@ -126,6 +126,11 @@ class CaseRows(OwnRows):
             is_complete &= ~np.isnan(self._cells[place])
         return is_complete if np.count_nonzero(is_complete) >= self.fewest_cases else np.zeros_like(is_complete)
 
+    def count_values(self, place: int, codes: Floats) -> Floats:
+        """How many rows with a cluster hold each of those in that column."""
+        cells = self._cells[place][self.labels >= 0]
+        return np.array([np.count_nonzero(cells == code) for code in codes], np.float64)
+
     def cases(self, design: Design, dropped: Sequence[int] = ()) -> Cases:
         key = (design.model, design.family, design.outcome.place, *dropped)
         if key not in self._cases:

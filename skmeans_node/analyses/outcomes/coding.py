@@ -30,6 +30,9 @@ from skmeans_node.tables.names import column_key
 # The ways to write two values in numbers, with the usual one first.
 PAIRS = list(dict.fromkeys([(0.0, 1.0), (1.0, 2.0), *combinations((-1.0, 0.0, 1.0, 2.0, 3.0, 4.0), 2)]))
 HOW_TO_CODE = "write it as 0 and 1, or declare its two categories"
+_CODES = np.unique(PAIRS)
+_CODES_FOR_MISSING = {-999, -99, -9, 9, 77, 88, 97, 98, 99, 999}
+_LARGE_SHARE = 0.25  # of a site's rows, for a level's counts to tell of the site itself
 _LOST_SHARE = 0.9  # of its rows, for a site to count as lacking a model's further columns
 _VETO_SPREAD = 1_000.0
 
@@ -60,9 +63,18 @@ def require_two_values(column: Column, where: str | None, option: str, role: str
         return
     elif len(allowed_codes(column, column.extremes.values, where)) > 2:
         cause = f"holds more than two values, and {role} needs two; {HOW_TO_CODE}, or choose two with --where"
+        cause += " (--survival takes the time first)" if option == "survival" else ""
     else:
         cause = f"holds an unusual code for {role}; {HOW_TO_CODE}"
     raise _column_error(column, cause, option)
+
+
+def require_no_stray_code(column: Column, where: str | None) -> None:
+    """Three values make an outcome a number, but not where the third is plainly no measurement."""
+    values = set(allowed_codes(column, column.extremes.values, where))
+    if len(values) == 3 and values - _CODES_FOR_MISSING in ({0, 1}, {1, 2}):
+        cause = "holds two values and a third that looks like a code for a missing one; declare it with --missing"
+        raise _column_error(column, f"{cause}, or under `missing` in site.toml", "outcome")
 
 
 def require_times(column: Column, where: str | None) -> None:
@@ -75,7 +87,8 @@ def require_times(column: Column, where: str | None) -> None:
 
 
 def _column_error(column: Column, cause: str, option: str) -> TableError:
-    return TableError(f"column {column.name!r} {cause}", public=f"its column {column.name!r} {cause}", option=option)
+    message = f"its column {column.name!r} {cause}"
+    return TableError(message, public=message, option=option)
 
 
 def by_key(columns: Sequence[Column], names: Sequence[str]) -> dict[str, Column]:
@@ -88,6 +101,7 @@ class SurveyReading:
     n_with_rows: list[int]  # sites, for each set of rows
     n_lacking: list[int]  # sites that have its outcome, but next to none of its rows
     pairs: list[tuple[float, float] | None]  # for each column that holds just two numbers at all sites
+    n_sharing: dict[int, int]  # by column, the fewest sites that have a level which is large at some site
 
 
 class OutcomeSurvey(Query[SurveyReading]):
@@ -96,30 +110,47 @@ class OutcomeSurvey(Query[SurveyReading]):
     names: SetNames  # with a set for each model
     earlier: list[int]  # for each set, the one to which it adds columns, or else itself
     where: Text | None
+    split: list[int]  # the columns by whose levels rows are counted
+    n_levels: list[int]  # of each of those; 0 for a number, which may hold two codes
+
+    @property
+    def _codes(self) -> list[Floats]:
+        return [np.arange(float(count)) if count else _CODES for count in self.n_levels]
 
     def measure(self, rows: OwnRows) -> Sequence[Term]:
         counts = np.array([np.count_nonzero(case_rows(rows).complete(places)) for places in self.names.sets])
         columns = by_key(rows.columns, self.names.columns)
         vetoes = ~np.array([fitting_pairs(columns[column_key(name)], self.where) for name in self.names.columns])
         label = digest("vetoes", vetoes.tobytes(), *self.names.columns)
+        votes = [counts > 0, counts < (1 - _LOST_SHARE) * counts[self.earlier]]
+        for place, n_levels, codes in zip(self.split, self.n_levels, self._codes, strict=True):
+            has_levels = n_levels or not vetoes[place].all()
+            of_levels = case_rows(rows).count_values(place, codes) if has_levels else np.zeros(len(codes))
+            is_held = of_levels >= case_rows(rows).fewest_cases
+            votes += [is_held, is_held & (of_levels >= _LARGE_SHARE * of_levels.sum())]
         return [
             *self.names.measure(rows),
-            Votes(np.concatenate([counts > 0, counts < (1 - _LOST_SHARE) * counts[self.earlier]])),
+            Votes(np.concatenate(votes)),
             # A count of the vetoes would tell how many sites have no events, so each has a random size.
             Shared(lambda draw: vetoes.ravel() * (1 + _VETO_SPREAD * np.abs(draw(label, vetoes.size)))),
         ]
 
     def _parts(self, opened: Floats) -> list[Floats]:
-        lengths = [self.names.n_names, len(self.earlier), len(self.earlier), len(self.names.columns) * len(PAIRS)]
+        n_sets, n_codes = len(self.earlier), sum(map(len, self._codes))
+        lengths = [self.names.n_names, n_sets, n_sets, 2 * n_codes, len(self.names.columns) * len(PAIRS)]
         return np.split(shaped(opened, sum(lengths)), np.cumsum(lengths[:-1]))
 
     def read(self, opened: Floats, known: PublicState) -> SurveyReading:
-        names, with_rows, lacking, vetoes = self._parts(opened)
+        names, with_rows, lacking, of_levels, vetoes = self._parts(opened)
         pairs = [None if own.all() else PAIRS[int(np.argmax(own == 0))] for own in vetoes.reshape(-1, len(PAIRS))]
         counts = (site_counts(votes, len(votes), known) for votes in (with_rows, lacking))
-        return SurveyReading(self.names.read(names, known), next(counts), next(counts), pairs)
+        votes, n_sharing = iter(site_counts(of_levels, len(of_levels), known)), {}
+        for place, codes in zip(self.split, self._codes, strict=True):
+            n_holding, n_large = (np.fromiter(votes, np.int64, len(codes)) for _ in range(2))
+            n_sharing[place] = int(n_holding[n_large > 0].min(initial=known.n_sites))
+        return SurveyReading(self.names.read(names, known), next(counts), next(counts), pairs, n_sharing)
 
     def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
-        names, with_rows, lacking, vetoes = self._parts(opened)
-        told = {"sets": self.names.sets, "sites_with_rows": with_rows, "sites_lacking": lacking, "vetoes": vetoes}
-        return self.names.line(names, known) | told
+        names, *parts = self._parts(opened)
+        told = zip(("sites_with_rows", "sites_lacking", "sites_by_level", "vetoes"), parts, strict=True)
+        return self.names.line(names, known) | {"sets": self.names.sets} | dict(told)

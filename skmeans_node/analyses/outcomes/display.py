@@ -12,7 +12,15 @@ from skmeans_node.analyses.outcomes.result import (
     effects_of,
     median_of,
 )
-from skmeans_node.analyses.outcomes.wording import count_text, estimate_text, name_of, p_text, subject_of, title_of
+from skmeans_node.analyses.outcomes.wording import (
+    count_text,
+    doubt_about_order,
+    estimate_text,
+    name_of,
+    p_text,
+    subject_of,
+    title_of,
+)
 from skmeans_node.content.blocks import AnyBlock, Note, Section, TableBlock, TableLine, explanation, footnote
 from skmeans_node.content.charts import tick_marks
 from skmeans_node.content.numbers import MOSTLY_NOISE, WITHHELD, figure, in_words
@@ -21,6 +29,7 @@ from skmeans_node.spec.model import SMALLEST_SHOWN, Model
 from skmeans_node.tables.names import with_noun
 
 TITLE = "Outcomes by cluster"
+_OTHER_REFERENCE = "outcomes.csv compares with cluster 0, so it lacks these estimates."
 
 
 def section(view: ModelView, result: OutcomeResult) -> Section:
@@ -79,11 +88,10 @@ def _survival(result: OutcomeResult, survival: Survival) -> list[AnyBlock]:
 def _median(survival: Survival, curve: Curve) -> str:
     if not curve.survival:
         return WITHHELD
-    median, low, high = (median_of(survival.times, each) for each in (curve.survival, curve.low, curve.high))
+    median, low, high = median_of(survival.times, curve)
     if median is None:
         return f"not reached by {survival.times[len(curve.survival) - 1]:,.10g}"
-    assert low is not None
-    ends = [figure(each, median / 3) if each else "not reached" for each in (median, low, high)]
+    ends = [figure(median, median / 3), *("not reached" if each is None else f"{each:,.10g}" for each in (low, high))]
     is_noisy = curve.is_mostly_noise[next(at for at, value in enumerate(curve.survival) if value <= 0.5)]
     return "{} ({} to {})".format(*ends) + (f", {MOSTLY_NOISE}" if is_noisy else "")
 
@@ -95,18 +103,38 @@ def _survival_at(curve: Curve, at: int) -> str:
     return f"{text}, {MOSTLY_NOISE}" if curve.is_mostly_noise[at] else text
 
 
-def _regression(regression: Regression, result: OutcomeResult, has_noise: bool) -> list[AnyBlock]:
+def _regression(regression: Regression, result: OutcomeResult, has_noise: bool) -> list[AnyBlock | None]:
     heading = Note(f"{title_of(regression)}. {_lost(regression, has_noise)}".strip(), "heading")
     if regression.withheld:
         return [heading, Note(f"This model is withheld: {regression.withheld}.", "advice")]
     lines, has_events = [], regression.event is not None
-    for effect in effects_of(regression, result.clusters):
+    effects = effects_of(regression, result.clusters, for_people=True)
+    for effect in effects:
         counts = [effect.counted.n, effect.counted.events][: 1 + has_events] if effect.counted else []
         figures = [estimate_text(effect, regression.measure != "difference"), p_text(effect.p)]
         remarks = "; ".join(filter(None, [MOSTLY_NOISE if effect.is_mostly_noise else "", effect.remark]))
         lines.append(TableLine(name_of(effect), [*map(count_text, counts), *figures, remarks]))
     titles = [*["rows", "events"][: 1 + has_events], regression.measure, "p", ""]
-    return [heading, TableBlock(titles, lines, ends_in_text=True)]
+    has_moved = any(effect.is_reference and effect.cluster for effect in effects)
+    remarks_below = _capped(regression) if regression.model == "base" else "", _OTHER_REFERENCE if has_moved else ""
+    doubt = doubt_about_order(regression)
+    return [
+        heading,
+        TableBlock(titles, lines, ends_in_text=True),
+        footnote(*remarks_below, is_detail=False),
+        Note(doubt, "advice") if doubt else None,
+    ]
+
+
+def _capped(regression: Regression) -> str:
+    if not regression.fences:
+        return ""
+    low, high = regression.fences
+    limits = " or above ".join(figure(end, high - low) for end in (low, high))
+    return (
+        f"Any value of {regression.outcome} below {limits} counted as that limit, so its differences are between "
+        "capped means."
+    )
 
 
 def _lost(regression: Regression, has_noise: bool) -> str:
@@ -127,9 +155,10 @@ def methods_text(model: Model, result: OutcomeResult) -> Iterator[str]:
         base[regression.measure].append(subject_of(regression))
     if (survival := result.survival) and survival.times:
         yield (
-            f"We estimated the time ({survival.time}) to {subject_of(result.regressions[0])} by Kaplan-Meier curves, "
-            f"from counts in {with_noun(len(survival.times) - 1, 'interval')} with the actuarial correction, and with "
-            "Wilson bands on Greenwood's variance."
+            f"We estimated survival by Kaplan-Meier curves, with the follow-up in {survival.time} and "
+            f"{subject_of(result.regressions[0])} as the event. They come from counts in "
+            f"{with_noun(len(survival.times) - 1, 'interval')} with the actuarial correction, and have Wilson bands on "
+            "Greenwood's variance."
         )
     if base["hazard ratio"]:
         tested = "the log-rank test and " if fitted[0].score_test else ""
@@ -137,17 +166,19 @@ def methods_text(model: Model, result: OutcomeResult) -> Iterator[str]:
     for measure, method in (("odds ratio", "logistic"), ("difference", "linear")):
         if base[measure]:
             yield f"We modelled {in_words(base[measure])} by {method} regression, with an intercept for each site."
+    yield from filter(None, (_capped(each) for each in fitted if each.model == "base"))
     if adjusted := next((each for each in fitted if each.covariates), None):
         yield f"Adjusted models also had {in_words([column.name for column in adjusted.covariates])}."
     if treatment := next((each.treatment for each in fitted if each.treatment), None):
-        yield (
-            f"We estimated the effect of {treatment.name} ({treatment.levels[1]} against {treatment.levels[0]}) within "
-            "each cluster, and tested its interaction with the cluster."
-        )
+        by_cluster = " within each cluster, and tested its interaction with the cluster" if result.clusters[1:] else ""
+        compared = f"{treatment.levels[1]} against {treatment.levels[0]}"
+        yield f"We estimated the effect of {treatment.name} ({compared}){by_cluster}."
     if fitted:
         noise = ", and allow for the added noise" if model.has_noise else ""
-        other = ", or a score test where a cluster had too few events" if _has_score_test(fitted) else ""
-        yield f"Each model used the rows with all of its values. Its intervals and tests are Wald's{other}{noise}."
+        tests = ["Wald's for ratios"] if base["hazard ratio"] or base["odds ratio"] else []
+        tests += ["a score test where a cluster had too few events"] if _has_score_test(fitted) else []
+        tests += ["t and F for differences"] if base["difference"] else []
+        yield f"Each model used the rows with all of its values. Intervals and tests are {in_words(tests)}{noise}."
     if withheld := len(result.regressions) - len(fitted):
         yield f"{with_noun(withheld, 'further model')} could not be fitted."
 

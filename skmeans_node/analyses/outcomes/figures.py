@@ -15,6 +15,7 @@ from skmeans_node.content.view import ModelView
 _WIDTH, _LINE = 760, 18
 _LEFT, _RIGHT, _TOP, _BOTTOM = 104, 730, 36, 330  # of the curves
 _MOST_BANDS = 8
+_MOST_TICKS, _TICK_STEPS = 7, (1, 2, 5, 10, 20, 50, 100)  # the latter in intervals
 _DASHES = ("", "7 3", "2 3")  # so that the curves stay apart in grey too
 
 _COUNTS, _PLOT_LEFT, _PLOT_RIGHT, _ESTIMATES, _P = 262, 284, 510, 690, 752  # the forest plot's columns
@@ -31,9 +32,7 @@ def survival_chart(view: ModelView) -> Chart | None:
     if not curves:
         return None
     times = survival.times[: max(len(curve.survival) for curve in curves.values())]
-    # The numbers at risk are known only at the ends of the intervals.
-    marks = [tick for tick, _ in tick_marks(0.0, times[-1])]
-    places = sorted({min(range(len(times)), key=lambda at: abs(times[at] - tick)) for tick in [0.0, *marks]})
+    places = _marked_places(times)
     drawing = Drawing(_WIDTH, _BOTTOM + 78 + _LINE * len(curves))
     x, y = axis(times, _LEFT, _RIGHT), axis([0.0, 1.0], _BOTTOM, _TOP)
     _draw_axes(drawing, survival, [times[at] for at in places], x, y)
@@ -59,9 +58,21 @@ def survival_chart(view: ModelView) -> Chart | None:
     return Chart("drawing", drawing, "Kaplan-Meier curves by cluster", _caption(view, list(curves.values())))
 
 
+def _marked_places(times: Sequence[float]) -> list[int]:
+    """Evenly spaced ones, since the numbers at risk are known only at these times."""
+    step = times[-1] - times[-2]
+    for gap in (step * count for count in _TICK_STEPS if times[-1] / (step * count) <= _MOST_TICKS):
+        places = [at for at, time in enumerate(times) if math.isclose(time / gap, round(time / gap))]
+        if places[1:]:
+            return places
+    return [0, len(times) - 1]
+
+
 def _caption(view: ModelView, curves: Sequence[Curve]) -> str:
     bands = " with 95% bands" if len(curves) <= _MOST_BANDS else ""
-    noise = " The bands allow for the noise, which the numbers at risk carry too." if view.model.has_noise else ""
+    noise = ""
+    if view.model.has_noise:
+        noise = f" The curves and the numbers at risk carry noise{', which the bands allow for' if bands else ''}."
     return (
         f"Kaplan-Meier curves{bands}, drawn straight between the times of survival.csv. A curve ends where too few "
         f"rows remain to be sure of it.{noise} survival.svg holds this figure."
@@ -94,9 +105,9 @@ def forest_chart(view: ModelView) -> Chart | None:
     if (result := outcomes_in(view.model)) is None:
         return None
     panels = [
-        (regression, [each for each in effects_of(regression, result.clusters) if each.cluster is not None])
-        for regression in result.regressions
+        (regression, effects_of(regression, result.clusters, for_people=True)) for regression in result.regressions
     ]
+    panels = [(regression, [each for each in effects if each.cluster is not None]) for regression, effects in panels]
     panels = [panel for panel in panels if any(each.estimate is not None for each in panel[1])]
     drawing, top = Drawing(_WIDTH, 0), 4.0
     for regression, effects in panels:

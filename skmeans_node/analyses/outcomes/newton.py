@@ -28,8 +28,8 @@ _FAINTEST_PIVOT, _FAINTEST_SHARE = 1e-6, 1e-9
 _CLEAR_AT_FIRST, _CLEAR_LATER = 3.0, 1.5  # standard deviations of the noise in a pivot
 _INVOLVED = 0.1  # of a collinear term's spread, for another to have a part in it
 
-COLLINEAR = "it cannot be told apart from other terms of the model (they are collinear)"
-CONSTANT = "it hardly varies within the sites"
+_COLLINEAR = "it cannot be told apart from other terms of the model (they are collinear{})"
+_CONSTANT = "it hardly varies within the sites{}"
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,15 @@ class Inverse:
     weak: dict[int, list[int]]  # each term that adds nothing to the earlier ones, and those that it repeats
 
 
-def inverse_of(information: Floats, noise: float) -> Inverse:
-    """By the sweep operator. A pivot must stand clear of `noise`, which its regression on earlier terms enlarges."""
+def inverse_of(information: Floats, noise: float, centering: Floats) -> Inverse:
+    """By the sweep operator. A pivot must stand clear of `noise`, times the squared length of its contrast."""
     swept, done, weak = information.copy(), list[int](), {}
     spreads = np.sqrt(np.abs(np.diag(information)))
     for at in range(len(swept)):
         pivot, on_earlier = float(swept[at, at]), swept[done, at]
         least = max(_FAINTEST_PIVOT, _FAINTEST_SHARE * information[at, at])
-        if pivot <= max(least, noise * (1 + _dot(on_earlier, on_earlier))):
+        contrast = centering[at] - product(on_earlier[None], centering[done])[0] if done else centering[at]
+        if pivot <= max(least, noise * _dot(contrast, contrast)):
             is_involved = np.abs(on_earlier) * spreads[done] > _INVOLVED * spreads[at]
             weak[at] = np.array(done, int)[is_involved].tolist() if information[at, at] > max(least, noise) else []
             continue
@@ -118,11 +119,12 @@ class NewtonFit:
         in_score = product(loads, loads.T) * self.noise**2 * (1 + asked.residual_reach**2)
         in_information = self.noise * INFORMATION_REACH * self._weight
         if self.is_test:
-            inverse, self.is_moving = inverse_of(found.information + in_score, 0.0), False
+            inverse, self.is_moving = inverse_of(found.information + in_score, 0.0, asked.centering), False
             statistic = _dot(found.score, product(inverse.matrix, found.score[:, None])[:, 0])
             self.test = statistic, len(self.fitted) - len(inverse.weak)
             return
-        inverse = inverse_of(found.information, in_information * (_CLEAR_AT_FIRST if is_first else _CLEAR_LATER))
+        clear = in_information * (_CLEAR_AT_FIRST if is_first else _CLEAR_LATER)
+        inverse = inverse_of(found.information, clear, asked.centering)
         step, pairs = product(inverse.matrix, found.score[:, None])[:, 0], np.ix_(self.fitted, self.fitted)
         self.sampling[pairs] = inverse.matrix
         self.of_noise[pairs] = product(product(inverse.matrix, in_score), inverse.matrix)
@@ -172,9 +174,11 @@ class NewtonFit:
 
     def _set_aside(self, weak: dict[int, list[int]]) -> None:
         """The model goes on without them. The terms that they repeat then stand for both, so are not shown either."""
+        collinear = _COLLINEAR.format(", or differ by less than the noise" if self.noise else "")
+        constant = _CONSTANT.format(", or has too few rows for the noise" if self.noise else "")
         for at, repeated in weak.items():
             for place in (at, *repeated):
-                self.unclear[self.fitted[place]] = COLLINEAR if repeated else CONSTANT
+                self.unclear[self.fitted[place]] = collinear if repeated else constant
             self.coefficients[self.fitted[at]] = 0.0
         self.fitted = [term for at, term in enumerate(self.fitted) if at not in weak]
         self.is_moving = bool(self.fitted) and (self.is_moving or bool(weak))

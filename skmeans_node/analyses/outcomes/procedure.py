@@ -45,7 +45,12 @@ class Formula:
 
     @property
     def places(self) -> list[int]:
-        return [at for at in (self.outcome, self.time, *self.covariates, self.arm) if at is not None]
+        return [at for at in (self.outcome, self.time, *self.splits) if at is not None]
+
+    @property
+    def splits(self) -> list[int]:
+        """Those that may have levels, by which rows and events are counted."""
+        return [at for at in (*self.covariates, self.arm) if at is not None]
 
 
 class OutcomeProcedure:
@@ -54,6 +59,7 @@ class OutcomeProcedure:
         self._job, self._rounds, self._rows, self._formulas = job, job.rounds, case_rows(rows), formulas
         self._inputs, self._min_sites = rows.layout.inputs, rows.layout.min_sites
         self._noise = 0.0 if job.rounds.level.is_exact else FINE_NOISE
+        self._fences: dict[int, list[float]] = {}  # of the numeric outcomes
 
     async def run(self, centers: Floats) -> tuple[OutcomeResult, list[int]]:
         """The result, and the clusters' sizes as they were counted again."""
@@ -84,7 +90,7 @@ class OutcomeProcedure:
         while any(run.moving for run in runs):
             await self._step(runs, None)
         sizes = whole_counts_of(counts.sizes)
-        regressions = [run.stored(sum(sizes), self._noise) for run in runs]
+        regressions = [run.stored(sum(sizes), self._noise, self._fences.get(run.design.outcome.place)) for run in runs]
         return OutcomeResult(clusters=list(range(k)), regressions=regressions, survival=survival), sizes
 
     async def _survey(self, centers: Floats) -> SurveyReading:
@@ -95,11 +101,16 @@ class OutcomeProcedure:
             sets=[formula.places for formula in self._formulas],
         )
         earlier = [at - (formula.model != "base") for at, formula in enumerate(self._formulas)]
-        query = OutcomeSurvey(names=names, earlier=earlier, where=self._job.spec.where)
+        split = sorted({at for formula in self._formulas for at in formula.splits})
+        n_levels = [len(self._inputs[at].levels) for at in split]
+        query = OutcomeSurvey(names=names, earlier=earlier, where=self._job.spec.where, split=split, n_levels=n_levels)
         return await self._rounds.agreed(query, self._rows)
 
     def _reasons_to_withhold(self, survey: SurveyReading) -> list[str | None]:
-        """A model's totals, and what they lack of the model before, must each come from enough sites."""
+        """A model's totals, and what they lack of the model before, must each come from enough sites.
+
+        So must those of a level that makes up much of a site, such as its country.
+        """
         reasons: list[str | None] = []
         for formula, n_with_rows, n_lacking in zip(self._formulas, survey.n_with_rows, survey.n_lacking, strict=True):
             few, reason = f"fewer than {self._min_sites} sites", None
@@ -115,8 +126,16 @@ class OutcomeProcedure:
                     "together show those sites' totals (rule: min_sites); leave the column out, or use a cohort "
                     "without those sites"
                 )
+            elif lone := [at for at in formula.splits if self._is_of_few_sites(survey, at)]:
+                reason = (
+                    f"a common level of '{self._inputs[lone[0]].name}' lies at {few}, so its counts would show theirs "
+                    "(rule: min_sites). Every model allows for the site, so one needs no column that describes it"
+                )
             reasons.append(reason or (reasons[-1] if formula.model != "base" else None))
         return reasons
+
+    def _is_of_few_sites(self, survey: SurveyReading, at: int) -> bool:
+        return bool(self._inputs[at].levels or survey.pairs[at]) and survey.n_sharing[at] < self._min_sites
 
     def _coded(self, survey: SurveyReading) -> list[CodedColumn]:
         times, columns = {formula.time for formula in self._formulas}, []
@@ -147,6 +166,8 @@ class OutcomeProcedure:
             std = math.sqrt(frame.variance[feature]) or 1.0
             unit = std * (SPREADS_PER_ROW if at in outcomes else _COVARIATE_UNIT)
             columns[at] = columns[at].model_copy(update={"center": float(frame.plan.mean[feature]), "unit": unit})
+            if at in outcomes and self._noise:
+                self._fences[at] = [float(end[feature]) for end in (frame.plan.fences.low, frame.plan.fences.high)]
             if self._noise:
                 secret = self._job.host.noise_secret
                 far_values[columns[at].name] = FarValues.of(secret, numbers, [feature], np.array([std]), "far values")

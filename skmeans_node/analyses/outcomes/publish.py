@@ -15,6 +15,7 @@ _MEASURES: dict[str, Measure] = {"cox": "hazard ratio", "logistic": "odds ratio"
 _TELLING = {"cox": "events", "logistic": "rows with the event, or without it", "linear": "rows"}
 _FEWEST_IN_ALL, _FEWEST_PER_TERM = 10, 2
 _FAINTEST_SPREAD = 1e-9  # the residual variance, in the outcome's units
+_HANDY_UNITS = 0.3, 100.0  # with such a spread, a covariate's effect is shown for one unit
 _CLEARLY = 3.0  # standard deviations of noise
 _NO_FIT = (
     "the fit does not settle. Some of its columns predict the outcome all but perfectly (complete separation), or are "
@@ -64,7 +65,7 @@ class ModelRun:
     def moving(self) -> list[NewtonFit]:
         return [fit for fit in (self.fit, self.test) if fit and fit.is_moving]
 
-    def stored(self, n_rows: int, noise: float) -> Regression:
+    def stored(self, n_rows: int, noise: float, fences: list[float] | None) -> Regression:
         """`n_rows` are those of all clusters."""
         design, blocks = self.design, self.design.blocks
         regression = Regression(
@@ -72,6 +73,7 @@ class ModelRun:
             event=design.outcome.levels[1] if design.outcome.levels else None,
             model=design.model,
             measure=_MEASURES[design.family],
+            fences=fences if fences and np.isfinite(fences).all() else None,
             treatment=_covariate(design.arm, blocks[0]) if design.arm else None,
             covariates=list(map(_covariate, design.covariates, blocks[1:])),
             withheld=self.withheld,
@@ -145,4 +147,6 @@ class ModelRun:
 
 
 def _covariate(column: CodedColumn, block: range) -> Covariate:
-    return Covariate(name=column.name, levels=column.levels, terms=list(block))
+    step = float(f"1e{f'{column.unit:e}'.partition('e')[2]}")  # the power of ten below it
+    is_handy = _HANDY_UNITS[0] <= column.unit < _HANDY_UNITS[1]
+    return Covariate(name=column.name, levels=column.levels, terms=list(block), step=1.0 if is_handy else step)

@@ -102,10 +102,20 @@ class AskedFit(Message):
         """From noise on each term's outcomes and on all (t + 1, ...), to noise on the score (p, ...)."""
         return np.asarray((noise[:-1] - np.multiply.outer(unpacked(self.shares), noise[-1]))[self.fitted])
 
+    @property
+    def centering(self) -> Floats:
+        """(p, t): it takes from each level the mean of its block, since a row has one level of each."""
+        matrix = np.eye(self.design.n_terms)
+        for block in self.design.level_blocks:
+            kept = [term for term in block if term not in self.dropped]
+            matrix[np.ix_(kept, kept)] -= 1 / max(len(kept), 1)
+        return matrix[self.fitted]
+
     def noised(self, true: StepTotals, draw: Draw) -> Floats:
         """The events have the noise of their counts. Of all other noise, half lasts from step to step.
 
-        So averaging the steps gains little, and their differences are not exact either.
+        So averaging the steps gains little, and their differences are not exact either. The information's noise is
+        centred like the information itself, or it would add up in the levels that have no term of their own.
         """
         design, upper = self.design, np.triu_indices(len(self.fitted))
         fresh = digest(encode(self)).hex()
@@ -113,11 +123,14 @@ class AskedFit(Message):
         other_rows = [str(self.dropped)] if any(term >= design.n_groups for term in self.dropped) else []
         residuals = (design.outcome_noise(draw, lasting) + design.outcome_noise(draw, fresh, "step")) / math.sqrt(2)
         score = true.score + self.centered(design.outcome_noise(draw, *other_rows) + self.residual_reach * residuals)
-        second = np.concatenate([true.information[upper], true.far_variances[self._numbers]])
-        count = len(second) + 1
+        t, centering = design.n_terms, self.centering
+        count = t * t + len(self._numbers) + 1
         others = (draw(digest("information", lasting), count) + draw(digest("step", fresh), count)) / math.sqrt(2)
-        second += INFORMATION_REACH * self.weight * others[1:]
-        return np.concatenate([score, second, [true.squares + _SQUARE_REACH * others[0]]])[: self.n_totals]
+        square, far = np.split(INFORMATION_REACH * self.weight * others[1:], [t * t])
+        square = np.triu(square.reshape(t, t)) + np.triu(square.reshape(t, t), 1).T
+        information = (true.information + centering @ square @ centering.T)[upper]
+        squares = true.squares + _SQUARE_REACH * others[0]
+        return np.concatenate([score, information, true.far_variances[self._numbers] + far, [squares]])[: self.n_totals]
 
     def unpack(self, totals: Floats) -> StepTotals:
         p, upper = len(self.fitted), np.triu_indices(len(self.fitted))

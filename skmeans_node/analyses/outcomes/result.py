@@ -56,6 +56,7 @@ class Covariate(Message):
     name: Text
     levels: list[Text]
     terms: list[int]
+    step: float  # of a number: people are shown the effect of so many units
 
 
 class ScoreTest(Message):
@@ -71,6 +72,7 @@ class Regression(Message):
     event: Text | None  # the value that counts as one
     model: ModelName
     measure: Measure
+    fences: list[float] | None  # a numeric outcome's values count as no further out
     treatment: Covariate | None
     covariates: list[Covariate]
     withheld: Text | None  # the reason why it has no estimates
@@ -108,19 +110,21 @@ class Effect:
     low: float | None = None
     high: float | None = None
     p: float | None = None
+    step: float = 1.0  # the units of a number that it is for
     is_reference: bool = False
     is_mostly_noise: bool = False
     remark: str | None = None  # why it is withheld, or which test it is
 
 
-def effects_of(regression: Regression, clusters: Sequence[int]) -> list[Effect]:
+def effects_of(regression: Regression, clusters: Sequence[int], *, for_people: bool = False) -> list[Effect]:
+    """For people, a number's effect is for a step that suits its spread, and a withheld cluster is no reference."""
     if regression.withheld:
         term = regression.treatment.name if regression.treatment else "cluster"
         return [Effect(term, None, "all", regression.whole, remark=regression.withheld)]
     contrasts = _Contrasts(regression)
     if regression.treatment:
         return list(_of_treatment(contrasts, regression.treatment, clusters))
-    return [*_of_clusters(contrasts, clusters), *_of_covariates(contrasts)]
+    return [*_of_clusters(contrasts, clusters, for_people), *_of_covariates(contrasts, for_people)]
 
 
 class _Contrasts:
@@ -175,17 +179,19 @@ def _of_some(n_tested: int, k: int) -> str:
     return f", of {n_tested} of the {k} clusters" if n_tested < k else ""
 
 
-def _of_clusters(contrasts: _Contrasts, clusters: Sequence[int]) -> Iterator[Effect]:
+def _of_clusters(contrasts: _Contrasts, clusters: Sequence[int], for_people: bool) -> Iterator[Effect]:
     from scipy.special import chdtrc
 
     regression, unit, first = contrasts.regression, contrasts.unit, clusters[0]
+    if for_people:
+        first = next((at for at in clusters if not regression.terms[at].withheld), first)
     joint = Effect("cluster", None, "all", regression.whole)
     if len(clusters) == 1:
         yield joint
         return
     for number, at in enumerate(clusters):
         effect = Effect("cluster", None, number, regression.clusters[at])
-        if number:
+        if at != first:
             yield contrasts.estimated(effect, unit[at] - unit[first], "cluster 0")
         else:
             reason = regression.terms[at].withheld
@@ -200,12 +206,13 @@ def _of_clusters(contrasts: _Contrasts, clusters: Sequence[int]) -> Iterator[Eff
         )
 
 
-def _of_covariates(contrasts: _Contrasts) -> Iterator[Effect]:
+def _of_covariates(contrasts: _Contrasts, for_people: bool) -> Iterator[Effect]:
     """A level is compared with the first one that is not withheld."""
     regression, unit = contrasts.regression, contrasts.unit
     for column in regression.covariates:
         if not column.levels:
-            yield contrasts.estimated(Effect(column.name, None, None, regression.whole), unit[column.terms[0]])
+            effect = Effect(column.name, None, None, regression.whole, step=column.step if for_people else 1.0)
+            yield contrasts.estimated(effect, effect.step * unit[column.terms[0]])
             continue
         first = next((at for at in column.terms if not regression.terms[at].withheld), None)
         for level, at in zip(column.levels, column.terms, strict=True):
@@ -225,7 +232,14 @@ def _of_treatment(contrasts: _Contrasts, treatment: Covariate, clusters: Sequenc
         yield contrasts.tested(Effect(name, level, "all", regression.whole), alike, "test of interaction")
 
 
-def median_of(times: Sequence[float], values: Sequence[float]) -> float | None:
-    """When a curve, or an edge of its band, falls to a half. It is interpolated within its interval."""
-    at = next((at for at, value in enumerate(values) if value <= 0.5), None)
-    return None if at is None else float(np.interp(0.5, [values[at], values[at - 1]], [times[at], times[at - 1]]))
+def median_of(times: Sequence[float], curve: Curve) -> tuple[float | None, float | None, float | None]:
+    """The median and its interval, each None if it is not reached.
+
+    Times are known only to an interval. So the median is interpolated within its own, and the ends are rounded outward.
+    """
+    at, low, high = (
+        next((at for at, value in enumerate(values) if value <= 0.5), None)
+        for values in (curve.survival, curve.low, curve.high)
+    )
+    median = at and float(np.interp(0.5, [curve.survival[at], curve.survival[at - 1]], [times[at], times[at - 1]]))
+    return median, low and times[low - 1], high and times[high]

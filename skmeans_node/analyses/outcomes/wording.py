@@ -5,6 +5,10 @@ import math
 from skmeans_node.analyses.outcomes.result import Effect, Regression
 from skmeans_node.content.numbers import WITHHELD, figure, in_words
 
+# Levels that stand for no event, or for no treatment. An order that nobody chose can put one last.
+_UNTOUCHED = {"alive", "living", "survived", "survivor", "well", "censored", "no", "nein", "none"}
+_UNTOUCHED |= {"control", "obs", "observation", "placebo", "sham", "standard", "untreated", "usual care"}
+
 
 def subject_of(regression: Regression) -> str:
     """Such as "death = 1"."""
@@ -19,10 +23,25 @@ def title_of(regression: Regression) -> str:
     return f"{subject_of(regression)}: {regression.measure}s, adjusted for {allowed}"
 
 
+def doubt_about_order(regression: Regression) -> str | None:
+    """A model with a treatment has that of its treatment, and a base model that of its event."""
+    name, later, role = regression.outcome, regression.event if regression.model == "base" else None, "the event"
+    if regression.treatment:
+        name, later, role = regression.treatment.name, regression.treatment.levels[1], "the treated arm"
+    if later is None or later.casefold() not in _UNTOUCHED:
+        return None
+    return (
+        f"'{later}' counts as {role}, because it is the later level of {name}. If you meant the other one, declare "
+        f"the levels with '{later}' first, with --categories or in each site.toml."
+    )
+
+
 def name_of(effect: Effect) -> str:
     if effect.cluster is not None:
         return "all clusters" if effect.cluster == "all" else f"cluster {effect.cluster}"
-    return f"{effect.term}, per unit" if effect.level is None else f"{effect.term} = {effect.level}"
+    if effect.level is None:
+        return f"{effect.term}, per {'unit' if effect.step == 1 else f'{effect.step:,.12g}'}"
+    return f"{effect.term} = {effect.level}"
 
 
 def estimate_text(effect: Effect, is_ratio: bool) -> str:
@@ -36,7 +55,7 @@ def estimate_text(effect: Effect, is_ratio: bool) -> str:
 
 
 def p_text(p: float | None) -> str:
-    return "" if p is None else "< 0.001" if p < 0.001 else f"{p:.2g}" if p < 0.1 else f"{p:.2f}"
+    return "" if p is None else "< 0.001" if p < 0.001 else f"{p:#.2g}" if p < 0.0995 else f"{p:.2f}"
 
 
 def count_text(count: int | None) -> str:

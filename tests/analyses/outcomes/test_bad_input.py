@@ -1,9 +1,12 @@
 """What cannot be fitted gets a message, or a withheld figure with its reason, and never a huge estimate."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
+from skmeans_node.analyses.outcomes.result import median_of, outcomes_in
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.service.errors import OptionError
@@ -18,9 +21,9 @@ def said(model):
     return " ".join(summary_of(model).split())
 
 
-def with_three_sites_needed(rows, **options):
-    with Simulation(sites_of(rows), settings={}) as simulation:
-        return simulation.run(3, columns=["x", "y"], **options)
+def with_three_sites_needed(rows, privacy="blurred", **options):
+    with Simulation(sites_of(rows), settings={"privacy": [privacy]}) as simulation:
+        return simulation.run(3, columns=["x", "y"], privacy=privacy, **options)
 
 
 def assert_none_is_huge(model):
@@ -86,6 +89,7 @@ def test_a_cluster_with_no_events_is_withheld_and_still_tested(privacy, empty):
         lines = lines_of(model).loc[outcome, "base", "cluster", ""]
         assert lines.estimate.notna().tolist() == [False, bool(empty), False, False] and lines.p["all"] < 1e-6
     assert "it has fewer than 5 events" in said(model)
+    assert re.search(rf"cluster {0 if empty else 1} \d+ \d+ reference", said(model))
 
 
 @both_levels
@@ -155,3 +159,64 @@ def test_a_covariate_with_too_many_levels_is_refused_before_the_clustering():
     rows = study(900, 3, 6).assign(ward=pd.Series(np.arange(900) % 70).map("ward {}".format))
     ending = run(rows, init=CENTERS, outcome=["relapse"], adjust=["ward"])
     assert "70 numbers and levels, and the limit is 60" in ending.failure.message
+
+
+@both_levels
+@pytest.mark.parametrize(
+    ("option", "values"),
+    [
+        ("adjust", lambda rows: np.where(rows.site == 3, "DE", "FR")),
+        ("adjust", lambda rows: 1.0 * (rows.site != 1)),
+        ("by", lambda rows: np.where(rows.site == 0, rows.arm, "control")),
+    ],
+)
+def test_a_level_that_makes_up_much_of_one_site_is_not_counted(privacy, option, values):
+    rows = study(1_200, 4, 7)
+    rows["own"] = values(rows)
+    ending = with_three_sites_needed(rows, privacy, outcome=["relapse"], **{option: "own"})
+    assert "a common level of 'own' lies at fewer than 3 sites" in said(ending.model)
+    assert {each["model"] for line in ending.transcript for each in line.get("regressions", ())} == {"base"}
+
+
+@both_levels
+def test_a_rare_level_or_a_womens_hospital_is_no_obstacle(privacy):
+    rows, rng = study(1_200, 4, 7), np.random.default_rng(0)
+    rows["sex"] = np.where((rows.site == 0) | (rng.random(1_200) < 0.5), "F", "M")
+    rows["rare"] = 1.0 * ((rows.site == 3) & (rng.random(1_200) < 0.1))
+    model = with_three_sites_needed(rows, privacy, outcome=["relapse"], adjust=["sex", "rare"]).model
+    assert lines_of(model).loc["relapse", "adjusted"].estimate.count() == 4
+
+
+def test_one_stray_code_does_not_turn_an_event_into_a_number():
+    rows = study(600, 3, 8)
+    rows.loc[5, "relapse"] = 9.0
+    assert "looks like a code for a missing one" in run(rows, outcome=["relapse"]).failure.message
+    assert set(lines_of(run(rows.assign(relapse=rows.index % 3.0), outcome=["relapse"]).model).measure) == {
+        "difference"
+    }
+
+
+def test_a_covariate_in_tiny_or_vast_units_is_shown_for_a_step_that_suits_it():
+    rows = study(900, 3, 9)
+    asked = {"privacy": "exact", "outcome": ["relapse"], "adjust": ["age"]}
+    per_year = lines_of(run(rows, **asked).model).loc["relapse", "adjusted", "age", "", ""].estimate
+    for factor, step in ((1e-4, "0.001"), (1e4, "100,000")):
+        assert f"age, per {step} 900 {rows.relapse.sum():.0f} {per_year**10:.2f} (" in said(
+            run(rows.assign(age=factor * rows.age), **asked).model
+        )
+
+
+def test_levels_in_a_doubtful_order_are_pointed_out():
+    rows = study(600, 3, 10)
+    asked = {"survival": "time,died", "by": "arm"}
+    assert "counts as" not in said(run(rows, **asked).model)
+    rows = rows.assign(died=np.where(rows.died, "died", "survived"), arm=rows.arm.replace("control", "placebo"))
+    shown = said(run(rows, **asked).model)
+    assert "'survived' counts as the event" in shown and "'placebo' counts as the treated arm" in shown
+
+
+def test_the_interval_of_a_median_covers_a_time_that_many_rows_share():
+    rows = study(600, 3, 11).assign(time=np.tile([30.0, 30, 30, 90], 150), died=np.tile([1.0, 1, 1, 0], 150))
+    survival = outcomes_in(run(rows, privacy="exact", survival="time,died").model).survival
+    _, low, high = median_of(survival.times, survival.curves[-1])
+    assert 29 < low <= 30 <= high < 31

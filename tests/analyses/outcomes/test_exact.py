@@ -98,8 +98,8 @@ def test_flchain_with_its_long_tail():
 
     survival, older = outcomes_in(ending.model).survival, int(rows.groupby("group").death.mean().argmax())
     true = curve_errors(curves_of(ending.model), rows, "futime", "death").query(f"cluster == '{older}'")
-    median = median_of(survival.times, survival.curves[older].survival)
-    assert median == pytest.approx(true.time[true.true <= 0.5].min(), rel=0.01)
+    median, low, high = median_of(survival.times, survival.curves[older])
+    assert low < median < high and median == pytest.approx(true.time[true.true <= 0.5].min(), rel=0.01)
 
 
 @needs_shared_data

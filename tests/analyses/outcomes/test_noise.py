@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from skmeans_node.analyses.outcomes.result import outcomes_in
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.spec.job import FINE_COST
@@ -136,3 +137,19 @@ def test_a_crash_between_the_steps_changes_nothing(crashed):
         simulation.do(lambda: simulation.kill(crashed), then_wait=5)
         simulation.do(lambda: simulation.start(crashed))
         assert differences(simulation.finish(job_id), undisturbed) == []
+
+
+def test_many_clusters_and_arms_stand_clear_of_the_noise():
+    rows, rng = study(1_800, 3, 5), np.random.default_rng(0)
+    rows[["x", "y"]] = rng.random((1_800, 2))
+    lines = lines_of(run(rows, init=None, k=12, outcome=["cost", "relapse"], by="arm").model).xs("by", level="model")
+    assert lines.p.notna().all() and len(lines) == 2 * 13
+
+
+def test_a_numeric_outcome_says_where_it_was_capped():
+    rows = study(900, 3, 6)
+    rows.loc[0, "cost"] = 1e9
+    model = run(rows, outcome=["cost"]).model
+    assert "so its differences are between capped means" in " ".join(summary_of(model).split())
+    assert outcomes_in(model).regressions[0].fences[1] < 1e6
+    assert "capped" not in summary_of(run(rows, privacy="exact", outcome=["cost"]).model)
