@@ -26,7 +26,8 @@ SITES = (3, 12, 30)
 ASKED = {
     "survival": "--survival time,died",
     "adjusted survival": "--survival time,died --adjust age,crp,stage",
-    "and by arm, with two more outcomes": "--survival time,died --adjust age,crp,stage --by arm --outcome relapse,cost",
+    "adjusted and by arm, with one more outcome": "--survival time,died --outcome relapse --adjust age,stage --by arm",
+    "adjusted and by arm, with two more": "--survival time,died --adjust age,crp,stage --by arm --outcome relapse,cost",
 }
 
 

@@ -15,7 +15,7 @@ MAX_WAIT_SECONDS = 7 * 24 * 3600.0  # also how long a job waits for a steward to
 MAX_OUTCOMES = 10
 MAX_OUTCOME_K = 20
 MAX_COVARIATE_TERMS = 60  # a number is one term, and a category has one for each level
-MAX_OUTCOME_CELLS = 200_000_000  # a site's rows × a model's terms; the node holds 16 bytes for each
+MAX_OUTCOME_CELLS = 200_000_000  # a site's rows × a model's terms; a step takes up to 16 bytes for each
 
 MAX_SEALED_ROWS = 10_000_000
 MAX_SEALED_CELLS = 50_000_000  # a holder keeps 16 bytes for each

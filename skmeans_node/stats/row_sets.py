@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -40,6 +40,11 @@ class RowSet(Message):
     def is_whole(self) -> bool:
         """Only under noise does it tell: exact totals need no names, and all of those are zero."""
         return self.own == self.whole
+
+    @property
+    def all_rows(self) -> Self:
+        """With only the last name of each field."""
+        return self.model_copy(update={"whole": self.whole[-8:], "filled": self.filled[-8:], "own": self.own[-8:]})
 
     def count_draws(self, draw: Draw) -> Floats:
         """(k + 1,): for the number of rows."""

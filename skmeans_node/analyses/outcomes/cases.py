@@ -14,6 +14,7 @@ import numpy as np
 from skmeans_node.analyses.outcomes import likelihood
 from skmeans_node.analyses.outcomes.design import CodedColumn, Design
 from skmeans_node.analyses.outcomes.likelihood import RiskSets
+from skmeans_node.analyses.outcomes.terms import RowTerms
 from skmeans_node.arrays import Bools, Floats, Ints, Labels
 from skmeans_node.compute.scan import Chunk
 from skmeans_node.privacy.shared import FAR_NOISE, FarValues, error_share
@@ -54,53 +55,47 @@ class Cases:
     design: Design
     outcomes: Floats  # (n,): 1 for an event, or a number in its units
     times: Floats  # (n,), or empty
-    blocks: list[Any]  # for each block of terms, (n,): which of them a row has, or its number
+    terms: RowTerms
     far: Mapping[int, FarCases]  # by term, under noise
 
     @cached_property
     def risk_sets(self) -> RiskSets:
-        return RiskSets.of(self.times, self.outcomes == 1)
-
-    def terms(self, wanted: Sequence[int]) -> Floats:
-        """(wanted, n)."""
-        places = [(number, at) for number, block in enumerate(self.design.blocks) for at in range(len(block))]
-        terms = np.empty((len(wanted), len(self.outcomes)))
-        for line, (number, at) in zip(terms, (places[term] for term in wanted), strict=True):
-            values = self.blocks[number]
-            line[:] = values if values.dtype.kind == "f" else values == at
-        return terms
+        return RiskSets.of(self.terms, self.times, self.outcomes == 1)
 
     def counts(self) -> Floats:
         """(2, terms): the rows and the events that have each level. A number's term, or outcome, has none."""
         counts = np.zeros((2, self.design.n_terms))
-        for block, values in zip(self.design.blocks, self.blocks, strict=True):
-            if values.dtype.kind != "f":
-                counts[0, block] = np.bincount(values, minlength=len(block))
-                if self.design.outcome.levels:
-                    counts[1, block] = np.bincount(values, self.outcomes, len(block))
+        for block, levels in self.terms.levels:
+            counts[0, block] = np.bincount(levels, minlength=len(block))
+            if self.design.outcome.levels:
+                counts[1, block] = np.bincount(levels, self.outcomes, len(block))
         return counts
 
-    def totals(self, fitted: Sequence[int], coefficients: Floats, *, is_test: bool) -> StepTotals:
-        terms, family = self.terms(fitted), self.design.family
-        far = {at: self.far[term] for at, term in enumerate(fitted) if term in self.far}
-        predictor, to_true = coefficients @ terms, np.zeros(len(self.outcomes))
-        for at, own in far.items():
-            to_true[own.rows] += coefficients[at] * own.to_true
+    def totals(self, fitted: list[int], coefficients: Floats, *, is_test: bool) -> StepTotals:
+        terms, family, of_terms = self.terms, self.design.family, np.zeros(self.design.n_terms)
+        of_terms[fitted] = coefficients
+        predictor, to_true = terms.predictor(of_terms), np.zeros(len(self.outcomes))
+        for term, own in self.far.items():
+            to_true[own.rows] += of_terms[term] * own.to_true
+        predictor += to_true
         if family != "cox":
-            model = likelihood.logistic if family == "logistic" else likelihood.linear
-            found = model(terms, predictor + to_true, self.outcomes)
+            found = (likelihood.logistic if family == "logistic" else likelihood.linear)(
+                terms, predictor, self.outcomes
+            )
         elif is_test:
             found = likelihood.log_rank(terms, self.risk_sets)
         else:
-            found = likelihood.cox(terms, predictor + to_true, self.risk_sets)
+            found = likelihood.cox(terms, predictor, self.risk_sets)
 
-        score, far_variances = found.score, np.zeros(len(fitted))
-        for at, own in far.items():
+        score, far_variances = found.score, np.zeros(terms.count)
+        for term, own in self.far.items():
             residuals = found.residuals[own.rows]
-            score[at] += own.to_scored @ residuals
-            far_variances[at] = _ERROR_SHARE * np.square(own.excess * residuals).sum()
+            score[term] += own.to_scored @ residuals
+            far_variances[term] = _ERROR_SHARE * np.square(own.excess * residuals).sum()
         squares = np.square(found.residuals + to_true).sum() if family == "linear" else 0.0
-        return StepTotals(score, found.information, far_variances, float(squares))
+        return StepTotals(
+            score[fitted], found.information[np.ix_(fitted, fitted)], far_variances[fitted], float(squares)
+        )
 
 
 class CaseRows(OwnRows):
@@ -118,6 +113,7 @@ class CaseRows(OwnRows):
         self._cells[self.hidden[[block[0] for block in layout.blocks]]] = np.nan
         self._cases: dict[tuple[int | str, ...], Cases] = {}
         self._orders: dict[int, Ints] = {}
+        self._levels: dict[int, Any] = {}
 
     def complete(self, places: Sequence[int]) -> Bools:
         """The rows that have a cluster, and a value in each of those columns."""
@@ -136,7 +132,8 @@ class CaseRows(OwnRows):
         if key not in self._cases:
             rows = self._rows_of(design)
             if dropped:  # without the rows that have one of those levels
-                rows = rows[~self.cases(design).terms(dropped).any(axis=0)]
+                is_dropped = np.isin(range(design.n_terms), dropped).astype(np.float64)
+                rows = rows[self.cases(design).terms.predictor(is_dropped) == 0]
             self._cases[key] = self._made(design, rows)
         return self._cases[key]
 
@@ -158,12 +155,16 @@ class CaseRows(OwnRows):
             blocks.append(values)
             far |= {block[0]: own} if own else {}
         times = self._cells[design.time.place][rows] if design.time else np.empty(0)
-        return Cases(design, self._coded(design.outcome, rows)[0].astype(np.float64), times, blocks, far)
+        outcomes = self._coded(design.outcome, rows)[0].astype(np.float64)
+        return Cases(design, outcomes, times, RowTerms(design.blocks, blocks), far)
 
     def _coded(self, column: CodedColumn, rows: Ints, reach: float = 1.0) -> tuple[Any, FarCases | None]:
-        cells = self._cells[column.place][rows]
+        cells = self._cells[column.place]
         if column.levels:
-            return np.searchsorted(column.codes, cells).astype(np.int8), None
+            if column.place not in self._levels:
+                self._levels[column.place] = np.searchsorted(column.codes, cells).astype(np.int8)
+            return self._levels[column.place][rows], None
+        cells = cells[rows]
         if self.far_values is None:
             return (cells - column.center) / column.unit, None
         blurring = self.far_values[column.name]

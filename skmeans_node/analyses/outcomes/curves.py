@@ -50,7 +50,7 @@ def interval_counts(cases: Cases, ends: Floats) -> Floats:
     """(2, k, j): the events, and the censored rows."""
     k, j, is_event = cases.design.k, len(ends) + 1, cases.outcomes == 1
     intervals = np.where(is_event, ends.searchsorted(cases.times), ends.searchsorted(cases.times, side="right"))
-    places = (~is_event * k + cases.blocks[0]) * j + intervals
+    places = (~is_event * k + cases.terms.values[0]) * j + intervals
     return np.bincount(places, minlength=2 * k * j).reshape(2, k, j).astype(np.float64)
 
 

@@ -116,8 +116,6 @@ class Design(Message):
         return self._noise(draw, self.rows.sum_draws(draw, *term, *variant), *term, *variant)
 
     def _noise(self, draw: Draw, of_clusters: Floats, *term: str | int) -> Floats:
-        def series(column: CodedColumn) -> Floats:
-            return self.rows.series(draw, column.n_terms, column.label, *term)
-
-        of_arms = [series(self.arm)[:, 0]] if self.arm else []
-        return self.spread(np.concatenate([of_clusters, *of_arms, *(series(each)[-1] for each in self.covariates)]))
+        of_arms = [self.rows.sum_draws(draw, self.arm.label, *term)] if self.arm else []
+        others = (self.rows.all_rows.series(draw, each.n_terms, each.label, *term)[0] for each in self.covariates)
+        return self.spread(np.concatenate([of_clusters, *of_arms, *others]))

@@ -55,7 +55,7 @@ class OutcomeCounts(Query[CountsReading]):
                     noise[:, block] = of_rows[block], of_events[block] * bool(design.outcome.levels)
                 parts.append((true + noise).ravel())
             label = first.time.label if first.time else ""
-            parts.append(histogram + first.rows.series(draw, len(histogram), "times", label, self.rungs)[-1])
+            parts.append(histogram + first.rows.all_rows.series(draw, len(histogram), "times", label, self.rungs)[0])
             return np.concatenate(parts)
 
         return [Shared(add_up)]
