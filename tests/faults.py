@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from skmeans_node.lab.simulator.simulation import Ending, Simulation
+from skmeans_node.lab.simulator.simulation import Ending, Simulation, simulate
 from skmeans_node.service.options import K
 
 _LONGEST_OUTAGE_SECONDS = 90.0
@@ -37,6 +37,20 @@ def run_with_faults(simulation: Simulation, n_faults: int, k: K, **options: Any)
     simulation.finish(job_id, until=lambda: len(simulation.nodes) == len(simulation.names))
     wires.tamper = pass_on
     return simulation.finish(job_id, until=lambda: len(simulation.nodes) == len(simulation.names))
+
+
+def crashed_in(phase, crashed, tables, k=None, **options):
+    """What differs from an undisturbed job, if that site crashes after the first round of that phase."""
+    undisturbed = simulate(tables, k, **options)
+    first = next(line["round"] for line in undisturbed.transcript if line["phase"] == phase)
+    with Simulation(tables) as simulation:
+        job_id = simulation.submit(k, **options)
+        while simulation.nodes["p1"].site.store.count_rounds(job_id)[1] <= first:
+            simulation.do(then_wait=0.01)
+        assert job_id in simulation.nodes[crashed].open
+        simulation.do(lambda: simulation.kill(crashed), then_wait=5)
+        simulation.do(lambda: simulation.start(crashed))
+        return differences(simulation.finish(job_id), undisturbed)
 
 
 def differences(ending: Ending, undisturbed: Ending) -> list[str]:

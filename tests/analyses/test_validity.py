@@ -19,7 +19,7 @@ from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.tables import table
 from tests.datasets import as_arrow, benchmark_set, penguins
-from tests.faults import differences
+from tests.faults import crashed_in
 from tests.support import blobs, dealt, needs_shared_data
 
 BOUNDED = EVERY_CONSENT | {"bounds": {"*": [-20, 20]}}
@@ -185,17 +185,7 @@ def test_stability_equals_a_bootstrap_of_the_pooled_rows(monkeypatch):
 
 @pytest.mark.parametrize("crashed", ["p1", "p3"])
 def test_a_crash_among_the_resamples_changes_nothing(crashed):
-    sites = dealt(three_groups(300), 3)
-    undisturbed = simulate(sites, 4, stability=4)
-    first = next(line["round"] for line in undisturbed.transcript if line["phase"] == "resamples")
-    with Simulation(sites) as simulation:
-        job_id = simulation.submit(4, stability=4)
-        while simulation.nodes["p1"].site.store.count_rounds(job_id)[1] <= first:
-            simulation.do(then_wait=0.01)
-        assert job_id in simulation.nodes[crashed].open
-        simulation.do(lambda: simulation.kill(crashed), then_wait=5)
-        simulation.do(lambda: simulation.start(crashed))
-        assert differences(simulation.finish(job_id), undisturbed) == []
+    assert crashed_in("resamples", crashed, dealt(three_groups(300), 3), 4, stability=4) == []
 
 
 def test_weights_are_poisson_and_do_not_depend_on_chunks():

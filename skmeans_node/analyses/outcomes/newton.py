@@ -23,6 +23,7 @@ _LONGEST_STEP = 2.0
 _LARGEST_COEFFICIENT = 10.0  # a ratio of 22,000
 _EXACT_STEP = 2e-6
 _OF_SAMPLING, _OF_NOISE = 0.25, 1.2  # standard errors in a last step under noise, which never comes to rest
+_GRAIN = 2.0**-30  # a question keys its noise, so it must not show the last bits, in which processors differ
 _OVERSHOT = 0.5  # of the slope at a step's start
 _FAINTEST_PIVOT, _FAINTEST_SHARE = 1e-6, 1e-9
 _CLEAR_AT_FIRST, _CLEAR_LATER = 3.0, 1.5  # standard deviations of the noise in a pivot
@@ -104,7 +105,7 @@ class NewtonFit:
             design=self.design,
             fitted=list(self.fitted),
             dropped=self.dropped,
-            coefficients=packed(self.coefficients[self.fitted]),
+            coefficients=packed(np.rint(self.coefficients[self.fitted] / _GRAIN) * _GRAIN),
             is_test=self.is_test,
             shares=packed(self._shares),
             weight=self._weight,

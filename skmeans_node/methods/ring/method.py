@@ -15,7 +15,7 @@ from skmeans_node.spec.policy import Policy
 
 _PROTECTION = {
     "blurred": (
-        "Each site adds noise to its sums, as large as two of its rows or, for a large cluster, about its sampling "
+        "Each site adds noise to the clusters' sums, as large as two of its rows or, for a large one, its sampling "
         "error, so that comparing rounds or jobs does not give a row away. The sites also count, with noise, the rows "
         "far out in each column, so that a value beyond nearly all of them can be capped. This is a safeguard, not a "
         "formal guarantee: it does not stand up to someone who already knows almost every row."

@@ -8,7 +8,7 @@ from skmeans_node.analyses.outcomes.result import outcomes_in
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.spec.job import FINE_COST
-from tests.faults import differences
+from tests.faults import crashed_in
 from tests.outcome_studies import (
     CENTERS,
     EVERYTHING,
@@ -126,17 +126,7 @@ def test_an_interval_that_the_noise_decides_says_so():
 
 @pytest.mark.parametrize("crashed", ["p1", "p3"])
 def test_a_crash_between_the_steps_changes_nothing(crashed):
-    rows = study(600, 3, 4)
-    undisturbed = run(rows, **EVERYTHING)
-    first = next(line["round"] for line in undisturbed.transcript if line["phase"] == "outcome step")
-    with Simulation(sites_of(rows)) as simulation:
-        job_id = simulation.submit(**ASKED)
-        while simulation.nodes["p1"].site.store.count_rounds(job_id)[1] <= first:
-            simulation.do(then_wait=0.01)
-        assert job_id in simulation.nodes[crashed].open
-        simulation.do(lambda: simulation.kill(crashed), then_wait=5)
-        simulation.do(lambda: simulation.start(crashed))
-        assert differences(simulation.finish(job_id), undisturbed) == []
+    assert crashed_in("outcome step", crashed, sites_of(study(600, 3, 4)), **ASKED) == []
 
 
 def test_many_clusters_and_arms_stand_clear_of_the_noise():
