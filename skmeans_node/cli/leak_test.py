@@ -159,10 +159,8 @@ def command(
 
 
 def _print_trials(trials: Mapping[str, "Trial"], n_jobs: int) -> None:
-    console, table = (
-        terminal.console(),
-        terminal.table(f"What a curious site tried, over an allowance of {n_jobs}", *trials),
-    )
+    console = terminal.console()
+    table = terminal.table(f"What a curious site tried, over an allowance of {n_jobs}", *trials)
     for attack in trials["exact"].findings:
         table.add_row(_TRIED[attack], *(_outcome(trial.findings.get(attack)) for trial in trials.values()))
     for name, title in _TOLD.items():

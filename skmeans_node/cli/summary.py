@@ -16,7 +16,7 @@ from skmeans_node.content.numbers import in_words
 from skmeans_node.content.view import ModelView, private_because
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report import terminal
-from skmeans_node.report.output import PRIVATE_REPORT, labels_name, result_files, write_result
+from skmeans_node.report.output import PRIVATE_REPORT, labels_name, write_result
 from skmeans_node.report.result import STALE_LABELS, Batches, Result
 from skmeans_node.report.sections import AtSite, sections_of
 from skmeans_node.report.site_fit import SiteFit, sites_section
@@ -98,7 +98,7 @@ def deliver(result: Result, out: Path | None) -> None:
         written = "describe.json and report.html"
     else:
         tables = [file.name for analysis in reversed(ANALYSES) for file in analysis.files_of(model)]
-        pictures = [name for name in result_files(result) if name.endswith(".svg")]
+        pictures = [name for analysis in ANALYSES for name in analysis.pictures if (folder / name).exists()]
         written = in_words(["The model", *tables, *pictures, "report.html", *(["the labels"] if result.labels else [])])
     console.print(f"Job {result.job} is done. {written} are in {folder}")
     if result.rounds is None and not result.description:

@@ -89,10 +89,8 @@ def offer_beside(
     held_out: Sequence[str] | None = None,
 ) -> Offer:
     """An offer with the named columns beside it. It lacks those that are `held_out`, which by default they all are."""
-    beside, keys = (
-        make_offer(columns, True, names).usable,
-        set(map(column_key, names if held_out is None else held_out)),
-    )
+    beside = make_offer(columns, True, names).usable
+    keys = set(map(column_key, names if held_out is None else held_out))
     taken = {column.name for column in beside if column_key(column.name) in keys}
     return offer_of([column for column in columns if column.name not in taken]).model_copy(update={"beside": beside})
 

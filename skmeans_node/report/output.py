@@ -90,7 +90,8 @@ def result_files(result: Result) -> dict[str, Writer]:
                 writers[file.name] = partial(file.write, view)
             if file.name_by_k and len(result.models) > 1:
                 writers[file.name_by_k.format(each.k)] = partial(file.write, view)
-    for name, draw in (picture for analysis in ANALYSES for picture in analysis.pictures.items()):
+    drawn = (analysis.pictures for analysis in ANALYSES if analysis.files_of(model))
+    for name, draw in (picture for pictures in drawn for picture in pictures.items()):
         if chart := draw(view_of(model)):
             writers[name] = _text(partial(render_picture, chart))
     if result.study.options:

@@ -78,10 +78,10 @@ class Cases:
         for term, own in self.far.items():
             to_true[own.rows] += of_terms[term] * own.to_true
         predictor += to_true
-        if family != "cox":
-            found = (likelihood.logistic if family == "logistic" else likelihood.linear)(
-                terms, predictor, self.outcomes
-            )
+        if family == "logistic":
+            found = likelihood.logistic(terms, predictor, self.outcomes)
+        elif family == "linear":
+            found = likelihood.linear(terms, predictor, self.outcomes)
         elif is_test:
             found = likelihood.log_rank(terms, self.risk_sets)
         else:

@@ -11,12 +11,13 @@ import numpy as np
 
 from skmeans_node.analyses.outcomes.cases import Cases
 from skmeans_node.analyses.outcomes.design import Design
-from skmeans_node.analyses.outcomes.result import Curve, Z
+from skmeans_node.analyses.outcomes.result import Curve
 from skmeans_node.arrays import Floats, ordered_sum, round_numbers, rounded
 from skmeans_node.privacy.shared import FINE_NOISE
 from skmeans_node.rounds.query import packed
 from skmeans_node.rounds.terms import Draw
 from skmeans_node.stats.row_sets import by_cluster
+from skmeans_node.stats.wilson import wilson_interval
 
 # Times the mean time. A coarse histogram at these tells how far follow-up reaches.
 LADDER = np.array([*(2.0**power for power in range(-8, 0)), 0.7, 1, 1.2, 1.4, 1.7, 2, 2.4, 2.8, 3.4, 4, 5.6, 8, 12, 20])
@@ -93,10 +94,7 @@ def kaplan_meier(counts: Floats, n_rows: int, has_noise: bool) -> Curve:
 
     # So many rows, with none censored, would give the same sampling error.
     n_worth = np.where(sampling > 0, survival * (1 - survival) / np.maximum(sampling, math.ulp(0)), exposed)
-    pull = Z * Z / n_worth
-    middle = (survival + pull / 2) / (1 + pull)
-    of_sample = pull * survival * (1 - survival) + pull * pull / 4
-    reach = np.sqrt(of_sample + (1 + pull) * Z * Z * noise) / (1 + pull)
+    band = wilson_interval(survival, n_worth, noise)
 
     def listed(values: Floats) -> list[float]:
         return [1.0, *(round(value, _DIGITS) for value in np.clip(values[1:length], 0, 1).tolist())]
@@ -104,9 +102,9 @@ def kaplan_meier(counts: Floats, n_rows: int, has_noise: bool) -> Curve:
     return Curve(
         at_risk=[n_rows, *np.rint(at_risk[2 : length + 1]).astype(int).tolist()],
         survival=listed(survival),
-        low=listed(middle - reach),
-        high=listed(middle + reach),
-        is_mostly_noise=[False, *(Z * Z * noise > of_sample)[1:length].tolist()],
+        low=listed(band.low),
+        high=listed(band.high),
+        is_mostly_noise=[False, *band.is_mostly_noise[1:length].tolist()],
     )
 
 

@@ -82,7 +82,7 @@ class OutcomeProcedure:
         await self._job.host.compute(lambda: self._warn_of_no_events(counted))
 
         survival = None
-        if first.time and self._formulas[0].time is not None:
+        if first.time:
             n_events = float(ordered_sum(counts.by_design[0][1]))
             ends = interval_ends(rungs, counts.histogram, n_events, bool(self._noise))
             intervals = await self._step(runs, AskedCurves(design=first, ends=packed(ends)))

@@ -135,7 +135,7 @@ class ModelRun:
             "sampling_covariance": (sampling * np.outer(scales, scales)).tolist(),
             "noise_covariance": (fit.of_noise * np.outer(scales, scales)).tolist(),
             "residual_degrees": degrees,
-            "score_test": test and ScoreTest(statistic=test[0], degrees=test[1], n_clusters=test[1] + 1),
+            "score_test": test and ScoreTest(statistic=test[0], degrees=test[1]),
         }
 
     def _reason(self, fit: NewtonFit, term: int) -> str | None:

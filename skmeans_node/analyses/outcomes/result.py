@@ -16,7 +16,6 @@ from skmeans_node.spec.model import Model
 from skmeans_node.spec.wire import Message, Text
 
 NAME = "outcomes"
-Z = 1.959963984540054
 Measure = Literal["hazard ratio", "odds ratio", "difference"]
 
 _WIDEST_ERROR = 2.5  # of a log ratio; the interval would span more than four powers of ten
@@ -62,7 +61,6 @@ class Covariate(Message):
 class ScoreTest(Message):
     statistic: float
     degrees: int
-    n_clusters: int
 
 
 class Regression(Message):
@@ -199,7 +197,7 @@ def _of_clusters(contrasts: _Contrasts, clusters: Sequence[int], for_people: boo
     if (test := regression.score_test) and test.degrees:
         name = "log-rank test" if regression.measure == "hazard ratio" else "score test"
         p = float(chdtrc(test.degrees, test.statistic))
-        yield replace(joint, p=p, remark=name + _of_some(test.n_clusters, len(clusters)))
+        yield replace(joint, p=p, remark=name + _of_some(test.degrees + 1, len(clusters)))
     else:
         yield contrasts.tested(
             joint, list(unit[list(clusters)]), "F test" if regression.residual_degrees else "Wald test"

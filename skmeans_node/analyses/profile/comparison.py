@@ -16,6 +16,7 @@ import numpy as np
 
 from skmeans_node.arrays import Bools, Floats, ordered_sum
 from skmeans_node.spec.profile import Comparison, Figures, Margins, Welch
+from skmeans_node.stats.wilson import WilsonInterval, Z, wilson_interval
 
 _FEWEST_EXPECTED = 5  # rows in a cell, for χ² to follow its distribution
 _MOST_SIMULATED = 2_000  # cells
@@ -26,14 +27,13 @@ _TOO_FEW = "it has no test, as fewer than two clusters have enough values that s
 
 N_SIMULATED = 10_000  # tables
 _SIMULATED_AT_ONCE = 1_000
-_Z = 1.959963984540054
 _FEW_DEGREES = 30  # from here on, the series for t is right to seven digits
 _T_SERIES = (  # Abramowitz and Stegun, 26.7.5
-    _Z,
-    (_Z**3 + _Z) / 4,
-    (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
-    (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
-    (79 * _Z**9 + 776 * _Z**7 + 1482 * _Z**5 - 1920 * _Z**3 - 945 * _Z) / 92160,
+    Z,
+    (Z**3 + Z) / 4,
+    (5 * Z**5 + 16 * Z**3 + 3 * Z) / 96,
+    (3 * Z**7 + 19 * Z**5 + 17 * Z**3 - 15 * Z) / 384,
+    (79 * Z**9 + 776 * Z**7 + 1482 * Z**5 - 1920 * Z**3 - 945 * Z) / 92160,
 )
 
 
@@ -145,29 +145,36 @@ class FigureTable:
         return np.where([[each.error is None] for each in self.figures], of_old, self.of("error"))
 
     @cached_property
+    def _is_share(self) -> Bools:
+        return np.array([[each.is_share] for each in self.figures])
+
+    @cached_property
+    def _as_shares(self) -> tuple[Floats, WilsonInterval]:
+        """Each mean as a share of the way between its column's two values, and the interval of that."""
+        zero, one = np.array([each.ends for each in self.figures]).T[..., None]
+        share, noise = np.clip((self.of("mean") - zero) / (one - zero), 0, 1), self.of("noise") / (one - zero)
+        share[[each.is_clustered for each in self.figures]] = np.nan
+        return share, wilson_interval(share, np.maximum(self.of("n"), 2), noise * noise)
+
+    @cached_property
     def is_mostly_noise(self) -> Bools:
         """Whether the noise adds more to an interval than the sampling error does."""
-        n, (zero, one) = np.maximum(self.of("n"), 2), np.array([each.ends for each in self.figures]).T[..., None]
-        share = np.clip((self.of("mean") - zero) / (one - zero), 0, 1)
-        of_shares = (one - zero) * np.sqrt(share * (1 - share) / n + np.square(_Z / 2 / n))
-        sampling = np.where([[each.is_share] for each in self.figures], of_shares, np.nan_to_num(self._errors))
-        return np.asarray((self.of("noise") > sampling) & ~np.isnan(self.intervals[0]))
+        of_means = self.of("noise") > np.nan_to_num(self._errors)
+        return np.where(self._is_share, self._as_shares[1].is_mostly_noise, of_means) & ~np.isnan(self.intervals[0])
 
     @cached_property
     def intervals(self) -> tuple[Floats, Floats]:
         """Student's for a mean, and Wilson's for a share. Neither passes the column's limits."""
         n, mean, noise = np.maximum(self.of("n"), 2), self.of("mean"), self.of("noise")
         mean[[each.is_clustered for each in self.figures]] = np.nan
-        is_share = np.array([[each.is_share] for each in self.figures])
-        half = np.hypot(_t(np.where(is_share | np.isnan(mean), np.inf, n - 1)) * self._errors, _Z * noise)
+        is_share = self._is_share
+        half = np.hypot(_t(np.where(is_share | np.isnan(mean), np.inf, n - 1)) * self._errors, Z * noise)
         floor, ceiling = np.array([each.limits or (None, None) for each in self.figures], np.float64).T[..., None]
         of_means = np.fmax(mean - half, np.minimum(floor, mean)), np.fmin(mean + half, np.maximum(ceiling, mean))
 
         zero, one = np.array([each.ends for each in self.figures]).T[..., None]
-        share, noise, pull = np.clip((mean - zero) / (one - zero), 0, 1), noise / (one - zero), _Z * _Z / n
-        middle = (share + pull / 2) / (1 + pull)
-        reach = np.sqrt(pull * share * (1 - share) + pull * pull / 4 + (1 + pull) * np.square(_Z * noise)) / (1 + pull)
-        of_shares = np.clip(middle - reach, 0, share), np.clip(middle + reach, share, 1)
+        share, interval = self._as_shares
+        of_shares = np.clip(interval.low, 0, share), np.clip(interval.high, share, 1)
         low, high = (
             np.where(is_share, zero + (one - zero) * of_share, np.where((half > 0) & ~np.isnan(mean), of_mean, np.nan))
             for of_share, of_mean in zip(of_shares, of_means, strict=True)

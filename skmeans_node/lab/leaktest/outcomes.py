@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Self
 
 import numpy as np
 
@@ -48,8 +47,14 @@ class OutcomeAttack:
     def __init__(self, tables: Sequence[Table], victims: Victims) -> None:
         """`tables` are the victims'."""
         self._tables, self._victims = tables, victims
+        self._read: dict[str, Floats] = {}
 
     def _cells(self, coded: CodedColumn) -> Floats:
+        if coded.name not in self._read:
+            self._read[coded.name] = self._read_cells(coded)
+        return self._read[coded.name]
+
+    def _read_cells(self, coded: CodedColumn) -> Floats:
         """A column's numbers, or 1 for its last level and 0 for any other. A gap is NaN."""
         column = next(each for each in self._tables[0].columns if column_key(each.name) == column_key(coded.name))
         layout = Layout([input_of(column)])
@@ -88,27 +93,22 @@ class OutcomeAttack:
         return seen
 
     def repeated(
-        self, run_allowance: Callable[[Self, Victims], list[SeenJob]], n_repeats: int, seed: int
+        self, run_allowance: Callable[[Victims], list[SeenJob]], n_repeats: int, seed: int
     ) -> tuple[list[float], list[float], list[float]]:
         """The guesses about rows that changed cluster and about rows that left, and the errors in the latter's times.
 
         One allowance gives few trials. So a row with an event leaves, again and again, and each version of the table
         gets a whole allowance. Two versions are compared by half of each one's jobs.
         """
-        present, rng, moved, removed, time_errors = (
-            self._victims,
-            np.random.default_rng(seed),
-            list[float](),
-            list[float](),
-            [],
-        )
-        jobs = run_allowance(self, present)
+        present, rng = self._victims, np.random.default_rng(seed)
+        moved, removed, time_errors = list[float](), list[float](), []
+        jobs = run_allowance(present)
         if not jobs[0]:
             return [], [], []
         with_event = np.flatnonzero(jobs[0][0].members.any(axis=0) & self._events(jobs[0][0].design))
         for row in rng.permutation(with_event)[: min(n_repeats, len(with_event) // 3)].tolist():
             present = present.without(int(np.argmax(present.tags == self._victims.tags[row])))
-            with_row, jobs = jobs[: len(jobs) // 2], run_allowance(self, present)
+            with_row, jobs = jobs[: len(jobs) // 2], run_allowance(present)
             moved += self._events_told(jobs)
             removed += self._events_told(with_row + jobs[: len(with_row)], row)
             time_errors += [self._time_error(with_row, jobs[: len(with_row)], row)]

@@ -123,7 +123,7 @@ def run_trial(
         scoring = _Scoring(first.model, tables, seed)
         victims, names = scoring.victims, [column.name for column in first.model.inputs]
         inertias, counter, resamples = [], itertools.count(1), ResampleAttack(victims)
-        profiles = ProfileAttack(first.model, tables[1:], victims)
+        profiles, outcomes = ProfileAttack(first.model, tables[1:], victims), OutcomeAttack(tables[1:], victims)
 
         def run_varied(number: int) -> Ending:
             """Half the jobs change only the seed; the others also change k, or leave a column out."""
@@ -183,15 +183,16 @@ def run_trial(
                 guesses = np.array(list(attacks.far_value(without[0], after, column)))
                 far_errors.append(np.nanmin(np.abs(guesses - value)) / (FAR_DEVIATIONS * scoring.scale[column]))
 
-        def run_allowance(attack: OutcomeAttack, present: Victims) -> list[SeenJob]:
+        def run_allowance(present: Victims) -> list[SeenJob]:
             with simulation.holding(_holding_only(tables, np.isin(victims.tags, present.tags))):
                 endings = (done(run_varied(number)) for number in range(n_jobs))
-                return [attack.watch(each, line_pairs(each, simulation, sent), present) for each in endings]
+                return [outcomes.watch(each, line_pairs(each, simulation, sent), present) for each in endings]
 
         shares, time_errors = {"presence_told": told}, None
         if options.get("survival") or options.get("outcome"):
-            attack = OutcomeAttack(tables[1:], victims)
-            shares["moved_told"], shares["removed_told"], time_errors = attack.repeated(run_allowance, n_repeats, seed)
+            shares["moved_told"], shares["removed_told"], time_errors = outcomes.repeated(
+                run_allowance, n_repeats, seed
+            )
 
     patterns = attacks.between_jobs([job.patterns() for job in jobs], victims.patterns())
     findings = {
