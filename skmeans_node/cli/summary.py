@@ -38,6 +38,8 @@ def announce(spec: JobSpec, *, has_allowance: bool = True) -> None:
     elif spec.has_fine_noise:
         uses = "This job uses" if has_allowance else "At real sites, this job would use"
         out.print(f"{uses} {spec.cost} jobs of each site's allowance, {FINE_COST} of them for its fine noise.")
+        if has_allowance:
+            out.print("A repeat on unchanged tables is free.")
 
 
 @contextmanager

@@ -113,7 +113,7 @@ class JobFields(Message):
         CLUSTERS,
         "columns",
         "Columns such as an outcome, to summarise and test by cluster without clustering on them. The tests are "
-        "unadjusted. Under blurred, their fine noise costs extra allowance.",
+        "unadjusted. In a blurred ring job, their fine noise costs extra allowance.",
     )
     describe: bool = option(
         False,

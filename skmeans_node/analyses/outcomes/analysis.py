@@ -154,6 +154,7 @@ class Outcomes(Analysis):
             "Also their numeric columns' means and spreads, and how many sites have rows in each model and level."
         )
         if self.spec.has_fine_noise:
+            told.append("With no noise, whether each cluster has any gap in a model's columns.")
             told.append(f"The counts and the scores have {FINE_NOISE_IN_WORDS}.")
         return " ".join([*told, "No site's own rate or baseline is opened."])
 

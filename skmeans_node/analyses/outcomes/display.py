@@ -132,8 +132,8 @@ def _capped(regression: Regression) -> str:
     low, high = regression.fences
     limits = " or above ".join(figure(end, high - low) for end in (low, high))
     return (
-        f"Any value of {regression.outcome} below {limits} counted as that limit, so its differences are between "
-        "capped means."
+        f"Any value of {regression.outcome} below {limits} counted as that limit, unless its site had turned the "
+        "fences off, so its differences are between capped means."
     )
 
 
@@ -149,10 +149,11 @@ def _lost(regression: Regression, has_noise: bool) -> str:
 
 def methods_text(model: Model, result: OutcomeResult) -> Iterator[str]:
     """Of the models that were fitted. It says so of any that was not."""
-    fitted = [regression for regression in result.regressions if not regression.withheld]
+    fitted = [regression for regression in result.regressions if regression.terms[1:]]  # one cluster alone is no model
+    by_outcome = {(each.measure, subject_of(each)): each for each in fitted}
     base: dict[str, list[str]] = defaultdict(list)
-    for regression in (each for each in fitted if each.model == "base"):
-        base[regression.measure].append(subject_of(regression))
+    for measure, subject in by_outcome:
+        base[measure].append(subject)
     if (survival := result.survival) and survival.times:
         yield (
             f"We estimated survival by Kaplan-Meier curves, with the follow-up in {survival.time} and "
@@ -163,10 +164,10 @@ def methods_text(model: Model, result: OutcomeResult) -> Iterator[str]:
     if base["hazard ratio"]:
         tested = "the log-rank test and " if fitted[0].score_test else ""
         yield f"We used {tested}Cox regression with Efron's rule for ties, stratified by site."
-    for measure, method in (("odds ratio", "logistic"), ("difference", "linear")):
-        if base[measure]:
-            yield f"We modelled {in_words(base[measure])} by {method} regression, with an intercept for each site."
-    yield from filter(None, (_capped(each) for each in fitted if each.model == "base"))
+    for name, method in (("odds ratio", "logistic"), ("difference", "linear")):
+        if base[name]:
+            yield f"We modelled {in_words(base[name])} by {method} regression, with an intercept for each site."
+    yield from filter(None, map(_capped, by_outcome.values()))
     if adjusted := next((each for each in fitted if each.covariates), None):
         yield f"Adjusted models also had {in_words([column.name for column in adjusted.covariates])}."
     if treatment := next((each.treatment for each in fitted if each.treatment), None):
@@ -179,8 +180,8 @@ def methods_text(model: Model, result: OutcomeResult) -> Iterator[str]:
         tests += ["a score test where a cluster had too few events"] if _has_score_test(fitted) else []
         tests += ["t and F for differences"] if base["difference"] else []
         yield f"Each model used the rows with all of its values. Intervals and tests are {in_words(tests)}{noise}."
-    if withheld := len(result.regressions) - len(fitted):
-        yield f"{with_noun(withheld, 'further model')} could not be fitted."
+    if withheld := sum(bool(each.withheld) for each in result.regressions):
+        yield f"The estimates of {with_noun(withheld, 'model')} were withheld."
 
 
 def _has_score_test(regressions: list[Regression]) -> bool:

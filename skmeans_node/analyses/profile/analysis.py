@@ -57,6 +57,7 @@ class Profiling(Analysis):
             told += f" The same goes for {', '.join(spec.profile)}."
         if spec.has_fine_noise and self.needs_fine_noise():
             told += f" Their counts and means have {FINE_NOISE_IN_WORDS}."
+            told += " Whether a cluster has any gap in one of those columns is opened with no noise."
         if spec.k_max > 1 and spec.privacy != "dp" and spec.mode != "sealed":
             told += " Also the clustered columns' correlations."
         return told

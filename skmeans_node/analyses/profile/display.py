@@ -65,8 +65,8 @@ def _legend(columns: Sequence[Figures], has_noise: bool) -> Iterator[str]:
     if any(each.comparison for each in columns):
         yield "η² and Cramér's V go from 0, where the clusters do not differ, to 1."
         yield (
-            "The p-values are unadjusted: they allow for neither the site nor any other column, as --outcome does, and "
-            "are not corrected for multiple tests."
+            "The p-values are unadjusted: they allow for neither the site nor any other column, and are not "
+            "corrected for multiple tests."
         )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from skmeans_node.analyses.outcomes.analysis import Outcomes
 from skmeans_node.analyses.outcomes.result import median_of, outcomes_in
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.node.store.accounts import jobs_used
@@ -220,3 +221,10 @@ def test_the_interval_of_a_median_covers_a_time_that_many_rows_share():
     survival = outcomes_in(run(rows, privacy="exact", survival="time,died").model).survival
     _, low, high = median_of(survival.times, survival.curves[-1])
     assert 29 < low <= 30 <= high < 31
+
+
+def test_the_methods_claim_only_the_models_that_were_fitted():
+    rows, asked = study(600, 3, 12), {"init": None, "k": 1, "privacy": "exact", "survival": "time,died"}
+    alone, adjusted = (" ".join(Outcomes.methods_text(run(rows, adjust=own, **asked).model)) for own in (None, ["age"]))
+    assert "Kaplan-Meier" in alone and "Cox" not in alone and "withheld" not in alone
+    assert "We used Cox regression" in adjusted and "log-rank" not in adjusted
