@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from skmeans_node import api
+from tests.outcome_studies import study
 from tests.service.conftest import TABLES, Served
 from tests.support import blobs, dealt, wait_for, write_csv
 
@@ -316,3 +317,21 @@ def test_the_overview_follows_a_site_that_goes_and_comes_back(sites, console):
     wait_for(lambda: sites.status("chur"))
     expect(row).to_contain_text("bern: direct")
     sites.await_links()
+
+
+def test_outcomes_from_the_form_to_the_curves(sites, console):
+    rows, columns = study(900, 3, 0), ["x", "y", "age", "time", "died"]
+    for site, name in enumerate(sites.names):
+        rows[rows.site == site][columns].to_csv(sites.root / name / "data.csv", index=False)
+    offer_everywhere(sites, columns=columns)
+    page = console(sites.alice)
+    page.get_by_role("link", name="New study").first.click()
+    page.get_by_label("Survival: the time, then the event").fill("time, died")
+    page.locator("input[name=adjust][value=age]").check()
+    for name in ("time", "died"):
+        page.locator(f"input[name=columns][value={name}]").uncheck()
+    submit(page, "3")
+    expect(page.get_by_role("link", name="survival.svg")).to_be_visible()
+    page.goto(page.get_by_role("link", name="report.html").get_attribute("href"))
+    expect(page.get_by_role("img", name="Kaplan-Meier curves by cluster")).to_be_visible()
+    expect(page.get_by_role("img", name="Forest plot")).to_contain_text("adjusted for age and site")
