@@ -95,9 +95,19 @@ class Analysis(ABC):
         """Raises JobError if its rounds would be too large. No round has been asked yet."""
         return
 
+    async def check_rows(self, job: JobContext) -> None:
+        """Before the sites meet. It may look at this site's rows, but ask no round. Nothing has been charged yet."""
+        return
+
     async def prepare(self, job: JobContext) -> None:
         """Before the clustering, so that what cannot be done ends the job early."""
         return
+
+    async def clusters(
+        self, job: JobContext, fits: Sequence[Fit], models: list[Model]
+    ) -> tuple[Sequence[Fit], list[Model]]:
+        """Before any analysis runs. It may put other clusters in the place of those that the job found."""
+        return fits, models
 
     @abstractmethod
     async def run(self, job: JobContext, fits: Sequence[Fit], models: list[Model]) -> list[Model]:

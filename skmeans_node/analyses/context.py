@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from skmeans_node.arrays import Bools, Floats
+from skmeans_node.compute.frozen import FrozenClusters
 from skmeans_node.compute.partition import Partition
 from skmeans_node.compute.scan import Scanner
 from skmeans_node.features.columns import Layout
@@ -39,6 +40,7 @@ class Fit:
     withheld_starts: list[int] | None = None
     notes: list[str] = field(default_factory=list)
     n_models: int = 1
+    is_frozen: bool = False  # the centres are a model's, in its own features, and not the means of these rows
     moments: ClusterMoments | None = None  # of the features, where the last round gave them
     own: Mapping[str, Any] = field(default_factory=dict)  # the method's own fields of the model
 
@@ -64,6 +66,7 @@ class JobContext:
     rounds: Rounds
     budget: Budget | None = None
     fits_in_rounds = True  # so `rounds.rows` are whole, and each row's cluster is its nearest centre
+    frozen: FrozenClusters | None = None  # of a model that the job applies; they then label the rows
 
     def __init__(self, party: Party, host: Host) -> None:
         self.party = party
@@ -79,7 +82,7 @@ class JobContext:
 
     async def labeller(self) -> Scanner:
         """What tells each row's cluster, for `OwnRows.clustered`. It is ready once the clusters are found."""
-        return self.rounds.rows.partition
+        return self.frozen or self.rounds.rows.partition
 
     def restart(self, k: int, rng: np.random.Generator) -> Floats:
         """At P1 of a job on the ring: another start for so many clusters."""

@@ -12,6 +12,7 @@ _REGISTERED = (
     "outcomes.analysis:Outcomes",
     "profile.analysis:Profiling",
     "stability.analysis:Stability",
+    "applied.analysis:Applying",
 )
 
 ANALYSES: list[type[Analysis]] = [resolve_name(f"skmeans_node.analyses.{name}") for name in _REGISTERED]
@@ -29,7 +30,7 @@ def analyses_in(model: Model) -> list[type[Analysis]]:
 def budget_shares(spec: JobSpec) -> dict[str, int]:
     """How a private job's budget is split, in percent. The first part gets what the analyses leave."""
     later = {part: share for analysis in analyses_of(spec) for part, share in analysis.budget_shares().items()}
-    first = "the counts, means and spreads" if spec.describe else "the scales and the clusters"
+    first = "the scales and the clusters" if spec.finds_clusters else "the counts, means and spreads"
     return {first: 100 - sum(later.values())} | later
 
 

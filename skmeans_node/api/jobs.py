@@ -104,6 +104,10 @@ class Node:
         options["describe"] = True
         return self.submit(dataset, None, **options).description()
 
+    def apply(self, model: Any, dataset: str | None = None, **options: Any) -> FittedModel:
+        """Apply a model, or its file, and wait for the end. The options are those of `skmeans apply`."""
+        return self.submit(dataset, None, apply=model, **options).result()
+
     def job(self, job_id: str) -> Job:
         return Job(self._client, job_id)
 

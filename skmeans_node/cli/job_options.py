@@ -13,6 +13,7 @@ _HOW_TO_GIVE = {
     "pairs": "Repeat it for more columns.",
     "centers": "Name a model, or a table with a row for each centre.",
     "job": "Name its model.json, or its folder.",
+    "model": "Name its model.json, or its folder.",
 }
 
 
@@ -37,7 +38,7 @@ def _click_option(option: Option) -> Callable[[Any], Any]:
             }
         case "pairs":
             settings = {"multiple": True}
-        case "centers" | "job":
+        case "centers" | "job" | "model":
             settings = {"type": FILE_OR_FOLDER}
     default = f"  [default: {option.default_text}]" if option.default_text else ""
     settings = {"help": command_help(option) + default} | settings

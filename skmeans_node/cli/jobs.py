@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from skmeans_node.cli.job_options import click_options, study_option
-from skmeans_node.cli.options import out_option, together, with_client
+from skmeans_node.cli.options import FILE_OR_FOLDER, out_option, together, with_client
 from skmeans_node.cli.summary import announce, deliver, showing_progress
 from skmeans_node.files import require_writable
 from skmeans_node.report.output import require_room
@@ -16,6 +16,7 @@ from skmeans_node.service.holder import follow_to_end
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.option import EXISTING, SEALED
 
 _submitting = together(
     study_option,
@@ -27,7 +28,7 @@ _submitting = together(
 
 @click.command("run")
 @click.argument("dataset", required=False)
-@click_options()
+@click_options(lambda option: option.group != EXISTING)
 @_submitting
 def run(client: Client, dataset: str | None, out: Path | None, detach: bool, **options: Any) -> None:
     """Submit a job to all sites or a cohort, follow it, and print the clusters."""
@@ -45,6 +46,20 @@ def describe(client: Client, dataset: str | None, out: Path | None, detach: bool
     correlations. It is a job like any other, under the sites' policies and allowances.
     """
     _submit(client, make_spec(dataset, None, options | {"describe": True}), out, detach)
+
+
+@click.command("apply")
+@click.argument("model", type=FILE_OR_FOLDER)
+@click.argument("dataset", required=False)
+@click_options(lambda option: option.with_model != "refused" and option.name != "apply" and option.needs != SEALED)
+@_submitting
+def apply(client: Client, model: Path, dataset: str | None, out: Path | None, detach: bool, **options: Any) -> None:
+    """Label a dataset by a model that exists, and compare its rows with the model's own.
+
+    It is a job like any other, under the sites' policies and allowances. A model that no known sites have signed
+    needs allow_init.
+    """
+    _submit(client, make_spec(dataset, None, options | {"apply": model}), out, detach)
 
 
 def _submit(client: Client, spec: JobSpec, out: Path | None, detach: bool) -> None:

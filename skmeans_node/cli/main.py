@@ -25,6 +25,7 @@ _COMMANDS = {
     "datasets": "status",
     "describe": "jobs",
     "run": "jobs",
+    "apply": "jobs",
     "status": "status",
     "cancel": "decisions",
     "result": "jobs",
@@ -32,7 +33,7 @@ _COMMANDS = {
     **dict.fromkeys(("approve", "deny", "renew", "delete"), "decisions"),
     **dict.fromkeys(("audit", "user"), "site"),
     **dict.fromkeys(("invite", "contribute", "close"), "collections"),
-    **dict.fromkeys(("predict", "plot"), "models"),
+    **dict.fromkeys(("predict", "plot", "name", "calculator"), "models"),
     "leak-test": "leak_test",
 }
 _YOUNG_OBJECTS = 50_000  # imports make many, and no garbage among them

@@ -10,7 +10,7 @@ import click
 from skmeans_node import files
 from skmeans_node.cli.options import FILE, FILE_OR_FOLDER, site_option
 from skmeans_node.crypto.roster import Roster
-from skmeans_node.crypto.signed import verify_attestation
+from skmeans_node.crypto.signed import signing_roster
 from skmeans_node.node.settings.config import known_rosters, read_config
 from skmeans_node.node.settings.folder import ROLES, SiteFolder
 from skmeans_node.node.settings.setup import create_next_key, create_site
@@ -165,27 +165,13 @@ def _line(entry: dict[str, Any]) -> str:
 
 def _check_model(path: Path, rosters: Sequence[Roster]) -> None:
     from skmeans_node.report.output import model_file, read_model
-    from skmeans_node.spec.model import model_digest
 
     model = read_model(path)
-    if model.attestation is None:
-        raise SkmeansError(f"{path} does not verify: it bears no signatures")
-    if model_digest(json.loads(model_file(path).read_bytes())) not in model.attestation.models:
-        raise SkmeansError(f"{path} does not verify: it was changed after it was signed")
-    causes = []
-    for roster in rosters:
-        try:
-            if not set(model.sites) <= set(roster.names):
-                raise ProtocolError(f"it was made by {', '.join(model.sites)}, who are not all in this roster")
-            verify_attestation(model.attestation, [roster.card(name) for name in model.sites])
-        except ProtocolError as error:
-            causes.append(error)
-        else:
-            click.echo(f"{path} is signed by every site of its job: {', '.join(model.sites)}")
-            click.echo(f"Job {model.attestation.job}, transcript {model.attestation.transcript}")
-            click.echo(f"The signers' certificates are those in the roster {roster.fingerprint}")
-            return
-    raise SkmeansError(
-        f"{path} does not verify against the roster {rosters[0].fingerprint}: {causes[0]}; "
-        "if a key or the roster has changed since, name the roster of that time with --roster FILE"
-    )
+    try:
+        roster = signing_roster(model_file(path).read_text("utf-8"), rosters)
+    except ProtocolError as error:
+        raise SkmeansError(f"{path} {error}") from None
+    assert model.attestation
+    click.echo(f"{path} is signed by every site of its job: {', '.join(model.sites)}")
+    click.echo(f"Job {model.attestation.job}, transcript {model.attestation.transcript}")
+    click.echo(f"The signers' certificates are those in the roster {roster.fingerprint}")

@@ -16,7 +16,7 @@ from skmeans_node.content.numbers import in_words
 from skmeans_node.content.view import ModelView, private_because
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report import terminal
-from skmeans_node.report.output import PRIVATE_REPORT, labels_name, write_result
+from skmeans_node.report.output import APPLIED, PRIVATE_REPORT, labels_name, write_result
 from skmeans_node.report.result import STALE_LABELS, Batches, Result
 from skmeans_node.report.sections import AtSite, sections_of
 from skmeans_node.report.site_fit import SiteFit, sites_section
@@ -40,6 +40,8 @@ def announce(spec: JobSpec, *, has_allowance: bool = True) -> None:
         out.print(f"{uses} {spec.cost} jobs of each site's allowance, {FINE_COST} of them for its fine noise.")
         if has_allowance:
             out.print("A repeat on unchanged tables is free.")
+    if spec.model_texts and has_allowance and spec.unverified_cost > spec.cost:
+        out.print(f"A site that cannot verify the model's signatures counts this as {spec.unverified_cost} jobs.")
 
 
 @contextmanager
@@ -101,7 +103,15 @@ def deliver(result: Result, out: Path | None) -> None:
     else:
         tables = [file.name for analysis in reversed(ANALYSES) for file in analysis.files_of(model)]
         pictures = [name for analysis in ANALYSES for name in analysis.pictures if (folder / name).exists()]
-        written = in_words(["The model", *tables, *pictures, "report.html", *(["the labels"] if result.labels else [])])
+        written = in_words(
+            [
+                APPLIED if model.applied else "The model",
+                *tables,
+                *pictures,
+                "report.html",
+                *(["the labels"] if result.labels else []),
+            ]
+        )
     console.print(f"Job {result.job} is done. {written} are in {folder}")
     if result.rounds is None and not result.description:
         console.print("The labels and the transcript stay at the node, since this credential lacks the right to them.")

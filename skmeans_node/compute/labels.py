@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from skmeans_node.arrays import Floats, Labels
-from skmeans_node.compute.reference import nearest
+from skmeans_node.compute.reference import margins, nearest
 from skmeans_node.features.feature import Feature, features_of
 from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.features.where import RowFilter
@@ -20,12 +20,14 @@ from skmeans_node.tables.column import Column
 from skmeans_node.tables.table import Table, row_slices
 
 T = TypeVar("T")
+Fields = Sequence[tuple[str, pa.DataType]]
 
 # In a Gaussian cluster of any shape, under 1% of the rows lie further out than this many times its RMS distance.
 # The worst shape is a line, where this is the normal distribution's own quantile.
 OUTLYING_RADII = 2.6
 _ROUNDING = 1e-9  # of the table's own radius; it keeps a cluster of identical rows from being all outliers
 _FIELDS = [("cluster", pa.int32()), ("distance", pa.float64()), ("missing", pa.int32()), ("outlier", pa.bool_())]
+_LAST_FIELDS = [("margin", pa.float64())]  # after the kept columns, which so keep their places
 
 
 class Predictor:
@@ -35,7 +37,7 @@ class Predictor:
 
     def nearest(self, cells: Floats, among: slice = slice(None)) -> tuple[Labels, Floats]:
         plan = self.plan
-        return nearest(cells, self.centers[among], plan.scale, fill=plan.gap_values, columns=plan.cell_numbers)
+        return nearest(cells, self.centers[among], plan.scale, fill=plan.gap_values, columns=plan.layout.cell_numbers)
 
     def label(self, table: Table) -> Iterator[tuple[Labels, Floats]]:
         return map(self.nearest, self.plan.cells(table))
@@ -43,10 +45,11 @@ class Predictor:
     def label_stored(self, rows: Floats, features: Sequence[Feature]) -> tuple[Labels, Floats]:
         return self.nearest(features_of(rows, features))
 
-    def distances(self, table: Table) -> Iterator[Floats]:
-        """Each row's distance from every centre, in the scaled space, in chunks (n, k)."""
-        for cells in self.plan.cells(table):
-            yield np.stack([self.nearest(cells, slice(at, at + 1))[1] for at in range(len(self.centers))], axis=1)
+    def doubts(self, rows: Floats, features: Sequence[Feature]) -> pa.RecordBatch:
+        """Each stored row's number of missing cells, and its margin. The marks of a category come from one cell."""
+        missing = np.isnan(rows)[:, sorted({feature.index for feature in features})].sum(axis=1, dtype=np.int32)
+        found = margins(features_of(rows, features), self.centers, self.plan.scale, fill=self.plan.gap_values)
+        return pa.record_batch({"missing": missing, "margin": found})
 
 
 class Labellable(Protocol):
@@ -87,41 +90,41 @@ def label_rows(
 
     A row with no usable cell has nulls, and so has one that does not meet `where`. `found` skips the latter.
     """
-    predictor, limits = Predictor(model), outlier_limits(model)
+    predictor, limits = Predictor(model), outlier_limits(model.frozen)
     features = predictor.plan.layout.features_in(rows.columns)
     if found is None:
         predictor.plan.require_defined(rows.columns, where)
     chunks = rows.map_chunks(predictor.label_stored, features) if found is None else found
     if where is not None:
         chunks = _filtered(rows, RowFilter(where, rows.columns), chunks, are_all_rows=found is None)
-    used = {feature.index for feature in features}
-    has_gaps = any(column.n_missing for column in rows.columns if column.index in used)
-    take_missing = _taker(rows.map_chunks(_count_missing, features))
+    take_doubts = _taker(rows.map_chunks(predictor.doubts, features))
 
     def own_columns() -> Iterator[list[pa.Array]]:
         for labels, distances in chunks:
             cluster, distance, outlier = (
                 pa.array(column, mask=labels < 0) for column in (labels, distances, distances > limits[labels])
             )
-            missing = take_missing(len(labels)).column(0) if has_gaps else pa.array(np.zeros(len(labels), np.int32))
-            yield [cluster, distance, missing, outlier]
+            missing, margin = take_doubts(len(labels)).columns
+            margin = pa.array(margin.to_numpy(), mask=(labels < 0) | (len(limits) < 2))
+            yield [cluster, distance, missing, outlier, margin]
 
-    return with_carried(rows, _FIELDS, own_columns())
+    return with_carried(rows, _FIELDS, own_columns(), _LAST_FIELDS)
 
 
 def with_carried(
-    rows: Labellable, fields: Sequence[tuple[str, pa.DataType]], chunks: Iterable[Sequence[pa.Array]]
+    rows: Labellable, fields: Fields, chunks: Iterable[Sequence[pa.Array]], last_fields: Fields = ()
 ) -> pa.RecordBatchReader:
-    """The columns of `chunks`, after the rows' ids and before the columns that the site keeps in its labels."""
+    """The rows' ids, `fields`, the columns that the site keeps in its labels, and `last_fields`. `chunks` has both."""
     carried, n_ids = rows.carried_chunks(), rows.n_id_columns
     first = next(carried, None)
     texts = [] if first is None else list(first.schema)
-    schema, take = pa.schema([*texts[:n_ids], *fields, *texts[n_ids:]]), _taker(chain([first], carried))
+    schema, take = pa.schema([*texts[:n_ids], *fields, *texts[n_ids:], *last_fields]), _taker(chain([first], carried))
 
     def batches() -> Iterator[pa.RecordBatch]:
         for own in chunks:
             columns = take(len(own[0])).columns if texts else []
-            yield pa.RecordBatch.from_arrays([*columns[:n_ids], *own, *columns[n_ids:]], schema=schema)
+            arrays = [*columns[:n_ids], *own[: len(fields)], *columns[n_ids:], *own[len(fields) :]]
+            yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())
 
@@ -150,12 +153,6 @@ def outlier_limits(model: Model) -> Floats:
     else:
         squares = np.full(len(sizes), overall)
     return np.asarray(OUTLYING_RADII * np.sqrt(squares) + _ROUNDING * np.sqrt(overall))
-
-
-def _count_missing(rows: Floats, features: Sequence[Feature]) -> pa.RecordBatch:
-    """The marks of a categorical column come from one cell."""
-    counts = np.isnan(rows)[:, sorted({feature.index for feature in features})].sum(axis=1, dtype=np.int32)
-    return pa.record_batch({"missing": counts})
 
 
 def _taker(chunks: Iterator[pa.RecordBatch]) -> Callable[[int], pa.RecordBatch]:

@@ -40,3 +40,33 @@ def nearest(
         labels[chunk] = np.where(is_blank, -1, squares.argmin(axis=1))
         distances[chunk] = np.where(is_blank, np.nan, np.sqrt(stretched))
     return labels, distances
+
+
+def margins(values: Floats, centers: Floats, scale: Floats, *, fill: Floats | None = None) -> Floats:
+    """Each row's distance to its second centre less that to its nearest. NaN where it has no such two.
+
+    Gaps do not scale it up, so that a row with few cells has a small one. A matrix product only picks the two
+    centres, which keeps its rounding out of the result.
+    """
+    found, origin = np.full(len(values), np.nan), centers.mean(axis=0)
+    placed = (centers - origin) / scale
+    chunk_rows = max(1, _CHUNK_PAIRS // max(centers.shape))
+    for start in range(0, len(values), chunk_rows) if len(centers) > 1 else ():
+        points = (values[start : start + chunk_rows] - origin) / scale
+        gaps, squares = np.isnan(points), np.square(placed).sum(axis=1)
+        if has_gaps := gaps.any():
+            np.copyto(points, 0.0 if fill is None else (fill - origin) / scale, where=gaps)
+            squares = squares if fill is not None else ~gaps @ np.square(placed).T
+        scores, distances = squares - points @ (2 * placed.T), []
+        for _ in range(2):
+            picked = scores.argmin(axis=1)
+            scores[np.arange(len(picked)), picked] = np.inf
+            offsets = points - placed.take(picked, axis=0)
+            if has_gaps and fill is None:
+                offsets[gaps] = 0.0
+            distances.append(np.sqrt(np.einsum("ij,ij->i", offsets, offsets)))
+        own = found[start : start + chunk_rows]
+        np.abs(distances[1] - distances[0], out=own)
+        if has_gaps:
+            own[gaps.all(axis=1)] = np.nan
+    return found

@@ -20,14 +20,15 @@ class Mark:
 class Drawing:
     width: float
     height: float
+    left: float = 0  # where it starts; `width` is counted from 0
     marks: list[Mark] = field(default_factory=list)
 
     def line(self, points: Points, color: str, *, width: float = 1, dashes: str = "") -> None:
         look = {"fill": "none", "stroke": color, "stroke-dasharray": dashes or None}
         self.marks.append(Mark("polyline", {"points": _listed(points), "stroke-width": width, **look}))
 
-    def area(self, points: Points, color: str) -> None:
-        self.marks.append(Mark("polygon", {"points": _listed(points), "fill": color, "fill-opacity": 0.15}))
+    def area(self, points: Points, color: str, opacity: float = 0.15) -> None:
+        self.marks.append(Mark("polygon", {"points": _listed(points), "fill": color, "fill-opacity": opacity}))
 
     def square(self, x: float, y: float, color: str) -> None:
         self.marks.append(Mark("rect", {"x": f"{x - 4:g}", "y": f"{y - 4:g}", "width": 8, "height": 8, "fill": color}))

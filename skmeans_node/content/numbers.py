@@ -1,17 +1,11 @@
-"""Numbers and lists as people read them, and texts as a spreadsheet must get them."""
+"""Numbers and lists as people read them."""
 
 import math
-
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 from skmeans_node.spec.profile import FAINT_DEVIATIONS
 
 WITHHELD = "–"
 MOSTLY_NOISE = "mostly noise"  # beside a figure whose interval the noise decides more than the sample does
-FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-_NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
 
 
 def figure(value: float, spread: float) -> str:
@@ -61,9 +55,3 @@ def faint_share(share: float, noise: float | None) -> str | None:
     per_point = 1 if most > 2 else 10
     most = math.ceil(round(most * per_point, 9)) / per_point
     return f"under {most:g}%" if share < 0.5 else f"over {100 - most:g}%"
-
-
-def inert(ids: pa.Array) -> pa.Array:
-    """A leading apostrophe is how a spreadsheet is told that a cell is text."""
-    is_formula = pc.and_not(pc.match_substring_regex(ids, FORMULA), pc.match_substring_regex(ids, _NUMBER))
-    return pc.if_else(is_formula, pc.binary_join_element_wise("'", ids, ""), ids)

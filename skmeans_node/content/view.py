@@ -14,7 +14,7 @@ import numpy as np
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.content.numbers import WITHHELD, figure
 from skmeans_node.features.columns import Layout
-from skmeans_node.spec.model import DISCLOSURE_CHECK, SMALLEST_SHOWN, Model
+from skmeans_node.spec.model import DISCLOSURE_CHECK, SMALLEST_SHOWN, Model, parsed_model
 from skmeans_node.spec.profile import Figures
 from skmeans_node.tables.names import with_noun
 
@@ -276,7 +276,8 @@ def at_sites(n_sites: int, where: str | None, n_with_rows: int | None) -> str:
 
 def headline(view: ModelView) -> str:
     model, about = view.model, "" if view.account.counts_rows_exactly else "About "
-    return f"{about}{with_noun(model.n_rows, 'row')} {whence(view)}, in {with_noun(len(model.centers), 'cluster')}"
+    clusters = ("a model's " if model.applied else "") + with_noun(len(model.centers), "cluster")
+    return f"{about}{with_noun(model.n_rows, 'row')} {whence(view)}, in {clusters}"
 
 
 def shareable(model: Model, account: Disclosure) -> ModelView:
@@ -302,4 +303,8 @@ def _partly_withheld(model: Model, blank: Collection[int]) -> dict[int, Figures]
 
 def private_because(model: Model) -> str | None:
     """Of all the files of its job."""
-    return None if model.has_noise else DISCLOSURE_CHECK
+    if not model.has_noise:
+        return DISCLOSURE_CHECK
+    if model.applied and not all(parsed_model(text).has_noise for text in model.applied.models):
+        return f"they repeat figures of a model to which {DISCLOSURE_CHECK}"
+    return None

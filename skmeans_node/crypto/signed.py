@@ -1,6 +1,6 @@
 """What sites sign: a job as it travels, and its result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Self
@@ -12,7 +12,7 @@ from skmeans_node.crypto.roster import Card, Outline, Roster
 from skmeans_node.spec.errors import ProtocolError, Refusal
 from skmeans_node.spec.fields import JobId
 from skmeans_node.spec.job import JobSpec
-from skmeans_node.spec.model import Attestation
+from skmeans_node.spec.model import Attestation, digest_of_json, parsed_model
 from skmeans_node.spec.release import FIRST_RELEASE, PROTOCOL, RELEASE
 from skmeans_node.spec.wire import Message, Name, Text, decode, pack
 
@@ -103,3 +103,24 @@ def verify_attestation(attestation: Attestation, sites: Sequence[Card]) -> None:
     for card, signature in zip(sites, attestation.signatures, strict=True):
         if not is_signed(card.parsed, "result", attestation.content, bytes.fromhex(signature)):
             raise ProtocolError(f"{card.name} did not sign this model and transcript")
+
+
+def signing_roster(model_json: str, rosters: Iterable[Roster]) -> Roster:
+    """The first against which every site of the model's job has signed it. If there is none, the error says why."""
+    model, causes = parsed_model(model_json), []
+    if model.attestation is None:
+        raise ProtocolError("does not verify: it bears no signatures")
+    if digest_of_json(model_json) not in model.attestation.models:
+        raise ProtocolError("does not verify: it was changed after it was signed")
+    for roster in rosters:
+        try:
+            if not (model.sites and set(model.sites) <= set(roster.names)):
+                raise ProtocolError(f"it was made by {', '.join(model.sites)}, who are not all in this roster")
+            verify_attestation(model.attestation, [roster.card(name) for name in model.sites])
+        except ProtocolError as error:
+            causes.append(f"does not verify against the roster {roster.fingerprint}: {error}")
+        else:
+            return roster
+    raise ProtocolError(
+        f"{causes[0]}; if a key or the roster has changed since, name the roster of that time with --roster FILE"
+    )

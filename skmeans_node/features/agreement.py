@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from skmeans_node.features.columns import Layout, listed_columns
+from skmeans_node.features.columns import Layout, listed_columns, require_as_modelled
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, Refusal
 from skmeans_node.spec.job import JobSpec
-from skmeans_node.spec.model import Input
+from skmeans_node.spec.model import Input, Model, parsed_model
 from skmeans_node.spec.transform import Transform, parse_transform, parse_weight
 from skmeans_node.spec.where import parse_where
 from skmeans_node.spec.wire import Message, Text
@@ -169,7 +169,9 @@ def _with_agreed_unit(offered: Sequence[Input], sites: Sequence[str]) -> Input:
 
 
 def prepared(layout: Layout, spec: JobSpec) -> Layout:
-    """Put the job's --transform and --weight on the columns that the sites agreed."""
+    """Put the job's --transform and --weight on the columns that the sites agreed, or else those of its model."""
+    if model := spec.applied_model:
+        return _as_modelled(layout, spec, model)
     changes: dict[str, dict[str, Any]] = {column_key(column.name): {} for column in layout.inputs}
     categorical = {column_key(column.name) for column in layout.inputs if column.levels}
     asked: list[tuple[str, str, Any]] = [("transform", *parse_transform(text)) for text in spec.transform]
@@ -186,6 +188,24 @@ def prepared(layout: Layout, spec: JobSpec) -> Layout:
     return replace(layout, inputs=[column.model_copy(update=changes[column_key(column.name)]) for column in plain])
 
 
+def _as_modelled(layout: Layout, spec: JobSpec, model: Model) -> Layout:
+    """A clip keeps the model's limits, so its percentiles are not looked for again."""
+    agreed = {column_key(column.name): column for column in layout.summarised.inputs}
+    for wanted in modelled_inputs(spec):
+        own = agreed[column_key(wanted.name)]
+        require_as_modelled(wanted, own.levels, own.unit)
+    inputs = []
+    for wanted in model.inputs:
+        transform = wanted.transform and wanted.transform.model_copy(update={"percentiles": None})
+        taken = {"levels": wanted.levels, "weight": wanted.weight, "transform": transform}
+        inputs.append(agreed[column_key(wanted.name)].model_copy(update=taken))
+    return replace(layout, inputs=inputs)
+
+
+def modelled_inputs(spec: JobSpec) -> list[Input]:
+    return [column for text in spec.model_texts for column in parsed_model(text).inputs]
+
+
 def _combined(name: str, first: Any, second: Any) -> Transform:
     """Percentiles are the same before and after a rising function, so the order of the two does not matter."""
     if isinstance(first, Transform) and first.period is None and second.period is None:
@@ -193,5 +213,6 @@ def _combined(name: str, first: Any, second: Any) -> Transform:
             if clip.function is None and other.percentiles is None:
                 return Transform(function=other.function, percentiles=clip.percentiles)
     raise JobError(
-        f"'{name}' takes one weight, and one transform or else clip with one of log, log1p and sqrt", option="transform"
+        f"'{name}' takes one weight, and one transform or else clip with one of log, log1p, sqrt and asinh",
+        option="transform",
     )

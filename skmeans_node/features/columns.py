@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from skmeans_node.arrays import Bools, Floats
+from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.features.feature import Feature, in_data_units, point_features
 from skmeans_node.spec.errors import JobError, SkmeansError
 from skmeans_node.spec.fields import Centers
@@ -78,6 +78,16 @@ class Layout:
         return blocks
 
     @cached_property
+    def column_numbers(self) -> Ints:
+        """(d,): the input that each feature comes from."""
+        return np.array([self._shown[at][0] for at in self._computed], np.int64)
+
+    @cached_property
+    def cell_numbers(self) -> Ints:
+        """(d,): the marks of a categorical column share one, as they count once among a row's present cells."""
+        return np.where(self.is_one_hot, self.column_numbers, len(self.names) + np.arange(len(self.names)))
+
+    @cached_property
     def two_level_blocks(self) -> list[list[int]]:
         return [block for column, block in zip(self.inputs, self.blocks, strict=True) if len(column.levels) == 2]
 
@@ -129,11 +139,14 @@ class Layout:
         shown = []
         for wanted in self.inputs:
             column = by_key.get(column_key(wanted.name))
-            if column is None or set(map(level_key, column.levels)) != set(map(level_key, wanted.levels)):
-                raise SkmeansError(f"the table lacks the column '{wanted.name}', or has other categories for it")
-            _require_usable(column, wanted)
-            levels = [level_key(level) for level in column.levels]
-            marks = [Feature(column.index, levels.index(level_key(level))) for level in wanted.levels]
+            if column is None:
+                raise SkmeansError(f"the table lacks the column '{wanted.name}'")
+            if problem := column.problem:
+                raise problem
+            require_as_modelled(wanted, column.levels, column.unit)
+            # No row has a level that its table does not declare.
+            levels = {level_key(level): at for at, level in enumerate(column.levels)}
+            marks = [Feature(column.index, levels.get(level_key(level), len(levels))) for level in wanted.levels]
             parts = range(len(wanted.feature_names))
             shown += marks or [Feature(column.index, None, wanted.transform, part) for part in parts]
         return [shown[at] for at in self._computed]
@@ -168,11 +181,24 @@ def listed_columns(names: Sequence[str]) -> str:
     return f"the column {quoted}" if len(names) == 1 else f"the columns {quoted}"
 
 
-def _require_usable(column: Column, wanted: Input) -> None:
-    if problem := column.problem:
-        raise problem
-    if column.unit and wanted.unit and unit_key(column.unit) != unit_key(wanted.unit):
-        raise SkmeansError(
-            f"the column '{wanted.name}' is in {column.unit}, but the model's is in {wanted.unit}; convert it under "
-            f"multiply ({reading_option_text('multiply', wanted.name, 'FACTOR')})"
+def require_as_modelled(wanted: Input, levels: Sequence[str] | None, unit: str | None, site: str = "") -> None:
+    """A table may lack some of a model's levels. `levels` is None where only an unread table can tell."""
+    column, known = f"the column '{wanted.name}'{f' at {site}' if site else ''}", set(map(level_key, wanted.levels))
+    modelled = first_few(list(map(repr, wanted.levels)), 10)
+    if levels and not known:
+        cause = f"{column} holds categories, but the model's holds numbers"
+    elif known and levels is not None and not levels:
+        cause = f"{column} has no declared categories, and the model's has {modelled}; declare those under categories"
+    elif unknown := [repr(level) for level in levels or () if level_key(level) not in known]:
+        cause = (
+            f"{column} has the level {first_few(unknown, 10)}, which the model does not know. Its levels are "
+            f"{modelled}; under categories, make it a code of one of those, or else list it under missing"
         )
+    elif unit and wanted.unit and unit_key(unit) != unit_key(wanted.unit):
+        cause = (
+            f"{column} is in {unit}, but the model's is in {wanted.unit}; convert it under multiply "
+            f"({reading_option_text('multiply', wanted.name, 'FACTOR')})"
+        )
+    else:
+        return
+    raise SkmeansError(cause)

@@ -49,6 +49,8 @@ def forward(transform: Transform, values: Floats, part: int = 0) -> Floats:
             return portable.log1p(values)
         case "sqrt":
             return np.sqrt(values)
+        case "asinh":
+            return portable.asinh(values)
     return values
 
 
@@ -71,6 +73,8 @@ def in_data_units(transform: Transform, points: Floats) -> Floats:
             return portable.expm1(points)
         case "sqrt":
             return np.square(np.maximum(points, 0.0))
+        case "asinh":
+            return portable.sinh(points)
     return points
 
 
@@ -86,5 +90,9 @@ def why_not(transform: Transform, name: str, lowest: float) -> str:
     """Why the function does not take a `lowest` value, without quoting that value."""
     if transform.function == "log" and lowest == 0:
         return f"zero has no logarithm; use {option_text('transform', f'{name}=log1p')}, which is log(1 + x)"
+    return f"{domain_of(transform)}; asinh takes any number"
+
+
+def domain_of(transform: Transform) -> str:
     what = {"log": "log takes only numbers above 0", "log1p": "log1p takes only numbers above -1"}
     return what.get(transform.function or "", "sqrt takes no negative number")

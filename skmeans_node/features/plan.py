@@ -7,7 +7,6 @@ order of computation unless a name says that they are shown. Shapes: n rows, d f
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -105,19 +104,6 @@ class FeaturePlan:
     def gap_values(self) -> Floats | None:
         """What a missing cell counts as, or None if it is left out."""
         return self.mean if self.fill == "mean" else None
-
-    @cached_property
-    def column_numbers(self) -> Ints:
-        """(d,): the input that each feature comes from."""
-        numbers = np.empty(len(self.mean), np.int64)
-        for number, block in enumerate(self.layout.blocks):
-            numbers[block] = number
-        return numbers
-
-    @cached_property
-    def cell_numbers(self) -> Ints:
-        """(d,): the marks of a categorical column share one, as they count once among a row's present cells."""
-        return np.where(self.layout.is_one_hot, self.column_numbers, len(self.mean) + np.arange(len(self.mean)))
 
     def scaled(self, points: Floats) -> Floats:
         return (points - self.mean) / self.scale

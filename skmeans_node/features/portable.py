@@ -53,6 +53,15 @@ def expm1(values: Floats) -> Floats:
     return np.where(whole == 1, values, (whole - 1) * (values / log(whole)))
 
 
+def asinh(values: Floats) -> Floats:
+    squares = values * values
+    return np.asarray(np.sign(values) * log1p(np.abs(values) + squares / (1 + np.sqrt(1 + squares))))
+
+
+def sinh(values: Floats) -> Floats:
+    return (expm1(values) - expm1(-values)) / 2
+
+
 def sine_and_cosine(turns: Floats) -> tuple[Floats, Floats]:
     quarters = np.rint(4 * turns)
     angle = (turns - quarters / 4) * math.tau

@@ -22,7 +22,7 @@ def revealed_by_totals(
     if not spec.is_paid_from_budget:
         counted = "fill each column, take part with rows, and leave rows out" if spec.where else "fill each column"
         pooled.append(f"Also how many sites {counted}, and which columns hold just two values.")
-    if not spec.describe:
+    if spec.finds_clusters:
         pooled.append("Then, in each round, the centres and every cluster's count, sum and sum of squares.")
     told = {every_site(sites): " ".join([*pooled, *of_analyses, "All figures are over all sites together."])}
     if spec.where:

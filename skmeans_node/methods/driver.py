@@ -49,30 +49,38 @@ class Fitting(JobContext, ABC):
         """The recommended k comes first."""
 
     async def label(self, models: list[Model]) -> Outcome:
+        if self.frozen is not None:
+            return Outcome(models, self.rounds.transcript_digest, self.frozen.label)
         centers = self.rounds.frame.layout.computed(np.array(models[0].fitted_centers))
         return Outcome(models, self.rounds.transcript_digest, lambda: self.rounds.rows.partition.label(centers))
 
 
 async def run_job(fitting: Fitting) -> Outcome:
-    analyses, is_clustering = analyses_of(fitting.spec), not fitting.spec.describe
+    spec, analyses = fitting.spec, analyses_of(fitting.spec)
+    for analysis in analyses:
+        await analysis.check_rows(fitting)
     await fitting.agree()
     frame = await fitting.plan()
     for analysis in analyses:
         await analysis.prepare(fitting)
-    fits = await fitting.fit() if is_clustering else [Fit(k=1, centers=frame.plan.mean[None], n_iter=0)]
+    fits = await fitting.fit() if spec.finds_clusters else [Fit(k=1, centers=frame.plan.mean[None], n_iter=0)]
     models = [_model(fitting, frame, fit, fits[0].k) for fit in fits]
+    for analysis in analyses:
+        fits, models = await analysis.clusters(fitting, fits, models)
     for analysis in analyses:
         if fitting.budget is not None:
             fitting.budget.pay_for(next(iter(analysis.budget_shares())))
         models = await analysis.run(fitting, fits, models)
     n_rounds = fitting.rounds.count + fitting.n_other_rounds
     outcome = await fitting.label([model.model_copy(update={"n_rounds": n_rounds}) for model in models])
-    return outcome if is_clustering else replace(outcome, labels=None)
+    return replace(outcome, labels=None) if spec.describe else outcome
 
 
 def _model(fitting: Fitting, frame: PooledScale, fit: Fit, recommended_k: int) -> Model:
     spec, shown = fitting.spec, frame.layout.shown
-    parts = {each.name: getattr(fit, each.name) for each in fields(fit) if each.name not in ("own", "moments")}
+    parts = {
+        each.name: getattr(fit, each.name) for each in fields(fit) if each.name not in ("own", "moments", "is_frozen")
+    }
     parts |= frame.plan.both_ways("centers", fit.centers)
     has_unknown = fit.unknown is not None and fit.unknown.any()
     parts["unknown"] = [np.flatnonzero(row).tolist() for row in shown(parts["unknown"])] if has_unknown else None
@@ -109,6 +117,8 @@ def check_size(spec: JobSpec, n_features: int) -> None:
 
 
 def check_k(spec: JobSpec, n_rows: float, fewest_rows: float) -> None:
+    if spec.model_texts and not spec.finds_clusters:
+        return
     if fewest_rows > 1 and spec.k_max > (largest := round(n_rows) // ROWS_PER_CLUSTER):
         raise JobError(
             f"k may be at most a tenth of the rows, which is {largest} here, so that no cluster shows single rows; "

@@ -13,7 +13,15 @@ from skmeans_node.crypto.signed import JobBody
 from skmeans_node.features.agreement import columns_read
 from skmeans_node.features.plan import require_defined
 from skmeans_node.methods.driver import Outcome
-from skmeans_node.methods.offers import Aspect, Offers, check_preparing, default_columns, differences, may_filter
+from skmeans_node.methods.offers import (
+    Aspect,
+    Offers,
+    check_modelled,
+    check_preparing,
+    default_columns,
+    differences,
+    may_filter,
+)
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.party import Party
 from skmeans_node.spec import limits
@@ -37,6 +45,7 @@ class Circumstances:
     is_on_dask: bool = False
     is_collection: bool = False
     is_exposed: bool = False  # the roster's cohorts show its totals alone, or with one other site's
+    has_unverified_model: bool = False  # the job applies one whose signatures fit no roster that the site knows
 
 
 class Method(ABC):
@@ -62,6 +71,12 @@ class Method(ABC):
         if policy.dealer:
             raise Refusal("it has no data and only deals, so the job needs --mode sealed", rule="dealer")
         policy.check_job(job.spec, len(job.sites))
+        if circumstances.has_unverified_model and not policy.allows_chosen_centers:
+            cause = (
+                "it cannot verify the model's signatures against any roster that it knows, and centres that someone "
+                "has chosen can probe the rows"
+            )
+            raise Refusal(cause, rule="allow_init", option="apply")
         for condition in parse_where(job.spec.where):
             if not may_filter(policy.filters, condition.column):
                 allowed = f"only {', '.join(policy.filters)}" if policy.filters else "nor any other column"
@@ -71,6 +86,7 @@ class Method(ABC):
 
     def check_offers(self, spec: JobSpec, offers: Offers) -> None:
         """Raises if the sites' settings already show that the job cannot run."""
+        check_modelled(spec, offers)
         for name in spec.named_columns:
             if not any(offer.column(name) for offer in offers.values()):
                 option = spec.option_naming(name)
@@ -79,9 +95,8 @@ class Method(ABC):
                 )
         aspects: list[Aspect] = ["offered", "levels", "unit"] if spec.split == "rows" else ["levels", "unit"]
         for difference in differences(offers, [*self._columns_of(spec, offers), *spec.further_columns], aspects):
-            raise JobError(
-                f"{difference}; mend that in site.toml, or leave the column out with --columns", option="columns"
-            )
+            otherwise = "" if spec.model_texts else ", or leave the column out with --columns"
+            raise JobError(f"{difference}; mend that in site.toml{otherwise}", option="columns")
         check_preparing(spec, offers)
 
     def _columns_of(self, spec: JobSpec, offers: Offers) -> Sequence[str]:

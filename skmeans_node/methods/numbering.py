@@ -20,7 +20,6 @@ from skmeans_node.tables.names import column_key
 if TYPE_CHECKING:
     from skmeans_node.methods.driver import Outcome
 
-_BY_CLUSTER = ("centers", "transformed_centers", "center_noise", "unknown", "sizes", "radii")
 _FURTHEST = 1e9  # scales; the squares of such steps add up without overflow
 
 
@@ -51,10 +50,11 @@ def numbered_like(model: Model, like: EarlierModel) -> tuple[Model, list[int]]:
     free = iter(sorted(set(numbers) - set(was.values())))
     numbers = [was[at] if was.get(at, math.inf) < len(numbers) else next(free) for at in numbers]
     order = np.argsort(numbers).tolist()
-    moved = {name: [values[at] for at in order] for name in _BY_CLUSTER if (values := getattr(model, name))}
     for analysis in analyses_in(model):
         model = analysis.renumbered(model, order)
-    return model.model_copy(update=moved | {"like": like, "earlier_numbers": [was.get(at) for at in order]}), numbers
+    names = {cluster.number: cluster.name for cluster in like.clusters}
+    model = model.reordered(order).model_copy(update={"like": like, "earlier_numbers": [was.get(at) for at in order]})
+    return model.with_names({numbers[at]: names[before] for at, before in was.items()}), numbers
 
 
 def earlier_centers(model: Model, like: EarlierModel) -> Floats:

@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from skmeans_node.features.agreement import prepared
-from skmeans_node.features.columns import Layout
+from skmeans_node.features.agreement import modelled_inputs, prepared
+from skmeans_node.features.columns import Layout, require_as_modelled
 from skmeans_node.features.where import condition_test
 from skmeans_node.spec.errors import JobError
 from skmeans_node.spec.fields import Mode, Privacy
@@ -21,7 +21,7 @@ from skmeans_node.spec.policy import EVERY_COLUMN
 from skmeans_node.spec.transform import parse_transform, parse_weight
 from skmeans_node.spec.where import parse_where
 from skmeans_node.spec.wire import Message, Name, Text
-from skmeans_node.tables.names import key_of, level_key, unit_key
+from skmeans_node.tables.names import first_few, key_of, level_key, unit_key
 
 Aspect = Literal["offered", "levels", "unit", "bounds"]
 Range = Annotated[list[float], Field(min_length=2, max_length=2)]
@@ -151,6 +151,9 @@ def check_preparing(spec: JobSpec, offers: Offers) -> None:
             if column.levels is not None:
                 condition_test(condition, Input(name=column.name, levels=column.levels))
 
+    if spec.model_texts:
+        return
+
     named = [name for name, _ in (*map(parse_transform, spec.transform), *map(parse_weight, spec.weight))]
     may_have_more = not (spec.columns or all(offer.is_complete for offer in offers.values()))
     clustered = set(map(key_of, spec.columns or default_columns(offers)))
@@ -160,3 +163,15 @@ def check_preparing(spec: JobSpec, offers: Offers) -> None:
         if columns and (may_have_more or key_of(name) in clustered):
             inputs.append(Input(name=name, levels=next((each.levels for each in columns if each.levels), [])))
     prepared(Layout(inputs), spec)
+
+
+def check_modelled(spec: JobSpec, offers: Offers) -> None:
+    """Raises unless every site offers the columns of the job's models, in their levels and units."""
+    for wanted in modelled_inputs(spec):
+        columns = {site: offer.column(wanted.name) for site, offer in offers.items()}
+        if lacking := [site for site, column in columns.items() if column is None]:
+            cause = f"the model needs the column '{wanted.name}', which is not offered at {first_few(lacking, 10)}"
+            raise JobError(f"{cause}; if it has another name there, set rename in site.toml", option="apply")
+        for site, column in columns.items():
+            assert column is not None
+            require_as_modelled(wanted, column.levels, column.unit, site)

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
@@ -10,7 +10,7 @@ from skmeans_node import files
 from skmeans_node.compute.local import warm_up
 from skmeans_node.crypto.roster import Card, Roster, is_loopback, split_address
 from skmeans_node.node.rows import Rows, open_rows
-from skmeans_node.node.settings.config import Dataset, read_config, read_noise_secret
+from skmeans_node.node.settings.config import Dataset, kept_rosters, read_config, read_noise_secret
 from skmeans_node.node.settings.folder import SiteFolder
 
 T = TypeVar("T")
@@ -33,6 +33,9 @@ class Machine(Protocol):
 
     def datasets(self) -> dict[str, Dataset]:
         """Read them as the steward has them now."""
+
+    def kept_rosters(self) -> Iterator[Roster]:
+        """All that the site has used."""
 
     def load(self, name: str, dataset: Dataset, progress: Callable[[int], None]) -> Rows:
         """It blocks."""
@@ -73,6 +76,9 @@ class RealMachine:
 
     def datasets(self) -> dict[str, Dataset]:
         return read_config(self._folder).offered
+
+    def kept_rosters(self) -> Iterator[Roster]:
+        return kept_rosters(self._folder)
 
     def load(self, name: str, dataset: Dataset, progress: Callable[[int], None]) -> Rows:
         return open_rows(self._folder, name, dataset, progress, self.threads, durable=self._durable)

@@ -1,7 +1,7 @@
 """A dataset's rows as a job holds them, and those among them that meet the job's filter."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -18,6 +18,7 @@ from skmeans_node.features.where import RowFilter
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.privacy.withholding import FEWEST_VALUES
+from skmeans_node.spec.model import digest_of_json
 from skmeans_node.spec.where import parse_where
 from skmeans_node.spec.wire import digest
 from skmeans_node.tables.load import load_table
@@ -103,6 +104,10 @@ class ChosenRows:
     noise_secret: bytes
     warning: str | None = None  # for this site alone
     filtered_out: Collection[int] = ()  # the places of the columns in which enough values are left out to count
+
+    def for_chosen_models(self, models: Sequence[str]) -> "ChosenRows":
+        """So does every model that someone may have made up. Else equal totals would show a slab that holds no row."""
+        return replace(self, noise_secret=digest("chosen models", self.noise_secret, *map(digest_of_json, models)))
 
 
 def select(rows: Rows, where: str | None, secret: bytes, fewest_rows: int) -> ChosenRows:

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Roster
-from skmeans_node.crypto.signed import JobBody
+from skmeans_node.crypto.signed import signing_roster
 from skmeans_node.net.mesh import Network
 from skmeans_node.node.accounts.audit import AuditLog
 from skmeans_node.node.accounts.checkpoints import Checkpoints
@@ -16,6 +17,8 @@ from skmeans_node.node.machine import Machine
 from skmeans_node.node.rows import Rows
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.node.store import Store
+from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.wire import Message, encode
 from skmeans_node.tables.column import Column
 from skmeans_node.tables.source import TableSource
@@ -57,7 +60,7 @@ class Site:
     def __post_init__(self) -> None:
         self.audit = AuditLog(self.store, self.identity)
         self.checkpoints = Checkpoints(self.name, self.roster, self.store, self.audit, self.machine, self.send)
-        self.holds: dict[str, JobBody] = {}  # on the allowances; a resumed job takes its hold again
+        self.holds: dict[str, tuple[str, int]] = {}  # by job, its dataset and cost; a resumed job takes its hold again
         self.seen_tables: dict[str, SeenTable] = {}  # by dataset, as it was last read
         self._needed: dict[str, list[str]] = {}
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
@@ -105,6 +108,18 @@ class Site:
 
         with closing(self.machine.worker()) as worker:
             return await worker.run(load_and_work)
+
+    def verifies_models(self, spec: JobSpec) -> bool:
+        """Whether each model that the job brings was signed by sites of a roster that this one knows."""
+        try:
+            for text in spec.model_texts:
+                signing_roster(text, chain([self.roster], self.machine.kept_rosters()))
+        except SkmeansError:
+            return False
+        return True
+
+    def cost_of(self, spec: JobSpec) -> int:
+        return spec.cost if self.verifies_models(spec) else spec.unverified_cost
 
     def is_up(self, peer: str) -> bool:
         return self.network.roster_of(peer) is not None

@@ -129,7 +129,7 @@ def job_view(jobs: Jobs, record: JobRecord) -> JobView:
         cohort=spec.cohort,
         sites=job.sites,
         options={name: value for name, value in spec.in_brief().items() if name not in _SHOWN_APART}
-        | {"starts": spec.n_starts, "counts_as_jobs": spec.cost},
+        | {"starts": spec.n_starts, "counts_as_jobs": jobs.site.cost_of(spec)},
         created=record.created,
         ended=record.ended,
         phase=running.phase if running else None,

@@ -37,6 +37,8 @@ from skmeans_node.stats.moments import PooledMoments, ProfileMoments, RoughMomen
 from skmeans_node.stats.votes import FilledColumns, FilterVotes
 from skmeans_node.tables.names import column_key
 
+EMPTY_EVERYWHERE = "it is empty, or nearly so, at every site"
+
 _SPARE_EXTREMES = 7  # beyond the smallest publishable tail, so that one site's tail alone stands clear of the noise
 _NORMAL_RANGE = 1.3489795003921634  # between a normal distribution's quartiles, in standard deviations
 _FAINTEST = 1e-12  # of the variance; a range below this is rounding
@@ -135,7 +137,7 @@ async def _filled_columns(rounds: Rounds, rows: OwnRows, layout: Layout, filled_
         for column in rounds.host.columns:
             if column.is_text and column.problem is not None and column_key(column.name) in map(column_key, mixed):
                 raise column.problem
-    kept = layout.without([name for name in names if not n_sites[name]], "it is empty, or nearly so, at every site")
+    kept = layout.without([name for name in names if not n_sites[name]], EMPTY_EVERYWHERE)
     kept = kept.without(
         [name for name in names if 0 < n_sites[name] < layout.min_sites],
         f"fewer than {layout.min_sites} sites have values in it, so its totals would show theirs (rule: min_sites)",
@@ -169,8 +171,9 @@ async def _beyond_the_filter(rounds: Rounds, rows: OwnRows, layout: Layout) -> L
 
 
 def _unless_needed(kept: Layout, layout: Layout, spec: JobSpec, hint: str = "") -> Layout:
-    """A job goes on without a column only if it did not name it, and has others."""
-    if kept.inputs != layout.inputs and (spec.columns or spec.init or not kept.inputs):
+    """A job goes on without a column only if it did not name it, and has others. A model still labels by it."""
+    is_named = (spec.columns or spec.init) and not spec.model_texts
+    if kept.inputs != layout.inputs and (is_named or not kept.inputs):
         name = next(column.name for column in layout.inputs if column.name in kept.left_out)
         raise JobError(f"the column '{name}' cannot be used: {kept.left_out[name]}{hint}", option="columns")
     return kept

@@ -1,13 +1,18 @@
-"""Whether a site's column is in another unit than the others'. Each site checks its own, and tells no other."""
+"""Whether a site's column is in another unit than the others', or a model's. Each site checks only its own."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from skmeans_node.compute.partition import Moments
+from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.privacy.withholding import FEWEST_VALUES
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.rounds.scale import PooledScale
+from skmeans_node.rounds.terms import mean_and_variance
 from skmeans_node.stats.moments import PooledMoments
+from skmeans_node.tables.column import Column
 from skmeans_node.tables.names import column_key
 
 _FAR_DEVIATIONS = 2.5
@@ -16,6 +21,8 @@ _OTHER_SIZE_RATIO = 8
 _ALIKE_RATIO = 3
 _MIXED_RATIO = 1.5
 _FEWEST_OTHER_SHARE = 0.02  # of the values
+_FEWEST_FOR_MODEL = 20  # values
+_LEAST_OF_PAIR = 0.9  # of the values, in a column that the model knows with just two
 
 
 class _Values(NamedTuple):
@@ -47,6 +54,38 @@ async def columns_in_doubt(rounds: Rounds, rows: OwnRows, frame: PooledScale) ->
         if column_key(stored.name) in map(column_key, doubted):
             stored.require_more_than_zeros()
     return doubted
+
+
+def columns_unlike_model(plan: FeaturePlan, moments: Moments, columns: Sequence[Column]) -> list[str]:
+    """Before anything is charged. `moments` are this site's, of the model's features.
+
+    The other sites see that a job is held, and a chosen model could so probe the moments. Hence they are coarse.
+    """
+    layout, doubted = plan.layout, []
+    stored = {column.index: column for column in columns}
+    features = layout.features_in(columns)
+    for column, (at, *_) in zip(layout.inputs, layout.blocks, strict=True):
+        if (n := moments.counts[at]) < _FEWEST_FOR_MODEL or column.levels or column.period:
+            continue
+        if plan.is_two_valued[at]:
+            own = stored[features[at].index]
+            n_of_pair = sum(count for value, count in own.extremes.counts if value in plan.pairs[:, at])
+            is_unlike = n_of_pair < _LEAST_OF_PAIR * own.n_values
+        else:
+            own_values = _coarse(_Values(n, *mean_and_variance(n, moments.sums[at], moments.squares[at])))
+            is_unlike = _seems_other_unit(own_values, _Values(n, float(plan.mean[at]), float(plan.std[at]) ** 2))
+        if is_unlike:
+            doubted.append(column.name)
+    return doubted
+
+
+def _coarse(values: _Values) -> _Values:
+    """The variance as a power of two, and the mean in steps of about half a standard deviation."""
+    if not values.variance:
+        return values._replace(mean=float(f"{values.mean:.1g}"))
+    variance = 2.0 ** round(math.log2(values.variance))
+    step = math.sqrt(variance) / 2
+    return _Values(values.n, (math.floor(values.mean / step) + 0.5) * step, variance)
 
 
 def _seems_other_unit(own: _Values, others: _Values) -> bool:

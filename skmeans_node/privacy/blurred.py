@@ -68,7 +68,8 @@ class BlurredLevel(ExactLevel):
                 factors = self.value_factors(term.rows)[term.features]
                 return self._rounded(term.totals * factors + bin_noise(self._secret, term))
             case Keyed():
-                return self._rounded(term.totals + keyed_noise(self._secret, term))
+                row_factor = self.row_factor(term.rows) if term.rows else 1
+                return self._rounded(term.totals * row_factor + keyed_noise(self._secret, term))
             case GroupSums():
                 factors = self.value_factors(term.rows)[term.features]
                 return self._rounded(noised_sums(self._secret, term, factors))
@@ -103,8 +104,12 @@ class BlurredLevel(ExactLevel):
         z = self._draws.normals(digest("count", rows.partition.n_rows, n), 1)[0]
         return max(COUNT_UNIT, n * COUNT_UNIT + round(TABLE_COUNT_NOISE * z * COUNT_UNIT)) if n else 0
 
+    def row_factor(self, rows: OwnRows) -> float:
+        """Times this, counts of rows add up to the noised one of the moments, however many are averaged."""
+        return self.noised_count(rows, rows.moments.n_rows) / COUNT_UNIT / max(rows.moments.n_rows, 1)
+
     def value_factors(self, rows: OwnRows) -> Floats:
-        """(d,): times these, counts of values add up to the noised ones of the moments, however many are averaged."""
+        """(d,): likewise, for counts of values."""
         factors = {n: self.noised_count(rows, n) / COUNT_UNIT / max(n, 1) for n in set(rows.moments.counts)}
         return np.array([factors[n] for n in rows.moments.counts])
 
@@ -182,13 +187,12 @@ class _Prepared:
 
     def __init__(self, level: BlurredLevel, secret: bytes, rows: OwnRows) -> None:
         self.frame = frame = rows.frame
-        grid, n_rows = frame.grid, rows.moments.n_rows
+        grid = frame.grid
         self.lasting = LastingNoise(secret, rows)
         self.half_gaps = rows.half_gaps(rows.fences) / grid.step
         self.std = np.maximum(frame.plan.std / grid.step, 1.0)
         self.digest = digest(*rows.versions, frame.n_rows.hex(), *(a.tobytes() for a in (grid.mean, grid.scale)))
-        # The clusters' counts add up to the noised ones of the moments, however many rounds are averaged.
-        self.row_factor = level.noised_count(rows, n_rows) / COUNT_UNIT / max(n_rows, 1)
+        self.row_factor = level.row_factor(rows)
         self.value_factors = level.value_factors(rows)
 
 

@@ -36,7 +36,7 @@ class DpLevel:
         self.parts_left = PARTS
         self.parts_per_query = 0  # for a query that names no price. Whoever plans such queries sets it at every site.
         self._host = host
-        self._rho = Fraction(rho)
+        self.rho = Fraction(rho)
 
     def noise_in(self, squared_length: int, n_terms: int = 1) -> float:
         """The standard deviation in each pooled total of one term of a query that names no price."""
@@ -51,7 +51,7 @@ class DpLevel:
         # The journal lets a round have one question only, so a stored vector is the answer to this one.
         ledger, parts = self._host.ledger, self._parts(query)
         if not (vector := ledger.stored(round_index)):
-            price = self._rho * parts / PARTS
+            price = self.rho * parts / PARTS
             vector = (await self._host.compute(lambda: released(query.measure(rows), price))).tobytes()
             ledger.charge(round_index, parts, vector)
         return np.frombuffer(vector, "<u4").reshape(-1, 4)

@@ -24,7 +24,8 @@ def movement_section(view: ModelView) -> Section:
             size_before, move = earlier[was][0], _move(view, cluster, earlier[was][1])
         size = model.sizes[cluster] if model.sizes and cluster not in view.blank else None
         sizes = (f"{each:,}" if each else WITHHELD for each in (size_before, size))
-        lines.append(TableLine(f"Cluster {cluster}", ["new" if was is None else str(was), *sizes, *move]))
+        cells = ["new" if was is None else str(was), *sizes, *move]
+        lines.append(TableLine(model.cluster_title(cluster, "Cluster"), cells))
     gone = [str(number) for number in sorted(earlier.keys() - set(model.earlier_numbers))]
     about = explanation(
         f"The clusters are numbered after those of {f'job {like.job}' if like.job else 'an earlier model'}, each "

@@ -4,7 +4,7 @@ Only a file that skmeans wrote is ever replaced. Any other is the user's.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -15,26 +15,30 @@ from pydantic import ValidationError
 from skmeans_node import files
 from skmeans_node.analyses.analysis import OutputFile
 from skmeans_node.analyses.registry import ANALYSES
+from skmeans_node.content.csv_files import NAME_COLUMN
 from skmeans_node.content.view import private_because
 from skmeans_node.methods.registry import method_of, view_of
-from skmeans_node.report.html import PICTURE_OPENING, render_picture, render_report
-from skmeans_node.report.labels import write_labels_csv
+from skmeans_node.report.calculator import CALCULATOR_MARK, render_calculator
+from skmeans_node.report.html import PICTURE_OPENING, kept_in_report, render_picture, render_report
+from skmeans_node.report.labels import with_names, write_labels_csv
 from skmeans_node.report.result import Batches, Result
 from skmeans_node.report.study import FIRST_LINE
 from skmeans_node.report.transcript import transcript_text
+from skmeans_node.spec.applied import Applied
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.profile import Description
 
-PRIVATE_REPORT = "report.private.html"
-DESCRIPTION = "describe.json"
+PRIVATE_REPORT, CALCULATOR = "report.private.html", "calculator.html"
+DESCRIPTION, APPLIED = "describe.json", "applied.json"
+_SUMMARIES: dict[str, type[Description | Applied]] = {DESCRIPTION: Description, APPLIED: Applied}
 _WRITING_THREADS = 4
 _FIRST_LINE_BYTES = 2**16
 _REPORT = b"<footer>Made by skmeans"
 _TRANSCRIPT = re.compile(rb'\{"round": ?0, ?"phase":')
 _QUOTED = rb'"([^"\n]|"")*"'
-_LABELS = re.compile(rb"(%s|[^,\n]*)(,%s)*,cluster(,distance(,missing,outlier)?)?(,%s)*\n" % ((_QUOTED,) * 3))
+_LABELS = re.compile(rb"(%s|[^,\n]*)(,%s)*,cluster(,distance(,missing,outlier)?)?(,%s)*(,margin)?\n" % ((_QUOTED,) * 3))
 
 Writer = Callable[[IO[bytes]], object]
 
@@ -42,7 +46,17 @@ Writer = Callable[[IO[bytes]], object]
 def require_room(folder: Path, spec: JobSpec, sites: Iterable[str]) -> None:
     """Find out before a job is spent that its files, with these sites' labels, can be written."""
     files.require_writable(folder)
-    require_replaceable(folder, _possible_names(spec.ks, sites))
+    require_replaceable(folder, (name for name in _possible_names(spec.ks, sites) if name != CALCULATOR))
+    if spec.model_texts:
+        _require_no_model(folder)
+
+
+def _require_no_model(folder: Path) -> None:
+    """A job that applies a model writes none, and would remove what may be the only copy."""
+    if is_ours(folder, "model.json"):
+        raise SkmeansError(
+            f"{folder} holds a model, whose files this job would replace; name another folder with --out"
+        )
 
 
 def _possible_names(ks: Sequence[int], sites: Iterable[str]) -> list[str]:
@@ -51,10 +65,11 @@ def _possible_names(ks: Sequence[int], sites: Iterable[str]) -> list[str]:
         *(f"models/k{k}.json" for k in ks if len(ks) > 1),
         *_files_of_analyses(ks),
         *(name for analysis in ANALYSES for name in analysis.pictures),
-        DESCRIPTION,
+        *_SUMMARIES,
         "transcript.jsonl",
         "study.toml",
         PRIVATE_REPORT,
+        CALCULATOR,
         "report.html",
         "model.json",
     ]
@@ -78,27 +93,55 @@ def result_files(result: Result) -> dict[str, Writer]:
     if result.detection_limits and not result.description:
         writers[PRIVATE_REPORT] = _text(lambda: report_of(result, result.detection_limits))
     for site, batches in result.labels.items():
-        writers[labels_name(site, site in result.stale)] = partial(_write_labels, batches)
+        writers[labels_name(site, site in result.stale)] = partial(_write_labels, batches, model)
     if method_of(model).has_transcript and result.rounds is not None:
         writers["transcript.jsonl"] = partial(_write_transcript, result.rounds)
     if len(result.models) > 1:
         writers |= {f"models/k{each.k}.json": _text(each.to_json) for each in result.models}
     for each in result.models:
-        view = view_of(each)
-        for file in (file for analysis in ANALYSES for file in analysis.files_of(each)):
-            if each is model:
-                writers[file.name] = partial(file.write, view)
-            if file.name_by_k and len(result.models) > 1:
-                writers[file.name_by_k.format(each.k)] = partial(file.write, view)
-    drawn = (analysis.pictures for analysis in ANALYSES if analysis.files_of(model))
-    for name, draw in (picture for pictures in drawn for picture in pictures.items()):
-        if chart := draw(view_of(model)):
-            writers[name] = _text(partial(render_picture, chart))
+        writers |= _analyses_files(each, is_first=each is model, by_k=len(result.models) > 1)
     if result.study.options:
         writers["study.toml"] = _text(result.study.to_toml)
     if result.description:
         return writers | {DESCRIPTION: _text(result.description.to_json)}
+    if result.applied:
+        return writers | {APPLIED: _text(result.applied.to_json)}
     return writers | {"model.json": _text(model.to_json)}
+
+
+def _analyses_files(model: Model, *, is_first: bool, by_k: bool) -> dict[str, Writer]:
+    view, writers = view_of(model), dict[str, Writer]()
+    for analysis in ANALYSES:
+        for file in analysis.files_of(model):
+            if is_first:
+                writers[file.name] = partial(file.write, view)
+            if file.name_by_k and by_k:
+                writers[file.name_by_k.format(model.k)] = partial(file.write, view)
+        for name, draw in analysis.pictures.items() if is_first else ():
+            if chart := draw(view):
+                writers[name] = _text(partial(render_picture, chart))
+    return writers
+
+
+def rename_clusters(path: Path, names: Mapping[int, str | None]) -> tuple[Model, list[str]]:
+    """In a model's file, and in those beside it that the model alone gives. It returns those that it wrote again."""
+    path, model = model_file(path), read_model(path).with_names(names)
+    is_first, by_k = path.name == "model.json", path.absolute().parent.name == "models"
+    folder = path.absolute().parents[by_k]
+    own = read_model(folder) if is_ours(folder, "model.json") else None
+    is_first = own is not None and own.model_copy(update={"names": model.names}) == model and (is_first or by_k)
+    writers = _analyses_files(model, is_first=is_first, by_k=is_first or by_k)
+    if is_first and is_ours(folder, "report.html"):
+        kept = kept_in_report((folder / "report.html").read_text("utf-8"))
+        writers["report.html"] = _text(lambda: render_report(model, **kept))
+    if is_first:
+        writers[CALCULATOR] = _text(lambda: render_calculator(model))
+        writers |= dict.fromkeys([f"models/k{model.k}.json", "model.json"], _text(model.to_json))
+    written = {folder / name: writer for name, writer in writers.items() if is_ours(folder, name)}
+    for target, writer in (written | {path.absolute(): _text(model.to_json)}).items():
+        with files.replacing(target, target.stat().st_mode & 0o777) as file:
+            writer(file)
+    return model, [str(each.relative_to(folder)) for each in dict.fromkeys([path.absolute(), *written])]
 
 
 def report_of(result: Result, own_counts: Sequence[str] = ()) -> str:
@@ -109,8 +152,8 @@ def _text(content: Callable[[], str]) -> Writer:
     return lambda file: file.write(content().encode())
 
 
-def _write_labels(batches: Batches, file: IO[bytes]) -> None:
-    write_labels_csv(file, batches())
+def _write_labels(batches: Batches, model: Model, file: IO[bytes]) -> None:
+    write_labels_csv(file, (with_names(batch, model.names) for batch in batches()))
 
 
 def _write_transcript(rounds: Callable[[], Iterable[tuple[bytes, bytes]]], file: IO[bytes]) -> None:
@@ -149,13 +192,16 @@ def write_model(model: Model, folder: Path) -> None:
 def _make_room(folder: Path, names: Sequence[str], model: Model) -> str | None:
     """An earlier job's files go, as far as its model accounts for them, or they would pass as the new job's."""
     require_replaceable(folder, names)
+    if model.applied:
+        _require_no_model(folder)
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    if is_ours(folder, DESCRIPTION):
-        described = Description.model_validate_json((folder / DESCRIPTION).read_bytes()).job
-        if not (model.attestation and model.attestation.job == described):
-            _remove(folder, [DESCRIPTION, "transcript.jsonl", "study.toml", "report.html"], names)
-            return described
+    for name, kind in _SUMMARIES.items():
+        summary = kind.model_validate_json((folder / name).read_bytes()) if is_ours(folder, name) else None
+        if summary and not (model.attestation and model.attestation.job == summary.job):
+            of_description = [DESCRIPTION, "transcript.jsonl", "study.toml", "report.html"]
+            _remove(folder, _possible_names([], summary.sites) if kind is Applied else of_description, names)
+            return summary.job
     earlier = read_model(folder) if is_ours(folder, "model.json") else None
     if (
         earlier is None
@@ -180,6 +226,8 @@ def model_file(path: Path) -> Path:
 
 def read_model(path: Path) -> Model:
     """From a model's file, or from the folder that holds model.json."""
+    if path.name == APPLIED or (path / APPLIED).exists():
+        raise SkmeansError(f"{path} is the result of applying a model; name the model itself")
     path = model_file(path)
     try:
         return Model.model_validate_json(path.read_bytes())
@@ -211,12 +259,12 @@ def is_ours(folder: Path, name: str) -> bool:
         return _first_line(path) in file.headers
     if path.suffix == ".json":
         try:
-            (Description if name == "describe.json" else Model).model_validate_json(path.read_bytes())
+            _SUMMARIES.get(name, Model).model_validate_json(path.read_bytes())
         except ValidationError:
             return False
         return True
     if path.suffix == ".html":
-        return _REPORT in path.read_bytes()
+        return (CALCULATOR_MARK if name == CALCULATOR else _REPORT) in path.read_bytes()
     first_line = _first_line(path)
     if path.suffix == ".svg":
         return first_line == PICTURE_OPENING.encode()
@@ -229,5 +277,6 @@ def is_ours(folder: Path, name: str) -> bool:
 
 
 def _first_line(path: Path) -> bytes:
+    """As it would be if the clusters had no names."""
     with path.open("rb") as file:
-        return file.readline(_FIRST_LINE_BYTES)
+        return file.readline(_FIRST_LINE_BYTES).replace(f",{NAME_COLUMN}".encode(), b"")

@@ -19,7 +19,12 @@ _SCALINGS = {
     "robust": "scaled by their pooled interquartile range",
     "none": "used in their own units",
 }
-_FUNCTIONS = {"log": "as its logarithm", "log1p": "as log(1 + x)", "sqrt": "as its square root"}
+_FUNCTIONS = {
+    "log": "as its logarithm",
+    "log1p": "as log(1 + x)",
+    "sqrt": "as its square root",
+    "asinh": "as its inverse hyperbolic sine",
+}
 
 
 def columns_section(view: ModelView, own_rows: Table | None) -> Section:
@@ -33,7 +38,7 @@ def columns_section(view: ModelView, own_rows: Table | None) -> Section:
         *((f"About {column.name}", column.label or "") for column in model.inputs if not view.is_brief),
         ("Detection limits", _own_limits(own_rows) if own_rows else ""),
         ("Rows", f"those with {model.where}" if model.where else ""),
-        ("Transforms", _transforms(model)),
+        ("Transforms", transforms_text(model)),
         ("Weights", _weights(model)),
         ("Scale", _scale(model)),
         ("Constant, or too rarely different to show", _constant(model)),
@@ -69,10 +74,23 @@ def _methods(view: ModelView) -> Iterator[str]:
     rows = ("" if account.counts_rows_exactly else "about ") + with_noun(model.n_rows, "record")
     held, version = "" if account.n_contributors else "held ", f" {model.release}" if model.release else ""
     columns = f"{with_noun(len(names), 'variable')} ({listed(names, _MOST_NAMED)})"
-    yield f"We clustered {rows} {held}{whence(view)} by k-means, on {columns}, using skmeans{version}."
+    if model.applied:
+        yield (
+            f"We assigned {rows} {held}{whence(view)} to the nearest centre of an existing k-means model, on "
+            f"{columns}, using skmeans{version}. The model's transforms, scales and centres were kept as they were."
+        )
+    else:
+        yield f"We clustered {rows} {held}{whence(view)} by k-means, on {columns}, using skmeans{version}."
     if model.where:
         yield f"Only records with {model.where} were included."
-    if transforms := _transforms(model):
+    yield from [account.procedure] if model.applied else _clustering(view)
+    for analysis in analyses_in(model):
+        yield from analysis.methods_text(model)
+
+
+def _clustering(view: ModelView) -> Iterator[str]:
+    model = view.model
+    if transforms := transforms_text(model):
         yield f"We took {transforms}."
     if not all(column.levels for column in model.inputs):
         yield f"Numeric variables were {_SCALINGS[model.scaled_as]}."
@@ -81,11 +99,9 @@ def _methods(view: ModelView) -> Iterator[str]:
     yield _coding(model)
     if any(model.imputed):
         yield f"Missing values were {_gap_treatment(model)}."
-    yield account.procedure
+    yield view.account.procedure
     yield choice_for_a_paper(model)
     yield f"Lloyd's algorithm {_ending(view)}."
-    for analysis in analyses_in(model):
-        yield from analysis.methods_text(model)
 
 
 def _coding(model: Model) -> str:
@@ -121,7 +137,7 @@ def _constant(model: Model) -> str:
     return listed(names, _MOST_NAMED) if model.has_noise else ""
 
 
-def _transforms(model: Model) -> str:
+def transforms_text(model: Model) -> str:
     return listed([f"{column.name} {_treatment(column)}" for column in model.inputs if column.transform], _MOST_NAMED)
 
 
@@ -134,7 +150,8 @@ def averages_remark(model: Model) -> str:
     """What an average of a transformed column is. Empty if there is none."""
     functions = {column.transform.function for column in model.inputs if column.transform}
     rising = "A transformed column's average is taken after the transform and shown in the data's units"
-    remarks = [f"{rising}, so it lies below the plain mean."] if functions & _FUNCTIONS.keys() else []
+    side = "far values pull it less than they pull" if "asinh" in functions else "it lies below"
+    remarks = [f"{rising}, so {side} the plain mean."] if functions & _FUNCTIONS.keys() else []
     if "cycle" in functions:
         remarks.append("A cycle's concentration is 1 if all rows point one way, and 0 if no direction prevails.")
     return " ".join(remarks)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report.study import Study
+from skmeans_node.spec.applied import Applied
 from skmeans_node.spec.errors import SiteWarning
 from skmeans_node.spec.model import Attestation, Model, model_for
 from skmeans_node.spec.profile import Description
@@ -68,7 +69,9 @@ class Result:
             labels={site: partial(_label_batches, holder, job_id) for site, holder in labelling.items()},
             site_warnings={held["site"]: _warnings_in(held) for held in holdings},
             # A job of the first release filled its gaps without an option that says so.
-            study=Study(first["options"] | {"fill": models[0].fill}, filled_in=first["filled_in"]),
+            study=Study(
+                first["options"] | ({} if models[0].applied else {"fill": models[0].fill}), filled_in=first["filled_in"]
+            ),
             relabel=lambda site, model: _label_batches(labelling[site], job_id, model.k),
             recommended_k=models[0].k,
         )
@@ -105,6 +108,12 @@ class Result:
         """Of a job that only describes."""
         found = self.models[0].description
         return found and found.model_copy(update={"job": self.job})
+
+    @property
+    def applied(self) -> Applied | None:
+        """Of a job that applies a model."""
+        model = self.models[0]
+        return model.applied and model.applied.model_copy(update={"job": self.job, "names": model.names})
 
     @property
     def doubts(self) -> list[str]:

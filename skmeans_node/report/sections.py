@@ -20,6 +20,7 @@ from skmeans_node.content.blocks import (
 from skmeans_node.content.numbers import WITHHELD, listed
 from skmeans_node.content.view import NOISE_LEGEND, UNKNOWN, ModelView, headline, private_because
 from skmeans_node.methods.registry import revealed_by
+from skmeans_node.report.applied import applied_cautions, applied_sections, model_section
 from skmeans_node.report.choice import choice_section
 from skmeans_node.report.cluster_map import map_section
 from skmeans_node.report.clusters import cautions, contributions, descriptions
@@ -70,6 +71,8 @@ def _every_section(view: ModelView, site: AtSite) -> Iterator[Section]:
     yield _heading(view, site)
     if model.description:
         yield from of_analyses
+    elif model.applied:
+        yield from (*applied_sections(view), *of_analyses, model_section(view))
     else:
         yield from (_sizes(view), _averages(view), *of_analyses)
         if not view.is_brief:
@@ -92,7 +95,9 @@ def heading_of(view: ModelView) -> Headline:
 def _heading(view: ModelView, site: AtSite) -> Section:
     model, heading, reason = view.model, heading_of(view), site.private_because(view.model)
     sites = [f"{name} ({file})" for name, file in site.file_names.items()] or model.sites
-    warnings = [] if model.description else cautions(ModelView(model, view.account))
+    warnings = (
+        [] if model.description else (applied_cautions if model.applied else cautions)(ModelView(model, view.account))
+    )
     blocks = [
         Note(f"PRIVATE: {reason}.", "private", is_detail=True) if reason else None,
         *(Note(f"{doubt}.", "doubt") for doubt in (*site.doubts, *site.own_counts)),
@@ -114,7 +119,7 @@ def _sizes(view: ModelView) -> Section:
         elif sizes:
             share = TableCell(f"{sizes[at] / max(1, sum(sizes)):.1%}", bar=sizes[at] / max(1, *sizes), cluster=at)
             cells = [f"{sizes[at]:,}", share]
-        lines.append(TableLine(f"Cluster {at}", [*cells, description]))
+        lines.append(TableLine(view.model.cluster_title(at, "Cluster"), [*cells, description]))
     titles = [*(["rows", "share"] if sizes else []), "what stands out" if any(described) else ""]
     hidden = footnote("The job did not ask for the sizes, so they were not opened.", is_detail=False)
     estimable = "With few clusters they can still be estimated, since the centres average out to the overall means."
@@ -138,7 +143,7 @@ def _averages(view: ModelView) -> Section:
     for trait in traits:
         cells = [TableCell(trait.values[at], heat=float(trait.deviations[at])) for at in clusters]
         lines.append(TableLine(trait.name, [trait.overall, *cells] if overall else cells))
-    titles = [*overall, *(f"cluster {at}" for at in clusters)]
+    titles = [*overall, *map(model.cluster_title, clusters)]
     shown = (
         f"Shown: {len(clusters)} of {k} clusters, and {len(traits)} of {len(view.traits):,} columns, the most "
         "telling. model.json has them all."

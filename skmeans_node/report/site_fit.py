@@ -12,6 +12,7 @@ from skmeans_node.compute.labels import Predictor, TableRows, label_rows
 from skmeans_node.content.blocks import Chart, Note, Section, TableBlock, TableLine, explanation, footnote
 from skmeans_node.content.charts import axis
 from skmeans_node.content.numbers import WITHHELD, score
+from skmeans_node.features.drift import relative_distance
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.where import parse_where
 from skmeans_node.tables.names import column_key
@@ -26,7 +27,7 @@ _WIDTH, _HEIGHT, _MARGIN = 880, 480, 20
 
 class SiteFit:
     def __init__(self, model: Model) -> None:
-        self._radii = None if model.radii is None else np.array(model.radii)
+        self._model = model.frozen
         self.sizes = np.zeros(len(model.centers), np.int64)
         self.n_outliers = 0
         self._squares = np.zeros(len(model.centers))
@@ -55,6 +56,11 @@ class SiteFit:
         self.n_outliers += outliers.true_count
 
     @property
+    def squares(self) -> float:
+        """The sum of the squared distances."""
+        return float(self._squares.sum())
+
+    @property
     def n_rows(self) -> int:
         return int(self.sizes.sum())
 
@@ -70,8 +76,7 @@ class SiteFit:
     @property
     def relative_distance(self) -> float | None:
         """Of these rows from their centres, where 1 is that of the pooled rows in the same clusters."""
-        pooled = 0.0 if self._radii is None else float((self.sizes * np.square(self._radii)).sum())
-        return math.sqrt(self._squares.sum() / pooled) if pooled else None
+        return relative_distance(self._model, self.sizes.astype(np.float64), self.squares)
 
     @property
     def is_loose(self) -> bool:
@@ -93,7 +98,8 @@ def sites_section(model: Model, fits: Mapping[str, SiteFit]) -> Section:
         shares, distance = (f"{fit.shares[at]:.0%}" for at in clusters), score(fit.relative_distance, 2)
         cells = f"{fit.n_rows:,}", *shares, distance, f"{fit.n_outliers / fit.n_rows:.1%}"
         lines.append(TableLine(site, cells, "doubt" if fit.is_loose else ""))
-    about = Note(f"{title} (no other site sees this; a distance of 1 is that of the pooled rows):")
+    usual = "the model's own rows" if model.applied else "the pooled rows"
+    about = Note(f"{title} (no other site sees this; a distance of 1 is that of {usual}):")
     table = TableBlock(["rows", *(f"in {at}" for at in clusters), "distance", "outliers"], lines)
     return Section("site_fits", "", [about, table] if shown else [])
 
@@ -118,7 +124,8 @@ def own_fit_section(model: Model, table: Table) -> Section:
     for at, size in enumerate(fit.sizes):
         pooled_share = f"{model.sizes[at] / sum(model.sizes):.1%}" if model.sizes else WITHHELD
         radii = score(fit.radii[at] if size else None, 2), score(model.radii[at] if model.radii else None, 2)
-        lines.append(TableLine(f"Cluster {at}", [f"{size:,}", f"{fit.shares[at]:.1%}", pooled_share, *radii]))
+        cells = [f"{size:,}", f"{fit.shares[at]:.1%}", pooled_share, *radii]
+        lines.append(TableLine(model.cluster_title(at, "Cluster"), cells))
     titles = ["rows here", "share here", "pooled share", "distance here", "pooled distance"]
     legend = footnote(
         "A distance is the root mean square of the rows' distances from their centre, in the scaled space."

@@ -14,6 +14,7 @@ import tomli_w
 from skmeans_node import files
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import chosen_options, job_options
+from skmeans_node.spec.option import is_json
 
 FIRST_LINE = "# A study that skmeans ran. Give this file to --study to run it again.\n"
 
@@ -50,7 +51,7 @@ def read_study(place: str | PathLike[str] | None) -> Study:
     file_options = [name for name, option in job_options().items() if option.names_file]
     for settings, names in ((options, file_options), *((settings, ["path"]) for settings in sites.values())):
         for name in names:
-            if isinstance(settings.get(name), str):
+            if isinstance(settings.get(name), str) and not is_json(settings[name]):
                 settings[name] = str(path.parent / Path(settings[name]).expanduser())
     return Study(options, sites, filled_in)
 

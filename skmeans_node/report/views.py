@@ -12,6 +12,7 @@ _PHASES = {
     "profile": "summarising the columns",
     "init": "finding a start",
     "lloyd": "clustering",
+    "applied": "applying the model",
     "validity": "checking the clusters",
     "outcomes": "fitting the outcomes",
     "stability": "clustering resamples",

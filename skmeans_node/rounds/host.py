@@ -63,8 +63,8 @@ class Host(Protocol):
     def warn(self, text: str) -> None:
         """Tell this site's own people. It never leaves the site."""
 
-    def doubt_units(self, columns: Sequence[str]) -> None:
-        """These columns lie so far from the other sites' that their unit is in doubt. It warns of each, and raises
+    def doubt_units(self, columns: Sequence[str], others: str = "the other sites'") -> None:
+        """These columns lie so far from the `others` values that their unit is in doubt. It warns of each, and raises
         to hold the job for the steward unless they are confirmed. The job is then replayed from its first round."""
 
     def report(self, phase: str, round_index: int) -> None: ...

@@ -55,6 +55,7 @@ class Keyed(Bounded):
     """One line of totals that each have their own name, so that asking them in other company draws nothing new."""
 
     keys: Sequence[tuple[Ints, Ints, Ints, Ints]]  # each four numbers name a draw for each total; the draws add up
+    rows: OwnRows | None = None  # if given, the totals add up to the noised count of these, however many are averaged
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What --init and --like name, to what a job carries. Few jobs have either, so slow imports wait until then."""
+"""What --init, --like and --apply name, to what a job carries. Few jobs have one, so slow imports wait until then."""
 
 import struct
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from skmeans_node.service.errors import OptionError
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.fields import Centers
 from skmeans_node.spec.model import SMALLEST_SHOWN, Model
+from skmeans_node.spec.option import is_json
 
 
 class PlainCenters(BaseModel):
@@ -52,6 +53,19 @@ def earlier_model(given: Any) -> Mapping[str, Any]:
     return as_earlier(model)
 
 
+def model_json(name: str, given: Any) -> Any:
+    """From a model's file, its folder or a `FittedModel`. Its JSON, as text or as plain data, stays as it is."""
+    if isinstance(given, Mapping) or is_json(given):
+        return given
+    if isinstance(given, str | PathLike):
+        from skmeans_node.report.output import read_model
+
+        return read_model(Path(given)).to_json()
+    if (model := _model_in(given)) is None:
+        raise SkmeansError(f"--{name} takes a model: its model.json, its folder, or the model itself", option=name)
+    return model.to_json()
+
+
 def as_earlier(model: Model) -> dict[str, Any]:
     clusters = []
     for number, center in enumerate(model.centers):
@@ -59,7 +73,8 @@ def as_earlier(model: Model) -> dict[str, Any]:
         unknown = model.unknown[number] if model.unknown else []
         if size is None or size >= SMALLEST_SHOWN:
             known = [0.0 if at in unknown else value for at, value in enumerate(center)]
-            clusters.append({"number": number, "size": size, "center": known, "unknown": unknown})
+            name = model.names[number] if model.names else None
+            clusters.append({"number": number, "name": name, "size": size, "center": known, "unknown": unknown})
     return {"job": model.attestation and model.attestation.job, "columns": model.columns, "clusters": clusters}
 
 
@@ -67,7 +82,7 @@ def _model_in(given: Any) -> Model | None:
     """From its file, its folder or a `FittedModel`."""
     if not isinstance(given, str | PathLike):
         details = getattr(given, "details", None)
-        return details if isinstance(details, Model) else None
+        return details.frozen if isinstance(details, Model) else None
     if Path(given).suffix.lower() != ".json" and not Path(given, "model.json").is_file():
         return None
     from skmeans_node.report.output import read_model

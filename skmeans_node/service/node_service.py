@@ -9,7 +9,7 @@ import datetime
 import inspect
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,10 +28,12 @@ from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.store import Store
 from skmeans_node.node.store.jobs import JobRecord
 from skmeans_node.node.store.labels import check_labels, write_labels
-from skmeans_node.service.errors import NotFound
+from skmeans_node.service.centers import as_earlier
+from skmeans_node.service.errors import NotFound, OptionError
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import JobSpec, chosen_options
+from skmeans_node.spec.job import JobSpec, chosen_options, job_options
 from skmeans_node.spec.model import Attestation, Model, model_for
+from skmeans_node.spec.option import is_json
 from skmeans_node.spec.views import Catalogue, Holding, JobView, Status
 
 T = TypeVar("T")
@@ -166,6 +168,30 @@ class NodeService:
             warning_kinds=[warning.kind for warning in record.warnings],
             with_rows=with_rows,
         )
+
+    def ks_of(self, job_id: str) -> Sequence[int]:
+        return self.record(job_id).job.spec.ks
+
+    def own_model(self, reference: str) -> Model:
+        """That of one of this site's jobs, as JOB, or as JOB:K for another k than the recommended one."""
+        job_id, _, k = reference.strip().partition(":")
+        attestation = self._attestation(job_id)
+        models = [Model.model_validate_json(text) for text in self._store.models(attestation.job)]
+        if k and not k.isdecimal():
+            raise SkmeansError("name a job, or a job and its k, as in 3f2a:4")
+        return (model_for(models, int(k)) if k else models[0]).attested(attestation)
+
+    def with_own_models(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        """A request may name a job of this site, where the command would name a model's file."""
+        found = dict(request)
+        for name, option in job_options().items():
+            if option.kind in ("job", "model") and isinstance(given := request.get(name), str) and not is_json(given):
+                try:
+                    model = self.own_model(given)
+                except SkmeansError as error:
+                    raise OptionError(f"{name}: {error}", {name: str(error)}) from None
+                found[name] = as_earlier(model) if option.kind == "job" else model.to_json()
+        return found
 
     def round(self, job_id: str, index: int) -> tuple[bytes, bytes] | None:
         """Give the round's question and its totals."""

@@ -11,9 +11,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from skmeans_node import files
+from skmeans_node.analyses.applied.options import applicable_json
 from skmeans_node.analyses.registry import ANALYSES
 from skmeans_node.report.study import read_study
-from skmeans_node.service.centers import PlainCenters, earlier_model, packed_centers, starting_options
+from skmeans_node.service.centers import PlainCenters, earlier_model, model_json, packed_centers, starting_options
 from skmeans_node.service.errors import OptionError
 from skmeans_node.spec.errors import OptionConflict, SkmeansError
 from skmeans_node.spec.job import (
@@ -21,8 +22,10 @@ from skmeans_node.spec.job import (
     JobSpec,
     implied_options,
     job_options,
+    options_from,
 )
 from skmeans_node.spec.limits import MAX_K
+from skmeans_node.spec.model import parsed_model
 from skmeans_node.spec.option import Entry
 from skmeans_node.spec.transform import as_assignments
 from skmeans_node.spec.wire import Message
@@ -53,6 +56,8 @@ def make_spec(dataset: str | None, k: K, options: JobOptions) -> JobSpec:
             raise SkmeansError(f"{name}: give a list of the columns' names", option=name) from None
     if "like" in given:
         given["like"] = earlier_model(given["like"])
+    for name in given.keys() & _named("model"):
+        given[name] = model_json(name, given[name])
     try:
         flags = {name: option.flag for name, option in job_options().items()}
         return _checked_spec(given.pop("k", None), given, lambda name: flags.get(name, name))
@@ -68,6 +73,8 @@ def _still_applying(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[
     What decides the rows, the clusters or their protection is never dropped, so a conflict there is an error.
     """
     deciding = {**implied_options(given), **given}
+    if "against" not in given:
+        deciding.setdefault("refit", saved.get("refit"))
     dropped = {
         name for name, option in job_options().items() if option.is_ruled_out(deciding) and not option.is_binding
     }
@@ -75,8 +82,9 @@ def _still_applying(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[
         dropped.add("describe")
     if "init" in given:
         dropped |= {"k", "starts"}
-    if given.keys() & {"cohort", "sites"}:
-        dropped |= {"cohort", "sites"}
+    for either in ({"cohort", "sites"}, {"refit", "against"}):
+        if given.keys() & either:
+            dropped |= either
     if "mode" in implied_options(given):
         dropped.add("mode")
     return {name: value for name, value in saved.items() if name not in dropped}
@@ -124,6 +132,7 @@ def request_schema(reference: str) -> dict[str, Any]:
     schemas = [model.model_json_schema(ref_template=reference) for model in models]
     types = {name: each for schema in schemas for name, each in schema["properties"].items()}
     types["k"] = {"type": ["integer", "string"]}
+    types |= {name: {"type": ["object", "string"]} for name in _named("model")}
     options = {
         name: types[name] | {"title": each.label, "description": each.help} for name, each in job_options().items()
     }
@@ -145,6 +154,9 @@ def _named(kind: Entry) -> set[str]:
 def _checked_spec(k: K, given: dict[str, Any], spell: Callable[[str], str] = str) -> JobSpec:
     """From values that name no file. `spell` gives an option's name as the caller writes it."""
     implied = implied_options(given)
+    if "apply" in given or given.get("refit") or "against" in given:
+        implied |= _decided_by_model(given if k is None else given | {"k": k}, spell)
+        k = implied.pop("k")
     if k is None and given.get("describe"):
         k = 1
     if k is None and (centers := given.get("init")):
@@ -156,6 +168,24 @@ def _checked_spec(k: K, given: dict[str, Any], spell: Callable[[str], str] = str
         raise OptionError(cause, dict(_faults(error))) from None
     spec.model_fields_set.difference_update(implied)  # nobody chose those
     return spec
+
+
+def _decided_by_model(given: Mapping[str, Any], spell: Callable[[str], str]) -> dict[str, Any]:
+    def fault(name: str, cause: str) -> OptionError:
+        return OptionError(f"{spell(name)}: {cause}", {name: cause})
+
+    if "apply" not in given:
+        raise fault("against" if "against" in given else "refit", "it needs a model to apply")
+    for name, option in job_options().items():
+        if name in given and given[name] not in (False, []) and option.is_ruled_out(given):
+            if option.with_model == "refused":
+                raise fault(name, "a model that is applied keeps its own clusters, columns and scales; leave this out")
+            if option.with_model == "refit":
+                raise fault(name, "applying a model has no iterations, so this goes only with a refit")
+    try:
+        return options_from(parsed_model(applicable_json(given["apply"])), is_refitted=bool(given.get("refit")))
+    except ValueError as error:
+        raise fault("apply", str(error)) from None
 
 
 def _faults(error: ValidationError) -> Iterator[tuple[str, str]]:

@@ -22,11 +22,13 @@ Scale = Literal["balanced", "standard", "robust", "none"]
 JobId = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
 Delta = Annotated[float, Field(ge=1e-15, le=1e-3)]
 ColumnNames = Annotated[list[Text], Field(min_length=1, max_length=limits.MAX_FEATURES)]
+ClusterName = Annotated[Text, Field(min_length=1, max_length=limits.MAX_NAME_CHARACTERS)]
 Assignments = Annotated[list[Text], Field(max_length=limits.MAX_FEATURES), BeforeValidator(as_assignments)]
 
 
 class EarlierCluster(Message):
     number: Annotated[int, Field(ge=0)]
+    name: ClusterName | None = Field(default=None, exclude_if=lambda name: name is None)
     size: int | None = None
     center: list[Annotated[float, Field(ge=-1e3 * limits.MAX_MAGNITUDE, le=1e3 * limits.MAX_MAGNITUDE)]]
     unknown: list[int] = Field(default_factory=list)  # places in `center` that hold no value
@@ -74,6 +76,7 @@ class JobFields(Message):
         "K",
         name="k",
         in_description="ignored",
+        with_model="refused",
     )
     k_max: Annotated[int, Field(ge=1, le=limits.MAX_K)]
     k_values: Annotated[list[int], Field(min_length=2)] | None = None  # where not every k between those is fitted
@@ -106,6 +109,7 @@ class JobFields(Message):
         "The columns to cluster on.",
         when_unset="all that are offered",
         in_description="applies",
+        with_model="refused",
     )
     profile: ColumnNames | None = option(
         None,
@@ -122,6 +126,7 @@ class JobFields(Message):
         "flag",
         "Gives each column's spread, histogram and gaps, and the correlations, and finds no clusters.",
         in_description="applies",
+        with_model="refused",
     )
     where: Text | None = option(
         None,
@@ -139,12 +144,19 @@ class JobFields(Message):
         "Transforms",
         DATA,
         "pairs",
-        "A column's transform, such as crp=log. There are log, log1p, sqrt, clip:1,99 (percentiles) and "
-        "cycle:360 (a full turn).",
+        "A column's transform, such as crp=log. There are log, log1p, sqrt, asinh (for amounts that can be "
+        "negative), clip:1,99 (percentiles) and cycle:360 (a full turn).",
         "COL=HOW",
+        with_model="refused",
     )
     weight: Assignments = option(
-        [], "Weights", DATA, "pairs", "A column's weight. With age=2, age counts as two columns.", "COL=W"
+        [],
+        "Weights",
+        DATA,
+        "pairs",
+        "A column's weight. With age=2, age counts as two columns.",
+        "COL=W",
+        with_model="refused",
     )
     scale: Scale = option(
         "balanced",
@@ -158,6 +170,7 @@ class JobFields(Message):
             "robust": ("Robust", "Each column is scaled by its pooled quartiles, which far values do not stretch."),
             "none": ("None", "The columns keep their units, so the widest counts most."),
         },
+        with_model="refused",
     )
     fill: Fill = option(
         "none",
@@ -169,6 +182,7 @@ class JobFields(Message):
             "none": ("Leave out", "A row is placed by the cells that it has."),
             "mean": ("Fill with the mean", "A missing cell counts as its column's pooled mean."),
         },
+        with_model="refused",
     )
     privacy: Privacy = option(
         "blurred",
@@ -264,6 +278,7 @@ class JobFields(Message):
         "centers",
         "The centres to start from, in the data's units.",
         caution="Centres that someone has chosen can be aimed at particular rows.",
+        with_model="refused",
     )
     starts: Annotated[int, Field(ge=1, le=limits.MAX_MODELS)] | None = option(
         None,
@@ -272,6 +287,7 @@ class JobFields(Message):
         "integer",
         "How many starts each k gets. The best is kept.",
         when_unset="8 in all, and at least 2 for each k; dp: 1",
+        with_model="refit",
     )
     seed: Annotated[int, Field(ge=0, lt=2**63)] = option(
         0,
@@ -280,6 +296,7 @@ class JobFields(Message):
         "integer",
         "Another seed gives other starts, and counts as another job.",
         in_description="ignored",
+        with_model="refit",
     )
     max_iter: Annotated[int, Field(ge=1, le=limits.MAX_ITER)] = option(
         300,
@@ -289,6 +306,7 @@ class JobFields(Message):
         "The most iterations. A sealed job runs them all.",
         in_description="ignored",
         when_unset="300; sealed: 10, or 30 from given centres",
+        with_model="refit",
     )
     tol: Annotated[float, Field(ge=0)] = option(
         1e-4,
@@ -297,6 +315,7 @@ class JobFields(Message):
         "number",
         "The clustering ends once the centres move less than this, as in scikit-learn.",
         in_description="ignored",
+        with_model="refit",
     )
     wait: Annotated[float, Field(gt=0, le=limits.MAX_WAIT_SECONDS)] = option(
         600.0,
@@ -314,6 +333,7 @@ class JobFields(Message):
         "job",
         "Numbers the clusters after an earlier model's, and shows how each has moved.",
         "MODEL",
+        with_model="refused",
     )
     title: Annotated[Text, Field(max_length=200)] | None = option(
         None,

@@ -11,6 +11,7 @@ from pydantic import model_validator
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import OptionConflict
 from skmeans_node.spec.fields import Centers, JobFields
+from skmeans_node.spec.model import Model, digest_of_json, parsed_model
 from skmeans_node.spec.option import Option, declared_options
 from skmeans_node.spec.transform import parse_transform
 from skmeans_node.spec.wire import Message, digest, pack
@@ -165,6 +166,20 @@ class JobSpec(JobFields, extra="allow"):
         return [analysis for kind in _analyses() if (analysis := kind(self)).is_asked()]
 
     @property
+    def model_texts(self) -> list[str]:
+        """The model that the job applies, and any that it is compared with, as JSON."""
+        given = self.model_extra or {}
+        return [given[name] for name in ("apply", "against") if name in given and "apply" in given]
+
+    @property
+    def applied_model(self) -> Model | None:
+        return parsed_model(texts[0]) if (texts := self.model_texts) else None
+
+    @property
+    def finds_clusters(self) -> bool:
+        return bool(dict(self).get("refit")) if self.model_texts else not self.describe
+
+    @property
     def ks(self) -> Sequence[int]:
         return self.k_values or range(self.k_min, self.k_max + 1)
 
@@ -180,7 +195,9 @@ class JobSpec(JobFields, extra="allow"):
         centers = {name: value.plain() for name, value in self if isinstance(value, Centers)}
         hidden = {*K_FIELDS, *centers}
         options = self.model_dump(mode="json", exclude=hidden, exclude_none=True, exclude_unset=only_given)
-        return {"dataset": self.dataset} | ({} if self.describe else {"k": self.k_text}) | options | centers
+        options = {"dataset": self.dataset} | ({} if self.describe else {"k": self.k_text}) | options | centers
+        decided = {name for name, each in job_options().items() if self.model_texts and each.with_model == "refused"}
+        return {name: value for name, value in options.items() if name not in decided}
 
     @property
     def filled_in(self) -> list[str]:
@@ -188,9 +205,10 @@ class JobSpec(JobFields, extra="allow"):
         return [name for name in self.as_options() if name not in {"k", *self.model_fields_set}]
 
     def in_brief(self) -> dict[str, Any]:
-        """For a steward and the audit log: every option, but of a file only whether one was given."""
+        """For a steward and the audit log: every option, but of a file only whether one was given, or its digest."""
         options = job_options().values()
-        files = {option.name: bool(getattr(self, option.name)) for option in options if option.names_file}
+        files: dict[str, Any] = {each.name: bool(dict(self).get(each.name)) for each in options if each.names_file}
+        files |= zip(("apply", "against"), map(digest_of_json, self.model_texts), strict=False)
         unset = {option.name: option.default for option in options if option.name not in {"k", *dict(self)}}
         return self.model_dump(exclude=set(files)) | unset | files
 
@@ -271,6 +289,13 @@ class JobSpec(JobFields, extra="allow"):
         return cost + sum(analysis.cost() for analysis in self._asked)
 
     @property
+    def unverified_cost(self) -> int:
+        """At a site that cannot verify the job's models. Each such model gets new noise, as each filter does."""
+        if self.privacy != "blurred":
+            return self.cost
+        return self.cost + (FILTER_COST if self.where is None else 0) + (FINE_COST if self.has_fine_noise else 0)
+
+    @property
     def max_rounds(self) -> int:
         """All rounds of totals: before the clustering, in it, and for its analyses."""
         of_analyses = sum(analysis.max_rounds() for analysis in self._asked)
@@ -278,8 +303,10 @@ class JobSpec(JobFields, extra="allow"):
             return DP_ROUNDS + of_analyses
         n_searches = len(self.clips) + (self.scale == "robust")
         # Transformed columns are measured as the table holds them too, if their quantiles are needed.
-        planning = (2 if self.transform and n_searches else 1) * self.measuring_rounds + n_searches * QUANTILE_ROUNDS
-        return planning + (0 if self.describe else self.fitting_rounds) + of_analyses
+        planning = (
+            2 if (self.transform or self.model_texts) and n_searches else 1
+        ) * self.measuring_rounds + n_searches * QUANTILE_ROUNDS
+        return planning + (self.fitting_rounds if self.finds_clusters else 0) + of_analyses
 
     @property
     def measuring_rounds(self) -> int:
@@ -318,6 +345,12 @@ def implied_options(given: Mapping[str, Any]) -> dict[str, Any]:
     if given.get("mode", implied.get("mode")) == "sealed":
         implied["max_iter"] = SEALED_ITERATIONS if "init" in given else SEALED_ITERATIONS_AFTER_START
     return {name: value for name, value in implied.items() if name not in given}
+
+
+def options_from(model: Model, *, is_refitted: bool) -> dict[str, Any]:
+    """Those that a model decides for a job that applies it. Its transforms and weights come with its columns."""
+    decided = {"k": len(model.centers), "columns": [column.name for column in model.inputs], "fill": model.fill}
+    return decided | {"scale": model.scaled_as if is_refitted else "standard"}
 
 
 def chosen_options(options: Mapping[str, Any], filled_in: Collection[str] | None) -> dict[str, Any]:

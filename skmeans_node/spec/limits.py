@@ -12,6 +12,10 @@ MAX_MAGNITUDE = 1e100  # of a cell; the first Π-sum is sized for it
 MIN_SPREAD = 1e-100  # of a column that is not constant; finer differences are lost in that sum
 MAX_WAIT_SECONDS = 7 * 24 * 3600.0  # also how long a job waits for a steward to decide
 
+MAX_MODEL_BYTES = 4 * 2**20  # of a model that is applied; it travels with the job
+MAX_COMPARED_K = 50  # with --refit or --against
+MAX_NAME_CHARACTERS = 30  # of a cluster
+
 MAX_OUTCOMES = 10
 MAX_OUTCOME_K = 20
 MAX_COVARIATE_TERMS = 60  # a number is one term, and a category has one for each level

@@ -3,17 +3,21 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from skmeans_node.spec.applied import Applied
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.fields import EarlierModel, Fill, Mode, Privacy, Scale, Split
+from skmeans_node.spec.fields import ClusterName, EarlierModel, Fill, Mode, Privacy, Scale, Split
+from skmeans_node.spec.limits import MAX_NAME_CHARACTERS
 from skmeans_node.spec.profile import ClusterProfile, Description
 from skmeans_node.spec.transform import Transform
-from skmeans_node.spec.wire import Message, Name, Text, digest
+from skmeans_node.spec.wire import Message, Name, Text, digest, printable
 
-_UNSIGNED = ("seconds", "attestation")
+_UNSIGNED = ("seconds", "attestation", "names")
+_BY_CLUSTER = ("centers", "transformed_centers", "center_noise", "unknown", "sizes", "radii", "names")
 SMALLEST_SHOWN = 5  # rows of a cluster whose centre may be shown outside the sites
 DISCLOSURE_CHECK = (
     "no noise was added, so these figures can give a person away, alone or beside another job's, and need a "
@@ -122,6 +126,7 @@ class Model(Message):
     guarantee: Guarantee | None = None
     mode: Mode
     k: int  # as asked
+    names: list[ClusterName | None] | None = Field(default=None, exclude_if=lambda names: not names)  # not signed
     columns: list[Text]  # a categorical column has one for each level, named COLUMN=LEVEL
     centers: Annotated[list[list[float]], Field(min_length=1)]  # in the data's units, like `mean`
     transformed_centers: list[list[float]] | None = None  # what distances are measured to, if an input has a transform
@@ -159,6 +164,8 @@ class Model(Message):
     earlier_numbers: list[int | None] | None = None  # for each cluster, its match in `like`
     profile: ClusterProfile | None = None
     description: Description | None = None  # of a job that only describes; its one centre is the pooled mean
+    # Of a job that applies a model. Its centres and scales are then that model's, and its sizes and profile its own.
+    applied: Applied | None = Field(default=None, exclude_if=lambda applied: applied is None)
     # By name, the results of the analyses that have no field of their own.
     analyses: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda analyses: not analyses)
     seconds: Seconds
@@ -174,7 +181,36 @@ class Model(Message):
             raise ValueError("a model with a transform needs its transformed centres and mean")
         if names != self.columns or any(len(row) != len(names) for row in rows):
             raise ValueError("the columns, the centres and the scales do not fit together")
+        lists = (getattr(self, name) for name in _BY_CLUSTER)
+        if any(each and len(each) != len(self.centers) for each in lists) or len(self.imputed) != len(self.inputs):
+            raise ValueError("a list has too few or too many entries for the clusters or the columns")
         return self
+
+    def cluster_title(self, cluster: int, word: str = "cluster") -> str:
+        """Such as "cluster 0" or, with a name, "0: low risk"."""
+        name = self.names[cluster] if self.names else None
+        return f"{cluster}: {name}" if name else f"{word} {cluster}"
+
+    def with_names(self, names: Mapping[int, str | None]) -> Self:
+        """A cluster that is left out keeps its name, and an empty one takes it away."""
+        found, k = list(self.names or [None] * len(self.centers)), len(self.centers)
+        for cluster, name in names.items():
+            if cluster not in range(k):
+                raise SkmeansError(f"the model has no cluster {cluster!r}; its clusters go from 0 to {k - 1}")
+            found[cluster] = " ".join(printable(name or "").split()) or None
+        given = [name.casefold() for name in found if name]
+        if len(set(given)) < len(given):
+            raise SkmeansError("two clusters would have the same name; give each its own")
+        if any(len(name or "") > MAX_NAME_CHARACTERS for name in found):
+            raise SkmeansError(f"a cluster's name may have up to {MAX_NAME_CHARACTERS} characters")
+        return self.model_copy(update={"names": found if given else None})
+
+    @property
+    def frozen(self) -> "Model":
+        """The model that labels rows: this one, or the one that it applied."""
+        if self.applied is None:
+            return self
+        return parsed_model(self.applied.models[0]).model_copy(update={"names": self.names})
 
     @property
     def fitted_centers(self) -> list[list[float]]:
@@ -188,6 +224,11 @@ class Model(Message):
     @property
     def has_noise(self) -> bool:
         return self.privacy != "exact"
+
+    @property
+    def size_noise(self) -> float:
+        """Its standard deviation under dp. Any other noise in a size is a few rows."""
+        return self.guarantee.size_noise if self.guarantee else 0.0
 
     @property
     def finds_no_clusters(self) -> bool:
@@ -223,6 +264,11 @@ class Model(Message):
             return False
         return self.sealed is None or (self.sealed.labels and site in self.sealed.data_sites)
 
+    def reordered(self, order: Sequence[int]) -> Self:
+        """With its clusters in that order. The results of analyses are theirs to renumber."""
+        lists = {name: getattr(self, name) for name in _BY_CLUSTER}
+        return self.model_copy(update={name: [each[at] for at in order] for name, each in lists.items() if each})
+
     def with_sizes(self, sizes: list[int]) -> Self:
         """Once they have been measured again with less noise."""
         return self.model_copy(update={"sizes": sizes, "n_rows": sum(sizes)})
@@ -237,6 +283,17 @@ class Model(Message):
     def to_json(self) -> str:
         """Of a model that was read from JSON. Fields that it lacked stay out, or its signatures would fail."""
         return self.model_dump_json(indent=1, exclude_unset=True) + "\n"
+
+
+@lru_cache(maxsize=8)
+def parsed_model(text: str) -> Model:
+    """A job carries a model as its JSON, since only that can be checked against its signatures."""
+    return Model.model_validate_json(text)
+
+
+@lru_cache(maxsize=8)
+def digest_of_json(text: str) -> str:
+    return model_digest(json.loads(text))
 
 
 def model_for(models: Sequence[Model], k: int) -> Model:

@@ -12,10 +12,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 Entry = Literal[
-    "text", "paragraph", "integer", "number", "flag", "choice", "columns", "names", "pairs", "centers", "job"
+    "text", "paragraph", "integer", "number", "flag", "choice", "columns", "names", "pairs", "centers", "job", "model"
 ]
-GROUPS = ("The study", "The data", "The clusters", "Outcomes", "Privacy", "More options")
-STUDY, DATA, CLUSTERS, OUTCOMES, PRIVACY, MORE = GROUPS
+GROUPS = ("The study", "An existing model", "The data", "The clusters", "Outcomes", "Privacy", "More options")
+STUDY, EXISTING, DATA, CLUSTERS, OUTCOMES, PRIVACY, MORE = GROUPS
 
 Setting = tuple[str, str]  # an option, and one of its values
 SEALED, DP = ("mode", "sealed"), ("privacy", "dp")
@@ -35,6 +35,8 @@ class Option:
     never_with: tuple[Setting, ...] = ()
     is_binding: bool = False  # it decides the rows or their protection, so a saved study never drops it silently
     in_description: Literal["applies", "ignored", "refused"] = "refused"  # in a job that finds no clusters
+    # In a job that applies a model. "refit" means nothing unless that job also clusters the rows.
+    with_model: Literal["applies", "refit", "refused"] = "applies"
     name: str = ""  # these two come from the field
     default: Any = None
 
@@ -49,7 +51,7 @@ class Option:
     @property
     def names_file(self) -> bool:
         """Users name a file, and the job carries what it held."""
-        return self.kind in ("centers", "job")
+        return self.kind in ("centers", "job", "model")
 
     @property
     def default_text(self) -> str:
@@ -63,6 +65,12 @@ class Option:
         if self.needs is not None and given.get(self.needs[0]) not in (None, self.needs[1]):
             return True
         if given.get("describe") and self.is_for_clustering:
+            return True
+        if (
+            given.get("apply")
+            and self.with_model != "applies"
+            and not (self.with_model == "refit" and given.get("refit"))
+        ):
             return True
         return any(given.get(name) == value for name, value in self.never_with)
 
@@ -105,3 +113,8 @@ def reworded(message: str, options: Mapping[str, Option], term: Callable[[Option
     quoted = r"'[^']*'"  # such as a column's name, which stays as it is
     flag = r"(?:--|-(?=k\b))(?P<name>[a-z]+(?:-[a-z]+)*)(?: (?P<value>[a-z]+|\d(?:[\d.,e+-]*\d)?))?"
     return re.sub(rf"(?<![^ (`])(?:{quoted}|{flag})", in_own_terms, message)
+
+
+def is_json(given: object) -> bool:
+    """A model is named by a path or a job, or given whole."""
+    return isinstance(given, str) and given.lstrip().startswith("{")

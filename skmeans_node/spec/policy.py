@@ -9,6 +9,7 @@ from skmeans_node.spec import limits
 from skmeans_node.spec.errors import Refusal
 from skmeans_node.spec.fields import Delta, Mode, Privacy, Split
 from skmeans_node.spec.job import DEFAULT_DELTA, JobSpec
+from skmeans_node.spec.model import parsed_model
 
 Bounds = Mapping[str, tuple[float, float]]
 EVERY_COLUMN = "*"
@@ -59,6 +60,10 @@ class Policy(BaseModel):
     def allows_dp(self) -> bool:
         return "dp" in self.privacy
 
+    @property
+    def allows_chosen_centers(self) -> bool:
+        return self.allow_init or "exact" in self.privacy
+
     def check_submitter(self, submitter: str, dataset: str) -> None:
         if self.submitters is not None and submitter not in self.submitters:
             raise Refusal(f"{submitter} may not submit jobs on '{dataset}'", rule="submitters")
@@ -70,13 +75,13 @@ class Policy(BaseModel):
         if spec.privacy not in self.privacy:
             allowed = ", ".join(self.privacy) or "none"
             raise Refusal(f"privacy {spec.privacy} is not allowed on '{spec.dataset}', only {allowed}", rule="privacy")
-        if spec.init is not None and not (self.allow_init or "exact" in self.privacy):
+        if spec.init is not None and not self.allows_chosen_centers:
             raise Refusal("--init is not allowed, since chosen centres can probe the rows", rule="allow_init")
         if spec.split not in self.splits:
             raise Refusal(f"--split {spec.split} is not allowed on '{spec.dataset}'", rule="splits")
         self.check_sites(n_sites)
-        if spec.k_max > self.max_k:
-            raise Refusal(f"k={spec.k_max} is over its limit of {self.max_k}", rule="max_k")
+        if (k := max([spec.k_max, *(len(parsed_model(text).centers) for text in spec.model_texts)])) > self.max_k:
+            raise Refusal(f"k={k} is over its limit of {self.max_k}", rule="max_k")
         if spec.max_rounds > self.max_rounds:
             fewer = spec.model_copy(update={"max_iter": spec.max_iter - (spec.max_rounds - self.max_rounds)})
             fits = fewer.max_iter > 0 and fewer.max_rounds <= self.max_rounds

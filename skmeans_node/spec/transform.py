@@ -10,13 +10,13 @@ from skmeans_node.spec.wire import Message
 
 LIGHTEST, HEAVIEST = 1e-3, 1e3
 _PERIODS = (1e-6, 1e12)
-_SPELLINGS = "log, log1p, sqrt, clip:LOW,HIGH (two percentiles), cycle:PERIOD or none"
+_SPELLINGS = "log, log1p, sqrt, asinh, clip:LOW,HIGH (two percentiles), cycle:PERIOD or none"
 
 
 class Transform(Message):
     """A value is first held between `low` and `high`, in the data's units, and then goes through `function`."""
 
-    function: Literal["log", "log1p", "sqrt", "cycle"] | None = None
+    function: Literal["log", "log1p", "sqrt", "asinh", "cycle"] | None = None
     period: Annotated[float, Field(gt=0)] | None = None
     percentiles: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None  # that gave `low` and `high`
     low: float | None = None
@@ -50,7 +50,7 @@ def parse_transform(text: str) -> tuple[str, Transform]:
     kind, _, rest = (part.strip() for part in asked.lower().partition(":"))
     numbers = [_number(each) for each in rest.split(",")] if rest else []
     match kind, numbers:
-        case "log" | "log1p" | "sqrt", []:
+        case "log" | "log1p" | "sqrt" | "asinh", []:
             return name, Transform.model_validate({"function": kind})
         case "none", []:
             return name, Transform()

@@ -84,7 +84,7 @@ class Products(Query[ProductsReading]):
         chosen = list(features)
         std, has_gaps = frame.plan.std[chosen], frame.counts[chosen] != frame.n_rows
         steps = np.where(std > 0, std / NOISY_STEPS, 1.0) if clamp else finest_steps(std, frame.n_rows)
-        masks = np.unique(np.where(has_gaps, frame.plan.column_numbers[chosen], -1), return_inverse=True)[1]
+        masks = np.unique(np.where(has_gaps, frame.plan.layout.column_numbers[chosen], -1), return_inverse=True)[1]
         return cls(
             features=chosen,
             columns=[frame.layout.names[at] for at in chosen],

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from skmeans_node.arrays import Floats
+from skmeans_node.arrays import Floats, Ints
 from skmeans_node.tables.cells.categorical import CategoryReader
 from skmeans_node.tables.cells.numeric import NumericReader
 from skmeans_node.tables.column import Column
@@ -19,7 +19,7 @@ from skmeans_node.tables.selection import Offered, Selection, select
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.store.repeats import REDCAP_INSTANCE, redcap_repeats, refuse_repeats
 from skmeans_node.tables.store.writer import TableWriter
-from skmeans_node.tables.table import Table, digest_of, examined, make_canonical, row_slices
+from skmeans_node.tables.table import BadCells, Table, digest_of, examined, make_canonical, row_slices
 
 Progress = Callable[[int], None]
 Reader = NumericReader | CategoryReader
@@ -28,17 +28,23 @@ _COUNTER_NAMES = {"id", "no", "no.", "nr", "#", "row", "index", "row id", "row n
 _MIN_COUNTED_ROWS = 10
 
 
-def convert(grid: CellGrid, source: TableSource, store: TableWriter, progress: Progress) -> Table:
+def convert(
+    grid: CellGrid, source: TableSource, store: TableWriter, progress: Progress, bad_cells: BadCells | None = None
+) -> Table:
+    """If `bad_cells` is given, such cells are added to it, and are no problem of their column."""
     selection = select(grid, source)
     readers = [_reader(column, source.decimal) for column in selection.offered]
-    last_line = _fill(store, grid, source, selection, readers, progress)
+    last_line = _fill(store, grid, source, selection, readers, progress, bad_cells)
     marks = _decimal_marks(grid, selection, readers, progress)
     if any(_must_read_again(reader, mark) for reader, mark in zip(readers, marks, strict=True)):
         readers = [_reader(column, mark) for column, mark in zip(selection.offered, marks, strict=True)]
-        last_line = _fill(store, grid, source, selection, readers, progress)
+        last_line = _fill(store, grid, source, selection, readers, progress, bad_cells)
 
     columns, kept = [], list[int]()
     for at, (offered, reader, mark) in enumerate(zip(selection.offered, readers, marks, strict=True)):
+        if bad_cells is not None and not (isinstance(reader, NumericReader) and reader.is_text):
+            for tally in reader.bad_cells.values():
+                tally.count = 0
         if isinstance(reader, NumericReader):
             column = reader.column(len(kept), mark, grid.place)
         else:
@@ -76,6 +82,7 @@ def _fill(
     selection: Selection,
     readers: list[Reader],
     progress: Progress,
+    bad_cells: BadCells | None,
 ) -> int:
     """One pass over the source. Returns the line of its last row."""
     positions = [column.position for column in selection.offered]
@@ -83,6 +90,8 @@ def _fill(
     instances = [at for at, name in enumerate(grid.names) if is_watched and column_key(name) == REDCAP_INSTANCE]
     store.start(len(readers), list(selection.carried))
     last_line = 0
+    if bad_cells is not None:
+        bad_cells.clear()
     for batch in grid.batches([*positions, *selection.carried.values(), *instances]):
         if len(batch):
             for at in instances:
@@ -91,11 +100,24 @@ def _fill(
             by_column = np.empty((len(readers), len(batch)))
             for at, (reader, position) in enumerate(zip(readers, positions, strict=True)):
                 make_canonical(reader.read(batch.columns[position], batch.lines), out=by_column[at])
+            if bad_cells is not None:
+                bad_cells += _bad_cells(selection, readers, batch.lines, store.n_rows)
             carried = [as_written(batch.columns[position]) for position in selection.carried.values()]
             store.append(np.ascontiguousarray(by_column.T), carried)
             last_line = int(batch.lines[-1])
         progress(store.n_rows)
     return last_line
+
+
+def _bad_cells(selection: Selection, readers: list[Reader], lines: Ints, first_row: int) -> BadCells:
+    """Of the batch that was just read."""
+    found = []
+    for column, reader in zip(selection.offered, readers, strict=True):
+        for cause, tally in reader.bad_cells.items():
+            if tally.latest is not None:
+                found.append((f"{column.name!r} {cause}", first_row + np.flatnonzero(np.isin(lines, tally.latest))))
+                tally.latest = None
+    return found
 
 
 def _decimal_marks(grid: CellGrid, selection: Selection, readers: list[Reader], progress: Progress) -> list[str | None]:

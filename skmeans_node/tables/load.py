@@ -18,7 +18,7 @@ from skmeans_node.tables.readers.files import changed_while_read, fingerprint, u
 from skmeans_node.tables.source import TableSource
 from skmeans_node.tables.store.cache import cached_table
 from skmeans_node.tables.store.writer import TableWriter
-from skmeans_node.tables.table import Table
+from skmeans_node.tables.table import BadCells, Table
 
 if TYPE_CHECKING:
     from skmeans_node.tables.readers.grid import CellGrid
@@ -43,11 +43,13 @@ def load_table(
     progress: Callable[[int], None] | None = None,
     *,
     durable: bool = True,
+    bad_cells: BadCells | None = None,
 ) -> Table:
     """Read a table, with relative paths taken from `base`.
 
     `cache` is a folder for this dataset alone. `progress` gets the rows read so far, from 0 again if a second
     pass is needed, and may raise to abort. A cache that is not `durable` must not be used after a power cut.
+    With no cache, `bad_cells` collects the cells that cannot be read, which then count as missing.
     """
     report = progress or (lambda n_rows: None)
     path = None if source.path is None else base / Path(source.path).expanduser()
@@ -64,7 +66,7 @@ def load_table(
         if path is not None and cache is not None:
             _outwait_last_change(path)
         with open_grid(source, base) as grid:
-            return convert(grid, source, store, report)
+            return convert(grid, source, store, report, bad_cells)
 
     with _without_library_errors():
         if cache is None:
@@ -72,14 +74,14 @@ def load_table(
         return cached_table(cache, identity, build, waiting=lambda: report(0), durable=durable)
 
 
-def table_from_frame(data: object, source: TableSource) -> Table:
+def table_from_frame(data: object, source: TableSource, bad_cells: BadCells | None = None) -> Table:
     """A pandas, polars or PyArrow frame, read by the same rules as a file."""
     from skmeans_node.tables.convert import convert
     from skmeans_node.tables.readers.arrow import open_frame
 
     with _without_library_errors():
         grid = _with_own_names(open_frame(data, source), source)
-        return convert(grid, source, TableWriter(io.BytesIO(), io.BytesIO()), lambda n_rows: None)
+        return convert(grid, source, TableWriter(io.BytesIO(), io.BytesIO()), lambda n_rows: None, bad_cells)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skmeans_node.arrays import Floats
+from skmeans_node.arrays import Floats, Ints
 from skmeans_node.spec.errors import TableError
 from skmeans_node.spec.limits import MAX_MAGNITUDE
 from skmeans_node.tables.cells.extremes import Extremes, ExtremesTally
@@ -25,6 +25,8 @@ from skmeans_node.tables.store.repeats import find_repeats, joined_ids, number_k
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+BadCells = list[tuple[str, Ints]]  # what is wrong, and in which rows
 
 _SLICE_CELLS = 2**20
 _SURVEY_ROWS = 2**15

@@ -48,7 +48,9 @@ def _shape(name: str, column: NumberSummary, is_signed: bool, is_bounded: bool) 
     unless = "" if is_signed else f". If it has zeros that stand for missing, use {_zeros(name)}, and otherwise"
     if mean - median > SKEW * (q3 - q1):
         # log1p leaves values far below 1 as they are, and log takes no zero.
-        option = clipped if is_signed else _transform(name, "log1p" if has_bursts or max(q3, mean) >= 1 else "sqrt")
+        option = _transform(name, "asinh" if is_signed else "log1p" if has_bursts or max(q3, mean) >= 1 else "sqrt")
+        if is_signed and q3 - q1 < 1:  # asinh leaves such values as they are too
+            option = clipped
         finding = f"'{name}' is skewed to the right, so its few high values would decide the clusters"
         return Hint(kind="skewed", columns=[name], finding=finding, option=option)
     if median - mean > SKEW * (q3 - q1):

@@ -222,7 +222,7 @@ class Outcomes(Analysis):
     def sections(cls, view: ModelView) -> Iterator[Section]:
         if (result := outcomes_in(view.model)) is None:
             text = f"only the recommended k = {view.model.recommended_k} has outcomes. For these clusters' outcomes, "
-            yield Section("outcomes", display.TITLE, [Note(f"{text}run the job with -k {view.model.k}", "note")])
+            yield Section("outcomes", display.TITLE, [Note(f"{text}apply models/k{view.model.k}.json", "note")])
         else:
             yield display.section(view, result)
 

@@ -41,9 +41,9 @@ def section(view: ModelView, result: OutcomeResult) -> Section:
         )
     ]
     if result.survival and result.survival.times:
-        blocks += [None if view.is_brief else survival_chart(view), *_survival(result, result.survival)]
+        blocks += [None if view.is_brief else survival_chart(view), *_survival(model, result, result.survival)]
     for regression in result.regressions:
-        blocks += _regression(regression, result, has_noise)
+        blocks += _regression(model, regression, result)
     noise = "Rows and events each carry about 1.5 rows of noise, which the intervals and tests allow for."
     blocks += [
         None if view.is_brief else forest_chart(view),
@@ -67,14 +67,14 @@ def _clustered_covariates(model: Model, result: OutcomeResult) -> str:
     return f"The clusters were built on {in_words(both)} too, so an adjusted figure is what they add beyond that."
 
 
-def _survival(result: OutcomeResult, survival: Survival) -> list[AnyBlock]:
+def _survival(model: Model, result: OutcomeResult, survival: Survival) -> list[AnyBlock]:
     """With the survival at the last round time at which most of the curves still have a tenth of their rows."""
     at_risk = (curve.at_risk for curve in survival.curves if curve.at_risk)
     lengths = sorted(max(2, sum(count >= own[0] / 10 for count in own)) for own in at_risk)
     reached = survival.times[: lengths[len(lengths) // 2 - 1] if lengths[1:] else None]
     marks = [tick for tick, _ in tick_marks(0.0, reached[-1]) if tick and tick in reached]
     at = reached.index(marks[-1]) if marks else len(reached) - 1
-    curves = [(f"cluster {number}", survival.curves[place]) for number, place in enumerate(result.clusters)]
+    curves = [(model.cluster_title(number), survival.curves[place]) for number, place in enumerate(result.clusters)]
     lines = [
         TableLine(name, [_median(survival, curve), _survival_at(curve, at)])
         for name, curve in [*curves, ("all clusters", survival.curves[-1])]
@@ -103,8 +103,8 @@ def _survival_at(curve: Curve, at: int) -> str:
     return f"{text}, {MOSTLY_NOISE}" if curve.is_mostly_noise[at] else text
 
 
-def _regression(regression: Regression, result: OutcomeResult, has_noise: bool) -> list[AnyBlock | None]:
-    heading = Note(f"{title_of(regression)}. {_lost(regression, has_noise)}".strip(), "heading")
+def _regression(model: Model, regression: Regression, result: OutcomeResult) -> list[AnyBlock | None]:
+    heading = Note(f"{title_of(regression)}. {_lost(regression, model.has_noise)}".strip(), "heading")
     if regression.withheld:
         return [heading, Note(f"This model is withheld: {regression.withheld}.", "advice")]
     lines, has_events = [], regression.event is not None
@@ -113,7 +113,7 @@ def _regression(regression: Regression, result: OutcomeResult, has_noise: bool) 
         counts = [effect.counted.n, effect.counted.events][: 1 + has_events] if effect.counted else []
         figures = [estimate_text(effect, regression.measure != "difference"), p_text(effect.p)]
         remarks = "; ".join(filter(None, [MOSTLY_NOISE if effect.is_mostly_noise else "", effect.remark]))
-        lines.append(TableLine(name_of(effect), [*map(count_text, counts), *figures, remarks]))
+        lines.append(TableLine(name_of(effect, model), [*map(count_text, counts), *figures, remarks]))
     titles = [*["rows", "events"][: 1 + has_events], regression.measure, "p", ""]
     has_moved = any(effect.is_reference and effect.cluster for effect in effects)
     remarks_below = _capped(regression) if regression.model == "base" else "", _OTHER_REFERENCE if has_moved else ""

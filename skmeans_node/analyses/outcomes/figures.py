@@ -11,8 +11,9 @@ from skmeans_node.content.charts import axis, cluster_color, tick_marks
 from skmeans_node.content.drawing import GRID, INK, QUIET, Drawing
 from skmeans_node.content.numbers import MOSTLY_NOISE
 from skmeans_node.content.view import ModelView
+from skmeans_node.spec.model import Model
 
-_WIDTH, _LINE = 760, 18
+_WIDTH, _LINE, _LETTER = 760, 18, 7
 _LEFT, _RIGHT, _TOP, _BOTTOM = 104, 730, 36, 330  # of the curves
 _MOST_BANDS = 8
 _MOST_TICKS, _TICK_STEPS = 7, (1, 2, 5, 10, 20, 50, 100)  # the latter in intervals
@@ -33,10 +34,10 @@ def survival_chart(view: ModelView) -> Chart | None:
         return None
     times = survival.times[: max(len(curve.survival) for curve in curves.values())]
     places = _marked_places(times)
-    drawing = Drawing(_WIDTH, _BOTTOM + 78 + _LINE * len(curves))
+    drawing = Drawing(_WIDTH, _BOTTOM + 78 + _LINE * len(curves), _left_edge(view.model))
     x, y = axis(times, _LEFT, _RIGHT), axis([0.0, 1.0], _BOTTOM, _TOP)
     _draw_axes(drawing, survival, [times[at] for at in places], x, y)
-    drawing.text(8, _BOTTOM + 62, "Number at risk", is_bold=True)
+    drawing.text(8 + drawing.left, _BOTTOM + 62, "Number at risk", is_bold=True)
     for line, (number, curve) in enumerate(curves.items()):
         color, dashes = cluster_color(number), _DASHES[number % len(_DASHES)]
         if len(curves) <= _MOST_BANDS:
@@ -44,8 +45,8 @@ def survival_chart(view: ModelView) -> Chart | None:
             drawing.area(edges, color)
         drawing.line(_points(times, curve.survival, x, y), color, width=2, dashes=dashes)
         row = _BOTTOM + 62 + _LINE * (line + 1)
-        drawing.line([(8, row - 4), (24, row - 4)], color, width=2, dashes=dashes)
-        drawing.text(28, row, f"Cluster {number}", size=11)
+        drawing.line([(8 + drawing.left, row - 4), (24 + drawing.left, row - 4)], color, width=2, dashes=dashes)
+        drawing.text(28 + drawing.left, row, view.model.cluster_title(number, "Cluster"), size=11)
         for at in (at for at in places if at < len(curve.at_risk)):
             drawing.text(x(times[at]), row, f"{curve.at_risk[at]:,}", "middle", size=11)
 
@@ -109,19 +110,19 @@ def forest_chart(view: ModelView) -> Chart | None:
     ]
     panels = [(regression, [each for each in effects if each.cluster is not None]) for regression, effects in panels]
     panels = [panel for panel in panels if any(each.estimate is not None for each in panel[1])]
-    drawing, top = Drawing(_WIDTH, 0), 4.0
+    drawing, top = Drawing(_WIDTH, 0, _left_edge(view.model)), 4.0
     for regression, effects in panels:
         subject = regression.outcome, regression.measure
         alike = [each for other, own in panels if (other.outcome, other.measure) == subject for each in own]
         ends = [end for each in alike for end in (each.low, each.high) if end is not None]
-        top = _draw_panel(drawing, top, regression, effects, ends)
+        top = _draw_panel(drawing, top, view.model, regression, effects, ends)
     drawing.height = top
     caption = "Estimates with their 95% intervals. forest.svg holds this figure."
     return Chart("drawing", drawing, "Forest plot of the outcomes by cluster", caption) if panels else None
 
 
 def _draw_panel(
-    drawing: Drawing, top: float, regression: Regression, effects: list[Effect], ends: list[float]
+    drawing: Drawing, top: float, model: Model, regression: Regression, effects: list[Effect], ends: list[float]
 ) -> float:
     """It returns its lower edge. An outcome's panels share their `ends`, and so their scale."""
     is_ratio = regression.measure != "difference"
@@ -133,7 +134,7 @@ def _draw_panel(
         return place(scaled(value))
 
     for text in textwrap.wrap(title_of(regression), _LONGEST_TITLE):
-        drawing.text(8, top := top + _LINE, text, is_bold=True)
+        drawing.text(8 + drawing.left, top := top + _LINE, text, is_bold=True)
     top += _LINE
     drawing.text(_COUNTS, top, "Events / rows" if regression.event else "Rows", "end", color=QUIET)
     drawing.text(_ESTIMATES, top, f"{regression.measure.capitalize()} (95% interval)", "end", color=QUIET)
@@ -148,8 +149,11 @@ def _draw_panel(
         row = top + _LINE * line
         if effect.cluster == "all":
             row = bottom + 16
-            drawing.text(8, row, _opening(effect.remark or "") if effect.p is not None else "", color=QUIET, size=11)
+            remark = _opening(effect.remark or "") if effect.p is not None else ""
+            drawing.text(8 + drawing.left, row, remark, color=QUIET, size=11)
         else:
+            noisy = f" ({MOSTLY_NOISE})" if effect.is_mostly_noise else ""
+            drawing.text(8 + drawing.left, row, _opening(name_of(effect, model)) + noisy)
             _draw_effect(drawing, row, regression, effect, x, no_effect)
         drawing.text(_P, row, p_text(effect.p), "end")
     return bottom + 28
@@ -160,7 +164,6 @@ def _draw_effect(
 ) -> None:
     assert effect.counted and isinstance(effect.cluster, int)
     counts, color = [effect.counted.events, effect.counted.n][not regression.event :], cluster_color(effect.cluster)
-    drawing.text(8, row, _opening(name_of(effect)) + (f" ({MOSTLY_NOISE})" if effect.is_mostly_noise else ""))
     drawing.text(_COUNTS, row, " / ".join(map(count_text, counts)), "end")
     drawing.text(_ESTIMATES, row, estimate_text(effect, regression.measure != "difference"), "end")
     if effect.estimate is not None and effect.low is not None and effect.high is not None:
@@ -168,6 +171,12 @@ def _draw_effect(
         drawing.square(x(effect.estimate), row - 4, color)
     elif effect.is_reference:
         drawing.square(x(no_effect), row - 4, color)
+
+
+def _left_edge(model: Model) -> float:
+    """The clusters' names need room beside the figure."""
+    longest = max(len(name or "") for name in model.names or [""])
+    return -_LETTER * max(0, longest - len("Cluster") + 1)
 
 
 def _opening(text: str) -> str:

@@ -5,11 +5,10 @@ from functools import partial
 from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.csv
 
 from skmeans_node.analyses.analysis import OutputFile
 from skmeans_node.analyses.outcomes.result import effects_of, outcomes_in
-from skmeans_node.content.numbers import inert
+from skmeans_node.content.csv_files import header_of, named, write_table
 from skmeans_node.content.view import ModelView
 from skmeans_node.spec.model import Model
 
@@ -34,7 +33,7 @@ def outcomes_table(model: Model) -> pa.Table:
                 counts = (each.counted.n, each.counted.events) if each.counted else (None, None)
                 if not (each.is_reference and each.cluster is None):
                     lines.append((*names, each.estimate, each.low, each.high, each.p, *counts))
-    return _table(lines, _OUTCOMES)
+    return named(_table(lines, _OUTCOMES), model)
 
 
 def survival_table(model: Model) -> pa.Table:
@@ -44,23 +43,16 @@ def survival_table(model: Model) -> pa.Table:
             curve = survival.curves[at]
             points = zip(survival.times, curve.at_risk, curve.survival, curve.low, curve.high, strict=False)
             lines += [(str(name), *point) for point in points]
-    return _table(lines, _SURVIVAL)
+    return named(_table(lines, _SURVIVAL), model)
 
 
 def _table(lines: Iterable[tuple[Any, ...]], schema: pa.Schema) -> pa.Table:
     return pa.Table.from_pylist([dict(zip(schema.names, line, strict=True)) for line in lines], schema)
 
 
-def _header(schema: pa.Schema) -> bytes:
-    return ",".join(schema.names).encode() + b"\n"
-
-
 def _write(table_of: Callable[[Model], pa.Table], view: ModelView, file: IO[bytes]) -> None:
-    table, written = table_of(view.model), pa.BufferOutputStream()
-    cells = [inert(column) if column.type == _TEXT else column for column in table.columns]
-    pyarrow.csv.write_csv(pa.table(cells, table.schema.names), written, pyarrow.csv.WriteOptions(include_header=False))
-    file.writelines([_header(table.schema), written.getvalue()])
+    write_table(table_of(view.model), file)
 
 
-OUTCOMES_FILE = OutputFile("outcomes.csv", partial(_write, outcomes_table), (_header(_OUTCOMES),))
-SURVIVAL_FILE = OutputFile("survival.csv", partial(_write, survival_table), (_header(_SURVIVAL),))
+OUTCOMES_FILE = OutputFile("outcomes.csv", partial(_write, outcomes_table), (header_of(_OUTCOMES),))
+SURVIVAL_FILE = OutputFile("survival.csv", partial(_write, survival_table), (header_of(_SURVIVAL),))

@@ -4,6 +4,7 @@ import math
 
 from skmeans_node.analyses.outcomes.result import Effect, Regression
 from skmeans_node.content.numbers import WITHHELD, figure, in_words
+from skmeans_node.spec.model import Model
 
 # Levels that stand for no event, or for no treatment. An order that nobody chose can put one last.
 _UNTOUCHED = {"alive", "living", "survived", "survivor", "well", "censored", "no", "nein", "none"}
@@ -36,9 +37,9 @@ def doubt_about_order(regression: Regression) -> str | None:
     )
 
 
-def name_of(effect: Effect) -> str:
+def name_of(effect: Effect, model: Model) -> str:
     if effect.cluster is not None:
-        return "all clusters" if effect.cluster == "all" else f"cluster {effect.cluster}"
+        return "all clusters" if effect.cluster == "all" else model.cluster_title(effect.cluster)
     if effect.level is None:
         return f"{effect.term}, per {'unit' if effect.step == 1 else f'{effect.step:,.12g}'}"
     return f"{effect.term} = {effect.level}"

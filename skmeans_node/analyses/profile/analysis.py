@@ -44,11 +44,15 @@ class Profiling(Analysis):
     def max_rounds(self) -> int:
         if self.spec.is_paid_from_budget:
             return 1 + QUARTILE_ROUNDS
-        measuring = self.spec.measuring_rounds if self.spec.transform or self.spec.profile else 0
+        measuring = (
+            self.spec.measuring_rounds if self.spec.transform or self.spec.profile or self.spec.model_texts else 0
+        )
         fine = 3 if self.spec.has_fine_noise and self.needs_fine_noise() else 0  # two, and the sums of the other k
         return measuring + fine + QUANTILE_ROUNDS + 2  # the correlations, and the sums
 
     def budget_shares(self) -> dict[str, int]:
+        if not self.spec.finds_clusters:
+            return {MEANS: 30, HISTOGRAMS: 15}
         return {MEANS: 20, HISTOGRAMS: 10} if self.spec.profile else {MEANS: 5, HISTOGRAMS: 4}
 
     def reveals(self) -> str:
@@ -58,7 +62,7 @@ class Profiling(Analysis):
         if spec.has_fine_noise and self.needs_fine_noise():
             told += f" Their counts and means have {FINE_NOISE_IN_WORDS}."
             told += " Whether a cluster has any gap in one of those columns is opened with no noise."
-        if spec.k_max > 1 and spec.privacy != "dp" and spec.mode != "sealed":
+        if spec.k_max > 1 and spec.privacy != "dp" and spec.mode != "sealed" and not spec.model_texts:
             told += " Also the clustered columns' correlations."
         return told
 

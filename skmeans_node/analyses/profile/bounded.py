@@ -34,6 +34,7 @@ _REACH = 5.0  # standard deviations within the clusters; a value further from it
 _LEAST_WITHIN = 0.04  # of a column's variance
 _CLEARLY = 3.0  # standard deviations of noise
 _USEFUL_NOISE = 0.25  # in a mean, as a share of its column's spread
+_LOST = "the noise hides part of the profile, whose means are then left out; raise --epsilon"
 _ROUGH = (
     "the noise hides part of the profile: such a mean is the centre's in a clustered column, and is left out in any "
     "other; raise --epsilon, or use fewer clusters or columns"
@@ -75,7 +76,7 @@ class BoundedTotals:
             limits=prior.outline.limits,
             level=budget.level,
             has_histograms=fits_histograms(fit, layout),
-            notes=[_ROUGH] if is_rough.any() else [],
+            notes=[_LOST if fit.is_frozen else _ROUGH] if is_rough.any() else [],
         )
         return [measured]
 
@@ -164,6 +165,9 @@ class _Prior:
         counts, n_missing = np.full(len(half), np.nan), np.rint(frame.n_rows - frame.counts)
         centers, center_noise = np.full((2, len(sizes), len(half)), np.nan)
         anchors, pairs = np.tile(mean, (len(sizes), 1)), np.full((2, len(half)), np.nan)
+        if fit.is_frozen:  # nothing is known yet of these rows by cluster
+            fit = replace(fit, centers=np.tile(frame.plan.mean, (len(sizes), 1)))
+            fit = replace(fit, unknown=np.ones(fit.centers.shape, bool), center_noise=np.zeros(fit.centers.shape))
         assert fit.center_noise is not None
         between = ordered_sum(sizes * np.square(fit.centers - frame.plan.mean)) / sizes.sum()
         within = np.sqrt(np.maximum(frame.variance - between, _LEAST_WITHIN * frame.variance))
@@ -176,7 +180,7 @@ class _Prior:
                 center_noise[:, at], pairs[:, at] = fit.center_noise[:, source], frame.plan.pairs[:, source]
                 if not (column.levels or frame.plan.is_two_valued[source]):
                     mean[at], std[at] = frame.plan.mean[source], frame.plan.std[source]
-                    if _REACH * within[source] < half[at]:
+                    if _REACH * within[source] < half[at] and not fit.is_frozen:
                         anchors[:, at], reach[at] = fit.centers[:, source], _REACH * within[source]
         weights = sizes / sizes.sum()
         centers = np.vstack([centers, ordered_sum(weights * centers)])

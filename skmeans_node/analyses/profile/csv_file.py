@@ -4,11 +4,10 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
 from skmeans_node.analyses.profile.comparison import FigureTable, p_value
 from skmeans_node.analyses.profile.display import column_remarks
-from skmeans_node.content.numbers import inert
+from skmeans_node.content.csv_files import named, write_table
 from skmeans_node.content.view import ModelView
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.profile import FAINT_DEVIATIONS, Figures
@@ -18,16 +17,15 @@ PROFILE_HEADERS = _HEADER, _HEADER.replace(b",noise,note", b"")  # the second is
 
 
 def write_profile_csv(view: ModelView, file: IO[bytes]) -> None:
-    table, written = profile_table(view), pa.BufferOutputStream()
-    for at, name in enumerate(("column", "level")):
-        table = table.set_column(at, name, inert(table[name]))
-    pyarrow.csv.write_csv(table, written, pyarrow.csv.WriteOptions(include_header=False))
-    file.writelines([_HEADER, written.getvalue()])
+    write_table(profile_table(view), file)
+
+
+def figures_of(view: ModelView) -> list[Figures]:
+    return view.model.profile.figures if view.model.profile else _from_centers(view)
 
 
 def profile_table(view: ModelView) -> pa.Table:
-    model = view.model
-    figures = model.profile.figures if model.profile else _from_centers(view)
+    model, figures = view.model, figures_of(view)
     table, clusters = FigureTable(figures), [*map(str, range(len(model.centers))), "all"]
     n, mean, is_level = table.of("n"), table.of("mean"), table.is_level
     tests = np.full((2, *n.shape), np.nan)
@@ -47,10 +45,8 @@ def profile_table(view: ModelView) -> pa.Table:
     names = [pa.array([getattr(each, name) for each in figures], pa.string()) for name in ("column", "level")]
     texts = [*(each.take(lines) for each in names), pa.array(clusters * len(figures))]
     counts, *others = (pa.array(each.ravel(), mask=np.isnan(each.ravel())) for each in numbers)
-    return pa.table(
-        [*texts, counts.cast(pa.int64()), *others, _notes(model, table)],
-        names=_HEADER.decode().strip().split(","),
-    )
+    cells = [*texts, counts.cast(pa.int64()), *others, _notes(model, table)]
+    return named(pa.table(cells, _HEADER.decode().strip().split(",")), model)
 
 
 def _notes(model: Model, table: FigureTable) -> pa.Array:

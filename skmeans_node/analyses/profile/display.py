@@ -35,12 +35,14 @@ def comparison(view: ModelView) -> Section:
         groups.insert(
             0, LineGroup([TableLine("Rows", [f"{size:,}" for size in (sum(sizes), *(sizes[at] for at in clusters))])])
         )
-    titles = ["all" if view.is_brief else "all rows", *(f"cluster {at}" for at in clusters)]
+    titles = ["all" if view.is_brief else "all rows", *map(model.cluster_title, clusters)]
     table = TableBlock(titles, groups, "not clustered on" if view.is_brief else "", "compared", n_leading=1)
     is_cut = sum(map(len, shown)) < len(model.profile.figures) or len(view.shown_clusters) > len(clusters)
     about = explanation(
-        "Each column by cluster, in the data's own units and before any transform. The figures are those of the rows "
-        "as they were labelled, so they can differ from the centres above.",
+        "Each column by cluster, in the data's own units and before any transform.",
+        ""
+        if model.applied
+        else "The figures are those of the rows as they were labelled, so they can differ from the centres above.",
         f"profile.csv holds {'these figures for every column and cluster' if is_cut else 'them too'}.",
     )
     has_dash = any(WITHHELD in str(cell) for group in groups for line in group.lines for cell in line.cells)

@@ -239,7 +239,7 @@ class PooledTotals:
 
     async def _correlations(self, fit: Fit) -> CorrelationMatrix | None:
         """Of the features that set the recommended model's clusters apart most."""
-        if (frame := self.fitted) is None or len(fit.centers) < 2:
+        if (frame := self.fitted) is None or len(fit.centers) < 2 or fit.is_frozen:
             return None
         between = ordered_sum(np.array(fit.sizes)[:, None] * np.square(frame.scaled(fit.centers)))
         ranked = [at for at in np.argsort(-between, kind="stable").tolist() if not frame.constant[at]]

@@ -69,6 +69,7 @@ class Stability(Analysis):
             f"if all values of k together have over {_RESAMPLES_PER_JOB} resamples.",
             "N",
             never_with=(DP, SEALED),
+            with_model="refused",
         )
 
     @property
@@ -146,7 +147,8 @@ class Stability(Analysis):
         for at, value in enumerate(view.model.validity.stability):
             if at not in view.blank:
                 word = _WORDS[bisect_right(_ENDS, round(value, 2))]
-                lines.append(TableLine(f"Cluster {at}", [TableCell(f"{value:.2f}", bar=value, cluster=at), word]))
+                cells: list[str | TableCell] = [TableCell(f"{value:.2f}", bar=value, cluster=at), word]
+                lines.append(TableLine(view.model.cluster_title(at, "Cluster"), cells))
         about = explanation(
             f"The rows were resampled {validity.resamples} times, and clustered afresh each time. A cluster's "
             "stability is its mean Jaccard similarity to the best match there; at 1, the same rows came together "

@@ -54,7 +54,7 @@ class ValidityChecks(Analysis):
     name = "validity"
 
     def is_asked(self) -> bool:
-        return self.spec.k_max > 1 and self.spec.mode != "sealed"
+        return self.spec.k_max > 1 and self.spec.mode != "sealed" and not self.spec.model_texts
 
     def budget_shares(self) -> dict[str, int]:
         return {"checking that they are real": 6}

@@ -56,6 +56,9 @@ class SimulatedMachine:
     def datasets(self) -> dict[str, Dataset]:
         return {DATASET: self.dataset}
 
+    def kept_rosters(self) -> Iterator[Roster]:
+        return iter(())
+
     def load(self, name: str, dataset: Dataset, progress: Callable[[int], None]) -> Rows:
         return LocalRows(self.table)
 

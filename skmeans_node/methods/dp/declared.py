@@ -78,6 +78,9 @@ def prepared_domain(declared: Domain, spec: JobSpec) -> Domain:
             low, high = -1.0, 1.0
         elif transform is not None:
             require_takes_bounds(transform, column.name, low)
+            low, high = np.clip([low, high], transform.low, transform.high).tolist()  # a model's own limits
+            if low == high:
+                raise JobError(f"the bounds of '{column.name}' lie beyond the model's limits for it", option="apply")
             column = column.model_copy(update={"transform": transform.model_copy(update={"low": low, "high": high})})
             low, high = forward(transform, np.array([low, high])).tolist()
         inputs.append(column)

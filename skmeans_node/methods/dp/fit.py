@@ -72,7 +72,7 @@ class DpFitting(Fitting):
             self._feasibility.require_rows,
             columns,
             self.spec.scale,
-            self.spec.describe,
+            not self.spec.finds_clusters,
         ).run()
         frame = columns.frame(self.spec.scale, self.spec.fill)
         self._feasibility.require_spread(frame)

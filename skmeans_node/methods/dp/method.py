@@ -96,9 +96,10 @@ class DpMethod(Method):
             return Disclosure(setting="privacy dp", procedure=PI_SUM, counts_rows_exactly=False)
         noise = (
             f"The noise is about ±{guarantee.size_noise:,.0f} rows in each size, and a group of under about "
-            f"{_CLEARLY * guarantee.size_noise:,.0f} rows can be missed. "
-            "The inertia counts far rows as nearer than they are."
+            f"{_CLEARLY * guarantee.size_noise:,.0f} rows can be missed."
         )
+        if model.applied is None:
+            noise += " The inertia counts far rows as nearer than they are."
         bounds = ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in guarantee.bounds.items())
         return Disclosure(
             setting="privacy dp",

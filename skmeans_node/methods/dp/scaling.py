@@ -117,7 +117,10 @@ class NoiseFeasibility:
 
     def require_rows(self) -> None:
         spec, n_rows = self.spec, self.columns.n_rows
-        blur, scarcity = self._blur(spec.k_max), _FEWEST_ROWS * self.level.count_noise / n_rows
+        blur, scarcity = (
+            self._blur(spec.k_max if spec.finds_clusters else 1),
+            _FEWEST_ROWS * self.level.count_noise / n_rows,
+        )
         if (excess := max(blur / _SWAMPS, scarcity)) <= 1:
             return
         fitting_k = int(spec.k_max * _SWAMPS / blur)
@@ -126,12 +129,18 @@ class NoiseFeasibility:
         else:
             rows = f"about {n_rows:,.0f} rows at {self.n_sites} sites"
             advice = f"Try --epsilon {1.3 * excess * (spec.epsilon or 0):.2g} or more"
-            advice += f", k of at most {fitting_k}, or fewer columns" if fitting_k > 1 and scarcity <= 1 else ""
+            advice += (
+                f", k of at most {fitting_k}, or fewer columns"
+                if spec.finds_clusters and fitting_k > 1 and scarcity <= 1
+                else ""
+            )
         raise self._swamped(
             f"{'the description' if spec.describe else f'{spec.k_max} clusters'}: there are {rows}", advice
         )
 
     def require_spread(self, frame: PooledScale) -> None:
+        if self.spec.model_texts and not self.spec.finds_clusters:
+            return
         variances, lost = frame.variance / frame.plan.scale**2, self.columns.lost
         if math.fsum(variances[lost]) > _MOSTLY_LOST * math.fsum(variances):
             cause = f"the clusters: within the declared bounds, no spread shows in {self._named(lost)}"

@@ -52,7 +52,8 @@ class RingMethod(Method):
             setting="privacy blurred",
             procedure=(
                 f"{PI_SUM} Each site added a little noise to its totals, isolated extreme values could be capped, and "
-                "very small clusters were not allowed. These are safeguards, not a formal guarantee of privacy."
+                f"very small clusters were {'withheld' if model.applied else 'not allowed'}. These are safeguards, not "
+                "a formal guarantee of privacy."
             ),
             counts_rows_exactly=False,
             size_noise="Counts include a little noise.",

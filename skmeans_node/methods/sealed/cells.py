@@ -87,7 +87,7 @@ class OwnCells:
 
 def _column_of(planned: OwnRows, feature: int) -> Input:
     plan = planned.frame.plan
-    return plan.layout.inputs[int(plan.column_numbers[feature])]
+    return plan.layout.inputs[int(plan.layout.column_numbers[feature])]
 
 
 def part_of(layout: Layout, offer: Offer) -> Layout:

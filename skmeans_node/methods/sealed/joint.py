@@ -132,7 +132,7 @@ class Joint:
             n_rows = int((await self.sharing.publish(takes_part.sum(axis=1)))[0])
         lines = np.where(is_flagged, np.cumsum(is_flagged) - 1, is_flagged.sum())
         flags = np.concatenate([present[: is_flagged.sum()], takes_part])
-        return Gaps(is_gapped, lines[plan.column_numbers], len(flags) - 1, n_rows), flags
+        return Gaps(is_gapped, lines[plan.layout.column_numbers], len(flags) - 1, n_rows), flags
 
     async def _value_counts(self, planned: OwnRows, features: Ints) -> Shares:
         counts = np.zeros(len(features), np.uint64)

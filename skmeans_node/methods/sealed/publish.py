@@ -41,7 +41,7 @@ class Opened:
 
 def counted(frame: PooledScale, n_rows: int, has_gaps: Bools, *, is_sure: bool = True) -> PooledScale:
     """The number of rows is exact, and so is whether a column has a gap. The noised counts are made to agree."""
-    is_gapped = has_gaps[frame.plan.column_numbers]
+    is_gapped = has_gaps[frame.plan.layout.column_numbers]
     counts = np.where(is_gapped, np.minimum(np.maximum(frame.counts, 1), n_rows - is_sure), n_rows)
     return replace(frame, n_rows=float(n_rows), counts=counts.astype(np.float64))
 

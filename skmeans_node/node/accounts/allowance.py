@@ -8,6 +8,7 @@ A P1 begins its jobs in one order everywhere, so two of them cannot each take th
 from skmeans_node.crypto.signed import JobBody
 from skmeans_node.node.accounts.audit import AuditLog
 from skmeans_node.node.rows import Rows
+from skmeans_node.node.site import Site
 from skmeans_node.node.store import Store, accounts
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.spec.errors import Refusal
@@ -22,14 +23,11 @@ def renew(store: Store, audit: AuditLog, dataset: str, by: str = "steward") -> N
 
 
 class Claim:
-    """`holds` is the site's: the jobs that have begun and are yet to be charged, by id."""
-
-    def __init__(
-        self, store: Store, audit: AuditLog, holds: dict[str, JobBody], job: JobBody, policy: Policy, rows: Rows
-    ) -> None:
-        self._store = store
-        self._audit = audit
-        self._holds = holds
+    def __init__(self, site: Site, job: JobBody, policy: Policy, rows: Rows) -> None:
+        self._store = site.store
+        self._audit = site.audit
+        self._holds = site.holds  # the jobs that have begun and are yet to be charged
+        self._cost = site.cost_of(job.spec)
         self._job = job
         self._policy = policy
         self.request = digest(job.spec.request_digest, rows.digest, policy.fence_extremes)
@@ -63,18 +61,18 @@ class Claim:
     def check(self) -> None:
         """Jobs under way do not count yet: they may end with no charge before this one's turn."""
         if self._is_due and not self._fits(held=0):
-            raise _used_up(self._store, self._job, self._policy, held=0)
+            raise _used_up(self._store, self._job, self._policy, self._cost, held=0)
 
     def hold(self) -> None:
         if self._is_due and self._fits(self._held()):
-            self._holds[self._job.id] = self._job
+            self._holds[self._job.id] = self._job.spec.dataset, self._cost
 
     def require_hold(self, only_repeating: list[str]) -> None:
         """A site that serves only repeats cannot see a change here, and would refuse after others had paid."""
         if not self._is_due:
             return
         if self._job.id not in self._holds:
-            raise _used_up(self._store, self._job, self._policy, self._held())
+            raise _used_up(self._store, self._job, self._policy, self._cost, self._held())
         if only_repeating:
             spent, dataset = only_repeating[0], self._job.spec.dataset
             cause = f"the allowance of {spent} covers only a repeat, and this job is not one"
@@ -86,10 +84,10 @@ class Claim:
         if self._policy.dealer:
             return
         if not self._fits(held := self._held()):
-            raise _used_up(self._store, self._job, self._policy, held)
-        accounts.charge(self._store, job.id, spec.dataset, spec.cost)
+            raise _used_up(self._store, self._job, self._policy, self._cost, held)
+        accounts.charge(self._store, job.id, spec.dataset, self._cost)
         used = jobs_used(self._store, spec.dataset)
-        self._audit.append("charged", job=job.id, dataset=spec.dataset, cost=spec.cost, used=used)
+        self._audit.append("charged", job=job.id, dataset=spec.dataset, cost=self._cost, used=used)
         self._holds.pop(job.id, None)
 
     def answered_in_full(self) -> None:
@@ -98,26 +96,27 @@ class Claim:
         accounts.note_answered(self._store, _asked(self._job))
 
     def _held(self) -> int:
-        others = (job.spec for job in self._holds.values() if job.id != self._job.id)
-        return sum(spec.cost for spec in others if spec.dataset == self._job.spec.dataset)
+        others = (hold for job_id, hold in self._holds.items() if job_id != self._job.id)
+        return sum(cost for dataset, cost in others if dataset == self._job.spec.dataset)
 
     def _fits(self, held: int) -> bool:
         spec = self._job.spec
-        return jobs_used(self._store, spec.dataset) + held + spec.cost <= self._policy.max_jobs
+        return jobs_used(self._store, spec.dataset) + held + self._cost <= self._policy.max_jobs
 
 
-def check_allowance(store: Store, job: JobBody, policy: Policy) -> None:
+def check_allowance(site: Site, job: JobBody, policy: Policy) -> None:
     """Before the table is read. The job may be a free repeat only if the same was asked in full before."""
+    store, cost = site.store, site.cost_of(job.spec)
     may_repeat = not job.spec.is_paid_from_budget and accounts.is_answered(store, _asked(job))
-    if not (policy.dealer or may_repeat or jobs_used(store, job.spec.dataset) + job.spec.cost <= policy.max_jobs):
-        raise _used_up(store, job, policy, held=0)
+    if not (policy.dealer or may_repeat or jobs_used(store, job.spec.dataset) + cost <= policy.max_jobs):
+        raise _used_up(store, job, policy, cost, held=0)
 
 
 def _asked(job: JobBody) -> bytes:
     return digest("asked", job.spec.request_digest, *job.sites)
 
 
-def _used_up(store: Store, job: JobBody, policy: Policy, held: int) -> Refusal:
+def _used_up(store: Store, job: JobBody, policy: Policy, cost: int, held: int) -> Refusal:
     spec, used = job.spec, jobs_used(store, job.spec.dataset) + held
-    cause = f"'{spec.dataset}' has served {used} of its {policy.max_jobs} jobs, and this one counts as {spec.cost}"
+    cause = f"'{spec.dataset}' has served {used} of its {policy.max_jobs} jobs, and this one counts as {cost}"
     return Refusal(f"{cause}; its steward can run `skmeans renew {spec.dataset}`", rule="max_jobs")

@@ -32,8 +32,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _FAR_FROM_OTHERS = (
-    "lies far from the other sites' values: check that all sites use the same unit, and that no code stands for a "
-    "missing value"
+    "lies far from {} values: check that all sites use the same unit, and that no code stands for a missing value"
 )
 _SLOW_SECONDS = 1.0  # past this, the others are told that this site is still computing
 
@@ -151,11 +150,13 @@ class SiteHost:
     def warn(self, text: str) -> None:
         self._progress.warn(SiteWarning(text))
 
-    def doubt_units(self, columns: Sequence[str]) -> None:
+    def doubt_units(self, columns: Sequence[str], others: str = "the other sites'") -> None:
         listed = set(map(column_key, self.policy.confirmed_units))
         confirmed = listed | accounts.confirmed_columns(self._site.store, self._job.spec.dataset)
         doubted = [name for name in columns if column_key(name) not in confirmed]
-        self._progress.warn_first([SiteWarning(f"'{name}' {_FAR_FROM_OTHERS}", "units") for name in doubted])
+        self._progress.warn_first(
+            [SiteWarning(f"'{name}' {_FAR_FROM_OTHERS.format(others)}", "units") for name in doubted]
+        )
         if doubted and EVERY_COLUMN not in listed:
             raise UnitsInDoubt(doubted)
 

@@ -77,9 +77,11 @@ class Preparation:
         self._method.check_table(job.spec, rows.n_rows if dataset.has_table else None, rows.columns)
         where, fewest = None if dataset.dealer else job.spec.where, job.spec.fewest_selected
         selection = await self._worker.run(partial(select, rows, where, site.machine.noise_secret, fewest))
+        if not site.verifies_models(job.spec):
+            selection = selection.for_chosen_models(job.spec.model_texts)
         if selection.warning:
             progress.warn(SiteWarning(selection.warning))
-        claim = Claim(site.store, site.audit, site.holds, job, dataset, rows)
+        claim = Claim(site, job, dataset, rows)
         claim.check()
         progress.update(data_digest=rows.digest)
         self.prepared = ReadyDataset(dataset, rows, selection, claim, self._collection)
@@ -131,9 +133,9 @@ class Preparation:
             raise Refusal(f"it offers no dataset named '{name}'", rule="datasets")
         dataset.check_submitter(self._job.submitter, name)
         is_exposed = self._site.name in self._site.roster.exposed
-        self._method.check(
-            self._job, dataset, Circumstances(dataset.dask is not None, dataset.is_collection, is_exposed)
-        )
+        is_unverified = not self._site.verifies_models(self._job.spec)
+        circumstances = Circumstances(dataset.dask is not None, dataset.is_collection, is_exposed, is_unverified)
+        self._method.check(self._job, dataset, circumstances)
         if isinstance(dataset, CollectionSettings):
             self._collection = frozen_set(self._site, name, dataset)
         return dataset
@@ -145,7 +147,7 @@ class Preparation:
     async def _await_clearing(self, dataset: Dataset) -> None:
         """All that can be told without the table is checked first, here and at the other sites."""
         job, site = self._job, self._site
-        check_allowance(site.store, job, dataset)
+        check_allowance(site, job, dataset)
         if job.spec.is_paid_from_budget:
             rho, budget_rho = await self._worker.run(lambda: prices(job, dataset))
             StoredLedger(site.store, site.audit, job).check(dataset, rho, budget_rho)

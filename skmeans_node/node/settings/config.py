@@ -1,6 +1,6 @@
 """site.toml, and the rosters and keys that go with it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -206,4 +206,8 @@ def keep_roster(folder: SiteFolder, roster: Roster) -> None:
 
 def known_rosters(folder: SiteFolder, config: SiteConfig) -> list[Roster]:
     """Today's comes first."""
-    return [read_roster(folder, config), *map(Roster.load, sorted(folder.rosters.glob("*.toml")))]
+    return [read_roster(folder, config), *kept_rosters(folder)]
+
+
+def kept_rosters(folder: SiteFolder) -> Iterator[Roster]:
+    yield from map(Roster.load, sorted(folder.rosters.glob("*.toml")))

@@ -41,6 +41,7 @@ _SUMMED = {
     "products": "products of columns, which give correlations",
     "profile": "sums of the compared columns by cluster",
     "bounded profile": "sums of the compared columns by cluster",
+    "applied": "counts of rows by a model's clusters, and how far they lie from its centres",
     "names": "random names for sets of rows, which key the fine noise",
     "fine profile": "sums of the compared columns by cluster, with fine noise",
     "outcome survey": "count of the sites that have rows in each model of an outcome, and random names for those rows",

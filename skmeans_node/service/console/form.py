@@ -7,13 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from skmeans_node.content.numbers import listed
 from skmeans_node.service.errors import OptionError
 from skmeans_node.spec.job import JobSpec, job_options
+from skmeans_node.spec.model import parsed_model
 from skmeans_node.spec.option import MORE, Option, reworded
 
 Texts = Mapping[str, Sequence[str]]  # by field; only a set of check boxes has more than one
 
-TYPED = "-typed"  # after an option's name, the field for columns that have no check box
+TYPED = "-typed"  # after an option's name, the field for columns that have no check box, or for a pasted model
 CHOSEN_FIRST = ("dataset", "cohort")  # they decide which columns the form offers
 HOW_TO_ENTER = {
     "pairs": "One a line.",
@@ -47,10 +49,11 @@ def request_from(texts: Texts) -> dict[str, Any]:
     request: dict[str, Any] = {name: texts[name][0] for name in CHOSEN_FIRST if any(texts.get(name, ()))}
     faults, chosen = {}, {option.name: option.default for option in form_options()}
     chosen |= {name: given[0] for name, given in texts.items() if given}
+    chosen |= {option.name: True for option in form_options() if option.kind == "model" and _typed(option, texts)}
     for option in form_options():
         try:
             given = [text.strip() for text in texts.get(option.name, ()) if text.strip()]
-            given += _names("".join(texts.get(f"{option.name}{TYPED}", ())))
+            given += _typed(option, texts)
             if given and _applies(option, chosen):
                 request[option.name] = _value(option, given)
         except (ValueError, csv.Error) as error:
@@ -62,11 +65,17 @@ def request_from(texts: Texts) -> dict[str, Any]:
     return request
 
 
+def _typed(option: Option, texts: Texts) -> list[str]:
+    text = "".join(texts.get(f"{option.name}{TYPED}", ())).strip()
+    return [text] if text and option.kind == "model" else _names(text)
+
+
 def texts_from(request: Mapping[str, Any]) -> dict[str, list[str]]:
     texts = {name: [request[name]] for name in CHOSEN_FIRST if request.get(name)}
     for option in form_options():
         if (value := request.get(option.name)) is not None and value is not False:
-            texts[option.name] = list(value) if option.kind == "columns" else [as_text(option, value)]
+            field = option.name + (TYPED if option.kind == "model" else "")
+            texts[field] = list(value) if option.kind == "columns" else [as_text(option, value)]
     return texts
 
 
@@ -117,6 +126,11 @@ def _ask(option: Option, value: Any, caution: str) -> Ask:
             return Ask(
                 option.label, f"job {value['job']}" if value.get("job") else "an earlier model", option.help, caution
             )
+        case "model":
+            model = parsed_model(value)
+            job = f"job {model.attestation.job}" if model.attestation else "no signed job"
+            about = f"{len(model.centers)} clusters on {listed([each.name for each in model.inputs], 40)}"
+            return Ask(option.label, f"{about}; it says that it is from {job}", option.help, caution)
         case "columns":
             return Ask(option.label, ", ".join(value), "", caution)
     return Ask(option.label, as_text(option, value), "", caution)
@@ -128,6 +142,8 @@ def _value(option: Option, given: list[str]) -> object:
             return True
         case "paragraph":
             return " ".join(given[0].split())
+        case "model" if given[1:]:
+            raise ValueError("choose a job or paste a model, not both")
         case "columns":
             return list(dict.fromkeys(given))
         case "names":

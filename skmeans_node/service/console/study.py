@@ -2,12 +2,10 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from skmeans_node.service.centers import as_earlier
 from skmeans_node.service.console import form
 from skmeans_node.service.console.rendering import page, see
 from skmeans_node.service.errors import OptionError
@@ -16,7 +14,6 @@ from skmeans_node.service.node_service import NodeService
 from skmeans_node.service.options import spec_of
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.model import Model
 from skmeans_node.spec.option import GROUPS, Option
 from skmeans_node.spec.views import ColumnOffer, OfferedDataset, SiteOffer
 from skmeans_node.tables.names import key_of
@@ -43,27 +40,15 @@ async def new_study(request: Request, service: Service, again: str | None = None
 
 @router.post("/new")
 async def submit(request: Request, service: Service, user: Anyone) -> Response:
-    posted = await request.form(max_files=0, max_fields=3 * limits.MAX_FEATURES)
+    posted = await request.form(max_files=0, max_fields=3 * limits.MAX_FEATURES, max_part_size=limits.MAX_FRAME_BYTES)
     texts = {name: list(map(str, posted.getlist(name))) for name in posted}
     try:
-        job_id = service.submit(spec_of(_with_earlier_model(service, form.request_from(texts))), user.name)
+        job_id = service.submit(spec_of(service.with_own_models(form.request_from(texts))), user.name)
     except OptionError as error:
         return await _form(request, service, texts, error.fields, 422)
     except SkmeansError as error:
         return await _form(request, service, texts, {error.option or "": str(error)}, 422)
     return see(f"/jobs/{job_id}?submitted=1")
-
-
-def _with_earlier_model(service: NodeService, request: dict[str, Any]) -> dict[str, Any]:
-    """The form names a job of this site, where the command would name a model's file."""
-    if "like" not in request:
-        return request
-    try:
-        held = service.holding(request["like"], False)
-    except SkmeansError as error:
-        raise OptionError(str(error), {"like": str(error)}) from None
-    earlier = as_earlier(Model.model_validate_json(held["models"][0]))
-    return request | {"like": earlier | {"job": held["attestation"]["job"]}}
 
 
 def _preset(option: Option) -> list[str]:
@@ -84,7 +69,9 @@ async def _form(
     sites = [site["name"] for site in cohort["sites"]] if cohort else [site["name"] for site in status["sites"]]
     offers = data_offers(found, sites) if found else []
     clustered = [
-        job for job in service.latest_jobs(_EARLIER_JOBS) if job["n_models"] and not job["options"]["describe"]
+        job
+        for job in service.latest_jobs(_EARLIER_JOBS)
+        if job["n_models"] and not (job["options"]["describe"] or job["options"]["apply"])
     ]
     places = {
         "dataset",
@@ -100,6 +87,9 @@ async def _form(
         cohorts=cohorts,
         cohort=cohort,
         earlier=[job for job in clustered if job["dataset"] == dataset],
+        models=[
+            (job, k) for job in clustered for k in [None, *(service.ks_of(job["id"]) if job["n_models"] > 1 else ())]
+        ],
         columns=column_choices(found, sites) if found else [],
         may_have_more=not offers or not all(offer["is_complete"] for offer in offers),
         offers=offers,

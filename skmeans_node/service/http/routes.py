@@ -74,7 +74,7 @@ async def latest_jobs(service: Service, limit: Annotated[int, Query(ge=1, le=1_0
 @jobs_router.post("", status_code=201, openapi_extra={"requestBody": _JOB_REQUEST})
 async def submit(request: dict[str, Any], response: Response, service: Service, user: Anyone) -> JobView:
     """Submit a job to the sites. A site that refuses it does so a moment later, in the job's state."""
-    job_id = service.submit(spec_of(request), user.name)
+    job_id = service.submit(spec_of(service.with_own_models(request)), user.name)
     response.headers["Location"] = f"/api/v1/jobs/{job_id}"
     return service.job(job_id)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from skmeans_node import files
+from skmeans_node.features.agreement import modelled_inputs
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.report.site_reading import overridden
 from skmeans_node.report.study import Study
@@ -121,11 +122,13 @@ def require_distinct(tables: Sequence[Settings], names: Sequence[str] = ()) -> N
 def with_levels(tables: Sequence[Settings], spec: JobSpec) -> list[dict[str, Any]]:
     """A text column that the job names takes its levels from the tables, unless nothing may depend on single rows."""
     names = [*spec.named_columns, *(condition.column for condition in parse_where(spec.where))]
-    if not names or spec.is_paid_from_budget:
-        return list(map(dict, tables))
-    from skmeans_node.tables.suggestion import with_found_levels
+    if names and not spec.is_paid_from_budget:
+        from skmeans_node.tables.suggestion import with_found_levels
 
-    return with_found_levels(tables, names)
+        tables = with_found_levels(tables, names)
+    # A model also knows the levels that are written as numbers.
+    modelled = {column.name: column.levels for column in modelled_inputs(spec) if column.levels}
+    return [overridden({"categories": modelled}, table) if modelled else dict(table) for table in tables]
 
 
 def with_levels_to_describe(tables: Sequence[Settings], spec: JobSpec) -> list[dict[str, Any]]:

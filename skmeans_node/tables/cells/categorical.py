@@ -46,6 +46,11 @@ class CategoryReader:
         values[undeclared] = np.nan
         return values
 
+    @property
+    def bad_cells(self) -> dict[str, CellCount]:
+        """By what is wrong with them. They read as missing."""
+        return {"holds none of its levels": self._undeclared}
+
     def _index_of(self, cell: str) -> float:
         key = level_key(cell)
         is_coded = not isinstance(key, str) and within(np.array([key], float), self._ranges)[0]

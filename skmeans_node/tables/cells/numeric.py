@@ -149,6 +149,11 @@ class NumericReader:
         return np.zeros(len(texts), np.bool_)
 
     @property
+    def bad_cells(self) -> dict[str, CellCount]:
+        """By what is wrong with them. They read as missing."""
+        return {"holds no number": self._words, "holds too large a number": self._too_large}
+
+    @property
     def _n_filled(self) -> int:
         return self._n_rows - self._n_missing
 

@@ -25,12 +25,15 @@ class CellCount:
 
     count: int = 0
     first_line: int = 0
+    latest: Ints | None = None  # the lines of those that were added last
 
     def add(self, cells: Bools, lines: Ints) -> None:
         found = int(np.count_nonzero(cells))
         if found and not self.count:
             self.first_line = int(lines[cells.argmax()])
         self.count += found
+        if found:
+            self.latest = lines[cells]
 
     def __bool__(self) -> bool:
         return self.count > 0

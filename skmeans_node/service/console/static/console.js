@@ -54,11 +54,13 @@ async function refresh() {
 }
 
 function showWhatApplies() {
-  for (const field of document.querySelectorAll("[data-needs], [data-clustering]")) {
+  for (const field of document.querySelectorAll("[data-with-model], [data-clustering]")) {
     const { elements } = field.closest("form");
     const lacksNeed = field.dataset.needs && elements[field.dataset.needs].value !== field.dataset.value;
     const isUnused = "clustering" in field.dataset && elements.describe.checked;
-    field.hidden = Boolean(lacksNeed || isUnused) && !field.matches(".faulty");
+    const hasModel = elements.apply.value || elements["apply-typed"].value.trim();
+    const isDecided = { refused: hasModel, refit: hasModel && !elements.refit.checked }[field.dataset.withModel];
+    field.hidden = Boolean(lacksNeed || isUnused || isDecided) && !field.matches(".faulty");
   }
 }
 
