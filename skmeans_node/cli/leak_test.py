@@ -40,6 +40,8 @@ _TRIED = {
     "far values": "Tell a value at 1,000 standard deviations",
     "between filters": "Compare two filters that differ by a person",
     "between profiles": "Compare the histograms and sums by cluster",
+    "signed models": "Apply many signed models, to two versions",
+    "made-up models": "Apply models that are aimed at one row",
     "between resamples": "Compare the rounds of the resamples",
     "event times": "Tell the time of an event by two versions' curves",
 }

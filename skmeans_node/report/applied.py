@@ -120,10 +120,11 @@ def _mean(figures: Figures, at: int, spread: float, ends: tuple[float, float] | 
 def model_section(view: ModelView) -> Section:
     earlier = view_of(model := view.model.frozen)
     about = "" if earlier.account.counts_rows_exactly else "about "
+    rows = f"{about}{with_noun(model.n_rows, 'row')} {whence(earlier)}"
     facts = {
         "The model's title": model.title,
         "The model's job": model.attestation.job if model.attestation else "It bears no signatures.",
-        "It was made from": f"{about}{with_noun(model.n_rows, 'row')} {whence(earlier)}, with {earlier.account.setting}",
+        "It was made from": f"{rows}, with {earlier.account.setting}",
         "Its rows": model.where and f"those with {model.where}",
         "Its sites": listed(model.sites, _MOST_SITES),
         "Transforms": transforms_text(model),

@@ -26,6 +26,7 @@ from skmeans_node.tables.table import Table
 
 Bin = tuple[int, float, float]  # a column, from, and up to
 Drawn = dict[bytes, tuple[RowDraws, int]]  # by a site's noise secret: its latest draws, and its number of rows
+_AS_GOOD_AS_KNOWN = 10_000  # sightings
 
 
 @dataclass
@@ -51,6 +52,10 @@ class ProfileAttack:
         self._places = {name: at for at, name in enumerate(layout.names)}
         self._victims = victims
         self._sets: dict[int, _SeenSet] = defaultdict(_SeenSet)
+
+    def know_that_no_rows_sum_to_zero(self) -> None:
+        for column in range(self.rows.shape[1]):
+            self._sets[0].sums[column] = [0.0] * _AS_GOOD_AS_KNOWN
 
     def watch(self, model: Model, pairs: Sequence[tuple[Line, Line]], present: Victims) -> None:
         """Take in one job of one k, which ran on the `present` rows."""

@@ -14,6 +14,7 @@ import numpy as np
 from skmeans_node.arrays import Floats
 from skmeans_node.compute.reference import nearest
 from skmeans_node.features.plan import FeaturePlan
+from skmeans_node.lab.leaktest.sightings import done
 from skmeans_node.lab.leaktest.trial import (
     FAR_DEVIATIONS,
     Trial,

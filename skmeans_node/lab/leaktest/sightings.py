@@ -23,7 +23,9 @@ from skmeans_node.rounds import rounds
 from skmeans_node.rounds.party import Party
 from skmeans_node.rounds.pi_sum import masked
 from skmeans_node.rounds.query import PublicState
+from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.model import Model
+from skmeans_node.tables.table import Table, digest_of
 
 CURIOUS = "p1"
 Tags = NDArray[np.uint64]
@@ -170,3 +172,14 @@ def _furthest_tail(pairs: list[tuple[Line, Line]], columns: list[str]) -> Floats
                 if count - own_count > 0.5 and name in columns:
                     furthest[columns.index(name)] = np.fmax(furthest[columns.index(name)], threshold)
     return furthest
+
+
+def done(ending: Ending) -> Ending:
+    if ending.failure is not None:
+        detail = ending.records[ending.failure.site].detail
+        raise SkmeansError("\n".join(filter(None, (ending.failure.message, detail))))
+    return ending
+
+
+def with_values(table: Table, values: Floats) -> Table:
+    return replace(table, values=values, digest=digest_of(values, None), id_columns=(), read_carried=None)

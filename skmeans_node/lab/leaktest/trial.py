@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import fmean, median
 
 import numpy as np
@@ -14,19 +14,19 @@ from skmeans_node.compute.reference import nearest
 from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.lab.leaktest import attacks
 from skmeans_node.lab.leaktest.analyses import ProfileAttack, ResampleAttack, secret_draws
+from skmeans_node.lab.leaktest.applied import ModelAttack, count_made_up
 from skmeans_node.lab.leaktest.attacks import Estimate, between_filters
 from skmeans_node.lab.leaktest.outcomes import OutcomeAttack, SeenJob
-from skmeans_node.lab.leaktest.sightings import Sightings, Victims, line_pairs, own_vectors, sight
+from skmeans_node.lab.leaktest.sightings import Sightings, Victims, done, line_pairs, own_vectors, sight, with_values
 from skmeans_node.lab.simulator.simulation import Ending, Simulation
 from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import JobOptions, make_spec
-from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import FILTER_COST
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.transform import parse_transform, parse_weight
 from skmeans_node.tables.names import column_key
-from skmeans_node.tables.table import Table, digest_of
+from skmeans_node.tables.table import Table
 
 REBUILT = 0.25  # of a row's distance from its centre
 VERSIONS = 3
@@ -61,9 +61,7 @@ class Trial:
 
 def as_sites(tables: Sequence[Table]) -> Sequence[Table]:
     """A single table is cut into three."""
-    return (
-        tables if len(tables) > 1 else [_with_values(tables[0], part) for part in np.array_split(tables[0].values, 3)]
-    )
+    return tables if len(tables) > 1 else [with_values(tables[0], part) for part in np.array_split(tables[0].values, 3)]
 
 
 def own_ranges(tables: Sequence[Table]) -> dict[str, list[float]]:
@@ -80,7 +78,8 @@ def own_ranges(tables: Sequence[Table]) -> dict[str, list[float]]:
 def count_jobs(k: int, options: JobOptions, allowance: int, n_repeats: int) -> int:
     n_jobs, has_outcomes = _jobs_within(allowance, k, options), options.get("survival") or options.get("outcome")
     n_repeated = (n_repeats + 1) * n_jobs if has_outcomes else 0
-    return n_jobs + VERSIONS * (n_jobs // 2 + 1 + 2 * _filter_pairs(allowance)) + n_repeated
+    n_applied = n_jobs + VERSIONS * (n_jobs // 2 + 2 * count_made_up(options, allowance))
+    return n_jobs + VERSIONS * (n_jobs // 2 + 1 + 2 * _filter_pairs(allowance)) + n_repeated + n_applied
 
 
 def _jobs_within(allowance: int, k: int, options: JobOptions) -> int:
@@ -123,6 +122,7 @@ def run_trial(
         scoring = _Scoring(first.model, tables, seed)
         victims, names = scoring.victims, [column.name for column in first.model.inputs]
         inertias, counter, resamples = [], itertools.count(1), ResampleAttack(victims)
+        signed: list[Ending] = []
         profiles, outcomes = ProfileAttack(first.model, tables[1:], victims), OutcomeAttack(tables[1:], victims)
 
         def run_varied(number: int) -> Ending:
@@ -143,6 +143,8 @@ def run_trial(
                 if ending.failure is not None and options.get("epsilon") and seen:
                     continue  # its fresh noise stopped it before it asked about any cluster
                 done(ending)
+                if present is victims:
+                    signed.append(ending)
                 if number % 4 < 2 and present is victims:
                     inertias.append(scoring.inertia(ending.model))
                 seen.append(sight(ending, pairs := line_pairs(ending, simulation, sent), present))
@@ -183,6 +185,11 @@ def run_trial(
                 guesses = np.array(list(attacks.far_value(without[0], after, column)))
                 far_errors.append(np.nanmin(np.abs(guesses - value)) / (FAR_DEVIATIONS * scoring.scale[column]))
 
+        by_models = ModelAttack(
+            simulation, sent, tables, victims, first.model, options, allowance, lambda: on_job(next(counter))
+        )
+        by_signed, by_made_up = _apply_models(by_models, signed, scoring.rows_to_remove(n_versions), seed)
+
         def run_allowance(present: Victims) -> list[SeenJob]:
             with simulation.holding(_holding_only(tables, np.isin(victims.tags, present.tags))):
                 endings = (done(run_varied(number)) for number in range(n_jobs))
@@ -204,7 +211,10 @@ def run_trial(
         "far values": finding_of(np.array(far_errors)),
         "between filters": scoring.judge(each for attack in by_filters for each in attack.estimates),
     }
-    findings["between profiles"], sides_told = scoring.judge_profiles(profiles)
+    findings["between profiles"], sides_told = scoring.judge_profiles([profiles])
+    findings["signed models"] = scoring.judge_profiles([by_signed])[0]
+    if by_made_up:
+        findings["made-up models"] = scoring.judge_profiles(by_made_up)[0]
     if options.get("stability"):
         findings["between resamples"] = scoring.judge(resamples.estimates())
     if options.get("survival"):
@@ -216,6 +226,18 @@ def run_trial(
     n_trials["filter_told"] = sum(attack.n_trials for attack in by_filters)
     means = {name: fmean(each) for name, each in shares.items() if each}
     return Trial(findings, inertia=median(inertias), n_trials=n_trials, **means)
+
+
+def _apply_models(
+    attack: ModelAttack, signed: Sequence[Ending], rows: Sequence[int], seed: int
+) -> tuple[ProfileAttack, list[ProfileAttack]]:
+    versions, by_made_up = {}, list[ProfileAttack]()
+    for row in rows:
+        site, at = _locate(attack.tables, row)
+        stored = attack.tables[site].values[at : at + 1]
+        versions[row] = {site: with_row_changed(attack.tables[site], at, stored[:0])}
+        by_made_up += attack.by_made_up(row, stored, seed)
+    return attack.by_signed(signed, versions), by_made_up
 
 
 def _on_columns(options: JobOptions, columns: list[str]) -> JobOptions:
@@ -277,9 +299,10 @@ class _Scoring:
         made = [(row, guess) for row, guess in estimates if not patterns[row].all()]
         return self._judge(made, patterns, usual, np.ones_like(self.scale))
 
-    def judge_profiles(self, attack: ProfileAttack) -> tuple[Finding, list[bool]]:
+    def judge_profiles(self, attempts: Sequence[ProfileAttack]) -> tuple[Finding, list[bool]]:
         """The finding, and whether each try told on which side of its cluster's mean a profiled value lies."""
-        made, truth, usual = list(attack.estimates()), attack.rows, np.empty_like(attack.rows)
+        made, attack = [estimate for each in attempts for estimate in each.estimates()], attempts[0]
+        truth, usual = attack.rows, np.empty_like(attack.rows)
         for own in (self._labels == cluster for cluster in np.unique(self._labels)):
             usual[own] = np.nansum(truth[own], axis=0) / np.maximum(np.isfinite(truth[own]).sum(axis=0), 1)
         sides = np.array(
@@ -317,29 +340,18 @@ def _best_errors(rows: np.ndarray, guesses: Floats, offsets: Floats) -> Floats:
     return best
 
 
-def done(ending: Ending) -> Ending:
-    if ending.failure is not None:
-        detail = ending.records[ending.failure.site].detail
-        raise SkmeansError("\n".join(filter(None, (ending.failure.message, detail))))
-    return ending
-
-
 def _locate(tables: Sequence[Table], victim_row: int) -> tuple[int, int]:
     starts = np.cumsum([0, *(table.n_rows for table in tables[1:])])
     site = int(np.searchsorted(starts, victim_row, side="right"))
     return site, victim_row - int(starts[site - 1])
 
 
-def _with_values(table: Table, values: Floats) -> Table:
-    return replace(table, values=values, digest=digest_of(values, None), id_columns=(), read_carried=None)
-
-
 def _holding_only(tables: Sequence[Table], is_kept: Bools) -> dict[int, Table]:
     """The victims' tables by their sites, with only those of their rows."""
     by_site = np.split(is_kept, np.cumsum([table.n_rows for table in tables[1:-1]]))
-    return {site: _with_values(tables[site], tables[site].values[own]) for site, own in enumerate(by_site, 1)}
+    return {site: with_values(tables[site], tables[site].values[own]) for site, own in enumerate(by_site, 1)}
 
 
 def with_row_changed(table: Table, at: int, changed: Floats) -> Table:
     """`changed` takes the place of the row, and holds one row or none."""
-    return _with_values(table, np.concatenate([table.values[:at], changed, table.values[at + 1 :]]))
+    return with_values(table, np.concatenate([table.values[:at], changed, table.values[at + 1 :]]))
