@@ -26,7 +26,7 @@ from skmeans_node.report.html import render_report
 from skmeans_node.report.labels import clusters_in
 from skmeans_node.report.output import read_model, report_of, write_model, write_result
 from skmeans_node.report.result import STALE_LABELS, Result
-from skmeans_node.report.scoring import Scoring
+from skmeans_node.report.scoring import ScoredRows
 from skmeans_node.report.site_fit import SiteFit
 from skmeans_node.report.site_reading import (
     HasInputs,
@@ -165,16 +165,16 @@ class FittedModel:
         else:
             write_model(self.details, Path(folder))
 
-    def _scoring(self, rows: Any, reading: Reading, skip_bad_rows: bool) -> Scoring:
+    def _scoring(self, rows: Any, reading: Reading, skip_bad_rows: bool) -> ScoredRows:
         if not isinstance(reading, Mapping | None):
             raise SkmeansError("reading is a mapping, such as {'missing': {'chol': [0]}}")
         bad_cells: BadCells | None = [] if skip_bad_rows else None
         table = table_for(self.details, rows, overridden(self.reading_ or {}, reading or {}), bad_cells)
         if reading is None and self.reading_ is None and (doubt := doubt_about_codes(self.details)):
             warnings.warn(f"{doubt}: pass reading={{'missing': ...}}, or reading={{}} for none.", stacklevel=3)
-        return Scoring(self.details, table, bad_cells, how_to_skip="skip_bad_rows=True")
+        return ScoredRows(self.details, table, bad_cells, how_to_skip="skip_bad_rows=True")
 
-    def _labelled(self, scoring: Scoring) -> pa.Table:
+    def _labelled(self, scoring: ScoredRows) -> pa.Table:
         labels = scoring.labels().read_all()
         for sentence in scoring.skipped():
             warnings.warn(f"{sentence}.", stacklevel=3)

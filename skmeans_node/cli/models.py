@@ -29,7 +29,7 @@ from skmeans_node.report.output import (
     rename_clusters,
     require_replaceable,
 )
-from skmeans_node.report.scoring import Scoring
+from skmeans_node.report.scoring import ScoredRows
 from skmeans_node.report.site_reading import (
     dataset_in,
     dataset_of,
@@ -157,7 +157,7 @@ def predict(
         if any(each.exists() and out.samefile(each) for each in inputs) or dataset_in(out, model, folder):
             raise SkmeansError(f"--out would overwrite {out}, which is an input; name another file")
     bad_cells: BadCells | None = [] if skip_bad_rows else None
-    scoring = Scoring(model, _read_rows(model, model_path, path, folder, options, bad_cells), bad_cells)
+    scoring = ScoredRows(model, _read_rows(model, model_path, path, folder, options, bad_cells), bad_cells)
     batches = scoring.labels()
     if model.where:
         click.echo(f"The model is of rows with {model.where}, but every row here gets a label.", err=True)

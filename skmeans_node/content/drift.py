@@ -27,7 +27,7 @@ def drift_warnings(drift: Drift) -> list[str]:
 def _findings(column: ColumnDrift) -> str:
     shift, spread, found = column.shift, column.spread, []
     if "mean" in column.changes and shift is None:
-        found.append("it was constant in the model's rows")
+        found.append("its values differ from the one that all of the model's rows had")
     elif "mean" in column.changes and shift is not None:
         subject = "its mean" if column.level is None else f"the share of '{column.level}'"
         found.append(

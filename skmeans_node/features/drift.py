@@ -20,7 +20,8 @@ from skmeans_node.spec.transform import Transform
 from skmeans_node.tables.names import key_of
 
 _LARGE_SHIFT = 0.2  # standard deviations
-_CUT_TAILS = 0.4  # under dp, a model's mean leaves out the tails, and can be off by so many
+_CUT_TAILS = 0.2  # under dp, a model's mean leaves out the tails, and can be off by so many
+_LOUDEST_SHIFT = 0.5  # with more noise, a shift is withheld unless it stands clear of that
 _LARGE_RATIO = 1.25  # of two spreads
 _LARGE_GAPS = 0.05  # as a share of the rows
 _LARGE_INDEX = 0.1  # of population stability; banks take that as a moderate change, and 0.25 as a major one
@@ -59,13 +60,13 @@ def quartiles_in(profiled: Model, plan: FeaturePlan) -> Floats:
 
 
 def column_drifts(model: Model, seen: SeenColumns) -> dict[str, ColumnDrift]:
-    comparison = _Comparison(model, seen)
-    layout = comparison.plan.layout
+    beside = _BesideModel(model, seen)
+    layout = beside.plan.layout
     columns = zip(layout.inputs, layout.blocks, model.imputed, strict=True)
-    return {column.name: comparison.of(column, block, n_missing) for column, block, n_missing in columns}
+    return {column.name: beside.of(column, block, n_missing) for column, block, n_missing in columns}
 
 
-class _Comparison:
+class _BesideModel:
     def __init__(self, model: Model, seen: SeenColumns) -> None:
         self.plan, self._seen, self._n_earlier = FeaturePlan.of(model), seen, max(model.n_rows, 1)
         self._quartiles = quartiles_in(model, self.plan)
@@ -91,14 +92,15 @@ class _Comparison:
             "spread": self._has_other_spread(at, n, n_earlier),
             "gaps": self._has_other_gaps(gaps, before),
         }
-        is_lost = spread_noise > spread / 4
+        is_faint = shift_noise > max(_LOUDEST_SHIFT, abs(shifts[block.index(at)]) / _CLEARLY)
+        is_lost = is_faint or (not spread_noise <= spread / _CLEARLY and bool(seen.variance_noise[at]))
         return ColumnDrift(
-            shift=_known(shifts[block.index(at)]),
+            shift=None if is_faint else _known(shifts[block.index(at)]),
             spread=None if is_lost else _known(spread),
             missing_share=_known(gaps),
             earlier_missing_share=before,
             level=column.levels[column.feature_names.index(plan.layout.names[at])] if column.levels else None,
-            shift_noise=_known(shift_noise) or None,
+            shift_noise=None if is_faint else _known(shift_noise) or None,
             spread_noise=None if is_lost else _known(spread_noise) or None,
             missing_noise=_known(seen.count_noise / max(seen.n_rows, 1)) or None,
             changes=[change for change, is_clear in found.items() if is_clear],
@@ -110,7 +112,7 @@ class _Comparison:
         std = float(np.fmax(plan.std[at], np.sqrt(np.fmax(seen.variance[at], 0.0))))
         large = _LARGE_SHIFT * plan.std[at] + _ROUNDING * abs(plan.mean[at])
         noises = seen.mean_noise[at], self._noise_rows * plan.std[at] / n_earlier
-        clear = self._bias * plan.std[at] + _by_chance(std, n, n_earlier, *noises)
+        clear = self._bias * std + _by_chance(std, n, n_earlier, *noises)
         return bool(abs(seen.mean[at] - plan.mean[at]) > max(large, clear))
 
     def _has_other_gaps(self, now: float, before: float) -> bool:

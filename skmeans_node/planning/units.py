@@ -67,13 +67,12 @@ def columns_unlike_model(plan: FeaturePlan, moments: Moments, columns: Sequence[
     for column, (at, *_) in zip(layout.inputs, layout.blocks, strict=True):
         if (n := moments.counts[at]) < _FEWEST_FOR_MODEL or column.levels or column.period:
             continue
+        own_values = _coarse(_Values(n, *mean_and_variance(n, moments.sums[at], moments.squares[at])))
+        is_unlike = _seems_other_unit(own_values, _Values(n, float(plan.mean[at]), float(plan.std[at]) ** 2))
         if plan.is_two_valued[at]:
             own = stored[features[at].index]
             n_of_pair = sum(count for value, count in own.extremes.counts if value in plan.pairs[:, at])
-            is_unlike = n_of_pair < _LEAST_OF_PAIR * own.n_values
-        else:
-            own_values = _coarse(_Values(n, *mean_and_variance(n, moments.sums[at], moments.squares[at])))
-            is_unlike = _seems_other_unit(own_values, _Values(n, float(plan.mean[at]), float(plan.std[at]) ** 2))
+            is_unlike = n_of_pair < (1 if is_unlike else _LEAST_OF_PAIR) * own.n_values
         if is_unlike:
             doubted.append(column.name)
     return doubted

@@ -22,7 +22,7 @@ _SAMPLED_CELLS = 1_000_000  # give the quartiles
 _MOST_NAMED = 10
 
 
-class Scoring:
+class ScoredRows:
     def __init__(
         self, model: Model, table: Table, bad_cells: BadCells | None = None, how_to_skip: str = "--skip-bad-rows"
     ) -> None:

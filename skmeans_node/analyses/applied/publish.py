@@ -26,7 +26,7 @@ from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.planning.plan import EMPTY_EVERYWHERE
 from skmeans_node.privacy.blurred import TABLE_COUNT_NOISE
 from skmeans_node.privacy.shared import FINE_NOISE
-from skmeans_node.privacy.withholding import whole_sizes
+from skmeans_node.privacy.withholding import whole_counts_of
 from skmeans_node.rounds.query import packed
 from skmeans_node.spec.applied import Agreement, Applied, ColumnDrift
 from skmeans_node.spec.model import SMALLEST_SHOWN, Guarantee, Model, Seconds, digest_of_json, parsed_model
@@ -36,6 +36,7 @@ _CLEARLY = 3.0  # standard deviations of noise
 _SQUARES_NOISE = 0.05  # in the mean squared distance, as a share of the usual one; the cap is set to give this
 _CAPS = OUTLYING_RADII * OUTLYING_RADII, 400.0
 _LOUDEST_SQUARES = 0.5  # with more noise, the distance is withheld
+_NO_TIME = Seconds(load=0.0, init=0.0, lloyd=0.0)
 _OF_THE_MODEL = (
     *("names", "columns", "centers", "transformed_centers", "unknown", "center_noise", "radii", "inputs", "mean"),
     *("transformed_mean", "std", "scaling", "scale", "fences", "two_valued", "fill", "imputed"),
@@ -78,10 +79,8 @@ class Application:
 
     @cached_property
     def _sizes(self) -> Floats:
-        """(k,), the withheld ones too. They add up to the rows of the moments, which have less noise."""
-        if not self.noise:
-            return self.counts.sizes
-        return np.array(whole_sizes(self.counts.sizes, round(self.job.rounds.frame.n_rows)), np.float64)
+        """(k,), the withheld ones too."""
+        return np.array(whole_counts_of(self.counts.sizes), np.float64)
 
     def in_place_of(self, own: Model) -> Model:
         """`own` is the job's own model, of which only the facts about the job stay."""
@@ -89,7 +88,7 @@ class Application:
         unmeasured = dict.fromkeys(["inertia", "inertia_noise", "converged", "withheld_starts"])
         counted = {"k": k, "recommended_k": k, "sizes": sizes, "n_iter": 0, "history": [], "scores": []}
         fresh = own.notes if self.job.spec.finds_clusters else []
-        about: dict[str, Any] = {"guarantee": self._guarantee(), "seconds": Seconds(load=0.0, init=0.0, lloyd=0.0)}
+        about: dict[str, Any] = {"guarantee": self._guarantee(), "seconds": _NO_TIME}
         about["notes"] = [f"in the fresh clustering, {note}" for note in fresh] or own.notes
         taken = {name: getattr(self.model, name) for name in _OF_THE_MODEL}
         return own.model_copy(update=taken | unmeasured | counted | about)
@@ -179,7 +178,7 @@ class Application:
             return None, texts
         if is_fresh := self.job.spec.finds_clusters:
             table = table[:, order := matching_order(table)]
-            other = other.reordered(order)
+            other = other.reordered(order).model_copy(update={"seconds": _NO_TIME})
             texts = [*texts, other.model_dump_json()]
         index, doubt = adjusted_rand(table, self.noise)
         unknown = other.unknown or [[]] * len(other.centers)

@@ -176,7 +176,7 @@ class _Prior:
         for column, block in zip(frame.layout.inputs, frame.layout.blocks, strict=True):
             for source in block if column.transform is None else ():
                 at = places[frame.layout.names[source]]
-                centers[:, at], counts[at] = known[:, source], round(frame.n_rows) - n_missing[source]
+                centers[:, at], counts[at] = known[:, source], sum(fit.sizes or ()) - n_missing[source]
                 center_noise[:, at], pairs[:, at] = fit.center_noise[:, source], frame.plan.pairs[:, source]
                 if not (column.levels or frame.plan.is_two_valued[source]):
                     mean[at], std[at] = frame.plan.mean[source], frame.plan.std[source]

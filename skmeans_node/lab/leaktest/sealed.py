@@ -18,7 +18,6 @@ from skmeans_node.lab.leaktest.sightings import done
 from skmeans_node.lab.leaktest.trial import (
     FAR_DEVIATIONS,
     Trial,
-    done,
     finding_of,
     on_default_columns,
     with_row_changed,
