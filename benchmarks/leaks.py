@@ -35,5 +35,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     titles = ["data", "level", "between rounds", "between jobs", "between versions", "lone rows"]
-    titles += ["gaps", "far values", "between filters", "between profiles", "presence told"]
+    titles += ["gaps", "far values", "between filters", "between profiles", "signed models", "made-up models"]
+    titles += ["presence told"]
     print_table(titles, lines(parser.parse_args().seed))

@@ -73,6 +73,17 @@ def test_the_tutorial_on_survival(tmp_path):
 
 
 @needs_shared_data
+def test_the_tutorial_on_validation(tmp_path):
+    for path in (SHARED_DATA / "survival").glob("flchain-*.csv"):
+        shutil.copyfile(path, tmp_path / path.name)
+    output = follow("start/tutorial-validation.md", tmp_path)
+    shown = re.search(r"```text\n(.*?)```", (ROOT / "docs/start/tutorial-validation.md").read_text(), re.DOTALL)[1]
+    assert [line for line in shown.splitlines() if line not in output] == []
+    assert (tmp_path / "labels.csv").read_text() == (tmp_path / "validated/labels/flchain-1997.csv").read_text()
+    assert "higher risk" in (tmp_path / "derived/calculator.html").read_text()
+
+
+@needs_shared_data
 def test_the_tutorial(tmp_path):
     for path in (SHARED_DATA / "heart").glob("*.data"):
         shutil.copyfile(path, tmp_path / path.name)

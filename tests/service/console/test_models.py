@@ -51,7 +51,7 @@ def test_the_calculator_agrees_with_predict(calculator, fill):
     model = model_of(ROWS, 4, **EVERY_KIND, fill=fill)
     rows = ROWS[:25].assign(weight=ROWS.weight[:25] * np.linspace(0.5, 2, 25), hour=ROWS.hour[:25] - 30)
     rows = rows.mask(np.random.default_rng(0).random(rows.shape) < np.linspace(0, 0.7, 25)[:, None])
-    rows.loc[0, "age"], rows.loc[1, "region"], rows.loc[2, "fraud"] = 119.0, "west", 1.0
+    rows.loc[0, "score"], rows.loc[1, "region"], rows.loc[2, "fraud"] = 9_000.0, "west", 1.0
     page, expected = calculator(model), labelled(model, rows).to_pandas()
     found = pd.DataFrame([type_in(page, model, row) for _, row in rows.iterrows()])
     assert found.cluster.astype(int).tolist() == expected.cluster.tolist() and expected.cluster.nunique() > 2
