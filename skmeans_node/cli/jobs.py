@@ -72,6 +72,10 @@ def _submit(client: Client, spec: JobSpec, out: Path | None, detach: bool) -> No
         require_room(out, spec, [client.status()["site"]])
     announce(spec)
     job_id = client.submit(spec)
+    if spec.model_texts and client.job(job_id)["options"]["counts_as_jobs"] != spec.cost:
+        click.echo(
+            f"This site cannot verify the model's signatures, so the job counts as {spec.unverified_cost}.", err=True
+        )
     if detach:
         click.echo(job_id)
     else:

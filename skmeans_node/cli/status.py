@@ -81,7 +81,7 @@ def _print_status(console: Console, status: Status) -> None:
         jobs.columns[0].no_wrap = True
         for job in status["jobs"]:
             remark = describe(job) or ("see its warnings" if job["warnings"] else "")
-            k = "describe" if job["options"].get("describe") else job["k"]
+            k = "describe" if job["options"].get("describe") else "apply" if job["options"].get("apply") else job["k"]
             jobs.add_row(job["id"], job["dataset"], k, job["privacy"], job["submitter"], job["state"], remark)
         terminal.show(console, jobs)
     else:

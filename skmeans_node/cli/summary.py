@@ -40,8 +40,6 @@ def announce(spec: JobSpec, *, has_allowance: bool = True) -> None:
         out.print(f"{uses} {spec.cost} jobs of each site's allowance, {FINE_COST} of them for its fine noise.")
         if has_allowance:
             out.print("A repeat on unchanged tables is free.")
-    if spec.model_texts and has_allowance and spec.unverified_cost > spec.cost:
-        out.print(f"A site that cannot verify the model's signatures counts this as {spec.unverified_cost} jobs.")
 
 
 @contextmanager

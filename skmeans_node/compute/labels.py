@@ -47,7 +47,9 @@ class Predictor:
 
     def doubts(self, rows: Floats, features: Sequence[Feature]) -> pa.RecordBatch:
         """Each stored row's number of missing cells, and its margin. The marks of a category come from one cell."""
-        missing = np.isnan(rows)[:, sorted({feature.index for feature in features})].sum(axis=1, dtype=np.int32)
+        missing = np.zeros(len(rows), np.int32)
+        if (gaps := np.isnan(rows)).any():
+            missing = gaps[:, sorted({feature.index for feature in features})].sum(axis=1, dtype=np.int32)
         found = margins(features_of(rows, features), self.centers, self.plan.scale, fill=self.plan.gap_values)
         return pa.record_batch({"missing": missing, "margin": found})
 

@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterator, Sequence
 
 from skmeans_node.content.blocks import Facts, Section, TableBlock, TableCell, TableLine, explanation, footnote
 from skmeans_node.content.numbers import WITHHELD, in_words
+from skmeans_node.features.drift import hidden_shift
 from skmeans_node.spec.applied import ColumnDrift, Drift
 from skmeans_node.spec.model import SMALLEST_SHOWN, Model
 
 _MOST_COLUMNS, _MOST_WARNINGS = 60, 10
 _CHANGES = {"mean": "shifted", "spread": "other spread", "gaps": "other gaps"}
 _INDEX_WORDS = (0.25, "a major change"), (0.1, "a moderate change")
-_LIKE_A_UNIT = 3.0  # times the model's spread, or its mean's distance in those
+_LIKE_A_UNIT = 3.0  # standard deviations of shift
 
 
 def drift_warnings(drift: Drift) -> list[str]:
@@ -19,6 +20,10 @@ def drift_warnings(drift: Drift) -> list[str]:
     warnings = [f"'{name}' has changed: {_findings(drift.columns[name])}" for name in names[:_MOST_WARNINGS]]
     if others := names[_MOST_WARNINGS:]:
         warnings.append(f"These columns have changed too: {in_words(others)}")
+    lacking = [name for name, column in drift.columns.items() if column.withheld and not column.changes]
+    if lacking:
+        named = in_words(list(map(repr, lacking)))
+        warnings.append(f"The totals of {named} are withheld, as they come from too few sites. Many rows may lack them")
     if drift.shares_have_changed:
         warnings.append(f"The clusters' shares have changed: the stability index is {drift.stability_index:.2f}")
     return warnings
@@ -37,7 +42,7 @@ def _findings(column: ColumnDrift) -> str:
         found.append("its spread differs" if spread is None else f"its spread is {_ratio(spread)} times the model's")
     if "gaps" in column.changes:
         found.append(f"{column.missing_share:.0%} of its cells are missing, against {column.earlier_missing_share:.0%}")
-    is_rescaled = "spread" in column.changes and not 1 / _LIKE_A_UNIT < (spread or 0) < _LIKE_A_UNIT
+    is_rescaled = "spread" in column.changes
     is_far = "mean" in column.changes and abs(shift or 0) > _LIKE_A_UNIT
     advice = (
         ". Check its unit, and its codes for missing values" if (is_rescaled or is_far) and not column.level else ""
@@ -85,7 +90,7 @@ def fit_facts(drift: Drift, distance_noise: float | None = None, outlier_noise: 
     if (index := drift.stability_index) is not None:
         words = next((words for least, words in _INDEX_WORDS if index > least), "little change")
         if not drift.shares_have_changed and index > _INDEX_WORDS[-1][0]:
-            words = "which chance can explain with so few rows"
+            words = "which chance or noise can explain"
         facts.append(("Stability index of the shares", f"{index:.3f}, {words}."))
     distance = "Unknown: the model does not say how near its own rows lay, or the noise hides it."
     if drift.relative_distance is not None:
@@ -97,7 +102,7 @@ def fit_facts(drift: Drift, distance_noise: float | None = None, outlier_noise: 
     return Facts(facts)
 
 
-def columns_section(drift: Drift) -> Section:
+def columns_section(model: Model, drift: Drift, *, is_bounded: bool = False) -> Section:
     ranked = sorted(
         drift.columns, key=lambda name: (not drift.columns[name].changes, -abs(drift.columns[name].shift or 0))
     )
@@ -109,8 +114,16 @@ def columns_section(drift: Drift) -> Section:
         "A change is named only if it is large, and beyond what chance and noise explain.",
         f"These are the {len(shown)} of {len(ranked):,} columns that moved most." if len(shown) < len(ranked) else "",
     )
-    table = TableBlock(["shift", "spread", "missing", "in the model", "change"], lines, ends_in_text=True)
-    return Section("drift", "The columns, beside the model's", [about, table])
+    table = TableBlock(["shift", "spread", "missing", "missing in the model", "change"], lines, ends_in_text=True)
+    limits = footnote(
+        f"The model's own noise can hide a shift of about {hidden:.1f}. It can also make a column that is mostly one "
+        "value look far narrower than it was, and its shift and spread here far larger."
+        if (hidden := hidden_shift(model))
+        else "",
+        "These rows were cut to their declared bounds, so a change beyond those reads too small." if is_bounded else "",
+        is_detail=False,
+    )
+    return Section("drift", "The columns, beside the model's", [about, table, limits])
 
 
 def _line(name: str, column: ColumnDrift) -> TableLine:

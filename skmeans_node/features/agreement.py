@@ -18,7 +18,15 @@ from skmeans_node.spec.transform import Transform, parse_transform, parse_weight
 from skmeans_node.spec.where import parse_where
 from skmeans_node.spec.wire import Message, Text
 from skmeans_node.tables.column import Column, named_as, require_no_suspects
-from skmeans_node.tables.names import column_key, level_key, reading_option_text, toml_key, unit_key
+from skmeans_node.tables.names import (
+    column_key,
+    level_key,
+    reading_option_text,
+    stem_of,
+    toml_key,
+    unit_in_header,
+    unit_key,
+)
 
 _LIKE_AN_ID = "it looks like an id; name it in --id to label the rows with it, or in --columns to cluster on it"
 _LIKE_CODES = "it looks like a code, such as a postcode; name it in --columns to cluster on it"
@@ -202,8 +210,25 @@ def _as_modelled(layout: Layout, spec: JobSpec, model: Model) -> Layout:
     return replace(layout, inputs=inputs)
 
 
+def models_of(spec: JobSpec) -> list[Model]:
+    """Those that the job applies. One may call a column `age` and the other `age (years)`; the first decides."""
+    models = list(map(parsed_model, spec.model_texts))
+    names = {_without_unit(column.name): column.name for model in models[:1] for column in model.inputs}
+    for at, model in enumerate(models[1:], 1):
+        inputs = [
+            each.model_copy(update={"name": names.get(_without_unit(each.name), each.name)}) for each in model.inputs
+        ]
+        if len({each.name for each in inputs}) == len(inputs):
+            models[at] = model.model_copy(update={"inputs": inputs})
+    return models
+
+
+def _without_unit(name: str) -> str:
+    return column_key(stem_of(name) if unit_in_header(name) else name)
+
+
 def modelled_inputs(spec: JobSpec) -> list[Input]:
-    return [column for text in spec.model_texts for column in parsed_model(text).inputs]
+    return [column for model in models_of(spec) for column in model.inputs]
 
 
 def _combined(name: str, first: Any, second: Any) -> Transform:

@@ -183,7 +183,7 @@ def listed_columns(names: Sequence[str]) -> str:
 
 def require_as_modelled(wanted: Input, levels: Sequence[str] | None, unit: str | None, site: str = "") -> None:
     """A table may lack some of a model's levels. `levels` is None where only an unread table can tell."""
-    column, known = f"the column '{wanted.name}'{f' at {site}' if site else ''}", set(map(level_key, wanted.levels))
+    column, known = f"the column '{wanted.name}'{f' of {site}' if site else ''}", set(map(level_key, wanted.levels))
     modelled = first_few(list(map(repr, wanted.levels)), 10)
     if levels and not known:
         cause = f"{column} holds categories, but the model's holds numbers"

@@ -28,11 +28,14 @@ _LARGE_INDEX = 0.1  # of population stability; banks take that as a moderate cha
 _CLEARLY = 4.0  # standard errors
 _FEW_ROWS = 4  # with n rows, a standard error is itself in doubt, and counts as 1 + this / (n − 1) times as large
 _FEWEST_FOR_SPREAD = 30
+_BY_CHANCE_IN_A_SPREAD = 1.5  # times what it does to a mean
 _NORMAL_RANGE = 1.349  # between the quartiles, in standard deviations
 _ROWS_PER_SIZE_NOISE = 10  # under dp, the noise in a model's mean is like that of so many rows for each in a size
 _BLURRED_ROWS, _BLURRED_SHARE = 8, 0.04  # otherwise like so many at each site, or at most this share of all
 _HALF_ROW = 0.5  # an empty cluster counts as that in the index, which would else be infinite
-_ROUNDING = 1e-9
+_ROUNDING, _NO_SPREAD = 1e-9, 1e-12
+_FEWEST_FOR_CONSTANT = 100
+_ALL_GAPS, _MOSTLY_FILLED = 0.99, 0.5
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,7 @@ class _BesideModel:
             at = plan.layout.names.index(column.feature_names[1]) if len(column.levels) == 2 else block[place]
             variance, earlier_variance = ordered_sum(seen.variance[block]), ordered_sum(np.square(plan.std[block]))
             spread = np.sqrt(variance / earlier_variance)
+            spread = spread * (spread > _NO_SPREAD)
             spread_noise = ordered_sum(seen.variance_noise[block]) / earlier_variance / (2 * spread)
             shift_noise = seen.mean_noise[at] / plan.std[at]
         found: dict[Change, bool] = {
@@ -109,15 +113,20 @@ class _BesideModel:
     def _has_shifted(self, at: int, n: float, n_earlier: float) -> bool:
         """With the larger of the two spreads, one far value is never a clear change, in either sample."""
         plan, seen = self.plan, self._seen
-        std = float(np.fmax(plan.std[at], np.sqrt(np.fmax(seen.variance[at], 0.0))))
+        std = float(np.fmax(plan.std[at], np.sqrt(np.fmax(seen.variance[at], 0.0) + 2 * seen.variance_noise[at])))
         large = _LARGE_SHIFT * plan.std[at] + _ROUNDING * abs(plan.mean[at])
         noises = seen.mean_noise[at], self._noise_rows * plan.std[at] / n_earlier
         clear = self._bias * std + _by_chance(std, n, n_earlier, *noises)
+        # Rows that all hold one value are not the model's, however noisy that is: few of those held a value so far off.
+        if n >= _FEWEST_FOR_CONSTANT and seen.variance[at] + seen.variance_noise[at] <= (_NO_SPREAD * std) ** 2:
+            clear = min(clear, 2 * _by_chance(std, n, n_earlier))
         return bool(abs(seen.mean[at] - plan.mean[at]) > max(large, clear))
 
     def _has_other_gaps(self, now: float, before: float) -> bool:
         std, n_rows = math.sqrt(max(now * (1 - now), before * (1 - before))), max(self._seen.n_rows, 1)
         noises = self._seen.count_noise / n_rows, self._noise_rows / self._n_earlier
+        if now >= _ALL_GAPS and before <= _MOSTLY_FILLED:  # the model's job could not have used so empty a column
+            noises = noises[0], 0.0
         return abs(now - before) > max(_LARGE_GAPS, _by_chance(std, n_rows, self._n_earlier, *noises))
 
     def _has_other_spread(self, at: int, n: float, n_earlier: float) -> bool:
@@ -128,9 +137,26 @@ class _BesideModel:
         doubt = _CLEARLY * seen.variance_noise[at]
         least, most = np.sqrt(np.maximum(seen.variance[at] + np.array([-doubt, doubt]), 0.0))
         middle, earlier_middle = ((high - low) / _NORMAL_RANGE for low, high in (seen.quartiles, self._quartiles))
-        ratio = _LARGE_RATIO * (1 + _by_chance(1.0, n, n_earlier, self._noise_rows / n_earlier))
-        is_wider = np.minimum(least, middle[at]) > ratio * np.maximum(plan.std[at], np.nan_to_num(earlier_middle[at]))
-        return bool(is_wider or np.minimum(plan.std[at], earlier_middle[at]) > ratio * most)
+        ratio = max(
+            _LARGE_RATIO, 1 + _BY_CHANCE_IN_A_SPREAD * _by_chance(1.0, n, n_earlier, self._noise_rows / n_earlier)
+        )
+        is_wider = _is_wider(least, middle[at], plan.std[at], earlier_middle[at], ratio)
+        return is_wider or _is_wider(plan.std[at], earlier_middle[at], most, middle[at], ratio)
+
+
+def _is_wider(std: float, middle: float, other_std: float, other_middle: float, ratio: float) -> bool:
+    """By its standard deviation, and by its spread between the quartiles."""
+    is_middle_wider = middle > ratio * other_std or (middle > ratio * other_middle and middle > other_std)
+    return bool(std > ratio * other_std and is_middle_wider)
+
+
+def hidden_shift(model: Model) -> float:
+    """Under dp, the shift that the model's own noise can hide in an ordinary column."""
+    return (
+        _CUT_TAILS + _CLEARLY * _ROWS_PER_SIZE_NOISE * model.size_noise / max(model.n_rows, 1)
+        if model.size_noise
+        else 0.0
+    )
 
 
 def shares_drift(model: Model, sizes: Floats, noise: float = 0.0) -> tuple[list[float] | None, float | None, bool]:

@@ -31,8 +31,9 @@ def features_of(rows: Floats, features: Sequence[Feature]) -> Floats:
     for at, feature in enumerate(features):
         if feature.transform is not None:
             cells[:, at] = forward(feature.transform, cells[:, at], feature.part)
-    levels = np.array([np.nan if feature.level is None else feature.level for feature in features])
-    return np.where(np.isnan(cells) | np.isnan(levels), cells, cells == levels)
+        elif feature.level is not None:
+            cells[:, at] = np.where(np.isnan(cells[:, at]), np.nan, cells[:, at] == feature.level)
+    return cells
 
 
 @np.errstate(invalid="ignore")

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 from skmeans_node.crypto.roster import Cohort
 from skmeans_node.methods.registry import would_reveal
@@ -13,7 +14,7 @@ from skmeans_node.node.settings.config import CollectionSettings
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.node.store.jobs import JobRecord
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.job import K_FIELDS, JobSpec
+from skmeans_node.spec.job import K_FIELDS, JobSpec, job_options
 from skmeans_node.spec.model import Attestation
 from skmeans_node.spec.views import (
     AwaitedView,
@@ -89,6 +90,13 @@ def _sites(jobs: Jobs) -> list[SiteView]:
     return [view | {"hop": None} for view in views] if jobs.site.roster.cohorts else views
 
 
+def _of_models(jobs: Jobs, spec: JobSpec) -> dict[str, Any]:
+    if not spec.model_texts:
+        return {}
+    unused = [] if spec.finds_clusters else [name for name, each in job_options().items() if each.with_model == "refit"]
+    return dict.fromkeys(unused) | {"signatures": "verified" if jobs.site.verifies_models(spec) else "not verified"}
+
+
 def _columns(jobs: Jobs, spec: JobSpec) -> ColumnsView | None:
     """It goes by the settings as they are now, which an approval would apply. The table stays unread."""
     try:
@@ -129,7 +137,8 @@ def job_view(jobs: Jobs, record: JobRecord) -> JobView:
         cohort=spec.cohort,
         sites=job.sites,
         options={name: value for name, value in spec.in_brief().items() if name not in _SHOWN_APART}
-        | {"starts": spec.n_starts, "counts_as_jobs": jobs.site.cost_of(spec)},
+        | {"starts": spec.n_starts, "counts_as_jobs": jobs.site.cost_of(spec)}
+        | _of_models(jobs, spec),
         created=record.created,
         ended=record.ended,
         phase=running.phase if running else None,

@@ -47,7 +47,7 @@ def applied_sections(view: ModelView) -> Iterator[Section]:
         earlier.model, applied, descriptions(earlier), blank=view.blank, noise=applied.size_noise
     )
     yield _fit(applied)
-    yield drift.columns_section(applied)
+    yield drift.columns_section(earlier.model, applied, is_bounded=applied.epsilon is not None)
     yield _side_by_side(view, earlier)
     yield agreement_section(view)
     if applied.agreement and not view.is_brief:
@@ -59,7 +59,7 @@ def applied_sections(view: ModelView) -> Iterator[Section]:
 def drift_sections(model: Model, found: Drift) -> list[Section]:
     """Of rows that were scored on this machine."""
     shares = drift.shares_section(model, found, descriptions(view_of(model)))
-    sections = shares, Section("fit", "", [drift.fit_facts(found)]), drift.columns_section(found)
+    sections = shares, Section("fit", "", [drift.fit_facts(found)]), drift.columns_section(model, found)
     return [replace(each, blocks=[block for block in each.blocks if getattr(block, "text", True)]) for each in sections]
 
 
@@ -97,9 +97,19 @@ def _side_by_side(view: ModelView, earlier: ModelView) -> Section:
         "that made them agrees in part by design. One that did not is the stronger evidence."
     )
     is_cut = len(pairs) > n_shown or len(clusters) < len(model.centers)
-    cut = footnote("These are the first columns and clusters; profile.csv has them all.", is_detail=False)
+    has_dash = any(WITHHELD in line.cells for group in groups for line in group.lines)
+    legend = footnote(
+        "These are plain means, so in a transformed column they differ from the model's centres."
+        if model.transformed_centers
+        else "",
+        "A dash stands for a mean that rests on too few rows, is lost in the noise, or was never opened."
+        if has_dash
+        else "",
+        "These are the first columns and clusters; profile.csv has them all." if is_cut else "",
+        is_detail=False,
+    )
     table = TableBlock(["all rows", *map(model.cluster_title, clusters)], groups, look="compared", n_leading=1)
-    blocks: list[AnyBlock | None] = [about, table, cut if is_cut else None] if groups else []
+    blocks: list[AnyBlock | None] = [about, table, legend] if groups else []
     return Section("side_by_side", "Each cluster, beside the model's", blocks)
 
 
@@ -124,7 +134,7 @@ def model_section(view: ModelView) -> Section:
     facts = {
         "The model's title": model.title,
         "The model's job": model.attestation.job if model.attestation else "It bears no signatures.",
-        "It was made from": f"{rows}, with {earlier.account.setting}",
+        "It was made from": f"{rows} ({earlier.account.setting})",
         "Its rows": model.where and f"those with {model.where}",
         "Its sites": listed(model.sites, _MOST_SITES),
         "Transforms": transforms_text(model),

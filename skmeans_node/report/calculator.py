@@ -19,6 +19,7 @@ from skmeans_node.spec.transform import Transform
 
 CALCULATOR_MARK = b"<footer>A calculator made by skmeans"
 _ORDINARY = 3.0  # standard deviations from the mean, after any transform
+_ORDINARY_IF_PLAIN = 6.0  # before it
 
 
 def render_calculator(model: Model) -> str:
@@ -62,5 +63,15 @@ def _field(model: Model, column: Input, at: int) -> dict[str, Any]:
         low, middle, near, high = in_data_units(
             transform, mean + std * np.array([-_ORDINARY, 0, 1, _ORDINARY])
         ).tolist()
-        field |= {"ordinary": [low, high], "ordinaryText": [figure(end, near - middle) for end in (low, high)]}
+        # A transform can spread the values so that three standard deviations lie beyond all of them.
+        plain_low, plain_high = _plain_range(model, column.name)
+        ends = [max(low, plain_low), min(high, plain_high)]
+        field |= {"ordinary": ends, "ordinaryText": [figure(end, abs(min(near, ends[1]) - middle)) for end in ends]}
     return field
+
+
+def _plain_range(model: Model, name: str) -> tuple[float, float]:
+    for each in model.profile.figures if model.profile else ():
+        if each.column == name and (mean := each.mean[-1]) is not None and each.sd and (sd := each.sd[-1]):
+            return mean - _ORDINARY_IF_PLAIN * sd, mean + _ORDINARY_IF_PLAIN * sd
+    return -np.inf, np.inf

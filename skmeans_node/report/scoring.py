@@ -15,11 +15,13 @@ from skmeans_node.report.site_fit import SiteFit
 from skmeans_node.spec.applied import Drift
 from skmeans_node.spec.errors import TableError
 from skmeans_node.spec.model import Model
-from skmeans_node.tables.names import with_noun
+from skmeans_node.tables.column import named_as
+from skmeans_node.tables.names import column_key, first_few, reading_option_text, with_noun
 from skmeans_node.tables.table import BadCells, Table, row_slices
 
 _SAMPLED_CELLS = 1_000_000  # give the quartiles
 _MOST_NAMED = 10
+_FEWEST_FOR_A_COLUMN = 10  # if so many rows are all bad, the fault is not theirs
 
 
 class ScoredRows:
@@ -28,19 +30,22 @@ class ScoredRows:
     ) -> None:
         """With `bad_cells`, as the table's reading found them, a bad row gets no cluster. Otherwise it is an error."""
         self._model, self._table, self._predictor = model.frozen, table, Predictor(model)
+        advice = f"or skip such rows with {how_to_skip}"
+        _require_no_bad_cell(model, table, advice)
         self._features = self._predictor.plan.layout.features_in(table.columns)
         self._skips = bad_cells is not None
         undefined = list(self._undefined())
         if undefined and not self._skips:
             cause, rows = undefined[0]
             others = f" ({len(rows):,} such in the column)" if rows[1:].size else ""
-            advice = f"correct it, or skip such rows with {how_to_skip}"
-            raise TableError(f"{self._row_name(rows[0])}: column {cause}{others}; {advice}")
+            raise TableError(f"{self._row_name(rows[0])}: column {cause}{others}; correct it, {advice}")
         found = [*(bad_cells or ()), *undefined]
         self._causes = list(dict.fromkeys(cause for cause, _ in found))
         self._problems = np.full(table.n_rows, -1, np.int32)  # each row's first, as a place in the causes
         for cause, rows in reversed(found):
             self._problems[rows] = self._causes.index(cause)
+        if table.n_rows >= _FEWEST_FOR_A_COLUMN and len(self._causes) and (self._problems >= 0).all():
+            raise TableError(f"no row can be labelled: in every one, {' or '.join(self._causes)}")
         self._fit = SiteFit(model)
 
     def _undefined(self) -> Iterator[tuple[str, Ints]]:
@@ -135,3 +140,15 @@ class ScoredRows:
         present = (column[~np.isnan(column)] for column in np.concatenate(sample).T)
         quartiles = np.array([np.quantile(each, [0.25, 0.75]) if len(each) else [np.nan] * 2 for each in present]).T
         return SeenColumns(self._fit.n_rows, n, mean, variance, quartiles, np.zeros(d), np.zeros(d))
+
+
+def _require_no_bad_cell(model: Model, table: Table, advice: str) -> None:
+    """The table's own advice is for a job, which could declare a level or leave the column out."""
+    own = {column_key(each.name): each for each in named_as(table.columns, (each.name for each in model.inputs))}
+    for wanted in model.inputs:
+        if (column := own.get(column_key(wanted.name))) and column.first_bad_cell and not column.no_quantity:
+            levels = first_few(list(map(repr, wanted.levels)), _MOST_NAMED)
+            cause = f"none of the model's levels, which are {levels}" if levels else "not a number that can be used"
+            as_missing = f"list it under missing ({reading_option_text('missing', column.name, 'CODE')})"
+            place = f"{column.first_bad_cell}, column {column.name!r}"
+            raise TableError(f"{place}: the cell is {cause}; correct it, {as_missing}, {advice}")

@@ -48,7 +48,7 @@ def make_spec(dataset: str | None, k: K, options: JobOptions) -> JobSpec:
         saved = _with_start(saved)
     from_study, given = saved.keys() - given.keys(), saved | given
     if "dataset" not in given:
-        raise SkmeansError("name the dataset to cluster, or a study that does with --study", option="dataset")
+        raise SkmeansError("name the dataset to use, or a study that does with --study", option="dataset")
     for name in given.keys() & _named("columns"):
         try:
             given[name] = [given[name]] if isinstance(given[name], str) else list(given[name])

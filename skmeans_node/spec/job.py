@@ -210,7 +210,8 @@ class JobSpec(JobFields, extra="allow"):
         files: dict[str, Any] = {each.name: bool(dict(self).get(each.name)) for each in options if each.names_file}
         files |= zip(("apply", "against"), map(digest_of_json, self.model_texts), strict=False)
         unset = {option.name: option.default for option in options if option.name not in {"k", *dict(self)}}
-        return self.model_dump(exclude=set(files)) | unset | files
+        preparing = model.preparing_options if (model := self.applied_model) else {}
+        return self.model_dump(exclude=set(files)) | unset | files | preparing
 
     @property
     def is_paid_from_budget(self) -> bool:

@@ -197,6 +197,8 @@ class Model(Message):
         for cluster, name in names.items():
             if cluster not in range(k):
                 raise SkmeansError(f"the model has no cluster {cluster!r}; its clusters go from 0 to {k - 1}")
+            if not isinstance(name, str | None):
+                raise SkmeansError(f"a cluster's name is a text, and {name!r} is not")
             found[cluster] = " ".join(printable(name or "").split()) or None
         given = [name.casefold() for name in found if name]
         if len(set(given)) < len(given):

@@ -62,6 +62,7 @@ class Column:
     n_missing: int = 0
     n_values: int = 0  # of the whole table, in a column of numbers
     problem: TableError | None = None  # a cell or a setting that makes the column unusable
+    first_bad_cell: str | None = None  # the place of one that is no number, or none of the levels
     reading: str = "numbers"
     header: str | None = None  # `chol (mg/dL)`, where the name is `chol`
     label: str | None = None  # a statistical package's description of it

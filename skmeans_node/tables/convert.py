@@ -42,14 +42,13 @@ def convert(
 
     columns, kept = [], list[int]()
     for at, (offered, reader, mark) in enumerate(zip(selection.offered, readers, marks, strict=True)):
-        if bad_cells is not None and not (isinstance(reader, NumericReader) and reader.is_text):
-            for tally in reader.bad_cells.values():
-                tally.count = 0
         if isinstance(reader, NumericReader):
             column = reader.column(len(kept), mark, grid.place)
         else:
             column = reader.column(len(kept), grid.place)
         problem = offered.problem or column.problem
+        lines = [tally.first_line for tally in reader.bad_cells.values() if tally]
+        column = replace(column, first_bad_cell=grid.place(min(lines)) if lines else None)
         columns.append(replace(column, problem=problem, header=offered.header, label=offered.label))
         if not column.is_text:
             kept.append(at)
@@ -106,6 +105,8 @@ def _fill(
             store.append(np.ascontiguousarray(by_column.T), carried)
             last_line = int(batch.lines[-1])
         progress(store.n_rows)
+    for reader in () if bad_cells is None else readers:
+        reader.forgive_bad_cells()
     return last_line
 
 

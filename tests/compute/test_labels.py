@@ -30,6 +30,7 @@ def test_a_distance_is_over_the_present_cells_and_scaled_up(model):
         "distance": [pytest.approx(3**0.5), pytest.approx(3**0.5), None, 2.0],
         "missing": [2, 1, 3, 0],
         "outlier": [False, False, None, False],
+        "margin": [8.0, pytest.approx(162**0.5 - 2**0.5), None, pytest.approx(264**0.5 - 2)],
     }
 
 
@@ -65,7 +66,9 @@ def test_a_job_labels_its_rows_as_predict_does_and_counts_a_category_as_one_cell
     ending = simulate(tables, 3)
     stored = ending.site_labels["p1"]
     assert stored["missing"].to_pylist() == np.isnan(rows[:100]).sum(axis=1).tolist()
-    assert stored.to_pylist()[11] == {"id": "row 11", "cluster": None, "distance": None, "missing": 3, "outlier": None}
+    assert stored.to_pylist()[11] == {"id": "row 11", "missing": 3} | dict.fromkeys(
+        ["cluster", "distance", "outlier", "margin"]
+    )
     assert stored.equals(label_rows(TableRows(tables[0]), ending.model).read_all())
 
 

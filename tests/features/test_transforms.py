@@ -123,7 +123,7 @@ def test_a_logarithm_of_zero_suggests_log1p_and_costs_no_allowance():
         assert all(jobs_used(jobs.site.store, "data") == 0 for jobs in simulation.nodes.values())
         model = simulation.run(2, transform={"c2": "log"}, where="c2 > 0").model
         assert jobs_used(simulation.nodes["p1"].site.store, model.dataset) == 3  # with its filter
-    with pytest.raises(SkmeansError, match="c2=log1p"):
+    with pytest.raises(SkmeansError, match=r"row \d+: column 'c2' .* log takes only numbers above 0"):
         FittedModel(model, reading={}).predict(skewed())
 
 

@@ -39,10 +39,11 @@ def trial(sites, k, privacy, n_jobs, n_versions=1):
 def test_over_a_whole_allowance_rows_are_rebuilt_only_under_exact(sites, k, most_cost, most_told):
     exact, blurred = trial(sites(), k, "exact", 4), trial(sites(), k, "blurred", ALLOWANCE, 3)
     print(exact, blurred, sep="\n")
-    for attack in ("between rounds", "between jobs", "between versions", "far values", "between filters"):
+    by_models = "signed models", "made-up models"
+    for attack in ("between rounds", "between jobs", "between versions", "far values", "between filters", *by_models):
         assert exact.findings[attack].n_rebuilt > 0
         assert blurred.findings[attack].n_targeted > 0
-    assert [finding.n_rebuilt for finding in blurred.findings.values()] == [0] * 8
+    assert [finding.n_rebuilt for finding in blurred.findings.values()] == [0] * 10
     if np.isnan(np.concatenate(sites())).any():
         assert exact.findings["gaps"].n_rebuilt > 0
         assert blurred.findings["gaps"].n_targeted > 0

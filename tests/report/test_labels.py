@@ -37,8 +37,8 @@ def predicted(folder, *options):
 
 def test_ids_come_first_and_kept_columns_last_as_they_were_written(folder):
     header, *lines = predicted(folder, "--id", "ward,bed", "--keep", "note,c1,missing")
-    assert header == ["ward", "bed", *OWN, "note", "c1", "missing_kept"]
-    assert [line[:2] + line[6:] for line in lines] == [
+    assert header == ["ward", "bed", *OWN, "note", "c1", "missing_kept", "margin"]
+    assert [line[:2] + line[6:-1] for line in lines] == [
         ["A", "007", "'=1+1, x", "1.50", "no"],
         ["A", "8", "", "", "yes"],
         ["B", "8", "fine", "3", "no"],
@@ -48,8 +48,8 @@ def test_ids_come_first_and_kept_columns_last_as_they_were_written(folder):
 
 def test_without_an_id_a_blank_row_keeps_its_number(folder):
     header, *lines = predicted(folder, "--keep", "ward")
-    assert header == ["row", *OWN, "ward"]
-    assert ([line[0] for line in lines], lines[1]) == (["1", "2", "3"], ["2", "", "", "2", "", "A"])
+    assert header == ["row", *OWN, "ward", "margin"]
+    assert ([line[0] for line in lines], lines[1]) == (["1", "2", "3"], ["2", "", "", "2", "", "A", ""])
 
 
 @pytest.mark.parametrize("header", ["mine,row,cluster,distance", "row,cluster,distance,missing,outlier,mine"])

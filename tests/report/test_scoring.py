@@ -88,7 +88,8 @@ def with_bad_rows(n_rows):
 
 def test_a_bad_row_is_named(predict):
     rows = with_bad_rows(50)
-    assert "line 9, column 'region'" in predict(rows[:20].assign(income=1.0), ok=False).stderr
+    message = predict(rows[:20].assign(income=1.0), ok=False).stderr
+    assert "line 9, column 'region': the cell is none of the model's levels" in message and "--skip-bad-rows" in message
     message = predict(rows.drop([7, 45]), "--id", "customer", ok=False).stderr
     assert "row 5 (customer c4): column 'income'" in message and "2 such" in message and "--skip-bad-rows" in message
 
@@ -104,6 +105,38 @@ def test_bad_rows_are_skipped_and_the_rest_scored_as_before(predict, n_rows):
     expected = pd.read_csv(io.StringIO(predict(rows.drop(bad), *options).stdout))
     assert found.drop(bad).drop(columns="problem").to_numpy().tolist() == expected.to_numpy().tolist()
     assert "No cluster for 1 row, where 'region' holds none of its levels. See row 8 (customer c7)." in done.stderr
+
+
+def test_one_odd_answer_or_a_lone_bad_row_is_skipped_and_a_bad_column_is_not(predict):
+    rows = customers(200, 3).assign(fraud=["maybe", *["no"] * 193, *["yes"] * 6])
+    assert (
+        pd.read_csv(io.StringIO(predict(rows, "--skip-bad-rows").stdout)).cluster.isna().tolist()
+        == [True] + [False] * 199
+    )
+    assert "'age' holds no number" in predict(rows[1:2].assign(age="abc"), "--skip-bad-rows").stdout
+    assert "no row can be labelled" in predict(rows.assign(age="abc"), "--skip-bad-rows", ok=False).stderr
+
+
+def test_even_a_noisy_model_tells_an_empty_or_constant_column_and_says_what_it_can_hide(tmp_path):
+    options = UNDER_DP | {"columns": ["age", "income", "visits"], "transform": {}}
+    model, rows = run(customers(700, 0), 2, **options).model, customers(3_000, 1)
+    found = drift_of(model, rows.assign(income=np.nan, visits=0.0))["columns"]
+    assert (found["income"]["changes"], found["visits"]["changes"][0], found["visits"]["spread"]) == (
+        ["gaps"],
+        "mean",
+        0,
+    )
+    (tmp_path / "model.json").write_text(model.to_json())
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    assert (
+        "own noise can hide a shift"
+        in skmeans("predict", ".", "rows.csv", *AS_THEY_ARE, "--drift", cwd=tmp_path).stderr
+    )
+
+
+def test_a_balance_in_cents_shows_through_asinh(model):
+    found = drift_of(model, customers(3_000, 1).assign(balance=lambda rows: 100 * rows.balance))
+    assert "spread" in found["columns"]["balance"]["changes"] and "Check its unit" in found["warnings"][0]
 
 
 def test_python_skips_bad_rows_too(model):
@@ -144,7 +177,7 @@ def test_names_follow_like_and_show_in_python(model):
     later = run(customers(2_000, 4, shares=(0.15, 0.35, 0.5)), 3, **PREPARING, like=named).model
     assert later.names == named.cluster_names_
     assert np.argsort(np.array(later.centers)[:, 0]).tolist() == np.argsort(named.cluster_centers_[:, 0]).tolist()
-    for wrong in (["a"], "abc", {3: "a"}, ["a", "A", None], {0: "x" * 31}):
+    for wrong in (["a"], "abc", {3: "a"}, ["a", "A", None], {0: "x" * 31}, [1, 2, 3]):
         with pytest.raises(SkmeansError):
             named.named(wrong)
 

@@ -13,12 +13,13 @@ from skmeans_node.analyses.context import Fit, JobContext
 from skmeans_node.compute.frozen import FrozenClusters
 from skmeans_node.content.blocks import Section
 from skmeans_node.content.view import ModelView
+from skmeans_node.features.agreement import models_of
 from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.planning.units import columns_unlike_model
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import OptionConflict
 from skmeans_node.spec.job import job_options, options_from
-from skmeans_node.spec.model import Model, parsed_model
+from skmeans_node.spec.model import Model
 from skmeans_node.tables.column import Column
 
 _COUNTS = "the clusters' sizes and how well the rows fit"
@@ -31,7 +32,7 @@ class Applying(Analysis):
 
     @property
     def _models(self) -> list[Model]:
-        return list(map(parsed_model, self.spec.model_texts))
+        return models_of(self.spec)
 
     def check(self) -> None:
         spec, options = self.spec, self.options

@@ -48,7 +48,6 @@ class ApplyOptions(Message):
         "Labels the rows by this model's own transforms, scales and centres, and compares them with the model's rows. "
         "Every site of the job gets the whole model.",
         "MODEL",
-        caution="Unless known sites signed them, its centres could be aimed at particular rows.",
         never_with=(SEALED,),
         is_binding=True,
     )

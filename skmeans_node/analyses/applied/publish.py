@@ -14,6 +14,7 @@ from skmeans_node.analyses.profile.pooled import overall_moments
 from skmeans_node.arrays import Bools, Floats, ordered_sum
 from skmeans_node.compute.labels import OUTLYING_RADII, outlier_limits
 from skmeans_node.content.view import private_because
+from skmeans_node.features.agreement import models_of
 from skmeans_node.features.drift import (
     SeenColumns,
     column_drifts,
@@ -29,7 +30,7 @@ from skmeans_node.privacy.shared import FINE_NOISE
 from skmeans_node.privacy.withholding import whole_counts_of
 from skmeans_node.rounds.query import packed
 from skmeans_node.spec.applied import Agreement, Applied, ColumnDrift
-from skmeans_node.spec.model import SMALLEST_SHOWN, Guarantee, Model, Seconds, digest_of_json, parsed_model
+from skmeans_node.spec.model import SMALLEST_SHOWN, Guarantee, Model, Seconds, digest_of_json
 from skmeans_node.tables.names import key_of
 
 _CLEARLY = 3.0  # standard deviations of noise
@@ -54,7 +55,7 @@ class Application:
 
     @classmethod
     async def count(cls, job: JobContext, fresh: Model | None) -> Self:
-        model, *against = map(parsed_model, job.spec.model_texts)
+        model, *against = models_of(job.spec)
         other, noise = fresh or next(iter(against), None), SITE_NOISE * job.rounds.level.count_noise
         if job.budget is not None:
             noise = job.budget.level.noise_in(1, n_terms=4 if other else 3)

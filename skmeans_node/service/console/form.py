@@ -128,9 +128,9 @@ def _ask(option: Option, value: Any, caution: str) -> Ask:
             )
         case "model":
             model = parsed_model(value)
-            job = f"job {model.attestation.job}" if model.attestation else "no signed job"
+            job = f", from job {model.attestation.job}" if model.attestation else ""
             about = f"{len(model.centers)} clusters on {listed([each.name for each in model.inputs], 40)}"
-            return Ask(option.label, f"{about}; it says that it is from {job}", option.help, caution)
+            return Ask(option.label, about + job, option.help, caution)
         case "columns":
             return Ask(option.label, ", ".join(value), "", caution)
     return Ask(option.label, as_text(option, value), "", caution)

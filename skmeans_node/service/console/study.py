@@ -28,7 +28,7 @@ async def new_study(request: Request, service: Service, again: str | None = None
     """With `again`, it is filled in as that job was, with any refusal beside its field."""
     if again is None:
         return await _form(
-            request, service, {name: request.query_params.getlist(name) for name in form.CHOSEN_FIRST}, {}
+            request, service, {name: request.query_params.getlist(name) for name in (*form.CHOSEN_FIRST, "apply")}, {}
         )
     view = service.job(again)
     faults = {}

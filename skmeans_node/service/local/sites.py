@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from skmeans_node import files
 from skmeans_node.features.agreement import modelled_inputs
+from skmeans_node.features.columns import require_as_modelled
 from skmeans_node.node.settings.config import Dataset
 from skmeans_node.report.site_reading import overridden
 from skmeans_node.report.study import Study
@@ -120,15 +121,19 @@ def require_distinct(tables: Sequence[Settings], names: Sequence[str] = ()) -> N
 
 
 def with_levels(tables: Sequence[Settings], spec: JobSpec) -> list[dict[str, Any]]:
-    """A text column that the job names takes its levels from the tables, unless nothing may depend on single rows."""
+    """A text column that the job names takes its levels from its model, or else, except under dp, from the tables."""
     names = [*spec.named_columns, *(condition.column for condition in parse_where(spec.where))]
+    modelled = {column.name: column for column in modelled_inputs(spec) if column.levels}
     if names and not spec.is_paid_from_budget:
         from skmeans_node.tables.suggestion import with_found_levels
 
-        tables = with_found_levels(tables, names)
-    # A model also knows the levels that are written as numbers.
-    modelled = {column.name: column.levels for column in modelled_inputs(spec) if column.levels}
-    return [overridden({"categories": modelled}, table) if modelled else dict(table) for table in tables]
+        for table in tables if modelled else ():  # one by one, to name the file that has an unknown level
+            found = with_found_levels([table], modelled)[0].get("categories") or {}
+            for name in modelled.keys() & found.keys():
+                require_as_modelled(modelled[name], list(found[name]), None, Path(table["path"]).name)
+        tables = with_found_levels(tables, [name for name in names if name not in modelled])
+    levels = {"categories": {name: column.levels for name, column in modelled.items()}}
+    return [overridden(levels, table) if modelled else dict(table) for table in tables]
 
 
 def with_levels_to_describe(tables: Sequence[Settings], spec: JobSpec) -> list[dict[str, Any]]:

@@ -51,6 +51,9 @@ class CategoryReader:
         """By what is wrong with them. They read as missing."""
         return {"holds none of its levels": self._undeclared}
 
+    def forgive_bad_cells(self) -> None:
+        self._undeclared = CellCount()
+
     def _index_of(self, cell: str) -> float:
         key = level_key(cell)
         is_coded = not isinstance(key, str) and within(np.array([key], float), self._ranges)[0]

@@ -153,6 +153,10 @@ class NumericReader:
         """By what is wrong with them. They read as missing."""
         return {"holds no number": self._words, "holds too large a number": self._too_large}
 
+    def forgive_bad_cells(self) -> None:
+        self._n_missing += self._words.count + self._too_large.count
+        self._words, self._too_large = CellCount(), CellCount()
+
     @property
     def _n_filled(self) -> int:
         return self._n_rows - self._n_missing

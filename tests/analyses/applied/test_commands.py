@@ -144,3 +144,19 @@ def test_local_takes_the_models_levels_and_an_exact_model_keeps_the_files_privat
     found = api.local(frames, apply=api.load_model(made), privacy="exact")
     assert found.applied_["sizes"] == np.bincount(found.labels_).tolist()
     assert np.array_equal(found.predict(frames[0], reading={}), found.site_labels_["p1"])
+
+
+def test_two_spellings_of_a_header_and_the_file_with_an_unknown_level(tmp_path):
+    paths = [tmp_path / f"{name}.csv" for name in TABLES]
+    for path, rows in zip(paths, TABLES.values(), strict=True):
+        rows.rename(columns={"age": "age (years)"}).to_csv(path, index=False)
+    for name, age in (("short", "age"), ("long", "age (years)")):
+        skmeans("local", *paths, "-k", 2, "--columns", f"{age},region", "--privacy", "exact", "--out", tmp_path / name)
+    for first, second in (("short", "long"), ("long", "short")):
+        skmeans(
+            "local", *paths, "--apply", first, "--against", second, "--privacy", "exact", "--out", "out", cwd=tmp_path
+        )
+        assert applied_in(tmp_path / "out")["agreement"]["ari"] == 1
+    paths[2].write_text(paths[2].read_text().replace("north", "south", 1))
+    refused = skmeans("local", *paths, "--apply", "short", ok=False, cwd=tmp_path).output
+    assert "'region' of c.csv has the level 'south'" in refused

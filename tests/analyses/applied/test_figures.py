@@ -187,6 +187,7 @@ def test_a_column_that_few_sites_fill_labels_their_rows_and_has_no_figures(model
         ending = simulation.run(apply=models["exact"].to_json())
     income = ending.model.applied.columns["income"]
     assert (income.shift, income.missing_share) == (None, None) and "min_sites" in income.withheld
+    assert "The totals of 'income' are withheld" in text_of(section_of(render_report(ending.model), "heading"))
     assert "income" not in json.dumps([line for line in ending.transcript if line["phase"] != "filled"])
     assert labels_of(ending).equals(labelled(models["exact"], rows))
 

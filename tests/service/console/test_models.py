@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.applied_studies import COLUMNS, PREPARING, customers, labelled, run
-from tests.support import skmeans
+from tests.support import read_model, skmeans
 
 ROWS = customers(1_500, 0).assign(score=lambda rows: rows.time**2, weight=lambda rows: 50 + 4 * rows.time)
 TRANSFORMS = PREPARING["transform"] | {"income": "log", "claims": "log1p", "weight": "clip:5,95", "score": "sqrt"}
@@ -96,13 +96,15 @@ def test_no_calculator_holds_a_persons_row_or_replaces_a_file(tmp_path):
 def test_a_model_is_applied_from_the_form(sites, console):
     sites.run("genf", "run", "data", "-k", "2..3", "--out", "made")
     page = console(sites.alice)
-    page.get_by_role("link", name="New study").first.click()
-    page.locator("#apply").select_option(index=2)
+    page.goto(f"/jobs/{read_model(sites.root / 'genf/made')['attestation']['job']}")
+    page.get_by_role("link", name="Apply this model").click()
     expect(page.get_by_label("Number of clusters", exact=True)).to_be_hidden()
+    page.locator("#apply").select_option(index=2)
     page.locator("#against-typed").fill((sites.root / "genf/made/models/k3.json").read_text())
     page.get_by_role("button", name="Submit").click()
     expect(page.get_by_role("link", name="flow.svg")).to_be_visible()
     expect(page.locator("#request")).to_contain_text("2 clusters on c1, c2")
+    expect(page.locator("#request")).to_contain_text("has verified that known sites signed")
     expect(page.frame_locator("iframe").get_by_role("heading", name="Do the two models agree?")).to_be_visible()
 
     page.get_by_role("link", name="Change and submit again").click()
