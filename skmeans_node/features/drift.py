@@ -152,11 +152,9 @@ def _is_wider(std: float, middle: float, other_std: float, other_middle: float, 
 
 def hidden_shift(model: Model) -> float:
     """Under dp, the shift that the model's own noise can hide in an ordinary column."""
-    return (
-        _CUT_TAILS + _CLEARLY * _ROWS_PER_SIZE_NOISE * model.size_noise / max(model.n_rows, 1)
-        if model.size_noise
-        else 0.0
-    )
+    if not model.size_noise:
+        return 0.0
+    return _CUT_TAILS + _CLEARLY * _ROWS_PER_SIZE_NOISE * model.size_noise / max(model.n_rows, 1)
 
 
 def shares_drift(model: Model, sizes: Floats, noise: float = 0.0) -> tuple[list[float] | None, float | None, bool]:

@@ -100,11 +100,8 @@ class ScoredRows:
         for batch in batches:
             problems, start = self._problems[start : start + len(batch)], start + len(batch)
             named = with_names(batch, self._model.names)
-            yield (
-                with_words(named, "problem", pa.array(problems, mask=problems < 0), self._causes)
-                if self._skips
-                else named
-            )
+            places = pa.array(problems, mask=problems < 0)
+            yield with_words(named, "problem", places, self._causes) if self._skips else named
 
     def drift(self) -> Drift:
         """Once the labels have been read to their end."""

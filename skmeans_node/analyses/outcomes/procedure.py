@@ -116,7 +116,8 @@ class OutcomeProcedure:
             few, reason = f"fewer than {self._min_sites} sites", None
             if formula.model == "base" and n_with_rows < self._min_sites:
                 names = " and ".join(f"'{self._inputs[at].name}'" for at in formula.places)
-                cause = f"{few} have values in {names}, so the totals would show theirs"
+                among = " in the clusters that are large enough to show" if self._job.frozen and self._noise else ""
+                cause = f"{few} have values in {names}{among}, so the totals would show theirs"
                 raise JobError(cause, rule="min_sites", option="outcome" if formula.time is None else "survival")
             if n_with_rows < self._min_sites:
                 reason = f"{few} have values in all of its columns, so its totals would show theirs (rule: min_sites)"

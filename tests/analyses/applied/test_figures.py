@@ -33,7 +33,8 @@ MADE = {
 
 @pytest.fixture(scope="module")
 def models():
-    return {name: run(DERIVED, 3, **options).model for name, options in MADE.items()}
+    many = customers(20_000, 1)  # under dp, the noise in a smaller model's means would hide the others' shift
+    return {name: run(many if name == "dp" else DERIVED, 3, **options).model for name, options in MADE.items()}
 
 
 def labels_of(ending):
@@ -169,6 +170,16 @@ def test_a_cluster_that_is_empty_or_too_small_here_is_shown_as_that(models, leve
     if outcomes:
         assert outcomes_table(ending.model)["estimate"].null_count == len(outcomes_table(ending.model))
         assert "reference" in table_of(page, "outcomes")["cluster 1"]
+
+
+@pytest.mark.parametrize("level", ["exact", "blurred"])
+def test_a_cohort_too_small_for_any_cluster_still_gets_its_labels(level):
+    model, rows = run(DERIVED, 12, columns=["age", "hour"]).model, OTHERS[:36]
+    asked = {"shares": (1, 1, 1), "apply": model.to_json(), "against": model.to_json(), **LEVELS[level]}
+    failure, ending = run(rows, **asked, outcome=["left"]).failure, run(rows, **asked, profile=["left"])
+    assert failure is None if level == "exact" else "large enough to show" in failure.message
+    assert labels_of(ending).equals(labelled(model, rows))
+    assert "too few to show" in render_report(ending.model) and "Cluster 11" in summary_of(ending.model)
 
 
 @pytest.mark.parametrize("level", LEVELS)
