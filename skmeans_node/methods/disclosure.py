@@ -48,6 +48,7 @@ def revealed_by_totals(
 
 
 def revealed_by_preparing(spec: JobSpec) -> dict[str, str]:
-    if spec.scale != "robust" and not spec.clips:
+    has_clips = spec.clips and not spec.model_texts  # a model brings its own limits
+    if not (spec.finds_clusters and (spec.scale == "robust" or has_clips)):
         return {}
     return {"To prepare the columns": "Their quartiles, or the percentiles to clip at, over all sites together."}

@@ -48,15 +48,13 @@ def comparison(view: ModelView) -> Section:
     has_dash = any(WITHHELD in str(cell) for group in groups for line in group.lines for cell in line.cells)
     noise = ", or is lost in the noise" if model.has_noise else ""
     dashes = footnote(f"A dash stands for a figure that rests on too few rows{noise}.", is_detail=False)
-    legend = footnote(*_legend([own[0] for own in columns], model.has_noise))
+    legend = footnote(*_legend([own[0] for own in columns], model.has_noise, bool(model.applied)))
     return Section("comparison", "The clusters compared", [about, table, legend, dashes if has_dash else None])
 
 
-def _legend(columns: Sequence[Figures], has_noise: bool) -> Iterator[str]:
-    yield (
-        "A column that made the clusters gets no interval and no p-value: the clusters were built to differ in it, "
-        "and their boundaries move with the sample."
-    )
+def _legend(columns: Sequence[Figures], has_noise: bool, is_frozen: bool) -> Iterator[str]:
+    moving = "" if is_frozen else ", and their boundaries move with the sample"
+    yield f"A column that made the clusters gets no interval and no p-value: they were built to differ in it{moving}."
     if has_noise:
         yield "A ± is one standard deviation of the noise that the sites added."
     if not all(each.is_clustered for each in columns):

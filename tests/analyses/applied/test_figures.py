@@ -69,6 +69,7 @@ def test_every_model_under_every_level_labels_as_predict_does(models, made, leve
     page = render_report(ending.model)
     assert "'age' has changed: its mean lies 0." in text_of(section_of(page, "heading"))
     assert "existing k-means model" in page and "Lloyd" not in page and "here" in table_of(page, "side_by_side")
+    assert "To prepare the columns" not in page
     assert [line["phase"] for line in ending.transcript].count("applied") == 1
 
 
