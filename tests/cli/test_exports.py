@@ -91,7 +91,7 @@ def test_a_named_text_column_takes_its_levels_from_the_tables_and_an_index_is_th
     model = api.local(frames, 2, columns=["sex", "chol [mg/dL]"], privacy="exact", reading=reading)
     assert [name.lower() for name in model.center_columns_] == ["sex=diverse", "sex=female", "sex=male", "chol [mg/dl]"]
     model.save(tmp_path)
-    assert (tmp_path / "labels/p1.csv").read_text().startswith('patient,cluster,distance,missing,outlier\n"0-0"')
+    assert (tmp_path / "labels/p1.csv").read_text().startswith('patient,cluster,distance,missing,outlier,margin\n"0-0"')
     rows = pd.DataFrame({"sex": ["male"], "chol [mg/dL]": [0]})
     assert api.load_model(tmp_path).predict(rows).tolist() == [model.labels_[1]]
 

@@ -77,7 +77,7 @@ def test_exact_over_csv_gzip_and_parquet_equals_scikit_learn(tmp_path, paths):
 
     reference, model = KMeans(3, init=ROWS[:3], tol=0).fit(ROWS), read_model(tmp_path / "out")
     labels = labels_in(tmp_path / "out")
-    assert list(labels.columns) == ["row", "cluster", "distance", "missing", "outlier"]
+    assert list(labels.columns) == ["row", "cluster", "distance", "missing", "outlier", "margin"]
     assert labels["row"].tolist() == list(range(1, 101)) * 3
     assert (labels["cluster"] == reference.labels_).all()
     assert labels["distance"].to_numpy() == pytest.approx(reference.transform(ROWS).min(axis=1), abs=1e-6)

@@ -148,7 +148,7 @@ def test_the_description_covers_the_routes_and_every_job_option(genf):
     paths = ["status", "datasets", "audit", "jobs", *(f"jobs/{{job_id}}/{name}" for name in below_a_job)]
     assert {"/healthz", "/metrics", *(f"/api/v1/{path}" for path in paths)} <= set(described["paths"])
     schemas = described["components"]["schemas"]
-    of_analyses = {"stability", "survival", "outcome", "adjust", "by"}
+    of_analyses = {"stability", "survival", "outcome", "adjust", "by", "apply", "refit", "against"}
     assert set(schemas["JobRequest"]["properties"]) == {"k", *of_analyses, *JobSpec.model_fields} - set(K_FIELDS)
     assert set(re.findall(r'"\$ref": "#/components/schemas/([^"]+)"', json.dumps(described))) <= set(schemas)
 
