@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, ValidationError
 
 from skmeans_node import files
 from skmeans_node.spec import limits
-from skmeans_node.spec.model import parsed_model
+from skmeans_node.spec.model import Model, parsed_model
 from skmeans_node.spec.option import EXISTING, SEALED, option
 from skmeans_node.spec.wire import Message
 
@@ -33,7 +33,25 @@ def _applicable(text: str) -> str:
     figures = (*model.fitted_centers, model.fitted_mean, model.std, model.scale, model.radii or ())
     if any(abs(each) > 1e3 * limits.MAX_MAGNITUDE for own in figures for each in own) or min(model.scale) < 1e-150:
         raise ValueError("the model holds a number that is out of range")
+    if not _has_whole_lists(model):
+        raise ValueError("the model's lists do not fit its clusters and columns")
     return text
+
+
+def _has_whole_lists(model: Model) -> bool:
+    """Those that only this job reads. It would fail on them after the sites had paid."""
+    d, pairs = len(model.columns), [*(model.fences or {}).values(), *(model.two_valued or {}).values()]
+    figures = model.profile.figures if model.profile else []
+    by_cluster = (
+        own for each in figures for own in (each.n, each.mean, each.noise, each.sd, each.q1, each.q3) if own is not None
+    )
+    return (
+        d > 0
+        and all(len(pair) == 2 for pair in pairs)
+        and all(len(own) == d for own in model.center_noise or ())
+        and all(0 <= at < d for own in model.unknown or () for at in own)
+        and all(len(own) == len(model.centers) + 1 for own in by_cluster)
+    )
 
 
 ModelJson = Annotated[str, BeforeValidator(applicable_json)]

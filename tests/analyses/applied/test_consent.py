@@ -154,3 +154,11 @@ def test_a_peer_cannot_send_other_columns_than_the_models(foreign):
     ):
         with pytest.raises(ValueError, match=r"the model decides|not both"):
             JobSpec.model_validate(plain | changed)
+
+
+@pytest.mark.parametrize(
+    "edit", [{"fences": {"age": [1.0]}}, {"unknown": [[99], [], []]}, {"sizes": [5]}, {"std": [1e200] * 6}]
+)
+def test_a_damaged_model_is_refused_before_it_is_sent(foreign, edit):
+    with pytest.raises(SkmeansError, match=r"do not fit|too few or too many|out of range"):
+        make_spec("data", None, {"apply": json.loads(foreign.to_json()) | edit})
