@@ -22,7 +22,7 @@ _ALIKE_RATIO = 3
 _MIXED_RATIO = 1.5
 _FEWEST_OTHER_SHARE = 0.02  # of the values
 _FEWEST_FOR_MODEL = 20  # values
-_LEAST_OF_PAIR = 0.9  # of the values, in a column that the model knows with just two
+_MOST_OFF_PAIR = 0.1  # of the values, in a column that the model knows with just two
 
 
 class _Values(NamedTuple):
@@ -71,8 +71,8 @@ def columns_unlike_model(plan: FeaturePlan, moments: Moments, columns: Sequence[
         is_unlike = _seems_other_unit(own_values, _Values(n, float(plan.mean[at]), float(plan.std[at]) ** 2))
         if plan.is_two_valued[at]:
             own = stored[features[at].index]
-            n_of_pair = sum(count for value, count in own.extremes.counts if value in plan.pairs[:, at])
-            is_unlike = n_of_pair < (1 if is_unlike else _LEAST_OF_PAIR) * own.n_values
+            n_other = own.n_values - sum(count for value, count in own.extremes.counts if value in plan.pairs[:, at])
+            is_unlike = n_other >= FEWEST_VALUES and (is_unlike or n_other > _MOST_OFF_PAIR * own.n_values)
         if is_unlike:
             doubted.append(column.name)
     return doubted

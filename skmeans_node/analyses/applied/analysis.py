@@ -80,8 +80,13 @@ class Applying(Analysis):
             plan.require_defined(columns, self.spec.where)
 
     async def check_rows(self, job: JobContext) -> None:
-        """Under dp nothing may depend on the rows, and the pooled shift alone tells of another unit."""
-        for plan in () if self.spec.is_paid_from_budget else map(FeaturePlan.of, self._models):
+        """Under dp nothing may depend on the rows, and a filter may well choose unusual ones, or be aimed at a few.
+
+        The pooled shift alone then tells of another unit.
+        """
+        if self.spec.is_paid_from_budget or self.spec.where is not None:
+            return
+        for plan in map(FeaturePlan.of, self._models):
 
             def unlike(plan: FeaturePlan = plan) -> list[str]:
                 return columns_unlike_model(plan, job.open_rows(plan.layout).moments(None), job.host.columns)

@@ -121,6 +121,12 @@ def test_a_unit_that_nobody_declared_holds_the_job_before_any_charge(foreign, co
         assert column in simulation.finish(job_id).model.applied.changed_columns
 
 
+def test_a_filter_that_chooses_unusual_rows_is_not_taken_for_another_unit():
+    with Simulation(as_sites(ROWS), settings={"filters": ["age"]}) as simulation:
+        young = signed_model(simulation.run(2, **ASKED, where="age < 40"))
+        assert "age" in simulation.run(apply=young.to_json(), where="age > 60").model.applied.changed_columns
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
