@@ -142,6 +142,9 @@ class ScoredRows:
 def _require_no_bad_cell(model: Model, table: Table, advice: str) -> None:
     """The table's own advice is for a job, which could declare a level or leave the column out."""
     own = {column_key(each.name): each for each in named_as(table.columns, (each.name for each in model.inputs))}
+    for used in filter(None, (own.get(column_key(wanted.name)) for wanted in model.inputs)):
+        if used.problem and not used.first_bad_cell:  # it comes first, since skipping rows would not mend it
+            raise used.problem
     for wanted in model.inputs:
         if (column := own.get(column_key(wanted.name))) and column.first_bad_cell and not column.no_quantity:
             levels = first_few(list(map(repr, wanted.levels)), _MOST_NAMED)
