@@ -32,7 +32,7 @@ def drift_warnings(drift: Drift) -> list[str]:
 def _findings(column: ColumnDrift) -> str:
     shift, spread, found = column.shift, column.spread, []
     if "mean" in column.changes and shift is None:
-        found.append("its values differ from the one that all of the model's rows had")
+        found.append("its values have shifted from those of the model's rows")  # a constant column, or loud noise
     elif "mean" in column.changes and shift is not None:
         subject = "its mean" if column.level is None else f"the share of '{column.level}'"
         found.append(

@@ -67,6 +67,7 @@ def _fit(applied: Applied) -> Section:
     legend = footnote(
         "A stability index under 0.1 is commonly taken as little change, and one over 0.25 as a major one.",
         "An outlier lies over 2.6 times as far from its centre as the model's own rows of that cluster did on average.",
+        "Where the model has that distance only with noise, or not at all, a cautious estimate stands in for it.",
         f"In the distance, a row counts as at most {cap:.1f} times the usual one."
         if (cap := applied.distance_cap)
         else "",
