@@ -39,9 +39,6 @@ class Predictor:
         plan = self.plan
         return nearest(cells, self.centers[among], plan.scale, fill=plan.gap_values, columns=plan.layout.cell_numbers)
 
-    def label(self, table: Table) -> Iterator[tuple[Labels, Floats]]:
-        return map(self.nearest, self.plan.cells(table))
-
     def label_stored(self, rows: Floats, features: Sequence[Feature]) -> tuple[Labels, Floats]:
         return self.nearest(features_of(rows, features))
 

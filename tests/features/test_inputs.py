@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from skmeans_node.compute.labels import Predictor
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
 from tests.methods.dp.helpers import SETTINGS
+from tests.predicting import predicted_clusters
 
 DP = {"privacy": "dp", "epsilon": 5.0}
 METHODS = [{}, {"mode": "sealed", "max_iter": 1}, DP]
@@ -34,7 +34,7 @@ def test_the_model_keeps_the_unit_and_labels_no_rows_in_another():
     model = simulate([table("x"), table("x (mg/dL)"), table("x", [f"{x} mg/dl" for x in X])], 1).model
     assert [(column.name, column.unit) for column in model.inputs] == [("x", "mg/dL"), ("y", None)]
     with pytest.raises(SkmeansError, match="is in g/L, but the model's is in mg/dL"):
-        list(Predictor(model).label(table("x [g/L]")))
+        predicted_clusters(model, table("x [g/L]"))
 
 
 @pytest.mark.parametrize(

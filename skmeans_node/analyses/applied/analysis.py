@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from skmeans_node.analyses.analysis import Analysis
 from skmeans_node.analyses.applied import display
 from skmeans_node.analyses.applied.options import ApplyOptions
 from skmeans_node.analyses.applied.publish import Application
 from skmeans_node.analyses.context import Fit, JobContext
 from skmeans_node.compute.frozen import FrozenClusters
+from skmeans_node.compute.labels import Predictor
 from skmeans_node.content.blocks import Section
 from skmeans_node.content.view import ModelView
 from skmeans_node.features.agreement import models_of
@@ -96,8 +95,8 @@ class Applying(Analysis):
     async def clusters(
         self, job: JobContext, fits: Sequence[Fit], models: list[Model]
     ) -> tuple[Sequence[Fit], list[Model]]:
-        plan = FeaturePlan.of(model := self._models[0])
-        centers = plan.layout.computed(np.array(model.fitted_centers))
+        predictor = Predictor(self._models[0])
+        plan, centers = predictor.plan, predictor.centers
         job.frozen = frozen = await job.host.compute(lambda: FrozenClusters(job.open_rows(plan.layout), plan, centers))
         job.rounds.rows.clustered = frozen
         if job.budget is not None:

@@ -9,10 +9,10 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, Labels
+from skmeans_node.compute.labels import Predictor
 from skmeans_node.compute.reference import nearest
 from skmeans_node.compute.scan import Chunk
 from skmeans_node.features.columns import Layout
-from skmeans_node.features.plan import FeaturePlan
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import PublicState, Query, packed, shaped, unpacked
 from skmeans_node.rounds.terms import Keyed, Term
@@ -34,8 +34,8 @@ class Labelling(Message):
 
     @classmethod
     def of(cls, model: Model) -> Self:
-        plan = FeaturePlan.of(model)
-        centers = plan.layout.computed(np.array(model.fitted_centers))
+        predictor = Predictor(model)
+        plan, centers = predictor.plan, predictor.centers
         gap_values = None if plan.gap_values is None else packed(plan.gap_values)
         return cls(inputs=model.inputs, centers=packed(centers), scale=packed(plan.scale), gap_values=gap_values)
 

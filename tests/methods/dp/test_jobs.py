@@ -8,7 +8,6 @@ import pyarrow as pa
 import pytest
 
 from skmeans_node.analyses.registry import budget_shares
-from skmeans_node.compute.labels import Predictor
 from skmeans_node.content.view import ModelView
 from skmeans_node.lab.simulator.simulation import Simulation, as_table
 from skmeans_node.methods.registry import disclosure_of
@@ -21,6 +20,7 @@ from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
 from tests.methods.dp.cases import case_of
 from tests.methods.dp.helpers import CENTERS, DP, SETTINGS, SITES, budget, clustered, furthest_miss
+from tests.predicting import predicted_clusters
 from tests.support import needs_shared_data
 
 
@@ -39,7 +39,7 @@ def test_every_site_gets_the_same_model_near_the_truth_and_its_own_labels(scale,
     assert (sum(model.sizes), model.recommended_k, model.unknown) == (model.n_rows, 3, None)
     assert model.inertia_noise == model.guarantee.inertia_noise > 0
     assert all(models == [model] for models in ending.site_models.values())
-    expected = next(Predictor(model).label(as_table(np.concatenate(sites))))[0]
+    expected = predicted_clusters(model, as_table(np.concatenate(sites)))
     assert np.array_equal(ending.labels, expected)
 
     lines = json.loads(json.dumps(ending.transcript, allow_nan=False))

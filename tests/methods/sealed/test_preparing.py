@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from skmeans_node.compute.labels import Predictor
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods.sealed.noise import Noise
 from skmeans_node.tables.table import Table
 from tests.methods.sealed.helpers import as_init, cut, labels_by_id, names_of
+from tests.predicting import predicted_clusters
 from tests.support import dealt
 
 pytestmark = pytest.mark.slow
@@ -34,7 +34,7 @@ def test_exact_equals_the_ring_and_predict_gives_the_labels(split):
     assert (sealed.inputs, sealed.scale, sealed.mean) == (ring.inputs, ring.scale, ring.mean)
     np.testing.assert_allclose(sealed.transformed_centers, ring.transformed_centers, atol=1e-5)
     np.testing.assert_allclose(sealed.centers, ring.centers, rtol=1e-4, atol=1e-4)
-    predicted, _ = next(Predictor(sealed).label(Table.from_array(rows, names_of(rows))))
+    predicted = predicted_clusters(sealed, Table.from_array(rows, names_of(rows)))
     labels = labels_by_id(ending, "p2")
     assert len(labels) > 50 and all(
         label == predicted[int(name[4:])] for name, label in labels.items() if "row" in name

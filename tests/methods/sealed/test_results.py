@@ -10,7 +10,6 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_wine
 from sklearn.metrics import calinski_harabasz_score
 
-from skmeans_node.compute.labels import Predictor
 from skmeans_node.lab.simulator.simulation import Simulation, simulate
 from skmeans_node.methods.sealed import matching
 from skmeans_node.methods.sealed import rows as shared_rows
@@ -21,6 +20,7 @@ from skmeans_node.tables.table import Table
 from tests.datasets import hospitals
 from tests.faults import differences, run_with_faults
 from tests.methods.sealed.helpers import as_init, cut, integer_lloyd, labels_by_id, names_of, nearest
+from tests.predicting import predicted_clusters
 from tests.support import SHARED_DATA, blobs, dealt, needs_shared_data
 
 SPLITS = ["rows", "columns", "cells"]
@@ -104,7 +104,7 @@ def test_the_default_job_finds_the_clusters_and_opens_nothing_else():
     assert (model.sizes, model.inertia, model.converged, model.history, model.scores) == (None, None, True, [], [])
     assert model.centers == sorted(model.centers)
     assert {line["phase"] for line in ending.transcript} == {"filled", "rough", "tails", "moments", "other values"}
-    predicted, _ = next(Predictor(model).label(Table.from_array(rows, names_of(rows))))
+    predicted = predicted_clusters(model, Table.from_array(rows, names_of(rows)))
     assert np.array_equal(ending.labels, predicted)
 
 
