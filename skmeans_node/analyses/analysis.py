@@ -37,6 +37,7 @@ class Analysis(ABC):
     by_cluster: ClassVar[Sequence[str]] = ()  # the lists in its result that have an entry for each cluster
     files: ClassVar[Sequence[OutputFile]] = ()
     pictures: ClassVar[Mapping[str, Callable[[ModelView], Chart | None]]] = {}  # by the name of an SVG file
+    tables: ClassVar[Mapping[str, Callable[[ModelView], Section]]] = {}  # by the name of a page for a word processor
 
     def __init__(self, spec: JobSpec) -> None:
         self.spec = spec

@@ -3,17 +3,38 @@
 import click
 
 from skmeans_node.cli.options import with_client
-from skmeans_node.service.client import Client
+from skmeans_node.report.views import how_to_confirm
+from skmeans_node.service.client import Client, NodeDown
 from skmeans_node.spec import limits
+from skmeans_node.spec.errors import SkmeansError
 
 
 @click.command("approve")
 @click.argument("job_id", metavar="JOB")
+@click.option(
+    "--confirm",
+    "columns",
+    metavar="COLUMN",
+    multiple=True,
+    help="For a job that is held, name each column whose unit is right. No later job on the dataset is held for it.",
+)
 @with_client
-def approve_command(client: Client, job_id: str) -> None:
+def approve_command(client: Client, job_id: str, columns: tuple[str, ...]) -> None:
     """As a steward, let a waiting job use this site's dataset."""
-    client.approve(job_id)
-    click.echo(f"Job {job_id} is approved at this site.")
+    try:
+        client.approve(job_id, columns)
+    except NodeDown:
+        raise
+    except SkmeansError as error:
+        if (job := client.job(job_id))["doubted_columns"] and not job["obstacle"]:
+            raise SkmeansError(f"{error}.\n{how_to_confirm(job)}") from None
+        raise
+    if columns:
+        click.echo(
+            f"Job {job_id} goes on. The confirmation lasts: no later job on the dataset is held for those columns."
+        )
+    else:
+        click.echo(f"Job {job_id} is approved at this site.")
 
 
 @click.command("deny")

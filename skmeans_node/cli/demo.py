@@ -92,7 +92,7 @@ def _comparison(data: Any, results: list[Any]) -> Any:
         same = float(np.mean(left == right))
         return f"{max(same, 1 - same):.1%}"  # two clusters can be numbered either way
 
-    table = terminal.table("", "inertia", "labels as pooled", "labels as diagnosis", numbers_from=1)
+    table = terminal.table("", "inertia, uncapped", "labels as pooled", "labels as diagnosis", numbers_from=1)
     for title, (centers, labels) in lines.items():
         inertia = np.square(rows - centers[labels]).sum()
         table.add_row(title, f"{inertia:,.1f}", agreement(labels, pooled.labels_), agreement(labels, data.target))

@@ -126,14 +126,18 @@ def remove_user(name: str, folder: SiteFolder) -> None:
 @click.option(
     "--roster", "roster_file", type=FILE, help="Check MODEL against this roster, not those that the site has used."
 )
-@click.option("--job", "job_id", metavar="JOB", help="Show only this job's entries.")
+@click.option("--job", "job_id", metavar="JOB", default="", help="Show only this job's entries.")
+@click.option("--by", metavar="PERSON", default="", help="Show only what this person did.")
+@click.option("--event", metavar="KIND", default="", help="Show only this kind of entry, such as asked.")
 @click.option("--expect", metavar="HASH", help="Fail unless the log still holds the entry with this hash.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each entry.")
 @site_option
 def audit_command(
     model: Path | None,
     roster_file: Path | None,
-    job_id: str | None,
+    job_id: str,
+    by: str,
+    event: str,
     expect: str | None,
     as_json: bool,
     folder: SiteFolder,
@@ -143,13 +147,13 @@ def audit_command(
         rosters = [Roster.load(roster_file)] if roster_file else known_rosters(folder, read_config(folder))
         _check_model(model, rosters)
         return
-    from skmeans_node.node.accounts.audit_check import LogCheck
+    from skmeans_node.node.accounts.audit_check import AuditFilter, LogCheck
 
     read_config(folder)
     console, check, found = terminal.console(), LogCheck(folder), expect is None
     for entry in check.entries():
         found = found or entry["hash"] == expect
-        if job_id is None or str(entry.get("job", "")).startswith(job_id):
+        if AuditFilter(job_id, by, event).passes(entry):
             console.print(json.dumps(entry) if as_json else _line(entry))
     if not found:
         raise SkmeansError("the log holds no entry with that hash: its end was cut off, or it was replaced")

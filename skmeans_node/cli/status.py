@@ -2,15 +2,26 @@
 
 import json
 import time
+from functools import partial
 
 import click
 from rich.console import Console
 
 from skmeans_node.cli.options import with_client
 from skmeans_node.report import terminal
-from skmeans_node.report.views import describe, offered_columns
+from skmeans_node.report.views import decisions_on, describe, how_to_confirm, offered_columns, submitter_of
 from skmeans_node.service.client import Client
-from skmeans_node.spec.views import OPEN_STATES, ColumnsView, JobView, OfferedDataset, SiteView, Status, UsableView
+from skmeans_node.service.costs import budget_standing, cost_in_words
+from skmeans_node.spec.views import (
+    OPEN_STATES,
+    ColumnsView,
+    CostView,
+    JobView,
+    OfferedDataset,
+    SiteView,
+    Status,
+    UsableView,
+)
 
 _WATCH_SECONDS = 1.0
 _MOST_SIDE_BY_SIDE = 8  # sites; with more, each gets a line
@@ -30,10 +41,11 @@ def status_command(client: Client, job_id: str | None, as_json: bool, watch: boo
             if as_json:
                 click.echo(json.dumps(shown, indent=None if watch else 1))
             else:
+                show = _print_status if job_id is None else partial(_print_job, cost=client.cost(job_id))
                 with console:  # one write, so that the screen does not flicker
                     if watch:
                         console.clear()
-                    (_print_status if job_id is None else _print_job)(console, shown)  # type: ignore[arg-type]
+                    show(console, shown)  # type: ignore[arg-type]
             if not watch or shown.get("state", "running") not in OPEN_STATES:
                 return
             time.sleep(_WATCH_SECONDS)
@@ -68,13 +80,9 @@ def _print_status(console: Console, status: Status) -> None:
             table.add_row(name, " and ".join(each["holders"]), each["state"], *counts)
         terminal.show(console, table)
 
-    if budgets := {each["name"]: each["budget"] for each in status["datasets"] if each["budget"]}:
-        table = terminal.table("dataset", "privacy budget", "spent", "room for a job of")
-        for name, budget in budgets.items():
-            spent = "unknown without OpenDP" if budget["spent"] is None else f"epsilon {budget['spent']:g}"
-            whole = f"epsilon {budget['epsilon']:g}, delta {budget['delta']:g}"
-            table.add_row(name, whole, spent, f"epsilon {budget['largest_job']:g}")
-        terminal.show(console, table)
+    for dataset in status["datasets"]:
+        if dataset["budget"]:
+            console.print(f"{dataset['name']}: {' '.join(budget_standing(dataset['budget']))}\n")
 
     if status["jobs"]:
         jobs = terminal.table("job", "dataset", "k", "privacy", "from", "state", "")
@@ -82,7 +90,7 @@ def _print_status(console: Console, status: Status) -> None:
         for job in status["jobs"]:
             remark = describe(job) or ("see its warnings" if job["warnings"] else "")
             k = "describe" if job["options"].get("describe") else "apply" if job["options"].get("apply") else job["k"]
-            jobs.add_row(job["id"], job["dataset"], k, job["privacy"], job["submitter"], job["state"], remark)
+            jobs.add_row(job["id"], job["dataset"], k, job["privacy"], submitter_of(job), job["state"], remark)
         terminal.show(console, jobs)
     else:
         console.print("No jobs yet.")
@@ -114,10 +122,10 @@ def _print_columns(console: Console, columns: ColumnsView) -> None:
         console.print(f"Not offered here, so another site must hold them: {_quoted(columns['not_offered'])}")
 
 
-def _print_job(console: Console, job: JobView) -> None:
+def _print_job(console: Console, job: JobView, cost: CostView) -> None:
     console.print(f"Job {job['id']}: {job['state']}", style="bold")
     console.print(
-        f"{job['submitter']} asked at {job['created']}" + (f"; it ended at {job['ended']}" if job["ended"] else "")
+        f"{submitter_of(job)} asked at {job['created']}" + (f"; it ended at {job['ended']}" if job["ended"] else "")
     )
     console.print(f"dataset {job['dataset']}, k {job['k']}, privacy {job['privacy']}, mode {job['mode']}")
     console.print(f"{'cohort ' + job['cohort'] + ': ' if job['cohort'] else 'sites '}{', '.join(job['sites'])}")
@@ -128,17 +136,17 @@ def _print_job(console: Console, job: JobView) -> None:
         _print_columns(console, job["columns"])
     for heading, text in job["reveals"].items():
         console.print(f"{heading}: {text}")
-    for line in filter(None, (job["forecast"], describe(job), job["detail"])):
+    told = job["forecast"], *cost_in_words(cost, job["state"]), decisions_on(job), describe(job), job["detail"]
+    for line in filter(None, told):
         console.print(line)
     for warning in job["warnings"]:
         console.print(f"Warning: {warning}", style="yellow")
     if job["doubted_columns"]:
         doubted = _quoted(job["doubted_columns"])
         console.print(f"This site holds the job for its steward, since these columns may be in another unit: {doubted}")
-        console.print(f"If the values are right, `skmeans approve {job['id']}` confirms them, for later jobs too.")
-        console.print(
-            f"If not, correct the table, end this job with `skmeans deny {job['id']}`, and ask for a new one."
-        )
+        console.print(how_to_confirm(job))
+    if job["obstacle"]:
+        console.print(f"It cannot be approved now, since this site would refuse it: {job['obstacle']}", style="yellow")
     if job["state"] == "done":
         console.print(f"`skmeans result {job['id']}` fetches the model, the report and this site's labels.")
 

@@ -16,7 +16,7 @@ from skmeans_node.content.numbers import in_words
 from skmeans_node.content.view import ModelView, private_because
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report import terminal
-from skmeans_node.report.output import APPLIED, PRIVATE_REPORT, labels_name, write_result
+from skmeans_node.report.output import APPLIED, PRIVATE_REPORT, labels_name, result_name, write_result
 from skmeans_node.report.result import STALE_LABELS, Batches, Result
 from skmeans_node.report.sections import AtSite, sections_of
 from skmeans_node.report.site_fit import SiteFit, sites_section
@@ -87,7 +87,7 @@ def deliver(result: Result, out: Path | None) -> None:
     """Write a done job's files, and print its summary."""
     model, console = result.shown, terminal.console()
     is_other = model.k != model.recommended_k
-    folder = out or Path(f"skmeans-{result.job}-k{model.k}" if is_other else f"skmeans-{result.job}")
+    folder = out or Path(result_name(result.job, model.k if is_other else None))
     fits = {site: SiteFit(model) for site in result.labels}
     watched = {site: partial(_watched, fits[site], batches) for site, batches in result.labels.items()}
     replaced = write_result(replace(result, labels=watched), folder)
@@ -100,7 +100,8 @@ def deliver(result: Result, out: Path | None) -> None:
         written = "describe.json and report.html"
     else:
         tables = [file.name for analysis in reversed(ANALYSES) for file in analysis.files_of(model)]
-        pictures = [name for analysis in ANALYSES for name in analysis.pictures if (folder / name).exists()]
+        for_papers = (name for analysis in ANALYSES for name in (*analysis.pictures, *analysis.tables))
+        pictures = [name for name in for_papers if (folder / name).exists()]
         written = in_words(
             [
                 APPLIED if model.applied else "The model",

@@ -1,6 +1,7 @@
 """The blocks that a result is made of. `report/html.py` and `report/terminal.py` render the same ones."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -75,12 +76,20 @@ class TableBlock:
         cells = (line.each_cell() for group in self.groups for line in group.lines)
         return {at for own in cells for at, cell in enumerate(own) if cell.bar is not None}
 
-    def parts(self, across: int) -> list["TableBlock"]:
+    def cut_to(self, room: float, width_of: Callable[["TableBlock"], float]) -> list["TableBlock"]:
+        """The fewest parts, of about equal length, that each fit. So no figure is broken, or lost beyond an edge."""
+        n_cells = max(1, len(self.titles) - (self.n_leading or 0))
+        for across in sorted({math.ceil(n_cells / n_parts) for n_parts in range(1, n_cells + 1)}, reverse=True):
+            if all(width_of(part) <= room for part in self._parts(across)):
+                break
+        return list(self._parts(across))
+
+    def _parts(self, across: int) -> Iterator["TableBlock"]:
         """With at most so many cells each, beside the leading ones."""
         n_leading = self.n_leading or 0
         others = range(n_leading, len(self.titles))
         starts = range(0, len(others) or 1, across)
-        return [self._only([*range(n_leading), *others[start : start + across]]) for start in starts]
+        return (self._only([*range(n_leading), *others[start : start + across]]) for start in starts)
 
     def _only(self, places: list[int]) -> "TableBlock":
         groups = [

@@ -1,5 +1,6 @@
 """The colours and the geometry of line charts and histograms, in a picture's own coordinates."""
 
+import colorsys
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from skmeans_node.spec.profile import Histogram
 _WIDTH, _HEIGHT = 440, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 426, 12, 188
 _PALETTE = ("#2166ac", "#d6604d", "#1b9e77", "#e6ab02", "#7570b3", "#a6761d", "#e7298a", "#17becf", "#66a61e", "#555")
+_GOLDEN_TURN, _SHADES = (3 - math.sqrt(5)) / 2, (0.24, 0.68, 0.2, 0.62)  # the palette lies between them
 _PALE = ("#9ecae1", "#fdbe85", "#a1d99b", "#d4b9da", "#fee391", "#fcae9e", "#99d8c9", "#c7c7c7")
 
 
@@ -20,7 +22,11 @@ def level_color(level: int) -> str:
 
 
 def cluster_color(cluster: int) -> str:
-    return _PALETTE[cluster % len(_PALETTE)]
+    """Beyond the palette, each turns the hue by the golden angle, which never comes round, and changes the shade."""
+    if cluster < len(_PALETTE):
+        return _PALETTE[cluster]
+    channels = colorsys.hls_to_rgb(cluster * _GOLDEN_TURN % 1, _SHADES[cluster % len(_SHADES)], 0.7)
+    return "#" + "".join(f"{round(255 * channel):02x}" for channel in channels)
 
 
 def heat_color(deviations: float) -> str:

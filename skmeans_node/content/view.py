@@ -14,7 +14,7 @@ import numpy as np
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.content.numbers import WITHHELD, figure
 from skmeans_node.features.columns import Layout
-from skmeans_node.spec.model import DISCLOSURE_CHECK, SMALLEST_SHOWN, Model, parsed_model
+from skmeans_node.spec.model import DISCLOSURE_CHECK, SMALLEST_SHOWN, Input, Model, parsed_model
 from skmeans_node.spec.profile import Figures
 from skmeans_node.tables.names import with_noun
 
@@ -59,12 +59,15 @@ class Trait:
     spread: float  # in the data's units; it sets the digits that are shown
     is_direction: bool = False  # it has no high or low, and its deviations are distances
     pair: list[float] | None = None  # of a two-valued column
+    average: str = ""  # what its values are, if they are no plain means
 
     @property
     def name(self) -> str:
         if self.pair:
             return f"{self.column} = {self.level}"
-        return f"{self.column}: {self.level}" if self.level else self.column
+        if self.level:
+            return f"{self.column}: {self.level}"
+        return f"{self.column} ({self.average})" if self.average else self.column
 
     def shown(self, value: float) -> str:
         """From the data's units."""
@@ -154,16 +157,16 @@ class ModelView:
         weights = np.nan_to_num(self._average(deviations**2))
         overall, spreads = self._in_data_units(self.overall, std)
         labels = [
-            (column.name, level) if level else (name, "")
+            (column.name, level, "") if level else (name, "", _kind_of_average(column, name))
             for column in model.inputs
             for name, level in zip_longest(column.feature_names, column.levels)
         ]
         traits = []
-        for at, (name, level) in enumerate(labels):
+        for at, (name, level, average) in enumerate(labels):
             pair = (model.two_valued or {}).get(name)
             level = value_name(pair[1]) if pair else level
             numbers = self.centers[:, at], deviations[:, at], self.noise[:, at] / divisors[at], weights[at], spreads[at]
-            trait = Trait(name, level, "", [], *numbers, is_direction=at in directions, pair=pair)
+            trait = Trait(name, level, "", [], *numbers, is_direction=at in directions, pair=pair, average=average)
             *values, whole = self._texts(trait, at, overall[at])
             traits.append(replace(trait, overall=whole, values=values))
         return traits
@@ -251,6 +254,16 @@ class ModelView:
                 points[:, block] = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-9)
             first += len(column.feature_names)
         return points
+
+
+def _kind_of_average(column: Input, feature: str) -> str:
+    """A centre is the mean after the transform, taken back to the data's units."""
+    if (transform := column.transform) is None:
+        return ""
+    if transform.function == "cycle":
+        return "circular mean" if feature == column.name else ""
+    kind = {None: "mean", "log": "geometric mean"}.get(transform.function, f"mean on the {transform.function} scale")
+    return f"{kind}, after clipping" if transform.percentiles else kind
 
 
 def value_name(value: float) -> str:

@@ -95,8 +95,9 @@ class Method(ABC):
                 )
         aspects: list[Aspect] = ["offered", "levels", "unit"] if spec.split == "rows" else ["levels", "unit"]
         for difference in differences(offers, [*self._columns_of(spec, offers), *spec.further_columns], aspects):
-            otherwise = "" if spec.model_texts else ", or leave the column out with --columns"
-            raise JobError(f"{difference}; mend that in site.toml{otherwise}", option="columns")
+            option = spec.option_naming(difference.column)
+            otherwise = "" if spec.model_texts else f", or leave the column out with --{option}"
+            raise JobError(f"{difference}; mend that in site.toml{otherwise}", option=option)
         check_preparing(spec, offers)
 
     def _columns_of(self, spec: JobSpec, offers: Offers) -> Sequence[str]:

@@ -3,7 +3,7 @@
 An offer holds settings and the names of columns. It holds no value and no count, so asking for it costs nothing.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Literal
@@ -13,7 +13,7 @@ from pydantic import Field
 from skmeans_node.features.agreement import modelled_inputs, prepared
 from skmeans_node.features.columns import Layout, require_as_modelled
 from skmeans_node.features.where import condition_test
-from skmeans_node.spec.errors import JobError
+from skmeans_node.spec.errors import JobError, Refusal
 from skmeans_node.spec.fields import Mode, Privacy
 from skmeans_node.spec.job import JobSpec
 from skmeans_node.spec.model import Input
@@ -140,6 +140,19 @@ _SIDES: dict[Aspect, Callable[[OfferedColumn | None], _Side]] = {
     "unit": _unit,
     "bounds": _bounds,
 }
+
+
+def refusals(spec: JobSpec, offers: Offers) -> Iterator[Refusal]:
+    """By the rules of the stewards that an offer tells."""
+    for site, offer in offers.items():
+        opening = f"{site} would refuse the job:"
+        if spec.mode not in offer.modes:
+            yield Refusal(f"{opening} mode {spec.mode} is not allowed there", rule="modes")
+        if spec.privacy not in offer.privacy:
+            yield Refusal(f"{opening} privacy {spec.privacy} is not allowed there", rule="privacy")
+        for condition in parse_where(spec.where):
+            if not may_filter(offer.filters, condition.column):
+                yield Refusal(f"{opening} --where may not name '{condition.column}' there", rule="filters")
 
 
 def check_preparing(spec: JobSpec, offers: Offers) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from skmeans_node.crypto.roster import Cohort
 from skmeans_node.methods.registry import would_reveal
 from skmeans_node.node.accounts.budget import budget_view
+from skmeans_node.node.jobs.admission import obstacle_to
 from skmeans_node.node.jobs.manager import Jobs
 from skmeans_node.node.jobs.open_job import OpenJob
 from skmeans_node.node.peers.messages import Awaited, Failure, SiteNews
@@ -36,9 +37,9 @@ def status(jobs: Jobs, notices: Sequence[str]) -> Status:
     site = jobs.site
     notices = [*notices, *jobs.collections.notices, *site.roster.expiry_notices()]
     try:
-        datasets = site.machine.datasets()
+        datasets, has_settings = site.machine.datasets(), True
     except SkmeansError as error:
-        datasets, notices = {}, [*notices, str(error)]
+        datasets, has_settings, notices = {}, False, [*notices, str(error)]
     recent = [record.job.id for record in site.store.latest_jobs(_RECENT_JOBS)]
     shown = [*(job_id for job_id in jobs.open if job_id not in recent), *recent]
     return Status(
@@ -61,6 +62,7 @@ def status(jobs: Jobs, notices: Sequence[str]) -> Status:
             )
             for name, dataset in datasets.items()
         ],
+        has_settings=has_settings,
         jobs=[job_view(jobs, record) for record in filter(None, map(jobs.record, shown))],
         notices=list(dict.fromkeys(notices)),
         tasks=len(asyncio.all_tasks()),
@@ -126,6 +128,7 @@ def job_view(jobs: Jobs, record: JobRecord) -> JobView:
     progress = open_job.progress if open_job else None
     running = progress if open_job and open_job.attempt else None
     awaits_steward = open_job is not None and open_job.awaits_steward
+    obstacle = obstacle_to(jobs.site, job) if awaits_steward else None
     return JobView(
         id=job.id,
         state=state,
@@ -134,6 +137,9 @@ def job_view(jobs: Jobs, record: JobRecord) -> JobView:
         privacy=spec.privacy,
         mode=spec.mode,
         submitter=job.submitter,
+        submitted_by=record.submitted_by,
+        approved_by=record.approved_by,
+        ended_by=record.ended_by,
         cohort=spec.cohort,
         sites=job.sites,
         options={name: value for name, value in spec.in_brief().items() if name not in _SHOWN_APART}
@@ -150,6 +156,7 @@ def job_view(jobs: Jobs, record: JobRecord) -> JobView:
         columns=_columns(jobs, spec) if awaits_steward and not record.doubted else None,
         reveals=would_reveal(spec, job.sites) if awaits_steward and not record.doubted else {},
         doubted_columns=record.doubted if awaits_steward else [],
+        obstacle=None if obstacle is None else str(obstacle),
         message=outcome.message if isinstance(outcome, Failure) else None,
         site=outcome.site if isinstance(outcome, Failure) else None,
         rule=outcome.rule if isinstance(outcome, Failure) else None,

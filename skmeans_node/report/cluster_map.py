@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +13,21 @@ from skmeans_node.content.blocks import Chart, Section, explanation
 from skmeans_node.content.view import ModelView, value_name
 from skmeans_node.spec.profile import CorrelationMatrix
 
-_WIDTH, _MOST_HEIGHT, _FEWEST_HEIGHT, _MARGIN = 880, 520, 260, 40
+_FEWEST_HEIGHT = 260
 _HALF_OF_THE_ROWS = math.sqrt(2 * math.log(2))  # standard deviations, in a bell-shaped cluster
 _MOST_ARROWS = 8
 _MOST_NUMBERED = 40
 _LETTER, _LINE = 6.2, 14  # a label's size
+
+
+class Sheet(NamedTuple):
+    width: int
+    most_height: int
+    margin: int
+    longest_name: int  # if one is longer, the lines get letters, and the names stand below
+
+
+_SHEETS = {"desks": Sheet(880, 520, 40, 30), "phones": Sheet(340, 400, 20, 0)}
 
 
 @dataclass(frozen=True)
@@ -78,23 +90,7 @@ def _whole(correlations: CorrelationMatrix) -> CorrelationMatrix | None:
 def map_section(view: ModelView) -> Section:
     if (plane := _plane_of(view)) is None:
         return Section("cluster_map", "", [])
-    places, (radii, angle) = plane.places, _ovals(view, plane)
-    turned = np.abs([[math.cos(angle), math.sin(angle)], [math.sin(angle), math.cos(angle)]])
-    reach = np.sqrt(np.square(radii) @ np.square(turned))
-    low, high = np.minimum((places - reach).min(axis=0), 0), np.maximum((places + reach).max(axis=0), 0)
-    zoom = float(((np.array([_WIDTH, _MOST_HEIGHT]) - 2 * _MARGIN) / np.maximum(high - low, 1e-9)).min())
-    size = np.array([_WIDTH, max(_FEWEST_HEIGHT, round((high - low)[1] * zoom) + 2 * _MARGIN)])
-    origin = size / 2 - (low + high) / 2 * [zoom, -zoom]
-    spots = (origin + places * [zoom, -zoom]).round(1).tolist()
-    shape = {
-        "size": size.tolist(),
-        "origin": origin.round(1).tolist(),
-        "clusters": list(zip(plane.clusters, spots, (radii * zoom).round(1).tolist(), strict=True)),
-        "angle": round(-math.degrees(angle), 1),
-        "has_ovals": plane.within is not None,
-        "is_numbered": len(places) <= _MOST_NUMBERED,
-        "arrows": list(_arrows(plane, origin, size)),
-    }
+    shape = {screen: _laid_out(view, plane, sheet) for screen, sheet in _SHEETS.items()}
     if plane.within is None:
         of_what, ovals = " between the centres", ""
         about = (
@@ -117,6 +113,32 @@ def map_section(view: ModelView) -> Section:
     return Section("cluster_map", title, [explanation(about, lines), Chart("map", shape, title, caption + ovals)])
 
 
+def _laid_out(view: ModelView, plane: Plane, sheet: Sheet) -> dict[str, object]:
+    """It has lines for the columns that the plane shows best."""
+    places, (radii, angle) = plane.places, _ovals(view, plane)
+    turned = np.abs([[math.cos(angle), math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+    reach = np.sqrt(np.square(radii) @ np.square(turned))
+    low, high = np.minimum((places - reach).min(axis=0), 0), np.maximum((places + reach).max(axis=0), 0)
+    zoom = float(((np.array([sheet.width, sheet.most_height]) - 2 * sheet.margin) / np.maximum(high - low, 1e-9)).min())
+    size = np.array([sheet.width, max(_FEWEST_HEIGHT, round((high - low)[1] * zoom) + 2 * sheet.margin)])
+    origin = size / 2 - (low + high) / 2 * [zoom, -zoom]
+    spots = (origin + places * [zoom, -zoom]).round(1).tolist()
+    shown = np.argsort(-np.linalg.norm(plane.loadings, axis=1), kind="stable")[:_MOST_ARROWS]
+    names = [plane.columns[at] for at in shown]
+    is_lettered = max(map(len, names)) > sheet.longest_name
+    labels = list(ascii_uppercase[: len(names)]) if is_lettered else names
+    return {
+        "size": size.tolist(),
+        "origin": origin.round(1).tolist(),
+        "clusters": list(zip(plane.clusters, spots, (radii * zoom).round(1).tolist(), strict=True)),
+        "angle": round(-math.degrees(angle), 1),
+        "has_ovals": plane.within is not None,
+        "is_numbered": len(places) <= _MOST_NUMBERED,
+        "arrows": list(_arrows(labels, plane.loadings[shown], origin, size, sheet.margin)),
+        "names": list(zip(labels, names, strict=True)) if is_lettered else [],
+    }
+
+
 def _ovals(view: ModelView, plane: Plane) -> tuple[Floats, float]:
     """Each cluster's two half axes, and the angle that they share. A cluster's own radius sets its size."""
     if plane.within is None:
@@ -129,20 +151,24 @@ def _ovals(view: ModelView, plane: Plane) -> tuple[Floats, float]:
     return half_axes, math.atan2(directions[1, 0], directions[0, 0])
 
 
-def _arrows(plane: Plane, origin: Floats, size: Floats) -> Iterator[tuple[str, list[float], list[float]]]:
-    """Of the columns that the plane shows best: each one's name, its tip, and a free place for the name."""
-    lengths = np.linalg.norm(plane.loadings, axis=1)
-    chosen = np.argsort(-lengths, kind="stable")[:_MOST_ARROWS]
-    steps = plane.loadings[chosen] * [1, -1]
-    room = np.where(steps > 0, size - origin, origin) - _MARGIN * np.array([2, 0.7])
-    steps *= (np.maximum(room, _MARGIN) / np.maximum(np.abs(steps), 1e-9)).min()
+def _arrows(
+    names: list[str], loadings: Floats, origin: Floats, size: Floats, margin: int
+) -> Iterator[tuple[str, list[float], list[float]]]:
+    """Each one's name, its tip, and a free place for the name."""
+    steps = loadings * [1, -1]
+    room = np.where(steps > 0, size - origin, origin) - margin * np.array([2, 0.7])
+    steps *= (np.maximum(room, margin) / np.maximum(np.abs(steps), 1e-9)).min()
     taken: list[tuple[Floats, float]] = []
-    for at, step in zip(chosen, steps, strict=True):
-        name, down = plane.columns[at][:30], 1 if step[1] > 0 else -1
-        half = _LETTER * len(name) / 2
+    for name, step in zip(names, steps, strict=True):
+        half, down = _LETTER * (len(name) + 1) / 2, 1 if step[1] > 0 else -1
         place = origin + step + [half * step[0] / max(np.linalg.norm(step), 1e-9), 4 + 9 * down]
         place[0] = np.clip(place[0], half, size[0] - half)
-        while any((np.abs(place - other) < [half + its_half, _LINE]).all() for other, its_half in taken):
+        place[1] = np.clip(place[1], _LINE, size[1] - _LINE / 2)
+        for _ in range(8 * _MOST_ARROWS):
+            if not any((np.abs(place - other) < [half + its_half, _LINE]).all() for other, its_half in taken):
+                break
+            if not _LINE <= place[1] + down * _LINE / 2 <= size[1] - _LINE / 2:
+                down = -down  # it would leave the picture
             place[1] += down * _LINE / 2
         taken.append((place, half))
         yield name, (origin + step).round(1).tolist(), place.round(1).tolist()

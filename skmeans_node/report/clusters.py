@@ -17,9 +17,9 @@ _NEARLY_ALL = 0.9
 _SWAMPS = 0.3  # the noise in a centre, as a share of its distance from the nearest other
 _MOST_COMPARED = 100  # clusters; no few columns have the levels to tell more apart
 _MOST_NAMED = 20
-_NO_CLUSTERS = (
-    "No clusters were found: the rows form one cloud, with no clear valley between its parts. k-means cuts any cloud "
-    "into pieces, so take these as segments, and not as distinct groups."
+ONE_CLOUD = (
+    "These clusters are segments of one cloud, and not distinct groups: no clear valley lies between them. k-means "
+    "cuts any cloud into as many pieces as it is asked for."
 )
 
 
@@ -100,8 +100,7 @@ def contributions(view: ModelView) -> list[Contribution]:
 
 def cautions(view: ModelView) -> list[str]:
     """What a reader must know before anything else. `view` withholds nothing."""
-    found = [_repeated_columns(view), _swamped_clusters(view)]
-    return [*filter(None, found), *([_NO_CLUSTERS] if view.model.finds_no_clusters else [])]
+    return list(filter(None, [_repeated_columns(view), _swamped_clusters(view)]))
 
 
 def _repeated_columns(view: ModelView) -> str:

@@ -19,7 +19,7 @@ from skmeans_node.content.csv_files import NAME_COLUMN
 from skmeans_node.content.view import private_because
 from skmeans_node.methods.registry import method_of, view_of
 from skmeans_node.report.calculator import CALCULATOR_MARK, render_calculator
-from skmeans_node.report.html import PICTURE_OPENING, kept_in_report, render_picture, render_report
+from skmeans_node.report.html import PICTURE_OPENING, kept_in_report, render_picture, render_report, render_table
 from skmeans_node.report.labels import with_names, write_labels_csv
 from skmeans_node.report.result import Batches, Result
 from skmeans_node.report.study import FIRST_LINE
@@ -64,7 +64,7 @@ def _possible_names(ks: Sequence[int], sites: Iterable[str]) -> list[str]:
         *(labels_name(site, is_stale) for site in sites for is_stale in (False, True)),
         *(f"models/k{k}.json" for k in ks if len(ks) > 1),
         *_files_of_analyses(ks),
-        *(name for analysis in ANALYSES for name in analysis.pictures),
+        *(name for analysis in ANALYSES for name in (*analysis.pictures, *analysis.tables)),
         *_SUMMARIES,
         "transcript.jsonl",
         "study.toml",
@@ -79,6 +79,11 @@ def _files_of_analyses(ks: Sequence[int]) -> dict[str, OutputFile]:
     files = [file for analysis in ANALYSES for file in analysis.files]
     by_k = {file.name_by_k.format(k): file for file in files if file.name_by_k and len(ks) > 1 for k in ks}
     return by_k | {file.name: file for file in files}
+
+
+def result_name(job_id: str, other_k: int | None) -> str:
+    """Of a job's folder, and at the start of a download's name. `other_k` is one that the job did not recommend."""
+    return f"skmeans-{job_id}" if other_k is None else f"skmeans-{job_id}-k{other_k}"
 
 
 def labels_name(site: str, is_stale: bool) -> str:
@@ -120,6 +125,8 @@ def _analyses_files(model: Model, *, is_first: bool, by_k: bool) -> dict[str, Wr
         for name, draw in analysis.pictures.items() if is_first else ():
             if chart := draw(view):
                 writers[name] = _text(partial(render_picture, chart))
+        for name, section_of in analysis.tables.items() if is_first and analysis.files_of(model) else ():
+            writers[name] = _text(partial(render_table, model, section_of))
     return writers
 
 

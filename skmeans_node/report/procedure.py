@@ -12,7 +12,7 @@ from skmeans_node.spec.model import Input, Model
 from skmeans_node.tables.names import unit_in_header, with_noun
 from skmeans_node.tables.table import Table
 
-_MOST_NAMED = 40
+_MOST_NAMED, _MOST_NAMED_IN_BRIEF = 40, 16
 _SCALINGS = {
     "balanced": "scaled by their pooled standard deviation",
     "standard": "scaled by their pooled standard deviation",
@@ -34,7 +34,7 @@ def columns_section(view: ModelView, own_rows: Table | None) -> Section:
         for each in model.inputs
     ]
     facts = [
-        ("Columns used", listed(names, _MOST_NAMED if view.is_brief else len(names))),
+        ("Columns used", listed(names, _MOST_NAMED_IN_BRIEF if view.is_brief else len(names))),
         *((f"About {column.name}", column.label or "") for column in model.inputs if not view.is_brief),
         ("Detection limits", _own_limits(own_rows) if own_rows else ""),
         ("Rows", f"those with {model.where}" if model.where else ""),
@@ -58,7 +58,8 @@ def convergence_section(view: ModelView) -> Section:
     took = f", {seconds:.2f} s" if seconds and view.is_brief else ""
     blocks.append(Note(f"Inertia {inertia}; {_ending(view)} ({model.n_rounds} rounds in all{took})."))
     if model.inertia_noise:
-        blocks.append(footnote("The ± is one standard deviation of the noise."))
+        capped = "Far values count as nearer ones, so the rows' own inertia can be higher." if model.fences else ""
+        blocks.append(footnote("The ± is one standard deviation of the noise.", capped))
     if model.history:
         caption = "Inertia in each round after the start." + (" Noise makes it wobble." if model.has_noise else "")
         blocks.append(line_chart(dict(enumerate(model.history, 1)), "round", caption))

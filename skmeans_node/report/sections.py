@@ -23,7 +23,7 @@ from skmeans_node.methods.registry import revealed_by
 from skmeans_node.report.applied import applied_cautions, applied_sections, model_section
 from skmeans_node.report.choice import choice_section
 from skmeans_node.report.cluster_map import map_section
-from skmeans_node.report.clusters import cautions, contributions, descriptions
+from skmeans_node.report.clusters import ONE_CLOUD, cautions, contributions, descriptions
 from skmeans_node.report.movement import movement_section
 from skmeans_node.report.procedure import averages_remark, columns_section, convergence_section, methods_section
 from skmeans_node.report.site_fit import own_fit_section, scatter_section
@@ -32,7 +32,7 @@ from skmeans_node.tables.table import Table
 
 _MOST_SITES = 40
 _MOST_TRAITS, _MOST_CELLS = 150, 4_000
-_MOST_TRAITS_IN_BRIEF, _MOST_CLUSTERS_IN_BRIEF = 40, 30
+_MOST_TRAITS_IN_BRIEF, _MOST_CLUSTERS_IN_BRIEF = 12, 30
 _MOST_SEPARATING = 30
 
 
@@ -103,6 +103,7 @@ def _heading(view: ModelView, site: AtSite) -> Section:
         *(Note(f"{doubt}.", "doubt") for doubt in (*site.doubts, *site.own_counts)),
         heading,
         *(Note(warning, "doubt") for warning in warnings),
+        Note(ONE_CLOUD, "advice") if model.finds_no_clusters and not (model.applied or model.description) else None,
         explanation(f"Purpose: {model.purpose}") if model.purpose else None,
         footnote(f"Dataset {model.dataset} · {listed(sites, _MOST_SITES)} · {heading.setting}"),
         *(Note(note, "note") for note in (model.description or model).notes),
@@ -144,20 +145,14 @@ def _averages(view: ModelView) -> Section:
         cells = [TableCell(trait.values[at], heat=float(trait.deviations[at])) for at in clusters]
         lines.append(TableLine(trait.name, [trait.overall, *cells] if overall else cells))
     titles = [*overall, *map(model.cluster_title, clusters)]
-    shown = (
-        f"Shown: {len(clusters)} of {k} clusters, and {len(traits)} of {len(view.traits):,} columns, the most "
-        "telling. model.json has them all."
-    )
-    is_cut, has_unknown = (
-        len(traits) < len(view.traits) or len(clusters) < k,
-        any(UNKNOWN in each.values for each in traits),
-    )
+    cuts = [f"{len(clusters)} of {k} clusters"] if len(clusters) < k else []
+    cuts += [f"{len(traits)} of {len(view.traits):,} columns, the most telling"] if view.traits[len(traits) :] else []
+    shown = f"Shown: {', and '.join(cuts)}. model.json has them all." if cuts else ""
+    has_unknown = any(UNKNOWN in each.values for each in traits)
     blocks: list[AnyBlock | None] = [
         explanation("Each cluster's average, in the data's own units. A category shows its share of the cluster."),
         TableBlock(titles, lines, look="heat", n_leading=len(overall)),
-        footnote(
-            NOISE_LEGEND if view.shows_noise else "", averages_remark(model), shown if is_cut else "", is_detail=False
-        ),
+        footnote(NOISE_LEGEND if view.shows_noise else "", averages_remark(model), shown, is_detail=False),
         footnote("An average is unknown where too few of the cluster's rows have a value.") if has_unknown else None,
     ]
     return Section("averages", "What sets the clusters apart", blocks)

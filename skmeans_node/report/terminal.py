@@ -93,12 +93,9 @@ def _place(block: AnyBlock | None) -> int:
 
 
 def _print_table(out: Console, block: TableBlock) -> None:
-    """It is cut into as many parts as the terminal's width needs, so that no figure is broken."""
     has_marks = any(line.mark for group in block.groups for line in group.lines)
     are_titles_short = all(len(_title(group, line)) <= _WRAPPED_WIDTH for group in block.groups for line in group.lines)
-    cuts = (block.parts(across) for across in range(len(block.titles), 1, -1))
-    fitting = (parts for parts in cuts if max(map(_width, parts)) <= min(out.width, _WIDEST_TABLE))
-    for part in next(fitting, block.parts(1)):
+    for part in block.cut_to(min(out.width, _WIDEST_TABLE), _width):
         made = table(*([""] if has_marks else []), part.corner, *part.titles, numbers_from=1)
         made.columns[0].no_wrap = has_marks or are_titles_short
         if part.ends_in_text:

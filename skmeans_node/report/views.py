@@ -1,5 +1,7 @@
 """What a node shows of a job's progress and of a site's offer, in words for the terminal and the console."""
 
+import shlex
+
 from skmeans_node.spec.views import OPEN_STATES, AwaitedView, ColumnOffer, JobView, SiteOffer
 
 _PHASES = {
@@ -46,6 +48,27 @@ def describe(view: JobView) -> str:
 def _awaited(awaited: AwaitedView) -> str:
     left = "" if awaited["seconds_left"] is None else f" (the job fails in {awaited['seconds_left']:.0f} s)"
     return f"{awaited['site']} {_DOING.get(awaited['doing'], 'is ready')}{left}"
+
+
+def submitter_of(job: JobView) -> str:
+    return f"{job['submitted_by']} at {job['submitter']}" if job["submitted_by"] else job["submitter"]
+
+
+def decisions_on(job: JobView) -> str:
+    """Those of this site's own people. It is empty if there are none."""
+    ending = "cancelled" if job["state"] == "cancelled" else "denied"
+    deeds = {"approved": job["approved_by"], ending: job["ended_by"]}
+    told = ", and ".join(f"{deed} by {person}" for deed, person in deeds.items() if person)
+    return told and f"At this site it was {told}."
+
+
+def how_to_confirm(job: JobView) -> str:
+    named = " ".join(f"--confirm {shlex.quote(name)}" for name in job["doubted_columns"])
+    return (
+        f"If the values are right, `skmeans approve {job['id']} {named}` confirms them. That lasts: no later job on "
+        f"{job['dataset']} is held for these columns.\n"
+        f"If not, correct the table, end this job with `skmeans deny {job['id']}`, and ask for a new one."
+    )
 
 
 def offered_columns(offer: SiteOffer) -> str:

@@ -8,7 +8,7 @@ import json
 import os
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
@@ -21,7 +21,7 @@ from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.service.credential import CREDENTIAL_VARIABLE, Endpoint, find_credential, running_endpoint
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.views import OPEN_STATES, Catalogue, Closed, Holding, Invited, JobView, Status
+from skmeans_node.spec.views import OPEN_STATES, Catalogue, Closed, CostView, Holding, Invited, JobView, Status
 
 if TYPE_CHECKING:
     from skmeans_node.spec.job import JobSpec
@@ -61,8 +61,11 @@ class Client:
     def cancel(self, job_id: str) -> None:
         self._json("POST", _job(job_id, "cancel"))
 
-    def approve(self, job_id: str) -> None:
-        self._json("POST", _job(job_id, "approve"))
+    def cost(self, job_id: str) -> CostView:
+        return cast(CostView, self._json("GET", _job(job_id, "cost")))
+
+    def approve(self, job_id: str, columns: Sequence[str] = ()) -> None:
+        self._json("POST", _job(job_id, "approve"), {"confirm": columns})
 
     def deny(self, job_id: str, reason: str | None = None) -> None:
         self._json("POST", _job(job_id, "deny"), {"reason": reason})

@@ -9,7 +9,7 @@ import datetime
 import inspect
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,9 +17,13 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from skmeans_node import files
+from skmeans_node.crypto.signed import JobBody
+from skmeans_node.methods.offers import DatasetOffer
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.node import views
 from skmeans_node.node.accounts import allowance
+from skmeans_node.node.accounts.cost import cost_view
+from skmeans_node.node.jobs.admission import objections_to
 from skmeans_node.node.jobs.manager import Jobs
 from skmeans_node.node.jobs.open_job import OpenJob
 from skmeans_node.node.peers.offers import catalogue
@@ -34,7 +38,7 @@ from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.job import JobSpec, chosen_options, job_options
 from skmeans_node.spec.model import Attestation, Model, model_for
 from skmeans_node.spec.option import is_json
-from skmeans_node.spec.views import Catalogue, Holding, JobView, Status
+from skmeans_node.spec.views import Catalogue, CostView, Holding, JobView, Status
 
 T = TypeVar("T")
 
@@ -108,9 +112,20 @@ class NodeService:
     def submit(self, spec: JobSpec, by: str) -> str:
         return self.jobs.submit(spec, by)
 
-    def approve(self, job_id: str, by: str) -> None:
-        """If the job is held for its columns' units, this confirms them."""
-        self._waiting_job(job_id).accept(by)
+    async def offers_of(self, dataset: str) -> dict[str, DatasetOffer | None]:
+        """By site, of those that answer. None stands for one that does not offer it."""
+        heard = await self.jobs.inquiries.gather(self.jobs.site.roster.names)
+        return {site: next((each for each in own if each.name == dataset), None) for site, own in heard.items()}
+
+    def objections(self, spec: JobSpec, heard: Mapping[str, DatasetOffer | None]) -> list[SkmeansError]:
+        return list(objections_to(self.jobs.site, self.jobs.signed(spec).job, heard))
+
+    def cost(self, job: JobBody) -> CostView:
+        return cost_view(self.jobs.site, job, [each.record for each in self.jobs.open.values()])
+
+    def approve(self, job_id: str, by: str, columns: Collection[str] = ()) -> None:
+        """A job that is held for its columns' units goes on only if `columns` names those, which confirms them."""
+        self._waiting_job(job_id).preparation.approve(by, columns)
 
     def deny(self, job_id: str, reason: str | None, by: str) -> None:
         self.jobs.deny(self._waiting_job(job_id), reason, by)
@@ -127,7 +142,8 @@ class NodeService:
     def _waiting_job(self, job_id: str) -> OpenJob:
         job = self._open_job(job_id)
         if not job.awaits_steward:
-            raise SkmeansError(f"job {job_id} is not waiting for this site's approval; `skmeans cancel` ends it")
+            earlier = f", which {job.record.approved_by} has given" if job.record.approved_by else ""
+            raise SkmeansError(f"job {job_id} is not waiting for this site's approval{earlier}; you can cancel it")
         return job
 
     def delete(self, job_id: str, by: str) -> None:
@@ -170,7 +186,8 @@ class NodeService:
         )
 
     def ks_of(self, job_id: str) -> Sequence[int]:
-        return self.record(job_id).job.spec.ks
+        """Those that gave a model, the recommended one first."""
+        return self._store.ks(self._attestation(job_id).job)
 
     def own_model(self, reference: str) -> Model:
         """That of one of this site's jobs, as JOB, or as JOB:K for another k than the recommended one."""

@@ -4,13 +4,12 @@ Only `make_spec` opens files. Over HTTP no value is taken for a path, since it w
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
 
-from skmeans_node import files
 from skmeans_node.analyses.applied.options import applicable_json
 from skmeans_node.analyses.registry import ANALYSES
 from skmeans_node.report.study import read_study
@@ -33,6 +32,26 @@ from skmeans_node.tables.names import column_key
 
 K = int | Iterable[int] | str | None
 
+# By pydantic's types of error, whose own texts speak to programmers.
+_CAUSES = {
+    **dict.fromkeys(("int_parsing", "int_type", "int_from_float", "int_parsing_size"), "give a whole number"),
+    **dict.fromkeys(("float_parsing", "float_type", "finite_number"), "give a number, such as 0.5"),
+    **dict.fromkeys(("bool_parsing", "bool_type"), "give true or false"),
+    "greater_than": "give a number above {gt}",
+    "greater_than_equal": "give {ge} or more",
+    "less_than": "give a number below {lt}",
+    "less_than_equal": "give {le} or less",
+    "too_short": "name at least {min_length}",
+    "too_long": "name at most {max_length}",
+    "string_too_long": "use at most {max_length} characters",
+    "string_type": "give a text",
+    "string_pattern_mismatch": "it holds a character that is not allowed",
+    "list_type": "give a list",
+    "literal_error": "choose {expected}",
+    "missing": "it is needed",
+    "extra_forbidden": "there is no such option",
+    "value_error": "{error}",
+}
 
 JobOptions = dict[str, Any]  # by the names that `job_options` gives, and `study`
 
@@ -164,8 +183,7 @@ def _checked_spec(k: K, given: dict[str, Any], spell: Callable[[str], str] = str
     try:
         spec = JobSpec.model_validate(_k_fields(k) | implied | given, strict=False)
     except ValidationError as error:
-        cause = files.explain(error, lambda field: spell("k" if field in K_FIELDS else field))
-        raise OptionError(cause, dict(_faults(error))) from None
+        raise _option_error(error, spell) from None
     spec.model_fields_set.difference_update(implied)  # nobody chose those
     return spec
 
@@ -188,11 +206,18 @@ def _decided_by_model(given: Mapping[str, Any], spell: Callable[[str], str]) -> 
         raise fault("apply", str(error)) from None
 
 
-def _faults(error: ValidationError) -> Iterator[tuple[str, str]]:
+def _option_error(error: ValidationError, spell: Callable[[str], str]) -> OptionError:
+    faults, told = dict[str, str](), []
     for problem in error.errors(include_input=False):
-        raised = problem.get("ctx", {}).get("error")
-        field = raised.option if isinstance(raised, OptionConflict) else str(problem["loc"][0])
-        yield "k" if field in K_FIELDS else field, problem["msg"] if raised is None else str(raised)
+        context = problem.get("ctx", {})
+        if isinstance(raised := context.get("error"), OptionConflict):
+            faults[raised.option] = str(raised)
+            told.append(str(raised))
+        elif (name := "k" if problem["loc"][0] in K_FIELDS else str(problem["loc"][0])) not in faults:
+            shown = {key: f"{each:,.10g}" if isinstance(each, int | float) else each for key, each in context.items()}
+            faults[name] = _CAUSES.get(problem["type"], "that is not a value that it takes").format_map(shown)
+            told.append(f"{spell(name)}: {faults[name]}")
+    return OptionError("; ".join(told), faults)
 
 
 def _k_fields(k: K) -> dict[str, Any]:

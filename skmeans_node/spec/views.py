@@ -28,6 +28,9 @@ class JobView(TypedDict):
     privacy: str
     mode: str
     submitter: str
+    submitted_by: str | None  # these three name this site's own people, and no other site hears them
+    approved_by: str | None
+    ended_by: str | None  # who denied or cancelled it
     cohort: str | None
     sites: list[str]  # the first coordinates
     options: dict[str, object]
@@ -42,6 +45,7 @@ class JobView(TypedDict):
     columns: ColumnsView | None  # at this site, while its steward has to decide
     reveals: dict[str, str]  # likewise, what the job would open, under headings
     doubted_columns: list[str]  # at this site, while it holds the job because they may be in another unit
+    obstacle: str | None  # why this site's steward cannot approve it as things stand
     message: str | None  # why it gave no model, as every site heard it
     site: str | None  # where that arose
     rule: str | None  # of that site's policy, if one stood in the way
@@ -89,6 +93,23 @@ class BudgetView(TypedDict):
     delta: float
     spent: float | None  # ε of all jobs so far together, at that δ; None if OpenDP is missing
     largest_job: float  # the ε that one more job may ask for, at that δ
+    share_spent: float | None  # of the budget's ρ; unlike their ε, the jobs' shares add up
+    share_reserved: float | None  # for jobs under way
+
+
+class CostView(TypedDict):
+    """Of one job, at this site. None stands for what its settings no longer tell."""
+
+    jobs: int  # of the allowance, unless it is a repeat
+    jobs_charged: int
+    may_be_repeat: bool  # it is one if no site's table has changed
+    max_jobs: int | None
+    jobs_left: int | None
+    jobs_promised: int  # to other jobs, which are accepted and have not paid yet
+    epsilon: float | None  # this and the rest are for privacy dp
+    budget: BudgetView | None
+    budget_share: float | None
+    budget_share_spent: float | None
 
 
 class CollectionView(TypedDict):
@@ -172,6 +193,7 @@ class Status(TypedDict):
     sites: list[SiteView]
     cohorts: list[CohortView]
     datasets: list[DatasetView]
+    has_settings: bool  # else site.toml cannot be read, a notice says why, and the datasets are unknown
     jobs: list[JobView]
     notices: list[str]
     tasks: int

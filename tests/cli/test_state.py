@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from skmeans_node.node.accounts.audit_check import audit_page
+from skmeans_node.node.accounts.audit_check import AuditFilter, audit_page
 from tests.support import SKMEANS, Sites, blobs, dealt, read_model, skmeans, skmeans_process, wait_for
 
 pytestmark = pytest.mark.slow
@@ -62,7 +62,7 @@ def test_a_backup_of_a_running_node_restores_its_jobs_and_refills_no_budget(site
     sites.start("b").await_links()
     assert used(sites, "b") == (2, 30)
     assert "entries were lost in a restore" in sites.run("b", "audit").stdout
-    shown = audit_page(sites.folder("b"), None, None, 1)
+    shown = audit_page(sites.folder("b"), AuditFilter(), None, 1)
     assert (shown["verifies"], shown["intact"]) == (True, False)
     sites.run("b", "result", sites.job_id, "--out", "again")
     assert (sites.root / "b/again/labels/b.csv").read_text() == (site / "first/labels/b.csv").read_text()

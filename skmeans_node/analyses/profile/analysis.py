@@ -28,6 +28,7 @@ from skmeans_node.tables.names import key_of
 class Profiling(Analysis):
     name = "the profile"
     files = (OutputFile("profile.csv", write_profile_csv, PROFILE_HEADERS, "profiles/k{}.csv"),)
+    tables = {"table1.html": display.comparison}  # noqa: RUF012
 
     def is_asked(self) -> bool:
         return not self.spec.describe and (self.spec.mode != "sealed" or bool(self.spec.profile))

@@ -9,12 +9,12 @@ import numpy as np
 from skmeans_node.analyses.profile.comparison import FigureTable, p_value
 from skmeans_node.content.blocks import Chart, LineGroup, Section, TableBlock, TableLine, explanation, footnote
 from skmeans_node.content.charts import strips_of
-from skmeans_node.content.numbers import MOSTLY_NOISE, WITHHELD, faint_share, figure
+from skmeans_node.content.numbers import MOSTLY_NOISE, WITHHELD, faint_share, figure, in_words
 from skmeans_node.content.view import ModelView, value_name
 from skmeans_node.spec.profile import Comparison, Figures
 
 _LOUD, _LOUD_SHARE = 0.1, 0.02  # noise in a mean, in standard deviations, and in a share
-_INTERVAL = "95% interval"
+_MEAN, _INTERVAL = "mean (SD)", "95% interval"
 _MOST_CLUSTERS = 30
 _MOST_COMPARED, _MOST_CELLS, _MOST_LEVELS = 40, 600, 30  # columns; clusters × columns; levels of one
 _MOST_CHARTS, _MOST_STRIPS, _MOST_CHARTED_LEVELS = 24, 300, 8
@@ -22,34 +22,47 @@ _MOST_CHARTS, _MOST_STRIPS, _MOST_CHARTED_LEVELS = 24, 300, 8
 
 def comparison(view: ModelView) -> Section:
     """In brief, it has only the columns that were not clustered on."""
-    model, clusters, sizes = view.model, view.shown_clusters[:_MOST_CLUSTERS], view.model.sizes
+    model, sizes = view.model, view.model.sizes
     assert model.profile
-    columns = _by_column(view, min(_MOST_COMPARED, _MOST_CELLS // max(1, len(clusters))))
+    clusters = view.shown_clusters[: _MOST_CLUSTERS if view.is_brief else None]
+    columns = _by_column(view, min(_MOST_COMPARED, max(1, _MOST_CELLS // max(1, len(clusters)))))
     if view.is_brief:
         columns = [own for own in columns if not own[0].is_clustered]
     if not columns:
         return Section("comparison", "", [])
     shown = [[each.reordered(clusters) for each in own[:_MOST_LEVELS]] for own in columns]
-    groups = [_lines_of(own, sizes and [sizes[at] for at in clusters], view.is_brief) for own in shown]
+    transformed = {column.name for column in model.inputs if column.transform}
+    groups = [
+        _lines_of(own, sizes and [sizes[at] for at in clusters], view.is_brief, own[0].column in transformed)
+        for own in shown
+    ]
     if sizes and not view.is_brief:
         groups.insert(
             0, LineGroup([TableLine("Rows", [f"{size:,}" for size in (sum(sizes), *(sizes[at] for at in clusters))])])
         )
     titles = ["all" if view.is_brief else "all rows", *map(model.cluster_title, clusters)]
     table = TableBlock(titles, groups, "not clustered on" if view.is_brief else "", "compared", n_leading=1)
-    is_cut = sum(map(len, shown)) < len(model.profile.figures) or len(view.shown_clusters) > len(clusters)
+    is_cut = sum(map(len, shown)) < len(model.profile.figures)
     about = explanation(
         "Each column by cluster, in the data's own units and before any transform.",
         ""
         if model.applied
         else "The figures are those of the rows as they were labelled, so they can differ from the centres above.",
-        f"profile.csv holds {'these figures for every column and cluster' if is_cut else 'them too'}.",
+        "profile.csv holds them too, and table1.html has this table for a manuscript.",
+    )
+    left_out = footnote(
+        "Some columns or levels do not fit here; profile.csv has them all." if is_cut else "",
+        f"Left out for too few rows: {in_words([model.cluster_title(at) for at in sorted(view.blank)])}."
+        if view.blank
+        else "",
     )
     has_dash = any(WITHHELD in str(cell) for group in groups for line in group.lines for cell in line.cells)
     noise = ", or is lost in the noise" if model.has_noise else ""
     dashes = footnote(f"A dash stands for a figure that rests on too few rows{noise}.", is_detail=False)
     legend = footnote(*_legend([own[0] for own in columns], model.has_noise, bool(model.applied)))
-    return Section("comparison", "The clusters compared", [about, table, legend, dashes if has_dash else None])
+    return Section(
+        "comparison", "The clusters compared", [about, table, left_out, legend, dashes if has_dash else None]
+    )
 
 
 def _legend(columns: Sequence[Figures], has_noise: bool, is_frozen: bool) -> Iterator[str]:
@@ -121,12 +134,16 @@ def _by_column(view: ModelView, most: int) -> list[list[Figures]]:
     return [columns[at] for at in sorted(ranked[:most], key=lambda at: (columns[at][0].is_clustered, at))]
 
 
-def _lines_of(figures: Sequence[Figures], sizes: Sequence[int] | None, is_brief: bool) -> LineGroup:
+def _lines_of(
+    figures: Sequence[Figures], sizes: Sequence[int] | None, is_brief: bool, is_transformed: bool
+) -> LineGroup:
     """In brief, an interval is shown only where the figure would mislead without it, for its noise."""
     figures = _as_levels(figures)
     first, table, lines = figures[0], FigureTable(figures), []
     for each, low, high, is_noisy in zip(figures, *table.intervals, table.is_mostly_noise, strict=True):
         for line in (_share_lines if each.is_share else _number_lines)(each, low.tolist(), high.tolist()):
+            if line.title == _MEAN and is_transformed:  # its centres are another kind of average
+                line = replace(line, title=f"arithmetic {_MEAN}")
             if line.title == _INTERVAL:
                 marked = zip(line.cells, is_noisy, strict=True)
                 line = replace(line, cells=[f"{cell}, {MOSTLY_NOISE}" if mark else cell for cell, mark in marked])
@@ -204,7 +221,7 @@ def _number_lines(figures: Figures, low: list[float], high: list[float]) -> list
         if figures.noise[at] and mean in {floor, ceiling} - {None} and not np.isnan(low[at]):  # noise carried it there
             means[at] = f"under {figure(high[at], spread)}" if mean == floor else f"over {figure(low[at], spread)}"
     return [
-        TableLine("mean (SD)", means),
+        TableLine(_MEAN, means),
         *asides,
         TableLine("median [quartiles]", cells("{} [{}, {}]", figures.median, figures.q1, figures.q3)),
     ]

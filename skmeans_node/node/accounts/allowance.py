@@ -105,11 +105,16 @@ class Claim:
 
 
 def check_allowance(site: Site, job: JobBody, policy: Policy) -> None:
-    """Before the table is read. The job may be a free repeat only if the same was asked in full before."""
+    """Before the table is read."""
     store, cost = site.store, site.cost_of(job.spec)
-    may_repeat = not job.spec.is_paid_from_budget and accounts.is_answered(store, _asked(job))
-    if not (policy.dealer or may_repeat or jobs_used(store, job.spec.dataset) + cost <= policy.max_jobs):
+    may_be_free = policy.dealer or may_be_repeat(store, job) or accounts.is_charged(store, job.id)
+    if not may_be_free and jobs_used(store, job.spec.dataset) + cost > policy.max_jobs:
         raise _used_up(store, job, policy, cost, held=0)
+
+
+def may_be_repeat(store: Store, job: JobBody) -> bool:
+    """The same was asked in full before. Only the tables can tell whether it is free."""
+    return not job.spec.is_paid_from_budget and accounts.is_answered(store, _asked(job))
 
 
 def _asked(job: JobBody) -> bytes:
@@ -119,4 +124,5 @@ def _asked(job: JobBody) -> bytes:
 def _used_up(store: Store, job: JobBody, policy: Policy, cost: int, held: int) -> Refusal:
     spec, used = job.spec, jobs_used(store, job.spec.dataset) + held
     cause = f"'{spec.dataset}' has served {used} of its {policy.max_jobs} jobs, and this one counts as {cost}"
-    return Refusal(f"{cause}; its steward can run `skmeans renew {spec.dataset}`", rule="max_jobs")
+    remedy = "raise max_jobs" if cost > policy.max_jobs else f"run `skmeans renew {spec.dataset}`"
+    return Refusal(f"{cause}; its steward can {remedy}", rule="max_jobs")

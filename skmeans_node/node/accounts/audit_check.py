@@ -2,9 +2,9 @@
 
 import json
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cryptography import x509
 from typing_extensions import TypedDict
@@ -74,8 +74,32 @@ class AuditPage(TypedDict):
     has_earlier: bool
 
 
-def audit_page(folder: SiteFolder, job_id: str | None, before: int | None, limit: int) -> AuditPage:
-    """Give a part of the log, with the verdict on all of it. It blocks, and has a connection of its own."""
+class AuditFilter(NamedTuple):
+    """An empty part lets every entry pass."""
+
+    job: str = ""  # an id, or its start
+    by: str = ""
+    event: str = ""
+
+    def passes(self, entry: Mapping[str, Any]) -> bool:
+        return (
+            (entry.get("job") or "").startswith(self.job.strip().lower())
+            and self.by.lower() in ("", (entry.get("by") or "").lower())
+            and self.event in ("", entry["event"])
+        )
+
+
+def audit_page(
+    folder: SiteFolder,
+    wanted: AuditFilter,
+    before: int | None,
+    limit: int,
+    is_listed: Callable[[dict[str, Any]], bool] = bool,
+) -> AuditPage:
+    """Give a part of the log, with the verdict on all of it. It blocks, and has a connection of its own.
+
+    `is_listed` sees every entry in its order, and may add to it.
+    """
     page = AuditPage(
         intact=True, verifies=True, problem=None, n_entries=0, newest_hash=None, entries=[], has_earlier=False
     )
@@ -84,7 +108,7 @@ def audit_page(folder: SiteFolder, job_id: str | None, before: int | None, limit
     try:
         for entry in check.entries():
             page["n_entries"], page["newest_hash"] = entry["number"], entry["hash"]
-            if job_id in (None, entry.get("job")) and (before is None or entry["number"] < before):
+            if is_listed(entry) and wanted.passes(entry) and (before is None or entry["number"] < before):
                 chosen.append(entry)
         page["intact"], page["problem"] = check.loss is None, check.loss
     except SkmeansError as error:

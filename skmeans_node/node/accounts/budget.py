@@ -42,15 +42,34 @@ def _epsilon(rho: Fraction, policy: Policy, *, up: bool = True) -> float:
 def budget_view(store: Store, dataset: str, policy: Policy) -> BudgetView | None:
     if policy.epsilon_budget is None or not policy.allows_dp:
         return None
-    view = BudgetView(epsilon=policy.epsilon_budget, delta=policy.delta_budget, spent=0.0, largest_job=0.0)
+    view = BudgetView(
+        epsilon=policy.epsilon_budget,
+        delta=policy.delta_budget,
+        spent=0.0,
+        largest_job=0.0,
+        share_spent=0.0,
+        share_reserved=0.0,
+    )
     spent, held = _drawn(store, dataset)
     if not held:
         return view | {"largest_job": policy.epsilon_budget}
     try:
-        left = Fraction(accounting.rho_of(policy.epsilon_budget, policy.delta_budget)) - held
-        return view | {"spent": _epsilon(spent, policy), "largest_job": _epsilon(left, policy, up=False)}
+        whole = Fraction(accounting.rho_of(policy.epsilon_budget, policy.delta_budget))
     except Refusal:  # OpenDP has been removed since
-        return view | {"spent": None}
+        return view | {"spent": None, "share_spent": None, "share_reserved": None}
+    return view | {
+        "spent": _epsilon(spent, policy),
+        "largest_job": _epsilon(whole - held, policy, up=False),
+        "share_spent": float(spent / whole),
+        "share_reserved": float((held - spent) / whole),
+    }
+
+
+def shares_of_budget(store: Store, job: JobBody, policy: Policy) -> tuple[float, float]:
+    """The job's whole price, and what it has spent of that."""
+    rho, budget_rho = prices(job, policy)
+    spent = sum(price * parts / PARTS for price, parts in accounts.spending_of(store, job.id))
+    return rho / budget_rho, spent / budget_rho
 
 
 class StoredLedger:

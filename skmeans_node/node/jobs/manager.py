@@ -69,10 +69,14 @@ class Jobs:
     def _role_in(self, job: JobBody) -> Coordinator | Member:
         return self._coordinator if job.sites[0] == self.site.name else self._member
 
-    def submit(self, spec: JobSpec, by: str | None = None) -> str:
+    def signed(self, spec: JobSpec) -> SignedJob:
+        """The job as this site would submit it."""
         site = self.site
         spec = with_sites_chosen(spec, site.name, site.roster)
-        signed = SignedJob.create(spec, site.name, site.identity, site.roster, site.machine.random_bytes(6).hex())
+        return SignedJob.create(spec, site.name, site.identity, site.roster, site.machine.random_bytes(6).hex())
+
+    def submit(self, spec: JobSpec, by: str | None = None) -> str:
+        signed = self.signed(spec)
         role = self._role_in(signed.job)
         role.announce(role.take_in(signed, by))
         role.review()

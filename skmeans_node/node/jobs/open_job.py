@@ -59,9 +59,6 @@ class OpenJob:
     def awaits_steward(self) -> bool:
         return self.preparation.awaits_steward
 
-    def accept(self, by: str) -> None:
-        self.preparation.approve(by)
-
     def activity(self) -> Activity:
         prepared = self.preparation.prepared
         return Activity(

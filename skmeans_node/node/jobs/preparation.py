@@ -4,23 +4,26 @@ The rows are loaded once. After a restart they must be the same, or the stored t
 """
 
 import asyncio
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from skmeans_node.contributions.terms import FrozenSet
 from skmeans_node.log import log
-from skmeans_node.methods.method import Circumstances, Forecaster
+from skmeans_node.methods.method import Forecaster
 from skmeans_node.methods.registry import method_of
-from skmeans_node.node.accounts.allowance import Claim, check_allowance
+from skmeans_node.node.accounts.allowance import Claim
 from skmeans_node.node.accounts.budget import StoredLedger, prices
 from skmeans_node.node.collections.holder import frozen_set
+from skmeans_node.node.jobs.admission import check_accounts, obstacle_to, permitted_dataset
 from skmeans_node.node.jobs.progress import Progress
 from skmeans_node.node.machine import Worker
 from skmeans_node.node.rows import ChosenRows, Rows, select
 from skmeans_node.node.settings.config import CollectionSettings, Dataset
 from skmeans_node.node.site import Site
 from skmeans_node.node.store import accounts
+from skmeans_node.node.store.jobs import JobRecord
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import Refusal, SiteWarning, SkmeansError
 from skmeans_node.tables.names import column_key
@@ -91,9 +94,14 @@ class Preparation:
     def awaits_steward(self) -> bool:
         return self._decision is not None and not self._decision.done()
 
-    def approve(self, by: str) -> None:
+    def approve(self, by: str, columns: Collection[str]) -> None:
+        """`columns` names the question that it answers: those that it confirms, or none for whether the job may run."""
         assert self._decision is not None
+        _require_same_question(self._progress.record, columns)
+        if obstacle := obstacle_to(self._site, self._job):
+            raise SkmeansError(f"nothing was approved, since this site would then refuse the job: {obstacle}")
         if not self._progress.record.accepted:
+            self._progress.note(approved_by=by)
             self._accept(by)
         self._decision.set_result(by)
 
@@ -127,17 +135,9 @@ class Preparation:
             rows.close()
 
     def _permitted_dataset(self) -> Dataset:
-        name = self._job.spec.dataset
-        dataset = self._site.machine.datasets().get(name)
-        if dataset is None:
-            raise Refusal(f"it offers no dataset named '{name}'", rule="datasets")
-        dataset.check_submitter(self._job.submitter, name)
-        is_exposed = self._site.name in self._site.roster.exposed
-        is_unverified = not self._site.verifies_models(self._job.spec)
-        circumstances = Circumstances(dataset.dask is not None, dataset.is_collection, is_exposed, is_unverified)
-        self._method.check(self._job, dataset, circumstances)
+        dataset = permitted_dataset(self._site, self._job)
         if isinstance(dataset, CollectionSettings):
-            self._collection = frozen_set(self._site, name, dataset)
+            self._collection = frozen_set(self._site, self._job.spec.dataset, dataset)
         return dataset
 
     def clear(self, dealers: list[str], holders: list[str]) -> None:
@@ -147,10 +147,9 @@ class Preparation:
     async def _await_clearing(self, dataset: Dataset) -> None:
         """All that can be told without the table is checked first, here and at the other sites."""
         job, site = self._job, self._site
-        check_allowance(site, job, dataset)
-        if job.spec.is_paid_from_budget:
-            rho, budget_rho = await self._worker.run(lambda: prices(job, dataset))
-            StoredLedger(site.store, site.audit, job).check(dataset, rho, budget_rho)
+        if job.spec.is_paid_from_budget:  # they are slow to work out once, and are then remembered
+            await self._worker.run(lambda: prices(job, dataset))
+        check_accounts(site, job, dataset)
         self._progress.now_doing("checked")
         self._method.check_roles(job.spec, dataset, site.name, job.sites, *await self._dealers)
         self._progress.update(cleared=True)
@@ -182,3 +181,15 @@ class Preparation:
         self._site.machine.compile_kernels()  # while the job is said to be loading, so that no round waits for it
         self._rows = self._site.machine.load(self._job.spec.dataset, dataset, on_rows)
         return self._rows
+
+
+def _require_same_question(record: JobRecord, columns: Collection[str]) -> None:
+    if set(map(column_key, columns)) == set(map(column_key, record.doubted)):
+        return
+    if record.doubted:
+        named = ", ".join(f"'{name}'" for name in record.doubted)
+        raise SkmeansError(
+            f"nothing was recorded, since that does not answer the question that is open. The job is held because this "
+            f"site's values of {named} may be in another unit, and a confirmation must name just those columns"
+        )
+    raise SkmeansError("nothing was recorded, since the job is held for no column. It waits for a plain approval")

@@ -41,13 +41,13 @@ class JobBook:
         is_paid = accounts.is_charged(store, job_id) or bool(accounts.spending_of(store, job_id))
         return is_paid or store.deleted_outcome(job_id) is not None
 
-    def enter(self, record: JobRecord, by: str | None) -> None:
+    def enter(self, record: JobRecord) -> None:
         job, site = record.job, self._site
         log("job received", job=job.id, submitter=job.submitter, dataset=job.spec.dataset)
         with site.store.transaction():
             options = job.spec.in_brief()
             options["by_column"] = options.pop("by")  # in the log, `by` names the person who acted
-            site.audit.append("asked", job=job.id, submitter=job.submitter, by=by, **options)
+            site.audit.append("asked", job=job.id, submitter=job.submitter, by=record.submitted_by, **options)
             site.store.save(record)
 
     def close(self, job: OpenJob) -> None:
@@ -138,9 +138,9 @@ class Role(Owner):
 
     def take_in(self, signed: SignedJob, by: str | None = None) -> JobRecord:
         """The record that it returns has ended already if the job cannot be taken."""
-        record = JobRecord(signed=signed, created=timestamp())
+        record = JobRecord(signed=signed, created=timestamp(), submitted_by=by)
         try:
-            self.book.enter(record, by)
+            self.book.enter(record)
             if not self._has_room(record.job.sites[0]):
                 raise Refusal(f"its queue is full, at {limits.MAX_QUEUED_JOBS} jobs; try again when one has ended")
             self._open(record)

@@ -15,8 +15,12 @@ def jobs_used(store: Store, dataset: str) -> int:
     return store.db.value("SELECT sum(cost) FROM charges WHERE dataset = ? AND NOT renewed", dataset) or 0
 
 
+def charge_of(store: Store, job_id: str) -> int:
+    return store.db.value("SELECT cost FROM charges WHERE job = ?", job_id) or 0
+
+
 def is_charged(store: Store, job_id: str) -> bool:
-    return bool(store.db.value("SELECT 1 FROM charges WHERE job = ?", job_id))
+    return charge_of(store, job_id) > 0
 
 
 def charge(store: Store, job_id: str, dataset: str, cost: int) -> None:

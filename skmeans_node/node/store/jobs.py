@@ -26,7 +26,9 @@ class JobRecord(Message):
     signed: SignedJob
     created: str
     ended: str | None = None
-    ended_by: str | None = None  # the person here who denied or cancelled it
+    submitted_by: str | None = None  # a person of this site, like the next two
+    approved_by: str | None = None
+    ended_by: str | None = None  # who denied or cancelled it
     cleared: bool = False  # by every site's checks, so that the steward may be asked
     accepted: bool = False  # by the policy and, where it asks for one, a steward
     data_digest: bytes | None = None
@@ -147,6 +149,10 @@ class Store:
     def models(self, job_id: str) -> list[str]:
         """Each is JSON, and the recommended one comes first."""
         return [row[2] for row in self.db.get("models", "WHERE job = ? ORDER BY position", job_id)]
+
+    def ks(self, job_id: str) -> list[int]:
+        query = "SELECT json_extract(model, '$.k') FROM models WHERE job = ? ORDER BY position"
+        return [k for (k,) in self.db.run(query, job_id)]
 
     def labels_file(self, job_id: str) -> Path:
         return self._labels / f"{job_id}.arrow"

@@ -1,4 +1,4 @@
-"""An entry of the audit log as a sentence, and all of its fields as text."""
+"""The audit log as lines: an entry as a sentence, and all of its fields as text."""
 
 import json
 from collections.abc import Mapping
@@ -8,16 +8,19 @@ _SENTENCES = {
     "key": "The site signs with a new key from here on.",
     "roster": "A new roster is in use, with {sites}.",
     "users": "The people with a credential of their own are now: {users}.",
-    "asked": "{submitter} asked for a job on {dataset}, with privacy {privacy} in {mode} mode.",
+    "asked": "{submitter} asked for {study} on {dataset}, with {rows} and privacy {privacy} in {mode} mode.",
     "accepted": "The job may use this site's dataset.",
     "charged": "It counts as {cost} against the allowance of {dataset}, which has now served {used}.",
     "renewed": "The allowance of {dataset} was renewed, after {jobs_used} jobs.",
     "reserved": "Its price was set aside from the privacy budget of {dataset}.",
-    "spent": "Round {round} was paid for from the privacy budget.",
-    "summed": "This site added its part to the pooled {query}.",
+    "spent": "The privacy budget paid for {n_rounds} of its rounds.",
+    "summed": "This site added its part to these pooled totals: {query}.",
     "held": "The job was held, since these columns may be in another unit: {columns}.",
     "confirmed": "These columns of {dataset} were confirmed, for later jobs too: {columns}.",
     "restored": "The stored state was older than the checkpoint at {kept_by}. What had been spent was charged again.",
+    "invited": "Invitations to contribute to {dataset} were made: {count}.",
+    "closed": "The collection {dataset} was closed.",
+    "checked": "The contributions were checked: {contributors} passed, and {left_out} did not.",
     "roles": "The shares are held by {holders}.",
     "matched": "The sites matched their ids.",
     "opened": "The result was opened from its shares.",
@@ -28,6 +31,7 @@ _SENTENCES = {
     "fetched": "This site's {what} were fetched.",
     "deleted": "The job's results were deleted at this site.",
 }
+_JOINED, _ENDINGS = ("summed", "spent"), ("done", "refused", "failed", "cancelled")
 _SUMMED = {
     "filled": "count of the sites that fill each column",
     "rough": "rough means and spreads, which place the fences",
@@ -56,17 +60,46 @@ _SUMMED = {
 }
 
 
+class LogLines:
+    """It reads the whole log. A job's many sums become one line, and so do its payments from the budget."""
+
+    def __init__(self) -> None:
+        self.people: set[str] = set()
+        self.events: set[str] = set()
+        self.studies: dict[str, tuple[str | None, str | None]] = {}  # by job, its title and its filter
+        self._firsts: dict[tuple[str, str], dict[str, Any]] = {}
+
+    def take(self, entry: dict[str, Any]) -> bool:
+        """Whether it gets a line. If not, it joins the `further` entries of an earlier one."""
+        event, job = entry["event"], entry.get("job", "")
+        self.events.add(event)
+        self.people.update(filter(None, [entry.get("by")]))
+        if event == "asked":
+            self.studies[job] = entry.get("title"), entry.get("where")
+        if event in _ENDINGS:
+            for joined in _JOINED:
+                self._firsts.pop((job, joined), None)
+        if event in _JOINED and (first := self._firsts.setdefault((job, event), entry)) is not entry:
+            first.setdefault("further", []).append(entry)
+            return False
+        return True
+
+
 def facts(entry: Mapping[str, Any]) -> dict[str, str]:
-    return {name: _text(value) for name, value in entry.items() if value is not None}
+    return {name: _text(value) for name, value in entry.items() if value is not None and name != "further"}
 
 
 def summary(entry: Mapping[str, Any]) -> str:
     """It is empty for an entry of a kind that has no sentence; its fields still show."""
-    told = facts(entry)
+    told, joined = facts(entry), [entry, *entry.get("further", ())]
+    told["study"] = f"the study “{entry['title']}”" if entry.get("title") else "a job"
+    told["rows"] = f"the rows where “{entry['where']}”" if entry.get("where") else "all rows"
+    told["n_rounds"] = str(len(joined))
     if entry["event"] == "users":
         told["users"] = ", ".join(map(_person, entry["users"])) or "none"
     if "query" in told:
-        told["query"] = _SUMMED.get(told["query"], f"totals of “{told['query']}”")
+        sums = (_SUMMED.get(each["query"], f"totals of “{each['query']}”") for each in joined)
+        told["query"] = "; ".join(dict.fromkeys(sums))
     try:
         return _SENTENCES[entry["event"]].format_map(told)
     except KeyError:

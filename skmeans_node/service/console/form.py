@@ -2,18 +2,17 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from skmeans_node.content.numbers import listed
-from skmeans_node.service.errors import OptionError
+from skmeans_node.service.console.drafts import Texts
 from skmeans_node.spec.job import JobSpec, job_options
 from skmeans_node.spec.model import parsed_model
-from skmeans_node.spec.option import MORE, Option, reworded
-
-Texts = Mapping[str, Sequence[str]]  # by field; only a set of check boxes has more than one
+from skmeans_node.spec.option import MORE, Option, is_json, reworded
 
 TYPED = "-typed"  # after an option's name, the field for columns that have no check box, or for a pasted model
 CHOSEN_FIRST = ("dataset", "cohort")  # they decide which columns the form offers
@@ -45,7 +44,8 @@ def in_forms_words(message: str) -> str:
     return reworded(message, job_options(), term)
 
 
-def request_from(texts: Texts) -> dict[str, Any]:
+def request_from(texts: Texts) -> tuple[dict[str, Any], dict[str, str]]:
+    """With the causes for the fields that cannot be read."""
     request: dict[str, Any] = {name: texts[name][0] for name in CHOSEN_FIRST if any(texts.get(name, ()))}
     faults, chosen = {}, {option.name: option.default for option in form_options()}
     chosen |= {name: given[0] for name, given in texts.items() if given}
@@ -60,9 +60,7 @@ def request_from(texts: Texts) -> dict[str, Any]:
             faults[option.name] = str(error)
     if "sites" in request:
         request.pop("cohort", None)
-    if faults:
-        raise OptionError("; ".join(faults.values()), faults)
-    return request
+    return request, faults
 
 
 def _typed(option: Option, texts: Texts) -> list[str]:
@@ -88,8 +86,16 @@ def as_text(option: Option, value: Any) -> str:
         case "centers":
             return "\n".join(map(comma_separated, [value["columns"], *value["centers"]]))
         case "job":
-            return str(value.get("job") or "")
+            return json.dumps(value)  # whole, since its job may be another site's, or deleted
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def model_title(text: str) -> str:
+    """For a chosen model that is not among this site's latest."""
+    job = re.match(r'{"job": "(\w+)"', text)
+    if is_json(text):
+        return f"As before: the model of job {job[1]}" if job else "As before: a model from a file"
+    return f"Job {text}"
 
 
 def comma_separated(cells: Sequence[object]) -> str:
@@ -144,6 +150,8 @@ def _value(option: Option, given: list[str]) -> object:
             return " ".join(given[0].split())
         case "model" if given[1:]:
             raise ValueError("choose a job or paste a model, not both")
+        case "job" if is_json(given[0]):
+            return json.loads(given[0])
         case "columns":
             return list(dict.fromkeys(given))
         case "names":

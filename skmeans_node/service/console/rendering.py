@@ -10,7 +10,9 @@ from fastapi import Request
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from skmeans_node.report.views import describe
+from skmeans_node.log import timestamp
+from skmeans_node.report.views import describe, submitter_of
+from skmeans_node.service.console.drafts import drafts_of
 from skmeans_node.spec.views import OPEN_STATES, SiteView, awaits_approval_at
 
 _POLICY = (
@@ -24,7 +26,10 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(describe=describe, awaits_approval_at=awaits_approval_at, OPEN_STATES=OPEN_STATES)
+_TEMPLATES.globals.update(
+    describe=describe, submitter_of=submitter_of, awaits_approval_at=awaits_approval_at, OPEN_STATES=OPEN_STATES
+)
+_TEMPLATES.filters["opening"] = lambda text: text[:1].upper() + text[1:]
 _TEMPLATES.tests["of_one_k"] = lambda file_name: file_name.startswith(("models/", "profiles/"))
 _MOST_DRAWN = 16  # the table beside the picture has them all
 _MIDDLE = complex(210, 135)
@@ -36,12 +41,9 @@ _LONGEST_LABEL = 13
 def page(request: Request, template: str, status_code: int = 200, **context: Any) -> Response:
     user = getattr(request.state, "user", None)
     site = request.app.state.service.site if user else None
-    text = _TEMPLATES.get_template(template).render(user=user, site=site, path=request.scope["path"], **context)
+    context |= {"user": user, "site": site, "path": request.scope["path"], "draft": drafts_of(request).find(request)}
+    text = _TEMPLATES.get_template(template).render(now=timestamp(), **context)
     return HTMLResponse(text.encode(errors="replace"), status_code, {"Content-Security-Policy": _POLICY})
-
-
-def error_page(request: Request, status_code: int, message: str) -> Response:
-    return page(request, "sign_in.html" if status_code == 401 else "error.html", status_code, message=message)
 
 
 def see(path: str) -> Response:

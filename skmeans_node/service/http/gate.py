@@ -80,7 +80,7 @@ class Gate:
     sessions: Passes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, has_begun = Request(scope), False
+        request, has_begun = Request(scope, receive), False
 
         async def send_guarded(message: Message) -> None:
             nonlocal has_begun
@@ -97,7 +97,7 @@ class Gate:
                 request.state.trust()
             await self.app(scope, receive, send_guarded)
         except Exception as error:
-            response = error_response(request, error)
+            response = await error_response(request, error)
             if not has_begun:  # else the body stays unfinished, which tells the client that it is not whole
                 await response(scope, receive, send_guarded)
 
@@ -124,7 +124,7 @@ class Gate:
     def _authenticate(self, request: Request) -> User:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         sha256 = token_hash(token.strip()) if scheme.lower() == "bearer" else self._session(request)
-        if sha256 is None and _is_for_programs(request):
+        if sha256 is None and not _wants_page(request):
             raise Unauthenticated("send a credential's token in the header `Authorization: Bearer TOKEN`")
         if sha256 is None:
             raise Unauthenticated("")
@@ -145,13 +145,18 @@ def _is_for_programs(request: Request) -> bool:
     return bool(request.scope["path"].startswith(_FOR_PROGRAMS))
 
 
-def error_response(request: Request, error: Exception) -> Response:
+def _wants_page(request: Request) -> bool:
+    """A person may follow a link into the API, such as to a report."""
+    return not _is_for_programs(request) or request.headers.get("sec-fetch-mode") == "navigate"
+
+
+async def error_response(request: Request, error: Exception) -> Response:
     known = explain(error)
     status = _status(error)
     # What is wrong with the site's own files is not for a caller who has shown no credential yet.
     message = str(known) if hasattr(request.state, "user") else known.public
-    if not _is_for_programs(request):
-        page: Response = request.app.state.error_page(request, status, message)
+    if _wants_page(request):
+        page: Response = await request.app.state.error_page(request, status, message)
         return page
     content: dict[str, object] = {"error": message}
     if isinstance(known, OptionError):

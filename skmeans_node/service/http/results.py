@@ -11,7 +11,7 @@ from anyio import from_thread, to_thread
 from fastapi import APIRouter, Response
 from starlette.responses import StreamingResponse
 
-from skmeans_node.report.output import Writer, result_files
+from skmeans_node.report.output import Writer, result_files, result_name
 from skmeans_node.report.result import Result
 from skmeans_node.report.site_reading import dataset_of, for_other_rows
 from skmeans_node.service.errors import NotFound
@@ -41,26 +41,27 @@ _REPORT_POLICY = (
 
 
 @router.get("/files")
-async def file_names(job_id: str, service: Service, user: Anyone) -> list[str]:
-    """The names of the files that this credential may fetch."""
-    return list(await _files(service, job_id, user, with_rows=user.labels))
+async def file_names(job_id: str, service: Service, user: Anyone, k: int | None = None) -> list[str]:
+    """The names of the files that this credential may fetch. With `k`, those of that model of the job."""
+    return list(await _files(service, job_id, k, user, with_rows=user.labels))
 
 
 @router.get("/files/{name:path}", response_class=Response)
-async def file(job_id: str, name: str, service: Service, user: Anyone) -> Response:
-    """One of the files that `skmeans result` writes, such as `report.html` or `labels/SITE.csv`."""
-    writers = await _files(service, job_id, user, with_rows=user.labels)
+async def file(job_id: str, name: str, service: Service, user: Anyone, k: int | None = None) -> Response:
+    """One of the files that `skmeans result` writes, such as `report.html` or `labels/SITE.csv`. `k` is its -k."""
+    writers = await _files(service, job_id, k, user, with_rows=user.labels)
     if name not in writers:
-        if name in await _files(service, job_id, user, with_rows=True):
+        if name in await _files(service, job_id, k, user, with_rows=True):
             require_labels(user)
         raise NotFound(f"job {job_id} has no file named '{name}'; it has {', '.join(writers)}")
     # Through a file, since labels can be larger than the memory, and a failure must come before the first byte.
     written = tempfile.TemporaryFile(dir=service.folder.private("scratch"))  # noqa: SIM115, as `_chunks` closes it
     await to_thread.run_sync(writers[name], written)
     written.seek(0)
-    path = PurePosixPath(name)
+    path, other_k = PurePosixPath(name), None if k is None or k == service.ks_of(job_id)[0] else k
+    saved_as = "-".join([result_name(service.record(job_id).job.id, other_k), *path.parts])
     headers = {
-        "Content-Disposition": f'{"inline" if path.suffix == ".html" else "attachment"}; filename="{path.name}"',
+        "Content-Disposition": f'{"inline" if path.suffix == ".html" else "attachment"}; filename="{saved_as}"',
         "Content-Security-Policy": _REPORT_POLICY,
     }
     return StreamingResponse(_chunks(written), headers=headers, media_type=_TYPES.get(path.suffix, "text/plain"))
@@ -106,14 +107,16 @@ async def labels(job_id: str, service: Service, user: LabelHolder, k: int | None
     return StreamingResponse(_chunks(stored), media_type="application/vnd.apache.arrow.stream")
 
 
-async def _files(service: NodeService, job_id: str, user: User, *, with_rows: bool) -> dict[str, Writer]:
+async def _files(service: NodeService, job_id: str, k: int | None, user: User, *, with_rows: bool) -> dict[str, Writer]:
     """The writers block, so they run on a thread, and ask the node's loop for what they need."""
 
     def ask(question: Callable[[NodeService], object]) -> Any:
         return from_thread.run(service.answer, question)
 
+    if k is not None and k not in (ks := service.ks_of(job_id)):
+        raise NotFound(f"job {job_id} has no model for k = {k}, only for k = {', '.join(map(str, sorted(ks)))}")
     holder = ServiceHolder(ask, user.name, with_rows)
-    return await to_thread.run_sync(lambda: result_files(Result.fetch(job_id, [holder])))
+    return await to_thread.run_sync(lambda: result_files(Result.fetch(job_id, [holder], k=k)))
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:

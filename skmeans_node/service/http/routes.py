@@ -12,13 +12,22 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.responses import StreamingResponse
 
-from skmeans_node.node.accounts.audit_check import AuditPage, audit_page
+from skmeans_node.node.accounts.audit_check import AuditFilter, AuditPage, audit_page
 from skmeans_node.service.http.gate import Anyone, Service, Steward
 from skmeans_node.service.node_service import NodeService
 from skmeans_node.service.options import spec_of
 from skmeans_node.service.users import holder_of
 from skmeans_node.spec import limits
-from skmeans_node.spec.views import OPEN_STATES, Catalogue, Closed, Invited, JobView, Status, awaits_approval_at
+from skmeans_node.spec.views import (
+    OPEN_STATES,
+    Catalogue,
+    Closed,
+    CostView,
+    Invited,
+    JobView,
+    Status,
+    awaits_approval_at,
+)
 from skmeans_node.spec.wire import Text
 
 site_router = APIRouter(tags=["site"])
@@ -57,12 +66,17 @@ async def console(request: Request, user: Anyone) -> dict[str, str]:
 async def audit(
     service: Service,
     user: Steward,
-    job: str | None = None,
+    job: str = "",
+    by: str = "",
+    event: str = "",
     before: int | None = None,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 1_000,
 ) -> AuditPage:
-    """As a steward, verify the whole audit log, and get its last entries that are numbered below `before`."""
-    return await to_thread.run_sync(audit_page, service.folder, job, before, limit)
+    """As a steward, verify the whole audit log, and get its last entries that are numbered below `before`.
+
+    `job` is an id or its start, `by` is a person, and `event` is a kind of entry.
+    """
+    return await to_thread.run_sync(audit_page, service.folder, AuditFilter(job, by, event), before, limit)
 
 
 @jobs_router.get("")
@@ -82,6 +96,12 @@ async def submit(request: dict[str, Any], response: Response, service: Service, 
 @jobs_router.get("/{job_id}")
 async def job(job_id: str, service: Service) -> JobView:
     return service.job(job_id)
+
+
+@jobs_router.get("/{job_id}/cost")
+async def cost(job_id: str, service: Service) -> CostView:
+    """What it uses, or has used, of this site's allowance and budget, and what is left of those."""
+    return service.cost(service.record(job_id).job)
 
 
 @jobs_router.get("/{job_id}/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
@@ -107,9 +127,14 @@ async def cancel(job_id: str, service: Service, user: Anyone) -> JobView:
 
 
 @jobs_router.post("/{job_id}/approve")
-async def approve(job_id: str, service: Service, user: Steward) -> JobView:
-    """As a steward, let a waiting job use this site's dataset."""
-    service.approve(job_id, user.name)
+async def approve(
+    job_id: str, service: Service, user: Steward, confirm: Annotated[list[Text] | None, Body(embed=True)] = None
+) -> JobView:
+    """As a steward, let a waiting job use this site's dataset.
+
+    A job that is held for its `doubted_columns` needs those as `confirm`. That lasts for all later jobs on the dataset.
+    """
+    service.approve(job_id, user.name, confirm or ())
     return service.job(job_id)
 
 

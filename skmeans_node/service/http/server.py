@@ -28,8 +28,8 @@ from uvicorn.server import ServerState
 from skmeans_node import files
 from skmeans_node.net.listener import Listener
 from skmeans_node.node.settings.config import read_config
-from skmeans_node.service.console import pages, study
-from skmeans_node.service.console.rendering import error_page
+from skmeans_node.service.console import job_page, pages, signing_in, study
+from skmeans_node.service.console.drafts import Drafts
 from skmeans_node.service.errors import OptionError, RequestError
 from skmeans_node.service.http import address, results, routes
 from skmeans_node.service.http.gate import SESSION_SECONDS, TICKET_SECONDS, Gate, Passes, error_response
@@ -76,12 +76,12 @@ def _make_app(service: NodeService, hosts: Collection[str]) -> FastAPI:
     )
     app.state.service = service
     app.state.tickets, app.state.sessions = Passes(TICKET_SECONDS), Passes(SESSION_SECONDS)
-    app.state.error_page = error_page
+    app.state.drafts, app.state.error_page = Drafts(), signing_in.error_page
     app.add_middleware(Gate, service=service, hosts=hosts, sessions=app.state.sessions)
     for router in (routes.site_router, routes.collections_router, routes.jobs_router, results.router):
         app.include_router(router, prefix="/api/v1")
     app.include_router(routes.monitoring_router)
-    for router in (pages.sign_in_router, pages.router, study.router):
+    for router in (signing_in.router, pages.router, job_page.router, study.router):
         app.include_router(router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[("skmeans_node.service.console", "static")]))
     return app
@@ -90,14 +90,14 @@ def _make_app(service: NodeService, hosts: Collection[str]) -> FastAPI:
 async def _refused(request: Request, error: HTTPException) -> Response:
     refusal = RequestError(error.detail.lower())
     refusal.status = error.status_code
-    return error_response(request, refusal)
+    return await error_response(request, refusal)
 
 
 async def _malformed(request: Request, error: RequestValidationError) -> Response:
     fields = {".".join(map(str, each["loc"][1:])) or "body": each["msg"] for each in error.errors()[:5]}
     if isinstance(error.body, bytes):
         fields = {"body": "send a JSON object, with the header `Content-Type: application/json`"}
-    return error_response(request, OptionError("; ".join(map(": ".join, fields.items())), fields))
+    return await error_response(request, OptionError("; ".join(map(": ".join, fields.items())), fields))
 
 
 class _AdmittedHttp(H11Protocol):

@@ -38,7 +38,8 @@ def test_every_option_has_a_field():
 def test_a_job_survives_the_form_and_a_steward_sees_all_that_it_sets(request_):
     spec = spec_of({"dataset": "data"} | request_)
     texts = form.texts_from(spec.as_options(only_given=True))
-    assert spec_of(form.request_from(texts)) == spec
+    request, faults = form.request_from(texts)
+    assert (spec_of(request), faults) == (spec, {})
     labels = {option.name: option.label for option in form.form_options()}
     assert {ask.label for ask in asks(spec)} >= {labels[name] for name in request_.keys() - set(form.CHOSEN_FIRST)}
 
