@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -27,6 +28,11 @@ ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"
 SKMEANS = str(Path(sys.executable).with_name("skmeans"))
 needs_shared_data = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="the public data in ../shared is absent")
+
+
+def program(name):
+    """The path of one that `.ci/run` installs. Without it, the test is skipped."""
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
 def skmeans(*arguments, ok=True, cwd=None, env=None):

@@ -16,7 +16,7 @@ from skmeans_node.spec.profile import CorrelationMatrix
 _FEWEST_HEIGHT = 260
 _HALF_OF_THE_ROWS = math.sqrt(2 * math.log(2))  # standard deviations, in a bell-shaped cluster
 _MOST_ARROWS = 8
-_MOST_NUMBERED = 40
+_MOST_NUMBERED, _DISC = 40, 26  # a number stands in a disc of that width
 _LETTER, _LINE = 6.2, 14  # a label's size
 
 
@@ -122,7 +122,8 @@ def _laid_out(view: ModelView, plane: Plane, sheet: Sheet) -> dict[str, object]:
     zoom = float(((np.array([sheet.width, sheet.most_height]) - 2 * sheet.margin) / np.maximum(high - low, 1e-9)).min())
     size = np.array([sheet.width, max(_FEWEST_HEIGHT, round((high - low)[1] * zoom) + 2 * sheet.margin)])
     origin = size / 2 - (low + high) / 2 * [zoom, -zoom]
-    spots = (origin + places * [zoom, -zoom]).round(1).tolist()
+    spots = origin + places * [zoom, -zoom]
+    discs = _apart(spots, size) if len(places) <= _MOST_NUMBERED else []
     shown = np.argsort(-np.linalg.norm(plane.loadings, axis=1), kind="stable")[:_MOST_ARROWS]
     names = [plane.columns[at] for at in shown]
     is_lettered = max(map(len, names)) > sheet.longest_name
@@ -130,13 +131,25 @@ def _laid_out(view: ModelView, plane: Plane, sheet: Sheet) -> dict[str, object]:
     return {
         "size": size.tolist(),
         "origin": origin.round(1).tolist(),
-        "clusters": list(zip(plane.clusters, spots, (radii * zoom).round(1).tolist(), strict=True)),
+        "clusters": list(zip(plane.clusters, spots.round(1).tolist(), (radii * zoom).round(1).tolist(), strict=True)),
         "angle": round(-math.degrees(angle), 1),
         "has_ovals": plane.within is not None,
-        "is_numbered": len(places) <= _MOST_NUMBERED,
-        "arrows": list(_arrows(labels, plane.loadings[shown], origin, size, sheet.margin)),
+        "discs": [disc.round(1).tolist() for disc in discs],
+        "arrows": list(_arrows(labels, plane.loadings[shown], origin, size, sheet.margin, discs)),
         "names": list(zip(labels, names, strict=True)) if is_lettered else [],
     }
+
+
+def _apart(spots: Floats, size: Floats) -> list[Floats]:
+    """Places for the clusters' numbers: each on its centre or, if another would cover it, on a spiral round that."""
+    turns = np.arange(400)[:, None]
+    spiral = 5 * np.sqrt(turns) * np.hstack([np.cos(2.4 * turns), np.sin(2.4 * turns)])
+    discs: list[Floats] = []
+    for spot in spots:
+        places = np.clip(spot + spiral, _DISC / 2, size - _DISC / 2)
+        is_free = (np.linalg.norm(places[:, None] - np.reshape(discs, (-1, 2)), axis=2) >= _DISC).all(axis=1)
+        discs.append(places[is_free.argmax()])
+    return discs
 
 
 def _ovals(view: ModelView, plane: Plane) -> tuple[Floats, float]:
@@ -152,13 +165,13 @@ def _ovals(view: ModelView, plane: Plane) -> tuple[Floats, float]:
 
 
 def _arrows(
-    names: list[str], loadings: Floats, origin: Floats, size: Floats, margin: int
+    names: list[str], loadings: Floats, origin: Floats, size: Floats, margin: int, discs: list[Floats]
 ) -> Iterator[tuple[str, list[float], list[float]]]:
     """Each one's name, its tip, and a free place for the name."""
     steps = loadings * [1, -1]
     room = np.where(steps > 0, size - origin, origin) - margin * np.array([2, 0.7])
     steps *= (np.maximum(room, margin) / np.maximum(np.abs(steps), 1e-9)).min()
-    taken: list[tuple[Floats, float]] = []
+    taken = [(disc + np.array([0, down]), _DISC / 2) for disc in discs for down in (-2, 10)]
     for name, step in zip(names, steps, strict=True):
         half, down = _LETTER * (len(name) + 1) / 2, 1 if step[1] > 0 else -1
         place = origin + step + [half * step[0] / max(np.linalg.norm(step), 1e-9), 4 + 9 * down]

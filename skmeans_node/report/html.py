@@ -46,7 +46,7 @@ def _width_on_paper(table: TableBlock) -> float:
         return sum(_CHARACTER_DIGITS.get(character, 1.0) for character in text)
 
     lines = [line for group in table.groups for line in group.lines]
-    headings = ["" if table.look == "matrix" else max(title.split(), key=len, default="") for title in table.titles]
+    headings = ["" if table.look == "matrix" else max(re.split("[ -]", title), key=len) for title in table.titles]
     columns = zip(headings, *([cell.text for cell in line.each_cell()] for line in lines), strict=True)
     widths = [max(1.2 * digits(heading), *map(digits, cells), 0) for heading, *cells in columns]
     if table.ends_in_text:

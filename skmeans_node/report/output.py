@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from skmeans_node import files
 from skmeans_node.analyses.analysis import OutputFile
-from skmeans_node.analyses.registry import ANALYSES
+from skmeans_node.analyses.registry import ANALYSES, analyses_in
 from skmeans_node.content.csv_files import NAME_COLUMN
 from skmeans_node.content.view import private_because
 from skmeans_node.methods.registry import method_of, view_of
@@ -125,7 +125,7 @@ def _analyses_files(model: Model, *, is_first: bool, by_k: bool) -> dict[str, Wr
         for name, draw in analysis.pictures.items() if is_first else ():
             if chart := draw(view):
                 writers[name] = _text(partial(render_picture, chart))
-        for name, section_of in analysis.tables.items() if is_first and analysis.files_of(model) else ():
+        for name, section_of in analysis.tables.items() if is_first and analysis in analyses_in(model) else ():
             writers[name] = _text(partial(render_table, model, section_of))
     return writers
 

@@ -215,7 +215,12 @@ def _option_error(error: ValidationError, spell: Callable[[str], str]) -> Option
             told.append(str(raised))
         elif (name := "k" if problem["loc"][0] in K_FIELDS else str(problem["loc"][0])) not in faults:
             shown = {key: f"{each:,.10g}" if isinstance(each, int | float) else each for key, each in context.items()}
-            faults[name] = _CAUSES.get(problem["type"], "that is not a value that it takes").format_map(shown)
+            kind = (
+                "string_too_long"
+                if context.get("field_type") == "Value" and "max_length" in context
+                else problem["type"]
+            )
+            faults[name] = _CAUSES.get(kind, "that is not a value that it takes").format_map(shown)
             told.append(f"{spell(name)}: {faults[name]}")
     return OptionError("; ".join(told), faults)
 

@@ -53,7 +53,7 @@ def test_it_is_in_the_form_the_stewards_preview_the_audit_log_and_the_report(sit
     with sites.http(steward) as http:
         http.headers["Origin"] = str(http.base_url).rstrip("/")
         wait_for(lambda: http.get("/api/v1/status").status_code == 200)
-        assert re.search(r'<label for="positives_in">Count positives in</label>', http.get("/new").text)
+        assert re.search(r'<label for="positives_in">Count positives in</label>', http.get("/new?draft=1").text)
         assert "positives_in" in http.get("/openapi.json").json()["components"]["schemas"]["JobRequest"]["properties"]
         form = {"dataset": "data", "k": "3", "privacy": "exact", "positives_in": "c3"}
         submitted = http.post("/new", data=form)
@@ -61,7 +61,7 @@ def test_it_is_in_the_form_the_stewards_preview_the_audit_log_and_the_report(sit
         job_id = re.search(r"/jobs/(\w+)", submitted.headers["location"])[1]
         wait_for(lambda: "Your decision" in http.get(f"/jobs/{job_id}").text)
         preview = text_of(http.get(f"/jobs/{job_id}").text)
-        assert "Count positives in c3" in preview and TOLD in preview and "It counts as 3 of" in preview
+        assert "Count positives in c3" in preview and TOLD in preview and "It will use 3 jobs of" in preview
         http.post(f"/jobs/{job_id}/approve")
 
     expected = positives_by_cluster(sites, job_id)

@@ -133,7 +133,7 @@ def test_approval_the_allowance_and_the_audit_log():
             job_id = simulation.submit(k, **BRIEF)
             for jobs in simulation.do(simulation.nodes.values, then_wait=10):
                 if job_id in jobs.open:
-                    simulation.do(lambda jobs=jobs: jobs.open[job_id].accept("steward"))
+                    simulation.do(lambda jobs=jobs: jobs.open[job_id].preparation.approve("steward", ()))
             return simulation.finish(job_id)
 
         model = approved(2).model

@@ -90,7 +90,7 @@ def test_python_is_advised_in_its_own_terms(tmp_path):
     paths = [write_csv(tmp_path / f"{at}.csv", rows[:, :2]) for at, rows in enumerate(SITES)]
     with pytest.raises(api.SkmeansError, match=r'^`privacy="dp"` needs `epsilon`, such as `epsilon=1`$'):
         api.local(paths, 2, privacy="dp")
-    with pytest.raises(api.SkmeansError, match=r"^`max_iter`: Input should"):
+    with pytest.raises(api.SkmeansError, match=r"^`max_iter`: give 1 or more"):
         api.local(paths, 2, max_iter=0)
     with pytest.raises(api.SkmeansError, match="'a --mode sealed b'"):
         api.local(paths, 2, columns=["a --mode sealed b"])

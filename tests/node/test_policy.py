@@ -131,7 +131,7 @@ def test_a_waiting_job_holds_no_allowance_and_meets_it_as_it_is_when_the_job_beg
             simulation.do(lambda: service_of(p2).renew("data", "steward"), then_wait=1)
         else:
             assert simulation.run(3, seed=1).failure is None
-        simulation.do(lambda: p3.open[waiting].accept(by="steward"))
+        simulation.do(lambda: p3.open[waiting].preparation.approve("steward", ()))
         assert simulation.finish(waiting).records["p1"].state == ("done" if renewed else "refused")
         assert used(simulation) == [2, 1 if renewed else 2, 2]
 
@@ -180,7 +180,7 @@ def test_a_job_waits_for_manual_approval_and_does_not_hold_up_others():
         ]
         assert p2.site.store.count_rounds(waiting[0]) == (0, 0)
 
-        simulation.do(lambda: p2.open[waiting[3]].accept(by="steward"))
+        simulation.do(lambda: p2.open[waiting[3]].preparation.approve("steward", ()))
         assert simulation.finish(waiting[3]).failure is None
         simulation.do(lambda: p2.deny(p2.open[waiting[0]], "not in the study plan"))
         message = simulation.finish(waiting[0]).failure.message
@@ -201,7 +201,7 @@ def test_jobs_that_wait_for_approval_have_a_limit_of_their_own(manual):
 
         simulation.do(partial(simulation.wires.cut, ("p1", "p2"), 30), then_wait=20)
         assert simulation.run(3).failure is None
-        simulation.do(lambda: simulation.nodes[manual].open[waiting[0]].accept(by="steward"))
+        simulation.do(lambda: simulation.nodes[manual].open[waiting[0]].preparation.approve("steward", ()))
         assert simulation.finish(waiting[0]).failure is None
         assert all(list(jobs.open) == waiting[1:] for jobs in simulation.nodes.values())
 
@@ -236,8 +236,8 @@ def test_jobs_queue_up_to_the_limit():
 @pytest.mark.parametrize(
     ("k", "options", "cause"),
     [
-        (0, {}, "k: Input should be greater"),
-        (1001, {}, "less than or equal to 1000"),
+        (0, {}, "k: give 1 or more"),
+        (1001, {}, "k: give 1,000 or less"),
         ("5..2", {}, "from low to high"),
         ("many", {}, "such as -k 4"),
         (None, {}, "such as -k 4"),

@@ -42,7 +42,7 @@ def test_only_the_steward_learns_why_and_one_confirmation_serves_later_jobs(odd)
         assert submitters["state"] == "waiting" and "c2" not in str(submitters)
         assert submitters["awaited"] == [{"site": odd, "doing": "approval", "seconds_left": None}]
 
-        simulation.do(lambda: service_of(simulation.nodes[odd]).approve(job_id, "ines"))
+        simulation.do(lambda: service_of(simulation.nodes[odd]).approve(job_id, "ines", ["c2"]))
         assert simulation.finish(job_id).model.centers == simulate(with_mmol_at(odd), 2, starts=1).model.centers
         assert used(simulation) == [1] * 5
         (entry,) = (each for each in events(simulation, odd) if each["event"] == "confirmed")
@@ -74,7 +74,7 @@ def test_a_sealed_job_on_rows_is_held_too_before_any_row_is_shared(n_sites, priv
         assert "opened" not in [each["event"] for each in events(simulation, "p2")]
         for site in ("p1", "p2"):  # of two sites, either may be the odd one
             if view(simulation, site, job_id)["doubted_columns"]:
-                simulation.do(partial(service_of(simulation.nodes[site]).approve, job_id, "ines"))
+                simulation.do(partial(service_of(simulation.nodes[site]).approve, job_id, "ines", ["c2"]))
         assert simulation.finish(job_id).failure is None
 
 
@@ -89,7 +89,7 @@ def test_approving_after_a_correction_ends_the_job_and_confirms_nothing():
     with Simulation(with_mmol_at("p3"), settings={}) as simulation:
         job_id, machine = held_job(simulation), simulation.machines["p3"]
         wrong, machine.table = machine.table, as_table(RIGHT[2])
-        simulation.do(partial(service_of(simulation.nodes["p3"]).approve, job_id, "ines"))
+        simulation.do(partial(service_of(simulation.nodes["p3"]).approve, job_id, "ines", ["c2"]))
         assert "changed while the job was under way; run it again" in simulation.finish(job_id).failure.message
         assert simulation.run(2, starts=1).model.mean[1] == pytest.approx(247, abs=6)
         machine.table = wrong

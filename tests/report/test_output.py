@@ -93,7 +93,14 @@ def test_a_rerun_replaces_only_the_earlier_job(tmp_path, cli, ending):
     second = result_of(ending, "second")
     second = replace(second, models=second.models[:1], labels={"p1": second.labels["p1"]})
     assert write_result(second, out) == "first"
-    assert set(contents(out)) == {*NAMES[:3], "profile.csv", "labels/p1.csv", "labels/p3.csv", "labels/new.csv"}
+    assert set(contents(out)) == {
+        *NAMES[:3],
+        "profile.csv",
+        "table1.html",
+        "labels/p1.csv",
+        "labels/p3.csv",
+        "labels/new.csv",
+    }
     assert (out / "report.html").is_symlink()
     assert "job second" in (tmp_path / "published.html").read_text()
 

@@ -61,6 +61,7 @@ def test_a_named_model_on_next_months_table_with_approval_and_audit(sites):
     assert names == {
         "applied.json",
         "profile.csv",
+        "table1.html",
         "report.html",
         "flow.svg",
         "labels",

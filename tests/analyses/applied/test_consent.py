@@ -117,7 +117,7 @@ def test_a_unit_that_nobody_declared_holds_the_job_before_any_charge(foreign, co
         record = simulation.nodes["p3"].record(job_id)
         assert record.doubted == [column] and "far from the model's values" in record.warnings[0].text
         assert used(simulation) == [0, 0, 0]
-        simulation.do(lambda: simulation.nodes["p3"].open[job_id].accept("steward"))
+        simulation.do(lambda: simulation.nodes["p3"].open[job_id].preparation.approve("steward", [column]))
         assert column in simulation.finish(job_id).model.applied.changed_columns
 
 

@@ -125,7 +125,7 @@ def test_a_steward_reads_what_it_opens_and_can_keep_a_column_back(sites):
         wait_for(lambda: "Your decision" in http.get(f"/jobs/{job_id}").text)
         preview = text_of(http.get(f"/jobs/{job_id}").text)
         assert "events and censored rows in intervals of time" in preview and "sites which collude" in preview
-        assert f"It counts as {1 + FINE_COST} of" in preview
+        assert f"It will use {1 + FINE_COST} jobs of" in preview
         assert "events and censored rows in intervals of time" in sites.run("a", "status", job_id).stdout
         http.post(f"/jobs/{job_id}/approve")
     assert "hazard ratios, adjusted for age and site" in sites.run("b", "result", job_id, "--out", "out").stdout

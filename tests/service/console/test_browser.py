@@ -12,31 +12,13 @@ from playwright.sync_api import expect
 from skmeans_node import api
 from tests.outcome_studies import study
 from tests.service.conftest import TABLES, Served
+from tests.service.console.conftest import offer_everywhere, submit, tab_to
 from tests.support import blobs, dealt, wait_for, write_csv
 
 pytestmark = pytest.mark.slow
 
 PHONE = {"width": 360, "height": 740}
 MARKUP = '<img src=x onerror="alert(1)"><b>{{7*7}}'
-
-
-def offer_everywhere(sites, **settings):
-    for name in sites.names:
-        sites.offer(name, **{"max_jobs": 1_000, "columns": ["c1", "c2"]} | settings)
-
-
-def tab_to(page, target):
-    for _ in range(80):
-        page.keyboard.press("Tab")
-        if target.evaluate("element => element === document.activeElement"):
-            assert target.evaluate("element => getComputedStyle(element).outlineStyle") != "none"
-            return
-    raise AssertionError(f"the Tab key never reaches {target}")
-
-
-def submit(page, k):
-    page.get_by_label("Number of clusters", exact=True).fill(k)
-    page.get_by_role("button", name="Submit").click()
 
 
 def test_a_study_from_form_to_report_by_keyboard_at_a_phones_width(sites, console):
@@ -97,7 +79,7 @@ def test_a_study_in_one_cohort_of_five_sites_while_another_site_is_down(tmp_path
         )
         analyst.get_by_role("link", name="New study", exact=True).click()
         expect(analyst.locator("form.study")).to_contain_text("will have to wait for zurich")
-        analyst.get_by_role("link", name="lung").click()
+        analyst.get_by_role("button", name="lung").click()
         analyst.get_by_label("Title").fill("Kinds of asthma")
         analyst.get_by_label("Purpose").fill("To plan\na trial")
         analyst.locator("#field-columns").get_by_role("checkbox", name="c1").check()
@@ -158,7 +140,7 @@ def test_the_form_and_the_datasets_page_show_what_the_other_sites_offer(sites, c
     page.locator("#field-columns").get_by_label("you can name others here").fill("height")
     submit(page, "2")
     expect(page.locator("#field-columns .fault")).to_contain_text("not every site offers the column 'height'")
-    expect(page.locator("#field-columns").get_by_role("checkbox", name="height")).to_be_checked()
+    expect(page.locator("#field-columns").get_by_label("you can name others here")).to_have_value("height")
 
 
 def test_a_first_look_and_then_a_prepared_study_reach_the_steward_and_the_files(sites, console):
@@ -254,7 +236,8 @@ def test_a_steward_confirms_a_column_whose_unit_is_in_doubt(sites, console):
     sites.await_approval("genf", job.id)
     page.goto(f"/jobs/{job.id}")
     expect(page.locator("#decision")).to_contain_text("values of c2 lie far")
-    page.get_by_role("button", name="Confirm the columns").click()
+    page.get_by_label("c2 is in the right unit").check()
+    page.get_by_role("button", name="Confirm").click()
     expect(page.locator("#progress")).to_contain_text("done")
     assert page.get_by_role("link", name="labels/").count() == 0
 

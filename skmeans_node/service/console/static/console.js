@@ -105,7 +105,7 @@ function followCost(form) {
   let timer;
   let asking = Promise.resolve();
   async function askCost() {
-    const answer = await ask(form.dataset.cost, { method: "POST", body: new URLSearchParams(new FormData(form)) });
+    const answer = await ask(form.getAttribute("data-cost"), { method: "POST", body: new URLSearchParams(new FormData(form)) });
     if (!answer) return;
     tell("");
     document.getElementById("cost").replaceChildren(...answer.page.body.childNodes);
@@ -124,8 +124,9 @@ document.addEventListener("pointerout", () => (isPointing = false));
 document.addEventListener("load", ({ target }) => target.matches?.("iframe") && fit(target), true);
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  // A second click would submit a second job, and spend the allowance twice.
-  if (form.ariaBusy || (form.dataset.confirm && !confirm(form.dataset.confirm))) event.preventDefault();
+  const question = form.getAttribute("data-confirm"); // `form.dataset` can be the field of that name
+  // A second click would act twice.
+  if (form.ariaBusy || (question && !confirm(question))) event.preventDefault();
   else form.ariaBusy = "true";
 });
 addEventListener("pageshow", () => {
