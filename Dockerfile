@@ -6,10 +6,18 @@ RUN pip install --no-cache-dir /tmp/source && rm -r /tmp/source
 
 # A new volume takes the owner of the folder that it covers.
 RUN useradd --uid 10001 --no-create-home skmeans \
-    && install -d -o skmeans /srv/site /srv/cards /srv/data /srv/data/p1 /srv/data/p2 /srv/data/p3
+    && install -d -o skmeans /srv/site /srv/cards /srv/data /srv/data/p1 /srv/data/p2 /srv/data/p3 /srv/kernels
 COPY configs/demo /srv/demo
 
 USER 10001
-ENV SKMEANS_SITE=/srv/site
+ENV SKMEANS_SITE=/srv/site NUMBA_CACHE_DIR=/srv/kernels
 WORKDIR /srv/site
+
+# Real jobs compile the kernels, for this processor. A node on another kind compiles its own into the volume, once.
+RUN skmeans demo --write-data /tmp/tables \
+    && skmeans local /tmp/tables/*/patients.csv -k 2..3 --stability 2 --out /tmp/out \
+    && skmeans local /tmp/tables/*/patients.csv -k 2 --privacy exact --out /tmp/out \
+    && rm -r /tmp/tables /tmp/out
+VOLUME /srv/kernels
+
 CMD ["skmeans", "node"]

@@ -44,7 +44,7 @@ def upload(invitation: Invitation, contributors: Sequence[tuple[str, Ints, int]]
             own, place = invitation.model_copy(update={"token": token}), f"1/{os.urandom(16).hex()}"
             for side, share in enumerate(split(words[None], os.urandom(16))):
                 if reached in (side, BOTH):
-                    contributing.put(connections[side], own, side, place, share)
+                    contributing.ask(connections[side], own, side, "PUT", f"/uploads/{place}", share)
 
 
 def cpu_seconds(holders: Holders) -> float:

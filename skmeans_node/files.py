@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 import tempfile
 import tomllib
 from collections.abc import Callable, Iterator
@@ -18,6 +19,18 @@ Settings = TypeVar("Settings", bound=BaseModel)
 PRIVATE = 0o600
 PUBLIC = 0o644
 PARTIAL_SUFFIX = ".partial"
+
+
+def flush_to_disk(file: IO[bytes]) -> None:
+    """On macOS, plain fsync stops at the drive's cache. Some of its file systems, such as SMB, can do no more."""
+    file.flush()
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(file, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(file.fileno())
 
 
 def target_of(path: Path) -> Path:
@@ -37,8 +50,7 @@ def replacing(path: Path, mode: int = PRIVATE) -> Iterator[IO[bytes]]:
     try:
         with os.fdopen(descriptor, "wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            flush_to_disk(file)
         partial.chmod(mode)
         partial.replace(path)
     finally:
@@ -54,8 +66,7 @@ def create(path: Path, content: bytes, mode: int = PRIVATE) -> None:
     """Write a new file. It never overwrites, and is never readable by more than `mode` allows."""
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
         file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+        flush_to_disk(file)
 
 
 def require_writable(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """`skmeans check`: a site's settings, tables and links. Its node need not run."""
 
 import asyncio
+import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,13 +19,15 @@ from skmeans_node.cli.status import print_differences
 from skmeans_node.crypto.roster import Card
 from skmeans_node.methods.offers import DatasetOffer
 from skmeans_node.methods.registry import methods_allowed
-from skmeans_node.net.dial import Hello, Mismatch, Unreachable, dial
+from skmeans_node.net.dial import Blocked, Hello, Mismatch, Unreachable, dial
 from skmeans_node.net.link import client_context
+from skmeans_node.net.proxy import WebProxy
 from skmeans_node.node.peers.messages import SiteOffers
 from skmeans_node.node.peers.offers import catalogue, offer_of
 from skmeans_node.node.settings.config import Dataset, Membership, SiteConfig, read_config, read_membership, read_roster
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.report import terminal
+from skmeans_node.service.http.certificate import certificate_files, expiry_notice, read_certificate, tls_context
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ProtocolError, SkmeansError
 from skmeans_node.spec.views import Catalogue
@@ -70,11 +73,21 @@ def check_command(folder: SiteFolder, suggest: Path | None, **options: Any) -> N
             attempt(_check_dataset, name, dataset, tables)
     if not config.offered:
         console.print("No dataset is offered yet: add one to site.toml.\n", style="yellow")
+    attempt(_check_control_certificate, config)
     offers = [offer_of(name, each, config.name, tables.get(name)) for name, each in config.offered.items()]
     attempt(check_peers, config, offers)
     if problems:
         raise SkmeansError("\n       ".join(problems))
     console.print("This site is in order.")
+
+
+def _check_control_certificate(console: Console, folder: SiteFolder, config: SiteConfig) -> list[str]:
+    if config.control_certificate is not None:
+        paths = certificate_files(folder, config)
+        if notice := expiry_notice(read_certificate(paths[0]), is_own=False):
+            console.print(f"Notice: {notice}", style="yellow")
+        tls_context(*paths)
+    return []
 
 
 def _suggestion(settings: dict[str, Any]) -> str:
@@ -152,6 +165,8 @@ def check_peers(console: Console, folder: SiteFolder, config: SiteConfig, own: S
     console.print(f"Roster: {describe_roster(roster)}", style="bold")
     console.print(f"Fingerprint: {roster.fingerprint}")
     notices = roster.expiry_notices()
+    if config.proxy and WebProxy.named(config.proxy).login and folder.config.stat().st_mode & stat.S_IROTH:
+        notices.append("every user of this machine can read the proxy's password in site.toml; run `chmod o-r` on it")
     for name, dataset in config.offered.items():
         for unknown in set(dataset.submitters or ()) - set(roster.names):
             notices.append(f"{name} lets {unknown} submit, which is not in the roster")
@@ -167,7 +182,7 @@ def check_peers(console: Console, folder: SiteFolder, config: SiteConfig, own: S
     offers: BySite = {}
 
     async def probe_all() -> list[str | None]:
-        return await asyncio.gather(*(_probe(console, membership, card, offers) for card in cards))
+        return await asyncio.gather(*(_probe(console, membership, card, config.proxy, offers) for card in cards))
 
     problems = list(filter(None, asyncio.run(probe_all())))
     partners = roster.partners_of(config.name)
@@ -177,10 +192,14 @@ def check_peers(console: Console, folder: SiteFolder, config: SiteConfig, own: S
     return problems + _compare(console, config.name, catalogue(config.name, roster, heard))
 
 
-async def _probe(console: Console, own: Membership, card: Card, offers: BySite) -> str | None:
+async def _probe(console: Console, own: Membership, card: Card, proxy_url: str | None, offers: BySite) -> str | None:
     context = client_context(own.key_file, card.certificate)
     try:
-        link, theirs = await dial(card, context, Hello(roster=own.roster.outline, probe=True))
+        link, theirs = await dial(card, context, Hello(roster=own.roster.outline, probe=True), proxy_url)
+    except Blocked as error:
+        console.print(f"Link to {card.name}: blocked at {error}", style="yellow")
+        is_needed = card.name in own.roster.coordinators  # a coordinator relays for the others
+        return f"no link to {card.name} at {error}" if is_needed else None
     except Mismatch as error:
         console.print(f"Link to {card.name}: refused", style="yellow")
         return f"no link to {card.name} at {error}; compare the rosters' fingerprints, and give both sites the newest"

@@ -1,4 +1,4 @@
-"""The commands of a collection: invite, contribute and close."""
+"""The commands of a collection: invite, contribute, withdraw, close and erase."""
 
 import json
 import os
@@ -119,18 +119,65 @@ def _show(invitation: "Invitation", table: "Table", n_rows: int) -> None:
     console.print(
         "Each learns that this invitation was used, from where, and for how many rows. Neither can read a value alone. "
         "The two together could read every row, and so could either of them with a third site that both let help as a "
-        f"dealer. The rows are clustered only among those of at least {terms.min_contributors:,} contributors, and "
-        "cannot be taken back.\n"
+        f"dealer. The rows are clustered only among those of at least {terms.min_contributors:,} contributors. "
+        "Until the collection closes, `skmeans withdraw` takes them back, so keep the invitation.\n"
     )
+
+
+@click.command("withdraw")
+@click.argument("collection", required=False)
+@click.option("--invitation", "invitation_file", type=FILE, help="The one that the contribution was sent with.")
+@click.option("--receipt", metavar="NUMBER", help="For a steward, in place of the invitation.")
+@with_client
+def withdraw_command(client: Client, collection: str | None, invitation_file: Path | None, receipt: str | None) -> None:
+    """Take a contribution back, until its collection closes.
+
+    A contributor gives only the invitation, and needs no site. A steward who does it for them names COLLECTION too.
+    """
+    from skmeans_node.service import contributing  # slow to import
+
+    if (invitation_file is None) == (receipt is None) or (receipt and not collection):
+        raise click.UsageError("give --invitation FILE or, as a steward, COLLECTION --receipt NUMBER")
+    if receipt and not re.fullmatch("[0-9a-fA-F]{32}", receipt):
+        raise click.UsageError("a receipt has 32 characters, which are digits and the letters a to f")
+    invitation = contributing.read_invitation(invitation_file) if invitation_file else None
+    if collection is None:
+        assert invitation is not None
+        click.echo("\n".join(contributing.withdraw(invitation)))
+        return
+    withdrawn = client.withdraw(collection, invitation.token if invitation else None, receipt)
+    click.echo("The contribution is withdrawn, and no job can use it. Its share is deleted here.")
+    there = "has deleted its own" if withdrawn["is_deleted_there"] else "does not answer, and will delete its own later"
+    click.echo(f"{withdrawn['other_holder']} {there}.\n{contributing.BACKUPS_REMAIN}")
 
 
 @click.command("close")
 @click.argument("collection")
+@click.option(
+    "--without-lost", type=click.IntRange(0), default=0, metavar="N", help="Agree to go without N lost contributions."
+)
 @with_client
-def close_command(client: Client, collection: str) -> None:
+def close_command(client: Client, collection: str, without_lost: int) -> None:
     """As a holder's steward, freeze a collection at both holders. It cannot be opened again."""
-    closed = client.close_collection(collection)
+    closed = client.close_collection(collection, without_lost)
     click.echo(f"{collection} is closed, with {closed['rows']:,} rows from {closed['contributors']:,} contributors.")
+    if closed["lost"]:
+        click.echo(
+            f"{closed['lost']:,} more had a receipt, and were lost. They are not in it, and their halves are deleted."
+        )
     if closed["incomplete"]:
         click.echo(f"{closed['incomplete']:,} more had reached this holder only. They got no receipt, and are deleted.")
     click.echo(f"Back up both holders now. To cluster it: skmeans run {collection} -k K --mode sealed")
+
+
+@click.command("erase")
+@click.argument("collection")
+@click.confirmation_option(prompt="No job can use the collection afterwards. Destroy this site's shares of it?")
+@with_client
+def erase_command(client: Client, collection: str) -> None:
+    """As a holder's steward, destroy this site's shares of a collection."""
+    click.echo(f"This site's shares of {collection} are destroyed, those of {client.erase(collection):,} contributors.")
+    click.echo(
+        "Its earlier backups still hold them, and so does any state/damaged-* folder: destroy those too. The other "
+        "holder keeps its shares until its steward erases them. Results of earlier jobs stay, until `skmeans delete`."
+    )

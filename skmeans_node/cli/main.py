@@ -32,7 +32,7 @@ _COMMANDS = {
     "console": "serve",
     **dict.fromkeys(("approve", "deny", "renew", "delete"), "decisions"),
     **dict.fromkeys(("audit", "user"), "site"),
-    **dict.fromkeys(("invite", "contribute", "close"), "collections"),
+    **dict.fromkeys(("invite", "contribute", "withdraw", "close", "erase"), "collections"),
     **dict.fromkeys(("predict", "plot", "name", "calculator"), "models"),
     "leak-test": "leak_test",
 }

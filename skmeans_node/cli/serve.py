@@ -1,6 +1,7 @@
 """The commands that run until they are stopped: node and console."""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -20,6 +21,7 @@ from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.urls import join_url
 
 _CHUNK_BYTES = 2**16
+_YOUNG_OBJECTS = 2_000  # `main` raises it for commands that end soon, where garbage does no harm
 _UNREACHABLE = (
     b"HTTP/1.1 502 Bad Gateway\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
     b"The node cannot be reached. Load this page again once it is running.\n"
@@ -36,6 +38,8 @@ def node_command(start_over: bool, folder: SiteFolder) -> None:
     from skmeans_node.service.daemon import Daemon, run_nodes
     from skmeans_node.service.http.upload_port import serving_api_and_uploads
 
+    gc.freeze()  # what the imports made stays, so a collection has little to look at
+    gc.set_threshold(_YOUNG_OBJECTS)
     run_nodes([Daemon(folder, serving_api_and_uploads, starts_over=start_over)])
 
 
@@ -90,8 +94,11 @@ async def _relay(listening: socket.socket, find_node: Callable[[], Endpoint]) ->
 
 
 async def _dial(node: Endpoint) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    sock = await asyncio.to_thread(node.open_socket, limits.HANDSHAKE_SECONDS)
     async with asyncio.timeout(limits.HANDSHAKE_SECONDS):
-        reader, writer = await asyncio.open_connection(*node.address, ssl=node.tls_context())
+        reader, writer = await asyncio.open_connection(
+            sock=sock, ssl=node.tls_context(), server_hostname=node.address[0]
+        )
     if not node.is_shown_by(writer.get_extra_info("ssl_object")):
         writer.transport.abort()
         raise ConnectionRefusedError

@@ -9,6 +9,7 @@ import click
 
 from skmeans_node import files
 from skmeans_node.cli.options import FILE, FILE_OR_FOLDER, site_option
+from skmeans_node.crypto.identity import pem_of
 from skmeans_node.crypto.roster import Roster
 from skmeans_node.crypto.signed import signing_roster
 from skmeans_node.node.settings.config import known_rosters, read_config
@@ -18,6 +19,7 @@ from skmeans_node.report import terminal
 from skmeans_node.service import users
 from skmeans_node.service.credential import Credential
 from skmeans_node.service.http import address
+from skmeans_node.service.http.certificate import certificate_files, read_certificate
 from skmeans_node.spec.errors import ProtocolError, SkmeansError
 
 _CHAIN_FIELDS = ("number", "time", "event", "job", "previous", "hash", "certificate")
@@ -79,12 +81,15 @@ def add_user(name: str, role: users.UserRole, labels: bool, out: Path | None, no
     """Write a new credential for NAME. The node accepts it at once."""
     config, out = read_config(folder), out or Path(f"{name}.json")
     users.require_owner(folder)
-    if no_pin and config.control_certificate is None:
-        raise click.UsageError("--no-pin needs `control_certificate` in site.toml: no authority knows the node's own")
+    if no_pin and config.control_certificate is None and config.control_url is None:
+        raise click.UsageError(
+            "--no-pin needs `control_certificate` in site.toml, or the `control_url` of a server in front of the node: "
+            "no authority knows the node's own certificate"
+        )
     if labels and role == "monitor":
         raise click.UsageError("a monitor gets only /metrics, so it takes no --labels")
     url = address.public_url(folder, config)
-    certificate = address.read_certificate(address.certificate_files(folder, config)[0])
+    certificate = pem_of(read_certificate(certificate_files(folder, config)[0]))
     with users.adding_user(folder, name, role, labels=labels) as token:
         try:
             files.create(out, Credential(token, url, None if no_pin else certificate).to_json().encode())

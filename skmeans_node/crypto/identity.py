@@ -84,6 +84,11 @@ def unsigned_certificate(
     )
 
 
+def clock_reading() -> str:
+    """For a message on a certificate's dates."""
+    return f"this machine's clock says {datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M} UTC"
+
+
 def pem_of(certificate: x509.Certificate) -> str:
     return certificate.public_bytes(serialization.Encoding.PEM).decode()
 

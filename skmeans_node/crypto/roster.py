@@ -20,6 +20,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import AfterValidator, Field, model_validator
 
 from skmeans_node import files
+from skmeans_node.crypto.identity import clock_reading
 from skmeans_node.crypto.overlap import exposure
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ConfigError
@@ -250,7 +251,15 @@ class Roster(Message, _SitesInOrder):
         return peer not in self.dialled_by(name) and name not in self.dialled_by(peer)
 
     def expiry_notices(self) -> list[str]:
-        return [notice for card in self.sites if (notice := card.expiry_notice())]
+        now = datetime.datetime.now(datetime.UTC)
+        notices = [notice for card in self.sites if (notice := card.expiry_notice())]
+        if early := next((card for card in self.sites if card.parsed.not_valid_before_utc > now), None):
+            start = f"{early.parsed.not_valid_before_utc:%Y-%m-%d}"
+            notices.append(
+                f"{clock_reading()}, and the certificate of {early.name} is valid only from {start}; set the "
+                f"clock, or if it is right, {early.name} must set its own and run `skmeans rekey`"
+            )
+        return notices
 
     @cached_property
     def outline(self) -> Outline:

@@ -8,12 +8,20 @@ from contextlib import suppress
 
 from pydantic import ConfigDict
 
+from skmeans_node.crypto.identity import clock_reading
 from skmeans_node.crypto.roster import Card, Outline, split_address
 from skmeans_node.net.link import Link
+from skmeans_node.net.proxy import INSPECTS_TLS, BeyondProxy, ProxyFault, proxy_for
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ProtocolError, SkmeansError
 from skmeans_node.spec.release import FIRST_RELEASE, PROTOCOL, RELEASE
 from skmeans_node.spec.wire import Message, Text, decode, encode
+
+# OpenSSL's reasons for distrusting a certificate.
+NOT_YET_VALID, _EXPIRED, _SELF_SIGNED = 9, 10, 18
+_OF_AN_AUTHORITY = (
+    "it shows a certificate from an authority, so another server answers there, or a firewall inspects TLS"
+)
 
 
 class Unreachable(SkmeansError):
@@ -22,6 +30,10 @@ class Unreachable(SkmeansError):
 
 class Mismatch(Unreachable):
     """A node answers there, and one side does not accept the other. Waiting will not mend it."""
+
+
+class Blocked(Unreachable):
+    """This site's own web proxy or clock stands in the way."""
 
 
 class Greeting(Message):
@@ -55,13 +67,17 @@ def read_hello(data: bytes) -> Hello:
     )
 
 
-async def dial(card: Card, context: ssl.SSLContext, hello: Hello) -> tuple[Link, Hello]:
+async def dial(card: Card, context: ssl.SSLContext, hello: Hello, proxy_url: str | None = None) -> tuple[Link, Hello]:
     assert card.address is not None
-    link, answered = Link(), False
+    link, answered, proxy, (host, port) = Link(), False, None, split_address(card.address)
     try:
+        loop, proxy = asyncio.get_running_loop(), proxy_for(host, proxy_url)
+        sock = await asyncio.to_thread(proxy.tunnel, host, port, limits.HANDSHAKE_SECONDS) if proxy else None
         async with asyncio.timeout(limits.HANDSHAKE_SECONDS):
-            loop = asyncio.get_running_loop()
-            await loop.create_connection(lambda: link, *split_address(card.address), ssl=context)
+            if sock is None:
+                await loop.create_connection(lambda: link, host, port, ssl=context)
+            else:
+                await loop.create_connection(lambda: link, sock=sock, ssl=context, server_hostname=host)
             if link.peer_certificate not in (card.der, None):
                 raise ProtocolError("it shows another certificate than its entry in our roster")
             link.trust()
@@ -69,27 +85,41 @@ async def dial(card: Card, context: ssl.SSLContext, hello: Hello) -> tuple[Link,
             try:
                 theirs = read_hello(await link.greeting())
             except ConnectionResetError:
-                cause = "it does not accept us: its roster may lack our entry or hold an older certificate"
-                raise ProtocolError(cause) from None
+                raise ProtocolError(
+                    "it does not accept us: its clock may be wrong, or its roster may lack our entry or hold an older "
+                    "certificate"
+                ) from None
             answered = True
             return link, theirs
     except (OSError, ProtocolError) as error:
-        kind = Mismatch if isinstance(error, ProtocolError | ssl.SSLCertVerificationError) else Unreachable
-        raise kind(f"{card.address}: {_cause(error)}") from None
+        kind, cause = _diagnosis(error, is_proxied=proxy is not None)
+        raise kind(f"{card.address}: {cause}") from None
     finally:
         if not answered:
             link.close()
 
 
-def _cause(error: OSError | ProtocolError) -> str:
-    if isinstance(error, ProtocolError):
-        return str(error)
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate differs from its entry in our roster, or has expired ({error.verify_message})"
-    if isinstance(error, ssl.SSLError):
-        return "what answers there is not a skmeans node"
-    if isinstance(error, TimeoutError):
-        return "no answer; a firewall may drop the connection"
-    if isinstance(error, socket.gaierror):
-        return "the name does not resolve"
-    return os.strerror(error.errno).lower() if error.errno else "the connection was closed"
+def _diagnosis(error: OSError | ProtocolError, *, is_proxied: bool) -> tuple[type[Unreachable], str]:
+    or_proxy = ", or the web proxy inspects TLS" if is_proxied else ""
+    match error:
+        case ProtocolError():
+            return Mismatch, str(error)
+        case ProxyFault():
+            return Blocked, str(error)
+        case BeyondProxy():
+            return Unreachable, str(error)
+        case ssl.SSLCertVerificationError() if error.verify_code == NOT_YET_VALID:
+            return Blocked, f"{clock_reading()}, which is before that site's certificate was made; set the clock"
+        case ssl.SSLCertVerificationError() if error.verify_code == _EXPIRED:
+            return Mismatch, f"its certificate has expired, unless the clock is wrong: {clock_reading()}"
+        case ssl.SSLCertVerificationError() if error.verify_code != _SELF_SIGNED:  # no site's is from an authority
+            return (Blocked, INSPECTS_TLS) if is_proxied else (Mismatch, _OF_AN_AUTHORITY)
+        case ssl.SSLCertVerificationError():
+            return Mismatch, f"its certificate differs from its entry in our roster{or_proxy}"
+        case ssl.SSLError():
+            return Unreachable, f"what answers there is not a skmeans node{or_proxy}"
+        case TimeoutError():
+            return Unreachable, "no answer; a firewall may drop the connection"
+        case socket.gaierror():
+            return Unreachable, "the name does not resolve"
+    return Unreachable, os.strerror(error.errno).lower() if error.errno else f"the connection was closed{or_proxy}"

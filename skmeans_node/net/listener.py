@@ -11,7 +11,9 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from skmeans_node.crypto.identity import clock_reading
 from skmeans_node.log import log
+from skmeans_node.net.dial import NOT_YET_VALID
 from skmeans_node.net.link import Link
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ConfigError, ProtocolError
@@ -19,6 +21,7 @@ from skmeans_node.spec.errors import ConfigError, ProtocolError
 _QUIET_SECONDS = 10.0  # between log lines about strangers
 _RECENT_SECONDS = 10.0  # a site that is turned away dials again well within this
 _TLS_HANDSHAKE = b"\x16"
+SLOW_CLOCK = "refuses a caller because its own clock is behind the day on which the caller's certificate was made"
 
 
 def listen(host: str, port: int, setting: str = "listen") -> socket.socket:
@@ -112,8 +115,14 @@ class Listener:
                 await self._admit(link)
                 admitted = True
         except ssl.SSLCertVerificationError as error:
-            self._mismatches["refuses a caller whose certificate is not in its roster, or has expired"] = loop.time()
-            self._note(host, f"its certificate is not in the roster, or has expired ({error.verify_message})")
+            if error.verify_code == NOT_YET_VALID:
+                self._mismatches[SLOW_CLOCK] = loop.time()
+                self._note(host, f"its certificate is not valid yet, since {clock_reading()}")
+            else:
+                self._mismatches["refuses a caller whose certificate is not in its roster, or has expired"] = (
+                    loop.time()
+                )
+                self._note(host, f"its certificate is not in the roster, or has expired ({error.verify_message})")
         except ProtocolError as error:
             self._note(host, str(error))
         except OSError as error:

@@ -16,7 +16,7 @@ from skmeans_node.crypto.roster import Card, Outline, Roster
 from skmeans_node.log import log
 from skmeans_node.net.dial import Hello, OtherRelease, Unreachable, dial, read_hello
 from skmeans_node.net.link import Link, client_context, server_context
-from skmeans_node.net.listener import Listener
+from skmeans_node.net.listener import SLOW_CLOCK, Listener
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.wire import encode
 
@@ -56,6 +56,7 @@ class _Peer:
 
 class Mesh:
     def __init__(self, name: str, listening: socket.socket | None) -> None:
+        self.proxy_url: str | None = None  # of site.toml; it serves from the next dial on
         self._name = name
         self._listening = listening
         self._listener: Listener | None = None
@@ -109,9 +110,11 @@ class Mesh:
     def problem_with(self, peer: str) -> str | None:
         is_awaited = peer not in self._peers and peer not in self._dialling
         if is_awaited and self._listener is not None and (causes := self._listener.recent_mismatches()):
+            if SLOW_CLOCK in causes:
+                return f"{self._name} {SLOW_CLOCK}; set that clock"
             return (
-                f"{self._name} {' and '.join(causes)}; if that is {peer}, their rosters probably differ: "
-                "compare the fingerprints that `skmeans check` shows"
+                f"{self._name} {' and '.join(causes)}; if that is {peer}, its clock is wrong or their rosters probably "
+                "differ: `skmeans check` there says which, and shows the fingerprint to compare"
             )
         return self._problems.get(peer)
 
@@ -130,7 +133,7 @@ class Mesh:
 
     async def _dial(self, card: Card, context: ssl.SSLContext) -> None:
         try:
-            self._open(card.name, *await dial(card, context, self._hello))
+            self._open(card.name, *await dial(card, context, self._hello, self.proxy_url))
         except Unreachable as error:
             self._note_problem(card.name, str(error))
 

@@ -17,11 +17,22 @@ from urllib.parse import quote
 
 import msgpack
 
+from skmeans_node.net.proxy import BeyondProxy, ProxyFault
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.service.credential import CREDENTIAL_VARIABLE, Endpoint, find_credential, running_endpoint
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
-from skmeans_node.spec.views import OPEN_STATES, Catalogue, Closed, CostView, Holding, Invited, JobView, Status
+from skmeans_node.spec.views import (
+    OPEN_STATES,
+    Catalogue,
+    Closed,
+    CostView,
+    Holding,
+    Invited,
+    JobView,
+    Status,
+    Withdrawn,
+)
 
 if TYPE_CHECKING:
     from skmeans_node.spec.job import JobSpec
@@ -29,6 +40,7 @@ if TYPE_CHECKING:
 _REPLY_SECONDS = 60.0
 _GREETING_SECONDS = 15.0  # it takes the node no work, so a stuck one is told sooner
 _TABLE_SECONDS = 3_600.0  # for a reply that may have to read the whole table first
+_CLOSING_SECONDS = 120.0  # the node asks the other holder twice
 _START_SECONDS = 10.0
 _POLL_SECONDS = 0.2
 
@@ -80,8 +92,16 @@ class Client:
         asked = {"count": count, "days": days, "max_rows": max_rows}
         return cast(Invited, self._json("POST", _path("collections", collection, "invitations"), asked))
 
-    def close_collection(self, collection: str) -> Closed:
-        return cast(Closed, self._json("POST", _path("collections", collection, "close")))
+    def close_collection(self, collection: str, without_lost: int = 0) -> Closed:
+        asked = {"without_lost": without_lost}
+        return cast(Closed, self._json("POST", _path("collections", collection, "close"), asked, _CLOSING_SECONDS))
+
+    def withdraw(self, collection: str, token: str | None, receipt: str | None) -> Withdrawn:
+        asked = {"token": token, "receipt": receipt}
+        return cast(Withdrawn, self._json("POST", _path("collections", collection, "withdraw"), asked))
+
+    def erase(self, collection: str) -> int:
+        return int(self._json("DELETE", _path("collections", collection))["contributors"])
 
     def sign_in_path(self) -> str:
         return str(self._json("POST", "console")["path"])
@@ -180,12 +200,15 @@ class Client:
                 f"the node {self._place(endpoint)} does not answer; its process may be suspended or overloaded, "
                 "so resume or restart it"
             ) from None
+        except ProxyFault as error:
+            raise SkmeansError(
+                f"cannot reach the node at {endpoint.url}: {error}. NO_PROXY names hosts that need none"
+            ) from None
+        except BeyondProxy as error:
+            raise NodeDown(f"cannot reach the node at {endpoint.url}: {error}") from None
         except (OSError, HTTPException) as error:
-            if isinstance(error, ssl.SSLCertVerificationError) and not self._is_own(endpoint):
-                raise SkmeansError(
-                    f"what answers at {endpoint.url} does not show the node's certificate, so nothing was sent; "
-                    "check the URL, or ask the site's steward for a credential from `skmeans user add`"
-                ) from None
+            if isinstance(error, ssl.SSLCertVerificationError) and not endpoint.is_own:
+                raise SkmeansError(_distrust(endpoint, error) + endpoint.or_else()) from None
             raise self._down(endpoint) from None
 
     def _token(self) -> str:
@@ -196,14 +219,11 @@ class Client:
             )
         return credential.token
 
-    def _is_own(self, endpoint: Endpoint) -> bool:
-        return endpoint == running_endpoint(self.folder)
-
     def _place(self, endpoint: Endpoint) -> str:
-        return f"of {self.folder.path}" if self._is_own(endpoint) else f"at {endpoint.url}"
+        return f"of {self.folder.path}" if endpoint.is_own else f"at {endpoint.url}"
 
     def _down(self, endpoint: Endpoint | None) -> NodeDown:
-        if endpoint is not None and not self._is_own(endpoint):
+        if endpoint is not None and not endpoint.is_own:
             return NodeDown(
                 f"cannot reach the node at {endpoint.url}; check that it is running, and that `control_listen` in "
                 "its site.toml and any firewall let you in"
@@ -214,6 +234,19 @@ class Client:
                 "credential with --credential"
             )
         return NodeDown(f"the node of {self.folder.path} is not running; start it with `skmeans node`")
+
+
+def _distrust(endpoint: Endpoint, error: ssl.SSLCertVerificationError) -> str:
+    if endpoint.certificate is None:
+        return (
+            f"this machine does not trust the certificate at {endpoint.url} ({error.verify_message.rstrip('.')}), so "
+            "nothing was sent; check the URL and the clock, and install your organisation's authority or name its file "
+            "with SSL_CERT_FILE"
+        )
+    return (
+        f"what answers at {endpoint.url} does not show the node's certificate, so nothing was sent; check the URL, or "
+        "ask the site's steward for a credential from `skmeans user add`"
+    )
 
 
 def _job(job_id: str, *below: str) -> str:

@@ -3,9 +3,10 @@
 import json
 import os
 import ssl
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Collection, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from skmeans_node.contributions.terms import SEED_BYTES, TAG_BYTES, CollectionTe
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import features_of
 from skmeans_node.log import timestamp
+from skmeans_node.net.proxy import ProxyFault
 from skmeans_node.report.site_reading import source_for
 from skmeans_node.service.credential import Endpoint
 from skmeans_node.spec.errors import SkmeansError
@@ -28,7 +30,11 @@ from skmeans_node.tables.table import Table
 _MOST_INVITATION_BYTES = 2**22
 _MOST_ANSWER_BYTES = 2**12
 _SECONDS = 15.0
-_AGAIN = "Try again with the same invitation; your rows cannot count twice"
+BACKUPS_REMAIN = (
+    "A backup that a holder made meanwhile still has that holder's share, until the backup is destroyed. The rows "
+    "could be read only from both holders' backups together."
+)
+_AGAIN = "Try again later with the same invitation; your rows cannot count twice"
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,14 @@ class Receipt:
     n_rows: int
     number: str
     time: str
+
+
+class HolderRefused(SkmeansError):
+    """It answered, and has stored nothing. `earlier` is the receipt of an upload that stands in the way."""
+
+    def __init__(self, message: str, earlier: str | None = None) -> None:
+        super().__init__(message)
+        self.earlier = earlier
 
 
 def read_invitation(given: Path | Mapping[str, Any]) -> Invitation:
@@ -83,23 +97,65 @@ def words_for(invitation: Invitation, table: Table) -> Ints:
 def send(invitation: Invitation, words: Ints) -> Receipt:
     """Nothing is sent until both holders have shown their certificates. The second one's answer settles it."""
     tag, terms = os.urandom(TAG_BYTES), invitation.terms
-    with ExitStack() as stack:
-        connections = [stack.enter_context(closing(connect(invitation, side))) for side in range(2)]
-        for side, share in enumerate(split(words, os.urandom(SEED_BYTES))):
-            put(connections[side], invitation, side, f"{len(words)}/{tag.hex()}", share)
+    path, (seed, share) = f"/uploads/{len(words)}/{tag.hex()}", split(words, os.urandom(SEED_BYTES))
+    with closing(connect(invitation, 0)) as to_first, closing(connect(invitation, 1)) as to_second:
+        first, second = partial(ask, to_first, invitation, 0), partial(ask, to_second, invitation, 1)
+        tries = first("PUT", path, seed).get("tries", [])
+        try:
+            _settle(second, path, share, tries)
+        except HolderRefused:
+            with suppress(SkmeansError):  # it would only cost one of the invitation's tries
+                first("DELETE", path)
+            raise
     number = receipt_of(invitation.ticket.id, tag, len(words)).hex()
     return Receipt(terms.name, terms.holders, len(words), number, timestamp())
 
 
+def _settle(second: Callable[[str, str, bytes], object], path: str, share: bytes, tries: Collection[str]) -> None:
+    """`tries` are the uploads of this invitation whose other halves the first holder has."""
+    try:
+        second("PUT", path, share)
+    except HolderRefused as refusal:
+        if refusal.earlier is None:
+            raise
+        if refusal.earlier in tries:
+            raise HolderRefused(f"{refusal}; that contribution stands, until you withdraw it") from None
+        second("PUT", f"{path}/{refusal.earlier}", share)  # it was lost, or withdrawn, at the first holder
+
+
+def withdraw(invitation: Invitation) -> list[str]:
+    """It says what became of the shares at each holder. Without either one, the other is only random numbers."""
+    deleted, problems = [], []
+    for side, holder in enumerate(invitation.terms.holders):
+        try:
+            with closing(connect(invitation, side)) as connection:
+                if ask(connection, invitation, side, "DELETE", "/uploads").get("withdrawn"):
+                    deleted.append(holder)
+        except SkmeansError as error:
+            problems.append((holder, str(error)))
+    if problems and not deleted:
+        raise SkmeansError(f"nothing was withdrawn: {problems[0][1]}")
+    if not deleted:
+        return ["The holders have no contribution from this invitation. It was never used, or is withdrawn already."]
+    return [
+        f"The contribution is withdrawn, and no job can use it. Its share is deleted at {' and '.join(deleted)}.",
+        *(f"{holder} could not do that now, and will when it hears from {deleted[0]}." for holder, _ in problems),
+        BACKUPS_REMAIN,
+    ]
+
+
 def connect(invitation: Invitation, side: int) -> HTTPSConnection:
     holder, address = invitation.terms.holders[side], invitation.addresses[side]
+    endpoint = Endpoint(address.url, address.certificate)
     try:
-        return Endpoint(address.url, address.certificate).connect(_SECONDS)
+        return endpoint.connect(_SECONDS)
     except ssl.SSLCertVerificationError:
         raise SkmeansError(
             f"what answers at {address.url} does not show the certificate of {holder}, so nothing was sent; ask "
-            "whoever invited you for a new invitation"
+            f"whoever invited you for a new invitation{endpoint.or_else()}"
         ) from None
+    except ProxyFault as error:
+        raise SkmeansError(f"cannot reach {holder} at {address.url}, so nothing was sent: {error}") from None
     except OSError:
         raise SkmeansError(
             f"cannot reach {holder} at {address.url}, so nothing was sent. The collection may be closed; if it is not, "
@@ -107,16 +163,21 @@ def connect(invitation: Invitation, side: int) -> HTTPSConnection:
         ) from None
 
 
-def put(connection: HTTPSConnection, invitation: Invitation, side: int, place: str, share: bytes) -> None:
-    holder = invitation.terms.holders[side]
+def ask(
+    connection: HTTPSConnection, invitation: Invitation, side: int, method: str, path: str, share: bytes | None = None
+) -> dict[str, Any]:
+    holder, asked = invitation.terms.holders[side], "upload" if share else "withdrawal"
     try:
-        connection.request("PUT", f"/uploads/{place}", share, {"Authorization": f"Bearer {invitation.token}"})
+        connection.request(method, path, share, {"Authorization": f"Bearer {invitation.token}"})
         with connection.getresponse() as response:
-            answer = json.loads(response.read(_MOST_ANSWER_BYTES))
-        if response.status == 200 and "receipt" in answer:
-            return
-        cause = printable(str(answer["error"]))
+            answer = dict(json.loads(response.read(_MOST_ANSWER_BYTES)))
+        if response.status == 200 and (share is None or "receipt" in answer):
+            return answer
+        refusal = f"{holder} did not take the {asked}: {printable(str(answer['error']))}"
+        earlier = bytes.fromhex(answer["earlier"]).hex() if "earlier" in answer else None
     except (OSError, HTTPException, ValueError, KeyError, TypeError):
-        raise SkmeansError(f"the upload to {holder} broke off, so there is no receipt. {_AGAIN}") from None
-    refusal = f"{holder} did not take the upload: {cause}"
-    raise SkmeansError(f"{refusal}. {_AGAIN}" if response.status >= 500 else refusal)
+        ending = f", so there is no receipt. {_AGAIN}" if share else "; try again"
+        raise SkmeansError(f"the {asked} {'to' if share else 'at'} {holder} broke off{ending}") from None
+    if response.status >= 500:
+        refusal += f". {_AGAIN if share else 'Try again later'}"
+    raise HolderRefused(refusal, earlier)

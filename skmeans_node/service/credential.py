@@ -5,11 +5,13 @@ A person's credential file holds all three. A site's own token files hold only t
 
 import json
 import os
+import socket
 import ssl
 from dataclasses import dataclass
 from http.client import HTTPSConnection
 from pathlib import Path
 
+from skmeans_node.net.proxy import WebProxy, proxy_for
 from skmeans_node.node.settings.folder import ROLES, SiteFolder
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.urls import split_url
@@ -22,6 +24,7 @@ _MOST_BYTES = 2**16
 class Endpoint:
     url: str
     certificate: str | None  # None: the system's authorities vouch for the URL's host
+    is_own: bool = False  # it is the node of the site's folder, on this machine
 
     @property
     def address(self) -> tuple[str, int]:
@@ -30,18 +33,37 @@ class Endpoint:
         except ValueError as error:
             raise SkmeansError(str(error)) from None
 
+    @property
+    def proxy(self) -> WebProxy | None:
+        return None if self.is_own else proxy_for(self.address[0])
+
+    def open_socket(self, seconds: float) -> socket.socket:
+        """It blocks."""
+        if proxy := self.proxy:
+            return proxy.tunnel(*self.address, seconds)
+        sock = socket.create_connection(self.address, seconds)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return sock
+
     def connect(self, seconds: float) -> HTTPSConnection:
         """Raises `ssl.SSLCertVerificationError` if something else answers there."""
-        connection = HTTPSConnection(*self.address, timeout=seconds, context=self.tls_context())
+        context = self.tls_context()
+        connection = HTTPSConnection(*self.address, timeout=seconds, context=context)
         connection.auto_open = False  # a connection that it opened by itself would not be checked
-        try:
-            connection.connect()
-            if not self.is_shown_by(connection.sock):
-                raise ssl.SSLCertVerificationError
-        except BaseException:
+        with self.open_socket(seconds) as plain:
+            connection.sock = context.wrap_socket(plain, server_hostname=self.address[0])
+        if not self.is_shown_by(connection.sock):
             connection.close()
-            raise
+            raise ssl.SSLCertVerificationError
         return connection
+
+    def or_else(self) -> str:
+        """To follow the advice for a certificate that is not the expected one."""
+        return (
+            ". A web proxy that inspects TLS does this too; if yours does, ask that the address be exempted"
+            if self.proxy
+            else ""
+        )
 
     def tls_context(self) -> ssl.SSLContext:
         if self.certificate is None:
@@ -53,8 +75,20 @@ class Endpoint:
         return context
 
     def is_shown_by(self, peer: ssl.SSLSocket | ssl.SSLObject) -> bool:
-        """Ask before anything is sent. A pin is the exact certificate, so none that it signed can stand in."""
-        return self.certificate is None or peer.getpeercert(True) == ssl.PEM_cert_to_DER_cert(self.certificate)
+        """Ask before anything is sent. A pin is a key, so a renewed certificate passes, and none that it signed."""
+        if self.certificate is None:
+            return True
+        shown, pinned = peer.getpeercert(True), ssl.PEM_cert_to_DER_cert(self.certificate)
+        return shown is not None and (shown == pinned or _have_one_key(shown, pinned))
+
+
+def _have_one_key(one: bytes, other: bytes) -> bool:
+    from cryptography import exceptions, x509  # slow to import, and seldom needed
+
+    try:
+        return x509.load_der_x509_certificate(one).public_key() == x509.load_der_x509_certificate(other).public_key()
+    except (ValueError, exceptions.UnsupportedAlgorithm):
+        return False
 
 
 @dataclass(frozen=True)
@@ -100,6 +134,6 @@ def running_endpoint(folder: SiteFolder) -> Endpoint | None:
     try:
         written = json.loads(folder.endpoint.read_bytes())
         ssl.PEM_cert_to_DER_cert(written["certificate"])
-        return Endpoint(written["url"], written["certificate"])
+        return Endpoint(written["url"], written["certificate"], is_own=True)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None

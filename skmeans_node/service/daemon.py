@@ -31,7 +31,7 @@ from skmeans_node.node.settings.config import (
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.site import Site
 from skmeans_node.node.store.recovery import open_state, start_over
-from skmeans_node.service.node_service import NodeService
+from skmeans_node.service.node_service import DISK, NodeService
 from skmeans_node.spec.errors import ConfigError, JobError, SkmeansError
 
 _RELOAD_SECONDS = 1.0
@@ -74,6 +74,7 @@ class Daemon:
             if self._listening is None and config.listen is not None:
                 self._listening = listen(*split_address(config.listen))
             self._mesh = Mesh(config.name, self._listening)
+            self._mesh.proxy_url = config.proxy
             stack.push_async_callback(self._mesh.close)
             self._join(config, membership)
             stack.callback(lambda: self._service.jobs.stop())
@@ -102,6 +103,7 @@ class Daemon:
                 seen = stamps
                 self._reload()
             self._delete_old_jobs()
+            self._watch_disk()
             if loop.time() >= next_notice:
                 next_notice = loop.time() + _NOTICE_SECONDS
                 for notice in self._service.jobs.site.roster.expiry_notices():
@@ -114,8 +116,14 @@ class Daemon:
             if self._config.keep_days is not None:
                 self._service.delete_older_than(self._config.keep_days, most=_DELETIONS_AT_ONCE)
         except (SkmeansError, OSError) as error:
-            if (notice := f"old jobs cannot be deleted: {explain(error)}") not in self._service.notices:
-                self._service.notices.append(notice)
+            self._service.give_notice("old jobs", f"old jobs cannot be deleted: {explain(error)}")
+        else:
+            self._service.give_notice("old jobs", None)
+
+    def _watch_disk(self) -> None:
+        problem = self._store.write_problem()
+        lost = "so this site can take no job and no upload"
+        self._service.give_notice(DISK, problem and f"{self._folder.state} cannot be written, {lost}: {problem}")
 
     def _stamps(self) -> list[tuple[int, int] | None]:
         stamps: list[tuple[int, int] | None] = []
@@ -130,13 +138,13 @@ class Daemon:
     def _reload(self) -> None:
         """A roster that cannot be used changes nothing: the node goes on with the one that it has."""
         jobs = self._service.jobs
-        self._service.notices = []
+        self._service.give_notice("settings", None)
         try:
             config = read_config(self._folder)
             for setting in RESTART_SETTINGS:
                 if getattr(config, setting) != getattr(self._config, setting):
                     raise ConfigError(f"`{setting}` changed in site.toml, which takes a restart")
-            self._config = config
+            self._config, self._mesh.proxy_url = config, config.proxy
             membership = read_membership(self._folder, config)
             self._machine.threads = config.threads or default_threads(config.name, membership.roster)
             if membership.roster.outline != jobs.site.roster.outline:
@@ -145,8 +153,8 @@ class Daemon:
                 jobs.stop()
                 self._join(config, membership)
         except (SkmeansError, OSError) as error:
-            self._service.notices.append(str(explain(error)))
-            log("settings not reloaded", level="error", cause=self._service.notices[0])
+            self._service.notices["settings"] = str(explain(error))
+            log("settings not reloaded", level="error", cause=self._service.notices["settings"])
 
 
 def run_nodes(daemons: Sequence[Daemon], *, stop_with: int | None = None) -> NoReturn:

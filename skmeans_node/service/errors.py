@@ -21,6 +21,10 @@ class NotFound(RequestError):
     status = 404
 
 
+class TooLarge(RequestError):
+    status = 413
+
+
 class OptionError(RequestError):
     """`fields` has the cause for each of a job's options that is at fault."""
 

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from skmeans_node import files
 from skmeans_node.crypto.signed import JobBody
+from skmeans_node.log import log
 from skmeans_node.methods.offers import DatasetOffer
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.node import views
@@ -42,6 +43,7 @@ from skmeans_node.spec.views import Catalogue, CostView, Holding, JobView, Statu
 
 T = TypeVar("T")
 
+DISK = "disk"  # the topic of a notice
 _PROGRESS_SECONDS = 0.2
 _MOST_NAMED = 5
 
@@ -51,7 +53,15 @@ class NodeService:
 
     def __init__(self, folder: SiteFolder) -> None:
         self.folder = folder
-        self.notices: list[str] = []  # the daemon's, for `status`
+        self.notices: dict[str, str] = {}  # for `status`, by what they are about
+
+    def give_notice(self, topic: str, notice: str | None) -> None:
+        """It stands until another on that topic takes its place, or None. The log gets it once."""
+        if notice is None:
+            self.notices.pop(topic, None)
+        elif notice != self.notices.get(topic):
+            self.notices[topic] = notice
+            log("notice", level="warning", topic=topic, notice=notice)
 
     @property
     def site(self) -> str:
@@ -67,7 +77,7 @@ class NodeService:
         return await value if inspect.isawaitable(value) else value
 
     def status(self) -> Status:
-        return views.status(self.jobs, self.notices)
+        return views.status(self.jobs, list(self.notices.values()))
 
     async def datasets(self) -> Catalogue:
         roster = self.jobs.site.roster
@@ -160,6 +170,11 @@ class NodeService:
             self.jobs.site.audit.append("deleted", job=job_id, by=by)
             store.delete(record)
         store.db.forget()
+
+    async def erase(self, collection: str, by: str) -> int:
+        if using := [job.id for job in self.jobs.open.values() if job.record.job.spec.dataset == collection]:
+            raise SkmeansError(f"job {using[0]} uses '{collection}'; end it first with `skmeans cancel {using[0]}`")
+        return await self.jobs.collections.erase(collection, by)
 
     def delete_older_than(self, days: float, most: int) -> None:
         cutoff = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days=days)

@@ -113,10 +113,11 @@ class CostView(TypedDict):
 
 
 class CollectionView(TypedDict):
-    state: Literal["open", "closing", "closed"]
+    state: Literal["open", "closing", "closed", "erased"]
     holders: list[str]
     contributors: int  # until it is closed, those that have reached this holder
     min_contributors: int
+    lost: int  # contributions with a receipt that one of the holders lacks
 
 
 class Invited(TypedDict):
@@ -128,6 +129,12 @@ class Closed(TypedDict):
     contributors: int
     rows: int
     incomplete: int  # invitations whose uploads had reached this holder only
+    lost: int
+
+
+class Withdrawn(TypedDict):
+    other_holder: str
+    is_deleted_there: bool  # else it will be, when that holder next answers
 
 
 class DatasetView(TypedDict):

@@ -62,12 +62,12 @@ class Collected:
             self.upload(words[at : at + each])
         return self
 
-    def closing(self, side=0):
+    def closing(self, side=0, without_lost=0):
         close = self.simulation.nodes[self.holders[side]].collections.close
-        return self.simulation.do(lambda: asyncio.ensure_future(close(DATASET, "steward")))
+        return self.simulation.do(lambda: asyncio.ensure_future(close(DATASET, "steward", without_lost)))
 
-    def close(self, side=0):
-        return self.simulation.loop.run_until_complete(self.closing(side))
+    def close(self, side=0, without_lost=0):
+        return self.simulation.loop.run_until_complete(self.closing(side, without_lost))
 
     def record(self, side):
         return self.simulation.nodes[self.holders[side]].collections.record(DATASET)

@@ -8,7 +8,7 @@ import pytest
 
 from skmeans_node.node.collections.intake import MOST_TRIES, UploadRefused
 from skmeans_node.node.peers.messages import Letter
-from skmeans_node.node.store import uploads
+from skmeans_node.node.store import StoreError, uploads
 from skmeans_node.node.store.accounts import read_entries
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import SkmeansError
@@ -47,9 +47,11 @@ def test_only_whole_uploads_count_and_each_once():
         collected.upload(ROW, sides=[1], token=collected.upload(ROW, sides=[0]))  # halves of different tries
         retried = collected.upload(ROW, sides=[0])
         collected.upload(collected.words(rows[11:]), token=retried)
-        with pytest.raises(UploadRefused, match="that contribution stands"):
+        with pytest.raises(UploadRefused, match="was used on"):
             collected.upload(ROW, token=retried)
-        assert collected.close() == {"contributors": 12, "rows": 12, "incomplete": 2}
+        with pytest.raises(SkmeansError, match="p1 has lost 2"):  # nobody can tell those two from lost ones
+            collected.close(without_lost=1)
+        assert collected.close(without_lost=2) == {"contributors": 12, "rows": 12, "incomplete": 2, "lost": 2}
         assert [len(uploads.receipts(store_of(collected, side), "data")) for side in (0, 1)] == [12, 12]
         np.testing.assert_allclose(collected.run(1, **MEAN).model.mean, rows.mean(axis=0), rtol=1e-12)
 
@@ -83,7 +85,7 @@ def test_with_too_few_it_stays_open():
 
 def test_it_stays_open_while_no_job_could_use_its_rows():
     with collection(min_contributors=3) as collected:
-        collected.send(blobs(9)).upload(ROW, sides=[1])
+        collected.send(blobs(9)).upload(ROW, sides=[0])
         for side in (0, 1):
             with pytest.raises(SkmeansError, match=r"fewer than the 10 rows .* stays open"):
                 collected.close(side)
@@ -208,3 +210,18 @@ def test_the_holders_must_declare_the_same():
         machine.dataset = machine.dataset.model_copy(update={"min_contributors": 2})
         with pytest.raises(SkmeansError, match=r"at p2: .*has contributions.*min_contributors: 10 against 2"):
             collected.close()
+
+
+def test_a_closing_that_the_other_holder_declines_half_way_says_that_uploads_have_stopped(monkeypatch):
+    def full(*_):
+        raise StoreError("its disk is full")
+
+    with collection() as collected:
+        collected.send(blobs(10))
+        with monkeypatch.context() as patch, pytest.raises(SkmeansError, match=r"disk is full\. Uploads have stopped"):
+            patch.setattr(uploads, "digest_of_receipts", full)
+            collected.close()
+        (notice,) = collected.simulation.nodes["p1"].collections.notices
+        assert "takes no uploads, and is not closed yet" in notice
+        assert collected.close()["contributors"] == 10
+        assert collected.simulation.nodes["p1"].collections.notices == []

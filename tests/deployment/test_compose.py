@@ -1,19 +1,17 @@
-"""The demo cluster without a Docker engine: each service's own command, user and volumes, in namespaces."""
+"""The demo cluster without a Docker engine: the built image, and each service's command, user and volumes."""
 
-import os
+import json
 import re
 import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
-import skmeans_node
 from tests.deployment.namespaces import hosts, require
-from tests.support import ROOT, SKMEANS, wait_for
+from tests.support import ROOT, wait_for
 
 COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
@@ -38,34 +36,43 @@ def test_sites_share_only_the_volume_of_cards():
     assert [one & other for one, other in zip(volumes, volumes[1:] + volumes[:1], strict=True)] == [{"cards"}] * 3
 
 
+@pytest.fixture
+def image(tmp_path):
+    """Its files, and its settings."""
+    require("unshare", "chroot", "curl", "buildah", "debootstrap", "micromamba")
+    (folder := tmp_path / "image").mkdir()
+    subprocess.run([ROOT / "scripts/build-image", folder], check=True)
+    yield folder / "files", json.loads((folder / "image.json").read_text())["OCIv1"]["config"]
+    shutil.rmtree(folder)
+
+
 class Cluster:
-    def __init__(self, folder, network):
-        self.volumes, self.network = folder, network
+    def __init__(self, folder, network, image):
+        self.volumes, self.network, (self.files, self.settings) = folder, network, image
         (folder / "hosts").write_text("".join(f"{host.address} {name}\n" for name, host in network.items()))
-        for volume in (*COMPOSE["volumes"], "kernels"):
-            (folder / volume).mkdir()
-            os.chown(folder / volume, int(re.search(r"^USER (\d+)", DOCKERFILE, re.MULTILINE)[1]), -1)
+        (self.files / "etc/hosts").touch()
+
+    def mounts(self, name):
+        """A new volume starts as a copy of the folder that it covers."""
+        of_image = (f"{name}-{Path(target).name}:{target}" for target in self.settings["Volumes"])
+        for volume in (*COMPOSE["services"][name]["volumes"], *of_image):
+            source, target, *flags = volume.split(":")
+            if not (self.volumes / source).exists():
+                subprocess.run(["cp", "-a", f"{self.files}{target}", self.volumes / source], check=True)
+            yield self.volumes / source, target, flags[0] if flags else "rw"
 
     def command(self, name, arguments):
-        """What the engine would do: mount the service's volumes, hide all others, and drop root."""
-        service = COMPOSE["services"][name]
-        mounts = [(ROOT / "configs/demo", "/srv/demo", "ro"), (self.volumes / "kernels", "/srv/kernels", "rw")]
-        for volume in service["volumes"]:
-            source, target, *flags = volume.split(":")
-            mounts.append((self.volumes / source, target, flags[0] if flags else "rw"))
-        # The interpreter stands in for the image's, and may lie in a folder that only root can enter.
-        image = {Path(sys.base_prefix), Path(sys.prefix), Path(skmeans_node.__file__).parent}
-        closed = {parent for path in image for parent in path.parents if not parent.stat().st_mode & 0o001}
-        held = [(path, f"/srv/.image{at}", "ro") for at, path in enumerate(sorted(image))]
-        steps = ["mount -t tmpfs none /srv", "mkdir /srv/site", f"mount --bind {self.volumes}/hosts /etc/hosts"]
-        steps += [f"mkdir -p {to} && mount --bind -o {mode} {source} {to}" for source, to, mode in mounts + held]
-        steps += [f"mkdir -p {path} && mount -t tmpfs none {path}" for path in (self.volumes, *sorted(closed))]
-        steps += [f"mkdir -p {path} && mount --bind {kept} {path}" for path, kept, _ in held]
-        workdir = re.search(r"^WORKDIR (.*)", DOCKERFILE, re.MULTILINE)[1]
-        variables = re.findall(r"^ENV (.*)", DOCKERFILE, re.MULTILINE)
-        variables += [f"PATH={Path(SKMEANS).parent}:/usr/bin:/bin", "HOME=/nowhere", "NUMBA_CACHE_DIR=/srv/kernels"]
-        user = ["setpriv", "--reuid", service["user"], "--regid", service["user"], "--clear-groups", "--no-new-privs"]
-        steps += [f"cd {workdir}", "exec " + shlex.join([*user, "env", "-i", *variables, *arguments])]
+        """What the engine would do: enter the image read-only, with the service's volumes, and drop root."""
+        root, user = self.files, COMPOSE["services"][name]["user"]
+        mounts = [(root, "", "ro"), (self.volumes / "hosts", "/etc/hosts", "ro"), *self.mounts(name)]
+        steps = [f"mount --bind -o {mode} {source} {root}{target}" for source, target, mode in mounts]
+        steps += [
+            f"mount -t tmpfs none {root}/tmp",
+            f"mount -t proc none {root}/proc",
+            f"mount --rbind /dev {root}/dev",
+        ]
+        inside = ["env", "-i", "--chdir", self.settings["WorkingDir"], *self.settings["Env"], "HOME=/home/skmeans"]
+        steps.append("exec " + shlex.join(["chroot", "--userspec", user, str(root), *inside, *arguments]))
         return [*self.network[name].prefix, "unshare", "--mount", "sh", "-c", " && ".join(steps)]
 
     def run(self, name, arguments):
@@ -87,11 +94,10 @@ def console_page(cluster, name, arguments):
             console.terminate()
 
 
-def test_the_services_finish_a_job_and_the_readmes_status_shows_it(tmp_path):
-    require("unshare", "setpriv", "curl")
+def test_the_services_finish_a_job_and_the_readmes_status_shows_it(tmp_path, image):
     services, readme = COMPOSE["services"], (ROOT / "README.md").read_text()
     with hosts(services) as network:
-        cluster = Cluster(tmp_path, network)
+        cluster = Cluster(tmp_path, network, image)
         assert cluster.run("data", services["data"]["command"]).returncode == 0
         nodes = [subprocess.Popen(cluster.command(name, services[name]["command"])) for name in SITES]
         try:
@@ -105,6 +111,9 @@ def test_the_services_finish_a_job_and_the_readmes_status_shows_it(tmp_path):
             job_id = re.search(r"Job (\w+) is done", run.stdout)[1]
             assert re.search(rf"{job_id}\s+patients.*done", status.stdout)
             assert job_id in console_page(cluster, *console)
+            shipped = sorted(path.name for path in (cluster.files / "srv/kernels").rglob("*.nbc"))
+            for name in SITES:
+                assert sorted(path.name for path in (tmp_path / f"{name}-kernels").rglob("*.nbc")) == shipped != []
 
             seen = cluster.run("p2", ["sh", "-c", f"id -u; find /srv/site /srv/data /srv/cards {tmp_path} -type f"])
             user, *paths = seen.stdout.split()

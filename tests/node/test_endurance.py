@@ -8,7 +8,8 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -211,3 +212,42 @@ def test_a_full_disk_fails_the_job_and_spares_the_earlier_one(tmp_path):
         assert outcome(sites, submit(sites.start("b").await_links(), "a", 2)) == earlier
         assert sites.call("b", "job", job=job_id)["state"] == "failed"
         assert "intact" in sites.run("b", "audit").stdout
+
+
+def test_clients_that_leave_hold_no_descriptor_and_no_memory(tmp_path):
+    def leave_a_download(path):
+        with closing(client.endpoint().connect(120)) as connection:
+            connection.request("GET", f"/api/v1/jobs/{job_id}/{path}", headers=headers)
+            response = connection.getresponse()
+            assert response.status == 200 and response.read(100)
+            response.close()
+
+    def post(path, n_stated, n_sent):
+        with closing(client.endpoint().connect(120)) as connection:
+            connection.request("POST", path, bytes(n_sent), headers | {"Content-Length": str(n_stated)})
+            return connection.getresponse().status if n_sent == n_stated else None
+
+    def leave(n_times):
+        for _ in range(n_times):
+            for path in ("files/labels/a.csv", "labels", "labels?k=3", "rounds"):
+                leave_a_download(path)
+            post("/api/v1/jobs", 60_000_000, 50_000_000)
+            post("/new", 60_000_000, 50_000_000)
+            assert post("/api/v1/jobs", 50_000_000, 50_000_000) == 422
+
+    with Sites(tmp_path, SMALL | {"a": blobs(400_000)}) as sites:
+        job_id = submit(sites.start().await_links(), "a", "2..3")
+        client, node = sites.client("a"), psutil.Process(sites.processes["a"].pid)
+        follow_to_end(client, job_id, lambda _: None)
+        headers = {"Authorization": f"Bearer {sites.folder('a').credential('steward').read_text().strip()}"}
+        headers |= {"Origin": client.endpoint().url, "Content-Type": "application/x-www-form-urlencoded"}
+        n_descriptors = node.num_fds()
+        leave(2)
+        memory = node.memory_info().rss
+        leave(n_times := soak(quick=5, full=60))
+        wait_for(lambda: node.num_fds() <= n_descriptors, 20)
+        wait_for(lambda: node.memory_info().rss - memory < 100e6, 20)  # each round sends 150 MB
+        print(f"after {n_times} more rounds of clients that leave: {(node.memory_info().rss - memory) / 1e6} MB")
+        client.delete(job_id)
+        assert not [path for path in Path(f"/proc/{node.pid}/fd").iterdir() if "deleted" in str(path.readlink())]
+        assert "internal error" not in sites.log("a")

@@ -8,8 +8,9 @@ import subprocess
 import sys
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
 
-from skmeans_node.service.http.address import _self_signed
+from skmeans_node.service.http.certificate import self_signed
 from skmeans_node.spec import limits
 from tests.service.conftest import TABLES, Served
 from tests.support import free_ports, skmeans, wait_for
@@ -121,7 +122,9 @@ def test_a_credential_outlasts_restarts_and_the_organisations_certificate_is_use
         assert "cannot reach the node at" in skmeans("status", "--credential", early, cwd=tmp_path, ok=False).stderr
 
         (port,) = free_ports(1)
-        (tmp_path / "bern/ours.pem").write_bytes(_self_signed("ours", ["localhost"]))
+        (tmp_path / "bern/ours.pem").write_bytes(
+            self_signed("ours", ["localhost"], ec.generate_private_key(ec.SECP256R1()))
+        )
         settings = f'control_listen = "127.0.0.1:{port}"\ncontrol_url = "https://localhost:{port}"\n'
         config.write_text(f'{settings}control_certificate = "ours.pem"\ncontrol_key = "ours.pem"\n{config.read_text()}')
         sites.start("bern")
@@ -129,7 +132,8 @@ def test_a_credential_outlasts_restarts_and_the_organisations_certificate_is_use
         pinned, unpinned = sites.add_user("bern", "a", "analyst"), sites.add_user("bern", "b", "analyst", "--no-pin")
         assert json.loads(pinned.read_text())["url"] == f"https://localhost:{port}"
         skmeans("status", "--credential", pinned, cwd=tmp_path)
-        skmeans("status", "--credential", unpinned, cwd=tmp_path, ok=False)
+        unknown = skmeans("status", "--credential", unpinned, cwd=tmp_path, ok=False).stderr
+        assert "install your organisation's authority" in unknown and "user add" not in unknown
         skmeans("status", "--credential", unpinned, cwd=tmp_path, env={"SSL_CERT_FILE": "bern/ours.pem"})
 
 

@@ -184,3 +184,13 @@ def test_python_hears_which_option_its_node_refuses(genf):
     with pytest.raises(api.SkmeansError, match="leave `cohort` out") as raised:
         api.connect(genf.folder("genf").path, genf.alice).submit("data", 3, cohort="zz")
     assert raised.value.option == "cohort"
+
+
+@pytest.mark.parametrize("is_stated", [True, False])
+def test_an_oversized_body_gets_the_documented_answer(genf, is_stated):
+    chunks = [bytes(2**20)] * 65
+    with genf.http(genf.alice) as http:
+        answer = http.post("/api/v1/jobs", content=b"".join(chunks) if is_stated else iter(chunks))
+        assert (answer.status_code, answer.json()) == (413, {"error": "the body is over the limit of 67,108,864 bytes"})
+        origin = {"Origin": str(http.base_url).rstrip("/")}
+        assert http.post("/sign-in", files={"credential": bytes(2**17)}, headers=origin).status_code == 413

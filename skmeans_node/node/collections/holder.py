@@ -8,18 +8,30 @@ stays `closing` until it hears that, however long it takes. No step leads back f
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from skmeans_node.contributions.invitation import ID_BYTES, Invitation, Ticket, UploadAddress
-from skmeans_node.contributions.terms import RECEIPT_BYTES, CollectionTerms, FrozenSet
+from skmeans_node.contributions.terms import CollectionTerms, FrozenSet
+from skmeans_node.node.collections.comparing import (
+    Comparisons,
+    Holdings,
+    holdings_of,
+    loss_in_words,
+    note_losses,
+    split_receipts,
+    take_in,
+)
+from skmeans_node.node.collections.records import current_record, require_unused, unerased
+from skmeans_node.node.collections.withdrawal import erase, withdraw
 from skmeans_node.node.peers.links import Links
-from skmeans_node.node.peers.questions import Declined, PeerRequests
+from skmeans_node.node.peers.questions import PeerRequests
 from skmeans_node.node.settings.config import CollectionSettings
 from skmeans_node.node.site import Site
-from skmeans_node.node.store import accounts, uploads
+from skmeans_node.node.store import uploads
 from skmeans_node.node.store.uploads import CollectionRecord
 from skmeans_node.spec import limits
-from skmeans_node.spec.errors import ProtocolError, Refusal, SkmeansError
-from skmeans_node.spec.views import Closed, CollectionView
+from skmeans_node.spec.errors import ProtocolError, SkmeansError
+from skmeans_node.spec.views import Closed, CollectionView, Withdrawn
 from skmeans_node.spec.wire import Message, Text, decode, encode
 
 _ANSWER_SECONDS = 5.0
@@ -27,9 +39,9 @@ _FREEZING_SECONDS = 35.0
 
 
 class _HolderQuestion(Message):
-    """With nothing but the terms, it asks whether the other holder has the same."""
-
     terms: CollectionTerms
+    holdings: Holdings | None = None  # it asks to compare
+    wants_challenge: bool = False
     wants_url: bool = False
     receipts: bytes | None = None  # it asks to freeze
     are_final: bool = False
@@ -37,6 +49,7 @@ class _HolderQuestion(Message):
 
 
 class _HolderAnswer(Message):
+    holdings: Holdings | None = None
     challenge: bytes = b""
     is_closed: bool = False
     url: Text = ""
@@ -44,38 +57,13 @@ class _HolderAnswer(Message):
     n_common: int = 0
 
 
-def current_record(site: Site, name: str, settings: CollectionSettings) -> CollectionRecord:
-    terms, stored = settings.terms(name), uploads.record(site.store, name)
-    if stored is not None and stored.terms != terms:
-        raise Refusal(
-            f"the collection '{name}' has contributions, and was then declared otherwise than now "
-            f"({stored.terms.difference(terms)}); put that back in site.toml, or give the new one another name"
-        )
-    return stored or CollectionRecord(terms=terms)
-
-
-def require_unused(site: Site, name: str) -> None:
-    """A restored backup can make a closed collection seem open, but the count of the jobs that it served is kept."""
-    if accounts.jobs_used(site.store, name):
-        raise Refusal(
-            f"'{name}' has served jobs, so it takes no more contributions and cannot be closed anew. After a restore, "
-            f"`skmeans close {name}` recovers it from the other holder; a new collection needs a name of its own"
-        )
-
-
-def frozen_set(site: Site, name: str, settings: CollectionSettings) -> FrozenSet:
-    record = current_record(site, name, settings)
-    if record.frozen is None:
-        raise Refusal(f"the collection '{name}' is not closed yet; a holder's steward can run `skmeans close {name}`")
-    return record.frozen
-
-
 class Collections:
     def __init__(self, site: Site, links: Links) -> None:
         self.site = site
         self.requests = PeerRequests(site, links, self._answer)
         self.sync_port: Callable[[], Awaitable[str | None]] = _no_port  # it gives the port's URL, if that is open
-        self.notices: list[str] = []  # the port's
+        self.port_notices: list[str] = []
+        self.compare_soon = Comparisons(self.requests.tasks, self._try_comparing).schedule
         self._challenges: dict[str, bytes] = {}
         self._closing = asyncio.Lock()
 
@@ -86,7 +74,71 @@ class Collections:
     def record(self, name: str) -> CollectionRecord:
         if (settings := self.declared().get(name)) is None:
             raise SkmeansError(f"site.toml declares no collection named '{name}'")
-        return current_record(self.site, name, settings)
+        return unerased(current_record(self.site, name, settings))
+
+    @property
+    def notices(self) -> list[str]:
+        notices = list(self.port_notices)
+        for record in uploads.records(self.site.store):
+            name = record.terms.name
+            if any(record.lost) and record.frozen is None:
+                notices.append(loss_in_words(record))
+            if record.state == "closing":
+                notices.append(
+                    f"'{name}' takes no uploads, and is not closed yet; `skmeans close {name}` finishes that"
+                )
+        return notices
+
+    def start(self) -> None:
+        """A backup may have been restored, even one from before the first upload."""
+        with suppress(SkmeansError):  # `status` has a notice for that
+            for name in self.declared():
+                self.compare_soon(name)
+
+    async def _try_comparing(self, name: str) -> bool:
+        """Whether it is done with."""
+        try:
+            if self.record(name).frozen is not None:
+                return True
+        except SkmeansError:  # it is no longer declared, or was erased
+            return True
+        try:
+            await self._compare(name)
+        except SkmeansError:
+            return False
+        return True
+
+    async def _compare(self, name: str, *, wants_challenge: bool = False) -> _HolderAnswer:
+        record, site = self.record(name), self.site
+        question = _HolderQuestion(
+            terms=record.terms, holdings=holdings_of(site, record), wants_challenge=wants_challenge
+        )
+        answer = await self._ask(question, _FREEZING_SECONDS)
+        if answer.holdings is not None and not answer.is_closed and (record := self.record(name)).frozen is None:
+            lacking = take_in(site, record, answer.holdings, self._other(record.terms))
+            if note_losses(site, record, lacking, answer.holdings):
+                self.compare_soon(name)  # the next question carries the new count
+        return answer
+
+    async def withdraw(self, name: str, invitation: bytes | None, receipt: bytes | None, by: str) -> Withdrawn:
+        terms = self.record(name).terms
+        invitation = invitation or uploads.receipts(self.site.store, name).get(receipt or b"")
+        if invitation is None or not withdraw(self.site, name, invitation, by):
+            raise SkmeansError(
+                f"this site holds no such contribution to '{name}'. It may have been withdrawn already, or only "
+                "the other holder has it"
+            )
+        is_told = await self._try_comparing(name)
+        if not is_told:
+            self.compare_soon(name)
+        return Withdrawn(other_holder=self._other(terms), is_deleted_there=is_told)
+
+    async def erase(self, name: str, by: str) -> int:
+        """It need no longer be declared."""
+        async with self._closing:
+            n_contributors = erase(self.site, unerased(uploads.record(self.site.store, name) or self.record(name)), by)
+        await self.sync_port()
+        return n_contributors
 
     def view(self, name: str, settings: CollectionSettings) -> CollectionView:
         record = uploads.record(self.site.store, name)
@@ -96,6 +148,7 @@ class Collections:
             holders=sorted(settings.holders),
             contributors=frozen.n_contributors if frozen else uploads.count_invitations(self.site.store, name),
             min_contributors=settings.min_contributors,
+            lost=sum(record.lost) if record else 0,
         )
 
     async def invite(
@@ -122,9 +175,10 @@ class Collections:
         ]
         return Invitation(terms=terms, addresses=addresses, token=tokens[0]), tokens
 
-    async def close(self, name: str, by: str) -> Closed:
+    async def close(self, name: str, by: str, n_given_up: int = 0) -> Closed:
+        """`n_given_up` is the number of lost contributions that the steward agrees to go without."""
         async with self._closing:
-            theirs = await self._ask(_HolderQuestion(terms=self.record(name).terms))
+            theirs = await self._compare(name, wants_challenge=True)
             record = self.record(name)
             if record.frozen is not None and theirs.is_closed:
                 raise SkmeansError(
@@ -133,8 +187,19 @@ class Collections:
                 )
             if record.frozen is None and not theirs.is_closed:
                 require_unused(self.site, name)
+                if (n_lost := sum(record.lost)) > n_given_up:
+                    raise SkmeansError(
+                        f"{loss_in_words(record)}. So it is not closed; to go without them, run "
+                        f"`skmeans close {name} --without-lost {n_lost}`"
+                    )
             try:
                 return await self._close(record, theirs.challenge, by)
+            except SkmeansError as error:
+                if self.record(name).state != "closing":
+                    raise
+                raise SkmeansError(
+                    f"{error}. Uploads have stopped here; run `skmeans close {name}` again to finish"
+                ) from None
             finally:
                 await self.sync_port()
 
@@ -147,21 +212,17 @@ class Collections:
         question = _HolderQuestion(
             terms=terms, receipts=b"".join(own), are_final=bool(record.frozen), challenge=challenge
         )
-        try:
-            answer = await self._ask(question, _FREEZING_SECONDS)
-        except Declined:
-            raise
-        except SkmeansError as error:
-            raise SkmeansError(
-                f"{error}. Uploads have stopped here; run `skmeans close {name}` again to finish"
-            ) from None
+        answer = await self._ask(question, _FREEZING_SECONDS)
         if answer.receipts:
             self._freeze(name, answer.receipts, are_final=True, by=by)
         if (frozen := self.record(name).frozen) is None:
-            uploads.save(store, CollectionRecord(terms=terms))
+            uploads.save(store, record.model_copy(update={"state": "open"}))
             raise SkmeansError(_too_few(terms, answer.n_common))
-        n_dropped = len(set(own.values())) - frozen.n_contributors
-        return Closed(contributors=frozen.n_contributors, rows=frozen.n_rows, incomplete=n_dropped)
+        n_lost_there = record.lost[terms.holders.index(self._other(terms))]
+        n_dropped = max(0, len(set(own.values())) - frozen.n_contributors - n_lost_there)
+        return Closed(
+            contributors=frozen.n_contributors, rows=frozen.n_rows, incomplete=n_dropped, lost=sum(record.lost)
+        )
 
     async def _answer(self, sender: str, data: bytes) -> bytes:
         question = decode(data, _HolderQuestion)
@@ -175,10 +236,9 @@ class Collections:
             )
         if question.wants_url:
             return encode(_HolderAnswer(url=await self._url(name)))
-        if question.receipts is None:
-            self._challenges[name] = self.site.machine.random_bytes(16)
-            return encode(_HolderAnswer(challenge=self._challenges[name], is_closed=record.frozen is not None))
-        if question.challenge != self._challenges.pop(name, None):
+        if question.holdings is not None:
+            return encode(self._compared(record, question.holdings, sender, question.wants_challenge))
+        if question.receipts is None or question.challenge != self._challenges.pop(name, None):
             raise SkmeansError(f"its node has restarted meanwhile; run `skmeans close {name}` again")
         outcome = self._freeze(name, question.receipts, are_final=question.are_final, by=sender)
         if isinstance(outcome, int):
@@ -186,10 +246,25 @@ class Collections:
         await self.sync_port()
         return encode(_HolderAnswer(receipts=b"".join(uploads.receipts(self.site.store, name))))
 
+    def _compared(
+        self, record: CollectionRecord, theirs: Holdings, sender: str, wants_challenge: bool
+    ) -> _HolderAnswer:
+        name = record.terms.name
+        lacking = take_in(self.site, record, theirs, sender)
+        if theirs.lost != record.lost:
+            self.compare_soon(name)
+        if wants_challenge:
+            self._challenges[name] = self.site.machine.random_bytes(16)
+        return _HolderAnswer(
+            holdings=holdings_of(self.site, record).model_copy(update={"lacking": b"".join(lacking)}),
+            challenge=self._challenges[name] if wants_challenge else b"",
+            is_closed=record.frozen is not None,
+        )
+
     def _freeze(self, name: str, listed: bytes, *, are_final: bool, by: str) -> FrozenSet | int:
         """Freeze what both holders have, or return how few that is. It never yields, so no upload comes between."""
         store, record = self.site.store, self.record(name)
-        theirs = {listed[at : at + RECEIPT_BYTES] for at in range(0, len(listed), RECEIPT_BYTES)}
+        theirs = split_receipts(listed)
         own = uploads.receipts(store, name)
         common = [receipt for receipt in own if receipt in theirs]
         if record.frozen is not None:
@@ -217,8 +292,9 @@ class Collections:
             uploads.remove(store, name, (pair for pair in own.items() if pair[0] not in theirs))
             receipts = uploads.digest_of_receipts(common)
             frozen = FrozenSet(terms=record.terms, receipts=receipts, n_contributors=len(common), n_rows=n_rows)
-            uploads.save(store, CollectionRecord(terms=record.terms, state="closed", frozen=frozen))
+            uploads.save(store, record.model_copy(update={"state": "closed", "frozen": frozen}))
             facts = {"contributors": len(common), "rows": n_rows, "dropped": len(own) - len(common)}
+            facts["lost"] = sum(record.lost)
             self.site.audit.append("closed", dataset=name, **facts, receipts=receipts.hex(), by=by)
         store.db.forget()
         return frozen

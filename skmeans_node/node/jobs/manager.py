@@ -48,6 +48,7 @@ class Jobs:
                 self._member.resume_ended(record)
         if has_caught_up:
             self.fail_all(SkmeansError(_RESTORED))
+        self.collections.start()
         self._beat()
 
     def stop(self) -> None:

@@ -15,7 +15,7 @@ from skmeans_node.methods.method import Forecaster
 from skmeans_node.methods.registry import method_of
 from skmeans_node.node.accounts.allowance import Claim
 from skmeans_node.node.accounts.budget import StoredLedger, prices
-from skmeans_node.node.collections.holder import frozen_set
+from skmeans_node.node.collections.records import frozen_set
 from skmeans_node.node.jobs.admission import check_accounts, obstacle_to, permitted_dataset
 from skmeans_node.node.jobs.progress import Progress
 from skmeans_node.node.machine import Worker

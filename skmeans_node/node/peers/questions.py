@@ -126,10 +126,6 @@ class _LetterContent(Message):
     problem: Text | None = None
 
 
-class Declined(SkmeansError):
-    """The other site answered, and said no."""
-
-
 class PeerRequests:
     """Carries a signed question to one site, and its signed answer back."""
 
@@ -154,7 +150,7 @@ class PeerRequests:
         finally:
             del self._awaited[to, number]
         if note.problem is not None:
-            raise Declined(f"at {to}: {note.problem}")
+            raise SkmeansError(f"at {to}: {note.problem}")
         return note.body
 
     async def _linked(self, to: str) -> None:

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 from skmeans_node import files
 from skmeans_node.crypto.identity import Identity
 from skmeans_node.crypto.roster import Address, Roster
+from skmeans_node.net.proxy import WebProxy
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import ConfigError
@@ -101,6 +102,11 @@ def _checked_url(url: str) -> str:
     return url.rstrip("/")
 
 
+def _checked_proxy(url: str) -> str:
+    WebProxy.named(url)
+    return url
+
+
 _Url = Annotated[str, AfterValidator(_checked_url)]
 
 
@@ -110,6 +116,7 @@ class SiteConfig(BaseModel):
     format: int = Field(default=1, ge=1, le=1)
     name: Name
     listen: Address | None = None
+    proxy: Annotated[str, AfterValidator(_checked_proxy)] | None = Field(default=None, repr=False)
     control_listen: Address | None = None  # of the HTTP API; None: a port on loopback
     control_url: _Url | None = None  # as people reach it, if that differs
     control_certificate: str | None = None

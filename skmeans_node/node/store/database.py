@@ -39,6 +39,7 @@ class Database(sqlite3.Connection):
     def __init__(self, path: Path, *, durable: bool = True, read_only: bool = False) -> None:
         """Without `durable` it survives a killed process, but not a power cut."""
         self.path = path
+        self.has_failed_to_write = False  # until a trial shows that there is room again
         self._durable = durable
         if not read_only:
             os.close(os.open(path, os.O_CREAT | os.O_RDWR, files.PRIVATE))
@@ -65,6 +66,7 @@ class Database(sqlite3.Connection):
 
     def _migrate(self) -> None:
         self.run(f"PRAGMA synchronous = {'NORMAL' if self._durable else 'OFF'}")
+        self.run("PRAGMA fullfsync = ON")  # on macOS, plain fsync stops at the drive's cache
         self.run("PRAGMA journal_mode = WAL")
         self.run("PRAGMA secure_delete = ON")
         self.create_function("checksum_of", -1, checksum_of)
@@ -84,6 +86,7 @@ class Database(sqlite3.Connection):
             raise
         except sqlite3.DatabaseError as error:
             name = getattr(error, "sqlite_errorname", "")  # text that is not UTF-8 gives an error with none
+            self.has_failed_to_write |= name.startswith(("SQLITE_FULL", *_CANNOT_WRITE))
             if name == "SQLITE_FULL":
                 raise StoreError("its disk is full") from None
             if name.startswith(_CANNOT_WRITE):

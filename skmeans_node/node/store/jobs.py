@@ -1,6 +1,7 @@
 """The jobs of a site, with their rounds, models and labels."""
 
 import datetime
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,8 +11,9 @@ from pydantic import BeforeValidator, Field
 from skmeans_node import files
 from skmeans_node.crypto.signed import JobBody, SignedJob
 from skmeans_node.node.peers.messages import Ended, Failure
-from skmeans_node.node.store.database import Database, checksum_of
+from skmeans_node.node.store.database import Database, StoreError, checksum_of
 from skmeans_node.node.store.migrations import stored_warning
+from skmeans_node.spec import limits
 from skmeans_node.spec.errors import Kind, SiteWarning
 from skmeans_node.spec.model import Attestation, Model
 from skmeans_node.spec.wire import Message, decode, encode
@@ -103,6 +105,18 @@ class Store:
 
     def free_room(self, job_id: str) -> None:
         self.db.run("DELETE FROM room WHERE job = ?", job_id)
+
+    def write_problem(self) -> str | None:
+        """After a write has failed, or when the disk is nearly full, it tries one as large as an upload."""
+        if self.db.has_failed_to_write or shutil.disk_usage(self.db.path.parent).free < limits.MAX_UPLOAD_BYTES:
+            try:
+                with self.transaction():
+                    self.keep_room("trial", limits.MAX_UPLOAD_BYTES)
+                self.free_room("trial")
+            except StoreError as error:
+                return str(error)
+            self.db.has_failed_to_write = False
+        return None
 
     def delete(self, record: JobRecord) -> None:
         """Its outcome stays, for a site that was down at the end, and so that the id is never taken again."""

@@ -43,6 +43,12 @@ MIGRATIONS = [
         received INTEGER NOT NULL, share BLOB NOT NULL, checksum INTEGER,
         PRIMARY KEY (collection, invitation, receipt));
     """,
+    """
+    CREATE TABLE paired (collection TEXT, invitation BLOB, receipt BLOB NOT NULL, PRIMARY KEY (collection, invitation))
+        WITHOUT ROWID;
+    CREATE TABLE withdrawn (collection TEXT, invitation BLOB, receipt BLOB,
+        PRIMARY KEY (collection, invitation, receipt)) WITHOUT ROWID;
+    """,
 ]
 FORMAT = len(MIGRATIONS)
 FIRST_FORMAT_WITH_CHECKSUMS = 2

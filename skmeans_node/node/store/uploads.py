@@ -1,8 +1,10 @@
 """The collections that a site holds, and its share of each upload."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Literal, NamedTuple
+
+from pydantic import Field
 
 from skmeans_node.contributions.terms import CollectionTerms, FrozenSet
 from skmeans_node.node.store.database import Database
@@ -16,8 +18,9 @@ class CollectionRecord(Message):
     """It is written with the first upload, and from then on the terms cannot change."""
 
     terms: CollectionTerms
-    state: Literal["open", "closing", "closed"] = "open"
+    state: Literal["open", "closing", "closed", "erased"] = "open"
     frozen: FrozenSet | None = None
+    lost: list[int] = Field(default=[0, 0])  # contributions with a receipt that the first holder lacks, and the second
 
 
 class Upload(NamedTuple):
@@ -31,6 +34,10 @@ class Upload(NamedTuple):
 def record(store: Store, name: str) -> CollectionRecord | None:
     rows = store.db.get("collections", "WHERE name = ?", name)
     return decode(rows[0][1], CollectionRecord) if rows else None
+
+
+def records(store: Store) -> list[CollectionRecord]:
+    return [decode(stored, CollectionRecord) for _, stored in store.db.get("collections", "ORDER BY name")]
 
 
 def save(store: Store, collection: CollectionRecord) -> None:
@@ -67,9 +74,39 @@ def receipts(store: Store, name: str) -> dict[bytes, bytes]:
 
 def remove(store: Store, name: str, by_receipt: Iterable[tuple[bytes, bytes]]) -> None:
     for receipt, invitation in by_receipt:
-        store.db.run(
-            "DELETE FROM uploads WHERE collection = ? AND invitation = ? AND receipt = ?", name, invitation, receipt
-        )
+        for table in ("uploads", "paired"):
+            clause = "WHERE collection = ? AND invitation = ? AND receipt = ?"
+            store.db.run(f"DELETE FROM {table} {clause}", name, invitation, receipt)
+
+
+def remove_all(store: Store, name: str) -> None:
+    for table in ("uploads", "paired", "withdrawn"):
+        store.db.run(f"DELETE FROM {table} WHERE collection = ?", name)
+
+
+def paired(store: Store, name: str) -> set[bytes]:
+    """At the first holder: for each invitation, the last receipt that the second was seen to have."""
+    return {receipt for (receipt,) in store.db.run("SELECT receipt FROM paired WHERE collection = ?", name)}
+
+
+def note_paired(store: Store, name: str, by_receipt: Mapping[bytes, bytes]) -> None:
+    with store.transaction():
+        for receipt, invitation in by_receipt.items():
+            store.db.run("INSERT OR REPLACE INTO paired VALUES (?, ?, ?)", name, invitation, receipt)
+
+
+def withdrawn(store: Store, name: str) -> set[bytes]:
+    return {receipt for (receipt,) in store.db.run("SELECT receipt FROM withdrawn WHERE collection = ?", name)}
+
+
+def withdrawn_of(store: Store, name: str, invitation: bytes) -> list[bytes]:
+    rows = store.db.run("SELECT receipt FROM withdrawn WHERE collection = ? AND invitation = ?", name, invitation)
+    return [receipt for (receipt,) in rows]
+
+
+def note_withdrawn(store: Store, name: str, by_receipt: Mapping[bytes, bytes]) -> None:
+    for receipt, invitation in by_receipt.items():
+        store.db.run("INSERT OR IGNORE INTO withdrawn VALUES (?, ?, ?)", name, invitation, receipt)
 
 
 def digest_of_receipts(in_order: Sequence[bytes]) -> bytes:

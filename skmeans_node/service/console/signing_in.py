@@ -18,7 +18,7 @@ from skmeans_node.service.http.gate import SESSION_SECONDS, Service, cookie_name
 from skmeans_node.service.users import holder_of, token_hash
 from skmeans_node.spec.errors import SkmeansError
 
-router = APIRouter(max_body_size=2**16)  # anyone may post here
+router = APIRouter()
 
 _MOST_KEPT_BYTES = 2**20  # of a form that comes with no session
 _RETURN_SECONDS = 3_600
@@ -103,5 +103,6 @@ def _signed_in(request: Request, sha256: str) -> Response:
 
 
 def _set_cookie(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
-    is_secure = request.url.hostname not in LOOPBACK_NAMES  # `skmeans console` serves plain HTTP there
+    # `skmeans console` serves plain HTTP on loopback, and a server in front of the node may give that as the host.
+    is_secure = request.url.hostname not in LOOPBACK_NAMES or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(name, value, max_age=seconds, httponly=True, samesite="lax", secure=is_secure)

@@ -15,19 +15,24 @@ from urllib.parse import urlsplit
 
 from fastapi import Depends, Request
 from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from skmeans_node.node.peers.messages import explain
-from skmeans_node.service.errors import Forbidden, OptionError, RequestError, Unauthenticated
+from skmeans_node.service.errors import Forbidden, OptionError, RequestError, TooLarge, Unauthenticated
 from skmeans_node.service.http.address import LOOPBACK_NAMES
 from skmeans_node.service.node_service import NodeService
 from skmeans_node.service.users import User, holder_of, token_hash
-from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec import limits
+from skmeans_node.spec.errors import Refusal, SkmeansError
+from skmeans_node.spec.urls import join_url, split_url
 
 TICKET_SECONDS = 600
 SESSION_SECONDS = 12 * 3600
 _MOST_KEPT = 1_000
+_MOST_OPEN_BYTES = 2**16  # anyone may send them
 _OPEN_PATHS = ("/healthz", "/sign-in", "/sign-out", "/static/console.css", "/static/console.js", "/static/icon.svg")
 _FOR_PROGRAMS = ("/api/", "/healthz", "/metrics", "/openapi.json")
 _READING = ("GET", "HEAD")
@@ -36,6 +41,7 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
+    "X-Accel-Buffering": "no",  # or nginx would hold back events, and keep labels in files of its own
     "X-Content-Type-Options": "nosniff",
 }
 
@@ -77,6 +83,7 @@ class Gate:
     app: ASGIApp
     service: NodeService
     hosts: Collection[str]
+    public_url: str | None  # as people reach it, perhaps through a server that gives its own `Host`
     sessions: Passes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -95,7 +102,10 @@ class Gate:
             if scope["path"] not in _OPEN_PATHS:
                 request.state.user = self._authenticate(request)
                 request.state.trust()
-            await self.app(scope, receive, send_guarded)
+            most_bytes = _MOST_OPEN_BYTES if scope["path"] in _OPEN_PATHS else limits.MAX_FRAME_BYTES
+            await self.app(scope, _bounded(request, most_bytes), send_guarded)
+        except ClientDisconnect:
+            return
         except Exception as error:
             response = await error_response(request, error)
             if not has_begun:  # else the body stays unfinished, which tells the client that it is not whole
@@ -111,6 +121,8 @@ class Gate:
         if name not in (*self.hosts, request.scope["server"][0].removeprefix("::ffff:")):
             raise RequestError("this node does not answer to that host name; its steward can set it as `control_url`")
         own_origins: list[str | None] = [f"https://{host}"]
+        if self.public_url is not None:
+            own_origins.append(join_url(*split_url(self.public_url)).removesuffix(":443"))
         if name in LOOPBACK_NAMES:
             own_origins.append(f"http://{host}")
         if request.method in _READING or _is_for_programs(request):  # a browser gives the origin of every form
@@ -139,6 +151,22 @@ class Gate:
         if request.method not in _READING and _is_for_programs(request):
             return None
         return self.sessions.look_up(request.cookies.get(cookie_name(request), ""))
+
+
+def _bounded(request: Request, most_bytes: int) -> Receive:
+    """Its body's messages. Starlette's own limit answers in plain text."""
+    cause, n_bytes = f"the body is over the limit of {most_bytes:,} bytes", 0
+    if int(request.headers.get("content-length", 0)) > most_bytes:  # h11 has seen to it that it is a number
+        raise TooLarge(cause)
+
+    async def receive() -> Message:
+        nonlocal n_bytes
+        message = await request.receive()
+        if (n_bytes := n_bytes + len(message.get("body", b""))) > most_bytes:
+            raise HTTPException(TooLarge.status, cause)  # FastAPI would take any other error for a malformed body
+        return message
+
+    return receive
 
 
 def _is_for_programs(request: Request) -> bool:
@@ -171,7 +199,7 @@ async def error_response(request: Request, error: Exception) -> Response:
 def _status(error: Exception) -> int:
     if isinstance(error, RequestError):
         return error.status
-    return 409 if type(error) is SkmeansError else 500  # its other kinds are faults in the site's own files
+    return 409 if type(error) in (SkmeansError, Refusal) else 500  # its other kinds are faults in the site's own files
 
 
 # The dependencies are coroutines, since FastAPI would run plain functions on a thread, away from the node's loop.

@@ -1,8 +1,10 @@
 """The routes that give a finished job's files, and the parts from which a client writes the same files itself."""
 
+import os
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import PurePosixPath
 from typing import IO, Any
 
@@ -10,6 +12,7 @@ import msgpack
 from anyio import from_thread, to_thread
 from fastapi import APIRouter, Response
 from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from skmeans_node.report.output import Writer, result_files, result_name
 from skmeans_node.report.result import Result
@@ -40,6 +43,20 @@ _REPORT_POLICY = (
 )
 
 
+class _Download(StreamingResponse):
+    """It closes its file however the response ends. A generator would wait for the collector if the client left."""
+
+    def __init__(self, file: IO[bytes], media_type: str, headers: dict[str, str]) -> None:
+        self._file, n_bytes = file, file.seek(0, os.SEEK_END)
+        file.seek(0)
+        chunks = iter(partial(file.read, _CHUNK_BYTES), b"")
+        super().__init__(chunks, headers=headers | {"Content-Length": str(n_bytes)}, media_type=media_type)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._file:
+            await super().__call__(scope, receive, send)
+
+
 @router.get("/files")
 async def file_names(job_id: str, service: Service, user: Anyone, k: int | None = None) -> list[str]:
     """The names of the files that this credential may fetch. With `k`, those of that model of the job."""
@@ -54,17 +71,19 @@ async def file(job_id: str, name: str, service: Service, user: Anyone, k: int | 
         if name in await _files(service, job_id, k, user, with_rows=True):
             require_labels(user)
         raise NotFound(f"job {job_id} has no file named '{name}'; it has {', '.join(writers)}")
-    # Through a file, since labels can be larger than the memory, and a failure must come before the first byte.
-    written = tempfile.TemporaryFile(dir=service.folder.private("scratch"))  # noqa: SIM115, as `_chunks` closes it
-    await to_thread.run_sync(writers[name], written)
-    written.seek(0)
     path, other_k = PurePosixPath(name), None if k is None or k == service.ks_of(job_id)[0] else k
     saved_as = "-".join([result_name(service.record(job_id).job.id, other_k), *path.parts])
     headers = {
         "Content-Disposition": f'{"inline" if path.suffix == ".html" else "attachment"}; filename="{saved_as}"',
         "Content-Security-Policy": _REPORT_POLICY,
     }
-    return StreamingResponse(_chunks(written), headers=headers, media_type=_TYPES.get(path.suffix, "text/plain"))
+    # Through a file, since labels can be larger than the memory, and a failure must come before the first byte.
+    with ExitStack() as on_failure:
+        written = on_failure.enter_context(tempfile.TemporaryFile(dir=service.folder.private("scratch")))
+        await to_thread.run_sync(writers[name], written)
+        download = _Download(written, _TYPES.get(path.suffix, "text/plain"), headers)
+        on_failure.pop_all()
+    return download
 
 
 @router.get("/result")
@@ -104,7 +123,7 @@ async def stale(job_id: str, service: Service, user: LabelHolder) -> bool:
 async def labels(job_id: str, service: Service, user: LabelHolder, k: int | None = None) -> Response:
     """This site's labels with their ids, as an Arrow stream. With `k`, the table is labelled now, by that model."""
     stored = open_labels(await service.labels_file(job_id, user.name, k))
-    return StreamingResponse(_chunks(stored), media_type="application/vnd.apache.arrow.stream")
+    return _Download(stored, "application/vnd.apache.arrow.stream", {})
 
 
 async def _files(service: NodeService, job_id: str, k: int | None, user: User, *, with_rows: bool) -> dict[str, Writer]:
@@ -117,9 +136,3 @@ async def _files(service: NodeService, job_id: str, k: int | None, user: User, *
         raise NotFound(f"job {job_id} has no model for k = {k}, only for k = {', '.join(map(str, sorted(ks)))}")
     holder = ServiceHolder(ask, user.name, with_rows)
     return await to_thread.run_sync(lambda: result_files(Result.fetch(job_id, [holder], k=k)))
-
-
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    with file:
-        while chunk := file.read(_CHUNK_BYTES):
-            yield chunk

@@ -12,12 +12,15 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.responses import StreamingResponse
 
+from skmeans_node.contributions.invitation import Ticket
 from skmeans_node.node.accounts.audit_check import AuditFilter, AuditPage, audit_page
+from skmeans_node.service.errors import RequestError
 from skmeans_node.service.http.gate import Anyone, Service, Steward
-from skmeans_node.service.node_service import NodeService
+from skmeans_node.service.node_service import DISK, NodeService
 from skmeans_node.service.options import spec_of
 from skmeans_node.service.users import holder_of
 from skmeans_node.spec import limits
+from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.views import (
     OPEN_STATES,
     Catalogue,
@@ -26,6 +29,7 @@ from skmeans_node.spec.views import (
     Invited,
     JobView,
     Status,
+    Withdrawn,
     awaits_approval_at,
 )
 from skmeans_node.spec.wire import Text
@@ -170,14 +174,44 @@ async def invite(name: str, asked: InvitationRequest, service: Service, user: St
 
 
 @collections_router.post("/close")
-async def close(name: str, service: Service, user: Steward) -> Closed:
-    """As a steward, freeze a collection at both of its holders, on the contributions that both have."""
-    return await service.jobs.collections.close(name, user.name)
+async def close(
+    name: str, service: Service, user: Steward, without_lost: Annotated[int, Body(embed=True, ge=0)] = 0
+) -> Closed:
+    """As a steward, freeze a collection at both of its holders. If contributions were lost, it needs their number."""
+    return await service.jobs.collections.close(name, user.name, without_lost)
+
+
+class WithdrawalRequest(BaseModel):
+    """One of the two names the contribution."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    token: Text | None = None  # of its invitation
+    receipt: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{32}$")] | None = None
+
+
+@collections_router.post("/withdraw")
+async def withdraw(name: str, asked: WithdrawalRequest, service: Service, user: Steward) -> Withdrawn:
+    """As a steward, take a contribution out of an open collection, at both of its holders."""
+    try:
+        invitation = Ticket.in_token(asked.token).id if asked.token else None
+    except ProtocolError:
+        raise RequestError("that is not the token of an invitation") from None
+    return await service.jobs.collections.withdraw(name, invitation, bytes.fromhex(asked.receipt or ""), user.name)
+
+
+@collections_router.delete("")
+async def erase(name: str, service: Service, user: Steward) -> dict[str, int]:
+    """As a steward, destroy this site's shares of a collection. It gives the number of `contributors`."""
+    return {"contributors": await service.erase(name, user.name)}
 
 
 @monitoring_router.get("/healthz", openapi_extra={"security": []})
-async def health() -> dict[str, str]:
-    """It answers while the node's loop runs, whatever the state of the other sites."""
+async def health(service: Service, response: Response) -> dict[str, str]:
+    """It answers while the node's loop runs, whatever the state of the other sites. A full disk gives 503."""
+    if DISK in service.notices:
+        response.status_code = 503
+        return {"status": "cannot write to the disk"}
     return {"status": "ok"}
 
 
@@ -199,6 +233,10 @@ def _measure(service: NodeService) -> CollectorRegistry:
     about = {"site": status["site"], "version": version("skmeans-node"), "roster": status["roster"]}
     Info("skmeans_node", "The site, its release and its roster.", registry=registry).info(about)
     Gauge("skmeans_notices", "Notices that `skmeans status` shows.", registry=registry).set(len(status["notices"]))
+
+    Gauge("skmeans_disk_writable", "Whether the state can be written.", registry=registry).set(
+        DISK not in service.notices
+    )
 
     known = {site["name"]: float(site["state"] == "up") for site in status["sites"] if site["state"] != "unknown"}
     gauge("site_up", "Whether a site is linked.", "site", known)

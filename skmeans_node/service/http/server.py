@@ -5,39 +5,50 @@ bounded in number and in time, as on the port for other sites.
 """
 
 import asyncio
+import gc
 import json
 import socket
 import ssl
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
+from cryptography import x509
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.utils import get_openapi
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
 from skmeans_node import files
+from skmeans_node.crypto.identity import pem_of
+from skmeans_node.log import log
 from skmeans_node.net.listener import Listener
+from skmeans_node.node.peers.messages import explain
 from skmeans_node.node.settings.config import read_config
+from skmeans_node.node.site import Tasks
 from skmeans_node.service.console import job_page, pages, signing_in, study
 from skmeans_node.service.console.drafts import Drafts
 from skmeans_node.service.errors import OptionError, RequestError
 from skmeans_node.service.http import address, results, routes
+from skmeans_node.service.http.certificate import (
+    certificate_files,
+    expiry_notice,
+    read_certificate,
+    renew_own,
+    tls_context,
+)
 from skmeans_node.service.http.gate import SESSION_SECONDS, TICKET_SECONDS, Gate, Passes, error_response
 from skmeans_node.service.node_service import NodeService
 from skmeans_node.service.options import request_schema
 from skmeans_node.service.users import read_users
-from skmeans_node.spec import limits
-from skmeans_node.spec.errors import ConfigError, SkmeansError
+from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.urls import join_url
 
 _SCHEMAS = "#/components/schemas/{model}"
@@ -49,7 +60,8 @@ _ERROR = {
         "fields": {"type": "object", "additionalProperties": {"type": "string"}},
     },
 }
-_USERS_SECONDS = 1.0
+_LOOKING_SECONDS = 1.0  # between looks at the files of users and of the certificate
+_COLLECTED_BYTES = 2**23
 
 
 class _App(FastAPI):
@@ -61,7 +73,7 @@ class _App(FastAPI):
         return described | {"security": [{"token": []}]}
 
 
-def _make_app(service: NodeService, hosts: Collection[str]) -> FastAPI:
+def _make_app(service: NodeService, hosts: Collection[str], public_url: str | None) -> FastAPI:
     error = {"application/json": {"schema": {"$ref": _SCHEMAS.format(model="Error")}}}
     app = _App(
         title="skmeans node",
@@ -70,14 +82,13 @@ def _make_app(service: NodeService, hosts: Collection[str]) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        max_body_size=limits.MAX_FRAME_BYTES,
         responses={"4XX": {"description": "Refused", "content": error}},
         exception_handlers={HTTPException: _refused, RequestValidationError: _malformed},
     )
     app.state.service = service
     app.state.tickets, app.state.sessions = Passes(TICKET_SECONDS), Passes(SESSION_SECONDS)
     app.state.drafts, app.state.error_page = Drafts(), signing_in.error_page
-    app.add_middleware(Gate, service=service, hosts=hosts, sessions=app.state.sessions)
+    app.add_middleware(Gate, service=service, hosts=hosts, public_url=public_url, sessions=app.state.sessions)
     for router in (routes.site_router, routes.collections_router, routes.jobs_router, results.router):
         app.include_router(router, prefix="/api/v1")
     app.include_router(routes.monitoring_router)
@@ -116,9 +127,33 @@ class _AdmittedHttp(H11Protocol):
             self.transport.abort()
 
 
+class _Collecting:
+    """A request that breaks off or is refused leaves its body in reference cycles, among the frames of its error.
+
+    Python collects those by the number of objects, and never by their size.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._n_bytes = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def receive_counted() -> Message:
+            message = await receive()
+            self._n_bytes += len(message.get("body", b""))
+            return message
+
+        try:
+            await self._app(scope, receive_counted, send)
+        finally:
+            if self._n_bytes > _COLLECTED_BYTES:
+                self._n_bytes = 0
+                asyncio.get_running_loop().call_soon(gc.collect)
+
+
 @asynccontextmanager
-async def serving(app: ASGIApp, sock: socket.socket, context: ssl.SSLContext) -> AsyncIterator[None]:
-    config = Config(app, ws="none", lifespan="off", log_config=None, access_log=False, proxy_headers=False)
+async def serving(app: ASGIApp, sock: socket.socket, context: ssl.SSLContext) -> AsyncIterator[Listener]:
+    config = Config(_Collecting(app), ws="none", lifespan="off", log_config=None, access_log=False, proxy_headers=False)
     config.load()
     shared = ServerState()
 
@@ -127,7 +162,7 @@ async def serving(app: ASGIApp, sock: socket.socket, context: ssl.SSLContext) ->
 
     listener = Listener(sock, context, admit, lambda: _AdmittedHttp(config, shared))
     try:
-        yield
+        yield listener
     finally:
         await listener.close()
         for connection in list(shared.connections):
@@ -140,19 +175,40 @@ async def serving(app: ASGIApp, sock: socket.socket, context: ssl.SSLContext) ->
 async def serving_api(service: NodeService) -> AsyncIterator[None]:
     folder, config = service.folder, read_config(service.folder)
     with address.listening_socket(folder, config) as sock:
-        certificate_file, key_file = address.certificate_files(folder, config)
-        certificate = address.read_certificate(certificate_file)
-        app = _make_app(service, address.host_names(folder, config))
-        async with serving(app, sock, tls_context(certificate_file, key_file)):
-            host, port = sock.getsockname()[:2]
-            url = join_url(address.EVERY_INTERFACE.get(host, host), port)
-            endpoint = {"url": url, "port": port, "certificate": certificate}
-            files.write(folder.endpoint, json.dumps(endpoint), files.PUBLIC)
-            noting = asyncio.create_task(_note_users(service))
+        host, port = sock.getsockname()[:2]
+        endpoint = {"url": join_url(address.EVERY_INTERFACE.get(host, host), port), "port": port}
+        paths = certificate_files(folder, config)
+        app = _make_app(service, address.host_names(folder, config), config.control_url)
+
+        def publish() -> x509.Certificate:
+            served = read_certificate(paths[0])
+            files.write(folder.endpoint, json.dumps(endpoint | {"certificate": pem_of(served)}), files.PUBLIC)
+            return served
+
+        async def follow_certificate(served: x509.Certificate, chain: bytes) -> None:
+            """Until a new one can be used, such as while its key is still the old one, the earlier one is served."""
+            while True:
+                try:
+                    renew_own(folder, config)
+                    if (found := paths[0].read_bytes()) != chain:
+                        listener.context, served, chain = tls_context(*paths), publish(), found
+                        log("certificate loaded", until=served.not_valid_after_utc.date().isoformat())
+                    notice = expiry_notice(served, is_own=config.control_certificate is None)
+                except (SkmeansError, OSError) as error:
+                    notice = f"the earlier certificate is still served: {explain(error)}"
+                service.give_notice("certificate", notice)
+                await asyncio.sleep(_LOOKING_SECONDS)
+
+        read_certificate(paths[0])  # it names what is wrong with the file
+        chain = paths[0].read_bytes()
+        async with serving(app, sock, tls_context(*paths)) as listener:
+            tasks = Tasks()
+            tasks.spawn(follow_certificate(publish(), chain))
+            tasks.spawn(_note_users(service))
             try:
                 yield
             finally:
-                noting.cancel()
+                tasks.cancel()
                 folder.endpoint.unlink(missing_ok=True)
 
 
@@ -166,17 +222,4 @@ async def _note_users(service: NodeService) -> None:
                 if audit.last("users").get("users", []) != listed:
                     audit.append("users", users=listed)
                 noted = users
-        await asyncio.sleep(_USERS_SECONDS)
-
-
-def tls_context(certificate_file: Path, key_file: Path) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version = ssl.TLSVersion.TLSv1_3
-    try:
-        context.load_cert_chain(certificate_file, key_file, password="")  # a daemon must not ask at the terminal
-    except OSError:
-        raise ConfigError(
-            f"cannot use {key_file} for the HTTP API; it must be the key of {certificate_file}, in PEM form, "
-            "readable by the node and with no passphrase"
-        ) from None
-    return context
+        await asyncio.sleep(_LOOKING_SECONDS)

@@ -1,4 +1,4 @@
-"""The port for contributors. It has one route, and listens only while a collection is open.
+"""The port for contributors. It takes and withdraws uploads, and listens only while a collection is open.
 
 No connection to it is ever trusted, so the listener bounds their number and ends each after ten seconds.
 """
@@ -13,23 +13,28 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from skmeans_node.contributions.terms import TAG_BYTES
+from skmeans_node.contributions.invitation import Ticket
+from skmeans_node.contributions.terms import RECEIPT_BYTES, TAG_BYTES
 from skmeans_node.crypto.roster import split_address
 from skmeans_node.log import log
 from skmeans_node.net.listener import listen
-from skmeans_node.node.collections.holder import current_record, require_unused
 from skmeans_node.node.collections.intake import Intake, UploadRefused
+from skmeans_node.node.collections.records import current_record, require_unused
 from skmeans_node.node.peers.messages import explain
 from skmeans_node.node.settings.config import SiteConfig, read_config
 from skmeans_node.service.http.address import EVERY_INTERFACE
-from skmeans_node.service.http.server import serving, serving_api, tls_context
+from skmeans_node.service.http.certificate import tls_context
+from skmeans_node.service.http.server import serving, serving_api
 from skmeans_node.service.node_service import NodeService
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import Refusal, SkmeansError
 from skmeans_node.spec.urls import join_url
 
 _SETTINGS_SECONDS = 1.0
-_ROUTE = re.compile(rf"/uploads/(?P<rows>[0-9]{{1,9}})/(?P<tag>[0-9a-f]{{{2 * TAG_BYTES}}})")
+_ROUTE = re.compile(
+    rf"/uploads/(?P<rows>[0-9]{{1,9}})/(?P<tag>[0-9a-f]{{{2 * TAG_BYTES}}})"
+    rf"(/(?P<replaces>[0-9a-f]{{{2 * RECEIPT_BYTES}}}))?"
+)
 
 
 class UploadPort:
@@ -43,29 +48,46 @@ class UploadPort:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        n_bytes = int(request.headers.get("content-length", 2**63))  # h11 has seen to it that it is a number
+        n_bytes = int(
+            request.headers.get("content-length", 0 if request.method == "DELETE" else 2**63)
+        )  # h11 has seen to it that it is a number
         response: Response
         try:
-            response = JSONResponse({"receipt": (await self._take(request, n_bytes)).hex()})
+            response = JSONResponse(await self._answer(request, n_bytes))
         except ClientDisconnect:
             return
+        except UploadRefused as error:
+            earlier = {"earlier": error.earlier.hex()} if error.earlier else {}
+            response = JSONResponse({"error": error.public, **earlier}, error.status)
         except Exception as error:
-            status = error.status if isinstance(error, UploadRefused) else 503
-            response = JSONResponse({"error": explain(error).public}, status)
+            response = JSONResponse({"error": explain(error).public}, 503)
         # A smaller body is let in and dropped, or its sender would miss the answer.
         if n_bytes > limits.MAX_UPLOAD_BYTES:
             response.headers["connection"] = "close"
         await response(scope, receive, send)
 
-    async def _take(self, request: Request, n_bytes: int) -> bytes:
-        if request.method != "PUT" or not (route := _ROUTE.fullmatch(request.scope["path"])):
+    async def _answer(self, request: Request, n_bytes: int) -> dict[str, object]:
+        token, path = request.headers.get("authorization", "").removeprefix("Bearer "), request.scope["path"]
+        answer: dict[str, object]
+        if (request.method, path) == ("DELETE", "/uploads"):
+            answer = {"withdrawn": self._intake.withdraw(token)}
+        elif request.method not in ("PUT", "DELETE") or not (route := _ROUTE.fullmatch(path)):
             raise UploadRefused(404, "this port only takes uploads from `skmeans contribute`")
-        if "transfer-encoding" in request.headers:
+        elif request.method == "DELETE":
+            self._intake.retract(token, bytes.fromhex(route["tag"]), int(route["rows"]))
+            return {}
+        elif "transfer-encoding" in request.headers:
             raise UploadRefused(411, "an upload states its length")
-        token = request.headers.get("authorization", "").removeprefix("Bearer ")
-        admitted = self._intake.admit(token, bytes.fromhex(route["tag"]), int(route["rows"]), n_bytes)
-        await self._intake.keep(admitted, await request.body())
-        return admitted.receipt
+        else:
+            replaces = bytes.fromhex(route["replaces"]) if route["replaces"] else None
+            admitted = self._intake.admit(token, bytes.fromhex(route["tag"]), int(route["rows"]), n_bytes, replaces)
+            await self._intake.keep(admitted, await request.body())
+            answer = {
+                "receipt": admitted.receipt.hex(),
+                "tries": [each.hex() for each in self._intake.tries_of(admitted)],
+            }
+        self._service.jobs.collections.compare_soon(Ticket.in_token(token).collection)
+        return answer
 
     async def sync(self) -> str | None:
         """Open or close the port to fit the settings and the collections. It gives the URL while the port is open."""
@@ -81,9 +103,9 @@ class UploadPort:
                 await self._listen(config)
             except SkmeansError as error:
                 problems.append(str(error))
-            for problem in set(problems) - set(collections.notices):
+            for problem in set(problems) - set(collections.port_notices):
                 log("cannot take uploads", level="error", cause=problem)
-            collections.notices = problems
+            collections.port_notices = problems
             return self._url
 
     def _find_open(self, config: SiteConfig) -> list[str]:

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
+from skmeans_node.files import flush_to_disk
 from skmeans_node.spec.errors import TableError
 from skmeans_node.tables.cells.extremes import Extremes
 from skmeans_node.tables.column import Column
@@ -82,8 +83,8 @@ def _publish(folder: Path, key: str | None, build: Callable[[TableWriter], Table
             if key is None:
                 return table  # nobody will ask for it again, and the mappings outlive the files
             if durable:
-                os.fsync(values.fileno())
-                os.fsync(ids.fileno())
+                flush_to_disk(values)
+                flush_to_disk(ids)
         for name in ("values", "ids"):
             os.utime(partial / name, ns=(_STAMP_NS, _STAMP_NS))
         body = json.dumps({"key": key, "files": _stamps(partial), **_describe(table)}).encode()

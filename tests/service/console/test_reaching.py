@@ -11,21 +11,58 @@ from selenium.common import WebDriverException
 from selenium.webdriver import Keys
 
 from skmeans_node import api
+from tests.deployment.surroundings import issue_certificate, movable_clock
 from tests.service.console.conftest import HOST_NAME, PATIENCE_MS, launch, offer_everywhere, sign_in, submit
 from tests.support import free_ports, program, wait_for
 
 
-def test_direct_https_under_a_host_name_with_a_trusted_certificate(stopped, playwright, tmp_path):
-    def run(line):
-        subprocess.run(line.split(), cwd=tmp_path, check=True, capture_output=True)
-
-    new = f"{program('openssl')} req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30"
-    run(f"{new} -subj /CN=Hospital -keyout ca.key -out ca.pem")
-    extensions = f"-addext subjectAltName=DNS:{HOST_NAME} -addext basicConstraints=CA:FALSE"
-    run(f"{new} -subj /CN=node -keyout node.key -out node.pem -CA ca.pem -CAkey ca.key {extensions}")
+@pytest.fixture
+def trusting_home(tmp_path):
+    """A home folder whose browser trusts the authority of node.pem."""
+    issue_certificate(tmp_path, HOST_NAME)
     (tmp_path / ".pki/nssdb").mkdir(parents=True)
-    run(f"{program('certutil')} -d sql:.pki/nssdb -N --empty-password")
-    run(f"{program('certutil')} -d sql:.pki/nssdb -A -t C,, -n Hospital -i ca.pem")
+    for step in ("-N --empty-password", "-A -t C,, -n Hospital -i ca.pem"):
+        subprocess.run([program("certutil"), "-d", "sql:.pki/nssdb", *step.split()], cwd=tmp_path, check=True)
+    return os.environ | {"HOME": str(tmp_path)}
+
+
+def assert_a_study_runs(playwright, home, url, credential):
+    with closing(launch(playwright, env=home)) as browser:
+        page = browser.new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.goto(f"{url}/new?dataset=data")
+        sign_in(page, credential)
+        submit(page, "3")
+        expect(page.frame_locator("iframe").locator("h1")).to_contain_text("3 clusters")
+        assert [(each["secure"], each["httpOnly"]) for each in page.context.cookies()] == [(True, True)]
+
+
+def test_behind_nginx_with_its_default_headers(stopped, playwright, trusting_home, tmp_path):
+    (inner, outer), config = free_ports(2), stopped.folder("genf").config
+    url = f"https://{HOST_NAME}:{outer}"
+    config.write_text(f'control_listen = "127.0.0.1:{inner}"\ncontrol_url = "{url}"\n{config.read_text()}')
+    folders = "".join(
+        f"{kind}_temp_path {tmp_path}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    (tmp_path / "nginx.conf").write_text(f"""
+        daemon off; master_process off; pid {tmp_path}/nginx.pid; error_log stderr; events {{}}
+        http {{ access_log off; {folders} server {{
+            listen 127.0.0.1:{outer} ssl; ssl_certificate {tmp_path}/node.pem; ssl_certificate_key {tmp_path}/node.key;
+            location / {{ proxy_pass https://127.0.0.1:{inner}; proxy_ssl_protocols TLSv1.3; }}
+        }} }}""")
+    with subprocess.Popen([program("nginx"), "-e", "stderr", "-c", tmp_path / "nginx.conf"]) as nginx:
+        try:
+            stopped.start().await_links()
+            assert_a_study_runs(playwright, trusting_home, url, stopped.alice)
+        finally:
+            nginx.terminate()
+    with stopped.http(stopped.stefan) as http:
+        for origin, status in ((url, 200), (f"https://{HOST_NAME}", 403), (url.replace("https", "http"), 403)):
+            answer = http.post(f"https://127.0.0.1:{inner}/api/v1/datasets/data/renew", headers={"Origin": origin})
+            assert answer.status_code == status
+
+
+def test_direct_https_under_a_host_name_with_a_trusted_certificate(stopped, playwright, trusting_home, tmp_path):
     (port,), config = free_ports(1), stopped.folder("genf").config
     url = f"https://{HOST_NAME}:{port}"
     config.write_text(
@@ -36,30 +73,13 @@ def test_direct_https_under_a_host_name_with_a_trusted_certificate(stopped, play
 
     with closing(launch(playwright)) as stranger, pytest.raises(Error, match="CERT_AUTHORITY_INVALID"):
         stranger.new_page().goto(url)
-    with closing(launch(playwright, env=os.environ | {"HOME": str(tmp_path)})) as browser:
-        page = browser.new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        page.goto(f"{url}/new?dataset=data")
-        sign_in(page, stopped.alice)
-        submit(page, "3")
-        expect(page.frame_locator("iframe").locator("h1")).to_contain_text("3 clusters")
-        assert [(each["secure"], each["httpOnly"]) for each in page.context.cookies()] == [(True, True)]
+    assert_a_study_runs(playwright, trusting_home, url, stopped.alice)
 
 
 @pytest.fixture
 def move_clock(stopped, tmp_path):
-    """Of the node of the three people. It is a real one, whose clocks libfaketime moves."""
-    offset = tmp_path / "offset"
-
-    def move(text):
-        offset.with_suffix(".new").write_text(text)
-        offset.with_suffix(".new").replace(offset)
-
-    move("+0")
-    library = subprocess.check_output([program("faketime"), "-m", "-f", "+0", "printenv", "LD_PRELOAD"], text=True)
-    settings = [f"LD_PRELOAD={library.strip()}", f"FAKETIME_TIMESTAMP_FILE={offset}", "FAKETIME_NO_CACHE=1"]
-    settings.append("FAKETIME_DONT_FAKE_MONOTONIC=0")
-    stopped.wrappers["genf"] = ["env", *settings]
+    """Of the node of the three people."""
+    stopped.wrappers["genf"], move = movable_clock(tmp_path)
     return move
 
 
