@@ -70,7 +70,7 @@ def collect(holders: Holders, rows: np.ndarray, n_together: int) -> np.ndarray:
         groups = (everyone[at : at + n_together] for at in range(0, n_rows, n_together))
         list(crowd.map(partial(upload, invitation), groups))
     cpu, uploaded = cpu_seconds(holders) - cpu_before, time.perf_counter()
-    closed = client.close_collection(NAME)
+    closed = client.close_collection(NAME, without_lost=int((sides == 1).sum()))
     assert closed["contributors"] == n_rows - len(half)
 
     stored = sum(path.stat().st_size for path in holders.folder("two").state.glob("node.db*"))

@@ -21,6 +21,7 @@ from skmeans_node.methods.offers import (
     default_columns,
     differences,
     may_filter,
+    unoffered,
 )
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.party import Party
@@ -87,12 +88,8 @@ class Method(ABC):
     def check_offers(self, spec: JobSpec, offers: Offers) -> None:
         """Raises if the sites' settings already show that the job cannot run."""
         check_modelled(spec, offers)
-        for name in spec.named_columns:
-            if not any(offer.column(name) for offer in offers.values()):
-                option = spec.option_naming(name)
-                raise JobError(
-                    f"no site offers the column '{name}'; `skmeans datasets` shows what they do", option=option
-                )
+        for error in unoffered(spec, offers):
+            raise error
         aspects: list[Aspect] = ["offered", "levels", "unit"] if spec.split == "rows" else ["levels", "unit"]
         for difference in differences(offers, [*self._columns_of(spec, offers), *spec.further_columns], aspects):
             option = spec.option_naming(difference.column)

@@ -155,6 +155,17 @@ def refusals(spec: JobSpec, offers: Offers) -> Iterator[Refusal]:
                 yield Refusal(f"{opening} --where may not name '{condition.column}' there", rule="filters")
 
 
+def unoffered(spec: JobSpec, offers: Offers) -> Iterator[JobError]:
+    """One for each option that names columns which no site has."""
+    by_option: dict[str, list[str]] = {}
+    for name in spec.named_columns:
+        if not any(offer.column(name) for offer in offers.values()):
+            by_option.setdefault(spec.option_naming(name), []).append(f"'{name}'")
+    for option, names in by_option.items():
+        cause = f"no site offers the column{'s' if names[1:] else ''} {first_few(names, 10)}"
+        yield JobError(f"{cause}; `skmeans datasets` shows what they do", option=option)
+
+
 def check_preparing(spec: JobSpec, offers: Offers) -> None:
     """What only an unread table can tell is taken to be in order."""
     for condition in parse_where(spec.where):

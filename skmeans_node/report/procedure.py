@@ -150,9 +150,8 @@ def _weights(model: Model) -> str:
 def averages_remark(model: Model) -> str:
     """What an average of a transformed column is. Empty if there is none."""
     functions = {column.transform.function for column in model.inputs if column.transform}
-    rising = "A transformed column's average is taken after the transform and shown in the data's units"
-    side = "far values pull it less than they pull" if "asinh" in functions else "it lies below"
-    remarks = [f"{rising}, so {side} the plain mean."] if functions & _FUNCTIONS.keys() else []
+    rising = "A transformed column's average is taken after the transform and shown in the data's units."
+    remarks = [f"{rising} It is not the arithmetic mean."] if functions else []
     if "cycle" in functions:
         remarks.append("A cycle's concentration is 1 if all rows point one way, and 0 if no direction prevails.")
     return " ".join(remarks)

@@ -38,6 +38,8 @@ def describe(view: JobView) -> str:
     if view["state"] == "running" and view["phase"]:
         parts.append(_PHASES.get(view["phase"], view["phase"]) + (f", round {view['round']}" if view["round"] else ""))
     awaited = view["awaited"]
+    if doubted := view["doubted_columns"]:
+        return f"held for this site's steward, since {', '.join(doubted[:4])} may be in another unit"
     parts += [_awaited(each) for each in awaited[:4]] + ([f"and {len(awaited) - 4} more"] if awaited[4:] else [])
     parts += view["link_problems"][:4]
     if view["rows_read"] and view["state"] == "waiting":

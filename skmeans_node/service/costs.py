@@ -14,10 +14,12 @@ def budget_standing(budget: BudgetView) -> list[str]:
     if not (spent or reserved):
         return [f"Nothing is spent of the {whole}, at delta {budget['delta']:g}."]
     under_way = f", {_percent(reserved)} is reserved for jobs under way" if reserved else ""
+    beside = ", beside those under way," if reserved else ""
     return [
         f"Of the {whole}, {_percent(spent)} is spent{under_way} and {_left(budget)} is left.",
-        f"Jobs together reveal less than the sum of their epsilons. So those so far come to epsilon "
-        f"{budget['spent']:g}, and one more could ask for {budget['largest_job']:g}, at delta {budget['delta']:g}.",
+        f"Shares add up, and epsilons do not. At delta {budget['delta']:g}, the jobs so far amount to epsilon "
+        f"{budget['spent']:g} together, and one more of {budget['largest_job']:g}{beside} would bring that to "
+        f"{budget['epsilon']:g}.",
     ]
 
 

@@ -47,6 +47,8 @@ _CAUSES = {
     "string_type": "give a text",
     "string_pattern_mismatch": "it holds a character that is not allowed",
     "list_type": "give a list",
+    "dict_type": "give a JSON object",
+    "json_invalid": "that is not valid JSON",
     "literal_error": "choose {expected}",
     "missing": "it is needed",
     "extra_forbidden": "there is no such option",
@@ -209,20 +211,22 @@ def _decided_by_model(given: Mapping[str, Any], spell: Callable[[str], str]) -> 
 def _option_error(error: ValidationError, spell: Callable[[str], str]) -> OptionError:
     faults, told = dict[str, str](), []
     for problem in error.errors(include_input=False):
-        context = problem.get("ctx", {})
-        if isinstance(raised := context.get("error"), OptionConflict):
+        if isinstance(raised := problem.get("ctx", {}).get("error"), OptionConflict):
             faults[raised.option] = str(raised)
             told.append(str(raised))
         elif (name := "k" if problem["loc"][0] in K_FIELDS else str(problem["loc"][0])) not in faults:
-            shown = {key: f"{each:,.10g}" if isinstance(each, int | float) else each for key, each in context.items()}
-            kind = (
-                "string_too_long"
-                if context.get("field_type") == "Value" and "max_length" in context
-                else problem["type"]
-            )
-            faults[name] = _CAUSES.get(kind, "that is not a value that it takes").format_map(shown)
+            faults[name] = plain_cause(problem)
             told.append(f"{spell(name)}: {faults[name]}")
     return OptionError("; ".join(told), faults)
+
+
+def plain_cause(problem: Mapping[str, Any]) -> str:
+    """For one of pydantic's errors."""
+    kind, context = problem["type"], problem.get("ctx", {})
+    if kind == "too_long" and context["field_type"] == "Value":  # a text that a validator has passed
+        kind = "string_too_long"
+    shown = {key: f"{each:,.10g}" if isinstance(each, int | float) else each for key, each in context.items()}
+    return _CAUSES.get(kind, "that is not a value that it takes").format_map(shown)
 
 
 def _k_fields(k: K) -> dict[str, Any]:

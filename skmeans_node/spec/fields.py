@@ -12,6 +12,7 @@ from skmeans_node.spec.where import parse_where
 from skmeans_node.spec.wire import Message, Name, Text
 
 _MOST_EARLIER_VALUES = 200_000  # they travel with the job, and stay in each of its models
+_MOST_FAULTS = 5
 
 
 Privacy = Literal["blurred", "exact", "dp"]
@@ -358,8 +359,14 @@ class JobFields(Message):
     def _is_readable(cls, given: Any, info: ValidationInfo) -> Any:
         if info.field_name == "where":
             parse_where(given)
-        elif info.field_name == "weight":
-            list(map(parse_weight, given))
-        else:  # `none` undoes a transform that a model has brought
-            return [text for text in given if parse_transform(text)[1] != Transform()]
-        return given
+            return given
+        faults = []
+        for text in given:
+            try:
+                (parse_weight if info.field_name == "weight" else parse_transform)(text)
+            except ValueError as error:
+                faults.append(str(error))
+        if faults:
+            raise ValueError(". And ".join(faults[:_MOST_FAULTS]))
+        # `none` undoes a transform that a model has brought
+        return [text for text in given if info.field_name == "weight" or parse_transform(text)[1] != Transform()]

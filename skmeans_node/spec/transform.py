@@ -68,7 +68,9 @@ def parse_transform(text: str) -> tuple[str, Transform]:
 def parse_weight(text: str) -> tuple[str, float]:
     name, asked = _assigned(text, "age=2")
     if not LIGHTEST <= (weight := _number(asked)) <= HEAVIEST:
-        raise ValueError(f"'{text}' needs a number from {LIGHTEST:g} to {HEAVIEST:g}; --columns leaves a column out")
+        raise ValueError(
+            f"'{text}' needs a number from {LIGHTEST:g} to {HEAVIEST:g}; to leave a column out, use --columns"
+        )
     return name, weight
 
 

@@ -153,7 +153,7 @@ def test_options_that_do_not_fit_the_columns(options, message):
         ({"transform": {"a": "exp"}}, "names no transform; use log, log1p"),
         ({"transform": {"a": "clip:99,1"}}, "a lower and a higher percentile"),
         ({"transform": {"a": "cycle:nan"}}, "one full turn"),
-        ({"weight": {"a": 0}}, "--columns leaves a column out"),
+        ({"weight": {"a": 0}}, "to leave a column out, use --columns"),
         ({"transform": {"a": "clip:1,99"}, "privacy": "dp", "epsilon": 1}, "bounds clip already"),
         ({"scale": "robust", "privacy": "dp", "epsilon": 1}, "too much of the budget"),
     ],

@@ -18,7 +18,9 @@ def applicable_json(given: Any) -> str:
     try:
         return _applicable(given if isinstance(given, str) else json.dumps(given))
     except ValidationError as error:
-        raise ValueError(f"that is not a skmeans model: {files.explain(error)}") from None
+        is_other = any(each["type"] == "missing" for each in error.errors())
+        cause = "give the whole content of a model.json" if is_other else files.explain(error)
+        raise ValueError(f"that is not a skmeans model: {cause}") from None
     except (TypeError, RecursionError, json.JSONDecodeError):
         raise ValueError("give the content of a model.json") from None
 

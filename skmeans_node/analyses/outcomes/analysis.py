@@ -41,7 +41,7 @@ def _time_and_event(given: Any) -> Any:
 class OutcomeOptions(Message):
     survival: Annotated[list[Text], BeforeValidator(_time_and_event)] | None = option(
         None,
-        "Survival: the time, then the event",
+        "Survival time and event",
         OUTCOMES,
         "names",
         "The length of follow-up, and a two-valued column whose higher value or later level is the event. It gives "
@@ -222,7 +222,7 @@ class Outcomes(Analysis):
     def sections(cls, view: ModelView) -> Iterator[Section]:
         if (result := outcomes_in(view.model)) is None:
             text = f"only the recommended k = {view.model.recommended_k} has outcomes. For these clusters' outcomes, "
-            yield Section("outcomes", display.TITLE, [Note(f"{text}apply models/k{view.model.k}.json", "note")])
+            yield Section("outcomes", display.TITLE, [Note(f"{text}apply the model of k = {view.model.k}", "note")])
         else:
             yield display.section(view, result)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from skmeans_node.crypto.signed import JobBody
 from skmeans_node.methods.method import Circumstances
-from skmeans_node.methods.offers import DatasetOffer, refusals
+from skmeans_node.methods.offers import DatasetOffer, refusals, unoffered
 from skmeans_node.methods.registry import method_of
 from skmeans_node.node.accounts.allowance import check_allowance
 from skmeans_node.node.accounts.budget import StoredLedger, prices
@@ -48,8 +48,13 @@ def objections_to(site: Site, job: JobBody, heard: Mapping[str, DatasetOffer | N
     answered = {name: heard[name] for name in job.sites if name in heard}
     offers = {name: offer for name, offer in answered.items() if offer and not offer.dealer}
     yield from refusals(job.spec, offers)
-    if all(map(answered.get, job.sites)):
-        try:
-            method_of(job.spec).check_offers(job.spec, offers)
-        except SkmeansError as error:
-            yield error
+    if not all(map(answered.get, job.sites)):
+        return
+    yield from unoffered(job.spec, offers)
+    method, dealers = method_of(job.spec), answered.keys() - offers.keys()
+    try:
+        method.check_offers(job.spec, offers)
+        holders = [name for name, offer in offers.items() if offer.is_collection]
+        method.check_roles(job.spec, permitted_dataset(site, job), site.name, job.sites, dealers, holders)
+    except SkmeansError as error:
+        yield error

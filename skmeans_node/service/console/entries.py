@@ -42,6 +42,8 @@ _SUMMED = {
     "tails": "counts of far values",
     "moments": "counts, means and spreads of the columns",
     "profile moments": "counts, means and spreads of the compared columns or the covariates",
+    "other values": "counts that show which columns hold just two values",
+    "filter": "count of the sites at which the filter leaves out rows",
     "blank": "count of rows with no value",
     "init": "counts and sums from which a start is found",
     "lloyd": "counts and sums of the clusters",
@@ -98,6 +100,8 @@ def summary(entry: Mapping[str, Any]) -> str:
     told, joined = facts(entry), [entry, *entry.get("further", ())]
     told["study"] = f"the study “{entry['title']}”" if entry.get("title") else "a job"
     told["rows"] = f"the rows where “{entry['where']}”" if entry.get("where") else "all rows"
+    if entry["event"] == "asked" and entry.get("epsilon"):
+        told["privacy"] = f"{entry['privacy']} (epsilon {entry['epsilon']:g})"
     told["n_rounds"] = str(len(joined))
     if entry["event"] == "users":
         told["users"] = ", ".join(map(_person, entry["users"])) or "none"

@@ -17,7 +17,7 @@ from skmeans_node.spec.option import MORE, Option, is_json, reworded
 TYPED = "-typed"  # after an option's name, the field for columns that have no check box, or for a pasted model
 CHOSEN_FIRST = ("dataset", "cohort")  # they decide which columns the form offers
 HOW_TO_ENTER = {
-    "pairs": "One a line.",
+    "pairs": "Write each on a line of its own.",
     "names": "Put commas between them.",
     "centers": "Give a line of column names, then a line for each centre, with commas between.",
 }

@@ -13,12 +13,20 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from skmeans_node.log import timestamp
 from skmeans_node.report.views import describe, submitter_of
 from skmeans_node.service.console.drafts import drafts_of
-from skmeans_node.spec.views import OPEN_STATES, SiteView, awaits_approval_at
+from skmeans_node.service.console.form import in_forms_words
+from skmeans_node.spec.views import OPEN_STATES, JobView, SiteView, awaits_approval_at
 
 _POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; frame-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
+
+
+def _describe(job: JobView) -> str:
+    """A denial is in a steward's own words, and names no option."""
+    return in_forms_words(describe(job)) if job["option"] else describe(job)
+
+
 _TEMPLATES = Environment(
     loader=PackageLoader("skmeans_node.service.console"),
     autoescape=True,
@@ -27,7 +35,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals.update(
-    describe=describe, submitter_of=submitter_of, awaits_approval_at=awaits_approval_at, OPEN_STATES=OPEN_STATES
+    describe=_describe, submitter_of=submitter_of, awaits_approval_at=awaits_approval_at, OPEN_STATES=OPEN_STATES
 )
 _TEMPLATES.filters["opening"] = lambda text: text[:1].upper() + text[1:]
 _TEMPLATES.tests["of_one_k"] = lambda file_name: file_name.startswith(("models/", "profiles/"))

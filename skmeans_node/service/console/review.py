@@ -16,6 +16,7 @@ from skmeans_node.spec.job import JobSpec, job_options
 from skmeans_node.spec.option import EXISTING, OUTCOMES
 
 _GIVE_K = ("k", "describe", "init", "apply")
+_LEADERS = {OUTCOMES: {"survival", "outcome"}, EXISTING: {"apply"}}  # the rest of such a group needs one of these
 
 
 def reviewed(
@@ -42,9 +43,10 @@ def _without(request: Mapping[str, Any], faulty: Iterable[str]) -> dict[str, Any
     """What leans on a faulty option goes with it, and what a job needs gets a stand-in. Else both would seem wrong."""
     options, gone = job_options(), set()
     for name in options.keys() & set(faulty):
-        group = options[name].group
         gone |= {name, *(each.name for each in options.values() if each.needs and each.needs[0] == name)}
-        gone |= {each.name for each in options.values() if each.group == group and group in (OUTCOMES, EXISTING)}
+    for group, leaders in _LEADERS.items():
+        if gone & leaders and not leaders & (request.keys() - gone):
+            gone |= {each.name for each in options.values() if each.group == group}
     rest = {name: value for name, value in request.items() if name not in gone}
     if gone.intersection(_GIVE_K) and rest.keys().isdisjoint(_GIVE_K):
         rest["k"] = 2

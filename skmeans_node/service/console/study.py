@@ -73,7 +73,8 @@ async def cost(request: Request, service: Service) -> Response:
     """The page's script sends the form as it is typed, which also keeps it."""
     texts, drafts = await posted_texts(request), drafts_of(request)
     if (earlier := drafts.find(request) or Draft({})).texts != texts:
-        drafts.keep(request, draft_id_of(request), Draft(texts, earlier.faults))
+        faults = {name: cause for name, cause in earlier.faults.items() if earlier.texts.get(name) == texts.get(name)}
+        drafts.keep(request, draft_id_of(request), Draft(texts, faults))
     return page(request, "cost.html", costs=_costs(service, texts))
 
 
@@ -90,7 +91,8 @@ def _costs(service: NodeService, texts: Texts) -> list[str]:
     with suppress(SkmeansError):
         if spec := reviewed(service, texts, lambda _: ())[0]:
             others = "Each other site charges its own accounts, whose state it does not tell."
-            return [*cost_in_words(service.cost(service.jobs.signed(spec).job)), others]
+            refusals = [f"{form.in_forms_words(str(each))}." for each in service.objections(spec, {})]
+            return [*refusals, *cost_in_words(service.cost(service.jobs.signed(spec).job)), others]
     told = ["The cost shows once the study is filled in, and has no mistake."]
     for own in (each for each in service.status()["datasets"] if each["name"] in texts.get("dataset", ())):
         told.append(f"At this site, the dataset has used {own['jobs_used']:,} of its {own['max_jobs']:,} jobs.")
@@ -119,6 +121,7 @@ async def _form(request: Request, service: NodeService, draft: Draft, ended: Job
     labels |= {each.name: each.label for each in form.form_options()}
     # A denial is in a steward's own words, and names no option.
     faults = {name: form.in_forms_words(cause) if name else cause for name, cause in draft.faults.items()}
+    faults = {name: cause.removeprefix(f"“{labels.get(name)}”: ") for name, cause in faults.items()}
     return page(
         request,
         "study.html",

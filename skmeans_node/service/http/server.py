@@ -46,7 +46,7 @@ from skmeans_node.service.http.certificate import (
 )
 from skmeans_node.service.http.gate import SESSION_SECONDS, TICKET_SECONDS, Gate, Passes, error_response
 from skmeans_node.service.node_service import NodeService
-from skmeans_node.service.options import request_schema
+from skmeans_node.service.options import plain_cause, request_schema
 from skmeans_node.service.users import read_users
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.urls import join_url
@@ -105,7 +105,7 @@ async def _refused(request: Request, error: HTTPException) -> Response:
 
 
 async def _malformed(request: Request, error: RequestValidationError) -> Response:
-    fields = {".".join(map(str, each["loc"][1:])) or "body": each["msg"] for each in error.errors()[:5]}
+    fields = {".".join(map(str, each["loc"][1:])) or "body": plain_cause(each) for each in error.errors()[:5]}
     if isinstance(error.body, bytes):
         fields = {"body": "send a JSON object, with the header `Content-Type: application/json`"}
     return await error_response(request, OptionError("; ".join(map(": ".join, fields.items())), fields))

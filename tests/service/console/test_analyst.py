@@ -63,7 +63,7 @@ def test_a_whole_study_by_keyboard(sites, console, has_script):
     for name in ("x", "y"):
         press(page.locator(f"input[name=columns][value={name}]"), "Space")
     type_in("Number of clusters", "2..5")
-    type_in("Survival: the time, then the event", "time, died")
+    type_in("Survival time and event", "time, died")
     if not has_script:
         follow("button", "Only check it")
     expect(page.locator("#cost")).to_contain_text("It will use 5 jobs of this site's allowance. The dataset has 39 of")
@@ -109,11 +109,12 @@ def test_every_mistake_shows_at_once_beside_its_field(sites, console):
     mistakes = {
         "k": ("5000", "give 1,000 or less"),
         "title": ("x" * 201, "use at most 200 characters"),
-        "transform": ("c1=cube", "names no transform"),
+        "transform": ("c1=cube\nc2=root", "'c2=root' names no transform"),
         "weight": ("c9=2", "c9"),
         "where": ("c1 > 0", "“Rows to use” may not name 'c1'"),
         "stability": ("many", "give a whole number"),
-        "by": ("c2", "“Treatment” needs"),
+        "by": ("c8", "no site offers the column 'c8'"),
+        "survival": ("c6, c7", "no site offers the columns 'c6', 'c7'"),
         "tol": ("-1", "give 0 or more"),
         "init": ("c1, c2\n1", "each line needs one number for each column"),
     }

@@ -193,15 +193,14 @@ def test_a_first_look_and_then_a_prepared_study_reach_the_steward_and_the_files(
 
 def test_a_steward_deletes_a_job_after_confirming(sites, console):
     (job := api.connect(sites.root / "genf").submit("data", 2)).result()
-    analyst, steward = console(sites.alice), console(sites.stefan)
+    analyst, steward = console(sites.alice), console(sites.stefan, java_script_enabled=False)
     for page in (analyst, steward):
         page.goto(f"/jobs/{job.id}")
-    assert analyst.get_by_role("button", name="Delete").count() == 0
-    steward.once("dialog", lambda dialog: dialog.dismiss())
-    steward.get_by_role("button", name="Delete").click()
+    assert analyst.get_by_text("Delete").count() == 0
+    steward.get_by_text("Delete at this site").click()
+    expect(steward.get_by_text("This cannot be undone")).to_be_visible()
     assert analyst.reload().status == 200
-    steward.once("dialog", lambda dialog: dialog.accept())
-    steward.get_by_role("button", name="Delete").click()
+    steward.get_by_role("button", name="Yes, delete it").click()
     expect(steward.get_by_role("heading", level=1)).to_have_text("Jobs")
     assert analyst.reload().status == 404
     assert sites.audit("genf", "--job", job.id)[-1].items() >= {"event": "deleted", "by": "stefan"}.items()
@@ -309,7 +308,7 @@ def test_outcomes_from_the_form_to_the_curves(sites, console):
     offer_everywhere(sites, columns=columns)
     page = console(sites.alice)
     page.get_by_role("link", name="New study").first.click()
-    page.get_by_label("Survival: the time, then the event").fill("time, died")
+    page.get_by_label("Survival time and event").fill("time, died")
     page.locator("input[name=adjust][value=age]").check()
     for name in ("time", "died"):
         page.locator(f"input[name=columns][value={name}]").uncheck()

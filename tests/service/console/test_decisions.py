@@ -50,6 +50,7 @@ def test_a_stale_approve_gets_the_new_question(sites, console, in_grams, has_scr
     page.mouse.up()
     expect(page.get_by_role("alert")).to_contain_text(re.compile("Nothing was recorded.*'c2' may be in another unit"))
     expect(page.locator("#decision")).to_contain_text("A confirmation lasts")
+    expect(page.locator("#progress")).to_contain_text("held for this site's steward, since c2 may be in another unit")
     expect(page.locator("#cost")).to_contain_text("It has used 1 job of this site's allowance. Going on uses no more.")
     page.get_by_role("button", name="Confirm").click()  # with no tick
     assert "confirmed" not in events(sites, in_grams)
@@ -129,8 +130,8 @@ def test_a_repeat_is_free_and_a_job_that_no_longer_fits_offers_renewal(sites, co
     expect(page.locator("#obstacle")).to_contain_text("has served 1 of its 1 jobs")
     assert page.get_by_role("button", name="Approve").count() == 0
     assert "nothing was approved" in sites.run("genf", "approve", other.id, ok=False).stderr
-    page.once("dialog", lambda dialog: dialog.accept())
-    page.get_by_role("button", name="Renew").click()
+    page.get_by_text("Renew the allowance").click()
+    page.get_by_role("button", name="Yes, renew it").click()
     page.get_by_role("button", name="Approve").click()
     other.result()
 
@@ -168,7 +169,7 @@ def test_the_shares_of_a_budget_add_up(sites, console):
     for text in (page.locator("#datasets").inner_text(), sites.run("genf", "status").stdout):
         spent, left = map(float, re.search(r"([\d.]+)% is spent and ([\d.]+)% is left", text).groups())
         assert 25 < spent == used <= price < 33 and spent + left == pytest.approx(100)
-        assert "less than the sum of their epsilons" in text
+        assert "Shares add up, and epsilons do not" in text
 
 
 def test_the_overview_of_a_node_that_hangs_shows_no_site_as_up(sites, console):

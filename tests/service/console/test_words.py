@@ -3,7 +3,9 @@
 import pytest
 
 from skmeans_node.methods.registry import would_reveal
+from skmeans_node.report.transcript import query_kinds
 from skmeans_node.service.console import form
+from skmeans_node.service.console.entries import summary
 from skmeans_node.service.console.form import asks
 from skmeans_node.service.options import spec_of
 from skmeans_node.spec.job import JobSpec
@@ -68,3 +70,8 @@ def test_the_form_names_its_own_fields_and_no_flags():
     assert form.in_forms_words(message) == (
         "“Privacy level: Differential privacy” needs “Epsilon”, such as “Epsilon: 1”; `skmeans user add --labels` stays"
     )
+
+
+def test_the_audit_log_has_words_for_every_kind_of_sum():
+    for name in (name for name, kind in query_kinds().items() if kind.__module__.startswith("skmeans_node")):
+        assert f"“{name}”" not in summary({"event": "summed", "query": name})

@@ -38,7 +38,7 @@ function morph(node, fresh) {
   }
   for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (value === null && name !== "aria-busy") node.removeAttribute(name);
+    if (value === null && !["aria-busy", "open"].includes(name)) node.removeAttribute(name);
     else if (value !== null && value !== node.getAttribute(name)) node.setAttribute(name, value);
   }
   const keyOf = (each) => `${each.nodeName} ${each.id || each.href || ""}`;
@@ -102,10 +102,11 @@ async function refresh() {
 
 // The node keeps what it is sent, so one request follows the other.
 function followCost(form) {
+  const address = form.getAttribute("data-cost"); // `form.dataset` is the field of that name
   let timer;
   let asking = Promise.resolve();
   async function askCost() {
-    const answer = await ask(form.getAttribute("data-cost"), { method: "POST", body: new URLSearchParams(new FormData(form)) });
+    const answer = await ask(address, { method: "POST", body: new URLSearchParams(new FormData(form)) });
     if (!answer) return;
     tell("");
     document.getElementById("cost").replaceChildren(...answer.page.body.childNodes);
@@ -118,16 +119,14 @@ function followCost(form) {
 }
 
 for (const type of ["pointermove", "pointerdown"]) {
-  document.addEventListener(type, ({ target }) => (isPointing = Boolean(target.closest?.("main :is(a, button, .flag)"))));
+  document.addEventListener(type, ({ target }) => (isPointing = Boolean(target.closest?.("main :is(a, button, summary, .flag)"))));
 }
 document.addEventListener("pointerout", () => (isPointing = false));
 document.addEventListener("load", ({ target }) => target.matches?.("iframe") && fit(target), true);
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  const question = form.getAttribute("data-confirm"); // `form.dataset` can be the field of that name
-  // A second click would act twice.
-  if (form.ariaBusy || (question && !confirm(question))) event.preventDefault();
-  else form.ariaBusy = "true";
+  if (form.ariaBusy) event.preventDefault(); // a second click would act twice
+  form.ariaBusy = "true";
 });
 addEventListener("pageshow", () => {
   for (const form of document.forms) form.ariaBusy = null;
