@@ -45,6 +45,8 @@ def upload(invitation: Invitation, contributors: Sequence[tuple[str, Ints, int]]
             for side, share in enumerate(split(words[None], os.urandom(16))):
                 if reached in (side, BOTH):
                     contributing.ask(connections[side], own, side, "PUT", f"/uploads/{place}", share)
+            if reached == BOTH:
+                contributing.ask(connections[0], own, 0, "POST", f"/uploads/{place}")
 
 
 def cpu_seconds(holders: Holders) -> float:

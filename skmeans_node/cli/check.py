@@ -1,6 +1,7 @@
 """`skmeans check`: a site's settings, tables and links. Its node need not run."""
 
 import asyncio
+import datetime
 import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -84,9 +85,12 @@ def check_command(folder: SiteFolder, suggest: Path | None, **options: Any) -> N
 def _check_control_certificate(console: Console, folder: SiteFolder, config: SiteConfig) -> list[str]:
     if config.control_certificate is not None:
         paths = certificate_files(folder, config)
-        if notice := expiry_notice(read_certificate(paths[0]), is_own=False):
-            console.print(f"Notice: {notice}", style="yellow")
+        certificate = read_certificate(paths[0])
         tls_context(*paths)
+        if notice := expiry_notice(certificate, is_own=False):
+            if certificate.not_valid_after_utc < datetime.datetime.now(datetime.UTC):
+                return [notice]
+            console.print(f"Notice: {notice}", style="yellow")
     return []
 
 

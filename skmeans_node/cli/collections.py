@@ -147,8 +147,13 @@ def withdraw_command(client: Client, collection: str | None, invitation_file: Pa
         return
     withdrawn = client.withdraw(collection, invitation.token if invitation else None, receipt)
     click.echo("The contribution is withdrawn, and no job can use it. Its share is deleted here.")
-    there = "has deleted its own" if withdrawn["is_deleted_there"] else "does not answer, and will delete its own later"
-    click.echo(f"{withdrawn['other_holder']} {there}.\n{contributing.BACKUPS_REMAIN}")
+    other = withdrawn["other_holder"]
+    click.echo(
+        f"{other} has deleted its own."
+        if withdrawn["is_deleted_there"]
+        else contributing.not_yet_at(other, "this site")
+    )
+    click.echo(contributing.BACKUPS_REMAIN)
 
 
 @click.command("close")
@@ -166,7 +171,9 @@ def close_command(client: Client, collection: str, without_lost: int) -> None:
             f"{closed['lost']:,} more had a receipt, and were lost. They are not in it, and their halves are deleted."
         )
     if closed["incomplete"]:
-        click.echo(f"{closed['incomplete']:,} more had reached this holder only. They got no receipt, and are deleted.")
+        click.echo(
+            f"{closed['incomplete']:,} more had reached this holder only, with no sign of a receipt. They are deleted."
+        )
     click.echo(f"Back up both holders now. To cluster it: skmeans run {collection} -k K --mode sealed")
 
 

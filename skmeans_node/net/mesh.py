@@ -113,8 +113,8 @@ class Mesh:
             if SLOW_CLOCK in causes:
                 return f"{self._name} {SLOW_CLOCK}; set that clock"
             return (
-                f"{self._name} {' and '.join(causes)}; if that is {peer}, its clock is wrong or their rosters probably "
-                "differ: `skmeans check` there says which, and shows the fingerprint to compare"
+                f"{self._name} {' and '.join(causes)}; if that is {peer}, their rosters probably differ, or a clock is "
+                "wrong: `skmeans check` at both names a wrong clock, and shows the fingerprints to compare"
             )
         return self._problems.get(peer)
 

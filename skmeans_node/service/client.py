@@ -209,6 +209,10 @@ class Client:
         except (OSError, HTTPException) as error:
             if isinstance(error, ssl.SSLCertVerificationError) and not endpoint.is_own:
                 raise SkmeansError(_distrust(endpoint, error) + endpoint.or_else()) from None
+            if isinstance(error, ssl.SSLError) and "PROTOCOL_VERSION" in (getattr(error, "reason", None) or ""):
+                raise SkmeansError(
+                    f"the server at {endpoint.url} does not speak TLS 1.3, which its steward must allow"
+                ) from None
             raise self._down(endpoint) from None
 
     def _token(self) -> str:
@@ -262,4 +266,8 @@ def _error_in(response: HTTPResponse) -> SkmeansError:
         answer = json.loads(response.read())
         return SkmeansError(str(answer["error"]), option=answer.get("option"))
     except (ValueError, KeyError, TypeError):
+        if response.status in (502, 504):
+            return NodeDown(
+                f"the server in front of the node cannot reach it (status {response.status}); it may be down"
+            )
         return SkmeansError(f"the node answered with the HTTP status {response.status}")

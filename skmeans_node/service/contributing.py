@@ -107,6 +107,8 @@ def send(invitation: Invitation, words: Ints) -> Receipt:
             with suppress(SkmeansError):  # it would only cost one of the invitation's tries
                 first("DELETE", path)
             raise
+        with suppress(SkmeansError):  # the first would also hear it from the second, a moment later
+            first("POST", path)
     number = receipt_of(invitation.ticket.id, tag, len(words)).hex()
     return Receipt(terms.name, terms.holders, len(words), number, timestamp())
 
@@ -134,14 +136,18 @@ def withdraw(invitation: Invitation) -> list[str]:
         except SkmeansError as error:
             problems.append((holder, str(error)))
     if problems and not deleted:
-        raise SkmeansError(f"nothing was withdrawn: {problems[0][1]}")
+        raise SkmeansError(f"nothing was withdrawn now: {problems[0][1]}. A closed collection allows no withdrawal")
     if not deleted:
         return ["The holders have no contribution from this invitation. It was never used, or is withdrawn already."]
-    return [
-        f"The contribution is withdrawn, and no job can use it. Its share is deleted at {' and '.join(deleted)}.",
-        *(f"{holder} could not do that now, and will when it hears from {deleted[0]}." for holder, _ in problems),
-        BACKUPS_REMAIN,
-    ]
+    told = f"The contribution is withdrawn, and no job can use it. Its share is deleted at {' and '.join(deleted)}."
+    return [told, *(not_yet_at(holder, deleted[0]) for holder, _ in problems), BACKUPS_REMAIN]
+
+
+def not_yet_at(holder: str, other: str) -> str:
+    return (
+        f"{holder} has not confirmed it, and deletes its share when it hears from {other}. Until then, a restore at "
+        f"{other} would bring the contribution back, so run this again later, until it finds nothing to withdraw."
+    )
 
 
 def connect(invitation: Invitation, side: int) -> HTTPSConnection:

@@ -17,7 +17,14 @@ def lines_for(monkeypatch, capsys):
                 clock.monotonic = lambda seconds=seconds: seconds
                 awaited = [{"site": "bern", "doing": doing, "seconds_left": None}]
                 on_progress(
-                    {"state": "waiting", "awaited": awaited, "link_problems": [], "rows_read": 0, "forecast": None}
+                    {
+                        "state": "waiting",
+                        "awaited": awaited,
+                        "link_problems": [],
+                        "doubted_columns": [],
+                        "rows_read": 0,
+                        "forecast": None,
+                    }
                 )
         return capsys.readouterr().err.splitlines()
 

@@ -140,6 +140,7 @@ def test_one_row_with_a_gap_is_enough(sites, tmp_path):
 def test_a_repeated_upload_counts_once_and_a_used_invitation_is_refused(sites):
     (path,), before = sites.invite("open", 1), sites.view("two", "open")["contributors"]
     invitation = contributing.read_invitation(path)
+    assert request(invitation, 0, place(), {}, bytes(16))[0] == 200
     first, again = (request(invitation, 1, place(), {}, bytes(32)) for _ in range(2))
     assert first == again and first[0] == 200
     assert request(invitation, 1, place(), {}, b"\1" * 32)[0] == 409

@@ -66,7 +66,6 @@ def test_a_restore_is_noticed_and_its_contributors_can_send_again(sites, restore
     send(invitations, range(25))
     sites.run(restored, "backup", sites.root / "backup.tar")
     send(invitations, range(25, 35))
-    wait_for(lambda: len(stored(sites, "one", "SELECT receipt FROM paired")) == 35)
     restore(sites, restored)
     for name in ("one", "two"):
         wait_for(lambda name=name: sites.view(name, "study")["lost"] == 10)
@@ -80,9 +79,22 @@ def test_a_restore_is_noticed_and_its_contributors_can_send_again(sites, restore
     wait_for(lambda: [sites.view(name, "study")["lost"] for name in ("one", "two")] == [3, 3])
     assert "--without-lost 3" in sites.run("two", "close", "study", "--without-lost", 2, ok=False).stderr
     closed = sites.run("one" if restored == "two" else "two", "close", "study", "--without-lost", 3).stdout
-    assert "from 32 contributors" in closed and "3 more had a receipt" in closed and "got no receipt" not in closed
+    assert "from 32 contributors" in closed and "3 more had a receipt" in closed and "this holder only" not in closed
     assert [sites.status(name)["notices"] for name in ("one", "two")] == [[], []]
     assert_clustered(sites, range(32))
+
+
+def test_a_holder_that_is_restored_to_before_the_close_withdraws_nothing(sites):
+    invitations = invited(sites, 12)
+    send(invitations, range(12))
+    sites.run("one", "backup", sites.root / "backup.tar")
+    sites.run("two", "close", "study")
+    restore(sites, "one")
+    assert "is closing" in sites.run("one", "withdraw", "study", "--invitation", invitations[0], ok=False).stderr
+    assert "nothing was withdrawn" in skmeans("withdraw", "--invitation", invitations[0], ok=False).stderr
+    assert "`skmeans close study` finishes that" in sites.run("one", "status").stdout
+    assert entries(sites, "one", "restored")
+    assert "from 12 contributors" in sites.run("one", "close", "study").stdout
 
 
 def is_on_disk(sites, name, share):
@@ -112,7 +124,7 @@ def test_a_contributor_or_a_steward_withdraws_until_it_closes_and_a_steward_eras
     assert [each["by"] for each in entries(sites, "one", "withdrawn")] == [None, "two", "steward"]
 
     sites.kill("two")
-    assert "two could not do that now" in skmeans("withdraw", "--invitation", invitations[3]).stdout
+    assert "two has not confirmed it" in skmeans("withdraw", "--invitation", invitations[3]).stdout
     restore(sites.start("two"), "two")  # which brings all four back there
     wait_for(lambda: sites.view("two", "study")["contributors"] == 11)
     send(invitations, [2])  # one changes their mind

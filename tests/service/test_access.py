@@ -93,9 +93,10 @@ def test_a_port_is_chosen_once_for_all_credentials(stopped):
 
 def test_a_node_with_another_certificate_is_sent_nothing(sites, tmp_path):
     other = json.loads(sites.folder("bern").endpoint.read_text())["url"]
-    for credential in (sites.alice, edited(sites.alice, tmp_path / "unpinned.json", certificate=None)):
+    unpinned = edited(sites.alice, tmp_path / "unpinned.json", certificate=None)
+    for credential, cause in ((sites.alice, "does not show the node's certificate"), (unpinned, "does not trust")):
         refused = skmeans("status", "--node", other, "--credential", credential, cwd=tmp_path, ok=False)
-        assert "does not show the node's certificate" in refused.stderr
+        assert cause in refused.stderr and "nothing was sent" in refused.stderr
     plain = skmeans("status", "--node", other.replace("https", "http"), "--credential", sites.alice, ok=False)
     assert "https://HOST:PORT" in plain.stderr
 

@@ -1,7 +1,8 @@
 """How two holders compare their uploads, so that both learn of a loss, and a withdrawal reaches both.
 
 A contributor goes to the second holder only after the first. So every upload at the second was acknowledged by both,
-and the first notes those as paired. One that a holder knows to be acknowledged, and that the other lacks, is lost.
+and the first notes those as paired, on its word or the contributor's. One that a holder knows to be acknowledged, and
+that the other lacks, is lost.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ _RETRY_SECONDS, _LONGEST_SECONDS = 1.0, 20.0
 _PAUSES = 10  # after a comparison, in its own lengths, since a long list takes the loop a while
 
 
-class Holdings(Message):
+class ReceiptLists(Message):
     """Receipts, end to end."""
 
     acknowledged: bytes
@@ -57,16 +58,16 @@ def split_receipts(joined: bytes) -> set[bytes]:
     return {joined[at : at + RECEIPT_BYTES] for at in range(0, len(joined), RECEIPT_BYTES)}
 
 
-def holdings_of(site: Site, record: CollectionRecord) -> Holdings:
+def holdings_of(site: Site, record: CollectionRecord) -> ReceiptLists:
     name = record.terms.name
-    return Holdings(
+    return ReceiptLists(
         acknowledged=b"".join(_acknowledged(site, record.terms)),
         withdrawn=b"".join(uploads.withdrawn(site.store, name)),
         lost=record.lost,
     )
 
 
-def take_in(site: Site, record: CollectionRecord, theirs: Holdings, other: str) -> set[bytes]:
+def take_in(site: Site, record: CollectionRecord, theirs: ReceiptLists, other: str) -> set[bytes]:
     """Follow the other holder's word. It returns the acknowledged uploads that this one lacks."""
     store, name = site.store, record.terms.name
     own, acknowledged = uploads.receipts(store, name), split_receipts(theirs.acknowledged)
@@ -79,7 +80,7 @@ def take_in(site: Site, record: CollectionRecord, theirs: Holdings, other: str) 
     return acknowledged - own.keys() - uploads.withdrawn(store, name)
 
 
-def note_losses(site: Site, record: CollectionRecord, lacking_here: set[bytes], theirs: Holdings) -> bool:
+def note_losses(site: Site, record: CollectionRecord, lacking_here: set[bytes], theirs: ReceiptLists) -> bool:
     """After `take_in` of an answer. It returns whether the other holder has counted otherwise."""
     lacking_there = split_receipts(theirs.lacking) & _acknowledged(site, record.terms)  # less those sent again since
     counts = [len(lacking_here), len(lacking_there)]

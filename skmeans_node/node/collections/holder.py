@@ -14,7 +14,7 @@ from skmeans_node.contributions.invitation import ID_BYTES, Invitation, Ticket, 
 from skmeans_node.contributions.terms import CollectionTerms, FrozenSet
 from skmeans_node.node.collections.comparing import (
     Comparisons,
-    Holdings,
+    ReceiptLists,
     holdings_of,
     loss_in_words,
     note_losses,
@@ -40,7 +40,7 @@ _FREEZING_SECONDS = 35.0
 
 class _HolderQuestion(Message):
     terms: CollectionTerms
-    holdings: Holdings | None = None  # it asks to compare
+    holdings: ReceiptLists | None = None  # it asks to compare
     wants_challenge: bool = False
     wants_url: bool = False
     receipts: bytes | None = None  # it asks to freeze
@@ -49,7 +49,7 @@ class _HolderQuestion(Message):
 
 
 class _HolderAnswer(Message):
-    holdings: Holdings | None = None
+    holdings: ReceiptLists | None = None
     challenge: bytes = b""
     is_closed: bool = False
     url: Text = ""
@@ -114,21 +114,24 @@ class Collections:
             terms=record.terms, holdings=holdings_of(site, record), wants_challenge=wants_challenge
         )
         answer = await self._ask(question, _FREEZING_SECONDS)
-        if answer.holdings is not None and not answer.is_closed and (record := self.record(name)).frozen is None:
+        record = self.record(name)
+        if answer.is_closed and record.state == "open":  # this holder was restored, and must change nothing more
+            uploads.save(site.store, record.model_copy(update={"state": "closing"}))
+        elif answer.holdings is not None and not answer.is_closed and record.frozen is None:
             lacking = take_in(site, record, answer.holdings, self._other(record.terms))
             if note_losses(site, record, lacking, answer.holdings):
                 self.compare_soon(name)  # the next question carries the new count
         return answer
 
     async def withdraw(self, name: str, invitation: bytes | None, receipt: bytes | None, by: str) -> Withdrawn:
-        terms = self.record(name).terms
+        terms, is_heard = self.record(name).terms, await self._try_comparing(name)  # the other may have closed it
         invitation = invitation or uploads.receipts(self.site.store, name).get(receipt or b"")
         if invitation is None or not withdraw(self.site, name, invitation, by):
             raise SkmeansError(
                 f"this site holds no such contribution to '{name}'. It may have been withdrawn already, or only "
                 "the other holder has it"
             )
-        is_told = await self._try_comparing(name)
+        is_told = is_heard and await self._try_comparing(name)
         if not is_told:
             self.compare_soon(name)
         return Withdrawn(other_holder=self._other(terms), is_deleted_there=is_told)
@@ -198,7 +201,7 @@ class Collections:
                 if self.record(name).state != "closing":
                     raise
                 raise SkmeansError(
-                    f"{error}. Uploads have stopped here; run `skmeans close {name}` again to finish"
+                    f"{error}. Uploads have stopped here; when that is mended, run `skmeans close {name}` again"
                 ) from None
             finally:
                 await self.sync_port()
@@ -247,7 +250,7 @@ class Collections:
         return encode(_HolderAnswer(receipts=b"".join(uploads.receipts(self.site.store, name))))
 
     def _compared(
-        self, record: CollectionRecord, theirs: Holdings, sender: str, wants_challenge: bool
+        self, record: CollectionRecord, theirs: ReceiptLists, sender: str, wants_challenge: bool
     ) -> _HolderAnswer:
         name = record.terms.name
         lacking = take_in(self.site, record, theirs, sender)
@@ -296,6 +299,7 @@ class Collections:
             facts = {"contributors": len(common), "rows": n_rows, "dropped": len(own) - len(common)}
             facts["lost"] = sum(record.lost)
             self.site.audit.append("closed", dataset=name, **facts, receipts=receipts.hex(), by=by)
+        self.site.checkpoints.publish()
         store.db.forget()
         return frozen
 

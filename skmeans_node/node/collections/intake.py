@@ -67,13 +67,17 @@ class Intake:
             each.receipt for each in uploads.of_invitation(self.site.store, admitted.terms.name, admitted.invitation)
         ]
 
-    def retract(self, token: str, tag: bytes, n_rows: int) -> None:
-        """A try that the second holder refused. It then counts against nothing."""
+    def settle(self, token: str, tag: bytes, n_rows: int, *, was_taken: bool) -> None:
+        """A contributor tells the first holder what the second did. A try that was refused counts against nothing."""
         ticket, terms = self._ticket_and_terms(token)
-        record, receipt = uploads.record(self.site.store, terms.name), receipt_of(ticket.id, tag, n_rows)
-        if self._is_first(terms) and record is not None and record.state == "open":
-            with self.site.store.transaction(flush=False):
-                uploads.remove(self.site.store, terms.name, [(receipt, ticket.id)])
+        store, receipt = self.site.store, receipt_of(ticket.id, tag, n_rows)
+        record, tries = uploads.record(store, terms.name), uploads.of_invitation(store, terms.name, ticket.id)
+        if self._is_first(terms) and record and record.state == "open" and receipt in (each.receipt for each in tries):
+            with store.transaction(flush=False):
+                if was_taken:
+                    uploads.note_paired(store, terms.name, {receipt: ticket.id})
+                else:
+                    uploads.remove(store, terms.name, [(receipt, ticket.id)])
 
     def withdraw(self, token: str) -> int:
         """An invitation that has expired still serves for this."""

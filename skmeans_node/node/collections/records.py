@@ -20,7 +20,7 @@ def current_record(site: Site, name: str, settings: CollectionSettings) -> Colle
 
 def unerased(record: CollectionRecord) -> CollectionRecord:
     if record.state == "erased":
-        raise Refusal(f"its shares of the collection '{record.terms.name}' were erased")
+        raise Refusal(f"the shares of the collection '{record.terms.name}' were erased at this holder")
     return record
 
 

@@ -33,6 +33,7 @@ def delete_uploads(site: Site, name: str, by_receipt: Mapping[bytes, bytes], eve
             receipts = [receipt.hex() for receipt in by_receipt]
             site.audit.append(event, dataset=name, receipts=receipts, by=by, remains=_BACKUPS)
         if not site.store.db.in_transaction:
+            site.checkpoints.publish()
             site.store.db.forget()
 
 
@@ -44,5 +45,6 @@ def erase(site: Site, record: CollectionRecord, by: str) -> int:
         uploads.remove_all(store, name)
         uploads.save(store, CollectionRecord(terms=record.terms, state="erased"))
         site.audit.append("erased", dataset=name, contributors=n_contributors, by=by, remains=_BACKUPS)
+    site.checkpoints.publish()
     store.db.forget()
     return n_contributors

@@ -49,7 +49,7 @@ class UploadPort:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         n_bytes = int(
-            request.headers.get("content-length", 0 if request.method == "DELETE" else 2**63)
+            request.headers.get("content-length", 2**63 if request.method == "PUT" else 0)
         )  # h11 has seen to it that it is a number
         response: Response
         try:
@@ -71,10 +71,12 @@ class UploadPort:
         answer: dict[str, object]
         if (request.method, path) == ("DELETE", "/uploads"):
             answer = {"withdrawn": self._intake.withdraw(token)}
-        elif request.method not in ("PUT", "DELETE") or not (route := _ROUTE.fullmatch(path)):
+        elif request.method not in ("PUT", "POST", "DELETE") or not (route := _ROUTE.fullmatch(path)):
             raise UploadRefused(404, "this port only takes uploads from `skmeans contribute`")
-        elif request.method == "DELETE":
-            self._intake.retract(token, bytes.fromhex(route["tag"]), int(route["rows"]))
+        elif request.method != "PUT":
+            self._intake.settle(
+                token, bytes.fromhex(route["tag"]), int(route["rows"]), was_taken=request.method == "POST"
+            )
             return {}
         elif "transfer-encoding" in request.headers:
             raise UploadRefused(411, "an upload states its length")
