@@ -16,16 +16,8 @@ def lines_for(monkeypatch, capsys):
             for seconds, doing in moments:
                 clock.monotonic = lambda seconds=seconds: seconds
                 awaited = [{"site": "bern", "doing": doing, "seconds_left": None}]
-                on_progress(
-                    {
-                        "state": "waiting",
-                        "awaited": awaited,
-                        "link_problems": [],
-                        "doubted_columns": [],
-                        "rows_read": 0,
-                        "forecast": None,
-                    }
-                )
+                view = {"state": "waiting", "awaited": awaited, "link_problems": [], "doubted_columns": []}
+                on_progress(view | {"rows_read": 0, "forecast": None})
         return capsys.readouterr().err.splitlines()
 
     return follow

@@ -28,7 +28,7 @@ def restart(collected, side, meanwhile=lambda: None):
     simulation, name = collected.simulation, collected.holders[side]
     simulation.do(lambda: simulation.kill(name))
     meanwhile()
-    simulation.do(lambda: simulation.start(name), then_wait=2.0)
+    simulation.do(lambda: simulation.start(name), then_wait=20.0)  # until the old links are given up
 
 
 def backed_up(collected, side, folder):
@@ -119,7 +119,7 @@ def test_both_stewards_may_close_at_once():
 def test_a_holder_may_die_at_any_moment_of_closing(killed):
     """Contributors keep coming meanwhile. Exactly those that got both answers must be in it."""
     states = set()
-    for moment in np.arange(0, 0.1, 0.005):
+    for moment in np.arange(0, 0.1, 0.001):
         with collection(tables=[None] * 2) as collected:
             n_acknowledged, closing = 10, collected.send(blobs(10)).closing()
             for _ in range(4):
