@@ -24,7 +24,8 @@ from tests.methods.dp.helpers import DP, SETTINGS, SITES, budget, furthest_miss,
 
 def test_a_budget_is_drawn_down_by_repeats_and_outlasts_renew_new_rows_and_a_restart():
     with Simulation(SITES, settings=[SETTINGS, SETTINGS | {"epsilon_budget": 1.6}, SETTINGS]) as simulation:
-        assert budget(simulation) == {"epsilon": 1.6, "delta": 1e-6, "spent": 0, "largest_job": 1.6}
+        shares = {"share_spent": 0, "share_reserved": 0}
+        assert budget(simulation) == {"epsilon": 1.6, "delta": 1e-6, "spent": 0, "largest_job": 1.6, **shares}
         first = simulation.run(3, **DP)
         assert budget(simulation)["spent"] == 1
         assert simulation.run(3, **DP).model.centers != first.model.centers
@@ -41,6 +42,7 @@ def test_a_budget_is_drawn_down_by_repeats_and_outlasts_renew_new_rows_and_a_res
         assert budget(simulation) == after_two
         assert simulation.run(3, **DP | {"epsilon": after_two["largest_job"]}).failure is None
         assert budget(simulation)["spent"] == pytest.approx(1.6, abs=1e-3)
+        assert budget(simulation)["share_spent"] == pytest.approx(1, abs=1e-3)
 
 
 @pytest.mark.parametrize("rule", [{"max_jobs": 0}, {"epsilon_budget": 0.5}])

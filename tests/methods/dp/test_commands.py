@@ -62,6 +62,7 @@ def test_a_killed_node_keeps_its_vectors_and_its_budget(tmp_path):
 
         sites.call("b", "renew", dataset="data")
         assert "would overdraw" in " ".join(sites.run("b", "run", "data", "-k", 3, *DP, ok=False).stderr.split())
-        assert "epsilon 1.2, delta 1e-06 epsilon 1 " in " ".join(sites.run("b", "status").stdout.split())
+        status = sites.run("b", "status").stdout
+        assert "budget of epsilon 1.2," in status and "At delta 1e-06, the jobs so far amount to epsilon 1 " in status
         entries = map(json.loads, sites.run("b", "audit", "--json", "--job", job).stdout.splitlines())
         assert [entry["round"] for entry in entries if entry["event"] == "spent"] == list(range(model["n_rounds"]))
