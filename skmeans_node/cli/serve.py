@@ -59,7 +59,12 @@ def console_command(client: Client, port: int, in_container: bool, no_browser: b
         listening = socket.create_server(("0.0.0.0" if in_container else "127.0.0.1", port))
     except OSError:
         raise SkmeansError(f"cannot listen on port {port}, which may be in use; name another with --port") from None
-    with listening, suppress(KeyboardInterrupt):
+    # The relay stores nothing. An exception from a signal could land inside its loop, and leave that waiting for ever.
+    signal.signal(signal.SIGINT, lambda *_: os._exit(0))
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _: os._exit(128 + received))
+    with listening:
         link = join_url("127.0.0.1", listening.getsockname()[1], "http") + client.sign_in_path()
         click.echo(link)
         click.echo("This link signs you in once, within ten minutes. Ctrl-C closes the console.", err=True)
