@@ -162,7 +162,8 @@ def test_a_study_in_firefox(sites, link_for, has_script):
         if not has_script:
             job = wait_for(lambda: sites.status("genf")["jobs"])[0]["id"]
             sites.await_approval("genf", job)
-            found("noscript a", "Refresh").send_keys(Keys.ENTER)
+            found("noscript a", "Refresh")
+            firefox.refresh()  # unlike a key on that link, it waits for the new page
         found("button", "Approve").send_keys(Keys.ENTER)
         if not has_script:
             api.connect(sites.root / "genf").job(job).result()
