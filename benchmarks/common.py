@@ -3,6 +3,7 @@
 import asyncio
 import platform
 import socket
+import subprocess
 import tempfile
 import threading
 import time
@@ -39,6 +40,13 @@ def print_machine() -> None:
     lines = info.read_text().splitlines() if info.exists() else []
     name = next((line.partition(":")[2].strip() for line in lines if "model name" in line), platform.machine())
     print(f"{usable_cores()} cores of {name}, Python {platform.python_version()}", flush=True)
+
+
+def timed(*command: object) -> tuple[float, str]:
+    """A whole command's seconds, and what it printed."""
+    began = time.perf_counter()
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
+    return time.perf_counter() - began, done.stdout
 
 
 def timed_job(sites: Consortium, k: K = None, **options: Any) -> tuple[float, Model]:

@@ -7,10 +7,8 @@ standardised pooled rows.
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
@@ -20,7 +18,8 @@ import numpy as np
 import pyarrow.parquet
 from sklearn.metrics import pairwise_distances_argmin_min
 
-from benchmarks.common import gaussians, print_machine, print_table
+from benchmarks import study
+from benchmarks.common import gaussians, print_machine, print_table, timed
 from skmeans_node.arrays import Floats
 from tests.datasets import as_arrow
 from tests.support import SHARED_DATA, SKMEANS, Sites
@@ -55,12 +54,6 @@ columns, *paths = sys.argv[1:]
 rows = pd.concat(map(pd.read_csv, paths))[columns.split(",")].dropna()
 print(KMeans(3, n_init=1).fit(StandardScaler().fit_transform(rows)).inertia_)
 """
-
-
-def timed(*command: object) -> tuple[float, str]:
-    began = time.perf_counter()
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
-    return time.perf_counter() - began, done.stdout
 
 
 def written(folder: Path, rows: Floats) -> list[Path]:
@@ -143,13 +136,15 @@ def starting_up(folder: Path, repeats: int) -> Iterator[list[object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["script", "itself", "start-up"]
+    parts = ["study", "script", "itself", "start-up"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     print_machine()
     with tempfile.TemporaryDirectory(prefix="skmeans-benchmark-") as folder:
+        if "study" in arguments.only:
+            print_table(study.TITLES, study.lines(Path(folder), arguments.repeats))
         if "script" in arguments.only:
             titles = ["table", "skmeans", "`n_init=1`", "`n_init=10`", "speed against `n_init=1`"]
             titles += ["inertia ÷ `n_init=10`", "that of `n_init=1`", "rounds", "`seconds` in the model"]

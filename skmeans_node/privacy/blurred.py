@@ -92,12 +92,12 @@ class BlurredLevel(ExactLevel):
     def _bounded(self, name: str, term: Bounded) -> Words:
         """Each total gets z times what one row can add to it."""
         sizes = np.broadcast_to(np.multiply(term.reach, term.noise_share * COUNT_UNIT), term.totals.shape)
-        parts = []
-        for line_name, totals, size in zip(term.names, term.totals, sizes, strict=True):
-            label = digest(name, line_name, totals.astype("<i8").tobytes(), size.astype("<f8").tobytes())
-            noise = words.from_floats(self._draws.normals(label, len(totals)) * size).view("<u8")
-            parts.append(self._draws.dithered(digest(label), noise, size))
-        return words.add(fixed_point(term.totals), words.from_int128s(np.concatenate(parts)))
+        lines = zip(term.names, term.totals.astype("<i8"), sizes.astype("<f8"), strict=True)
+        labels = [digest(name, line_name, totals.tobytes(), size.tobytes()) for line_name, totals, size in lines]
+        z = np.concatenate([self._draws.normals(label, sizes.shape[1]) for label in labels])
+        noise = words.from_floats(z * sizes.ravel()).view("<u8")
+        dithered = self._draws.dithered(list(map(digest, labels)), noise, sizes.ravel())
+        return words.add(fixed_point(term.totals), words.from_int128s(dithered))
 
     def noised_count(self, rows: OwnRows, n: int) -> int:
         """In COUNT_UNIT. Counts that are equal get the same draw, or many full columns would average it away."""
@@ -176,7 +176,7 @@ class BlurredLevel(ExactLevel):
         return np.concatenate(
             [
                 words.from_floats((true.counts * prepared.row_factor + z_counts) * COUNT_UNIT),
-                words.from_int128s(self._draws.dithered(digest(label), integers, noise_sizes)),
+                words.from_int128s(self._draws.dithered([digest(label)], integers, noise_sizes)),
                 words.from_floats((present + z_present.reshape(present.shape)) * COUNT_UNIT),
             ]
         )

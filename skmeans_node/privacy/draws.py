@@ -4,6 +4,8 @@ Logarithms and sines differ in their last bits between processors, and a repeate
 new draws. So a normal is made by counting bits, which is exact.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from skmeans_node.arrays import Floats, Int128s
@@ -38,10 +40,11 @@ class Draws:
         n_bytes = noise_size.bit_length() // 8 + 8
         return int.from_bytes(self._expander.expand(label, n_bytes), "little") % max(1, noise_size >> _DITHER_BITS)
 
-    def dithered(self, label: bytes, integers: Int128s, noise_sizes: Floats) -> Int128s:
-        """`noise_sizes` broadcasts over the integers."""
+    def dithered(self, labels: Sequence[bytes], integers: Int128s, noise_sizes: Floats) -> Int128s:
+        """Each label serves an equal part of the integers. `noise_sizes` broadcasts over them."""
         n_bits = np.frexp(noise_sizes)[1][..., None] - _DITHER_BITS - np.array([0, 64])
         mask = ~(~np.uint64(0) << np.clip(n_bits, 0, 64).astype(np.uint64))  # numpy shifts by 64 to zero
-        random = np.frombuffer(self._expander.expand(label, integers.nbytes), "<u8").reshape(integers.shape)
+        parts = (self._expander.expand(label, integers.nbytes // len(labels)) for label in labels)
+        random = np.frombuffer(b"".join(parts), "<u8").reshape(integers.shape)
         dithered: Int128s = integers ^ (random & mask)
         return dithered

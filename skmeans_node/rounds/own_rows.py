@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class OwnRows:
         self.partition = partition
         self.clustered: Scanner = partition  # it labels the rows; another where these columns are only summarised
         self.fences = Interval.unbounded(len(layout.keys))
+        self.kept: dict[str, Any] = {}  # what an analysis has prepared for its queries
         self._n_extremes = n_extremes
         self.unfenced = partition.moments(None)
         self.hidden: Bools = np.array(self.unfenced.counts) < fewest_values

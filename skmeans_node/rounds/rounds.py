@@ -101,6 +101,7 @@ class Rounds:
 
     async def _answer(self, query: Query[Reading], rows: OwnRows, question: bytes, replayed: bytes | None) -> Reading:
         host, context = self.host, digest(self.transcript_digest, self.count, question)
+        rows.secret = host.noise_secret
         host.report(query.progress, self.count)
         self.level.admit(query)
         host.journal.admit(self.count, context)
@@ -119,7 +120,7 @@ class Rounds:
         return reading
 
     async def _sum(self, query: Query[Any], rows: OwnRows, context: bytes) -> bytes:
-        party, rows.secret = self.party, self.host.noise_secret
+        party = self.party
         vector = await self.level.vector(self.count, query, rows)
         if vector.nbytes > _MOST_VECTOR_BYTES:
             raise JobError(

@@ -7,7 +7,8 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 
 from skmeans_node.analyses.registry import budget_shares
-from skmeans_node.analyses.stability.queries import weights_of
+from skmeans_node.analyses.stability import analysis as stability
+from skmeans_node.analyses.stability.sample import weights_of
 from skmeans_node.analyses.validity.query import ValidityTotals
 from skmeans_node.compute import local
 from skmeans_node.crypto.randomness import RowDraws
@@ -183,8 +184,51 @@ def test_stability_equals_a_bootstrap_of_the_pooled_rows(monkeypatch):
     assert max(ending.model.validity.stability) < 0.95
 
 
-@pytest.mark.parametrize("crashed", ["p1", "p3"])
-def test_a_crash_among_the_resamples_changes_nothing(crashed):
+def skewed_with_a_rare_group(n_rows):
+    """Two touching groups with gaps and a long tail, a cloud that a k of 5 cuts in two, and 60 rows far off."""
+    rng = np.random.default_rng(1)
+    rows = (
+        rng.normal(size=(n_rows, 4))
+        + np.array([[0, 0, 0, 0], [3, 0, 0, 0], [0, 9, 0, 0]])[rng.integers(3, size=n_rows)]
+    )
+    rows[:, 3] = rng.standard_t(5, n_rows) / 2
+    rows[rng.random(n_rows) < 0.1, 2] = np.nan
+    rows[:60, :2] = rng.normal(-40, 1, size=(60, 2))
+    return np.split(rng.permutation(rows), [n_rows // 10, n_rows // 3])
+
+
+@pytest.mark.parametrize("privacy", ["exact", "blurred"])
+def test_a_sample_gives_the_stability_of_the_whole_table(privacy, monkeypatch):
+    sites, options = skewed_with_a_rare_group(150_000), {"privacy": privacy, "scale": "none", "stability": 20}
+    monkeypatch.setattr(stability, "SAMPLED_ROWS", 10**7)
+    whole = simulate(sites, "4,5", **options)
+    monkeypatch.setattr(stability, "SAMPLED_ROWS", 30_000)
+    sampled = simulate(sites, "4,5", **options)
+    assert {stride for each in whole.transcript[-1]["strides"] for stride in each["clusters"]} == {1}
+    for each in sampled.transcript[-1]["strides"]:
+        assert min(each["clusters"][:-1]) >= 4
+        assert each["clusters"][-1] == 1  # the rare group keeps every row
+    for one, other in zip(whole.models, sampled.models, strict=True):
+        assert one.sizes[-1] == pytest.approx(60, abs=8)
+        assert other.validity.stability == pytest.approx(one.validity.stability, abs=0.03)
+
+
+def test_sampled_resamples_scatter_as_those_of_the_whole_table_and_around_its_centres(monkeypatch):
+    monkeypatch.setattr(stability, "SAMPLED_ROWS", 2_000)
+    rows = np.random.default_rng(0).normal(size=(100_000, 10))
+    rows[::2, 0] += 30
+    ending = simulate(dealt(rows, 3), 2, privacy="exact", scale="none", stability=100)
+    first = next(line for line in ending.transcript if line["phase"] == "resamples")["resamples"]
+    means = np.array([each["centers"] + np.array(each["offsets"]) / np.c_[each["counts"]] for each in first])
+    misses = np.array([own[own[:, 0].argsort()] for own in means]) - [rows[1::2].mean(axis=0), rows[::2].mean(axis=0)]
+    # The sample's own means are seven times as far off.
+    assert np.sqrt(np.square(misses).mean()) == pytest.approx(1 / math.sqrt(50_000), rel=0.1)
+
+
+@pytest.mark.parametrize(("crashed", "n_sampled"), [("p1", 10**6), ("p3", 10**6), ("p2", 100)])
+def test_a_crash_among_the_resamples_changes_nothing(crashed, n_sampled, monkeypatch):
+    monkeypatch.setattr(stability, "SAMPLED_ROWS", n_sampled)
+    monkeypatch.setattr(stability, "_FEWEST_SAMPLED", 1)
     assert crashed_in("resamples", crashed, dealt(three_groups(300), 3), 4, stability=4) == []
 
 

@@ -7,6 +7,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from skmeans_node.analyses.analysis import Analysis
 from skmeans_node.analyses.context import Fit, JobContext
 from skmeans_node.analyses.stability.queries import Resampled, ResampleOverlaps, ResampleStep, ResampleSums
 from skmeans_node.analyses.validity.analysis import clusters_of
-from skmeans_node.arrays import Floats, ordered_sum
+from skmeans_node.arrays import Floats, Ints, ordered_sum
 from skmeans_node.content.blocks import Section, TableBlock, TableCell, TableLine, explanation
 from skmeans_node.content.view import ModelView
 from skmeans_node.privacy.blurred import ROWS_OF_NOISE
@@ -28,6 +29,9 @@ from skmeans_node.spec.model import Model
 from skmeans_node.spec.option import CLUSTERS, DP, SEALED, option
 from skmeans_node.spec.wire import Message
 
+SAMPLED_ROWS = 240_000  # shared out evenly among the clusters; with 160,000, a stability was off by up to 0.045
+_SAMPLED_CELLS = 2**24  # a wide table gives fewer rows
+_FEWEST_SAMPLED = 200  # of a cluster
 _RESAMPLES_PER_JOB = 200  # so many, over all values of k, count as one job against an allowance
 _MOST_STEPS = 30  # in a resample
 # Hennig's own guide: at 0.5 or below a cluster has dissolved, 0.75 is stable, and 0.85 highly so.
@@ -47,13 +51,37 @@ class _Refits:
 
     fit: Fit
     spreads: Floats
-    centers: list[Floats]
-    moving: list[int]
+    enough_rows: int  # of a cluster, for the sample
+    centers: Floats  # (resamples, k, d)
 
-    def asked(self, numbers: Sequence[int]) -> Resampled:
-        own = [packed(self.centers[number]) for number in numbers]
-        centers, spreads = packed(self.fit.centers), packed(self.spreads)
-        return Resampled(k=self.fit.k, centers=centers, spreads=spreads, numbers=list(numbers), own_centers=own)
+    def __post_init__(self) -> None:
+        self.moving = np.arange(len(self.centers))
+        self.strides = np.maximum(np.array(self.fit.sizes) // self.enough_rows, 1)
+
+    def asked(self, numbers: Ints) -> Resampled:
+        return Resampled(
+            k=self.fit.k,
+            centers=packed(self.fit.centers),
+            spreads=packed(self.spreads),
+            numbers=numbers.tolist(),
+            own_centers=list(map(packed, self.centers[numbers])),
+            strides=self.strides.tolist(),
+        )
+
+    def move(self, rounds: Rounds, sums: ResampleSums) -> None:
+        """Those that have arrived stop moving. As in the job, a mean of too few values is not taken."""
+        frame, level, present = rounds.frame, rounds.level, np.maximum(sums.present, 1.0)
+        counts = sums.counts[..., None]
+        is_free = (np.minimum(sums.present, counts) >= level.fewest_rows) & ~frame.constant
+        shifts = sums.offsets / present * is_free
+        self.centers[self.moving] += shifts
+        strides = np.maximum(counts // self.enough_rows, 1)
+        noise = ROWS_OF_NOISE * level.count_noise * strides * self.spreads / present * is_free
+        moved, by_noise = (
+            ordered_sum(np.square(each / frame.plan.scale).reshape(len(each), -1), axis=1) for each in (shifts, noise)
+        )
+        least = max(rounds.party.spec.tol, 1e-6) * frame.mean_variance
+        self.moving = self.moving[moved > least + _NOISE_MULTIPLE * by_noise]
 
 
 class Stability(Analysis):
@@ -113,19 +141,24 @@ class Stability(Analysis):
             raise JobError(cause, option="stability")
 
     async def run(self, job: JobContext, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
-        rounds, numbers = job.rounds, range(self.options.stability)
+        from skmeans_node.analyses.stability.sample import RowSample  # reading a model needs no numba
+
+        rounds, numbers = job.rounds, np.arange(self.options.stability)
         if not (fits := [fit for fit in fits if len(fit.centers) > 1]):
             return models
-        starts = zip(fits, await _starts(job, fits, numbers), strict=True)
-        every = [_Refits(fit, _spreads(rounds, fit), centers, list(numbers)) for fit, centers in starts]
+        n_sampled = min(SAMPLED_ROWS, _SAMPLED_CELLS // len(rounds.frame.counts))
+        enough_rows = max(n_sampled // max(len(fit.centers) for fit in fits), _FEWEST_SAMPLED)
+        starts = zip(fits, await _starts(job, fits, len(numbers)), strict=True)
+        every = [_Refits(fit, _spreads(rounds, fit), enough_rows, centers) for fit, centers in starts]
         gapped, is_jittered = rounds.frame.gapped.tolist(), not rounds.level.is_exact
+        sampled = partial(RowSample, rounds.rows, [each.asked(numbers) for each in every], is_jittered=is_jittered)
+        rounds.rows.kept["resamples"] = await job.host.compute(sampled)
         for _ in range(min(self.spec.max_iter, _MOST_STEPS)):
-            if moving := [refits for refits in every if refits.moving]:
+            if moving := [refits for refits in every if len(refits.moving)]:
                 asked = [each.asked(each.moving) for each in moving]
                 step = ResampleStep(asked=asked, gapped=gapped, is_jittered=is_jittered)
-                for refits, found in zip(moving, await rounds.agreed(step), strict=True):
-                    by_number = zip(refits.moving, found, strict=True)
-                    refits.moving = [number for number, sums in by_number if _move(rounds, refits, number, sums)]
+                for refits, sums in zip(moving, await rounds.agreed(step), strict=True):
+                    refits.move(rounds, sums)
 
         overlaps = await rounds.agreed(ResampleOverlaps(asked=[refits.asked(numbers) for refits in every]))
         by_k = {fit.k: _mean_jaccard(tables) for fit, tables in zip(fits, overlaps, strict=True)}
@@ -173,27 +206,28 @@ def _with_stability(model: Model, similarities: list[float], resamples: int | No
     return model.model_copy(update={"validity": validity})
 
 
-async def _starts(job: JobContext, fits: Sequence[Fit], numbers: range) -> list[list[Floats]]:
+async def _starts(job: JobContext, fits: Sequence[Fit], n_resamples: int) -> list[Floats]:
     party = job.party
 
     def drawn() -> list[list[bytes]]:
         rng = np.random.default_rng([party.spec.seed, limits.MAX_MODELS + 1])
-        return [[packed(job.restart(len(fit.centers), rng)) for _ in numbers] for fit in fits]
+        return [[packed(job.restart(len(fit.centers), rng)) for _ in range(n_resamples)] for fit in fits]
 
     if party.is_p1:
         party.broadcast(starts := ResampleStarts(centers=await job.host.compute(drawn)))
     else:
         starts = await party.receive(party.cohort.coordinator, ResampleStarts)
-    if list(map(len, starts.centers)) != [len(numbers)] * len(fits):
+    if list(map(len, starts.centers)) != [n_resamples] * len(fits):
         raise ProtocolError("the coordinator asked about other resamples than the job's")
-    return [[_checked(each, fit) for each in of_fit] for fit, of_fit in zip(fits, starts.centers, strict=True)]
+    return list(map(_checked, starts.centers, fits))
 
 
-def _checked(start: bytes, fit: Fit) -> Floats:
-    values, d = unpacked(start), fit.centers.shape[1]
-    if len(values) % d or not 0 < len(values) <= fit.k * d or not (np.abs(values) <= 1e6 * limits.MAX_MAGNITUDE).all():
+def _checked(starts: list[bytes], fit: Fit) -> Floats:
+    values, d = unpacked(b"".join(starts)), fit.centers.shape[1]
+    is_shaped = len(set(map(len, starts))) == 1 and len(starts[0]) in range(8 * d, 8 * d * fit.k + 1, 8 * d)
+    if not (is_shaped and (np.abs(values) <= 1e6 * limits.MAX_MAGNITUDE).all()):
         raise ProtocolError("the start of a resample does not fit the job")
-    return values.reshape(-1, d)
+    return values.reshape(len(starts), -1, d).copy()
 
 
 def _spreads(rounds: Rounds, fit: Fit) -> Floats:
@@ -204,20 +238,7 @@ def _spreads(rounds: Rounds, fit: Fit) -> Floats:
     return np.where(spreads > 0, spreads, 1.0)
 
 
-def _move(rounds: Rounds, refits: _Refits, number: int, sums: ResampleSums) -> bool:
-    """Returns whether the centres are still on their way. As in the job, a mean of too few values is not taken."""
-    frame, level, present = rounds.frame, rounds.level, np.maximum(sums.present, 1.0)
-    is_free = (np.minimum(sums.present, sums.counts[:, None]) >= level.fewest_rows) & ~frame.constant
-    shifts = sums.offsets / present * is_free
-    refits.centers[number] = refits.centers[number] + shifts
-    noise = ROWS_OF_NOISE * level.count_noise * refits.spreads / present * is_free
-    moved, by_noise = (math.fsum(np.square(each / frame.plan.scale).ravel().tolist()) for each in (shifts, noise))
-    return moved > max(rounds.party.spec.tol, 1e-6) * frame.mean_variance + _NOISE_MULTIPLE * by_noise
-
-
-def _mean_jaccard(tables: Sequence[Floats]) -> list[float]:
-    best = []
-    for table in tables:
-        both, own, other = table[:-1, :-1], table[:-1, -1:], table[-1:, :-1]
-        best.append(np.clip((both / np.maximum(own + other - both, 1.0)).max(axis=1), 0.0, _HIGHEST_READING))
-    return np.minimum(ordered_sum(np.array(best)) / len(best), 1.0).tolist()  # type: ignore[no-any-return]
+def _mean_jaccard(tables: Floats) -> list[float]:
+    both, own, other = tables[:, :-1, :-1], tables[:, :-1, -1:], tables[:, -1:, :-1]
+    best = np.clip((both / np.maximum(own + other - both, 1.0)).max(axis=2), 0.0, _HIGHEST_READING)
+    return np.minimum(ordered_sum(best) / len(best), 1.0).tolist()  # type: ignore[no-any-return]

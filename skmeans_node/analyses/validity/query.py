@@ -161,7 +161,7 @@ class ValidityTotals(Query[ValidityReading]):
         }
 
 
-def scaled_points(chunk: Chunk, origin: Floats, unit: Floats, hidden: Bools) -> Floats:
+def _scaled_points(chunk: Chunk, origin: Floats, unit: Floats, hidden: Bools) -> Floats:
     """(n, d), with NaN in the gaps."""
     cells, columns = chunk.in_place()
     points = cells.take(columns, axis=1)
@@ -181,7 +181,7 @@ def _add_up(
     if draws is not None:
         kept = np.flatnonzero(draws.of(chunk.first_row, len(chunk.stored)) < math.ceil(query.sampled * DRAW_RANGE))
         chunk = Chunk(chunk.first_row, chunk.stored[kept], chunk.features, [each[kept] for each in chunk.labels])
-    points, d = scaled_points(chunk, frame.plan.mean, frame.plan.scale, hidden), len(hidden)
+    points, d = _scaled_points(chunk, frame.plan.mean, frame.plan.scale, hidden), len(hidden)
 
     starts = unpacked(b"".join(line.start for line in query.lines)).reshape(-1, d)
     ways = unpacked(b"".join(line.way for line in query.lines)).reshape(-1, d)

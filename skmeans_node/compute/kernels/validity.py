@@ -139,32 +139,3 @@ def _count_multiples(cells: Floats, columns: Ints, per_step: Floats, counts: Flo
                 miss = magnitude(steps - rint(steps))
                 is_off = (miss > _OFF_STEP) | (miss > magnitude(steps) * _OFF_STEP)  # nor is a tiny value a multiple
                 store(counts, (at, 0), where(is_off, count, count + 1.0))
-
-
-@lean_kernel
-def add_weighted_offsets(
-    points: Floats,
-    labels: Labels,
-    weights: Ints,
-    centers: Floats,
-    jitters: Floats,
-    first_row: int,
-    least: float,
-    counts: Ints,
-    sums: Ints,
-) -> None:
-    """Add to `sums` (2, k, d) the weights of the values, and their weighted offsets from their centres.
-
-    `jitters` has a line for each stripe of rows. Each is multiplied by the size of its offset, or by `least`.
-    """
-    for row in range(len(points)):
-        cluster, weight = np.int64(item(labels, row)), item(weights, row)
-        if cluster >= 0 and weight:
-            counts[cluster] += weight
-            jitter, center, point = jitters[(first_row + row) % len(jitters)], centers[cluster], points[row]
-            present, total = sums[0, cluster], sums[1, cluster]
-            for feature in range(len(point)):
-                offset = point[feature] - center[feature]
-                offset += jitter[feature] * max(abs(offset), least)
-                present[feature] += weight if offset == offset else 0
-                total[feature] += weight * int(np.rint(offset if offset == offset else 0.0))

@@ -11,10 +11,10 @@ from unittest.mock import patch
 
 import numpy as np
 
-from skmeans_node.analyses.stability.queries import weights_of
+from skmeans_node.analyses.stability import queries
+from skmeans_node.analyses.stability.sample import RowSample
 from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.reference import nearest
-from skmeans_node.crypto.randomness import RowDraws
 from skmeans_node.features.agreement import input_of
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import features_of
@@ -22,10 +22,11 @@ from skmeans_node.lab.leaktest.attacks import Estimate
 from skmeans_node.lab.leaktest.sightings import Line, Victims
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.spec.model import Model
+from skmeans_node.spec.wire import digest
 from skmeans_node.tables.table import Table
 
 Bin = tuple[int, float, float]  # a column, from, and up to
-Drawn = dict[bytes, tuple[RowDraws, int]]  # by a site's noise secret: its latest draws, and its number of rows
+Drawn = dict[bytes, RowSample]  # by a site's noise secret: the rows of its latest resamples
 _AS_GOOD_AS_KNOWN = 10_000  # sightings
 
 
@@ -128,14 +129,13 @@ def _gain(larger: list[float], smaller: list[float]) -> tuple[float, float]:
 @contextmanager
 def secret_draws() -> Iterator[Drawn]:
     drawn: Drawn = {}
-    draws = OwnRows.draws
+    sample_of = queries.sample_of
 
-    def noting(rows: OwnRows, purpose: str) -> RowDraws:
-        if purpose == "resamples":
-            drawn[rows.secret] = draws(rows, purpose), rows.partition.n_rows
-        return draws(rows, purpose)
+    def noting(rows: OwnRows) -> RowSample:
+        drawn[rows.secret] = sample_of(rows)
+        return drawn[rows.secret]
 
-    with patch.object(OwnRows, "draws", noting):
+    with patch.object(queries, "sample_of", noting):
         yield drawn
 
 
@@ -152,17 +152,18 @@ class ResampleAttack:
 
     def __init__(self, victims: Victims) -> None:
         self._victims = victims
-        self._resamples: dict[tuple[RowDraws, int], _Resample] = {}
+        self._resamples: dict[tuple[bytes, int], _Resample] = {}
 
-    def watch(self, model: Model, pairs: Sequence[tuple[Line, Line]], draws: Sequence[tuple[RowDraws, int]]) -> None:
-        """Take in one job. `draws` are the victims' sites'."""
+    def watch(self, model: Model, pairs: Sequence[tuple[Line, Line]], samples: Sequence[RowSample]) -> None:
+        """Take in one job. `samples` are those of the victims' sites."""
         victims, mean, scale = self._victims, np.array(model.fitted_mean), np.array(model.scale)
         used = victims.places_of(model)
         rows, fill = victims.rows[:, used], mean if model.fill == "mean" else None
+        name = digest(*(sample.name for sample in samples))
         for line, own_line in pairs:
             for seen, own in zip(line.get("resamples", ()), own_line.get("resamples", ()), strict=True):
-                if (key := (draws[0][0], seen["number"])) not in self._resamples:
-                    weights = [weights_of(of_site, seen["number"], 0, n_rows) for of_site, n_rows in draws]
+                if (key := (name, seen["number"])) not in self._resamples:
+                    weights = [sample.weights(seen["number"]) for sample in samples]
                     self._resamples[key] = _Resample(np.concatenate(weights))
                 resample, centers = self._resamples[key], np.array(seen["centers"])
                 labels = nearest(rows, centers, scale, fill=fill)[0]
