@@ -10,8 +10,8 @@ import numpy as np
 from benchmarks.common import gaussians, print_machine, print_table
 from skmeans_node.analyses.validity.analysis import _Checks
 from skmeans_node.analyses.validity.query import ValidityTotals
-from skmeans_node.compute.local import warm_up
 from skmeans_node.lab.simulator.simulation import simulate
+from skmeans_node.node import warm_up
 from skmeans_node.rounds.own_rows import OwnRows
 
 SHAPES = [(1_000_000, 20, 10), (1_000_000, 2, 100), (200_000, 128, 100)]
@@ -46,7 +46,7 @@ def cost(n_rows: int, d: int, k: int) -> list[object]:
 
 
 def lines() -> Iterator[list[object]]:
-    warm_up()
+    warm_up.for_common_jobs()
     simulate(np.array_split(gaussians(300, 2, 2, spread=4.0), 3), 2)
     return (cost(*shape) for shape in SHAPES)
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from skmeans_node import files
-from skmeans_node.cli.summary import showing_progress
+from skmeans_node.cli.summary import announce_compiling, showing_progress
 from skmeans_node.report import terminal
 from skmeans_node.service.local.consortium import consortium
 from skmeans_node.service.local.sites import DATASET
@@ -46,7 +46,7 @@ def command(out: Path | None, write_data: Path | None) -> None:
     levels: tuple[Privacy, ...] = ("blurred", "exact")
     with tempfile.TemporaryDirectory(prefix="skmeans-") as scratch:
         tables = [{"path": path, "id": "patient"} for path in _write_tables(data, Path(scratch))]
-        with consortium(tables) as sites, showing_progress() as on_progress:
+        with consortium(tables, on_compiling=announce_compiling) as sites, showing_progress() as on_progress:
             jobs = [sites.run(make_spec(DATASET, _K, {"privacy": level}), on_progress) for level in levels]
             results = [Result.fetch(job_id, sites.clients).in_memory() for job_id in jobs]
     print_model(console, results[0].models[0])

@@ -42,6 +42,12 @@ def announce(spec: JobSpec, *, has_allowance: bool = True) -> None:
             out.print("A repeat on unchanged tables is free.")
 
 
+def announce_compiling() -> None:
+    terminal.console(stderr=True).print(
+        "Compiling the numeric code for this processor. That takes some seconds, once after an install or upgrade."
+    )
+
+
 @contextmanager
 def showing_progress() -> Iterator[Callable[[JobView], None]]:
     """A live line on a terminal, and in a pipe a line when the job is held up."""

@@ -1,7 +1,7 @@
 """How kernels are compiled and cached.
 
 A kernel releases the GIL, divides as numpy does, and never reorders floating-point arithmetic.
-It is compiled at its first call, by one process at a time; the others wait and load the result.
+It is compiled at its first call, by one process; any other that needs it waits, and loads the result.
 The cache is in NUMBA_CACHE_DIR, else beside the source, else in the user's own cache folder.
 
 numba's public `cache=True` misses changes in inlined files, lets every process compile at once, and imports the
@@ -11,7 +11,9 @@ pyproject.toml pins numba's minor version, and tests/compute/test_jit.py must pa
 
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -27,6 +29,20 @@ from skmeans_node.spec.errors import ConfigError
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_is_only_loading = ContextVar("only loading", default=False)
+
+
+class NotCompiled(Exception):
+    """A kernel is not in the cache, and `only_loading` forbids compiling it."""
+
+
+@contextmanager
+def only_loading() -> Iterator[None]:
+    token = _is_only_loading.set(True)
+    try:
+        yield
+    finally:
+        _is_only_loading.reset(token)
 
 
 def kernel(function: Function) -> Function:
@@ -58,6 +74,8 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         rtsys.initialize(context)
         loaded = self._load_overload(signature, context)
         if loaded is None:
+            if _is_only_loading.get():
+                raise NotCompiled
             _tune_compiler()
         return loaded
 
@@ -88,7 +106,7 @@ def _cached(dispatcher: Any) -> Any:
                     "there is no writable folder for the compiled kernels; "
                     "set NUMBA_CACHE_DIR to a folder that only this user can write to"
                 ) from error
-            with FileLock(Path(cache.cache_path, "kernels.lock"), is_singleton=True):
+            with FileLock(Path(cache.cache_path, f"{dispatcher.__name__}.lock"), is_singleton=True):
                 return load_or_compile(signature)
 
     dispatcher.compile = compile_once

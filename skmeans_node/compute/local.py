@@ -15,17 +15,15 @@ from typing import TypeVar
 import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, Labels
-from skmeans_node.compute.kernels import validity
 from skmeans_node.compute.kernels.moments import moments_of
 from skmeans_node.compute.kernels.rows import SCALE, SIDE_BY_SIDE, StoredRows, frame_of, measure, rows_of
 from skmeans_node.compute.kernels.sketch import move_centers
-from skmeans_node.compute.kernels.summaries import count_below, count_steps
 from skmeans_node.compute.kernels.sweep import Assignment, new_assignment, sweep
 from skmeans_node.compute.kernels.totals import report
 from skmeans_node.compute.kernels.vector import LANES, aligned_zeros
 from skmeans_node.compute.partition import Fence, Grid, Moments, Spread, Tally, add_moments, add_tallies
 from skmeans_node.compute.reference import nearest
-from skmeans_node.compute.scan import Chunk, ChunkWork, add_scans, chunks_of
+from skmeans_node.compute.scan import ChunkWork, add_scans, chunks_of
 from skmeans_node.compute.spread import ends_of, spread_of
 from skmeans_node.compute.workspace import Workspace, transformed
 from skmeans_node.features.feature import Feature, features_of
@@ -241,26 +239,3 @@ class LocalPartition:
 
     def _map(self, function: Callable[[Part], Answer], parts: list[Part]) -> list[Answer]:
         return list((map if self._pool is None else self._pool.map)(function, parts))
-
-
-def warm_up() -> None:
-    """Compile or load every kernel that a partition uses, by clustering two rows."""
-    zero, one = np.zeros(1), np.ones(1)
-    partition = LocalPartition(np.array([[0.0], [np.nan]]), [Feature(0)])
-    partition.spread(1)
-    partition.moments(None)
-    partition.prepare(Grid(mean=zero, scale=one, origin=zero, step=one, reach=1, fill=False), None)
-    partition.tally({0: np.zeros((1, 1))})
-    list(partition.label(np.zeros((1, 1))))
-    partition.scan(_warm_up_profile, [np.zeros((1, 1))])
-    partition.close()
-    validity.warm_up()
-
-
-def _warm_up_profile(chunk: Chunk) -> list[Ints]:
-    """The kernels of every job's profile, on a sample of no rows."""
-    (cells, columns), labels, nothing = chunk.in_place(), chunk.labels[0], np.zeros((0, 0))
-    rows, names = chunk.sample(labels, np.zeros(1, np.int64))
-    count_below(cells, rows, labels, names, columns, nothing, nothing)
-    count_steps(cells[:0], columns, np.zeros(1), np.ones(1), 1.0, nothing)
-    return [names]

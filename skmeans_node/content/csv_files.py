@@ -19,7 +19,9 @@ def inert(cells: pa.Array) -> pa.Array:
         return inert(cells.dictionary).take(cells.indices)
     if cells.type != pa.string():
         return cells
-    is_formula = pc.and_not(pc.match_substring_regex(cells, FORMULA), pc.match_substring_regex(cells, _NUMBER))
+    if not pc.any(is_formula := pc.match_substring_regex(cells, FORMULA)).as_py():
+        return cells
+    is_formula = pc.and_not(is_formula, pc.match_substring_regex(cells, _NUMBER))
     return pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
 
 

@@ -27,10 +27,10 @@ class Feature:
 
 def features_of(rows: Floats, features: Sequence[Feature]) -> Floats:
     """From rows (n, columns) as they are stored to (n, d), NaN where missing."""
-    cells = rows[:, [feature.index for feature in features]]
+    cells = rows.take([feature.index for feature in features], axis=1)
     for at, feature in enumerate(features):
         if feature.transform is not None:
-            cells[:, at] = forward(feature.transform, cells[:, at], feature.part)
+            cells[:, at] = forward(feature.transform, cells[:, at].copy(), feature.part)
         elif feature.level is not None:
             cells[:, at] = np.where(np.isnan(cells[:, at]), np.nan, cells[:, at] == feature.level)
     return cells

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
 from skmeans_node import files
-from skmeans_node.compute.local import warm_up
 from skmeans_node.crypto.roster import Card, Roster, is_loopback, split_address
+from skmeans_node.node import warm_up
 from skmeans_node.node.rows import Rows, open_rows
 from skmeans_node.node.settings.config import Dataset, kept_rosters, read_config, read_noise_secret
 from skmeans_node.node.settings.folder import SiteFolder
@@ -84,7 +84,7 @@ class RealMachine:
         return open_rows(self._folder, name, dataset, progress, self.threads, durable=self._durable)
 
     def compile_kernels(self) -> None:
-        warm_up()
+        warm_up.for_common_jobs()
 
     def worker(self) -> Worker:
         return ThreadWorker()

@@ -13,6 +13,8 @@ import pyarrow.csv
 
 from skmeans_node.content.csv_files import FORMULA, NAME_COLUMN, inert
 
+_LINES_AT_ONCE = 2**13
+
 
 def clusters_in(batch: pa.RecordBatch) -> pa.Array:
     return batch.column(batch.schema.types.index(pa.int32()))
@@ -42,7 +44,7 @@ def write_labels_csv(file: IO[bytes], batches: Iterable[pa.RecordBatch]) -> None
         numbers = [] if n_ids else [pa.array(np.arange(n_written + 1, n_written + len(batch) + 1))]
         lines = pa.BufferOutputStream()
         table = pa.Table.from_arrays([*numbers, *map(inert, batch.columns)], [""] * (len(numbers) + len(types)))
-        pyarrow.csv.write_csv(table, lines, pyarrow.csv.WriteOptions(include_header=False))
+        pyarrow.csv.write_csv(table, lines, pyarrow.csv.WriteOptions(include_header=False, batch_size=_LINES_AT_ONCE))
         file.write(lines.getvalue())
         n_written += len(batch)
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import math
 import os
 import signal
 import socket
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, suppress
 from functools import partial
@@ -17,6 +19,7 @@ from skmeans_node.crypto.roster import split_address
 from skmeans_node.log import log, log_to_stderr
 from skmeans_node.net.listener import listen
 from skmeans_node.net.mesh import Mesh
+from skmeans_node.node import warm_up
 from skmeans_node.node.jobs.manager import Jobs
 from skmeans_node.node.machine import RealMachine, default_threads
 from skmeans_node.node.peers.messages import explain
@@ -35,6 +38,7 @@ from skmeans_node.service.node_service import DISK, NodeService
 from skmeans_node.spec.errors import ConfigError, JobError, SkmeansError
 
 _RELOAD_SECONDS = 1.0
+_WARM_UP_SECONDS = 3.0  # the links come up first
 _DELETIONS_AT_ONCE = 10  # so that a long backlog does not hold up the links
 _NOTICE_SECONDS = 24 * 3600.0
 
@@ -98,12 +102,16 @@ class Daemon:
 
     async def _watch(self, stop: asyncio.Event) -> None:
         loop, seen, next_notice = asyncio.get_running_loop(), None, 0.0
+        warm_up_at = math.inf if self._is_throwaway else loop.time() + _WARM_UP_SECONDS
         while not stop.is_set():
             if (stamps := self._stamps()) != seen:
                 seen = stamps
                 self._reload()
             self._delete_old_jobs()
             self._watch_disk()
+            if loop.time() >= warm_up_at and not self._service.jobs.open:
+                warm_up_at = math.inf
+                threading.Thread(target=_warm_up, name="skmeans-warm-up", daemon=True).start()
             if loop.time() >= next_notice:
                 next_notice = loop.time() + _NOTICE_SECONDS
                 for notice in self._service.jobs.site.roster.expiry_notices():
@@ -155,6 +163,11 @@ class Daemon:
         except (SkmeansError, OSError) as error:
             self._service.notices["settings"] = str(explain(error))
             log("settings not reloaded", level="error", cause=self._service.notices["settings"])
+
+
+def _warm_up() -> None:
+    warm_up.for_every_job()
+    log("kernels ready")
 
 
 def run_nodes(daemons: Sequence[Daemon], *, stop_with: int | None = None) -> NoReturn:

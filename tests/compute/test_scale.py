@@ -130,11 +130,12 @@ import resource, sys
 from pathlib import Path
 import numpy as np, psutil
 from skmeans_node.compute import workspace
-from skmeans_node.compute.local import LocalPartition, warm_up
+from skmeans_node.compute.local import LocalPartition
+from skmeans_node.node import warm_up
 from skmeans_node.features.feature import Feature
 from skmeans_node.compute.partition import Grid
 
-warm_up()
+warm_up.for_common_jobs()
 rows = np.random.default_rng(0).random((2_000_000, 4))
 workspace.MEMORY_BUDGET_BYTES = 2**20
 cap = psutil.Process().memory_info().data + 12 * 2**20  # less than one column

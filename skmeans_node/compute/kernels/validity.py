@@ -47,14 +47,6 @@ def multiples(stored: Floats, columns: Ints, steps: Floats) -> Ints:
     return np.array(counts[:, : steps.shape[1]], np.int64)
 
 
-def warm_up() -> None:
-    """Compile or load the kernels that every job uses."""
-    point, one = np.zeros((1, 1)), np.ones(1)
-    sum_of_silhouettes(point, np.zeros(1, np.int32), point, point, one, 1)
-    histograms_along(point, one, point, point, one, 1)
-    multiples(point, np.zeros(1, np.int64), point + 1)
-
-
 def _by_lane(values: Floats, padding: float = 0.0) -> Floats:
     """From (k, d) to (d, k), so that a kernel takes several centres in one load."""
     padded = aligned_zeros((values.shape[1], len(values) + -len(values) % LANES), np.float64)

@@ -99,10 +99,10 @@ class Consortium:
         return list(merged.values())
 
     def await_links(self) -> None:
-        for node in self.clients:
-            while not all(site["state"] == "up" for site in node.status()["sites"]):
-                self._processes.require_alive()
-                time.sleep(0.01)
+        """The coordinator knows first. A job that began before a direct link was up would keep to a detour."""
+        while not all(site["state"] == "up" and site["hop"] != "relayed" for site in self.clients[0].status()["sites"]):
+            self._processes.require_alive()
+            time.sleep(0.005)
 
 
 @contextmanager
@@ -112,6 +112,7 @@ def consortium(
     public_port: Callable[[int], int] = lambda port: port,
     most_processes: int = MOST_PROCESSES,
     names: Sequence[str] = (),
+    on_compiling: Callable[[], None] = lambda: None,
 ) -> Iterator[Consortium]:
     """Each table is a dataset's settings as site.toml has them. Sites past `names` are named by number: p1, p2, ...
 
@@ -136,7 +137,7 @@ def consortium(
                 tomli_w.dump({"datasets": {DATASET: dataset}}, config)
             # The noise is keyed by the rows too. A fixed secret only makes the same command repeat its result.
             folder.noise_secret.write_text(f"the noise secret of a local site named p{number}")
-        processes.start()
+        processes.start(on_compiling)
         running = Consortium(processes)
         running.await_links()
         yield running

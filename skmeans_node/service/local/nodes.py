@@ -6,22 +6,15 @@ import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-import numpy as np
-
-from skmeans_node.compute.local import warm_up
-from skmeans_node.methods.merge import merge
 from skmeans_node.node.peers.messages import explain
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.service.daemon import Daemon, run_nodes
 from skmeans_node.service.node_service import NodeService
 from skmeans_node.spec.errors import SkmeansError
-
-_LOADED_LATE_BY_A_NODE = ("tables.convert", "tables.readers.arrow", "tables.readers.delimited", "methods.ring.skmeans")
 
 
 class _Pipe:
@@ -69,11 +62,3 @@ def be_nodes(root: Path, pipe_descriptor: int, listening: Mapping[str, int]) -> 
         run_nodes(daemons, stop_with=sys.stdin.fileno())
     except SkmeansError as error:
         sys.exit(str(error))
-
-
-def load_what_jobs_need() -> None:
-    for module in _LOADED_LATE_BY_A_NODE:
-        import_module(f"skmeans_node.{module}")
-    with suppress(SkmeansError):  # a node tries again, with a cache of its own, and says what is wrong
-        warm_up()
-        merge(np.eye(2), np.ones(2), 1, 1, np.random.default_rng(0))

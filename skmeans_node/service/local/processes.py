@@ -33,6 +33,7 @@ from typing import Any, NoReturn
 from skmeans_node.spec.errors import SkmeansError
 
 MOST_PROCESSES = 16  # further sites share them
+_COMPILING: list[int] = []
 
 
 @dataclass
@@ -112,7 +113,7 @@ class NodeProcesses:
         self._starter = starter
         self._asking = threading.Lock()
 
-    def start(self) -> None:
+    def start(self, on_compiling: Callable[[], None]) -> None:
         """Call it once each site's folder is ready, in `root`."""
         orders = self._starter.orders
         try:
@@ -120,7 +121,8 @@ class NodeProcesses:
             for process in self._each:
                 for descriptor in (process.far_end.fileno(), *(self._listening[s].fileno() for s in process.sites)):
                     send_handle(orders, descriptor, self._starter.process.pid)
-            pids = orders.recv()
+            while (pids := orders.recv()) == _COMPILING:
+                on_compiling()
         except (EOFError, ConnectionError):
             raise self._stopped() from None
         for process, pid in zip(self._each, pids, strict=True):
@@ -174,7 +176,10 @@ def node_processes(sites: Sequence[str], most_processes: int = MOST_PROCESSES) -
 
 
 def _be_starter(root: Path, orders: Connection) -> NoReturn:
-    """It answers its orders with the processes' ids, and then with each one's id and status when it ends."""
+    """It answers its orders with the processes' ids, and then with each one's id and status when it ends.
+
+    Before that, it says so if it has to compile.
+    """
 
     def tell(numbers: list[int]) -> None:
         with suppress(ConnectionError):
@@ -182,9 +187,11 @@ def _be_starter(root: Path, orders: Connection) -> NoReturn:
 
     gc.disable()  # imports make many objects and no garbage
     _do_without_pandas()
-    from skmeans_node.service.local.nodes import be_nodes, load_what_jobs_need
+    from skmeans_node.node import warm_up
+    from skmeans_node.service.local.nodes import be_nodes
 
-    load_what_jobs_need()
+    with suppress(SkmeansError):  # a node tries again, with a cache of its own, and says what is wrong
+        warm_up.in_two_processes(on_compiling=partial(tell, _COMPILING))
     gc.freeze()  # a collection in a node would copy every page that they now share
     gc.enable()
     children = []
