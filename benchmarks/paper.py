@@ -53,15 +53,15 @@ async def one_mean(rows: Floats, n_sites: int) -> tuple[float, float]:
     """Seconds in the clear, and through Π-sum with all sites taking turns on one core."""
     parties = await parties_in_memory(*new_roster(n_sites), [JobSpec(dataset="data", k_min=1, k_max=1)] * n_sites)
 
-    async def site(party: Party, own: Floats, context: bytes) -> words.Words | None:
-        return await pi_sum(party, masked(party, words.from_floats(sum_and_count(own) * _UNIT), context), context)
+    async def site(party: Party, own: Floats, context: bytes) -> list[words.Words] | None:
+        return await pi_sum(party, [masked(party, words.from_floats(sum_and_count(own) * _UNIT), context)], context)
 
     plain, private, parts = [], [], np.array_split(rows, n_sites)
     for _ in range(REPEATS):
         began, context = time.perf_counter(), os.urandom(32)
         expected = sum_and_count(rows)
         plain.append(time.perf_counter() - began)
-        total, *_ = await asyncio.gather(
+        (total,), *_ = await asyncio.gather(
             *(site(party, own, context) for party, own in zip(parties, parts, strict=True))
         )
         private.append(time.perf_counter() - began - plain[-1])

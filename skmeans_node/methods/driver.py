@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from skmeans_node.analyses.analysis import Analysis
 from skmeans_node.analyses.context import Fit, JobContext
 from skmeans_node.analyses.registry import analyses_of
 from skmeans_node.arrays import Floats, Labels, rounded
@@ -61,19 +62,38 @@ async def run_job(fitting: Fitting) -> Outcome:
         await analysis.check_rows(fitting)
     await fitting.agree()
     frame = await fitting.plan()
-    for analysis in analyses:
-        await analysis.prepare(fitting)
-    fits = await fitting.fit() if spec.finds_clusters else [Fit(k=1, centers=frame.plan.mean[None], n_iter=0)]
+
+    async def prepare() -> None:
+        for analysis in analyses:
+            await analysis.prepare(fitting)
+
+    async def fit_or_mean() -> Sequence[Fit]:
+        return await fitting.fit() if spec.finds_clusters else [Fit(k=1, centers=frame.plan.mean[None], n_iter=0)]
+
+    _, fits = await fitting.rounds.together(prepare(), fit_or_mean())
     models = [_model(fitting, frame, fit, fits[0].k) for fit in fits]
     for analysis in analyses:
         fits, models = await analysis.clusters(fitting, fits, models)
+    checks = [analysis for analysis in analyses if analysis.only_checks]
+    others = [analysis for analysis in analyses if not analysis.only_checks]
+    lines = (_analysed(fitting, line, fits, models) for line in (checks, others))
+    models = [
+        model.model_copy(update={"validity": checked.validity, "scores": checked.scores})
+        for checked, model in zip(*await fitting.rounds.together(*lines), strict=True)
+    ]
+    n_rounds = fitting.rounds.count + fitting.n_other_rounds
+    outcome = await fitting.label([model.model_copy(update={"n_rounds": n_rounds}) for model in models])
+    return replace(outcome, labels=None) if spec.describe else outcome
+
+
+async def _analysed(
+    fitting: Fitting, analyses: Sequence[Analysis], fits: Sequence[Fit], models: list[Model]
+) -> list[Model]:
     for analysis in analyses:
         if fitting.budget is not None:
             fitting.budget.pay_for(next(iter(analysis.budget_shares())))
         models = await analysis.run(fitting, fits, models)
-    n_rounds = fitting.rounds.count + fitting.n_other_rounds
-    outcome = await fitting.label([model.model_copy(update={"n_rounds": n_rounds}) for model in models])
-    return replace(outcome, labels=None) if spec.describe else outcome
+    return models
 
 
 def _model(fitting: Fitting, frame: PooledScale, fit: Fit, recommended_k: int) -> Model:

@@ -83,7 +83,7 @@ def _checks_and_profile() -> None:
     validity.multiples(_POINT, _INDEX, _POINT + 1)
     no_rows, no_labels, no_sums = _ROWS[:0], _LABEL[:0], np.zeros((0, 0, 0), np.int64)
     summaries.take_rows(0, no_labels, _INDEX, 1, _INDEX, _INDEX)
-    summaries.count_below(no_rows, _INDEX[:0], no_labels, _INDEX, _INDEX, _POINT, _POINT)
+    summaries.count_below(no_rows, _INDEX, _INDEX[:0], _INDEX, _INDEX, _POINT, _INDEX[None])
     summaries.count_steps(no_rows, _INDEX, _ONE, _ONE, 1.0, _POINT)
     summaries.add_sums(_POINT[:0], 0, no_labels, _POINT, _ONE, 1.0, no_sums, _INDEX, no_sums)
     summaries.name_sets(0, no_labels, _INDEX)

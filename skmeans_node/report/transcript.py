@@ -15,14 +15,10 @@ import skmeans_node.methods.registry
 import skmeans_node.methods.ring.step  # noqa: F401
 from skmeans_node.arrays import Floats
 from skmeans_node.rounds.query import PublicState, Query, unpacked
-from skmeans_node.spec.wire import Message, decode
+from skmeans_node.rounds.sharing import Named, questions_in, totals_in
+from skmeans_node.spec.wire import decode
 
 Records = Iterable[tuple[bytes, bytes]]
-
-
-class _Named(Message, extra="ignore"):
-    name: str | None = None  # format 1 had none
-    phase: str | None = None  # and in a private job, not this either
 
 
 def transcript_text(records: Records) -> Iterator[bytes]:
@@ -37,23 +33,30 @@ def transcript_lines(records: Records) -> Iterator[dict[str, Any]]:
 
 def _lines(records: Records) -> Iterator[dict[str, Any]]:
     known = PublicState(n_sites=0, noise=0.0)
-    for round_index, (query, opened) in enumerate(stored_queries(records)):
+    for round_index, query, opened in _numbered_queries(records):
         line = {"round": round_index, "phase": query.name, "centers": [], "counts": [], "sums": [], "squares": []}
         yield line | query.line(opened, known)
         known = query.makes_known(opened, known)
 
 
 def stored_queries(records: Records) -> Iterator[tuple[Query[Any], Floats]]:
+    return ((query, opened) for _, query, opened in _numbered_queries(records))
+
+
+def _numbered_queries(records: Records) -> Iterator[tuple[int, Query[Any], Floats]]:
+    """Those of a shared round have the same number."""
     records, kinds = iter(records), query_kinds()
-    for question, heard in records:
-        head = decode(question, _Named)
-        if head.name is None:
+    for round_index, (question, heard) in enumerate(records):
+        if (head := decode(question, Named)).name is None:
             from skmeans_node.node.store.format_1_rounds import upgraded_dp, upgraded_ring  # it loads the whole store
 
             upgraded = upgraded_dp if head.phase is None else upgraded_ring
-            yield from upgraded(itertools.chain([(question, heard)], records))
+            for at, (query, opened) in enumerate(upgraded(itertools.chain([(question, heard)], records))):
+                yield at, query, opened
         else:
-            yield decode(question, kinds[head.name]), unpacked(heard)
+            questions = questions_in(question)
+            for own, totals in zip(questions, totals_in(heard, len(questions)), strict=True):
+                yield round_index, decode(own, kinds[str(decode(own, Named).name)]), unpacked(totals)
 
 
 def query_kinds() -> dict[str, type[Query[Any]]]:

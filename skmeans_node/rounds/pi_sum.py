@@ -5,6 +5,9 @@ and of all that P1 has broadcast. The masks cancel only if every site used the s
 different questions gets a random total.
 """
 
+from collections.abc import Iterable
+from itertools import accumulate
+
 import numpy as np
 
 from skmeans_node.crypto import words
@@ -14,56 +17,66 @@ from skmeans_node.rounds.party import Party
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.wire import Digest, Message
 
+Vectors = list[Words]  # one for each query of a round
+
 
 class PartialState(Message):
     context: Digest
     state: bytes
 
 
-async def pi_sum(party: Party, v: Words, context: bytes) -> Words | None:
-    """Add every site's masked vector `v`. P1 gets the total; the others get None."""
+async def pi_sum(party: Party, v: Vectors, context: bytes) -> Vectors | None:
+    """Add every site's masked vectors `v`. P1 gets the totals; the others get None."""
     if party.cohort.route == "star":
         return await _star_sum(party, v, context)
     successor, predecessor = party.cohort.successor(party.position), party.cohort.predecessor(party.position)
     if party.is_p1:
-        r = words.from_bytes(Expander(party.random_bytes(32)).expand(context, v.nbytes), like=v)  # line 1
+        r = _cut(Expander(party.random_bytes(32)).expand(context, sum(each.nbytes for each in v)), like=v)  # line 1
         _share(party, successor, r, context)  # lines 2 and 3
         s_m = await _take(party, predecessor, context, like=v)
-        return _checked(words.add(s_m, words.subtract(v, r)))  # line 9
+        return _checked(map(words.add, s_m, map(words.subtract, v, r)))  # line 9
     s_previous = await _take(party, predecessor, context, like=v)
-    _share(party, successor, words.add(s_previous, v), context)  # lines 5, 6 and 8
+    _share(party, successor, map(words.add, s_previous, v), context)  # lines 5, 6 and 8
     return None
 
 
-async def _star_sum(party: Party, v: Words, context: bytes) -> Words | None:
+async def _star_sum(party: Party, v: Vectors, context: bytes) -> Vectors | None:
     """One hop where the ring takes m. The pairwise masks alone hide each vector from P1."""
     if not party.is_p1:
         _share(party, party.cohort.coordinator, v, context)
         return None
-    piled = v.astype(np.int64)
+    piles = [each.astype(np.int64) for each in v]
     for site in party.others:
-        piled += await _take(party, site, context, like=v)
-    return _checked(words.carried(piled))
+        for pile, vector in zip(piles, await _take(party, site, context, like=v), strict=True):
+            pile += vector
+    return _checked(map(words.carried, piles))
 
 
-def _share(party: Party, to: int, state: Words, context: bytes) -> None:
-    party.send(to, PartialState(context=context, state=state.tobytes()))
+def _share(party: Party, to: int, state: Iterable[Words], context: bytes) -> None:
+    party.send(to, PartialState(context=context, state=b"".join(each.tobytes() for each in state)))
 
 
-async def _take(party: Party, sender: int, context: bytes, like: Words) -> Words:
+async def _take(party: Party, sender: int, context: bytes, like: Vectors) -> Vectors:
     partial = await party.receive(sender, PartialState)
     if partial.context != context:
         names, p1 = party.cohort.names, party.cohort.coordinator_name
         raise ProtocolError(
             f"{names[sender]} and {names[party.position]} were sent different centres or totals by {p1}"
         )
-    return words.from_bytes(partial.state, like)
+    return _cut(memoryview(partial.state), like)
 
 
-def _checked(total: Words) -> Words:
-    if total[-1].any():
+def _cut(data: memoryview, like: Vectors) -> Vectors:
+    starts = list(accumulate((each.nbytes for each in like[:-1]), initial=0))
+    ends = [*starts[1:], None]
+    return [words.from_bytes(data[start:end], each) for start, end, each in zip(starts, ends, like, strict=True)]
+
+
+def _checked(totals: Iterable[Words]) -> Vectors:
+    totals = list(totals)
+    if any(total[-1].any() for total in totals):
         raise ProtocolError("the masks did not cancel: a site changed or misapplied the partial state")
-    return total[:-1]
+    return [total[:-1] for total in totals]
 
 
 def masked(party: Party, vector: Words, context: bytes) -> Words:

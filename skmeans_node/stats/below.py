@@ -87,15 +87,18 @@ def count_chunk(
     from skmeans_node.compute.kernels.vector import LANES, aligned_zeros
 
     (cells, columns), width = chunk.in_place(), thresholds.shape[1]
-    padded, counts = aligned_zeros((2, len(thresholds), width + -width % LANES), np.float64)
+    shape = len(thresholds), width + -width % (2 * LANES)
+    padded, counts = aligned_zeros(shape, np.float64), aligned_zeros(shape, np.int64)
     padded[:, :width] = thresholds
     starts, names = np.searchsorted(owners, np.arange(groups.count + 1)), np.zeros(groups.count, np.int64)
     rates = rates * (np.diff(starts) > 0)
     for part, labels in groups.in_chunk(chunk):
         if rates[part].any():
             rows, names[part] = chunk.sample(labels, rates[part])
-            count_below(cells, rows, labels, starts[part.start :], columns[places], padded, counts)
-    return [counts[:, :width].astype(np.int64), names]
+            own = labels[rows]
+            rows, ends = rows[np.argsort(own.astype(np.int16), kind="stable")], np.cumsum(np.bincount(own))
+            count_below(cells, rows, ends, starts[part.start :], columns[places], padded, counts)
+    return [counts[:, :width], names]
 
 
 def _decimals(rows: OwnRows, features: list[int]) -> Bools:

@@ -74,6 +74,10 @@ class PooledTotals:
         return cls(rounds, rows, await job.recounted(rows, frame), fitted, fine)
 
     async def measure(self, fits: Sequence[Fit]) -> list[Measured]:
+        correlations, by_model = await self.rounds.together(self._correlations(fits[0]), self._by_cluster(fits))
+        return [replace(measured, correlations=correlations) for measured in by_model]
+
+    async def _by_cluster(self, fits: Sequence[Fit]) -> list[Measured]:
         layout, level, every = self.frame.layout, self.rounds.level, range(len(self.frame.counts))
         groups, known = Groups.of([fit.centers for fit in fits]), self._known_features(fits[0])
         fine = {at for column in self.fine for at in layout.blocks[column]}
@@ -83,7 +87,7 @@ class PooledTotals:
         asked = [at for at in every if not (layout.is_one_hot[at] if at in known else at in fine and is_share[at])]
         has_quartiles = sum(groups.ks) * len(asked) <= MOST_QUARTILE_CELLS
         has_histograms = fits_histograms(fits[0], layout)
-        correlations, quantiles = await self._correlations(fits[0]), None
+        quantiles = None
         parts = [[(list(known), fit.moments.of_features(list(known.values())))] if fit.moments else [] for fit in fits]
 
         async def add_sums(first: int, last: int, features: list[int]) -> None:
@@ -129,7 +133,6 @@ class PooledTotals:
                 limits=self.frame.limits,
                 level=level,
                 has_histograms=has_histograms,
-                correlations=correlations,
                 notes=[] if has_quartiles else [_NO_QUARTILES],
                 sizes=None if number else sizes,
             )

@@ -86,6 +86,7 @@ class _Refits:
 
 class Stability(Analysis):
     name = "stability"
+    only_checks = True
 
     class Options(Message):
         stability: Annotated[int, Field(ge=2, le=limits.MAX_RESAMPLES)] | None = option(

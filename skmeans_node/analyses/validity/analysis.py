@@ -52,6 +52,7 @@ _SITE_WORDS = (
 
 class ValidityChecks(Analysis):
     name = "validity"
+    only_checks = True
 
     def is_asked(self) -> bool:
         return self.spec.k_max > 1 and self.spec.mode != "sealed" and not self.spec.model_texts

@@ -5,8 +5,10 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.jit import inlined, lean_kernel
 from skmeans_node.compute.kernels.grids import FINE_STEPS
-from skmeans_node.compute.kernels.simd import fill, item, load, store, where
+from skmeans_node.compute.kernels.simd import fill, item, load, prefetch, store, where
 from skmeans_node.compute.kernels.vector import LANES
+
+_CACHED_ROWS = 32  # they meet all of their questions while they are in the cache
 
 
 @lean_kernel
@@ -58,21 +60,29 @@ def add_sums(
 
 @lean_kernel
 def count_below(
-    cells: Floats, rows: Ints, groups: Labels, starts: Ints, columns: Ints, thresholds: Floats, counts: Floats
+    cells: Floats, rows: Ints, ends: Ints, starts: Ints, columns: Ints, thresholds: Floats, counts: Ints
 ) -> None:
-    """Count among the listed rows. A group's questions begin at its place in `starts`.
+    """Count among the listed rows. A group's rows end at its place in `ends`, and its questions begin at `starts`.
 
-    Each question is about one of `columns`. `thresholds` and `counts` are (questions, a multiple of LANES).
+    Each question is about one of `columns`. `thresholds` and `counts` are (questions, a multiple of 2 · LANES).
     """
-    one, zero = fill(1.0), fill(0.0)  # choosing between two counts would become a masked store, which is slow
-    for at in range(len(rows)):
-        row = item(rows, at)
-        group = np.int64(item(groups, row))
-        for question in range(item(starts, group), item(starts, group + 1)):
-            x = fill(item(cells, (row, item(columns, question))))
-            for first in range(0, thresholds.shape[1], LANES):
-                place = (question, first)
-                store(counts, place, load(counts, place) + where(x < load(thresholds, place), one, zero))
+    one = fill(np.int64(1))
+    for group in range(len(ends)):
+        for first in range(ends[group - 1] if group else 0, ends[group], _CACHED_ROWS):
+            stop = min(first + _CACHED_ROWS, ends[group])
+            for at in range(stop, min(stop + _CACHED_ROWS, len(rows))):
+                for column in range(0, cells.shape[1], LANES):
+                    prefetch(cells, (item(rows, at), column))
+            for question in range(starts[group], starts[group + 1]):
+                for slot in range(0, thresholds.shape[1], 2 * LANES):
+                    left, right, column = (question, slot), (question, slot + LANES), item(columns, question)
+                    lower, upper = load(thresholds, left), load(thresholds, right)
+                    n_lower, n_upper = load(counts, left), load(counts, right)
+                    for at in range(first, stop):
+                        x = fill(item(cells, (item(rows, at), column)))
+                        n_lower, n_upper = n_lower + where(x < lower, one, 0), n_upper + where(x < upper, one, 0)
+                    store(counts, left, n_lower)
+                    store(counts, right, n_upper)
 
 
 @inlined

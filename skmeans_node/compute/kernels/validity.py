@@ -8,7 +8,7 @@ import numpy as np
 
 from skmeans_node.arrays import Floats, Ints, Labels, ordered_sum
 from skmeans_node.compute.jit import lean_kernel
-from skmeans_node.compute.kernels.simd import fill, item, load, magnitude, rint, store, where
+from skmeans_node.compute.kernels.simd import fill, item, load, magnitude, rint, store, to_int64, where
 from skmeans_node.compute.kernels.vector import LANES, aligned_zeros
 
 _FEWEST_SHARE = 0.5  # of a line's squared length, that a row's present cells must cover to place it
@@ -32,9 +32,9 @@ def histograms_along(
     A feature with a period above zero wraps round, on the far side from the middle of the line.
     """
     ends = np.column_stack([ordered_sum(ways * ways, axis=1), squared_radii])
-    counts = np.zeros((len(ways), n_bins), np.int64)
-    _count_along(points, periods, _by_lane(starts), _by_lane(ways), _by_lane(ends), np.zeros(LANES), counts)
-    return counts
+    counts, places = np.zeros((len(ways) + LANES, n_bins + 1), np.int64), aligned_zeros((LANES,), np.int64)
+    _count_along(points, periods, _by_lane(starts), _by_lane(ways), _by_lane(ends), places, counts)
+    return counts[: len(ways), :n_bins]
 
 
 def multiples(stored: Floats, columns: Ints, steps: Floats) -> Ints:
@@ -94,10 +94,13 @@ def _add_silhouettes(
 
 @lean_kernel
 def _count_along(
-    points: Floats, periods: Floats, starts: Floats, ways: Floats, ends: Floats, places: Floats, counts: Ints
+    points: Floats, periods: Floats, starts: Floats, ways: Floats, ends: Floats, places: Ints, counts: Ints
 ) -> None:
-    """`ends` (2, lines) has each line's squared length and radius. `places` is working space."""
-    d, n_bins = points.shape[1], counts.shape[1]
+    """`ends` (2, lines) has each line's squared length and radius. `places` is working space.
+
+    A last bin takes the rows that do not count, since a branch for them could not be predicted.
+    """
+    d, n_bins = points.shape[1], counts.shape[1] - 1
     for row in range(len(points)):
         for first in range(0, starts.shape[1], LANES):
             along = length = square = fill(0.0)
@@ -114,11 +117,12 @@ def _count_along(
             share = along / length
             is_near = (square - share * along) * (d / max(n_present, 1)) < load(ends, (1, first))
             is_placed = length > load(ends, (0, first)) * _FEWEST_SHARE
-            store(places, 0, where(is_near & is_placed, (share + 0.5) * (n_bins / 2), -1.0))
-            for lane in range(min(LANES, len(counts) - first)):
-                place = item(places, lane)
-                if 0 <= place < n_bins:
-                    counts[first + lane, int(place)] += 1
+            place = (share + 0.5) * (n_bins / 2)
+            place = where(place < 0.0, n_bins, where(is_near & is_placed & (place < n_bins), place, n_bins))
+            store(places, 0, to_int64(place))
+            for lane in range(LANES):
+                at = (first + lane, item(places, lane))
+                store(counts, at, item(counts, at) + 1)
 
 
 @lean_kernel

@@ -26,7 +26,7 @@ from skmeans_node.spec.model import Seconds
 class RingFitting(Fitting):
     def __init__(self, party: Party, host: Host) -> None:
         super().__init__(party, host)
-        self.rounds = Rounds(party, host, level_at(self.spec.privacy, host, party.n_sites))
+        self.rounds = Rounds(party, host, level_at(self.spec.privacy, host, party.n_sites), are_shared=True)
         self._heard = Heard()
         self._began = host.now_seconds()
 

@@ -15,6 +15,7 @@ from typing import Any
 import tomli_w
 
 from skmeans_node.crypto.roster import Roster, Route
+from skmeans_node.node.machine import usable_cores
 from skmeans_node.node.settings.config import read_config
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.setup import create_site
@@ -27,6 +28,7 @@ from skmeans_node.spec.policy import Policy
 from skmeans_node.spec.views import OPEN_STATES, JobView, Status
 from skmeans_node.tables.column import Suspect, suspects_error
 from skmeans_node.tables.names import column_key
+from skmeans_node.tables.readers.files import fingerprint
 
 _PERSON = "steward"
 
@@ -131,13 +133,24 @@ def consortium(
             create_site(folder, folder.path.name, address) for folder, address in zip(folders, addresses, strict=True)
         ]
         roster = Roster(route=route, sites=cards)
-        for number, (folder, dataset) in enumerate(zip(folders, datasets, strict=True), 1):
+        for number, (folder, dataset, threads) in enumerate(zip(folders, datasets, _threads(datasets), strict=True), 1):
             roster.save(folder.path / "roster.toml")
             with folder.config.open("ab") as config:
-                tomli_w.dump({"datasets": {DATASET: dataset}}, config)
+                tomli_w.dump({"threads": threads, "datasets": {DATASET: dataset}}, config)
             # The noise is keyed by the rows too. A fixed secret only makes the same command repeat its result.
             folder.noise_secret.write_text(f"the noise secret of a local site named p{number}")
         processes.start(on_compiling)
         running = Consortium(processes)
         running.await_links()
         yield running
+
+
+def _threads(datasets: Sequence[Mapping[str, Any]]) -> list[int]:
+    """The cores are shared by the sizes of the files, since every round waits for the largest site."""
+    sizes = []
+    for dataset in datasets:
+        try:
+            sizes.append(sum(size for _, _, size, *_ in fingerprint(Path(dataset["path"]))))
+        except (KeyError, SkmeansError):  # a dealer has no file, and a node says what is wrong with one
+            sizes.append(0)
+    return [max(1, round(usable_cores() * size / (sum(sizes) or 1))) for size in sizes]
