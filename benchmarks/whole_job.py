@@ -9,6 +9,7 @@ import argparse
 import json
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
@@ -30,6 +31,7 @@ CASES = {  # rows, columns, k, and the spread of the true centres
     "embeddings": (200_000, 128, 100, 0.4),
     "no structure": (500_000, 20, 32, 0.0),
 }
+IDLE_SECONDS = 60
 POOLED = """
 import sys
 import numpy as np, pyarrow as pa, pyarrow.csv, pyarrow.parquet
@@ -134,9 +136,28 @@ def starting_up(folder: Path, repeats: int) -> Iterator[list[object]]:
     yield ["`status`", f"{seconds:.2f} s", "", ""]
 
 
+def after_an_install(folder: Path) -> Iterator[list[object]]:
+    """An empty folder for the compiled kernels stands for a new install. Each job has a seed of its own."""
+
+    def first_and_later(title: str, *command: object) -> list[object]:
+        first, *later = (timed(*command, "-k", 4, "--seed", seed, "--out", folder / "out")[0] for seed in range(4))
+        return [title, f"{first:.2f} s", f"{median(later):.2f} s", f"{first / median(later):.2f}×"]
+
+    tables = dict(zip("abc", np.array_split(gaussians(3_000, 10, 4, 2), 3), strict=True))
+    with Sites(folder, tables) as sites:
+        for name in tables:
+            sites.wrappers[name] = ["env", f"NUMBA_CACHE_DIR={folder / name / 'kernels'}"]
+        sites.start()
+        time.sleep(IDLE_SECONDS)
+        run = (SKMEANS, "run", "data", "--site", sites.folder("a").path)
+        yield first_and_later("`run`, at nodes that have been up for a minute", *run)
+    paths = [folder / name / "data.csv" for name in tables]
+    yield first_and_later("`local`", "env", f"NUMBA_CACHE_DIR={folder / 'kernels'}", SKMEANS, "local", *paths)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["study", "script", "itself", "start-up"]
+    parts = ["study", "script", "itself", "start-up", "install"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--repeats", type=int, default=3)
@@ -154,6 +175,9 @@ def main() -> None:
             print_table(titles, against_itself(Path(folder), arguments.repeats))
         if "start-up" in arguments.only:
             print_table(["command", "skmeans", "the script", "speed"], starting_up(Path(folder), arguments.repeats))
+        if "install" in arguments.only:
+            (installed := Path(folder, "installed")).mkdir()
+            print_table(["command", "the first job", "a later one", "ratio"], after_an_install(installed))
 
 
 if __name__ == "__main__":

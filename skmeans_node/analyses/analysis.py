@@ -102,7 +102,7 @@ class Analysis(ABC):
         return
 
     async def prepare(self, job: JobContext) -> None:
-        """It shares the first rounds of the clustering, so that what cannot be done ends the job early."""
+        """So that what cannot be done ends the job early. It has `job.layout`, but on the ring no scales yet."""
         return
 
     async def clusters(

@@ -61,7 +61,7 @@ class Budget:
 
 
 class JobContext:
-    """One site's part in one attempt, once the columns are measured. The defaults are those of the ring."""
+    """One site's part in one attempt. The defaults are those of the ring."""
 
     rounds: Rounds
     budget: Budget | None = None
@@ -72,6 +72,11 @@ class JobContext:
         self.party = party
         self.host = host
         self.spec = party.spec
+
+    @property
+    def layout(self) -> Layout:
+        """Of the columns that the job goes on with. On the ring it is known before they are measured."""
+        return self.rounds.frame.layout
 
     def open_rows(self, layout: Layout) -> Partition:
         return self.host.open(layout.features_in(self.host.columns))

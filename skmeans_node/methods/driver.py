@@ -61,16 +61,7 @@ async def run_job(fitting: Fitting) -> Outcome:
     for analysis in analyses:
         await analysis.check_rows(fitting)
     await fitting.agree()
-    frame = await fitting.plan()
-
-    async def prepare() -> None:
-        for analysis in analyses:
-            await analysis.prepare(fitting)
-
-    async def fit_or_mean() -> Sequence[Fit]:
-        return await fitting.fit() if spec.finds_clusters else [Fit(k=1, centers=frame.plan.mean[None], n_iter=0)]
-
-    _, fits = await fitting.rounds.together(prepare(), fit_or_mean())
+    frame, fits = await _planned_and_fitted(fitting, analyses)
     models = [_model(fitting, frame, fit, fits[0].k) for fit in fits]
     for analysis in analyses:
         fits, models = await analysis.clusters(fitting, fits, models)
@@ -84,6 +75,25 @@ async def run_job(fitting: Fitting) -> Outcome:
     n_rounds = fitting.rounds.count + fitting.n_other_rounds
     outcome = await fitting.label([model.model_copy(update={"n_rounds": n_rounds}) for model in models])
     return replace(outcome, labels=None) if spec.describe else outcome
+
+
+async def _planned_and_fitted(fitting: Fitting, analyses: Sequence[Analysis]) -> tuple[PooledScale, Sequence[Fit]]:
+    async def prepare() -> None:
+        for analysis in analyses:
+            await analysis.prepare(fitting)
+
+    async def plan_and_fit() -> tuple[PooledScale, Sequence[Fit]]:
+        frame = await fitting.plan()
+        if not fitting.rounds.are_shared:
+            await prepare()
+        if not fitting.spec.finds_clusters:
+            return frame, [Fit(k=1, centers=frame.plan.mean[None], n_iter=0)]
+        return frame, await fitting.fit()
+
+    if not fitting.rounds.are_shared:
+        return await plan_and_fit()
+    found: tuple[PooledScale, Sequence[Fit]] = (await fitting.rounds.together(prepare(), plan_and_fit()))[1]
+    return found
 
 
 async def _analysed(

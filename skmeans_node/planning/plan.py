@@ -10,7 +10,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -55,20 +54,28 @@ class OtherRows:
     joined: Callable[[Layout, Fill, PooledScale | None], PooledScale]  # with the sites' frame
 
 
-async def plan_features(
+async def usable_columns(
     rounds: Rounds, layout: Layout, open_rows: Callable[[Layout], Partition], others: OtherRows | None = None
-) -> PooledScale:
-    """It settles `rounds` on the rows and their scale."""
-    host, spec = rounds.host, rounds.party.spec
-    open_as = partial(open_own_rows, rounds, open_rows=open_rows)
-
-    rows = await open_as(layout.plain)
+) -> tuple[Layout, OwnRows]:
+    """Those that enough sites fill, and this site's rows in them, with no transforms yet."""
+    rows = await open_own_rows(rounds, layout.plain, open_rows)
     offered, layout = layout, await _filled_columns(rounds, rows, layout, others.filled if others else ())
-    if spec.where is not None:
+    if rounds.party.spec.where is not None:
         layout = await _beyond_the_filter(rounds, rows, layout)
     if layout.inputs != offered.inputs:
-        rows = await open_as(layout.plain)
+        rows = await open_own_rows(rounds, layout.plain, open_rows)
+    return layout, rows
 
+
+async def plan_features(
+    rounds: Rounds,
+    layout: Layout,
+    rows: OwnRows,
+    open_rows: Callable[[Layout], Partition],
+    others: OtherRows | None = None,
+) -> PooledScale:
+    """From the usable columns. It settles `rounds` on the rows and their scale."""
+    host, spec = rounds.host, rounds.party.spec
     robust = np.full(len(layout.keys), np.nan)
     if others is not None:
         frame = others.joined(layout, spec.fill, None if others.are_all else await measure_columns(rounds, rows))
@@ -78,7 +85,7 @@ async def plan_features(
         if spec.scale == "robust":
             robust = await _robust_variances(rounds, rows, frame, layout)
     if layout.has_transforms:
-        plain, rows = rows, await open_as(layout)
+        plain, rows = rows, await open_own_rows(rounds, layout, open_rows)
         rows.share_versions(plain)
         plain.partition.close()
         frame = await measure_columns(rounds, rows)

@@ -36,7 +36,7 @@ async def pi_sum(party: Party, v: Vectors, context: bytes) -> Vectors | None:
         s_m = await _take(party, predecessor, context, like=v)
         return _checked(map(words.add, s_m, map(words.subtract, v, r)))  # line 9
     s_previous = await _take(party, predecessor, context, like=v)
-    _share(party, successor, map(words.add, s_previous, v), context)  # lines 5, 6 and 8
+    _share(party, successor, list(map(words.add, s_previous, v)), context)  # lines 5, 6 and 8
     return None
 
 
@@ -52,7 +52,7 @@ async def _star_sum(party: Party, v: Vectors, context: bytes) -> Vectors | None:
     return _checked(map(words.carried, piles))
 
 
-def _share(party: Party, to: int, state: Iterable[Words], context: bytes) -> None:
+def _share(party: Party, to: int, state: Vectors, context: bytes) -> None:
     party.send(to, PartialState(context=context, state=b"".join(each.tobytes() for each in state)))
 
 

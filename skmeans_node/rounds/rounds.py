@@ -5,7 +5,7 @@ only on its rows and the question, so after a crash P1 replays the totals that i
 if nothing had happened. Queries that do not depend on each other can share a round.
 """
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -55,7 +55,7 @@ class Rounds:
         self.known = PublicState(party.n_sites, level.count_noise)
         self.count = 0
         self.transcript_digest = digest("transcript")
-        self._are_shared = are_shared
+        self.are_shared = are_shared
         self._is_in_a_line = False
         self._heard: Announcement | None = None  # of the next round, if `follow` has taken it in
         self._n_asked = 0
@@ -85,7 +85,7 @@ class Rounds:
 
     async def together(self, *lines: Line) -> list[Any]:
         """Run coroutines that ask queries, and give what they return. Only the last may `ask` or `follow`."""
-        if not self._are_shared:
+        if not self.are_shared:
             try:
                 return [await line for line in lines]
             finally:
@@ -101,13 +101,14 @@ class Rounds:
         """At P1: the other sites stop following."""
         self.party.broadcast(Announcement(question=None))
 
-    async def follow(self, kind: type[Asked]) -> AsyncIterator[tuple[Asked, Any]]:
-        """At every other site: each query and its reading, until P1 has no more to ask."""
-        while (announced := await self._hear()).question is not None:
-            self._heard, question = announced, questions_in(announced.question)[-1]
-            query = decode(question, kind)
-            self._permit(query)
-            yield query, await self._answer(_Question(query, self.rows, question))
+    async def follow(self, kind: type[Asked]) -> tuple[Asked, Any] | None:
+        """At every other site: P1's next query and its reading, or None once it has no more to ask."""
+        if (announced := await self._hear()).question is None:
+            return None
+        self._heard, question = announced, questions_in(announced.question)[-1]
+        query = decode(question, kind)
+        self._permit(query)
+        return query, await self._answer(_Question(query, self.rows, question))
 
     def _permit(self, query: Query[Any]) -> None:
         """A site consented to the job as signed, so it answers nothing beyond it, whatever P1 says."""

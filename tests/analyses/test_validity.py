@@ -184,6 +184,10 @@ def test_stability_equals_a_bootstrap_of_the_pooled_rows(monkeypatch):
     assert max(ending.model.validity.stability) < 0.95
 
 
+def strides_in(ending):
+    return next(line["strides"] for line in ending.transcript if line["phase"] == "overlaps")
+
+
 def skewed_with_a_rare_group(n_rows):
     """Two touching groups with gaps and a long tail, a cloud that a k of 5 cuts in two, and 60 rows far off."""
     rng = np.random.default_rng(1)
@@ -204,8 +208,8 @@ def test_a_sample_gives_the_stability_of_the_whole_table(privacy, monkeypatch):
     whole = simulate(sites, "4,5", **options)
     monkeypatch.setattr(stability, "SAMPLED_ROWS", 30_000)
     sampled = simulate(sites, "4,5", **options)
-    assert {stride for each in whole.transcript[-1]["strides"] for stride in each["clusters"]} == {1}
-    for each in sampled.transcript[-1]["strides"]:
+    assert {stride for each in strides_in(whole) for stride in each["clusters"]} == {1}
+    for each in strides_in(sampled):
         assert min(each["clusters"][:-1]) >= 4
         assert each["clusters"][-1] == 1  # the rare group keeps every row
     for one, other in zip(whole.models, sampled.models, strict=True):

@@ -210,13 +210,17 @@ def test_p1_relays_only_ciphertext_and_the_result_is_the_same(monkeypatch):
     monkeypatch.setattr(
         pi_sum,
         "_share",
-        lambda party, to, state, context: (states.append(state.tobytes()), share(party, to, state, context)),
+        lambda party, to, state, context: (
+            states.extend(each.tobytes() for each in state),
+            share(party, to, state, context),
+        ),
     )
     with Simulation(SITES, dial_out=["p2", "p3", "p4"], record=True) as simulation:
         ending = simulation.run(3)
         heard = [decode(frame, NODE_MESSAGE) for _, frame in simulation.wires.seen["p1"]]
     relayed = [message.data for message in heard if isinstance(message, Envelope) and message.to != 0]
     assert len(relayed) == 2 * ending.model.n_rounds
+    assert len(states) == 4 * len(ending.transcript)
     assert not any(state[:16] in data for state in states for data in relayed)
     assert differences(ending, simulate(SITES, 3)) == []
 

@@ -63,7 +63,8 @@ async def test_keys_masks_and_pi_sum(route, monkeypatch):
 
     send = QueuePost.send
     monkeypatch.setattr(QueuePost, "send", lambda post, to, data: (sent.append((to, data.hex())), send(post, to, data)))
-    total, *_ = await asyncio.gather(*(pi_sum(party, own, context) for party, own in zip(parties, hidden, strict=True)))
+    sums = (pi_sum(party, [own], context) for party, own in zip(parties, hidden, strict=True))
+    (total,), *_ = await asyncio.gather(*sums)
     assert sent == [(message["to"], message["data"]) for message in given[route]]
     assert words.to_integers(total) == given["total"]
 

@@ -174,7 +174,7 @@ class Outcomes(Analysis):
                 require_no_stray_code(column, where)
 
     async def prepare(self, job: JobContext) -> None:
-        layout = job.rounds.frame.layout
+        layout = job.layout
         agreed = {column_key(column.name): column for column in layout.summarised.inputs}
         left_out = {column_key(name): reason for name, reason in layout.left_out.items()}
         if lacking := [name for name in self.columns() if column_key(name) not in agreed]:

@@ -68,16 +68,17 @@ class Profiling(Analysis):
         return told
 
     async def prepare(self, job: JobContext) -> None:
-        layout, own = job.rounds.frame.layout, set(map(key_of, self.columns()))
+        layout, own = job.layout, set(map(key_of, self.columns()))
         layout = replace(layout, beside=[column for column in layout.beside if key_of(column.name) in own])
         self._totals = await (
             BoundedTotals.prepare(job, layout, job.budget) if job.budget else PooledTotals.prepare(job, layout)
         )
 
     async def run(self, job: JobContext, fits: Sequence[Fit], models: list[Model]) -> list[Model]:
-        self._totals.rows.clustered = await job.labeller()
+        totals = self._totals or PooledTotals.of_clustered(job.rounds)
+        totals.rows.clustered = await job.labeller()
         fits = [replace(fit, sizes=model.sizes) for fit, model in zip(fits, models, strict=True)]
-        by_model = await self._totals.measure(fits)
+        by_model = await totals.measure(fits)
 
         def with_profile(model: Model, measured: Measured) -> Model:
             figures = replace(measured, clustered={column.name for column in model.inputs}).figures()

@@ -49,14 +49,15 @@ class PooledTotals:
     rounds: Rounds
     rows: OwnRows  # the columns as the table holds them, the profile columns last
     frame: PooledScale  # of those
-    fitted: PooledScale | None  # of the clustering, if these rounds made it
+    fits_in_rounds: bool
     fine: Sequence[int] = ()  # the inputs that get the fine noise
 
     @classmethod
-    async def prepare(cls, job: JobContext, layout: Layout) -> Self:
-        rounds, fitted = job.rounds, job.rounds.frame if job.fits_in_rounds else None
-        if fitted and not (layout.beside or layout.has_transforms):
-            return cls(rounds, rounds.rows, fitted, fitted)
+    async def prepare(cls, job: JobContext, layout: Layout) -> Self | None:
+        """None if the clustered columns are all that it needs, which `of_clustered` then takes."""
+        rounds = job.rounds
+        if job.fits_in_rounds and not (layout.beside or layout.has_transforms):
+            return None
         rows = await open_own_rows(rounds, layout.summarised, job.open_rows)
         if layout.beside:
             names = [column.name for column in layout.summarised.inputs]
@@ -71,7 +72,16 @@ class PooledTotals:
         frame = await with_counted_pairs(rounds, rows, frame)
         warn_of_changed_values(job.host, rows, {column.name for column in layout.beside})
         fine = range(len(layout.inputs), len(frame.layout.inputs)) if job.spec.has_fine_noise else ()
-        return cls(rounds, rows, await job.recounted(rows, frame), fitted, fine)
+        return cls(rounds, rows, await job.recounted(rows, frame), job.fits_in_rounds, fine)
+
+    @classmethod
+    def of_clustered(cls, rounds: Rounds) -> Self:
+        return cls(rounds, rounds.rows, rounds.frame, fits_in_rounds=True)
+
+    @property
+    def fitted(self) -> PooledScale | None:
+        """The scale of the clustering, if these rounds made it."""
+        return self.rounds.frame if self.fits_in_rounds else None
 
     async def measure(self, fits: Sequence[Fit]) -> list[Measured]:
         correlations, by_model = await self.rounds.together(self._correlations(fits[0]), self._by_cluster(fits))

@@ -135,7 +135,8 @@ class DpFitting(Fitting):
         return readings
 
     async def _follow(self, search: Search) -> list[ScoredMerge]:
-        async for query, readings in self.rounds.follow(ClippedStep):
+        while asked := await self.rounds.follow(ClippedStep):
+            query, readings = asked
             self._heard.add(query.step, readings)
         spec, merges = self.spec, (await self.party.receive(self.party.cohort.coordinator, ScoredMerges)).by_k
         if len(spec.ks) == 1:

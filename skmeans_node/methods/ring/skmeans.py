@@ -7,6 +7,7 @@ import numpy as np
 from skmeans_node.analyses.context import Fit
 from skmeans_node.arrays import Floats
 from skmeans_node.features.agreement import agree, columns_beside, make_offer, offer_beside, prepared
+from skmeans_node.features.columns import Layout
 from skmeans_node.methods.driver import Fitting, check_k, check_size
 from skmeans_node.methods.merge import merge
 from skmeans_node.methods.ring.choice import Conclusion, EndedDescent, Heard, choose
@@ -14,7 +15,7 @@ from skmeans_node.methods.ring.race import Race, affordable_starts
 from skmeans_node.methods.ring.split import split_into_cells
 from skmeans_node.methods.ring.step import LloydStep
 from skmeans_node.methods.ring.totals import Totals
-from skmeans_node.planning.plan import plan_features
+from skmeans_node.planning.plan import plan_features, usable_columns
 from skmeans_node.privacy.blurred import level_at
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.party import Party
@@ -39,12 +40,17 @@ class RingFitting(Fitting):
             lambda rest: make_offer(rest, *choice, repeated_ids=host.repeated_ids),
             spec.held_out_columns,
         )
-        self._layout = prepared(agree(await self.party.meet(offer), self.party.cohort.names), spec)
-        check_size(spec, len(self._layout.names))
-        self._given = None if spec.init is None else self._layout.align(spec.init)
+        layout = prepared(agree(await self.party.meet(offer), self.party.cohort.names), spec)
+        check_size(spec, len(layout.names))
+        self._given = None if spec.init is None else layout.align(spec.init)
+        self._layout, self._plain_rows = await usable_columns(self.rounds, layout, self.open_rows)
+
+    @property
+    def layout(self) -> Layout:
+        return self._layout
 
     async def plan(self) -> PooledScale:
-        frame = await plan_features(self.rounds, self._layout, self.open_rows)
+        frame = await plan_features(self.rounds, self._layout, self._plain_rows, self.open_rows)
         check_k(self.spec, frame.n_rows, self.rounds.level.fewest_rows)
         return frame
 
@@ -79,7 +85,8 @@ class RingFitting(Fitting):
         return totals
 
     async def _follow(self) -> Conclusion:
-        async for step, totals in self.rounds.follow(LloydStep):
+        while asked := await self.rounds.follow(LloydStep):
+            step, totals = asked
             if step.name == "lloyd":
                 self._heard.add(totals)
             else:

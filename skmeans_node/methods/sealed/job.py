@@ -32,7 +32,7 @@ from skmeans_node.methods.sealed.start import sample_size
 from skmeans_node.mpc.shares import Shares
 from skmeans_node.mpc.sharing import Sharing, start_engine
 from skmeans_node.mpc.streams import Streams, together
-from skmeans_node.planning.plan import plan_features
+from skmeans_node.planning.plan import plan_features, usable_columns
 from skmeans_node.privacy.blurred import level_at
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.party import Party
@@ -92,8 +92,9 @@ class SealedFitting(Fitting):
         rounds, joint = self.rounds, self._joint
         self._table = joint.cells.table if joint.cells else PaddedTable.blank(self._terms.layout)
         rounds.columns = self._table.columns
-        layout = self._terms.layout
-        frame = await plan_features(rounds, layout, self.open_rows, joint.other_rows(layout))
+        others = joint.other_rows(self._terms.layout)
+        layout, rows = await usable_columns(rounds, self._terms.layout, self.open_rows, others)
+        frame = await plan_features(rounds, layout, rows, self.open_rows, others)
         # Other totals mean other data, whatever the sites stated: that takes new noise, and is charged.
         rounds.transcript_digest = digest(rounds.transcript_digest, joint.n_rows)
         self.host.journal.admit(_AFTER_THE_MOMENTS, rounds.transcript_digest)

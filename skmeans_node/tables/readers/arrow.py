@@ -29,7 +29,8 @@ _READ_BUFFER_BYTES = 2**16  # per column; without it Arrow reads a whole row gro
 
 
 def _batch_rows(width: int) -> int:
-    return min(2**17, max(1024, BATCH_CELLS // max(1, width)))
+    """More rows are no quicker, and each new page of memory takes time."""
+    return min(2**14, max(1024, BATCH_CELLS // max(1, width)))
 
 
 def _range_indexes(schema: pa.Schema, n_rows: int, source: TableSource) -> dict[str, range]:

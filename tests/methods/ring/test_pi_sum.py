@@ -38,8 +38,10 @@ def record_partial_states(parties):
 
 
 async def add_up(parties, contexts=(CONTEXT,) * 4):
-    sums = (pi_sum(p, masked(p, v, context), context) for p, v, context in zip(parties, VECTORS, contexts, strict=True))
-    return (await asyncio.gather(*sums))[0]
+    sums = (
+        pi_sum(p, [masked(p, v, context)], context) for p, v, context in zip(parties, VECTORS, contexts, strict=True)
+    )
+    return (await asyncio.gather(*sums))[0][0]
 
 
 def without_mask(state, knower, site, context=CONTEXT):
@@ -99,7 +101,7 @@ async def test_the_check_word_catches_masks_that_do_not_cancel():
     parties = await ring_of_four()
     vectors = [masked(party, VECTORS[0], OTHER_CONTEXT if party.position == 2 else CONTEXT) for party in parties]
     with pytest.raises(ProtocolError, match="masks did not cancel"):
-        await asyncio.gather(*(pi_sum(party, v, CONTEXT) for party, v in zip(parties, vectors, strict=True)))
+        await asyncio.gather(*(pi_sum(party, [v], CONTEXT) for party, v in zip(parties, vectors, strict=True)))
 
 
 async def test_masks_are_fresh_for_each_attempt_and_round():
