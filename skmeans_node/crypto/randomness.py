@@ -52,3 +52,9 @@ class RowDraws:
         blocks = np.full(((skipped + n_rows) // _PER_BLOCK + 1, 2), stream, "<i8")
         blocks[:, 0] = np.arange(first_block, first_block + len(blocks))
         return np.frombuffer(Scrambler(self.key).scramble(blocks.tobytes()), "<u2")[skipped : skipped + n_rows]
+
+    def at(self, positions: NDArray[np.int64], stream: int = 0) -> NDArray[np.uint16]:
+        """The same numbers, for some rows here and there."""
+        blocks = np.column_stack([positions // _PER_BLOCK, np.full(len(positions), stream)]).astype("<i8")
+        numbers = np.frombuffer(Scrambler(self.key).scramble(blocks.tobytes()), "<u2")
+        return numbers[np.arange(len(positions)) * _PER_BLOCK + positions % _PER_BLOCK]

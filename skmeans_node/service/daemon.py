@@ -166,6 +166,7 @@ class Daemon:
 
 
 def _warm_up() -> None:
+    log("preparing kernels")
     warm_up.for_every_job()
     log("kernels ready")
 

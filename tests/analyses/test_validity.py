@@ -175,7 +175,7 @@ def test_stability_equals_a_bootstrap_of_the_pooled_rows(monkeypatch):
     ending = simulate(np.split(rows, [90, 190]), init=as_arrow(rows[:3]), stability=12, **options)
     similarities = []
     for number in range(12):
-        weights = np.concatenate([weights_of(draws[n_rows], number, 0, n_rows) for n_rows in (90, 100, 110)])
+        weights = np.concatenate([weights_of(draws[n_rows], number, np.arange(n_rows)) for n_rows in (90, 100, 110)])
         drawn = weights > 0
         again = KMeans(3, init=rows[:3], n_init=1, tol=0, max_iter=30).fit(rows[drawn], sample_weight=weights[drawn])
         both = crosstab(ending.labels[drawn], again.labels_).count
@@ -238,11 +238,12 @@ def test_a_crash_among_the_resamples_changes_nothing(crashed, n_sampled, monkeyp
 
 def test_weights_are_poisson_and_do_not_depend_on_chunks():
     draws = RowDraws(bytes(32))
-    weights = weights_of(draws, 3, 0, 200_000)
+    weights = weights_of(draws, 3, np.arange(200_000))
     shares = [1 / math.e / math.factorial(count) for count in range(5)]
     assert np.bincount(weights)[:5] / len(weights) == pytest.approx(shares, abs=0.004)
-    assert (weights_of(draws, 3, 1_003, 50) == weights[1_003:1_053]).all()
-    assert abs(np.corrcoef(weights, weights_of(draws, 4, 0, len(weights)))[0, 1]) < 0.01
+    assert (weights_of(draws, 3, np.arange(1_003, 2_000, 7)) == weights[1_003:2_000:7]).all()
+    assert (draws.at(np.arange(1_003, 1_053), 3) == draws.of(1_003, 50, 3)).all()
+    assert abs(np.corrcoef(weights, weights_of(draws, 4, np.arange(len(weights))))[0, 1]) < 0.01
 
 
 def test_like_moves_each_stability_with_its_cluster(tmp_path):

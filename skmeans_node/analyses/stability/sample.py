@@ -61,7 +61,7 @@ class RowSample:
             draws=np.ones((n_tiles, n_resamples + 1, TILE), np.uint8),  # the last is the sample as it is
         )
         for number in range(n_resamples):
-            tiled.draws[:, number] = weights_of(draws, number, 0, len(positions)).reshape(-1, TILE)
+            tiled.draws[:, number] = weights_of(draws, number, positions).reshape(-1, TILE)
         for start in range(0, n_rows, _TILES_AT_ONCE * TILE):
             part = slice(start, min(start + _TILES_AT_ONCE * TILE, n_rows))
             cells = rows.partition.rows_at(positions[part])
@@ -141,8 +141,8 @@ def _chosen(draws: RowDraws, strides: Sequence[Ints], chunk: Chunk) -> list[Any]
     return [[np.array([chunk.first_row + kept, own[kept] * (labels[0] >= 0), *labels])]]
 
 
-def weights_of(draws: RowDraws, number: int, first_row: int, n_rows: int) -> Ints:
-    return _poisson_quantiles().take(draws.of(first_row, n_rows, number))
+def weights_of(draws: RowDraws, number: int, positions: Ints) -> Ints:
+    return _poisson_quantiles().take(draws.at(positions, number))
 
 
 @cache
