@@ -6,7 +6,7 @@ import click
 from skmeans_node.cli.job_options import click_options, study_option
 from skmeans_node.cli.options import FILE_OR_FOLDER, comma_list, out_option
 from skmeans_node.cli.reading import bounds_option, reading_options, take_settings
-from skmeans_node.cli.summary import announce, announce_compiling, deliver, showing_progress
+from skmeans_node.cli.summary import announce, announce_compiling, deliver, load_for_the_report, showing_progress
 from skmeans_node.files import require_writable
 from skmeans_node.report.html import compile_templates
 from skmeans_node.report.output import require_room
@@ -73,6 +73,7 @@ def command(paths: tuple[Path, ...], k: str | None, out: Path | None, names: str
     compile_templates()  # while the nodes are not up yet
     datasets = with_dealer(with_levels_to_describe(list(tables.values()), spec), spec)
     with consortium(datasets, names=list(tables), on_compiling=announce_compiling) as sites:
+        load_for_the_report(spec)
         with showing_progress() as on_progress:
             job_id = sites.run(spec, on_progress)
         settings = {name: own_settings(local_dataset(table)) for name, table in tables.items()}

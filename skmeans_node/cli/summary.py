@@ -1,10 +1,12 @@
 """A job on the terminal: its progress, and at its end its summary, from which no centre is withheld."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import pyarrow as pa
@@ -40,6 +42,12 @@ def announce(spec: JobSpec, *, has_allowance: bool = True) -> None:
         out.print(f"{uses} {spec.cost} jobs of each site's allowance, {FINE_COST} of them for its fine noise.")
         if has_allowance:
             out.print("A repeat on unchanged tables is free.")
+
+
+def load_for_the_report(spec: JobSpec) -> None:
+    """Call it when the job begins. SciPy is slow to import, and the p-values of columns beside the clusters need it."""
+    if spec.held_out_columns:
+        threading.Thread(target=import_module, args=["scipy.special"]).start()
 
 
 def announce_compiling() -> None:

@@ -44,9 +44,9 @@ class Predictor:
 
     def doubts(self, rows: Floats, features: Sequence[Feature]) -> pa.RecordBatch:
         """Each stored row's number of missing cells, and its margin. The marks of a category come from one cell."""
-        missing = np.zeros(len(rows), np.int32)
-        if (gaps := np.isnan(rows)).any():
-            missing = gaps[:, sorted({feature.index for feature in features})].sum(axis=1, dtype=np.int32)
+        gap_rows, gap_columns = np.divmod(np.flatnonzero(np.isnan(rows)), rows.shape[1])
+        is_used = np.isin(gap_columns, [feature.index for feature in features])
+        missing = np.bincount(gap_rows[is_used], minlength=len(rows)).astype(np.int32)
         found = margins(features_of(rows, features), self.centers, self.plan.scale, fill=self.plan.gap_values)
         return pa.record_batch({"missing": missing, "margin": found})
 

@@ -53,20 +53,21 @@ def margins(values: Floats, centers: Floats, scale: Floats, *, fill: Floats | No
     chunk_rows = max(1, _CHUNK_PAIRS // max(centers.shape))
     for start in range(0, len(values), chunk_rows) if len(centers) > 1 else ():
         points = (values[start : start + chunk_rows] - origin) / scale
-        gaps, squares = np.isnan(points), np.square(placed).sum(axis=1)
-        if has_gaps := gaps.any():
-            np.copyto(points, 0.0 if fill is None else (fill - origin) / scale, where=gaps)
-            squares = squares if fill is not None else ~gaps @ np.square(placed).T
-        scores, distances = squares - points @ (2 * placed.T), []
+        gaps = np.divmod(np.flatnonzero(np.isnan(points)), points.shape[1])
+        points[gaps] = 0.0 if fill is None else ((fill - origin) / scale)[gaps[1]]
+        n_gaps = np.bincount(gaps[0], minlength=len(points))
+        scores, distances = np.square(placed).sum(axis=1) - points @ (2 * placed.T), []
+        if fill is None and len(gapped := np.flatnonzero(n_gaps)):
+            is_present = ~np.isnan(values[start + gapped])
+            scores[gapped] = is_present @ np.square(placed).T - points[gapped] @ (2 * placed.T)
         for _ in range(2):
             picked = scores.argmin(axis=1)
             scores[np.arange(len(picked)), picked] = np.inf
             offsets = points - placed.take(picked, axis=0)
-            if has_gaps and fill is None:
+            if fill is None:
                 offsets[gaps] = 0.0
             distances.append(np.sqrt(np.einsum("ij,ij->i", offsets, offsets)))
         own = found[start : start + chunk_rows]
         np.abs(distances[1] - distances[0], out=own)
-        if has_gaps:
-            own[gaps.all(axis=1)] = np.nan
+        own[n_gaps == points.shape[1]] = np.nan
     return found

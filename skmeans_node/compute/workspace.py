@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from skmeans_node.arrays import Bools, Floats
 from skmeans_node.compute.kernels.vector import aligned_zeros
-from skmeans_node.features.feature import Feature, features_of
+from skmeans_node.features.feature import Feature, forward
 from skmeans_node.tables.column import Column
 from skmeans_node.tables.table import make_canonical, row_slices
 
@@ -64,10 +64,15 @@ def transformed(values: Floats, features: Sequence[Feature], workspace: Workspac
     """A table and its features, none of which has a transform left to apply."""
     if all(feature.transform is None for feature in features):
         return values, features
-    sources = {(feature.index, feature.part): replace(feature, level=None) for feature in features}
+    sources = {(feature.index, feature.part): feature for feature in features}
     places = {key: place for place, key in enumerate(sources)}
-    slices = (features_of(rows, list(sources.values())) for rows in row_slices(values))
-    table = _written(slices, len(values), len(sources), workspace)
+    table, at = _table(len(values), len(sources), workspace), 0
+    for rows in row_slices(values):
+        own, at = table[at : at + len(rows)], at + len(rows)
+        rows.take([index for index, _ in sources], axis=1, out=own, mode="clip")  # the other modes copy `out`
+        for cells, source in zip(own.T, sources.values(), strict=True):
+            if source.transform is not None:
+                make_canonical(forward(source.transform, cells.copy(), source.part), out=cells)
     return table, [Feature(places[feature.index, feature.part], feature.level) for feature in features]
 
 
@@ -75,7 +80,12 @@ def selected(values: Floats, keeps: Callable[[Floats], Bools], workspace: Worksp
     n_rows = sum(int(keeps(rows).sum()) for rows in row_slices(values))
     if n_rows == len(values):
         return values
-    return _written((rows[keeps(rows)] for rows in row_slices(values)), n_rows, values.shape[1], workspace)
+    table, at = _table(n_rows, values.shape[1], workspace), 0
+    for rows in row_slices(values):
+        kept = rows[keeps(rows)]
+        table[at : at + len(kept)] = kept
+        at += len(kept)
+    return table
 
 
 def recounted(columns: Sequence[Column], values: Floats) -> tuple[Column, ...]:
@@ -84,9 +94,5 @@ def recounted(columns: Sequence[Column], values: Floats) -> tuple[Column, ...]:
     return tuple(each if each.is_text else replace(each, n_missing=int(n_missing[each.index])) for each in columns)
 
 
-def _written(slices: Iterable[Floats], n_rows: int, n_columns: int, workspace: Workspace) -> Floats:
-    table, at = workspace.zeros(n_rows * n_columns, np.float64).reshape(n_rows, n_columns), 0
-    for rows in slices:
-        make_canonical(rows, out=table[at : at + len(rows)])
-        at += len(rows)
-    return table
+def _table(n_rows: int, n_columns: int, workspace: Workspace) -> Floats:
+    return workspace.zeros(n_rows * n_columns, np.float64).reshape(n_rows, n_columns)

@@ -57,4 +57,4 @@ class RowDraws:
         """The same numbers, for some rows here and there."""
         blocks = np.column_stack([positions // _PER_BLOCK, np.full(len(positions), stream)]).astype("<i8")
         numbers = np.frombuffer(Scrambler(self.key).scramble(blocks.tobytes()), "<u2")
-        return numbers[np.arange(len(positions)) * _PER_BLOCK + positions % _PER_BLOCK]
+        return numbers.take(np.arange(len(positions)) * _PER_BLOCK + positions % _PER_BLOCK)

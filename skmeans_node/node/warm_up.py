@@ -19,6 +19,7 @@ from skmeans_node.features.feature import Feature
 from skmeans_node.methods.merge import merge
 from skmeans_node.mpc.transfer import kernels as transfer
 from skmeans_node.spec.errors import SkmeansError
+from skmeans_node.spec.wire import Message
 
 _IMPORTED_LATE = ("tables.convert", "tables.readers.arrow", "tables.readers.delimited", "methods.ring.skmeans")
 _IMPORTED_FOR_SOME = ("analyses.stability.sample", "methods.dp.fit", "methods.sealed.job")
@@ -45,6 +46,14 @@ def for_every_job() -> None:
         _resamples()
         _clipped_rows()
         _transfers()
+
+
+def messages() -> None:
+    """Build their validators. That must not happen on one thread while another uses them."""
+    kinds = [Message]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        kind.model_rebuild()
 
 
 def in_two_processes(on_compiling: Callable[[], None]) -> None:
@@ -102,7 +111,7 @@ def _resamples() -> None:
     rows = resamples.TiledRows(points, _POINT, _INDEX, _ONE, _INDEX, _POINT, draws)
     sums = np.zeros((0, 0, 0, 0))
     tallies = resamples.Tallies(_LABEL, _POINT, _POINT, _ONE, 1.0, draws.astype(np.int16), sums.astype(np.int64), sums)
-    resamples.reassign(rows, tallies, _INDEX, points, _LABEL)
+    resamples.reassign(rows, tallies, _INDEX, points, _LABEL.astype(np.int16))
 
 
 def _clipped_rows() -> None:

@@ -111,7 +111,7 @@ class Daemon:
             self._watch_disk()
             if loop.time() >= warm_up_at and not self._service.jobs.open:
                 warm_up_at = math.inf
-                threading.Thread(target=_warm_up, name="skmeans-warm-up", daemon=True).start()
+                threading.Thread(target=_warm_up, args=[loop], name="skmeans-warm-up", daemon=True).start()
             if loop.time() >= next_notice:
                 next_notice = loop.time() + _NOTICE_SECONDS
                 for notice in self._service.jobs.site.roster.expiry_notices():
@@ -165,9 +165,10 @@ class Daemon:
             log("settings not reloaded", level="error", cause=self._service.notices["settings"])
 
 
-def _warm_up() -> None:
+def _warm_up(loop: asyncio.AbstractEventLoop) -> None:
     log("preparing kernels")
     warm_up.for_every_job()
+    loop.call_soon_threadsafe(warm_up.messages)
     log("kernels ready")
 
 

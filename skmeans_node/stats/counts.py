@@ -106,7 +106,7 @@ def _count_others(pairs: Floats, chunk: Chunk) -> list[Ints]:
     columns = [feature.index for feature in chunk.features]
     counts = others(chunk.stored[:_GLANCE_ROWS, columns, None], pairs[..., 0], pairs[..., 1])
     for at, pair in np.argwhere(counts < _MOST_COUNTED).tolist():
-        counts[at, pair] = others(chunk.stored[:, columns[at]], *pairs[at, pair])
+        counts[at, pair] = others(chunk.stored[:, columns[at]].copy(), *pairs[at, pair])
     return [counts]
 
 

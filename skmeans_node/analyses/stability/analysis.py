@@ -29,7 +29,7 @@ from skmeans_node.spec.model import Model
 from skmeans_node.spec.option import CLUSTERS, DP, SEALED, option
 from skmeans_node.spec.wire import Message
 
-SAMPLED_ROWS = 240_000  # shared out evenly among the clusters; with 160,000, a stability was off by up to 0.045
+SAMPLED_ROWS = 240_000  # shared out evenly among the clusters; with fewer, those of a split cloud read clearly lower
 _SAMPLED_CELLS = 2**24  # a wide table gives fewer rows
 _FEWEST_SAMPLED = 200  # of a cluster
 _RESAMPLES_PER_JOB = 200  # so many, over all values of k, count as one job against an allowance

@@ -98,7 +98,7 @@ class RowSample:
         return weights
 
     def _assign(self, k: int, numbers: Sequence[int], centers: Floats) -> kernels.Tallies:
-        winners = aligned_zeros((TILE,), np.int32)
+        winners = aligned_zeros((TILE,), np.int16)
         kernels.reassign(self._rows, self._tallies[k], np.array(numbers), self._placed(centers), winners)
         return self._tallies[k]
 

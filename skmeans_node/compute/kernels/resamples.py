@@ -12,9 +12,20 @@ from numpy.typing import NDArray
 
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.jit import inlined, lean_kernel
-from skmeans_node.compute.kernels.simd import fill, item, load, lowest_bit, magnitude, prefetch, rint, store, where
+from skmeans_node.compute.kernels.simd import (
+    fill,
+    item,
+    lane_bits,
+    load,
+    lowest_bit,
+    magnitude,
+    prefetch,
+    rint,
+    store,
+    where,
+)
 from skmeans_node.compute.kernels.sketch import Singles
-from skmeans_node.compute.kernels.vector import LANES, TILE, aligned_zeros
+from skmeans_node.compute.kernels.vector import LANES, TILE, Vector, aligned_zeros
 
 # The lines of the counts: the rows' weights, the table's rows that are drawn at all, and the rows of the sample.
 WEIGHTED, DRAWN, SAMPLED = range(3)
@@ -59,10 +70,10 @@ def as_singles(points: Floats) -> Singles:
 
 
 @inlined
-def _label_tile(points: Singles, tile: int, centers: Singles, resample: int, winners: Labels) -> None:
+def _nearest(points: Singles, tile: int, centers: Singles, resample: int) -> Vector:
     """Two centres are measured side by side, and of an odd number the last one twice. The first wins a tie."""
     k, zero = centers.shape[1], fill(np.float32(0))
-    best, winner = zero + np.inf, fill(np.int32(0))
+    best, winner = zero + np.inf, fill(np.int16(0))
     for first in range(0, k, 2):
         second, to_first, to_second = min(first + 1, k - 1), zero, zero
         for feature in range(centers.shape[2]):
@@ -72,7 +83,7 @@ def _label_tile(points: Singles, tile: int, centers: Singles, resample: int, win
             to_second = where(x == x, to_second + other * other, to_second)
         best, winner = where(to_first < best, to_first, best), where(to_first < best, first, winner)
         best, winner = where(to_second < best, to_second, best), where(to_second < best, second, winner)
-    store(winners, 0, winner)
+    return winner
 
 
 @inlined
@@ -97,16 +108,15 @@ def _move_row(rows: TiledRows, tallies: Tallies, tile: int, lane: int, number: i
 
 
 @lean_kernel
-def reassign(rows: TiledRows, tallies: Tallies, numbers: Ints, centers: Singles, winners: Labels) -> None:
+def reassign(rows: TiledRows, tallies: Tallies, numbers: Ints, centers: Singles, winners: NDArray[np.int16]) -> None:
     """Bring the resamples of these numbers up to date with their centres (r, k, d). `winners` is working space."""
     for tile in range(len(rows.points)):
         for start in range(0, TILE * len(tallies.per_unit), LANES):
             prefetch(rows.values, (tile * TILE, start))
         for at in range(len(numbers)):
-            number, changed = item(numbers, at), 0
-            _label_tile(rows.points, tile, centers, at, winners)
-            for lane in range(TILE):
-                changed |= (item(tallies.labels, (tile, number, lane)) != item(winners, lane)) << lane
+            number, nearest = item(numbers, at), _nearest(rows.points, tile, centers, at)
+            changed = lane_bits(load(tallies.labels, (tile, number, 0)) != nearest)
+            store(winners, 0, nearest)
             while changed:
                 lane = lowest_bit(changed)
                 _move_row(rows, tallies, tile, lane, number, np.int64(item(winners, lane)))

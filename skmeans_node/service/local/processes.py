@@ -192,6 +192,7 @@ def _be_starter(root: Path, orders: Connection) -> NoReturn:
 
     with suppress(SkmeansError):  # a node tries again, with a cache of its own, and says what is wrong
         warm_up.in_two_processes(on_compiling=partial(tell, _COMPILING))
+    warm_up.messages()
     gc.freeze()  # a collection in a node would copy every page that they now share
     gc.enable()
     children = []
