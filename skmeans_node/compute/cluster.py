@@ -201,6 +201,8 @@ def _merged_column(files: list[_File], parts: list[Column], index: int) -> Colum
 
 
 class _ClusterPartition:
+    n_threads = 1
+
     def __init__(
         self,
         scheduler: Scheduler,

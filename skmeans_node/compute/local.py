@@ -173,6 +173,10 @@ class LocalPartition:
         return self._rows.n_rows
 
     @property
+    def n_threads(self) -> int:
+        return len(self._parts)
+
+    @property
     def work(self) -> Work:
         """What the passes have cost since `prepare`."""
         return Work(*map(sum, zip(*(astuple(shard.work) for shard in self._shards), strict=True)))

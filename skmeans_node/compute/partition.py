@@ -104,6 +104,10 @@ class Partition(Protocol):
     def n_rows(self) -> int:
         """Blank rows are included."""
 
+    @property
+    def n_threads(self) -> int:
+        """How many it keeps busy on this machine."""
+
     def spread(self, rank: int) -> Spread: ...
 
     def positions_beyond(self, low: Floats, high: Floats) -> Ints:

@@ -4,7 +4,9 @@ Shapes: r resamples, k clusters, d features, g of them with gaps.
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -78,7 +80,8 @@ class ResampleStep(Query[list[ResampleSums]]):
     is_jittered: bool
 
     def measure(self, rows: OwnRows) -> Sequence[Term]:
-        return [self._term(rows, model) for model in self.asked]
+        with ThreadPoolExecutor(rows.partition.n_threads) as pool:  # the largest models first, so that all end together
+            return list(pool.map(partial(self._term, rows), self.asked[::-1]))[::-1]
 
     def _term(self, rows: OwnRows, model: Resampled) -> Term:
         heaviest, counts, present, offsets = sample_of(rows).step(model)

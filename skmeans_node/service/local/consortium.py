@@ -4,6 +4,7 @@ Whoever starts it holds all the tables, so every site gives every consent. The n
 process ends, however it ends, because they watch a pipe that only it holds open.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -31,6 +32,7 @@ from skmeans_node.tables.names import column_key
 from skmeans_node.tables.readers.files import fingerprint
 
 _PERSON = "steward"
+_SPARE = 1.25  # times a site's share of the cores, since the others do not keep theirs busy
 
 
 class LocalNode(ServiceHolder):
@@ -153,4 +155,5 @@ def _threads(datasets: Sequence[Mapping[str, Any]]) -> list[int]:
             sizes.append(sum(size for _, _, size, *_ in fingerprint(Path(dataset["path"]))))
         except (KeyError, SkmeansError):  # a dealer has no file, and a node says what is wrong with one
             sizes.append(0)
-    return [max(1, round(usable_cores() * size / (sum(sizes) or 1))) for size in sizes]
+    cores = usable_cores()
+    return [min(cores, max(1, math.ceil(_SPARE * cores * size / (sum(sizes) or 1)))) for size in sizes]
