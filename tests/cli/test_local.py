@@ -84,9 +84,10 @@ def test_exact_over_csv_gzip_and_parquet_equals_scikit_learn(tmp_path, paths):
     assert np.array(model["centers"]) == pytest.approx(reference.cluster_centers_, abs=1e-9)
     assert (model["format"], model["privacy"], model["mode"], model["converged"]) == (1, "exact", "ring", True)
     assert list(model["seconds"]) == ["load", "init", "lloyd", "finish"]
-    phases = [json.loads(line)["phase"] for line in (tmp_path / "out/transcript.jsonl").read_text().splitlines()]
-    fitting = ["filled", "moments"] + ["lloyd"] * len(model["history"])
-    assert (phases[: len(fitting)], len(phases)) == (fitting, model["n_rounds"])
+    lines = list(map(json.loads, (tmp_path / "out/transcript.jsonl").read_text().splitlines()))
+    phases, fitting = [line["phase"] for line in lines], ["filled", "moments"] + ["lloyd"] * len(model["history"])
+    assert phases[: len(fitting)] == fitting
+    assert {line["round"] for line in lines} == set(range(model["n_rounds"]))
     assert "lloyd" not in phases[len(fitting) :]
 
 

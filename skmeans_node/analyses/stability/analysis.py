@@ -15,7 +15,8 @@ from pydantic import Field
 
 from skmeans_node.analyses.analysis import Analysis
 from skmeans_node.analyses.context import Fit, JobContext
-from skmeans_node.analyses.stability.queries import Resampled, ResampleOverlaps, ResampleStep, ResampleSums
+from skmeans_node.analyses.stability.queries import ResampleOverlaps, ResampleStep, ResampleSums
+from skmeans_node.analyses.stability.resampled import Resampled
 from skmeans_node.analyses.validity.analysis import clusters_of
 from skmeans_node.arrays import Floats, Ints, ordered_sum
 from skmeans_node.content.blocks import Section, TableBlock, TableCell, TableLine, explanation

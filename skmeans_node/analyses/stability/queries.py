@@ -10,48 +10,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from pydantic import Field
 
+from skmeans_node.analyses.stability.resampled import UNITS_PER_SPREAD, Resampled
 from skmeans_node.arrays import Floats
 from skmeans_node.privacy.blurred import ROWS_OF_NOISE
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import PublicState, Query, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, shaped
 from skmeans_node.rounds.terms import Bounded, Term
-from skmeans_node.spec.wire import Message, digest
 
 if TYPE_CHECKING:  # reading a transcript needs no numba
     from skmeans_node.analyses.stability.sample import RowSample
-
-UNITS_PER_SPREAD = 2**12
-
-
-class Resampled(Message):
-    """One model of the job, and the centres so far in some of its resamples."""
-
-    k: int
-    centers: bytes
-    spreads: bytes  # (d,) within its clusters, and above zero
-    numbers: list[int]
-    own_centers: list[bytes]
-    strides: list[int] = Field(default=[])  # each of its clusters gives the resamples about one row in so many
-
-    @property
-    def own(self) -> Floats:
-        """The model's centres."""
-        return unpacked(self.centers).reshape(-1, len(self.unit))
-
-    @property
-    def unit(self) -> Floats:
-        return unpacked(self.spreads) / UNITS_PER_SPREAD
-
-    @property
-    def resamples(self) -> Floats:
-        """Their centres (r, k, d)."""
-        return unpacked(b"".join(self.own_centers)).reshape(len(self.numbers), -1, len(self.unit))
-
-    def names(self, rows: OwnRows) -> list[bytes]:
-        version = digest(*rows.versions)
-        return [digest(version, number) for number in self.numbers]
 
 
 def sample_of(rows: OwnRows) -> "RowSample":

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from skmeans_node.analyses.stability.queries import UNITS_PER_SPREAD, Resampled
+from skmeans_node.analyses.stability.resampled import UNITS_PER_SPREAD, Resampled
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.kernels import resamples as kernels
 from skmeans_node.compute.kernels.sketch import Singles
