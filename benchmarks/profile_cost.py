@@ -1,4 +1,4 @@
-"""What the profile adds to a default job: its rounds, and its share of the processor time.
+"""What the profile costs, with the checks that share its first round, in a default job at all sites together.
 
 The job runs in the simulator, whose three sites take turns in one thread, and its files are then written. The profile's
 time is that of its rounds and of profile.csv. Starting Python and reading the tables are in neither figure.

@@ -35,7 +35,7 @@ class Analysis(ABC):
     name: ClassVar[str]  # in messages, and in the `analyses` of model.json
     Options: ClassVar[type[Message]] = Message  # its fields are declared like those of `JobSpec`
     by_cluster: ClassVar[Sequence[str]] = ()  # the lists in its result that have an entry for each cluster
-    only_checks: ClassVar[bool] = False  # it sets only `validity` and `scores`, so it shares the others' rounds
+    only_checks: ClassVar[bool] = False  # it and the others need nothing of each other, so they share rounds
     files: ClassVar[Sequence[OutputFile]] = ()
     pictures: ClassVar[Mapping[str, Callable[[ModelView], Chart | None]]] = {}  # by the name of an SVG file
     tables: ClassVar[Mapping[str, Callable[[ModelView], Section]]] = {}  # by the name of a page for a word processor

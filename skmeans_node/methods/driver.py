@@ -68,10 +68,7 @@ async def run_job(fitting: Fitting) -> Outcome:
     checks = [analysis for analysis in analyses if analysis.only_checks]
     others = [analysis for analysis in analyses if not analysis.only_checks]
     lines = (_analysed(fitting, line, fits, models) for line in (checks, others))
-    models = [
-        model.model_copy(update={"validity": checked.validity, "scores": checked.scores})
-        for checked, model in zip(*await fitting.rounds.together(*lines), strict=True)
-    ]
+    models = list(map(_merged, *await fitting.rounds.together(*lines)))
     n_rounds = fitting.rounds.count + fitting.n_other_rounds
     outcome = await fitting.label([model.model_copy(update={"n_rounds": n_rounds}) for model in models])
     return replace(outcome, labels=None) if spec.describe else outcome
@@ -104,6 +101,11 @@ async def _analysed(
             fitting.budget.pay_for(next(iter(analysis.budget_shares())))
         models = await analysis.run(fitting, fits, models)
     return models
+
+
+def _merged(checked: Model, other: Model) -> Model:
+    found = {"validity": checked.validity, "scores": checked.scores, "analyses": checked.analyses | other.analyses}
+    return other.model_copy(update=found)
 
 
 def _model(fitting: Fitting, frame: PooledScale, fit: Fit, recommended_k: int) -> Model:

@@ -7,7 +7,9 @@ questions into a round, and no line's own messages cross those of a round.
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from skmeans_node.spec.errors import ProtocolError
 from skmeans_node.spec.wire import Message, decode, encode
@@ -19,7 +21,7 @@ class Together(Message):
     """The questions of a shared round, or their opened totals. A lone one goes as it is."""
 
     name: Literal["together"] = "together"
-    parts: list[bytes]
+    parts: Annotated[list[bytes], Field(min_length=2)]
 
 
 class Named(Message, extra="ignore"):

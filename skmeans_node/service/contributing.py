@@ -32,7 +32,7 @@ _MOST_ANSWER_BYTES = 2**12
 _SECONDS = 15.0
 BACKUPS_REMAIN = (
     "A backup that a holder made meanwhile still has that holder's share, until the backup is destroyed. The rows "
-    "could be read only from both holders' backups together."
+    "could be read only by joining it with the other holder's share, from its backup or before it has deleted that."
 )
 _AGAIN = "Try again later with the same invitation; your rows cannot count twice"
 

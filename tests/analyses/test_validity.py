@@ -213,6 +213,8 @@ def test_a_sample_gives_the_stability_of_the_whole_table(privacy, monkeypatch):
         assert min(each["clusters"][:-1]) >= 4
         assert each["clusters"][-1] == 1  # the rare group keeps every row
     for one, other in zip(whole.models, sampled.models, strict=True):
+        assert "sample of" not in "".join(stability.Stability.methods_text(one))
+        assert "random sample of about 6,000" in "".join(stability.Stability.methods_text(other))
         assert one.sizes[-1] == pytest.approx(60, abs=8)
         assert other.validity.stability == pytest.approx(one.validity.stability, abs=0.03)
 

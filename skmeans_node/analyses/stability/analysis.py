@@ -46,6 +46,12 @@ class ResampleStarts(Message):
     centers: list[list[bytes]]  # by model and resample
 
 
+class SampleSize(Message):
+    """A model has it only if its resamples were drawn from a sample."""
+
+    rows_per_cluster: int
+
+
 @dataclass
 class _Refits:
     """The resamples of one model."""
@@ -164,6 +170,8 @@ class Stability(Analysis):
 
         overlaps = await rounds.agreed(ResampleOverlaps(asked=[refits.asked(numbers) for refits in every]))
         by_k = {fit.k: _mean_jaccard(tables) for fit, tables in zip(fits, overlaps, strict=True)}
+        if any(refits.strides.max() > 1 for refits in every):
+            models = [self.with_result(model, SampleSize(rows_per_cluster=enough_rows)) for model in models]
         return [_with_stability(model, by_k[model.k], len(numbers)) if model.k in by_k else model for model in models]
 
     @classmethod
@@ -187,7 +195,7 @@ class Stability(Analysis):
         about = explanation(
             f"The rows were resampled {validity.resamples} times, and clustered afresh each time. A cluster's "
             "stability is its mean Jaccard similarity to the best match there; at 1, the same rows came together "
-            "every time."
+            f"every time.{cls._sampling(view.model)}"
         )
         table = TableBlock([f"Stability over {validity.resamples} resamples", ""], lines, ends_in_text=True)
         yield Section("validity", "", [about, table])
@@ -197,7 +205,16 @@ class Stability(Analysis):
         assert model.validity
         yield (
             f"Stability was assessed by each cluster's mean Jaccard similarity over {model.validity.resamples} Poisson "
-            "bootstrap resamples (Hennig, 2007)."
+            f"bootstrap resamples (Hennig, 2007).{cls._sampling(model)}"
+        )
+
+    @classmethod
+    def _sampling(cls, model: Model) -> str:
+        if (sample := cls.result_in(model)) is None:
+            return ""
+        return (
+            f" Each large cluster was represented by a random sample of about {sample['rows_per_cluster']:,} or more "
+            "of its rows, with weights scaled to vary as those of the whole table would."
         )
 
 
