@@ -18,7 +18,7 @@ import pyarrow.parquet
 
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto.roster import Route
-from skmeans_node.node.machine import usable_cores
+from skmeans_node.node.settings.config import usable_cores
 from skmeans_node.report.result import Result
 from skmeans_node.service.local.consortium import Consortium, consortium
 from skmeans_node.service.local.processes import MOST_PROCESSES

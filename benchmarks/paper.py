@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.common import gaussians, print_machine, print_table, real_nodes, round_seconds, timed_job
 from skmeans_node.arrays import Floats
 from skmeans_node.crypto import words
-from skmeans_node.node.machine import usable_cores
+from skmeans_node.node.settings.config import usable_cores
 from skmeans_node.rounds.party import Party
 from skmeans_node.rounds.pi_sum import masked, pi_sum
 from skmeans_node.spec.job import JobSpec

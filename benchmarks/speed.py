@@ -21,7 +21,7 @@ from skmeans_node.compute.local import LocalPartition, Work
 from skmeans_node.crypto import words
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import Feature
-from skmeans_node.node.machine import usable_cores
+from skmeans_node.node.settings.config import usable_cores
 from skmeans_node.report.result import Result
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.rounds.terms import mean_and_variance

@@ -10,7 +10,7 @@ import pyarrow as pa
 from benchmarks import study
 from benchmarks.common import gaussians, print_machine, print_table, real_nodes, round_seconds, timed_job
 from benchmarks.whole_job import CASES
-from skmeans_node.node.machine import usable_cores
+from skmeans_node.node.settings.config import usable_cores
 from tests.datasets import as_arrow
 
 ROUND_TRIP_SECONDS = 0.05

@@ -10,7 +10,7 @@ from skmeans_node import files
 from skmeans_node.crypto.roster import Card, Roster, is_loopback, split_address
 from skmeans_node.node import warm_up
 from skmeans_node.node.rows import Rows, open_rows
-from skmeans_node.node.settings.config import Dataset, kept_rosters, read_config, read_noise_secret
+from skmeans_node.node.settings.config import Dataset, kept_rosters, read_config, read_noise_secret, usable_cores
 from skmeans_node.node.settings.folder import SiteFolder
 
 T = TypeVar("T")
@@ -98,10 +98,6 @@ class RealMachine:
 
     def random_bytes(self, count: int) -> bytes:
         return os.urandom(count)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def default_threads(name: str, roster: Roster) -> int:

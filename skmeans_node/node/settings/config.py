@@ -1,5 +1,6 @@
 """site.toml, and the rosters and keys that go with it."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -218,3 +219,7 @@ def known_rosters(folder: SiteFolder, config: SiteConfig) -> list[Roster]:
 
 def kept_rosters(folder: SiteFolder) -> Iterator[Roster]:
     yield from map(Roster.load, sorted(folder.rosters.glob("*.toml")))
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -16,8 +16,7 @@ from typing import Any
 import tomli_w
 
 from skmeans_node.crypto.roster import Roster, Route
-from skmeans_node.node.machine import usable_cores
-from skmeans_node.node.settings.config import read_config
+from skmeans_node.node.settings.config import read_config, usable_cores
 from skmeans_node.node.settings.folder import SiteFolder
 from skmeans_node.node.settings.setup import create_site
 from skmeans_node.service.holder import JobFailed, ServiceHolder, follow_to_end
