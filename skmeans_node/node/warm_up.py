@@ -18,7 +18,6 @@ from skmeans_node.compute.partition import Grid
 from skmeans_node.features.feature import Feature
 from skmeans_node.methods.merge import merge
 from skmeans_node.mpc.transfer import kernels as transfer
-from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.spec.wire import Message
 
 _IMPORTED_LATE = ("tables.convert", "tables.readers.arrow", "tables.readers.delimited", "methods.ring.skmeans")
@@ -38,21 +37,18 @@ def for_common_jobs() -> None:
 
 
 def for_every_job() -> None:
-    """A node does this when it is idle. If it fails, a job tries again and says what is wrong."""
-    with suppress(SkmeansError):
-        for_common_jobs()
-        for module in _IMPORTED_FOR_SOME:
-            import_module(f"skmeans_node.{module}")
-        _resamples()
-        _clipped_rows()
-        _transfers()
+    """A node does this when it is idle."""
+    for_common_jobs()
+    for module in _IMPORTED_FOR_SOME:
+        import_module(f"skmeans_node.{module}")
+    _resamples()
+    _clipped_rows()
+    _transfers()
 
 
 def messages() -> None:
     """Build their validators. That must not happen on one thread while another uses them."""
-    kinds = [Message]
-    for kind in kinds:
-        kinds += kind.__subclasses__()
+    for kind in Message.kinds():
         kind.model_rebuild()
 
 

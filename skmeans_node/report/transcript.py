@@ -61,9 +61,5 @@ def _numbered_queries(records: Records) -> Iterator[tuple[int, Query[Any], Float
 
 def query_kinds() -> dict[str, type[Query[Any]]]:
     """Every query by its name, so that a new statistic need not be listed anywhere."""
-    kinds: list[type[Query[Any]]] = [Query]
-    found: dict[str, type[Query[Any]]] = {}
-    for kind in kinds:
-        kinds += kind.__subclasses__()
-        found |= dict.fromkeys(get_args(kind.model_fields["name"].annotation), kind)
-    return found
+    kinds: list[type[Query[Any]]] = Query.kinds()
+    return {name: kind for kind in kinds for name in get_args(kind.model_fields["name"].annotation)}

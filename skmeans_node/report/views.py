@@ -26,7 +26,7 @@ _DOING = {
     "checking": "is checking the job",
     "checked": "will ask its steward once all sites have checked the job",
     "approval": "needs its steward's approval",
-    "loading": "is loading its table",
+    "loading": "is loading its table, or compiling after an install",
     "computing": "is still computing",
 }
 

@@ -167,9 +167,13 @@ class Daemon:
 
 def _warm_up(loop: asyncio.AbstractEventLoop) -> None:
     log("preparing kernels")
-    warm_up.for_every_job()
-    loop.call_soon_threadsafe(warm_up.messages)
-    log("kernels ready")
+    try:
+        warm_up.for_every_job()
+    except SkmeansError as error:  # a job tries again
+        log("kernels not ready", level="error", cause=str(error))
+    else:
+        loop.call_soon_threadsafe(warm_up.messages)
+        log("kernels ready")
 
 
 def run_nodes(daemons: Sequence[Daemon], *, stop_with: int | None = None) -> NoReturn:

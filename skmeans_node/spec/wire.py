@@ -6,7 +6,7 @@ Decoding is strict and its memory is bounded. Its errors never quote what was re
 import hashlib
 import re
 from collections.abc import Sized
-from typing import Annotated, TypeVar
+from typing import Annotated, Self, TypeVar
 
 import msgpack
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
@@ -43,6 +43,11 @@ Digest = Annotated[bytes, Field(min_length=32, max_length=32)]
 class Message(BaseModel):
     # Validators are built on first use, which keeps a command's start short.
     model_config = ConfigDict(strict=True, frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def kinds(cls) -> list[type[Self]]:
+        """This one, and all that derive from it in the modules imported so far."""
+        return [cls, *(kind for subclass in cls.__subclasses__() for kind in subclass.kinds())]
 
 
 def pack(plain: object) -> bytes:

@@ -8,11 +8,11 @@ from sklearn.metrics import silhouette_score
 
 from skmeans_node.analyses.registry import budget_shares
 from skmeans_node.analyses.stability import analysis as stability
-from skmeans_node.analyses.stability.sample import weights_of
+from skmeans_node.analyses.stability.sample import RowSample, weights_of
 from skmeans_node.analyses.validity.query import ValidityTotals
 from skmeans_node.compute import local
 from skmeans_node.crypto.randomness import RowDraws
-from skmeans_node.lab.simulator.simulation import Simulation, simulate
+from skmeans_node.lab.simulator.simulation import Simulation, as_table, simulate
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.privacy.dp import DpLevel
 from skmeans_node.service.local.sites import EVERY_CONSENT
@@ -229,6 +229,46 @@ def test_sampled_resamples_scatter_as_those_of_the_whole_table_and_around_its_ce
     misses = np.array([own[own[:, 0].argsort()] for own in means]) - [rows[1::2].mean(axis=0), rows[::2].mean(axis=0)]
     # The sample's own means are seven times as far off.
     assert np.sqrt(np.square(misses).mean()) == pytest.approx(1 / math.sqrt(50_000), rel=0.1)
+
+
+def means_in_steps(sites, n_rows, monkeypatch, **options):
+    """The true means that the site of so many rows would add in each step, for the clusters in which it has any."""
+    step, found = RowSample.step, []
+
+    def noting(sample, model):
+        _, counts, present, offsets = answer = step(sample, model)
+        if len(sample.weights(0)) == n_rows:
+            found.extend((model.resamples + offsets / np.maximum(present, 1) * model.unit)[counts > 0])
+        return answer
+
+    with monkeypatch.context() as patches:
+        patches.setattr(RowSample, "step", noting)
+        simulate(sites, scale="none", **options)
+    names = [column.name for column in sites[0].columns]
+    return np.array(found)[:, [sorted(names).index(name) for name in names]]  # a job takes columns by name
+
+
+def test_a_row_that_is_alone_at_its_site_in_a_sampled_cluster_keeps_its_jitter(monkeypatch):
+    monkeypatch.setattr(stability, "SAMPLED_ROWS", 4_000)
+    rng, centers = np.random.default_rng(0), 30 * np.eye(10)
+    rows = centers[np.arange(10_000) % 10] + rng.normal(size=(10_000, 10))
+    small = centers[[*range(1, 10), *[0] * 30]] + rng.normal(size=(39, 10))
+    means = means_in_steps(list(map(as_table, [*dealt(rows, 2), small])), 39, monkeypatch, k=10, stability=5)
+    misses = np.sqrt(np.square(means[:, None] - small[:9]).mean(axis=2)).min(axis=0)
+    assert (misses < 2).sum() >= 2  # so many were sampled
+    assert misses.min() > 0.2
+
+
+def test_a_sampled_cluster_is_not_shifted_to_its_very_mean_under_noise(monkeypatch):
+    """Or many resamples would average to a site's true sums, which show the row by which two versions differ."""
+    monkeypatch.setattr(stability, "SAMPLED_ROWS", 2_000)
+    rows = np.random.default_rng(0).normal(size=(4_400, 40))
+    rows[::2, 0] += 30
+    sites = list(map(as_table, np.split(rows, [400, 2_400])))
+    for privacy, (least, most) in {"exact": (0, 0.2), "blurred": (0.35, 0.7)}.items():
+        means = means_in_steps(sites, 400, monkeypatch, k=2, stability=200, privacy=privacy)
+        miss = means[means[:, 0] > 15].mean(axis=0) - rows[:400:2].mean(axis=0)
+        assert least <= np.sqrt(200 * np.square(miss).mean()) < most
 
 
 @pytest.mark.parametrize(("crashed", "n_sampled"), [("p1", 10**6), ("p3", 10**6), ("p2", 100)])

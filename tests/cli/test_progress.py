@@ -33,4 +33,5 @@ def test_a_job_that_needs_someone_says_so_once(lines_for):
 
 
 def test_a_long_job_shows_that_it_is_alive(lines_for):
-    assert lines_for((0, "loading"), (31, "loading"), (32, "loading")) == ["waiting: bern is loading its table"]
+    said = "waiting: bern is loading its table, or compiling after an install"
+    assert lines_for((0, "loading"), (31, "loading"), (32, "loading")) == [said]

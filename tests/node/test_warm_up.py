@@ -4,6 +4,9 @@ import os
 
 import pytest
 
+from skmeans_node.compute import jit
+from skmeans_node.node import warm_up
+from skmeans_node.service import daemon
 from skmeans_node.service.local.sites import EVERY_CONSENT
 from tests.cli.test_every_job import tables
 from tests.support import Sites, blobs, dealt, skmeans_process, wait_for, write_csv
@@ -48,3 +51,16 @@ def test_the_first_local_job_says_that_it_compiles_and_the_second_does_not(tmp_p
     first, second = (skmeans_process("local", *paths, "-k", 3, "--out", tmp_path / "out", env=env) for _ in range(2))
     assert "Compiling the numeric code" in first.stderr
     assert "Compiling" not in second.stderr + second.stdout
+
+
+def test_a_node_that_cannot_keep_its_kernels_does_not_say_that_they_are_ready(monkeypatch):
+    def refuse(function):
+        raise RuntimeError("cannot cache function")  # as numba does where it finds no folder
+
+    said = []
+    monkeypatch.setattr(jit, "_Cache", refuse)
+    monkeypatch.setattr(warm_up, "for_every_job", jit.kernel(lambda: 1))
+    monkeypatch.setattr(daemon, "log", lambda event, **fields: said.append((event, fields.get("cause", ""))))
+    daemon._warm_up(None)
+    assert [event for event, _ in said] == ["preparing kernels", "kernels not ready"]
+    assert "set NUMBA_CACHE_DIR" in said[1][1]

@@ -19,6 +19,7 @@ from skmeans_node.analyses.stability.queries import ResampleOverlaps, ResampleSt
 from skmeans_node.analyses.stability.resampled import Resampled
 from skmeans_node.analyses.validity.analysis import clusters_of
 from skmeans_node.arrays import Floats, Ints, ordered_sum
+from skmeans_node.compute.reference import nearest
 from skmeans_node.content.blocks import Section, TableBlock, TableCell, TableLine, explanation
 from skmeans_node.content.view import ModelView
 from skmeans_node.privacy.blurred import ROWS_OF_NOISE
@@ -78,8 +79,11 @@ class _Refits:
     def move(self, rounds: Rounds, sums: ResampleSums) -> None:
         """Those that have arrived stop moving. As in the job, a mean of too few values is not taken."""
         frame, level, present = rounds.frame, rounds.level, np.maximum(sums.present, 1.0)
-        counts = sums.counts[..., None]
-        is_free = (np.minimum(sums.present, counts) >= level.fewest_rows) & ~frame.constant
+        counts, centers = sums.counts[..., None], self.centers[self.moving]
+        # A sampled row counts for many, by the stride of the model's cluster in which it lies.
+        own = nearest(centers.reshape(-1, centers.shape[2]), self.fit.centers, frame.plan.scale)[0]
+        fewest = level.fewest_rows * self.strides[own].reshape(counts.shape)
+        is_free = (np.minimum(sums.present, counts) >= fewest) & ~frame.constant
         shifts = sums.offsets / present * is_free
         self.centers[self.moving] += shifts
         strides = np.maximum(counts // self.enough_rows, 1)
@@ -170,8 +174,10 @@ class Stability(Analysis):
 
         overlaps = await rounds.agreed(ResampleOverlaps(asked=[refits.asked(numbers) for refits in every]))
         by_k = {fit.k: _mean_jaccard(tables) for fit, tables in zip(fits, overlaps, strict=True)}
-        if any(refits.strides.max() > 1 for refits in every):
-            models = [self.with_result(model, SampleSize(rows_per_cluster=enough_rows)) for model in models]
+        # A row is sampled at the least stride that any model gives it.
+        if all(refits.strides.max() > 1 for refits in every):
+            size = SampleSize(rows_per_cluster=enough_rows)
+            models = [self.with_result(model, size) if model.k in by_k else model for model in models]
         return [_with_stability(model, by_k[model.k], len(numbers)) if model.k in by_k else model for model in models]
 
     @classmethod

@@ -21,7 +21,7 @@ from skmeans_node.analyses.stability.resampled import UNITS_PER_SPREAD, Resample
 from skmeans_node.arrays import Floats, Ints
 from skmeans_node.compute.kernels import resamples as kernels
 from skmeans_node.compute.kernels.sketch import Singles
-from skmeans_node.compute.kernels.vector import TILE, aligned_zeros
+from skmeans_node.compute.kernels.vector import TILE, aligned_zeros, widened
 from skmeans_node.compute.partition import STRIPES
 from skmeans_node.compute.scan import Chunk
 from skmeans_node.crypto import words
@@ -32,6 +32,7 @@ from skmeans_node.spec.wire import digest
 
 JITTER = 0.5  # times a value's distance from its centre, or the clusters' spread if that is more
 MOST_WEIGHT = 8
+_FEWEST_SHIFTED = 30  # sampled values of a cluster at a site; a shift takes their mean jitter from each of them
 _TILES_AT_ONCE = 128
 _MOST_UNITS = 2.0**40  # only a given centre with no rows can lie further out
 
@@ -51,13 +52,14 @@ class RowSample:
         n_tiles, n_resamples, draws = len(positions) // TILE, len(models[0].numbers), rows.draws("resamples")
         self.name = digest(draws.key, chosen[:2].tobytes())  # the same for two samples with the same weights
         self._positions, self._n_table_rows = chosen[0], rows.partition.n_rows
+        jitters = _jitters(rows) if is_jittered else np.zeros((STRIPES + 1, d))
         self._rows = tiled = kernels.TiledRows(
             points=aligned_zeros((n_tiles, d, TILE), np.float32),
-            values=kernels.widened(np.broadcast_to(0.0, (len(positions), d))),
+            values=widened(np.broadcast_to(0.0, (len(positions), d))),
             strides=strides,
             roots=np.sqrt(strides),
             stripes=positions % STRIPES,
-            jitters=kernels.widened(_jitters(rows) if is_jittered else np.zeros((STRIPES, d))),
+            jitters=widened(jitters[:STRIPES]),
             draws=np.ones((n_tiles, n_resamples + 1, TILE), np.uint8),  # the last is the sample as it is
         )
         for number in range(n_resamples):
@@ -74,7 +76,7 @@ class RowSample:
         self._tallies = {model.k: self._no_tallies(model, own) for model, own in zip(models, labels, strict=True)}
         for model in models:
             if max(model.strides) > 1:
-                self._move_to_true_means(rows, model)
+                self._move_to_true_means(rows, model, jitters[STRIPES])
 
     def step(self, model: Resampled) -> tuple[Ints, ...]:
         """The largest stride and the weighted rows (r, k), and the values and their offsets in units (r, k, d)."""
@@ -102,23 +104,28 @@ class RowSample:
         kernels.reassign(self._rows, self._tallies[k], np.array(numbers), self._placed(centers), winners)
         return self._tallies[k]
 
-    def _move_to_true_means(self, rows: OwnRows, model: Resampled) -> None:
-        """Shift each sampled cluster's values so that they have the mean of all its rows at this site."""
+    def _move_to_true_means(self, rows: OwnRows, model: Resampled, jitter: Floats) -> None:
+        """Shift each sampled cluster's values so that they have the mean of all its rows at this site.
+
+        That mean is as far off as if all those rows had a jitter, or many resamples would average to the true sums.
+        """
         grid, true, d = rows.frame.grid, rows.partition.tally({0: model.own})[0], len(self._origin)
         steps = words.to_floats(words.from_int128s(true.sums)).reshape(-1, d) / np.maximum(true.present, 1)
         means = self._in_units(grid.origin + grid.step * (grid.anchors(model.own) + steps), model.unit)
+        means += UNITS_PER_SPREAD * jitter / np.sqrt(np.maximum(true.present, 1))
         tallies = self._assign(model.k, [len(model.numbers)], model.own[None])
         present, sums = tallies.sums[-1, :-1, :, :d].swapaxes(0, 1)
-        is_moved = (np.array(model.strides)[:, None] > 1) & (present > 0)
+        strides = np.array(model.strides)[:, None]
+        is_moved = (strides > 1) & (present >= _FEWEST_SHIFTED * strides)
         tallies.anchors[:, :d] += np.where(is_moved, means - sums / np.maximum(present, 1), 0.0)
 
     def _no_tallies(self, model: Resampled, own: Ints) -> kernels.Tallies:
-        (r, k, _), centers = model.resamples.shape, kernels.widened(model.own)
+        (r, k, _), centers = model.resamples.shape, widened(model.own)
         return kernels.Tallies(
             own=own.astype(np.int32),
             centers=centers,
-            anchors=kernels.widened(self._in_units(model.own, model.unit)),
-            per_unit=kernels.widened(1 / model.unit),
+            anchors=widened(self._in_units(model.own, model.unit)),
+            per_unit=widened(1 / model.unit),
             least=float(UNITS_PER_SPREAD),
             labels=np.full(self._rows.draws.shape, k, np.int16),
             counts=np.zeros((r + 1, k + 1, len(centers), 3), np.int64),
@@ -152,8 +159,11 @@ def _poisson_quantiles() -> Ints:
 
 
 def _jitters(rows: OwnRows) -> Floats:
-    """(STRIPES, d). They add up to nothing, or the rows of a large cluster would all lean one way."""
-    d = len(rows.hidden)
-    random = rows.draws("jitters").of(0, STRIPES * d * NORMAL_BYTES // 2).tobytes()
-    draws = np.rint(normals(random).reshape(STRIPES, d) * 2**16)  # whole numbers add up alike in any order
-    return np.asarray(JITTER * (draws - draws.mean(axis=0)) / 2**16)
+    """(STRIPES + 1, d): one for each stripe, and the last for the clusters' means.
+
+    Those of the stripes add up to nothing, or the rows of a large cluster would all lean one way.
+    """
+    shape = STRIPES + 1, len(rows.hidden)
+    random = rows.draws("jitters").of(0, math.prod(shape) * NORMAL_BYTES // 2).tobytes()
+    draws = np.rint(normals(random).reshape(shape) * 2**16)  # whole numbers add up alike in any order
+    return np.asarray(JITTER * (draws - draws[:STRIPES].mean(axis=0)) / 2**16)

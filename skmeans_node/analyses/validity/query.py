@@ -161,16 +161,6 @@ class ValidityTotals(Query[ValidityReading]):
         }
 
 
-def _scaled_points(chunk: Chunk, origin: Floats, unit: Floats, hidden: Bools) -> Floats:
-    """(n, d), with NaN in the gaps."""
-    cells, columns = chunk.in_place()
-    points = cells.take(columns, axis=1)
-    with np.errstate(all="ignore"):
-        points -= np.where(hidden, np.nan, origin)
-        points /= unit
-    return points
-
-
 def _add_up(
     query: ValidityTotals, frame: PooledScale, hidden: Bools, draws: RowDraws | None, chunk: Chunk
 ) -> list[Ints]:
@@ -181,7 +171,11 @@ def _add_up(
     if draws is not None:
         kept = np.flatnonzero(draws.of(chunk.first_row, len(chunk.stored)) < math.ceil(query.sampled * DRAW_RANGE))
         chunk = Chunk(chunk.first_row, chunk.stored[kept], chunk.features, [each[kept] for each in chunk.labels])
-    points, d = _scaled_points(chunk, frame.plan.mean, frame.plan.scale, hidden), len(hidden)
+    cells, columns = chunk.in_place()
+    points, d = cells.take(columns, axis=1), len(hidden)
+    with np.errstate(all="ignore"):
+        points -= np.where(hidden, np.nan, frame.plan.mean)
+        points /= frame.plan.scale
 
     starts = unpacked(b"".join(line.start for line in query.lines)).reshape(-1, d)
     ways = unpacked(b"".join(line.way for line in query.lines)).reshape(-1, d)

@@ -25,7 +25,7 @@ from skmeans_node.compute.kernels.simd import (
     where,
 )
 from skmeans_node.compute.kernels.sketch import Singles
-from skmeans_node.compute.kernels.vector import LANES, TILE, Vector, aligned_zeros
+from skmeans_node.compute.kernels.vector import LANES, TILE, Vector
 
 # The lines of the counts: the rows' weights, the table's rows that are drawn at all, and the rows of the sample.
 WEIGHTED, DRAWN, SAMPLED = range(3)
@@ -56,13 +56,6 @@ class Tallies(NamedTuple):
     labels: NDArray[np.int16]  # (t, r, TILE); k before the first round, which is why the next two have k + 1
     counts: Ints  # (r, k + 1, its clusters, 3): WEIGHTED, DRAWN and SAMPLED
     sums: Floats  # (r, k + 1, 2, w): the weights of the values, and the weighted values
-
-
-def widened(values: Floats) -> Floats:
-    """With the last axis padded to whole vectors."""
-    padded = aligned_zeros((*values.shape[:-1], values.shape[-1] + -values.shape[-1] % LANES), np.float64)
-    padded[..., : values.shape[-1]] = values
-    return padded
 
 
 def as_singles(points: Floats) -> Singles:

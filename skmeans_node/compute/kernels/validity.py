@@ -9,7 +9,7 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints, Labels, ordered_sum
 from skmeans_node.compute.jit import lean_kernel
 from skmeans_node.compute.kernels.simd import fill, item, load, magnitude, rint, store, to_int64, where
-from skmeans_node.compute.kernels.vector import LANES, aligned_zeros
+from skmeans_node.compute.kernels.vector import LANES, aligned_zeros, widened
 
 _FEWEST_SHARE = 0.5  # of a line's squared length, that a row's present cells must cover to place it
 _OFF_STEP = 1e-4  # of a step; a value that was stored as float32 is still on it
@@ -19,9 +19,9 @@ def sum_of_silhouettes(
     points: Floats, labels: Labels, means: Floats, variances: Floats, sizes: Floats, unit: int
 ) -> int:
     """It goes by squared distances, in units. A row alone in its cluster adds nothing, as in scikit-learn."""
-    variances = _by_lane(np.where(sizes[:, None] > 0, variances, np.inf), np.inf)
+    variances = widened(np.where(sizes > 0, variances.T, np.inf), np.inf)
     squares = aligned_zeros(variances.shape[1:], np.float64)
-    return _add_silhouettes(points, labels, _by_lane(means), variances, sizes, float(unit), squares)
+    return _add_silhouettes(points, labels, widened(means.T), variances, sizes, float(unit), squares)
 
 
 def histograms_along(
@@ -33,7 +33,7 @@ def histograms_along(
     """
     ends = np.column_stack([ordered_sum(ways * ways, axis=1), squared_radii])
     counts, places = np.zeros((len(ways) + LANES, n_bins + 1), np.int64), aligned_zeros((LANES,), np.int64)
-    _count_along(points, periods, _by_lane(starts), _by_lane(ways), _by_lane(ends), places, counts)
+    _count_along(points, periods, widened(starts.T), widened(ways.T), widened(ends.T), places, counts)
     return counts[: len(ways), :n_bins]
 
 
@@ -45,14 +45,6 @@ def multiples(stored: Floats, columns: Ints, steps: Floats) -> Ints:
     cells.flags.writeable = False  # or numba would compile the kernel twice
     _count_multiples(cells, columns, per_step, counts)
     return np.array(counts[:, : steps.shape[1]], np.int64)
-
-
-def _by_lane(values: Floats, padding: float = 0.0) -> Floats:
-    """From (k, d) to (d, k), so that a kernel takes several centres in one load."""
-    padded = aligned_zeros((values.shape[1], len(values) + -len(values) % LANES), np.float64)
-    padded[:] = padding
-    padded[:, : len(values)] = values.T
-    return padded
 
 
 @lean_kernel

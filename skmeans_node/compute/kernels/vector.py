@@ -33,6 +33,14 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return np.ndarray(shape, dtype, space, -space.ctypes.data % LINE_BYTES)
 
 
+def widened(values: NDArray[np.float64], padding: float = 0.0) -> NDArray[np.float64]:
+    """With the last axis padded to whole vectors, so that a kernel takes several values in one load."""
+    width = values.shape[-1]
+    padded = aligned_zeros((*values.shape[:-1], width + -width % LANES), np.float64)
+    padded[..., :width], padded[..., width:] = values, padding
+    return padded
+
+
 class VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, element: Any, lanes: int) -> None:
         self.element = element
