@@ -20,7 +20,7 @@ from skmeans_node.features.feature import forward
 from skmeans_node.features.plan import Interval
 from skmeans_node.planning.quantiles import PublicRanges, pooled_quantiles
 from skmeans_node.planning.two_valued import declared_pairs, with_counted_pairs
-from skmeans_node.planning.units import columns_in_doubt
+from skmeans_node.planning.units import check_units
 from skmeans_node.privacy.fences import LIMITS, FenceSearch
 from skmeans_node.rounds.host import Host
 from skmeans_node.rounds.own_rows import OwnRows
@@ -96,7 +96,7 @@ async def plan_features(
     robust[frame.plan.is_two_valued] = np.nan  # they keep their variance, as two levels do
     frame = frame.rescaled(layout, spec.scale, _or_else(robust, frame.variance))
     warn_of_changed_values(host, rows, {*layout.names, *(column.name for column in layout.inputs)})
-    host.doubt_units(await columns_in_doubt(rounds, rows, frame))
+    await check_units(rounds, rows, frame, layout.inputs)
     await rounds.settle(rows, frame)
     return frame
 

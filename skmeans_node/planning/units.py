@@ -11,6 +11,7 @@ from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.rounds.terms import mean_and_variance
+from skmeans_node.spec.model import Input
 from skmeans_node.stats.moments import PooledMoments
 from skmeans_node.tables.column import Column
 from skmeans_node.tables.names import column_key
@@ -37,8 +38,11 @@ class _Values(NamedTuple):
         return _Values(n, self.mean + shift, max(0.0, squares / n - shift * shift))
 
 
-async def columns_in_doubt(rounds: Rounds, rows: OwnRows, frame: PooledScale) -> list[str]:
-    """The site takes its moments out of the pooled ones as it sent them, since its noise could drown the others."""
+async def check_units(rounds: Rounds, rows: OwnRows, frame: PooledScale, columns: Sequence[Input]) -> None:
+    """Hold the job if one of these columns of the frame seems to be in another unit here.
+
+    The site takes its moments out of the pooled ones as it sent them, since its noise could drown the others.
+    """
     layout = frame.layout
     query = PooledMoments(inputs=layout.inputs, fill=frame.plan.fill, value_limits=b"")
     sent = query.opened(await rounds.level.vector(rounds.count, query, rows))[1:].reshape(3, -1).T.tolist()
@@ -47,13 +51,14 @@ async def columns_in_doubt(rounds: Rounds, rows: OwnRows, frame: PooledScale) ->
         own = _Values(*sent[at])
         pooled = _Values(float(frame.counts[at]), float(frame.grid.mean[at]), float(frame.variance[at]))
         has_enough = min(rows.moments.counts[at], pooled.n - own.n) >= FEWEST_VALUES
-        is_comparable = has_enough and pooled.n - own.n >= _FEWEST_OTHER_SHARE * pooled.n and not column.levels
-        if is_comparable and not frame.plan.is_two_valued[at] and _seems_other_unit(own, pooled.without(own)):
+        is_comparable = has_enough and pooled.n - own.n >= _FEWEST_OTHER_SHARE * pooled.n and column in columns
+        is_measured = not (column.levels or frame.plan.is_two_valued[at])
+        if is_comparable and is_measured and _seems_other_unit(own, pooled.without(own)):
             doubted.append(column.name)
     for stored in rounds.host.columns:
         if column_key(stored.name) in map(column_key, doubted):
             stored.require_more_than_zeros()
-    return doubted
+    rounds.host.doubt_units(doubted)
 
 
 def columns_unlike_model(plan: FeaturePlan, moments: Moments, columns: Sequence[Column]) -> list[str]:

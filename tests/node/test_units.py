@@ -78,6 +78,39 @@ def test_a_sealed_job_on_rows_is_held_too_before_any_row_is_shared(n_sites, priv
         assert simulation.finish(job_id).failure is None
 
 
+def with_outcomes(factors):
+    """Two measurements, then cholesterol, months of follow-up and a death. At p2 they are multiplied."""
+    rng, tables = np.random.default_rng(2), []
+    for site in range(3):
+        others = [rng.normal(247, 45, 150), rng.exponential(30, 150), rng.random(150) < 0.4]
+        tables.append(np.column_stack([rng.normal(size=(150, 2)), *others]) * (factors if site == 1 else 1))
+    return tables
+
+
+@pytest.mark.parametrize("privacy", ["blurred", "exact"])
+@pytest.mark.parametrize(
+    ("options", "odd"),
+    [
+        ({"profile": ["c3", "c5"]}, "c3"),
+        ({"profile": ["c3"], "mode": "sealed", "max_iter": 1}, "c3"),
+        ({"outcome": ["c3"]}, "c3"),
+        ({"outcome": ["c5"], "adjust": ["c3"]}, "c3"),
+        ({"survival": ["c4", "c5"]}, "c4"),
+    ],
+    ids=str,
+)
+def test_a_column_that_is_not_clustered_on_is_checked_too(options, odd, privacy):
+    options = options | {"privacy": privacy, "columns": ["c1", "c2"]}
+    settings = EVERY_CONSENT | {"confirmed_units": []}
+    with Simulation(with_outcomes(1), settings=settings) as simulation:
+        assert simulation.run(2, **options).failure is None
+    with Simulation(with_outcomes([1, 1, 1 / 38.67, 1 / 12, 1]), settings=settings) as simulation:
+        job_id = held_job(simulation, **options)
+        assert [view(simulation, site, job_id)["doubted_columns"] for site in ("p1", "p2", "p3")] == [[], [odd], []]
+        simulation.do(partial(service_of(simulation.nodes["p2"]).approve, job_id, "ines", [odd]))
+        assert simulation.finish(job_id).failure is None
+
+
 def test_held_jobs_take_no_running_place():
     with Simulation(with_mmol_at("p3"), settings={}) as simulation:
         held = [held_job(simulation, seed=seed) for seed in range(limits.MAX_RUNNING_JOBS)]

@@ -21,6 +21,7 @@ from skmeans_node.arrays import Floats, ordered_sum
 from skmeans_node.content.view import value_name
 from skmeans_node.features.columns import Layout
 from skmeans_node.planning.plan import measure_columns, open_own_rows, warn_of_changed_values
+from skmeans_node.planning.units import check_units
 from skmeans_node.privacy.shared import FINE_NOISE, SPREADS_PER_ROW, FarValues
 from skmeans_node.privacy.withholding import whole_counts_of
 from skmeans_node.rounds.groups import Groups
@@ -163,6 +164,7 @@ class OutcomeProcedure:
         layout, outcomes = Layout([self._inputs[at] for at in places]), {each.outcome for each in formulas}
         numbers = await open_own_rows(self._rounds, layout, self._job.open_rows)
         frame, far_values = await measure_columns(self._rounds, numbers, ProfileMoments, is_brief=True), {}
+        await check_units(self._rounds, numbers, frame, layout.inputs)
         for at, (feature,) in zip(places, layout.blocks, strict=True):
             std = math.sqrt(frame.variance[feature]) or 1.0
             unit = std * (SPREADS_PER_ROW if at in outcomes else _COVARIATE_UNIT)

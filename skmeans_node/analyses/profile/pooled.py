@@ -22,6 +22,7 @@ from skmeans_node.features.columns import Layout
 from skmeans_node.planning.plan import measure_columns, open_own_rows, warn_of_changed_values
 from skmeans_node.planning.quantiles import PublicRanges, Quantiles, pooled_quantiles
 from skmeans_node.planning.two_valued import with_counted_pairs
+from skmeans_node.planning.units import check_units
 from skmeans_node.privacy.groups import pooled_sum_noise
 from skmeans_node.privacy.lasting import version_rows
 from skmeans_node.privacy.withholding import whole_sizes
@@ -71,6 +72,7 @@ class PooledTotals:
         frame = await measure_columns(rounds, rows, ProfileMoments, needs_limits=bool(job.spec.profile))
         frame = await with_counted_pairs(rounds, rows, frame)
         warn_of_changed_values(job.host, rows, {column.name for column in layout.beside})
+        await check_units(rounds, rows, frame, layout.beside)
         fine = range(len(layout.inputs), len(frame.layout.inputs)) if job.spec.has_fine_noise else ()
         return cls(rounds, rows, await job.recounted(rows, frame), job.fits_in_rounds, fine)
 
