@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from skmeans_node.lab.leaktest.trial import run_trial
-from skmeans_node.lab.simulator.simulation import as_table
+from skmeans_node.lab.leaktest.trial import _Scoring, run_trial
+from skmeans_node.lab.simulator.simulation import as_table, simulate
 from skmeans_node.privacy import lasting
 from skmeans_node.spec.policy import Policy
 from tests.datasets import benchmark_set, hospitals
@@ -122,6 +122,18 @@ def test_the_command_attacks_the_outcomes_where_a_level_has_them(tmp_path):
 def test_it_finds_the_hole_if_equal_sets_of_rows_get_equal_noise(monkeypatch):
     monkeypatch.setattr("skmeans_node.node.rows.parse_where", lambda where: [])
     assert trial(dealt(blobs(300), 3), 2, "blurred", 6).filter_told == 1
+
+
+def test_luck_is_scored_on_the_cells_that_the_row_has():
+    """One cell is far easier to hit by chance than a whole row."""
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(3_000, 6))
+    rows[1_000::2, 1:] = np.nan
+    tables = list(map(as_table, np.split(rows, 3)))
+    scoring = _Scoring(simulate(tables, 1, privacy="exact").model, tables, seed=0)
+    finding = scoring.judge(enumerate(rng.normal(size=(2_000, 6))))
+    assert finding.n_rebuilt > 40
+    assert finding.n_by_luck == pytest.approx(finding.n_rebuilt, rel=0.3)
 
 
 def test_the_command_prints_a_line_for_each_attack(tmp_path):

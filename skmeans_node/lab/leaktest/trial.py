@@ -318,7 +318,8 @@ class _Scoring:
         rows, offsets = np.array([row for row, _ in made]), (truth - centers) / scale
         guesses = (np.array([values for _, values in made]) - centers[rows]) / scale
         strangers = (offsets[self._rng.integers(len(offsets), size=len(rows))] for _ in range(10))
-        by_luck = np.mean([(_best_errors(rows, guesses, each) <= REBUILT).sum() for each in strangers])
+        held = np.where(np.isnan(offsets[rows]), np.nan, guesses)  # a row of one cell is far easier to hit
+        by_luck = np.mean([(_best_errors(rows, held, each) <= REBUILT).sum() for each in strangers])
         return finding_of(_best_errors(rows, guesses, offsets[rows]), float(by_luck))
 
 
