@@ -41,7 +41,7 @@ def announce(spec: JobSpec, *, has_allowance: bool = True) -> None:
         uses = "This job uses" if has_allowance else "At real sites, this job would use"
         out.print(f"{uses} {spec.cost} jobs of each site's allowance, {FINE_COST} of them for its fine noise.")
         if has_allowance:
-            out.print("A repeat on unchanged tables is free.")
+            out.print("A repeat is free while the sites' tables and settings are unchanged.")
 
 
 def load_for_the_report(spec: JobSpec) -> None:

@@ -36,8 +36,8 @@ def score(value: float | None, decimals: int) -> str:
     return WITHHELD if value is None else f"{value:,.{decimals}f}"
 
 
-def listed(names: list[str], most: int) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+def listed(names: list[str], most: int, between: str = ", ") -> str:
+    return between.join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def in_words(names: list[str], most: int = 40) -> str:

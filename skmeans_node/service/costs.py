@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from skmeans_node.spec.views import OPEN_STATES, BudgetView, CostView, JobState
+from skmeans_node.tables.names import with_noun
 
 
 def budget_standing(budget: BudgetView) -> list[str]:
@@ -37,24 +38,25 @@ def needs_renewal(cost: CostView) -> bool:
 
 
 def _of_allowance(cost: CostView, state: JobState) -> Iterator[str]:
-    is_open, price = state in OPEN_STATES, _jobs(cost["jobs"])
+    is_open, price = state in OPEN_STATES, with_noun(cost["jobs"], "job")
     if not cost["jobs"]:
         yield "This site only deals, so the job uses none of its allowance."
         return
     if cost["jobs_charged"]:
-        yield f"It has used {_jobs(cost['jobs_charged'])} of this site's allowance."
+        yield f"It has used {with_noun(cost['jobs_charged'], 'job')} of this site's allowance."
         if is_open:
             yield "Going on uses no more."
-    elif state == "done":
+    elif state == "done" and cost["max_jobs"] is not None:  # without its settings, it may have been a dealer
         yield "It was a repeat, so it used none of this site's allowance."
     elif not is_open:
         yield "It used none of this site's allowance."
     elif cost["may_be_repeat"]:
-        yield f"It repeats an earlier job, so it is free. Only if a site's table has changed since will it use {price}."
+        yield "It repeats an earlier job, so it is free."
+        yield f"Only if a site's table or settings have changed since will it use {price}."
     else:
         yield f"It will use {price} of this site's allowance."
     if cost["jobs_left"] is not None:
-        yield f"The dataset has {cost['jobs_left']:,} of its {_jobs(cost['max_jobs'] or 0)} left."
+        yield f"The dataset has {cost['jobs_left']:,} of its {with_noun(cost['max_jobs'] or 0, 'job')} left."
     if is_open and cost["jobs_promised"] and not cost["jobs_charged"]:
         yield f"Other jobs that this site has accepted may use {cost['jobs_promised']:,} first."
 
@@ -73,10 +75,6 @@ def _of_budget(cost: CostView, state: JobState) -> Iterator[str]:
     else:
         yield "It spent none of this site's privacy budget."
     yield f"Of that budget, {_left(budget)} is left, which is room for a job of epsilon {budget['largest_job']:g}."
-
-
-def _jobs(count: int) -> str:
-    return "1 job" if count == 1 else f"{count:,} jobs"
 
 
 def _percent(share: float) -> str:

@@ -204,11 +204,14 @@ class NodeService:
         """Those that gave a model, the recommended one first."""
         return self._store.ks(self._attestation(job_id).job)
 
+    def _models(self, job_id: str) -> list[Model]:
+        return list(map(Model.model_validate_json, self._store.models(job_id)))
+
     def own_model(self, reference: str) -> Model:
         """That of one of this site's jobs, as JOB, or as JOB:K for another k than the recommended one."""
         job_id, _, k = reference.strip().partition(":")
         attestation = self._attestation(job_id)
-        models = [Model.model_validate_json(text) for text in self._store.models(attestation.job)]
+        models = self._models(attestation.job)
         if k and not k.isdecimal():
             raise SkmeansError("name a job, or a job and its k, as in 3f2a:4")
         return (model_for(models, int(k)) if k else models[0]).attested(attestation)
@@ -267,7 +270,7 @@ class NodeService:
 
     async def _new_labels(self, job_id: str, k: int) -> Path:
         """No other site hears of it. After a crash, the store clears the file away."""
-        model = model_for([Model.model_validate_json(text) for text in self._store.models(job_id)], k)
+        model = model_for(self._models(job_id), k)
         if not (model.has_labels_for(self.site) and disclosure_of(model).has_whole_rows):
             raise SkmeansError(f"this site holds no whole rows of job {job_id}, so it cannot label them anew")
         path = self._store.labels_file(job_id).with_name(f".{uuid.uuid4().hex}{files.PARTIAL_SUFFIX}")

@@ -10,6 +10,7 @@ from skmeans_node.methods.ring import descent, race
 from skmeans_node.node.accounts.allowance import renew
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.node.views import job_view
+from skmeans_node.service.costs import cost_in_words
 from skmeans_node.service.local.sites import EVERY_CONSENT
 from skmeans_node.service.options import make_spec
 from skmeans_node.spec import limits
@@ -250,3 +251,12 @@ def test_jobs_queue_up_to_the_limit():
 def test_options_out_of_range_are_refused_before_any_job(k, options, cause):
     with pytest.raises(SkmeansError, match=cause):
         make_spec("data", k, options)
+
+
+def test_a_dealers_job_is_not_called_a_repeat_once_its_settings_are_gone(monkeypatch):
+    with Simulation([*dealt(blobs(60), 2), None]) as simulation:
+        job = simulation.run(2, mode="sealed", max_iter=1).records["p3"].job
+        service = service_of(simulation.nodes["p3"])
+        assert "only deals" in cost_in_words(service.cost(job), "done")[0]
+        monkeypatch.setattr(simulation.machines["p3"], "datasets", dict)
+        assert cost_in_words(service.cost(job), "done") == ["It used none of this site's allowance."]

@@ -10,6 +10,8 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
+from skmeans_node.content.numbers import listed
+from skmeans_node.node.jobs.admission import objections_to
 from skmeans_node.service.console import form
 from skmeans_node.service.console.drafts import Draft, Texts, draft_id_of, drafts_of, posted_texts, with_draft
 from skmeans_node.service.console.rendering import page, see
@@ -91,8 +93,9 @@ def _costs(service: NodeService, texts: Texts) -> list[str]:
     with suppress(SkmeansError):
         if spec := reviewed(service, texts, lambda _: ())[0]:
             others = "Each other site charges its own accounts, whose state it does not tell."
-            refusals = [f"{form.in_forms_words(str(each))}." for each in service.objections(spec, {})]
-            return [*refusals, *cost_in_words(service.cost(service.jobs.signed(spec).job)), others]
+            job = service.jobs.signed(spec).job
+            refusals = [f"{form.in_forms_words(str(each))}." for each in objections_to(service.jobs.site, job, {})]
+            return [*refusals, *cost_in_words(service.cost(job)), others]
     told = ["The cost shows once the study is filled in, and has no mistake."]
     for own in (each for each in service.status()["datasets"] if each["name"] in texts.get("dataset", ())):
         told.append(f"At this site, the dataset has used {own['jobs_used']:,} of its {own['max_jobs']:,} jobs.")
@@ -190,7 +193,7 @@ def column_choices(dataset: OfferedDataset, sites: Collection[str]) -> list[Colu
         sides = {site: side for site, side in difference["by_site"].items() if site in sites}
         if len(set(sides.values())) > 1 and difference["what"] != "bounds":
             lacking = [site for site, side in sides.items() if side == "not offered"]
-            caution = _DIFFERING.get(difference["what"], f"not offered at {_some(lacking, ', ')}")
+            caution = _DIFFERING.get(difference["what"], f"not offered at {listed(lacking, _MOST_NAMED)}")
             cautions.setdefault(key_of(difference["column"]), caution)
     return [ColumnChoice(each["name"], _detail(each), cautions.get(key, "")) for key, each in columns.items()]
 
@@ -199,14 +202,9 @@ def refusing_sites(option: Option, value: str, offers: list[SiteOffer]) -> str:
     """Those whose steward does not allow this choice. It is empty for an option of which offers say nothing."""
     allowed = {offer["site"]: {"privacy": offer["privacy"], "mode": offer["modes"]} for offer in offers}
     refusing = [site for site, rules in allowed.items() if value not in rules.get(option.name, [value])]
-    return "any site" if offers and len(refusing) == len(offers) else _some(refusing, ", ")
+    return "any site" if offers and len(refusing) == len(offers) else listed(refusing, _MOST_NAMED)
 
 
 def _detail(column: ColumnOffer) -> str:
-    detail = _some(column["levels"] or [], " / ") or column["unit"] or ""
+    detail = listed(column["levels"] or [], _MOST_NAMED, " / ") or column["unit"] or ""
     return "" if detail in column["name"] else detail
-
-
-def _some(names: list[str], between: str) -> str:
-    n_more = len(names) - _MOST_NAMED
-    return between.join(names[:_MOST_NAMED]) + (f" and {n_more} more" if n_more > 0 else "")
