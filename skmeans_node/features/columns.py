@@ -18,7 +18,7 @@ from skmeans_node.spec.errors import JobError, SkmeansError
 from skmeans_node.spec.fields import Centers
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.transform import Transform
-from skmeans_node.tables.column import Column, named_as, require_no_suspects
+from skmeans_node.tables.column import Column, by_key, require_no_suspects
 from skmeans_node.tables.names import column_key, first_few, level_key, reading_option_text, unit_key
 
 Value = TypeVar("Value", bound=np.generic)
@@ -133,12 +133,12 @@ class Layout:
 
     def features_in(self, columns: Sequence[Column]) -> list[Feature]:
         """Where a site's table holds each feature. Raises the table's own problem with a column."""
-        by_key = {column_key(c.name): c for c in named_as(columns, (wanted.name for wanted in self.inputs))}
+        own = by_key(columns, (wanted.name for wanted in self.inputs))
         keys = [column_key(wanted.name) for wanted in self.inputs]
-        require_no_suspects((by_key[key] for key in keys if key in by_key), for_labels=True)
+        require_no_suspects((own[key] for key in keys if key in own), for_labels=True)
         shown = []
         for wanted in self.inputs:
-            column = by_key.get(column_key(wanted.name))
+            column = own.get(column_key(wanted.name))
             if column is None:
                 raise SkmeansError(f"the table lacks the column '{wanted.name}'")
             if problem := column.problem:

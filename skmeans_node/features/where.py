@@ -14,8 +14,8 @@ from skmeans_node.features.feature import Feature
 from skmeans_node.spec.errors import JobError, Refusal, TableError
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.where import Condition, parse_where
-from skmeans_node.tables.column import Column
-from skmeans_node.tables.names import column_key, first_few, level_key
+from skmeans_node.tables.column import Column, by_key
+from skmeans_node.tables.names import column_key, first_few, is_same_column, level_key
 
 _COMPARE: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
@@ -43,11 +43,10 @@ class _Test:
 
 class RowFilter:
     def __init__(self, where: str, columns: Sequence[Column]) -> None:
-        by_key = {column_key(column.name): column for column in columns}
         self.features: list[Feature] = []
         self._tests: list[_Test] = []
         for condition in parse_where(where):
-            column = _usable(by_key.get(column_key(condition.column)), condition.column)
+            column = _usable(column_of(condition, columns), condition.column)
             self.features.append(Feature(column.index))
             self._tests.append(condition_test(condition, column))
 
@@ -63,6 +62,10 @@ class RowFilter:
         for test, feature in zip(self._tests, features, strict=True):
             kept &= test.passed(rows[:, feature.index])
         return kept
+
+
+def column_of(condition: Condition, columns: Sequence[Column]) -> Column | None:
+    return by_key(columns, [condition.column]).get(column_key(condition.column))
 
 
 def _usable(column: Column | None, name: str) -> Column:
@@ -113,7 +116,7 @@ def _number(text: str) -> float | None:
 
 def lowest_allowed(conditions: Sequence[Condition], name: str, lowest: float) -> tuple[float, bool]:
     """How low a column's values can be in the rows that pass, and whether that value itself is excluded."""
-    own = [(each.operator, _number(each.value)) for each in conditions if column_key(each.column) == column_key(name)]
+    own = [(each.operator, _number(each.value)) for each in conditions if is_same_column(each.column, name)]
     ends = [(number, sign == ">") for sign, number in own if number is not None and sign in (">", ">=", "==")]
     end, is_excluded = max([(lowest, False), *ends])
     return end, is_excluded or ("!=", end) in own

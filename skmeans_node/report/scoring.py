@@ -15,7 +15,7 @@ from skmeans_node.report.site_fit import SiteFit
 from skmeans_node.spec.applied import Drift
 from skmeans_node.spec.errors import TableError
 from skmeans_node.spec.model import Model
-from skmeans_node.tables.column import named_as
+from skmeans_node.tables.column import by_key
 from skmeans_node.tables.names import column_key, first_few, reading_option_text, with_noun
 from skmeans_node.tables.table import BadCells, Table, row_slices
 
@@ -141,7 +141,7 @@ class ScoredRows:
 
 def _require_no_bad_cell(model: Model, table: Table, advice: str) -> None:
     """The table's own advice is for a job, which could declare a level or leave the column out."""
-    own = {column_key(each.name): each for each in named_as(table.columns, (each.name for each in model.inputs))}
+    own = by_key(table.columns, (each.name for each in model.inputs))
     for used in filter(None, (own.get(column_key(wanted.name)) for wanted in model.inputs)):
         if used.problem and not used.first_bad_cell:  # it comes first, since skipping rows would not mend it
             raise used.problem

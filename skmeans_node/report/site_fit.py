@@ -13,9 +13,9 @@ from skmeans_node.content.blocks import Chart, Note, Section, TableBlock, TableL
 from skmeans_node.content.charts import axis
 from skmeans_node.content.numbers import WITHHELD, score
 from skmeans_node.features.drift import relative_distance
+from skmeans_node.features.where import column_of
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.where import parse_where
-from skmeans_node.tables.names import column_key
 from skmeans_node.tables.table import Table
 
 _LOOSE = 1.25  # times the pooled rows' distance from their centres
@@ -105,8 +105,7 @@ def sites_section(model: Model, fits: Mapping[str, SiteFit]) -> Section:
 
 
 def own_fit_section(model: Model, table: Table) -> Section:
-    names = {column_key(column.name) for column in table.columns}
-    where = model.where if all(column_key(each.column) in names for each in parse_where(model.where)) else None
+    where = model.where if all(column_of(each, table.columns) for each in parse_where(model.where)) else None
     fit = SiteFit.of(model, label_rows(TableRows(table), model, where=where))
     if not fit.n_rows:
         return Section("own_fit", "", [])

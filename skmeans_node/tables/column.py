@@ -153,6 +153,11 @@ def named_as(columns: Sequence[Column], names: Iterable[str]) -> tuple[Column, .
     )
 
 
+def by_key(columns: Sequence[Column], names: Iterable[str]) -> dict[str, Column]:
+    """By the keys of their names, as `named_as` gives those."""
+    return {column_key(column.name): column for column in named_as(columns, names)}
+
+
 def cell_error(place: str, name: str, message: str, kind: str) -> TableError:
     """Only the column's name and the kind of fault leave the site."""
     return TableError(f"{place}, column {name!r}: {message}", public=f"its column {name!r} {kind}", option="columns")

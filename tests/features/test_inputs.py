@@ -30,6 +30,25 @@ def test_units_that_differ_stop_the_job(options):
     assert "'x' is in mg/dL at p2, but in mmol/L at p3" in simulate(tables, 1, **options).failure.message
 
 
+@pytest.mark.parametrize("column", ["x", "x (mg/dL)"])
+@pytest.mark.parametrize("filtered", ["x", "x (mg/dL)", "X (MG/DL)"])
+def test_a_filter_names_a_column_with_or_without_its_unit(column, filtered):
+    options = {"columns": [column, "y"], "transform": [f"{column}=log"], "privacy": "exact"}
+    ending = simulate([table("x (mg/dL)", X - 10)] * 3, 1, where=f"{filtered} > 0", **options)
+    assert ending.model.n_rows == 3 * (X > 10).sum()
+
+
+def test_a_filter_in_another_unit_is_refused():
+    failure = simulate([table("x (mg/dL)")] * 3, 1, where="x (g/L) > 10").failure
+    assert "--where names 'x (g/L)', and it does not offer that column" in failure.message
+
+
+def test_a_filter_on_one_unit_excuses_no_value_in_another():
+    tables = [table_from_frame({"x (kg)": X, "x (lb)": X - 10}, TableSource())] * 3
+    failure = simulate(tables, 1, where="x (kg) > 0", transform=["x (lb)=log"]).failure
+    assert "holds a value that its transform does not take" in failure.message
+
+
 def test_the_model_keeps_the_unit_and_labels_no_rows_in_another():
     model = simulate([table("x"), table("x (mg/dL)"), table("x", [f"{x} mg/dl" for x in X])], 1).model
     assert [(column.name, column.unit) for column in model.inputs] == [("x", "mg/dL"), ("y", None)]

@@ -9,7 +9,7 @@ from skmeans_node.analyses.analysis import Analysis, OutputFile
 from skmeans_node.analyses.context import Fit, JobContext
 from skmeans_node.analyses.outcomes import display, figures, files
 from skmeans_node.analyses.outcomes.cases import CaseRows
-from skmeans_node.analyses.outcomes.coding import by_key, require_no_stray_code, require_times, require_two_values
+from skmeans_node.analyses.outcomes.coding import require_no_stray_code, require_times, require_two_values
 from skmeans_node.analyses.outcomes.newton import MOST_STEPS
 from skmeans_node.analyses.outcomes.procedure import Formula, OutcomeProcedure
 from skmeans_node.analyses.outcomes.result import NAME, outcomes_in
@@ -25,7 +25,7 @@ from skmeans_node.spec.fields import ColumnNames
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.option import DP, OUTCOMES, SEALED, option
 from skmeans_node.spec.wire import Message, Text
-from skmeans_node.tables.column import Column
+from skmeans_node.tables.column import Column, by_key
 from skmeans_node.tables.names import column_key
 
 _NEVER_WITH = DP, SEALED

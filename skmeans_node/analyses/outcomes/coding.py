@@ -24,8 +24,8 @@ from skmeans_node.spec.wire import Text, digest
 from skmeans_node.stats.row_sets import PooledNames, SetNames
 from skmeans_node.stats.votes import site_counts
 from skmeans_node.tables.cells.extremes import KEPT
-from skmeans_node.tables.column import Column, named_as
-from skmeans_node.tables.names import column_key
+from skmeans_node.tables.column import Column, by_key
+from skmeans_node.tables.names import column_key, is_same_column
 
 # The ways to write two values in numbers, with the usual one first.
 PAIRS = list(dict.fromkeys([(0.0, 1.0), (1.0, 2.0), *combinations((-1.0, 0.0, 1.0, 2.0, 3.0, 4.0), 2)]))
@@ -41,7 +41,7 @@ def allowed_codes(column: Column | Input, codes: Sequence[float], where: str | N
     """Those of its values, or of its levels' numbers, that the filter lets pass."""
     passing = np.array(codes, np.float64)
     for condition in parse_where(where):
-        if column_key(condition.column) == column_key(column.name):
+        if is_same_column(condition.column, column.name):
             passing = passing[condition_test(condition, column).passed(passing)]
     return [float(code) for code in passing]
 
@@ -89,10 +89,6 @@ def require_times(column: Column, where: str | None) -> None:
 def _column_error(column: Column, cause: str, option: str) -> TableError:
     message = f"its column {column.name!r} {cause}"
     return TableError(message, public=message, option=option)
-
-
-def by_key(columns: Sequence[Column], names: Sequence[str]) -> dict[str, Column]:
-    return {column_key(column.name): column for column in named_as(columns, names)}
 
 
 @dataclass(frozen=True)
