@@ -1,7 +1,7 @@
 """Lloyd's step in many resamples at once. A tile of rows meets all of them while it is in the cache.
 
-Distances are in float32. Every operation rounds once and in a fixed order, and the sums are of whole numbers, so the
-totals are the same on any machine. They are kept from round to round, and changed only for the rows that move.
+Distances are in float32, so a near tie can fall otherwise on another processor. That is safe: only a row's own site
+places it. The sums are of whole numbers, kept from round to round, and changed only for the rows that move.
 Shapes: t tiles, r resamples, k centres, d features, and w, which is d padded to whole vectors.
 """
 
@@ -19,6 +19,7 @@ from skmeans_node.compute.kernels.simd import (
     load,
     lowest_bit,
     magnitude,
+    multiply_add,
     prefetch,
     rint,
     store,
@@ -63,19 +64,26 @@ def as_singles(points: Floats) -> Singles:
 
 
 @inlined
+def _with_square(total: Vector, x: Vector, center: np.float32) -> Vector:
+    return where(x == x, multiply_add(x - center, x - center, total), total)
+
+
+@inlined
 def _nearest(points: Singles, tile: int, centers: Singles, resample: int) -> Vector:
-    """Two centres are measured side by side, and of an odd number the last one twice. The first wins a tie."""
-    k, zero = centers.shape[1], fill(np.float32(0))
+    """Three centres are measured side by side, and the last one again to fill up. The first wins a tie."""
+    last, zero = centers.shape[1] - 1, fill(np.float32(0))
     best, winner = zero + np.inf, fill(np.int16(0))
-    for first in range(0, k, 2):
-        second, to_first, to_second = min(first + 1, k - 1), zero, zero
+    for first in range(0, last + 1, 3):
+        second, third = min(first + 1, last), min(first + 2, last)
+        to_first = to_second = to_third = zero
         for feature in range(centers.shape[2]):
             x = load(points, (tile, feature, 0))
-            one, other = x - item(centers, (resample, first, feature)), x - item(centers, (resample, second, feature))
-            to_first = where(x == x, to_first + one * one, to_first)
-            to_second = where(x == x, to_second + other * other, to_second)
+            to_first = _with_square(to_first, x, item(centers, (resample, first, feature)))
+            to_second = _with_square(to_second, x, item(centers, (resample, second, feature)))
+            to_third = _with_square(to_third, x, item(centers, (resample, third, feature)))
         best, winner = where(to_first < best, to_first, best), where(to_first < best, first, winner)
         best, winner = where(to_second < best, to_second, best), where(to_second < best, second, winner)
+        best, winner = where(to_third < best, to_third, best), where(to_third < best, third, winner)
     return winner
 
 
