@@ -4,6 +4,8 @@ People read round numbers easily, jobs repeat them, and tied values fall on them
 every site gets the same bits, and those of the number as a file spells it.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +19,11 @@ Int128s = NDArray[np.uint64]  # a last axis of two: the low and the high half, i
 def ordered_sum(values: Floats, axis: int = 0) -> Floats:
     """Added strictly from first to last, so that every site gets the same bits whatever its processor or numpy."""
     return np.asarray(np.cumsum(values, axis=axis).take(-1, axis=axis))
+
+
+def exact_sum(values: Floats) -> float:
+    """Of all the values, rounded once, and so the same at every site too."""
+    return math.fsum(values.ravel().tolist())
 
 
 _STEPS = [(digit, power) for power in range(-130, 131) for digit in (1, 2, 5)]

@@ -36,6 +36,11 @@ def score(value: float | None, decimals: int) -> str:
     return WITHHELD if value is None else f"{value:,.{decimals}f}"
 
 
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the rest as it is."""
+    return text[:1].upper() + text[1:]
+
+
 def listed(names: list[str], most: int, between: str = ", ") -> str:
     return between.join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from skmeans_node.arrays import Floats, ordered_sum
+from skmeans_node.arrays import Floats, exact_sum, ordered_sum
 from skmeans_node.features import portable
 from skmeans_node.spec.model import Score
 
@@ -17,16 +17,16 @@ _LEAST_SHARE = 1e-12
 
 def score_of(k: int, counts: Floats, centers: Floats, inertias: Floats, within: float) -> Score:
     """Of clusters that hold rows, in the scaled space."""
-    n_clusters, n_rows = len(counts), math.fsum(counts.tolist())
+    n_clusters, n_rows = len(counts), exact_sum(counts)
     calinski_harabasz = davies_bouldin = None
     if n_clusters > 1 and within > 0:
         middle = ordered_sum(counts[:, None] * centers) / n_rows
-        between = math.fsum((counts * ordered_sum(np.square(centers - middle), axis=1)).tolist())
+        between = exact_sum(counts * ordered_sum(np.square(centers - middle), axis=1))
         calinski_harabasz = between / (n_clusters - 1) / (within / max(1.0, n_rows - n_clusters))
         radii = np.sqrt(np.maximum(inertias, 0) / counts)
         apart = np.sqrt([ordered_sum(np.square(centers - center), axis=1) for center in centers])
         overlaps = (radii[:, None] + radii) / np.where(apart > 0, apart, np.inf)
-        davies_bouldin = math.fsum(overlaps.max(axis=1).tolist()) / n_clusters
+        davies_bouldin = exact_sum(overlaps.max(axis=1)) / n_clusters
     return Score(
         k=k,
         n_clusters=n_clusters,
@@ -71,10 +71,10 @@ def _spread(inertias: Floats, whole: Floats, doubts: Floats) -> tuple[float, flo
 
     In the plain sum, idle columns would drown the gains of those that hold the groups.
     """
-    total, left = math.fsum(whole.tolist()), np.maximum(inertias, 0.0)
-    shares = (left + _DOUBT_DEVIATIONS * doubts) / whole + _SOFTENING * math.fsum(left.tolist()) / total + _LEAST_SHARE
-    level = math.fsum((whole * portable.log(shares)).tolist()) / total
-    return level, math.sqrt(math.fsum(np.square(doubts / shares).tolist())) / total
+    total, left = exact_sum(whole), np.maximum(inertias, 0.0)
+    shares = (left + _DOUBT_DEVIATIONS * doubts) / whole + _SOFTENING * exact_sum(left) / total + _LEAST_SHARE
+    level = exact_sum(whole * portable.log(shares)) / total
+    return level, math.sqrt(exact_sum(np.square(doubts / shares))) / total
 
 
 def recommended_k(scores: Sequence[Score]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from skmeans_node.arrays import Floats
+from skmeans_node.arrays import Floats, exact_sum
 
 FEWEST_VALUES = 5  # in a site's column; fewer count as missing there
 ROWS_PER_CLUSTER = 10  # on average; it limits k
@@ -22,7 +22,7 @@ def fewest_rows(n_sites: int) -> float:
 def whole_sizes(counts: Floats, n_rows: int) -> list[int]:
     """Noised counts as whole numbers that add up to `n_rows`. The largest remainders are rounded up."""
     counts = np.maximum(counts, 0.0)
-    total = math.fsum(counts.tolist())
+    total = exact_sum(counts)
     shares = counts * (n_rows / total) if total else np.full(len(counts), n_rows / len(counts))
     sizes = np.floor(shares).astype(np.int64)
     sizes[np.argsort(sizes - shares, kind="stable")[: n_rows - sizes.sum()]] += 1
@@ -31,7 +31,7 @@ def whole_sizes(counts: Floats, n_rows: int) -> list[int]:
 
 def whole_counts_of(counts: Floats) -> list[int]:
     """For counts whose own sum is the best measure of their total."""
-    return whole_sizes(counts, max(0, round(math.fsum(counts.tolist()))))
+    return whole_sizes(counts, max(0, round(exact_sum(counts))))
 
 
 def merged_bins(counts: Sequence[float], fewest: float, noise: float) -> list[tuple[int, float]]:

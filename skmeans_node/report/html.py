@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from skmeans_node.content.blocks import Chart, Note, Section, TableBlock
 from skmeans_node.content.charts import cluster_color, heat_color, level_color
+from skmeans_node.content.numbers import capitalised
 from skmeans_node.content.view import ModelView, private_because, shareable
 from skmeans_node.methods.registry import disclosure_of
 from skmeans_node.report.sections import AtSite, heading_of, sections_of
@@ -35,7 +36,7 @@ TEMPLATES.filters["parts"] = lambda table: table.cut_to(
     _SMALLER_DIGITS if table.look == "compared" else _PAPER_DIGITS, _width_on_paper
 )
 TEMPLATES.filters["kind"] = lambda block: type(block).__name__
-TEMPLATES.filters["opening"] = lambda text: text[:1].upper() + text[1:]
+TEMPLATES.filters["opening"] = capitalised
 TEMPLATES.tests["small_chart"] = lambda block: isinstance(block, Chart) and not block.is_wide
 
 

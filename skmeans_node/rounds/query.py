@@ -106,3 +106,10 @@ def shaped(opened: Floats, *shape: int) -> Floats:
     if len(opened) != np.prod(shape) or not np.isfinite(opened).all():
         raise ProtocolError("the totals cannot be true: they do not fit the question")
     return opened.reshape(shape)
+
+
+def in_parts(opened: Floats, *shapes: int | tuple[int, ...]) -> list[Floats]:
+    """The totals of a query that sends several arrays, one after another."""
+    ends = np.cumsum([np.prod(shape) for shape in shapes])
+    parts = np.split(shaped(opened, ends[-1]), ends[:-1])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]

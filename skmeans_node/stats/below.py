@@ -10,7 +10,7 @@ from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.scan import WHOLE_RATE, Chunk
 from skmeans_node.rounds.groups import Groups
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import PublicState, Query, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, in_parts, unpacked
 from skmeans_node.rounds.terms import BinCounts, Term, Votes
 from skmeans_node.spec.wire import Text
 
@@ -61,10 +61,10 @@ class CountsBelow(Query[tuple[Floats, Floats]]):
 
     def read(self, opened: Floats, known: PublicState) -> tuple[Floats, Floats]:
         _, asked = self._edges()
-        n_votes = len(self.features) * len(DECIMALS) * self.asks_decimals
         counts = np.zeros(asked.shape)
-        counts[asked], votes = np.split(shaped(opened, int(asked.sum()) + n_votes), [len(opened) - n_votes])
-        return counts, votes.reshape(-1, len(DECIMALS))
+        n_voted = len(self.features) if self.asks_decimals else 0
+        counts[asked], votes = in_parts(opened, int(asked.sum()), (n_voted, len(DECIMALS)))
+        return counts, votes
 
     def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         """For each pair of a group and a column, the thresholds and the counts before, between and after them."""

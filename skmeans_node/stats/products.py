@@ -17,7 +17,7 @@ from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.compute.scan import WHOLE_RATE, Chunk, finest_steps, sampling_rates
 from skmeans_node.privacy.groups import version_numbers
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import PublicState, Query, packed, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, in_parts, packed, unpacked
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.rounds.terms import Keyed, Term
 from skmeans_node.spec.wire import Text
@@ -128,12 +128,11 @@ class Products(Query[ProductsReading]):
     def _split(self, opened: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Each (f, f): for features i and j, Σxᵢxⱼ, and over the rows that have j, Σxᵢ, Σxᵢ² and their number."""
         f, m, masks = len(self.features), max(self.masks) + 1, np.array(self.masks)
-        sizes = [f * (f - 1) // 2, m * f, m * f, m * (m + 1) // 2]
-        upper, sums, squares, mask_pairs = np.split(shaped(opened, sum(sizes)), np.cumsum(sizes[:-1]))
+        upper, sums, squares, mask_pairs = in_parts(opened, f * (f - 1) // 2, (m, f), (m, f), m * (m + 1) // 2)
         products, counts = np.zeros((f, f)), np.zeros((m, m))
         products[np.triu_indices(f, 1)], counts[np.triu_indices(m)] = upper, mask_pairs / NOISY_STEPS**2
         counts += np.triu(counts, 1).T
-        sums, squares = sums.reshape(m, f)[masks].T / NOISY_STEPS, squares.reshape(m, f)[masks].T
+        sums, squares = sums[masks].T / NOISY_STEPS, squares[masks].T
         return products + products.T + np.diag(squares.diagonal()), sums, squares, counts[np.ix_(masks, masks)]
 
     @np.errstate(all="ignore")

@@ -18,7 +18,7 @@ from skmeans_node.compute.scan import Chunk
 from skmeans_node.privacy.shared import about_total
 from skmeans_node.rounds.groups import Groups
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import PublicState, Query, packed, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, in_parts, packed, unpacked
 from skmeans_node.rounds.terms import Draw, Shared, Term
 from skmeans_node.spec.wire import Message, Text, digest
 
@@ -113,9 +113,8 @@ class SetNames(Query[PooledNames]):
         return len(self._every_set) * self.groups.count + len(self.features)
 
     def read(self, opened: Floats, known: PublicState) -> PooledNames:
-        sets, contents = np.split(shaped(opened, self.n_names), [-len(self.features)])
-        names = map(packed, sets.reshape(-1, self.groups.count))
-        return PooledNames(dict(zip(self._every_set, names, strict=True)), contents.tolist())
+        sets, contents = in_parts(opened, (len(self._every_set), self.groups.count), len(self.features))
+        return PooledNames(dict(zip(self._every_set, map(packed, sets), strict=True)), contents.tolist())
 
     def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         return {"columns": self.columns, "names": opened.tolist()}

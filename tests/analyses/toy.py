@@ -13,7 +13,7 @@ from skmeans_node.analyses.analysis import Analysis, OutputFile
 from skmeans_node.content.blocks import Section, TableBlock, TableLine
 from skmeans_node.planning.plan import open_own_rows
 from skmeans_node.rounds.groups import Groups
-from skmeans_node.rounds.query import Query, shaped
+from skmeans_node.rounds.query import Query, in_parts
 from skmeans_node.rounds.terms import Bounded
 from skmeans_node.spec.option import CLUSTERS, option
 from skmeans_node.spec.wire import Message, Text, digest
@@ -35,7 +35,7 @@ class PositiveRows(Query):
         return [Bounded([name], np.concatenate(counts)[None], reach=1.0, squared_length=len(counts))]
 
     def read(self, opened, known):
-        return np.split(shaped(opened, sum(self.groups.ks)), np.cumsum(self.groups.ks[:-1], dtype=int))
+        return in_parts(opened, *self.groups.ks)
 
 
 class Counts(Message):

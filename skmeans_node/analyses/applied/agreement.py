@@ -4,17 +4,17 @@ import math
 
 import numpy as np
 
-from skmeans_node.arrays import Floats, ordered_sum
+from skmeans_node.arrays import Floats, exact_sum, ordered_sum
 
 _LOUDEST = 0.2  # with more noise, the index is withheld
 
 
 def adjusted_rand(table: Floats, noise: float = 0.0) -> tuple[float | None, float | None]:
     """With its noise, from that in each cell. Noise adds to every square, and that is taken off."""
-    across, down, n = ordered_sum(table, axis=1), ordered_sum(table), math.fsum(table.ravel().tolist())
+    across, down, n = ordered_sum(table, axis=1), ordered_sum(table), exact_sum(table)
 
     def pairs(counts: Floats) -> float:
-        return (math.fsum((counts * (counts - 1)).ravel().tolist()) - table.size * noise * noise) / 2
+        return (exact_sum(counts * (counts - 1)) - table.size * noise * noise) / 2
 
     together, in_one, in_other, every = map(pairs, (table, across, down, np.array([n])))
     if every <= 0:
@@ -27,7 +27,7 @@ def adjusted_rand(table: Floats, noise: float = 0.0) -> tuple[float | None, floa
         return index, None
     of_expected = (across[:, None] * in_other + down * in_one - expected * n) / every
     slopes = (table - of_expected - index * ((across[:, None] + down) / 2 - of_expected)) / (most - expected)
-    doubt = noise * math.sqrt(math.fsum(np.square(slopes).ravel().tolist()))
+    doubt = noise * math.sqrt(exact_sum(np.square(slopes)))
     return (min(1.0, max(-0.5, index)), doubt) if doubt <= _LOUDEST else (None, None)
 
 

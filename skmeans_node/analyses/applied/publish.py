@@ -11,7 +11,7 @@ from skmeans_node.analyses.applied.agreement import adjusted_rand, matching_orde
 from skmeans_node.analyses.applied.query import SITE_NOISE, AppliedCounts, AppliedTotals, Labelling
 from skmeans_node.analyses.context import JobContext
 from skmeans_node.analyses.profile.pooled import overall_moments
-from skmeans_node.arrays import Bools, Floats, ordered_sum
+from skmeans_node.arrays import Bools, Floats, exact_sum, ordered_sum
 from skmeans_node.compute.labels import OUTLYING_RADII, outlier_limits
 from skmeans_node.content.view import private_because
 from skmeans_node.features.agreement import models_of
@@ -203,4 +203,4 @@ def _usual_square(model: Model) -> float:
     """Of a row's distance from its centre or, where the model does not tell, from the overall mean."""
     weights, squares = np.maximum(model.sizes or [1] * len(model.centers), 1), usual_squares(model)
     usual = 0.0 if squares is None else float(ordered_sum(weights * squares)) / int(weights.sum())
-    return usual or math.fsum(np.square(np.divide(model.std, model.scale)).tolist()) or 1.0
+    return usual or exact_sum(np.square(np.divide(model.std, model.scale))) or 1.0

@@ -14,7 +14,7 @@ from skmeans_node.compute.reference import nearest
 from skmeans_node.compute.scan import Chunk
 from skmeans_node.features.columns import Layout
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import PublicState, Query, packed, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, in_parts, packed, unpacked
 from skmeans_node.rounds.terms import Keyed, Term
 from skmeans_node.spec.model import Input, Model
 from skmeans_node.spec.wire import Message, digest, encode
@@ -101,10 +101,9 @@ class AppliedTotals(Query[AppliedCounts]):
 
     def read(self, opened: Floats, known: PublicState) -> AppliedCounts:
         (k, other_k), n_limbs = self.shape, 1 if self.cap else 2
-        totals = shaped(opened, k + 1 + n_limbs + k * other_k)
-        sizes, (n_outliers,), limbs, table = np.split(totals, [k, k + 1, k + 1 + n_limbs])
+        sizes, (n_outliers,), limbs, table = in_parts(opened, k, 1, n_limbs, (k, other_k))
         steps = math.fsum(math.ldexp(limb, _LIMB_BITS * at) for at, limb in enumerate(limbs.tolist()))
-        return AppliedCounts(sizes, float(n_outliers), steps * self.step, table.reshape(k, other_k))
+        return AppliedCounts(sizes, float(n_outliers), steps * self.step, table)
 
     def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         found = self.read(opened, known)

@@ -15,7 +15,7 @@ from skmeans_node.analyses.outcomes.cases import case_rows
 from skmeans_node.arrays import Floats
 from skmeans_node.features.where import condition_test, lowest_allowed
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import PublicState, Query, shaped
+from skmeans_node.rounds.query import PublicState, Query, in_parts
 from skmeans_node.rounds.terms import Shared, Term, Votes
 from skmeans_node.spec.errors import TableError
 from skmeans_node.spec.model import Input
@@ -133,8 +133,7 @@ class OutcomeSurvey(Query[SurveyReading]):
 
     def _parts(self, opened: Floats) -> list[Floats]:
         n_sets, n_codes = len(self.earlier), sum(map(len, self._codes))
-        lengths = [self.names.n_names, n_sets, n_sets, 2 * n_codes, len(self.names.columns) * len(PAIRS)]
-        return np.split(shaped(opened, sum(lengths)), np.cumsum(lengths[:-1]))
+        return in_parts(opened, self.names.n_names, n_sets, n_sets, 2 * n_codes, len(self.names.columns) * len(PAIRS))
 
     def read(self, opened: Floats, known: PublicState) -> SurveyReading:
         names, with_rows, lacking, of_levels, vetoes = self._parts(opened)

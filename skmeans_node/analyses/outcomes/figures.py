@@ -9,7 +9,7 @@ from skmeans_node.analyses.outcomes.wording import count_text, estimate_text, na
 from skmeans_node.content.blocks import Chart
 from skmeans_node.content.charts import axis, cluster_color, tick_marks
 from skmeans_node.content.drawing import GRID, INK, QUIET, Drawing
-from skmeans_node.content.numbers import MOSTLY_NOISE
+from skmeans_node.content.numbers import MOSTLY_NOISE, capitalised
 from skmeans_node.content.view import ModelView
 from skmeans_node.spec.model import Model
 
@@ -149,11 +149,11 @@ def _draw_panel(
         row = top + _LINE * line
         if effect.cluster == "all":
             row = bottom + 16
-            remark = _opening(effect.remark or "") if effect.p is not None else ""
+            remark = capitalised(effect.remark or "") if effect.p is not None else ""
             drawing.text(8 + drawing.left, row, remark, color=QUIET, size=11)
         else:
             noisy = f" ({MOSTLY_NOISE})" if effect.is_mostly_noise else ""
-            drawing.text(8 + drawing.left, row, _opening(name_of(effect, model)) + noisy)
+            drawing.text(8 + drawing.left, row, capitalised(name_of(effect, model)) + noisy)
             _draw_effect(drawing, row, regression, effect, x, no_effect)
         drawing.text(_P, row, p_text(effect.p), "end")
     return bottom + 28
@@ -177,10 +177,6 @@ def _left_edge(model: Model) -> float:
     """The clusters' names need room beside the figure."""
     longest = max(len(name or "") for name in model.names or [""])
     return -_LETTER * max(0, longest - len("Cluster") + 1)
-
-
-def _opening(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def _ratio_ticks(low: float, high: float) -> list[tuple[float, str]]:

@@ -4,7 +4,6 @@ Every site takes these steps for itself and must get the same bits, so there is 
 Shapes: t terms, p of them fitted.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from skmeans_node.analyses.outcomes.cases import StepTotals
 from skmeans_node.analyses.outcomes.design import Design
 from skmeans_node.analyses.outcomes.queries import INFORMATION_REACH, AskedFit
-from skmeans_node.arrays import Floats, ordered_sum
+from skmeans_node.arrays import Floats, exact_sum, ordered_sum
 from skmeans_node.features import portable
 from skmeans_node.rounds.query import packed
 from skmeans_node.spec.model import SMALLEST_SHOWN
@@ -65,7 +64,7 @@ def product(left: Floats, right: Floats) -> Floats:
 
 
 def _dot(one: Floats, other: Floats) -> float:
-    return math.fsum((one * other).tolist())
+    return exact_sum(one * other)
 
 
 class NewtonFit:

@@ -15,7 +15,7 @@ from skmeans_node.analyses.outcomes.curves import interval_counts, interval_nois
 from skmeans_node.analyses.outcomes.design import Design
 from skmeans_node.arrays import Floats
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import PublicState, Query, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, in_parts, unpacked
 from skmeans_node.rounds.terms import Draw, Shared, Term
 from skmeans_node.spec.wire import Message, digest, encode
 from skmeans_node.stats.row_sets import by_cluster
@@ -61,9 +61,9 @@ class OutcomeCounts(Query[CountsReading]):
         return [Shared(add_up)]
 
     def read(self, opened: Floats, known: PublicState) -> CountsReading:
-        lengths = [self.designs[0].k, *(2 * design.n_terms for design in self.designs), len(self.rungs) // 8 + 1]
-        sizes, *counts, histogram = _split(opened, lengths)
-        return CountsReading(sizes, [each.reshape(2, -1) for each in counts], histogram)
+        shapes = [(2, design.n_terms) for design in self.designs]
+        sizes, *counts, histogram = in_parts(opened, self.designs[0].k, *shapes, len(self.rungs) // 8 + 1)
+        return CountsReading(sizes, counts, histogram)
 
     def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         found = self.read(opened, known)
@@ -173,8 +173,8 @@ class OutcomeStep(Query[tuple[list[StepTotals], Floats]]):
 
     def read(self, opened: Floats, known: PublicState) -> tuple[list[StepTotals], Floats]:
         shape = (2, self.curves.design.k, len(self.curves.ends) // 8 + 1) if self.curves else (2, 0, 0)
-        *totals, counts = _split(opened, [*(fit.n_totals for fit in self.fits), math.prod(shape)])
-        return [fit.unpack(own) for fit, own in zip(self.fits, totals, strict=True)], counts.reshape(shape)
+        *totals, counts = in_parts(opened, *(fit.n_totals for fit in self.fits), shape)
+        return [fit.unpack(own) for fit, own in zip(self.fits, totals, strict=True)], counts
 
     def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         found, (events, censored) = self.read(opened, known)
@@ -191,7 +191,3 @@ class OutcomeStep(Query[tuple[list[StepTotals], Floats]]):
 
 def _named(design: Design) -> dict[str, Any]:
     return {"family": design.family, "model": design.model, "columns": [column.name for column in design.columns]}
-
-
-def _split(opened: Floats, lengths: Sequence[int]) -> list[Floats]:
-    return np.split(shaped(opened, sum(lengths)), np.cumsum(lengths[:-1], dtype=np.int64))

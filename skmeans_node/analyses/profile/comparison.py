@@ -14,7 +14,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from skmeans_node.arrays import Bools, Floats, ordered_sum
+from skmeans_node.arrays import Bools, Floats, exact_sum, ordered_sum
 from skmeans_node.spec.profile import Comparison, Figures, Margins, Welch
 from skmeans_node.stats.wilson import WilsonInterval, Z, wilson_interval
 
@@ -43,10 +43,10 @@ def compare_means(n: Floats, mean: Floats, variance: Floats, noise: Floats, *, k
     Fisher's finds false differences where a small cluster has a wide spread, and Welch's where one lacks the far values
     of a skewed column. No case that we know misleads both.
     """
-    total, k = _sum(n), len(n)
+    total, k = exact_sum(n), len(n)
     if k < 2:
         return _TOO_FEW
-    within = _sum(n * variance)
+    within = exact_sum(n * variance)
     if not (within > 0 or noise.all()):
         return "it has no test, as its values do not vary within the clusters"
     pooled, squared_noise = within / (total - k), noise * noise
@@ -55,13 +55,14 @@ def compare_means(n: Floats, mean: Floats, variance: Floats, noise: Floats, *, k
     sampling = np.maximum(variance, _FAINTEST * pooled) / (n - 1)
     weights = 1 / (sampling + squared_noise)
     # The noise is known, so only the sampling error makes a weight uncertain.
-    doubt = max(_FAINTEST, _sum(np.square((1 - weights / _sum(weights)) * sampling * weights) / (n - 1)) / (k * k - 1))
+    unsure = (1 - weights / exact_sum(weights)) * sampling * weights
+    doubt = max(_FAINTEST, exact_sum(np.square(unsure) / (n - 1)) / (k * k - 1))
     welch = Welch(
         statistic=_weighted_squares(mean, weights) / (k - 1) / (1 + 2 * (k - 2) * doubt), degrees=1 / (3 * doubt)
     )
 
-    parts, of_noise = n * np.square(mean - _sum(n * mean) / total), n * squared_noise * (1 - n / total)
-    between = max(_sum(parts - of_noise), fishers * (k - 1) * pooled)
+    parts, of_noise = n * np.square(mean - exact_sum(n * mean) / total), n * squared_noise * (1 - n / total)
+    between = max(exact_sum(parts - of_noise), fishers * (k - 1) * pooled)
     is_heard = knows_spread and _noise_in_squares(parts, of_noise) <= _LOUDEST_EFFECT * (between + within)
     effect = between / (between + within) if is_heard and between + within > 0 else None
     return Comparison(statistic=fishers, degrees=[k - 1, round(total) - k], effect=effect, welch=welch)
@@ -71,7 +72,7 @@ def compare_shares(n: Floats, shares: Floats, noise: Floats) -> Comparison | str
     """Pearson's χ². `n` is (clusters, 1), and the others are (clusters, levels), each level as it was measured."""
     if len(n) < 2:
         return _TOO_FEW
-    total = _sum(n)
+    total = exact_sum(n)
     overall = np.maximum(ordered_sum(n * shares) / total, 0.0)
     is_used = (overall * total > 0.5) | noise.any(axis=0)
     shares, squared_noise, overall = shares[:, is_used], np.square(noise[:, is_used]), overall[is_used]
@@ -88,7 +89,7 @@ def compare_shares(n: Floats, shares: Floats, noise: Floats) -> Comparison | str
         offsets = shares - ordered_sum(shares / variances) / ordered_sum(1 / variances)
         # A cluster's shares add up to 1, so what they have beyond that is noise.
         surplus = np.square(ordered_sum(offsets, axis=1)) / ordered_sum(variances, axis=1) * noise.any()
-        statistic = max(0.0, _sum(offsets * offsets / variances) - _sum(surplus))
+        statistic = max(0.0, exact_sum(offsets * offsets / variances) - exact_sum(surplus))
 
     # Noise makes a count more nearly normal: its tails are like those of a count of variance² / expected rows.
     margins = None
@@ -100,7 +101,7 @@ def compare_shares(n: Floats, shares: Floats, noise: Floats) -> Comparison | str
 
     divisors = np.maximum(overall, np.sqrt(ordered_sum(n * n * squared_noise)) / total)
     parts, of_noise = n * np.square(shares - overall) / divisors, n * squared_noise * (1 - n / total) / divisors
-    squared = max(_sum(parts - of_noise), statistic) / (total * fewer)
+    squared = max(exact_sum(parts - of_noise), statistic) / (total * fewer)
     doubt = _noise_in_squares(parts, of_noise) / (total * fewer)
     is_heard = math.sqrt(squared + doubt) - math.sqrt(max(0.0, squared - doubt)) <= 2 * _LOUDEST_EFFECT
     return Comparison(
@@ -112,16 +113,12 @@ def compare_shares(n: Floats, shares: Floats, noise: Floats) -> Comparison | str
 
 
 def _weighted_squares(values: Floats, weights: Floats) -> float:
-    return _sum(weights * np.square(values - _sum(weights * values) / _sum(weights)))
+    return exact_sum(weights * np.square(values - exact_sum(weights * values) / exact_sum(weights)))
 
 
 def _noise_in_squares(squares: Floats, of_noise: Floats) -> float:
     """The standard deviation in their sum, where noise adds `of_noise` to each on average."""
-    return math.sqrt(_sum(2 * of_noise * of_noise + 4 * of_noise * np.maximum(squares - of_noise, 0.0)))
-
-
-def _sum(values: Floats) -> float:
-    return math.fsum(values.ravel().tolist())
+    return math.sqrt(exact_sum(2 * of_noise * of_noise + 4 * of_noise * np.maximum(squares - of_noise, 0.0)))
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from skmeans_node.privacy.shared import FAR_NOISE, FINE_NOISE, SPREADS_PER_ROW, 
 from skmeans_node.privacy.withholding import whole_counts_of
 from skmeans_node.rounds.groups import Groups
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import PublicState, Query, packed, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, in_parts, packed, unpacked
 from skmeans_node.rounds.rounds import Rounds
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.rounds.terms import Draw, Shared, Term
@@ -97,8 +97,8 @@ class FineSums(Query[tuple[Floats, Floats]]):
 
     def read(self, opened: Floats, known: PublicState) -> tuple[Floats, Floats]:
         k, std = self.groups.ks[0], np.array([column.std for column in self._by_feature()])
-        sizes, totals = np.split(shaped(opened, k * (1 + 4 * len(std))), [k])
-        return sizes, totals.reshape(4, k, -1) * _units(std)
+        sizes, totals = in_parts(opened, k, (4, k, len(std)))
+        return sizes, totals * _units(std)
 
     def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         """As that of any other sums by cluster."""

@@ -15,7 +15,7 @@ from skmeans_node.analyses.stability.resampled import UNITS_PER_SPREAD, Resample
 from skmeans_node.arrays import Floats
 from skmeans_node.privacy.blurred import ROWS_OF_NOISE
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import PublicState, Query, shaped
+from skmeans_node.rounds.query import PublicState, Query, in_parts
 from skmeans_node.rounds.terms import Bounded, Term
 
 if TYPE_CHECKING:  # reading a transcript needs no numba
@@ -65,7 +65,7 @@ class ResampleStep(Query[list[ResampleSums]]):
     def read(self, opened: Floats, known: PublicState) -> list[ResampleSums]:
         g, d, found = len(self.gapped), len(self.asked[0].spreads) // 8, []
         shapes = [(*model.resamples.shape[:2], 1 + g + d) for model in self.asked]
-        for model, totals in zip(self.asked, _parts(opened, shapes), strict=True):
+        for model, totals in zip(self.asked, in_parts(opened, *shapes), strict=True):
             present = totals[..., :1].repeat(d, axis=2)
             present[..., self.gapped] = totals[..., 1 : 1 + g]
             offsets = totals[..., 1 + g :] * model.unit
@@ -105,7 +105,7 @@ class ResampleOverlaps(Query[list[Floats]]):
 
     def read(self, opened: Floats, known: PublicState) -> list[Floats]:
         shapes = [(len(model.numbers), len(model.own) + 1, model.resamples.shape[1] + 1) for model in self.asked]
-        return _parts(opened, shapes)
+        return in_parts(opened, *shapes)
 
     def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:
         return {
@@ -116,9 +116,3 @@ class ResampleOverlaps(Query[list[Floats]]):
                 for number, table in zip(model.numbers, tables, strict=True)
             ],
         }
-
-
-def _parts(opened: Floats, shapes: Sequence[tuple[int, ...]]) -> list[Floats]:
-    ends = np.cumsum(np.prod(shapes, axis=1))
-    parts = np.split(shaped(opened, ends[-1]), ends[:-1])
-    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]

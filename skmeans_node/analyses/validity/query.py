@@ -12,12 +12,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from skmeans_node.arrays import Bools, Floats, Ints, ordered_sum
+from skmeans_node.arrays import Bools, Floats, Ints, exact_sum, ordered_sum
 from skmeans_node.compute.scan import Chunk
 from skmeans_node.crypto.randomness import DRAW_RANGE, RowDraws
 from skmeans_node.features.plan import periods_of, unrolled
 from skmeans_node.rounds.own_rows import OwnRows
-from skmeans_node.rounds.query import PublicState, Query, packed, shaped, unpacked
+from skmeans_node.rounds.query import PublicState, Query, in_parts, packed, unpacked
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.rounds.terms import Bounded, Term
 from skmeans_node.spec.wire import Message, Text, digest
@@ -133,13 +133,11 @@ class ValidityTotals(Query[ValidityReading]):
         excess = sizes - sizes.sum() * shares
         parts = excess * excess / (n_rows * divisors)
         reach = float(((2 * np.abs(excess) + 1) / (n_rows * divisors)).max())
-        return round(math.fsum(parts.tolist()) * UNIT), min(reach, 2 / divisors.min()) * UNIT
+        return round(exact_sum(parts) * UNIT), min(reach, 2 / divisors.min()) * UNIT
 
     def read(self, opened: Floats, known: PublicState) -> ValidityReading:
-        m = len(self.checked)
-        lengths = [m + 1, m, len(self.lines) * self.n_bins, len(self.features) * N_STEPS]
-        silhouettes, chi_squares, along, on_steps = np.split(shaped(opened, sum(lengths)), np.cumsum(lengths[:-1]))
-        counts = along.reshape(-1, self.n_bins), on_steps.reshape(-1, N_STEPS)
+        m, of_lines, of_steps = len(self.checked), (len(self.lines), self.n_bins), (len(self.features), N_STEPS)
+        silhouettes, chi_squares, *counts = in_parts(opened, m + 1, m, of_lines, of_steps)
         return ValidityReading(silhouettes[:-1] / UNIT, float(silhouettes[-1]) / UNIT, chi_squares / UNIT, *counts)
 
     def line(self, opened: Floats, known: PublicState) -> dict[str, Any]:

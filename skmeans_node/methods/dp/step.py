@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from skmeans_node.arrays import Bools, Floats, Ints
+from skmeans_node.arrays import Bools, Floats, Ints, exact_sum
 from skmeans_node.compute.kernels.grids import COUNT_WEIGHT, UNIT, presence_weight, squared_pull_length
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.dp.questions import BoundedRows, PricedQuery, plausible
@@ -85,14 +85,14 @@ class ProbeReading:
 
     @property
     def inertia(self) -> float:
-        return max(0.0, math.fsum(self.inertias.tolist()))
+        return max(0.0, exact_sum(self.inertias))
 
     @property
     def inertia_noise(self) -> float:
         """Of the closing round."""
         widest = float(self.probe.radii.max())
         relative = np.square(np.square(self.probe.radii / widest))
-        return self.noise * widest * widest * math.sqrt(math.fsum(relative.tolist()))
+        return self.noise * widest * widest * math.sqrt(exact_sum(relative))
 
     @property
     def has_settled(self) -> bool:

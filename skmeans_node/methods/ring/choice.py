@@ -17,7 +17,7 @@ from pydantic import Field
 from skmeans_node.analyses.context import Fit
 from skmeans_node.analyses.validity.query import Clusters
 from skmeans_node.analyses.validity.valleys import halves
-from skmeans_node.arrays import Floats, ordered_sum
+from skmeans_node.arrays import Floats, exact_sum, ordered_sum
 from skmeans_node.methods.ring.totals import CLEAR_DEVIATIONS, Totals, cluster_moments
 from skmeans_node.methods.scores import recommended_k, score_of, with_elbows
 from skmeans_node.privacy.lasting import VERSION_ROWS
@@ -114,11 +114,11 @@ def _is_better(one: Totals, other: Totals) -> bool:
     weights = np.where(
         np.abs(differences) > CLEAR_DEVIATIONS * noise, 1.0, np.minimum(1.0, np.square(2 * usual / noise))
     )
-    return math.fsum((weights * differences).tolist()) < 0
+    return exact_sum(weights * differences) < 0
 
 
 def _length(values: Floats) -> float:
-    return math.sqrt(math.fsum(np.square(values).tolist()))
+    return math.sqrt(exact_sum(np.square(values)))
 
 
 def _score(k: int, totals: Totals) -> Score:

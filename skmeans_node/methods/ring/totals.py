@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from skmeans_node.arrays import Floats, Ints, ordered_sum
+from skmeans_node.arrays import Floats, Ints, exact_sum, ordered_sum
 from skmeans_node.privacy.lasting import ORDINARY_DEVIATIONS, OUTLIER_NOISE, row_noise, version_rows
 from skmeans_node.rounds.query import PrivacyLevel
 from skmeans_node.rounds.scale import PooledScale, confined
@@ -153,7 +153,7 @@ class Totals:
 
     @cached_property
     def inertia(self) -> float:
-        return max(0.0, math.fsum(ordered_sum(self.inertias).tolist()))
+        return max(0.0, exact_sum(ordered_sum(self.inertias)))
 
     def in_data_units(self) -> tuple[Floats, Floats]:
         """Σx and Σx², each (k, d)."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skmeans_node.arrays import Floats, Ints
+from skmeans_node.arrays import Floats, Ints, exact_sum
 from skmeans_node.rounds.scale import PooledScale
 from skmeans_node.spec.errors import JobError, SkmeansError
 
@@ -52,7 +52,7 @@ class FixedPoint:
     @property
     def total_squares(self) -> float:
         """Σx² over all present cells, in squared steps."""
-        return math.fsum((np.square(self.std) * np.minimum(self.frame.counts, self.frame.n_rows)).tolist())
+        return exact_sum(np.square(self.std) * np.minimum(self.frame.counts, self.frame.n_rows))
 
     @property
     def variance(self) -> float:

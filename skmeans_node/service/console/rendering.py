@@ -10,6 +10,7 @@ from fastapi import Request
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from skmeans_node.content.numbers import capitalised
 from skmeans_node.log import timestamp
 from skmeans_node.report.views import describe, submitter_of
 from skmeans_node.service.console.drafts import drafts_of
@@ -37,7 +38,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.globals.update(
     describe=_describe, submitter_of=submitter_of, awaits_approval_at=awaits_approval_at, OPEN_STATES=OPEN_STATES
 )
-_TEMPLATES.filters["opening"] = lambda text: text[:1].upper() + text[1:]
+_TEMPLATES.filters["opening"] = capitalised
 _TEMPLATES.tests["of_one_k"] = lambda file_name: file_name.startswith(("models/", "profiles/"))
 _MOST_DRAWN = 16  # the table beside the picture has them all
 _MIDDLE = complex(210, 135)
