@@ -67,6 +67,7 @@ def decisions_on(job: JobView) -> str:
 def how_to_confirm(job: JobView) -> str:
     named = " ".join(f"--confirm {shlex.quote(name)}" for name in job["doubted_columns"])
     return (
+        "The fault may also lie at a large other site, so ask the other stewards before you confirm.\n"
         f"If the values are right, `skmeans approve {job['id']} {named}` confirms them. That lasts: no later job on "
         f"{job['dataset']} is held for these columns.\n"
         f"If not, correct the table, end this job with `skmeans deny {job['id']}`, and ask for a new one."

@@ -189,7 +189,7 @@ def _require_same_question(record: JobRecord, columns: Collection[str]) -> None:
     if record.doubted:
         named = ", ".join(f"'{name}'" for name in record.doubted)
         raise SkmeansError(
-            f"nothing was recorded, since the job was by then held for another question: this site's values of {named} "
-            "may be in another unit. Only a confirmation of just those columns answers that"
+            f"nothing was recorded, since the job is now held because this site's values of {named} may be in another "
+            "unit. Only a confirmation of just those columns answers that"
         )
     raise SkmeansError("nothing was recorded, since the job is held for no column. It waits for a plain approval")
