@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from skmeans_node.features.columns import Layout, listed_columns, require_as_modelled
+from skmeans_node.features.where import column_of
 from skmeans_node.spec import limits
 from skmeans_node.spec.errors import JobError, Refusal
 from skmeans_node.spec.job import JobSpec
@@ -20,6 +21,7 @@ from skmeans_node.spec.wire import Message, Text
 from skmeans_node.tables.column import Column, named_as, require_no_suspects
 from skmeans_node.tables.names import (
     column_key,
+    key_of,
     level_key,
     reading_option_text,
     stem_of,
@@ -40,6 +42,7 @@ class Offer(Message):
     dates: list[Text] = Field(default_factory=list)
     codes: list[Text] = Field(default_factory=list)
     beside: Annotated[list[Input], Field(max_length=limits.MAX_FEATURES)] = Field(default_factory=list)
+    filtered: list[Input] = Field(default_factory=list, exclude_if=lambda filtered: not filtered)  # with their units
     min_sites: int = 1  # that must have values in a column before this site lets its totals be opened
     repeated_ids: bool = False  # the steward accepts several rows for one person
 
@@ -103,19 +106,28 @@ def offer_beside(
     return offer_of([column for column in columns if column.name not in taken]).model_copy(update={"beside": beside})
 
 
+def with_filtered(offer: Offer, spec: JobSpec, columns: Sequence[Column]) -> Offer:
+    """The columns of --where, as that names them. Under dp, a unit that one cell could decide is not told."""
+    filtered = []
+    for condition in parse_where(spec.where):
+        if column := column_of(condition.column, columns):
+            is_told = not (column.is_unit_from_cells and spec.is_paid_from_budget)
+            filtered.append(Input(name=condition.column, unit=column.unit if is_told else None))
+    return offer.model_copy(update={"filtered": filtered})
+
+
 def columns_read(spec: JobSpec, columns: Sequence[Column]) -> list[Column]:
     """Those of a table whose values a job would use: to cluster, to profile or to filter."""
-    names = [*spec.named_columns, *(each.column for each in parse_where(spec.where))]
-    keys = set(map(column_key, names))
-    return [
-        column
-        for column in named_as(columns, names)
-        if column_key(column.name) in keys or (spec.columns is None and column.is_measurement)
-    ]
+    columns = named_as(columns, spec.named_columns)
+    filtered = filter(None, (column_of(condition.column, columns) for condition in parse_where(spec.where)))
+    keys = set(map(column_key, [*spec.named_columns, *(column.name for column in filtered)]))
+    return [each for each in columns if column_key(each.name) in keys or (spec.columns is None and each.is_measurement)]
 
 
 def agree(offers: Sequence[Offer], sites: Sequence[str]) -> Layout:
     """The columns that all sites offer. A difference ends the job rather than quietly changing it."""
+    for filtered in zip(*(offer.filtered for offer in offers), strict=False):
+        _require_one_unit(filtered, sites)
     text = {column_key(name): name for offer in reversed(offers) for name in offer.text}
     left_out = dict.fromkeys(text.values(), "it holds text, and no categories are declared for it")
     numbering = {column_key(name): name for offer in reversed(offers) for name in offer.row_numbers}
@@ -158,7 +170,17 @@ def agree(offers: Sequence[Offer], sites: Sequence[str]) -> Layout:
     return Layout(inputs, left_out, min_sites, text_elsewhere, repeated_ids, beside)
 
 
-def _with_agreed_unit(offered: Sequence[Input], sites: Sequence[str]) -> Input:
+def _require_one_unit(filtered: Sequence[Input], sites: Sequence[str]) -> None:
+    """Or the same threshold would pick other rows at each site, or than the filter says."""
+    name = filtered[0].name
+    named = unit_in_header(name)
+    stem = stem_of(name) if named else name
+    unit = _with_agreed_unit([each.model_copy(update={"name": stem}) for each in filtered], sites, "where").unit
+    if named and unit and unit_key(named) != unit_key(unit):
+        raise JobError(f"--where names '{name}', but the sites have '{stem}' in {unit}", option="where")
+
+
+def _with_agreed_unit(offered: Sequence[Input], sites: Sequence[str], option: str = "columns") -> Input:
     """The first site's, with a unit and a label from any. A site that states no unit is taken to use the others'."""
     stated = [(site, column.unit) for site, column in zip(sites, offered, strict=True) if column.unit]
     first_site, first_unit = stated[0] if stated else (None, None)
@@ -170,7 +192,7 @@ def _with_agreed_unit(offered: Sequence[Input], sites: Sequence[str]) -> Input:
                 f"of them with multiply = {{ {toml_key(name)} = FACTOR }} "
                 f"({reading_option_text('multiply', name, 'FACTOR', site)}), where the factor is 1 if the two units "
                 "are the same",
-                option="columns",
+                option=option,
             )
     label = next((column.label for column in offered if column.label), None)
     return offered[0].model_copy(update={"unit": first_unit, "label": label})
@@ -213,18 +235,12 @@ def _as_modelled(layout: Layout, spec: JobSpec, model: Model) -> Layout:
 def models_of(spec: JobSpec) -> list[Model]:
     """Those that the job applies. One may call a column `age` and the other `age (years)`; the first decides."""
     models = list(map(parsed_model, spec.model_texts))
-    names = {_without_unit(column.name): column.name for model in models[:1] for column in model.inputs}
+    names = {key_of(column.name): column.name for model in models[:1] for column in model.inputs}
     for at, model in enumerate(models[1:], 1):
-        inputs = [
-            each.model_copy(update={"name": names.get(_without_unit(each.name), each.name)}) for each in model.inputs
-        ]
+        inputs = [each.model_copy(update={"name": names.get(key_of(each.name), each.name)}) for each in model.inputs]
         if len({each.name for each in inputs}) == len(inputs):
             models[at] = model.model_copy(update={"inputs": inputs})
     return models
-
-
-def _without_unit(name: str) -> str:
-    return column_key(stem_of(name) if unit_in_header(name) else name)
 
 
 def modelled_inputs(spec: JobSpec) -> list[Input]:

@@ -15,12 +15,11 @@ from skmeans_node.arrays import Bools, Floats, Ints
 from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import features_of, takes, why_not
 from skmeans_node.features.portable import turns_and_length
-from skmeans_node.features.where import lowest_allowed
+from skmeans_node.features.where import conditions_on, lowest_allowed
 from skmeans_node.spec.errors import TableError
 from skmeans_node.spec.fields import Fill
 from skmeans_node.spec.model import Model
 from skmeans_node.spec.transform import Transform
-from skmeans_node.spec.where import parse_where
 from skmeans_node.tables.column import Column
 from skmeans_node.tables.names import column_key
 from skmeans_node.tables.table import Table, row_slices
@@ -140,7 +139,7 @@ def require_defined(transforms: Iterable[tuple[str, Transform]], columns: Sequen
     for name, transform in transforms:
         if (own := lowest.get(column_key(name))) is None or takes(transform, own):
             continue
-        allowed, is_excluded = lowest_allowed(parse_where(where), name, own)
+        allowed, is_excluded = lowest_allowed(conditions_on(name, where, columns), own)
         if not takes(transform, allowed, or_only_above=is_excluded):
             cause = why_not(transform, name, own)
             raise TableError(

@@ -14,8 +14,8 @@ from skmeans_node.features.feature import Feature
 from skmeans_node.spec.errors import JobError, Refusal, TableError
 from skmeans_node.spec.model import Input
 from skmeans_node.spec.where import Condition, parse_where
-from skmeans_node.tables.column import Column, by_key
-from skmeans_node.tables.names import column_key, first_few, is_same_column, level_key
+from skmeans_node.tables.column import Column
+from skmeans_node.tables.names import column_key, first_few, key_of, level_key
 
 _COMPARE: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
@@ -46,7 +46,7 @@ class RowFilter:
         self.features: list[Feature] = []
         self._tests: list[_Test] = []
         for condition in parse_where(where):
-            column = _usable(column_of(condition, columns), condition.column)
+            column = _usable(column_of(condition.column, columns), condition.column)
             self.features.append(Feature(column.index))
             self._tests.append(condition_test(condition, column))
 
@@ -64,8 +64,15 @@ class RowFilter:
         return kept
 
 
-def column_of(condition: Condition, columns: Sequence[Column]) -> Column | None:
-    return by_key(columns, [condition.column]).get(column_key(condition.column))
+def column_of(name: str, columns: Sequence[Column]) -> Column | None:
+    """Units do not count in the name, unless two columns differ only in those. The sites' offers settle the unit."""
+    found = [each for each in columns if key_of(each.name) == key_of(name)]
+    return next((each for each in found if len(found) == 1 or column_key(each.name) == column_key(name)), None)
+
+
+def conditions_on(name: str, where: str | None, columns: Sequence[Column]) -> list[Condition]:
+    column = column_of(name, columns)
+    return [each for each in parse_where(where) if column and column_of(each.column, columns) is column]
 
 
 def _usable(column: Column | None, name: str) -> Column:
@@ -114,9 +121,9 @@ def _number(text: str) -> float | None:
         return None
 
 
-def lowest_allowed(conditions: Sequence[Condition], name: str, lowest: float) -> tuple[float, bool]:
-    """How low a column's values can be in the rows that pass, and whether that value itself is excluded."""
-    own = [(each.operator, _number(each.value)) for each in conditions if is_same_column(each.column, name)]
+def lowest_allowed(conditions: Sequence[Condition], lowest: float) -> tuple[float, bool]:
+    """How low a column's values can be under the conditions on it, and whether that value itself is excluded."""
+    own = [(each.operator, _number(each.value)) for each in conditions]
     ends = [(number, sign == ">") for sign, number in own if number is not None and sign in (">", ">=", "==")]
     end, is_excluded = max([(lowest, False), *ends])
     return end, is_excluded or ("!=", end) in own

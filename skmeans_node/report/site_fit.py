@@ -105,7 +105,7 @@ def sites_section(model: Model, fits: Mapping[str, SiteFit]) -> Section:
 
 
 def own_fit_section(model: Model, table: Table) -> Section:
-    where = model.where if all(column_of(each, table.columns) for each in parse_where(model.where)) else None
+    where = model.where if all(column_of(each.column, table.columns) for each in parse_where(model.where)) else None
     fit = SiteFit.of(model, label_rows(TableRows(table), model, where=where))
     if not fit.n_rows:
         return Section("own_fit", "", [])

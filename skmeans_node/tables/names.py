@@ -117,11 +117,6 @@ def key_of(name: str) -> str:
     return column_key(stem_of(name) if unit_in_header(name) else name)
 
 
-def is_same_column(one: str, other: str) -> bool:
-    """One of the names may lack the unit. Two that have different units are two columns."""
-    return column_key(one) in (column_key(other), key_of(other)) or key_of(one) == column_key(other)
-
-
 def first_few(names: Sequence[str], most: int) -> str:
     return ", ".join([*names[:most], "..."] if len(names) > most else names)
 

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+from skmeans_node.features.agreement import Offer, with_filtered
 from skmeans_node.lab.simulator.simulation import Simulation
+from skmeans_node.node.store.accounts import jobs_used
+from skmeans_node.service.options import make_spec
 from skmeans_node.spec.errors import SkmeansError
 from skmeans_node.tables.load import table_from_frame
 from skmeans_node.tables.source import TableSource
@@ -38,15 +41,48 @@ def test_a_filter_names_a_column_with_or_without_its_unit(column, filtered):
     assert ending.model.n_rows == 3 * (X > 10).sum()
 
 
-def test_a_filter_in_another_unit_is_refused():
-    failure = simulate([table("x (mg/dL)")] * 3, 1, where="x (g/L) > 10").failure
-    assert "--where names 'x (g/L)', and it does not offer that column" in failure.message
+def filtered_job(tables, where, **options):
+    with Simulation(tables, settings=SETTINGS) as simulation:
+        ending = simulation.run(1, columns=["y"], where=where, **options)
+        return ending, [jobs_used(node.site.store, "data") for node in simulation.nodes.values()]
 
 
-def test_a_filter_on_one_unit_excuses_no_value_in_another():
-    tables = [table_from_frame({"x (kg)": X, "x (lb)": X - 10}, TableSource())] * 3
-    failure = simulate(tables, 1, where="x (kg) > 0", transform=["x (lb)=log"]).failure
+def test_a_filters_unit_may_be_spelt_otherwise_or_be_lacking_at_a_site():
+    tables = [table("x (years)"), table("x [yrs]"), table("x")]
+    assert filtered_job(tables, "x (y) > 10", privacy="exact")[0].model.n_rows == 3 * (X > 10).sum()
+
+
+@pytest.mark.parametrize("options", [{}, DP])
+def test_a_column_that_is_only_filtered_on_must_have_one_unit(options):
+    ending, used = filtered_job([table("x (years)"), table("x"), table("x (months)")], "x > 10", **options)
+    assert "'x' is in years at p1, but in months at p3" in ending.failure.message
+    assert (ending.failure.option, used) == ("where", [0, 0, 0])
+
+
+def test_a_filter_goes_by_the_unit_after_any_conversion():
+    tables = [table("x (years)", multiply={"x": 12}, units={"x": "months"})] * 3
+    assert filtered_job(tables, "x (months) > 120", privacy="exact")[0].model.n_rows == 3 * (X > 10).sum()
+    failure = filtered_job(tables, "x (years) > 10")[0].failure
+    assert "--where names 'x (years)', but the sites have 'x' in months" in failure.message
+
+
+def test_under_dp_no_site_tells_the_unit_that_a_filters_cells_show():
+    spec = make_spec("data", 1, DP | {"where": "x > 1"})
+    offer = with_filtered(Offer(usable=[]), spec, table("x", [f"{x} kg" for x in X]).columns)
+    assert [(each.name, each.unit) for each in offer.filtered] == [("x", None)]
+
+
+@pytest.mark.parametrize("filtered", ["x (kg)", "x"])
+def test_a_filter_on_one_column_excuses_no_value_in_its_namesake(filtered):
+    tables = [table_from_frame({filtered: X, "x (lb)": X - 10}, TableSource())] * 3
+    failure = simulate(tables, 1, where=f"{filtered} > 0", transform=["x (lb)=log"]).failure
     assert "holds a value that its transform does not take" in failure.message
+
+
+def test_a_filter_on_a_time_says_nothing_of_the_event_that_has_its_name():
+    tables = [table_from_frame({"died (days)": 9 * X, "died": X > 10, "y": X[::-1]}, TableSource())] * 3
+    ending = simulate(tables, 1, survival=["died (days)", "died"], where="died (days) > 80", privacy="exact")
+    assert ending.model.n_rows == 3 * (9 * X > 80).sum()
 
 
 def test_the_model_keeps_the_unit_and_labels_no_rows_in_another():

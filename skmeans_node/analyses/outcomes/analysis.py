@@ -17,6 +17,7 @@ from skmeans_node.content.blocks import Note, Section
 from skmeans_node.content.numbers import in_words
 from skmeans_node.content.view import ModelView
 from skmeans_node.features.columns import Layout
+from skmeans_node.features.where import conditions_on
 from skmeans_node.planning.plan import open_own_rows
 from skmeans_node.privacy.shared import FINE_NOISE_IN_WORDS
 from skmeans_node.spec import limits
@@ -159,11 +160,12 @@ class Outcomes(Analysis):
         return " ".join([*told, "No site's own rate or baseline is opened."])
 
     def check_table(self, columns: Sequence[Column]) -> None:
-        options, where = self.options, self.spec.where
+        options = self.options
         own = {key: column for key, column in by_key(columns, self.columns()).items() if not column.problem}
         for name_of_option, name in self._named:
             if (column := own.get(column_key(name))) is None or column.is_text:
                 continue  # the offer of columns says what is wrong
+            where = conditions_on(name, self.spec.where, columns)
             if name_of_option == "survival" and name == options.survival[0]:
                 require_times(column, where)
             elif name_of_option in ("survival", "by"):

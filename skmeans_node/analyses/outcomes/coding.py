@@ -13,19 +13,19 @@ import numpy as np
 
 from skmeans_node.analyses.outcomes.cases import case_rows
 from skmeans_node.arrays import Floats
-from skmeans_node.features.where import condition_test, lowest_allowed
+from skmeans_node.features.where import condition_test, conditions_on, lowest_allowed
 from skmeans_node.rounds.own_rows import OwnRows
 from skmeans_node.rounds.query import PublicState, Query, in_parts
 from skmeans_node.rounds.terms import Shared, Term, Votes
 from skmeans_node.spec.errors import TableError
 from skmeans_node.spec.model import Input
-from skmeans_node.spec.where import parse_where
+from skmeans_node.spec.where import Condition
 from skmeans_node.spec.wire import Text, digest
 from skmeans_node.stats.row_sets import PooledNames, SetNames
 from skmeans_node.stats.votes import site_counts
 from skmeans_node.tables.cells.extremes import KEPT
 from skmeans_node.tables.column import Column, by_key
-from skmeans_node.tables.names import column_key, is_same_column
+from skmeans_node.tables.names import column_key
 
 # The ways to write two values in numbers, with the usual one first.
 PAIRS = list(dict.fromkeys([(0.0, 1.0), (1.0, 2.0), *combinations((-1.0, 0.0, 1.0, 2.0, 3.0, 4.0), 2)]))
@@ -37,31 +37,30 @@ _LOST_SHARE = 0.9  # of its rows, for a site to count as lacking a model's furth
 _VETO_SPREAD = 1_000.0
 
 
-def allowed_codes(column: Column | Input, codes: Sequence[float], where: str | None) -> list[float]:
-    """Those of its values, or of its levels' numbers, that the filter lets pass."""
+def allowed_codes(column: Column | Input, codes: Sequence[float], conditions: Sequence[Condition]) -> list[float]:
+    """Those of its values, or of its levels' numbers, that the conditions on it let pass."""
     passing = np.array(codes, np.float64)
-    for condition in parse_where(where):
-        if is_same_column(condition.column, column.name):
-            passing = passing[condition_test(condition, column).passed(passing)]
+    for condition in conditions:
+        passing = passing[condition_test(condition, column).passed(passing)]
     return [float(code) for code in passing]
 
 
-def fitting_pairs(column: Column, where: str | None) -> list[bool]:
+def fitting_pairs(column: Column, conditions: Sequence[Condition]) -> list[bool]:
     """For each of PAIRS, whether it has all of a numeric column's values."""
     values = column.extremes.values
-    held = set(allowed_codes(column, values, where))
+    held = set(allowed_codes(column, values, conditions))
     return [len(values) < 2 * KEPT and held <= set(pair) for pair in PAIRS]
 
 
-def require_two_values(column: Column, where: str | None, option: str, role: str) -> None:
+def require_two_values(column: Column, conditions: Sequence[Condition], option: str, role: str) -> None:
     if column.levels:
-        if (count := len(allowed_codes(column, range(len(column.levels)), where))) == 2:
+        if (count := len(allowed_codes(column, range(len(column.levels)), conditions))) == 2:
             return
         cause = f"has {count} {'category' if count == 1 else 'categories'}, and {role} needs two"
         cause += "; choose two with --where" if count > 2 else ""
-    elif any(fitting_pairs(column, where)):
+    elif any(fitting_pairs(column, conditions)):
         return
-    elif len(allowed_codes(column, column.extremes.values, where)) > 2:
+    elif len(allowed_codes(column, column.extremes.values, conditions)) > 2:
         cause = f"holds more than two values, and {role} needs two; {HOW_TO_CODE}, or choose two with --where"
         cause += " (--survival takes the time first)" if option == "survival" else ""
     else:
@@ -69,19 +68,19 @@ def require_two_values(column: Column, where: str | None, option: str, role: str
     raise _column_error(column, cause, option)
 
 
-def require_no_stray_code(column: Column, where: str | None) -> None:
+def require_no_stray_code(column: Column, conditions: Sequence[Condition]) -> None:
     """Three values make an outcome a number, but not where the third is plainly no measurement."""
-    values = set(allowed_codes(column, column.extremes.values, where))
+    values = set(allowed_codes(column, column.extremes.values, conditions))
     if len(values) == 3 and values - _CODES_FOR_MISSING in ({0, 1}, {1, 2}):
         cause = "holds two values and a third that looks like a code for a missing one; declare it with --missing"
         raise _column_error(column, f"{cause}, or under `missing` in site.toml", "outcome")
 
 
-def require_times(column: Column, where: str | None) -> None:
+def require_times(column: Column, conditions: Sequence[Condition]) -> None:
     if column.levels or column.no_quantity == "dates":
         held = "categories" if column.levels else "dates"
         raise _column_error(column, f"holds {held}; --survival needs the length of follow-up first", "survival")
-    if (values := column.extremes.values) and lowest_allowed(parse_where(where), column.name, values[0])[0] < 0:
+    if (values := column.extremes.values) and lowest_allowed(conditions, values[0])[0] < 0:
         cause = f'holds a negative time; correct it, or leave such rows out with --where "{column.name} >= 0"'
         raise _column_error(column, cause, "survival")
 
@@ -116,7 +115,8 @@ class OutcomeSurvey(Query[SurveyReading]):
     def measure(self, rows: OwnRows) -> Sequence[Term]:
         counts = np.array([np.count_nonzero(case_rows(rows).complete(places)) for places in self.names.sets])
         columns = by_key(rows.columns, self.names.columns)
-        vetoes = ~np.array([fitting_pairs(columns[column_key(name)], self.where) for name in self.names.columns])
+        filtered = {name: conditions_on(name, self.where, rows.columns) for name in self.names.columns}
+        vetoes = ~np.array([fitting_pairs(columns[column_key(name)], filtered[name]) for name in self.names.columns])
         label = digest("vetoes", vetoes.tobytes(), *self.names.columns)
         votes = [counts > 0, counts < (1 - _LOST_SHARE) * counts[self.earlier]]
         for place, n_levels, codes in zip(self.split, self.n_levels, self._codes, strict=True):

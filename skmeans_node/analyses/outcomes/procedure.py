@@ -20,6 +20,7 @@ from skmeans_node.analyses.outcomes.result import OutcomeResult, Survival
 from skmeans_node.arrays import Floats, ordered_sum
 from skmeans_node.content.view import value_name
 from skmeans_node.features.columns import Layout
+from skmeans_node.features.where import conditions_on
 from skmeans_node.planning.plan import measure_columns, open_own_rows, warn_of_changed_values
 from skmeans_node.planning.units import check_units
 from skmeans_node.privacy.shared import FINE_NOISE, SPREADS_PER_ROW, FarValues
@@ -143,7 +144,8 @@ class OutcomeProcedure:
         times, columns = {formula.time for formula in self._formulas}, []
         for place, (column, pair) in enumerate(zip(self._inputs, survey.pairs, strict=True)):
             if column.levels:
-                codes = allowed_codes(column, range(len(column.levels)), self._job.spec.where)
+                conditions = conditions_on(column.name, self._job.spec.where, self._job.host.columns)
+                codes = allowed_codes(column, range(len(column.levels)), conditions)
                 levels = [column.levels[int(code)] for code in codes]
             else:
                 codes = list(pair) if pair and place not in times else []
