@@ -46,12 +46,12 @@ async def check_units(rounds: Rounds, rows: OwnRows, frame: PooledScale, columns
     layout = frame.layout
     query = PooledMoments(inputs=layout.inputs, fill=frame.plan.fill, value_limits=b"")
     sent = query.opened(await rounds.level.vector(rounds.count, query, rows))[1:].reshape(3, -1).T.tolist()
-    doubted = []
+    names, doubted = {column.name for column in columns}, []
     for column, (at, *_) in zip(layout.inputs, layout.blocks, strict=True):
         own = _Values(*sent[at])
         pooled = _Values(float(frame.counts[at]), float(frame.grid.mean[at]), float(frame.variance[at]))
         has_enough = min(rows.moments.counts[at], pooled.n - own.n) >= FEWEST_VALUES
-        is_comparable = has_enough and pooled.n - own.n >= _FEWEST_OTHER_SHARE * pooled.n and column in columns
+        is_comparable = has_enough and pooled.n - own.n >= _FEWEST_OTHER_SHARE * pooled.n and column.name in names
         is_measured = not (column.levels or frame.plan.is_two_valued[at])
         if is_comparable and is_measured and _seems_other_unit(own, pooled.without(own)):
             doubted.append(column.name)
