@@ -34,6 +34,8 @@ from skmeans_node.spec.errors import SkmeansError
 
 MOST_PROCESSES = 16  # further sites share them
 _COMPILING: list[int] = []
+# Arrow's own allocator takes memory in huge pages, and clearing those costs a short job a tenth of its time.
+_ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL", "system"
 
 
 @dataclass
@@ -54,7 +56,7 @@ class Starter:
         with theirs, (self.root / "start.log").open("wb") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, self.root, str(theirs.fileno())],
-                env={"OPENBLAS_NUM_THREADS": "1"} | dict(os.environ),
+                env=dict([("OPENBLAS_NUM_THREADS", "1"), _ARROW_POOL, *os.environ.items()]),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -87,6 +89,7 @@ def _do_without_pandas() -> None:
 @contextmanager
 def head_start() -> Iterator[None]:
     """Put it around a command, and the starter loads its libraries while the command still loads its own."""
+    os.environ.setdefault(*_ARROW_POOL)
     _early.append(Starter())
     _do_without_pandas()
     try:
