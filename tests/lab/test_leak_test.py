@@ -131,9 +131,11 @@ def test_luck_is_scored_on_the_cells_that_the_row_has():
     rows[1_000::2, 1:] = np.nan
     tables = list(map(as_table, np.split(rows, 3)))
     scoring = _Scoring(simulate(tables, 1, privacy="exact").model, tables, seed=0)
-    finding = scoring.judge(enumerate(rng.normal(size=(2_000, 6))))
-    assert finding.n_rebuilt > 40
-    assert finding.n_by_luck == pytest.approx(finding.n_rebuilt, rel=0.3)
+    guesses = list(enumerate(rng.normal(size=(2_000, 6))))
+    of_one_cell, of_whole_rows = scoring.judge(guesses[::2]), scoring.judge(guesses[1::2])
+    assert of_one_cell.n_rebuilt > 40
+    assert of_one_cell.n_by_luck == pytest.approx(of_one_cell.n_rebuilt, rel=0.3)
+    assert of_whole_rows.n_by_luck < 1
 
 
 def test_the_command_prints_a_line_for_each_attack(tmp_path):

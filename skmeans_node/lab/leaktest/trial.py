@@ -317,8 +317,12 @@ class _Scoring:
             return finding_of(np.empty(0))
         rows, offsets = np.array([row for row, _ in made]), (truth - centers) / scale
         guesses = (np.array([values for _, values in made]) - centers[rows]) / scale
-        strangers = (offsets[self._rng.integers(len(offsets), size=len(rows))] for _ in range(10))
-        held = np.where(np.isnan(offsets[rows]), np.nan, guesses)  # a row of one cell is far easier to hit
+        # One cell is far easier to hit than many, so a stranger gets just the cells that the row has.
+        whole, held = offsets.copy(), np.where(np.isnan(offsets[rows]), np.nan, guesses)
+        for cells, gaps in zip(whole.T, np.isnan(offsets).T, strict=True):
+            if not gaps.all():
+                cells[gaps] = self._rng.choice(cells[~gaps], gaps.sum())
+        strangers = (whole[self._rng.integers(len(whole), size=len(rows))] for _ in range(10))
         by_luck = np.mean([(_best_errors(rows, held, each) <= REBUILT).sum() for each in strangers])
         return finding_of(_best_errors(rows, guesses, offsets[rows]), float(by_luck))
 
