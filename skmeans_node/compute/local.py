@@ -17,10 +17,10 @@ import numpy as np
 from skmeans_node.arrays import Floats, Ints, Labels
 from skmeans_node.compute.kernels.moments import moments_of
 from skmeans_node.compute.kernels.rows import SCALE, SIDE_BY_SIDE, StoredRows, frame_of, measure, rows_of
-from skmeans_node.compute.kernels.sketch import move_centers
+from skmeans_node.compute.kernels.sketch import Singles, move_centers
 from skmeans_node.compute.kernels.sweep import Assignment, new_assignment, sweep
 from skmeans_node.compute.kernels.totals import report
-from skmeans_node.compute.kernels.vector import LANES, aligned_zeros
+from skmeans_node.compute.kernels.vector import TILE, aligned_zeros
 from skmeans_node.compute.partition import Fence, Grid, Moments, Spread, Tally, add_moments, add_tallies
 from skmeans_node.compute.reference import nearest
 from skmeans_node.compute.scan import ChunkWork, add_scans, chunks_of
@@ -51,14 +51,16 @@ class Work:
 class Shard:
     """A run of rows that one thread works on, and what it remembers of each model."""
 
-    def __init__(self, rows: StoredRows, first_row: int, grid: Grid, fence: Fence | None, workspace: Workspace) -> None:
+    def __init__(
+        self, rows: StoredRows, first_row: int, grid: Grid, fence: Fence | None, workspace: Workspace, sketches: Singles
+    ) -> None:
         self.work = Work()
         self._rows = rows
         self._first_row = first_row
         self._grid = grid
         self._frame = frame_of(rows, fence, grid)
         self._workspace = workspace
-        self._sketches = workspace.zeros(rows.n_rows * len(rows.slots) + 2 * LANES, np.float32)
+        self._sketches = sketches
         self._is_sketched = False
         self._has_gaps = False  # in the sketches
         self._models: dict[int, Assignment] = {}
@@ -205,8 +207,14 @@ class LocalPartition:
         firsts = accumulate((rows.n_rows for rows in self._parts[:-1]), initial=first_row)
         self._shards = []  # frees the budget first
         self._shards = [
-            Shard(rows, first, grid, fence, self._workspace) for rows, first in zip(self._parts, firsts, strict=True)
+            Shard(rows, first, grid, fence, self._workspace, sketches)
+            for rows, first, sketches in zip(self._parts, firsts, self._room_for_sketches(), strict=True)
         ]
+
+    def _room_for_sketches(self) -> list[Singles]:
+        """Cut from one array. Apart, those of some shards would fill the budget where the whole goes to a file."""
+        sizes = [(rows.n_rows * len(rows.slots) // TILE + 2) * TILE for rows in self._parts]
+        return np.split(self._workspace.zeros(sum(sizes), np.float32), np.cumsum(sizes[:-1], dtype=np.int64))
 
     def tally(self, models: Mapping[int, Floats]) -> dict[int, Tally]:
         return add_tallies(self._map(lambda shard: shard.tally(models), self._prepared()))

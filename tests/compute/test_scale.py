@@ -4,6 +4,8 @@ import errno
 import os
 import subprocess
 import sys
+import tracemalloc
+from contextlib import closing
 from unittest import mock
 
 import numpy as np
@@ -155,3 +157,18 @@ print(
 def test_nothing_the_size_of_a_column_stays_in_memory(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", UNDER_A_CAP, tmp_path], text=True)
     assert output.split() == ["2000000"] * 4
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_more_threads_keep_no_more_in_memory(threads, tmp_path, monkeypatch):
+    """The 32-bit copy is 32 MB, so that the budget would hold a thread's part of it."""
+    monkeypatch.setattr(workspace, "MEMORY_BUDGET_BYTES", 20 * 10**6)
+    rows = np.random.default_rng(0).random((200_000, 40))
+    grid = Grid(np.zeros(40), np.ones(40), np.zeros(40), np.full(40, 2.0**-40), 2**50, False)
+    with closing(LocalPartition(rows, list(map(Feature, range(40))), scratch=tmp_path, threads=threads)) as partition:
+        tracemalloc.start()
+        partition.prepare(grid, None)
+        held, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert partition.n_threads == threads and held < 10**6
+        assert partition.tally({0: rows[:3]})[0].counts.sum() == len(rows)
