@@ -98,22 +98,24 @@ def offer_beside(
     names: Sequence[str],
     offer_of: Callable[[list[Column]], Offer],
     held_out: Sequence[str] | None = None,
+    filtered: Sequence[Input] = (),
 ) -> Offer:
     """An offer with the named columns beside it. It lacks those that are `held_out`, which by default they all are."""
     beside = make_offer(columns, True, names).usable
     keys = set(map(column_key, names if held_out is None else held_out))
     taken = {column.name for column in beside if column_key(column.name) in keys}
-    return offer_of([column for column in columns if column.name not in taken]).model_copy(update={"beside": beside})
+    offer = offer_of([column for column in columns if column.name not in taken])
+    return offer.model_copy(update={"beside": beside, "filtered": list(filtered)})
 
 
-def with_filtered(offer: Offer, spec: JobSpec, columns: Sequence[Column]) -> Offer:
+def filtered_inputs(spec: JobSpec, columns: Sequence[Column]) -> list[Input]:
     """The columns of --where, as that names them. Under dp, a unit that one cell could decide is not told."""
     filtered = []
     for condition in parse_where(spec.where):
         if column := column_of(condition.column, columns):
             is_told = not (column.is_unit_from_cells and spec.is_paid_from_budget)
             filtered.append(Input(name=condition.column, unit=column.unit if is_told else None))
-    return offer.model_copy(update={"filtered": filtered})
+    return filtered
 
 
 def columns_read(spec: JobSpec, columns: Sequence[Column]) -> list[Column]:

@@ -71,8 +71,9 @@ def column_of(name: str, columns: Sequence[Column]) -> Column | None:
 
 
 def conditions_on(name: str, where: str | None, columns: Sequence[Column]) -> list[Condition]:
-    column = column_of(name, columns)
-    return [each for each in parse_where(where) if column and column_of(each.column, columns) is column]
+    if not where or (column := column_of(name, columns)) is None:
+        return []
+    return [each for each in parse_where(where) if column_of(each.column, columns) is column]
 
 
 def _usable(column: Column | None, name: str) -> Column:

@@ -43,6 +43,8 @@ async def check_units(rounds: Rounds, rows: OwnRows, frame: PooledScale, columns
 
     The site takes its moments out of the pooled ones as it sent them, since its noise could drown the others.
     """
+    if not columns:
+        return
     layout = frame.layout
     query = PooledMoments(inputs=layout.inputs, fill=frame.plan.fill, value_limits=b"")
     sent = query.opened(await rounds.level.vector(rounds.count, query, rows))[1:].reshape(3, -1).T.tolist()

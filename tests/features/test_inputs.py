@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from skmeans_node.features.agreement import Offer, with_filtered
+from skmeans_node.features.agreement import filtered_inputs
 from skmeans_node.lab.simulator.simulation import Simulation
 from skmeans_node.node.store.accounts import jobs_used
 from skmeans_node.service.options import make_spec
@@ -68,8 +68,8 @@ def test_a_filter_goes_by_the_unit_after_any_conversion():
 
 def test_under_dp_no_site_tells_the_unit_that_a_filters_cells_show():
     spec = make_spec("data", 1, DP | {"where": "x > 1"})
-    offer = with_filtered(Offer(usable=[]), spec, table("x", [f"{x} kg" for x in X]).columns)
-    assert [(each.name, each.unit) for each in offer.filtered] == [("x", None)]
+    filtered = filtered_inputs(spec, table("x", [f"{x} kg" for x in X]).columns)
+    assert [(each.name, each.unit) for each in filtered] == [("x", None)]
 
 
 @pytest.mark.parametrize("filtered", ["x (kg)", "x"])

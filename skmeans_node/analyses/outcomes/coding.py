@@ -115,8 +115,12 @@ class OutcomeSurvey(Query[SurveyReading]):
     def measure(self, rows: OwnRows) -> Sequence[Term]:
         counts = np.array([np.count_nonzero(case_rows(rows).complete(places)) for places in self.names.sets])
         columns = by_key(rows.columns, self.names.columns)
-        filtered = {name: conditions_on(name, self.where, rows.columns) for name in self.names.columns}
-        vetoes = ~np.array([fitting_pairs(columns[column_key(name)], filtered[name]) for name in self.names.columns])
+        vetoes = ~np.array(
+            [
+                fitting_pairs(columns[column_key(name)], conditions_on(name, self.where, rows.columns))
+                for name in self.names.columns
+            ]
+        )
         label = digest("vetoes", vetoes.tobytes(), *self.names.columns)
         votes = [counts > 0, counts < (1 - _LOST_SHARE) * counts[self.earlier]]
         for place, n_levels, codes in zip(self.split, self.n_levels, self._codes, strict=True):

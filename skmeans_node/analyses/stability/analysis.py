@@ -65,6 +65,7 @@ class _Refits:
     def __post_init__(self) -> None:
         self.moving = np.arange(len(self.centers))
         self.strides = np.maximum(np.array(self.fit.sizes) // self.enough_rows, 1)
+        self.is_sampled = self.strides.max() > 1
 
     def asked(self, numbers: Ints) -> Resampled:
         return Resampled(
@@ -80,9 +81,10 @@ class _Refits:
         """Those that have arrived stop moving. As in the job, a mean of too few values is not taken."""
         frame, level, present = rounds.frame, rounds.level, np.maximum(sums.present, 1.0)
         counts, centers = sums.counts[..., None], self.centers[self.moving]
-        # A sampled row counts for many, by the stride of the model's cluster in which it lies.
-        own = nearest(centers.reshape(-1, centers.shape[2]), self.fit.centers, frame.plan.scale)[0]
-        fewest = level.fewest_rows * self.strides[own].reshape(counts.shape)
+        fewest = np.full(counts.shape, level.fewest_rows)
+        if self.is_sampled:  # a sampled row counts for many, by the stride of the model's cluster in which it lies
+            own = nearest(centers.reshape(-1, centers.shape[2]), self.fit.centers, frame.plan.scale)[0]
+            fewest *= self.strides[own].reshape(counts.shape)
         is_free = (np.minimum(sums.present, counts) >= fewest) & ~frame.constant
         shifts = sums.offsets / present * is_free
         self.centers[self.moving] += shifts
@@ -175,7 +177,7 @@ class Stability(Analysis):
         overlaps = await rounds.agreed(ResampleOverlaps(asked=[refits.asked(numbers) for refits in every]))
         by_k = {fit.k: _mean_jaccard(tables) for fit, tables in zip(fits, overlaps, strict=True)}
         # A row is sampled at the least stride that any model gives it.
-        if all(refits.strides.max() > 1 for refits in every):
+        if all(refits.is_sampled for refits in every):
             size = SampleSize(rows_per_cluster=enough_rows)
             models = [self.with_result(model, size) if model.k in by_k else model for model in models]
         return [_with_stability(model, by_k[model.k], len(numbers)) if model.k in by_k else model for model in models]

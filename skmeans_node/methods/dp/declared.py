@@ -17,6 +17,7 @@ from skmeans_node.features.columns import Layout
 from skmeans_node.features.feature import forward, takes, why_not
 from skmeans_node.spec.errors import JobError, Refusal, TableError
 from skmeans_node.spec.job import JobSpec
+from skmeans_node.spec.model import Input
 from skmeans_node.spec.policy import EVERY_COLUMN, Bounds, check_range
 from skmeans_node.spec.transform import Transform
 from skmeans_node.spec.wire import Message, Text
@@ -99,6 +100,7 @@ def declare(
     *,
     repeated_ids: bool = False,
     beside: Sequence[str] = (),
+    filtered: Sequence[Input] = (),
 ) -> Declaration:
     by_key = {column_key(name): pair for name, pair in bounds.items()}
     present = {column_key(column.name) for column in columns}
@@ -121,7 +123,9 @@ def declare(
     if unbounded and (are_listed or asked is not None or not usable):
         raise Refusal(f"privacy dp needs declared bounds, and '{unbounded[0]}' has none; {_HOW}", rule="bounds")
     try:
-        offer = offer_beside(usable, beside, lambda rest: make_offer(rest, True, asked, repeated_ids=repeated_ids))
+        offer = offer_beside(
+            usable, beside, lambda rest: make_offer(rest, True, asked, repeated_ids=repeated_ids), filtered=filtered
+        )
         for column in usable:
             if column.is_unit_from_cells:  # it would go to the other sites, and one row can decide it
                 raise TableError(f"under dp, the unit of '{column.name}' must be declared under units (--units)")

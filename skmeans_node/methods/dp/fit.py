@@ -11,7 +11,7 @@ import numpy as np
 
 from skmeans_node.analyses.context import Budget, Fit
 from skmeans_node.analyses.registry import budget_shares
-from skmeans_node.features.agreement import columns_beside, with_filtered
+from skmeans_node.features.agreement import columns_beside, filtered_inputs
 from skmeans_node.methods.dp.declared import agree_on, declare, prepared_domain
 from skmeans_node.methods.dp.estimates import ColumnEstimates
 from skmeans_node.methods.dp.questions import BoundedRows
@@ -52,8 +52,8 @@ class DpFitting(Fitting):
             rho,
             repeated_ids=host.repeated_ids,
             beside=columns_beside(spec),
+            filtered=filtered_inputs(spec, host.columns),
         )
-        declaration = declaration.model_copy(update={"offer": with_filtered(declaration.offer, spec, host.columns)})
         self.domain = domain = prepared_domain(agree_on(await party.meet(declaration), party.cohort.names), spec)
         check_size(spec, len(domain.low))
         self._given = None if spec.init is None else domain.layout.align(spec.init)

@@ -6,7 +6,7 @@ import numpy as np
 
 from skmeans_node.analyses.context import Fit
 from skmeans_node.arrays import Floats
-from skmeans_node.features.agreement import agree, columns_beside, make_offer, offer_beside, prepared, with_filtered
+from skmeans_node.features.agreement import agree, columns_beside, filtered_inputs, make_offer, offer_beside, prepared
 from skmeans_node.features.columns import Layout
 from skmeans_node.methods.driver import Fitting, check_k, check_size
 from skmeans_node.methods.merge import merge
@@ -39,8 +39,9 @@ class RingFitting(Fitting):
             columns_beside(spec),
             lambda rest: make_offer(rest, *choice, repeated_ids=host.repeated_ids),
             spec.held_out_columns,
+            filtered_inputs(spec, host.columns),
         )
-        offers = await self.party.meet(with_filtered(offer, spec, host.columns))
+        offers = await self.party.meet(offer)
         layout = prepared(agree(offers, self.party.cohort.names), spec)
         check_size(spec, len(layout.names))
         self._given = None if spec.init is None else layout.align(spec.init)

@@ -89,7 +89,7 @@ def _do_without_pandas() -> None:
 @contextmanager
 def head_start() -> Iterator[None]:
     """Put it around a command, and the starter loads its libraries while the command still loads its own."""
-    os.environ.setdefault(*_ARROW_POOL)
+    os.environ.setdefault(*_ARROW_POOL)  # here too, since a command owns its process; `Starter` must not assume that
     _early.append(Starter())
     _do_without_pandas()
     try:
