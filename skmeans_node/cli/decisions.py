@@ -31,7 +31,8 @@ def approve_command(client: Client, job_id: str, columns: tuple[str, ...]) -> No
         raise
     if columns:
         click.echo(
-            f"Job {job_id} goes on. The confirmation lasts: no later job on the dataset is held for those columns."
+            f"Job {job_id} is no longer held at this site. The confirmation lasts: no later job on the dataset is held "
+            "for those columns."
         )
     else:
         click.echo(f"Job {job_id} is approved at this site.")

@@ -93,7 +93,9 @@ def condition_test(condition: Condition, column: Column | Input) -> _Test:
 def _on_numbers(condition: Condition, column: Column | Input) -> _Test:
     if (number := _number(condition.value)) is None:
         raise JobError(
-            f"--where compares '{column.name}' with '{condition.value}', but that column holds numbers", option="where"
+            f"--where compares '{column.name}' with '{condition.value}', but that column holds numbers; "
+            "write just a number, with no unit",
+            option="where",
         )
     return _Test(condition.operator, number)
 

@@ -70,7 +70,8 @@ def how_to_confirm(job: JobView) -> str:
         "The fault may also lie at a large other site, so ask the other stewards before you confirm.\n"
         f"If the values are right, `skmeans approve {job['id']} {named}` confirms them. That lasts: no later job on "
         f"{job['dataset']} is held for these columns.\n"
-        f"If not, correct the table, end this job with `skmeans deny {job['id']}`, and ask for a new one."
+        f"If this site's or another's are wrong, end this job with `skmeans deny {job['id']}`, and ask for a new one "
+        "once that table is corrected."
     )
 
 

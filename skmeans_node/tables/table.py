@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 BadCells = list[tuple[str, Ints]]  # what is wrong, and in which rows
 
-_SLICE_CELLS = 2**20
+_SLICE_CELLS = 2**18  # each thread's allocator keeps several copies of a slice
 _SURVEY_ROWS = 2**15
 
 

@@ -70,6 +70,8 @@ def _legend(columns: Sequence[Figures], has_noise: bool, is_frozen: bool) -> Ite
     yield f"A column that made the clusters gets no interval and no p-value: they were built to differ in it{moving}."
     if has_noise:
         yield "A ± is one standard deviation of the noise that the sites added."
+        if not is_frozen:
+            yield "It is about the rows as they were labelled. Without the noise, some might be in other clusters."
     if not all(each.is_clustered for each in columns):
         noise = ", and the noise" if has_noise else ""
         yield f"Any other column's interval covers the sampling error of a mean or share{noise}."
