@@ -13,11 +13,8 @@ USER 10001
 ENV SKMEANS_SITE=/srv/site NUMBA_CACHE_DIR=/srv/kernels
 WORKDIR /srv/site
 
-# Real jobs compile the kernels, for this processor. A node on another kind compiles its own into the volume, once.
-RUN skmeans demo --write-data /tmp/tables \
-    && skmeans local /tmp/tables/*/patients.csv -k 2..3 --stability 2 --out /tmp/out \
-    && skmeans local /tmp/tables/*/patients.csv -k 2 --privacy exact --out /tmp/out \
-    && rm -r /tmp/tables /tmp/out
+# The kernels, for this processor. A node on another kind compiles its own into the volume, once.
+RUN python -c "from skmeans_node.node import warm_up; warm_up.for_every_job()"
 VOLUME /srv/kernels
 
 CMD ["skmeans", "node"]
