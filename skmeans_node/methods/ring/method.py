@@ -16,9 +16,10 @@ from skmeans_node.spec.policy import Policy
 _PROTECTION = {
     "blurred": (
         "Each site adds noise to the clusters' sums, as large as two of its rows or, for a large one, its sampling "
-        "error, so that comparing rounds or jobs does not give a row away. The sites also count, with noise, the rows "
-        "far out in each column, so that a value beyond nearly all of them can be capped. This is a safeguard, not a "
-        "formal guarantee: it does not stand up to someone who already knows almost every row."
+        "error, to hide single rows from a site that compares rounds or jobs. The sites also count, with noise, the "
+        "rows far out in each column, so that a value beyond nearly all of them can be capped. This is a safeguard, "
+        "not a formal guarantee: it does not stand up to someone who already knows almost every row, and many jobs "
+        "together can show a few rows of small clusters."
     ),
     "exact": (
         "None: no noise is added, which every site's steward must allow. When a single row changes cluster between "
