@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from skmeans_node.arrays import Bools, Floats
@@ -45,6 +46,7 @@ class Workspace:
                 array = aligned_zeros((size,), dtype)
                 self._in_memory[id(array.base)] = array.base  # which every view of it keeps alive
                 return array
+        pa.default_memory_pool().release_unused()  # what reading and earlier jobs left with the allocator
         return np.frombuffer(_mapped_file(self._scratch, max(n_bytes, 1)), dtype, size)
 
 
