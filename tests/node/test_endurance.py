@@ -118,6 +118,8 @@ def test_many_jobs_leave_memory_tasks_and_descriptors_flat(tmp_path):
     n_jobs = soak(quick=30, full=500)
     with Sites(tmp_path, SMALL, settings=SETTINGS) as sites:
         sites.start().await_links()
+        # A node loads its other kernels when it is first idle, which must not fall among the measured jobs.
+        wait_for(lambda: all("kernels ready" in sites.log(name) for name in "abc"), 120)
         run_jobs(range(20))
         counts, memory = use()
         run_jobs(range(20, 20 + n_jobs))
